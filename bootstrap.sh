@@ -6,7 +6,7 @@ set -uo pipefail
 job_id=${1:?usage: bootstrap.sh JOB_ID}
 here=$(cd "$(dirname "$0")" && pwd)
 
-# FLAF/backends/batch/script.py has the same numbers.
+# FLAF/engine/backends/batch/script.py has the same numbers.
 EXIT_BOOTSTRAP=61
 EXIT_RUNTIME=62
 EXIT_STOPPED=143

@@ -15,19 +15,22 @@ import hist
 from FLAF.config.analysis import check_name, find_analysis, known_eras
 from FLAF.config.era import EraConfig
 from FLAF.config.records import Dataset, Overrides
-from FLAF.core.freshness import Freshness
-from FLAF.core.graph import Unit, UnitId, closure
+from FLAF.engine.core.freshness import Freshness
+from FLAF.engine.core.graph import Unit, UnitId, closure
+from FLAF.engine.records.receipts import read_receipt
+from FLAF.engine.records.workspace import Workspace
+from FLAF.engine.storage.contract import closing_source
+from FLAF.engine.storage.locations import open_storage
 from FLAF.errors import FlafError, StorageUnavailable, UsageError, suggest
 from FLAF.physics.histograms.results import Histograms
 from FLAF.physics.histograms.settings import View
 from FLAF.physics.tables.table import Table
 from FLAF.physics.tuples.layout import NOMINAL, WEIGHT, variations_of
 from FLAF.physics.tuples.reader import Tuples, open_tuples
-from FLAF.production.inspection import reading
-from FLAF.production.inspection.reasons import reasons_to_run
-from FLAF.production.inspection.versions import eras_with_work, known_versions
-from FLAF.production.plan import Plan, Request, split_eras
-from FLAF.production.steps import (
+from FLAF.status import reading
+from FLAF.status.reasons import reasons_to_run
+from FLAF.status.versions import eras_with_work, known_versions
+from FLAF.steps import (
     hist_tuples,
     histograms,
     plots,
@@ -37,10 +40,7 @@ from FLAF.production.steps import (
     summing,
     yields,
 )
-from FLAF.store.locations import open_storage
-from FLAF.store.receipts import read_receipt
-from FLAF.store.storage import closing_source
-from FLAF.store.workspace import Workspace
+from FLAF.steps.planning.plan import Plan, Request, split_eras
 
 Names = str | Sequence[str]
 
@@ -200,7 +200,7 @@ class Results:
         return Plan(self.analysis, self.request, read_only=True), "+".join(sorted(eras))
 
     def _require(self, plan: Plan, units: Sequence[Unit], task: str, what: str) -> None:
-        verdicts = plan.records.survey.judge(units)
+        verdicts = plan.records.listings.judge(units)
         for verdict in verdicts.values():
             if verdict.state is Freshness.UNKNOWN:
                 raise StorageUnavailable(f"{what} cannot be checked. {verdict.reason}")
@@ -270,7 +270,7 @@ def _selected_rows(tuples: Tuples, names: Sequence[str], variation: str) -> list
 def _merged(plan: Plan, units: Sequence[Unit]) -> Iterator[tuple[UnitId, Path | BinaryIO, Any]]:
     for unit in units:
         (place,) = unit.outputs
-        facts = read_receipt(plan.records.survey.receipts(unit)[0]).facts
+        facts = read_receipt(plan.records.listings.receipts(unit)[0]).facts
         with closing_source(open_storage(place.roots).open(place.path)) as source:
             yield unit.id, source, facts
 

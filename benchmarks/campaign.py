@@ -8,12 +8,12 @@ from dataclasses import replace
 from math import ceil
 from random import Random
 
-from FLAF.core.cost import CostModel
-from FLAF.core.graph import Place, Recipe, Unit, UnitId
-from FLAF.core.jobs import Calibration
-from FLAF.core.machine.state import Phase
-from FLAF.core.packing import ReadyUnits
-from FLAF.core.policy import HOUR, Patience, StepPolicy
+from FLAF.engine.core.cost import CostModel
+from FLAF.engine.core.graph import Place, Recipe, Unit, UnitId
+from FLAF.engine.core.jobs import Calibration
+from FLAF.engine.core.machine.state import Phase
+from FLAF.engine.core.packing import ReadyUnits
+from FLAF.engine.core.policy import HOUR, StepPolicy, Timeouts
 from tests.simulation.driver import BACKEND, Disk, Driver
 from tests.simulation.site import Faults, Site
 
@@ -65,8 +65,8 @@ def pack(units, costs):
 
 def run(units, seconds, policy, costs):
     site = Site(Random(2), Faults(), seconds)
-    patience = Patience(first_poll=600, poll_interval=600)
-    driver = Driver(site, Disk(costs=costs), units, lambda *_: policy, 2000, patience)
+    timeouts = Timeouts(first_poll=600, poll_interval=600)
+    driver = Driver(site, Disk(costs=costs), units, lambda *_: policy, 2000, timeouts)
     state = driver.run(check=False)
     failed = sum(work.phase is not Phase.DONE for work in state.works.values())
     return len(site.jobs), site.timeouts, failed, site.now / HOUR

@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 
 from FLAF.cli.production import add_version_arguments, read_version
-from FLAF.production.inspection.queue import cancel_recorded
+from FLAF.status.queue import cancel_recorded
 
 HELP = "remove the batch jobs of a version and its eras; finished work is kept"
 

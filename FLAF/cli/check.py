@@ -7,10 +7,10 @@ from FLAF.cli.production import add_config_arguments, names, read_overrides
 from FLAF.cli.tables import counted, some
 from FLAF.config.analysis import find_analysis, known_eras
 from FLAF.errors import UsageError
-from FLAF.production.inspection.checks import check
-from FLAF.production.inspection.trial import EVENTS
-from FLAF.production.inspection.versions import known_versions
-from FLAF.production.plan import Request
+from FLAF.status.checks import check
+from FLAF.status.versions import known_versions
+from FLAF.steps.planning.plan import Request
+from FLAF.steps.trial.running import EVENTS
 
 HELP = "find the faults in the configuration and the code, on a few events of each dataset"
 

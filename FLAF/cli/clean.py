@@ -8,11 +8,11 @@ from rich.filesize import decimal
 
 from FLAF.cli.production import add_plan_arguments, read_plan
 from FLAF.cli.tables import counted
+from FLAF.engine.records.lease import Lease
 from FLAF.errors import StorageError
-from FLAF.production.inspection.leftovers import Kind, Leftover, find_leftovers
-from FLAF.production.inspection.removal import remove
-from FLAF.production.inspection.versions import eras_with_work
-from FLAF.store.lease import Lease
+from FLAF.status.leftovers import Kind, Leftover, find_leftovers
+from FLAF.status.removal import remove
+from FLAF.status.versions import eras_with_work
 
 HELP = "list, and on confirmation remove, what FLAF wrote and nothing uses any more"
 

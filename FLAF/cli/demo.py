@@ -97,8 +97,8 @@ def _analysis(root: Path) -> Iterator[None]:
 
 
 def _results(root: Path) -> Iterator[str]:
-    from FLAF.production.plan import Plan, Request
-    from FLAF.store.locations import open_storage
+    from FLAF.engine.storage.locations import open_storage
+    from FLAF.steps.planning.plan import Plan, Request
 
     plan = Plan(root, Request(tuple(EXAMPLE_ERAS.split(",")), VERSION), read_only=True)
     eras = plan.combined_era

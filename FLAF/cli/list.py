@@ -7,11 +7,11 @@ from FLAF.cli.production import add_config_arguments, names, read_overrides
 from FLAF.cli.tables import table
 from FLAF.config.analysis import find_analysis, known_eras
 from FLAF.config.era import load_era
+from FLAF.engine.records.workspace import Workspace
 from FLAF.errors import FlafError, UsageError, suggest
-from FLAF.production.declared.schema import read_steps
-from FLAF.production.inspection.tasks import built_in_tasks
-from FLAF.production.inspection.versions import eras_with_work, known_versions, tests_of
-from FLAF.store.workspace import Workspace
+from FLAF.status.tasks import built_in_tasks
+from FLAF.status.versions import eras_with_work, known_versions, tests_of
+from FLAF.steps.declared.schema import read_steps
 
 HELP = "list tasks, eras, datasets and versions"
 

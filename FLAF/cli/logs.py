@@ -8,15 +8,15 @@ from textwrap import indent
 
 from FLAF.cli.production import add_version_arguments, names, read_version
 from FLAF.cli.tables import counted, some, table
-from FLAF.core.graph import UnitId
-from FLAF.core.jobs import JobState
+from FLAF.engine.core.graph import UnitId
+from FLAF.engine.core.jobs import JobState
+from FLAF.engine.records.branches import saved_numbers
 from FLAF.errors import StorageError, UsageError, suggest
-from FLAF.production.inspection.attempts import DONE, UnitAttempt, attempts_of, latest, read_text
-from FLAF.production.inspection.queue import look_at_queue
-from FLAF.production.inspection.tasks import EVERYTHING
-from FLAF.production.inspection.versions import stages_of
-from FLAF.production.registry import STEPS
-from FLAF.store.branches import saved_numbers
+from FLAF.status.attempts import DONE, UnitAttempt, attempts_of, latest, read_text
+from FLAF.status.queue import look_at_queue
+from FLAF.status.tasks import EVERYTHING
+from FLAF.status.versions import stages_of
+from FLAF.steps.planning.registry import STEPS
 
 HELP = "list attempts, sum up failures by cause, and show a job's log"
 

@@ -10,8 +10,8 @@ from importlib import import_module
 from types import ModuleType
 
 from FLAF.cli.parser import Parser
+from FLAF.engine.runner.console import drop_closed_output, escape_what_cannot_be_shown
 from FLAF.errors import FlafError, UsageError, suggest
-from FLAF.runner.console import drop_closed_output, escape_what_cannot_be_shown
 
 COMMANDS = (
     *("demo", "init", "check", "run", "list", "status"),

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from FLAF.config.analysis import check_name, find_analysis, known_eras, working_root
 from FLAF.config.records import Overrides
+from FLAF.engine.records.workspace import Workspace
 from FLAF.errors import UsageError, suggest
-from FLAF.production.inspection.versions import eras_with_work, known_versions, tests_of
-from FLAF.production.plan import Plan, Request
-from FLAF.store.workspace import Workspace
+from FLAF.status.versions import eras_with_work, known_versions, tests_of
+from FLAF.steps.planning.plan import Plan, Request
 
 
 def add_version_arguments(parser: ArgumentParser, *, guess: bool = True) -> None:

@@ -5,8 +5,8 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from FLAF.cli.production import add_plan_arguments, read_version, request_for
+from FLAF.engine.storage.local import write_atomically
 from FLAF.errors import UsageError
-from FLAF.store.local import write_atomically
 
 HELP = "write one HTML page with the plots, tables, limits, failures, timing and provenance"
 

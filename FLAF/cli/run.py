@@ -6,11 +6,11 @@ from argparse import ArgumentParser, Namespace
 from FLAF.cli.own_tasks import import_task, is_own_task
 from FLAF.cli.production import chosen_version, configured
 from FLAF.config.analysis import find_analysis
+from FLAF.engine.records.workspace import Workspace
 from FLAF.errors import UsageError, suggest
-from FLAF.production.declared.schema import read_steps
-from FLAF.production.inspection.tasks import built_in_tasks
-from FLAF.production.inspection.versions import eras_with_work
-from FLAF.store.workspace import Workspace
+from FLAF.status.tasks import built_in_tasks
+from FLAF.status.versions import eras_with_work
+from FLAF.steps.declared.schema import read_steps
 
 HELP = "run a built-in task, a step of config/steps.yaml, or module.Class"
 

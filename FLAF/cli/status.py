@@ -9,8 +9,8 @@ from typing import Any
 
 from FLAF.cli.production import add_plan_arguments, read_version, request_for
 from FLAF.cli.tables import counted, some, table
-from FLAF.production.inspection.status import IN_JOBS, STORED, Status, status_of
-from FLAF.production.plan import NO_ERA
+from FLAF.status.status import IN_JOBS, STORED, Status, status_of
+from FLAF.steps.planning.plan import NO_ERA
 
 HELP = "show what is fresh, stale, missing, running and failed, per task and era"
 

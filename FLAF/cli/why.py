@@ -7,12 +7,12 @@ from textwrap import fill, indent
 from FLAF.cli.own_tasks import import_task, is_own_task
 from FLAF.cli.production import add_plan_arguments, read_plan
 from FLAF.cli.tables import counted, some
-from FLAF.core.graph import Unit
+from FLAF.engine.core.graph import Unit
 from FLAF.errors import UsageError
-from FLAF.production.inspection.reasons import Effects, reasons_to_run
-from FLAF.production.inspection.stages import Stage, Stages, plan_stages, units_of_task
-from FLAF.production.inspection.tasks import EVERYTHING
-from FLAF.production.steps.tuples import TupleItem
+from FLAF.status.reasons import Effects, reasons_to_run
+from FLAF.status.stages import Stage, Stages, plan_stages, units_of_task
+from FLAF.status.tasks import EVERYTHING
+from FLAF.steps.tuples import TupleItem
 
 HELP = "say what would run, and which file, config key or input is the cause"
 

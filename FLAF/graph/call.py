@@ -10,13 +10,13 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from FLAF.engine.runner.context import Context
+from FLAF.engine.storage.digests import DigestCache
 from FLAF.errors import AnalysisError, FlafError, InputError
 from FLAF.graph.logs import printing_to
 from FLAF.graph.pickling import read_result, write_result
 from FLAF.graph.shipping import Surroundings, enter
 from FLAF.graph.tasks import with_results
-from FLAF.runner.context import Context
-from FLAF.store.digests import DigestCache
 
 ACTION = f"{__name__}:call_task"
 _ABSENT = "absent"

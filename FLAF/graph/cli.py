@@ -6,13 +6,13 @@ from collections import Counter
 from copy import copy
 from typing import Any, NoReturn
 
+from FLAF.engine.runner.display import open_display
+from FLAF.engine.runner.driver import cancel
 from FLAF.errors import FlafError, UsageError
 from FLAF.graph.execution import GraphOptions, assignment_of, failures, report
 from FLAF.graph.states import task_states
 from FLAF.graph.tasks import TaskGraph
-from FLAF.production.scheduling import BACKENDS
-from FLAF.runner.display import open_display
-from FLAF.runner.driver import cancel
+from FLAF.steps.planning.scheduling import BACKENDS
 
 _COMMANDS = ("run", "list", "status", "cancel")
 

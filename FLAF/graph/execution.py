@@ -9,22 +9,22 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from FLAF.backends.contract import JobOptions
 from FLAF.config.validation import Place, validate
 from FLAF.config.yaml_file import read_yaml
-from FLAF.core.jobs import Cause
-from FLAF.core.machine.state import Phase, Work
-from FLAF.core.policy import HOUR, Patience
+from FLAF.engine.backends.contract import JobOptions
+from FLAF.engine.core.jobs import Cause
+from FLAF.engine.core.machine.state import Phase, Work
+from FLAF.engine.core.policy import HOUR, Timeouts
+from FLAF.engine.runner.assignment import BATCH_BACKENDS, Assignment, RunOptions, StepSetup
+from FLAF.engine.runner.display import Display
+from FLAF.engine.runner.driver import Run
 from FLAF.errors import AnalysisError, FormatError, RunStopped, UsageError, suggest
 from FLAF.graph.call import Call
 from FLAF.graph.pickling import read_result
 from FLAF.graph.planning import GraphPlan
 from FLAF.graph.tasks import Task, TaskGraph
-from FLAF.production.backends import open_backend
-from FLAF.production.scheduling import DriverSettings, Scheduling, StepOptions, step_policy
-from FLAF.runner.assignment import BATCH_BACKENDS, Assignment, RunOptions, StepSetup
-from FLAF.runner.display import Display
-from FLAF.runner.driver import Run
+from FLAF.steps.planning.backends import open_backend
+from FLAF.steps.planning.scheduling import DriverSettings, Scheduling, StepOptions, step_policy
 
 T = TypeVar("T")
 
@@ -140,7 +140,7 @@ def assignment_of(plan: GraphPlan, options: GraphOptions) -> Assignment:
     run_options = RunOptions(
         workers=jobs,
         parallel_jobs=options.jobs or scheduling.parallel_jobs or sys.maxsize,
-        patience=driver.patience(Patience.poll_interval),
+        timeouts=driver.timeouts(Timeouts.poll_interval),
         ignore_submission=options.ignore_submission,
         redo_stale=True,
         force=options.force,

@@ -19,9 +19,9 @@ from weakref import WeakKeyDictionary
 
 import cloudpickle
 
+from FLAF.engine.usercode.modules import is_own
 from FLAF.graph.bytecode import Import, read
 from FLAF.graph.pickling import look_up
-from FLAF.store.code.modules import is_own
 
 _SCALARS = (type(None), bool, float, complex, str, type(...))
 _LOCKS = (type(threading.Lock()), type(threading.RLock()))

@@ -14,8 +14,8 @@ from typing import Any
 
 import cloudpickle
 
+from FLAF.engine.storage.local import replacing
 from FLAF.errors import FormatError
-from FLAF.store.local import replacing
 
 RESULT_FORMAT = 1
 _HEADER = f"FLAF task result, format {RESULT_FORMAT}\n".encode()

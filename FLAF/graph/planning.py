@@ -9,14 +9,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from FLAF.core.fingerprint import digest, digest_text
-from FLAF.core.graph import Place, Recipe, Unit, UnitId, borrowed
+from FLAF.engine.core.fingerprint import digest, digest_text
+from FLAF.engine.core.graph import Place, Recipe, Unit, UnitId, borrowed
+from FLAF.engine.records.workspace import Workspace
+from FLAF.engine.runner.assignment import Records
+from FLAF.engine.runner.replaced_units import replaced
 from FLAF.graph.call import ACTION, Call, content_digest
 from FLAF.graph.shipping import Packer, Parcel
 from FLAF.graph.tasks import GraphError, Task, TaskDesc, TaskGraph, in_order
-from FLAF.runner.assignment import Records
-from FLAF.runner.displacement import displaced
-from FLAF.store.workspace import Workspace
 
 #: All tasks are units of one step and era, which name their job folder.
 STEP, ERA = "tasks", "graph"
@@ -70,7 +70,7 @@ class GraphPlan:
         """The results of tasks, since renamed or removed, whose files these are about to write."""
         written = {place for unit in todo for place in unit.outputs[1:]}
         folders = [self.store.join(f"{n:02x}") for n in range(256) if written]
-        bases = displaced(self.records.survey, folders, todo, written.__contains__)
+        bases = replaced(self.records.listings, folders, todo, written.__contains__)
         return [borrowed(UnitId(STEP, ERA, key=base.name), (base,), "-") for base in bases]
 
     def _add(self, desc: TaskDesc, upstream: Sequence[Task]) -> None:

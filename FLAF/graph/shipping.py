@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 import cloudpickle
 
+from FLAF.engine.usercode.source import parse
 from FLAF.errors import AnalysisError
 from FLAF.graph.footprint import Footprint, footprint_of
 from FLAF.graph.pickling import adopt_classes, dumps, look_up
-from FLAF.store.code.source import parse
 
 #: Equal in the process that built the graph and in those forked from it.
 _PROGRAM = uuid.uuid4().hex

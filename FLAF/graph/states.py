@@ -2,14 +2,14 @@
 
 from typing import Any, Literal, NamedTuple
 
-from FLAF.core.freshness import Freshness
+from FLAF.engine.core.freshness import Freshness
+from FLAF.engine.records.history import read_history
+from FLAF.engine.records.jobfiles import read_jobs
+from FLAF.engine.runner.changes import changed_parts
 from FLAF.graph.execution import GraphOptions
 from FLAF.graph.pickling import read_result
 from FLAF.graph.planning import ERA, STEP
 from FLAF.graph.tasks import Task, TaskGraph
-from FLAF.runner.changes import changed_parts
-from FLAF.store.history import read_history
-from FLAF.store.jobfiles import read_jobs
 
 _PARTS = {"setting code": "code", "input": "arguments or files", "upstream units": "tasks upstream"}
 
@@ -24,8 +24,8 @@ class TaskState(NamedTuple):
 def task_states(graph: TaskGraph, options: GraphOptions | None = None) -> dict[Task, TaskState]:
     """In the order in which the tasks were added."""
     plan = (options or GraphOptions()).plan(graph)
-    workspace, survey = plan.records.workspace, plan.records.survey
-    verdicts = survey.judge(list(plan.units.values()))
+    workspace, listings = plan.records.workspace, plan.records.listings
+    verdicts = listings.judge(list(plan.units.values()))
     jobs = read_history(workspace, STEP, ERA).jobs
     last = {name: record for job in jobs for name, record in job.units.items() if record.result}
     held = {name: job for job in read_jobs(workspace, [(STEP, ERA)]) for name in job.units}
@@ -43,7 +43,7 @@ def task_states(graph: TaskGraph, options: GraphOptions | None = None) -> dict[T
         elif task in plan.doubts:
             states[task] = TaskState("pending", f"always runs: {plan.doubts[task]}", log)
         else:
-            parts = changed_parts(unit, survey) if verdict.state is Freshness.STALE else []
+            parts = changed_parts(unit, listings) if verdict.state is Freshness.STALE else []
             changed = ", ".join(_PARTS.get(part, part) for part in parts)
             states[task] = TaskState(
                 "pending", f"changed: {changed}" if parts else verdict.reason, log
@@ -54,6 +54,6 @@ def task_states(graph: TaskGraph, options: GraphOptions | None = None) -> dict[T
 def task_results(graph: TaskGraph, options: GraphOptions | None = None) -> dict[Task, Any]:
     """The stored results of the tasks that are done."""
     plan = (options or GraphOptions()).plan(graph)
-    verdicts = plan.records.survey.judge(list(plan.units.values()))
+    verdicts = plan.records.listings.judge(list(plan.units.values()))
     done = (task for task in graph.tasks if verdicts[plan.units[task].id].done)
     return {task: read_result(plan.calls[task].result) for task in done}

@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any
 from FLAF.errors import UsageError
 from FLAF.lawbridge.builtin import BuiltInTask
 from FLAF.lawbridge.step_task import StepTask
-from FLAF.production.registry import STEPS
+from FLAF.steps.planning.registry import STEPS
 
 if TYPE_CHECKING:
-    from FLAF.core.graph import Unit
-    from FLAF.production.plan import Plan
+    from FLAF.engine.core.graph import Unit
+    from FLAF.steps.planning.plan import Plan
 
 
 class AnalysisTask(BuiltInTask):
@@ -41,7 +41,7 @@ class AnalysisTask(BuiltInTask):
 
 
 def _last_steps(plan: "Plan") -> list[str]:
-    from FLAF.production.declared.planning import declared_steps
+    from FLAF.steps.declared.planning import declared_steps
 
     has_model = any(plan.config(era).values.get("statistics") for era in plan.eras)
     # A limit needs every process.

@@ -11,12 +11,12 @@ import luigi
 from FLAF.errors import UsageError, suggest
 from FLAF.lawbridge.defaults import ending_command
 from FLAF.lawbridge.engine import EngineWorkflow
-from FLAF.production.registry import STEPS
+from FLAF.steps.planning.registry import STEPS
 
 if TYPE_CHECKING:
-    from FLAF.core.graph import Unit, UnitId
-    from FLAF.production.plan import Plan
-    from FLAF.production.scheduling import StepOptions
+    from FLAF.engine.core.graph import Unit, UnitId
+    from FLAF.steps.planning.plan import Plan
+    from FLAF.steps.planning.scheduling import StepOptions
 
 _MODULES = ("FLAF.AnaProd.tasks", "FLAF.Analysis.tasks")
 
@@ -36,12 +36,12 @@ class BuiltInTask(EngineWorkflow):
         return next(cls.__name__ for cls in type(self).__mro__ if cls.__name__ in STEPS)
 
     def all_units(self, plan: "Plan") -> "dict[int, Unit]":
-        from FLAF.production.branching import numbered
+        from FLAF.steps.planning.branching import numbered
 
         return plan.once(("branches", self.step_name), lambda: numbered(plan, self.step_name))
 
     def units(self, plan: "Plan") -> "dict[int, Unit]":
-        from FLAF.production.branching import select
+        from FLAF.steps.planning.branching import select
 
         if unit := self.all_units(plan).get(self.branch):
             return {self.branch: unit}
@@ -49,7 +49,7 @@ class BuiltInTask(EngineWorkflow):
         return select(self.all_units(plan), ranges, self.step_name)
 
     def check_options(self, plan: "Plan") -> None:
-        from FLAF.production.option_checks import check_options
+        from FLAF.steps.planning.option_checks import check_options
 
         check_options(plan, self.step_name)
 
@@ -76,8 +76,8 @@ class BuiltInTask(EngineWorkflow):
 
     def workflow_requires(self) -> Any:
         """Of a selection of branches, exactly the branches that it needs."""
-        from FLAF.core.graph import closure
-        from FLAF.production.branching import as_ranges
+        from FLAF.engine.core.graph import closure
+        from FLAF.steps.planning.branching import as_ranges
 
         origin, required = self._origin or self, law.util.DotDict()
         with ending_command():
@@ -97,7 +97,7 @@ class BuiltInTask(EngineWorkflow):
 
     def collection(self) -> Any:
         from FLAF.lawbridge.targets import Outputs
-        from FLAF.production.launch import log_folders
+        from FLAF.steps.planning.launch import log_folders
 
         with ending_command():
             plan = self.plan

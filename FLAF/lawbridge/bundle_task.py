@@ -9,8 +9,8 @@ from FLAF.lawbridge.defaults import ending_command, failing_task
 from FLAF.lawbridge.parameters import names
 
 if TYPE_CHECKING:
-    from FLAF.core.graph import Unit
-    from FLAF.production.plan import Plan
+    from FLAF.engine.core.graph import Unit
+    from FLAF.steps.planning.plan import Plan
 
 
 class BundleTask(BuiltInTask):
@@ -24,8 +24,8 @@ class BundleTask(BuiltInTask):
 
     def flavours(self, plan: "Plan") -> dict[int, tuple[str, str]]:
         """The selected (era, flavour) pairs by branch number."""
-        from FLAF.production.branching import ERA_STRIDE, select
-        from FLAF.production.bundles import flavours
+        from FLAF.steps.planning.branching import ERA_STRIDE, select
+        from FLAF.steps.planning.bundles import flavours
 
         branches = {
             position * ERA_STRIDE + number: (era, name)
@@ -38,7 +38,7 @@ class BundleTask(BuiltInTask):
 
     def units(self, plan: "Plan") -> "dict[int, Unit]":
         """Those whose outputs the flavours pack."""
-        from FLAF.production.bundles import packed_units
+        from FLAF.steps.planning.bundles import packed_units
 
         packed = (
             unit for pair in self.flavours(plan).values() for unit in packed_units(plan, *pair)
@@ -56,7 +56,7 @@ class BundleTask(BuiltInTask):
 
     def collection(self) -> Any:
         from FLAF.lawbridge.files import FileTarget
-        from FLAF.production.bundles import bundle_place
+        from FLAF.steps.planning.bundles import bundle_place
 
         with ending_command():
             pairs = self.flavours(self.plan).items()
@@ -65,8 +65,8 @@ class BundleTask(BuiltInTask):
             )
 
     def all_fresh(self) -> bool:
-        from FLAF.production.bundles import bundle_place
-        from FLAF.store.bundles.shelf import find
+        from FLAF.engine.bundles.bundle_store import find
+        from FLAF.steps.planning.bundles import bundle_place
 
         fresh = super().all_fresh()
         if not fresh or self.is_root_task():
@@ -75,7 +75,7 @@ class BundleTask(BuiltInTask):
             return all(find(bundle_place(self.plan, *p)) for p in self.flavours(self.plan).values())
 
     def drive(self) -> None:
-        from FLAF.production.bundles import build
+        from FLAF.steps.planning.bundles import build
 
         with failing_task():
             packs_outputs = bool(self.units(self.plan))

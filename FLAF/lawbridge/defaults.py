@@ -9,8 +9,8 @@ from contextlib import contextmanager
 import law
 import luigi
 
+from FLAF.engine.runner.console import drop_closed_output
 from FLAF.errors import FlafError
-from FLAF.runner.console import drop_closed_output
 
 _INTERRUPTED = "Interrupted."
 _UNREAD = "Stopped, because the output was closed. Run the same command again to resume."

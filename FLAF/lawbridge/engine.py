@@ -13,6 +13,8 @@ import law
 import luigi
 from law.workflow.base import BaseWorkflowProxy
 
+from FLAF.engine.runner.console import escape_what_cannot_be_shown
+from FLAF.engine.runner.tuning import tune_for_planning
 from FLAF.lawbridge.branches import CheapBranches
 from FLAF.lawbridge.defaults import (
     configure_luigi,
@@ -21,15 +23,13 @@ from FLAF.lawbridge.defaults import (
     start_no_further_task,
 )
 from FLAF.lawbridge.options import RunParameters
-from FLAF.runner.console import escape_what_cannot_be_shown
-from FLAF.runner.tuning import tune_for_planning
 
 # The engine is imported where it is used, so that --help answers at once.
 if TYPE_CHECKING:
-    from FLAF.core.graph import Unit
-    from FLAF.production.plan import Plan, Request
-    from FLAF.production.scheduling import StepOptions
-    from FLAF.runner.assignment import Assignment
+    from FLAF.engine.core.graph import Unit
+    from FLAF.engine.runner.assignment import Assignment
+    from FLAF.steps.planning.plan import Plan, Request
+    from FLAF.steps.planning.scheduling import StepOptions
 
 configure_luigi()
 escape_what_cannot_be_shown()
@@ -42,7 +42,7 @@ output_watchers: "list[Callable[[EngineWorkflow], None]]" = []
 @cache
 def _plan_to_look_at(root: Path, request: "Request") -> "Plan":
     """One per request, shared by all tasks of a tree. A run makes its own."""
-    from FLAF.production.plan import Plan
+    from FLAF.steps.planning.plan import Plan
 
     return Plan(root, request, read_only=True)
 
@@ -93,7 +93,7 @@ class EngineWorkflow(RunParameters, CheapBranches):
 
     def new_plan(self, *, read_only: bool) -> "Plan":
         from FLAF.config.analysis import find_analysis
-        from FLAF.production.plan import Plan
+        from FLAF.steps.planning.plan import Plan
 
         return Plan(find_analysis(), self.request(), read_only=read_only)
 
@@ -128,9 +128,9 @@ class EngineWorkflow(RunParameters, CheapBranches):
             return all_done(self.plan.records, list(self.units(self.plan).values()))
 
     def drive(self) -> None:
-        from FLAF.runner.conclusion import conclude
-        from FLAF.runner.driver import Run, cancel
-        from FLAF.runner.forecast import forecast
+        from FLAF.engine.runner.conclusion import conclude
+        from FLAF.engine.runner.driver import Run, cancel
+        from FLAF.engine.runner.forecast import forecast
 
         with failing_task():
             if self.dry_run:
@@ -151,7 +151,7 @@ class EngineWorkflow(RunParameters, CheapBranches):
     def assignment(
         self, *, read_only: bool = False, say: Callable[[str], None] = print
     ) -> "Assignment":
-        from FLAF.production.launch import assign
+        from FLAF.steps.planning.launch import assign
 
         self.refuse_misplaced_options()
         plan = self.new_plan(read_only=read_only)

@@ -15,12 +15,12 @@ import law
 from law.target.base import Target
 
 from FLAF.config.analysis import working_root
-from FLAF.core.graph import Place
+from FLAF.engine.core.graph import Place
+from FLAF.engine.storage.catalogue.patterns import glob_search, matches_below
+from FLAF.engine.storage.contract import Storage
+from FLAF.engine.storage.local import replacing
+from FLAF.engine.storage.locations import expand, is_local, join, open_storage, resolve_roots
 from FLAF.errors import StorageUnavailable, UsageError
-from FLAF.store.catalogue.patterns import glob_search, matches_below
-from FLAF.store.local import replacing
-from FLAF.store.locations import expand, is_local, join, open_storage, resolve_roots
-from FLAF.store.storage import Storage
 
 Address = str | os.PathLike[str]
 

@@ -7,12 +7,12 @@ import luigi
 
 from FLAF.errors import UsageError
 from FLAF.lawbridge.parameters import Flag, Option, branch_ranges, duration, integer, names
-from FLAF.production.registry import STEPS
+from FLAF.steps.planning.registry import STEPS
 
 if TYPE_CHECKING:
-    from FLAF.production.launch import Choices
-    from FLAF.production.plan import Request
-    from FLAF.production.scheduling import StepOptions
+    from FLAF.steps.planning.launch import Choices
+    from FLAF.steps.planning.plan import Request
+    from FLAF.steps.planning.scheduling import StepOptions
 
 #: These can be given to one task of a run, as --<Task>-<parameter>.
 PER_STEP = {
@@ -90,7 +90,7 @@ class RunParameters(law.BaseWorkflow):
 
     def request(self) -> "Request":
         from FLAF.config.records import Overrides
-        from FLAF.production.plan import Request
+        from FLAF.steps.planning.plan import Request
 
         if not self.version:
             raise UsageError("Name the production with --version, such as --version v1.")
@@ -108,8 +108,8 @@ class RunParameters(law.BaseWorkflow):
         )
 
     def step_options(self) -> "StepOptions":
-        from FLAF.backends.contract import JobOptions
-        from FLAF.production.scheduling import StepOptions
+        from FLAF.engine.backends.contract import JobOptions
+        from FLAF.steps.planning.scheduling import StepOptions
 
         job = JobOptions(
             self.n_cpus, self.priority, self.htcondor_spool, self.transfer_logs, self.bundle
@@ -119,7 +119,7 @@ class RunParameters(law.BaseWorkflow):
         )
 
     def choices(self) -> "Choices":
-        from FLAF.production.launch import Choices
+        from FLAF.steps.planning.launch import Choices
 
         for_merge = _given_per_task().get(("AnaTupleMergeTask", "delete_inputs_after_merge"))
         delete = type(self).delete_inputs_after_merge.parse(for_merge or "")
@@ -138,7 +138,7 @@ class RunParameters(law.BaseWorkflow):
 
     def refuse_misplaced_options(self) -> None:
         """luigi accepts --<Task>-<parameter> for anything, and most would be ignored silently."""
-        from FLAF.production.scheduling import StepOptions
+        from FLAF.steps.planning.scheduling import StepOptions
 
         for (family, name), value in _given_per_task().items():
             if name == "workflow" and value and family in STEPS:

@@ -10,8 +10,8 @@ from pathlib import Path
 from types import TracebackType
 
 from FLAF.config.analysis import working_root
+from FLAF.engine.runner.console import drop_closed_output
 from FLAF.errors import suggest
-from FLAF.runner.console import drop_closed_output
 
 
 def find_task_module(task: str) -> None:

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 from FLAF.errors import UsageError
 from FLAF.lawbridge.builtin import BuiltInTask
 from FLAF.lawbridge.parameters import Option
-from FLAF.production.registry import STEPS
+from FLAF.steps.planning.registry import STEPS
 
 if TYPE_CHECKING:
-    from FLAF.core.graph import Unit
-    from FLAF.production.plan import Plan
+    from FLAF.engine.core.graph import Unit
+    from FLAF.steps.planning.plan import Plan
 
 
 class StepTask(BuiltInTask):
@@ -25,8 +25,8 @@ class StepTask(BuiltInTask):
         return str(self.step)
 
     def all_units(self, plan: "Plan") -> "dict[int, Unit]":
-        from FLAF.production.branching import with_numbers
-        from FLAF.production.declared.planning import declared_units
+        from FLAF.steps.declared.planning import declared_units
+        from FLAF.steps.planning.branching import with_numbers
 
         def planned() -> "dict[int, Unit]":
             units = declared_units(plan, self.step_name)
@@ -36,7 +36,7 @@ class StepTask(BuiltInTask):
         return plan.once(("declared branches", self.step_name), planned)
 
     def upstream_steps(self) -> Iterable[str]:
-        from FLAF.production.declared.planning import upstream_steps
+        from FLAF.steps.declared.planning import upstream_steps
 
         return upstream_steps(self.plan, self.step_name)
 

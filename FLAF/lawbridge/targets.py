@@ -6,14 +6,14 @@ from typing import Any
 
 import law
 
-from FLAF.core.freshness import Freshness, Verdict
-from FLAF.core.graph import Place, Unit
+from FLAF.engine.core.freshness import Freshness, Verdict
+from FLAF.engine.core.graph import Place, Unit
+from FLAF.engine.runner.assignment import Records
+from FLAF.engine.runner.disposal import remove_outputs
+from FLAF.engine.storage.locations import is_local, open_storage
 from FLAF.errors import StorageUnavailable
 from FLAF.lawbridge.defaults import ending_command
 from FLAF.lawbridge.files import FileTarget
-from FLAF.runner.assignment import Records
-from FLAF.runner.disposal import remove_outputs
-from FLAF.store.locations import is_local, open_storage
 
 _WORDS = {
     Freshness.FRESH: ("existent", "green"),
@@ -28,7 +28,7 @@ def all_done(records: Records, units: Sequence[Unit]) -> bool:
     """From new listings. Raises if storage does not say, since law takes False for "run it"."""
     if len(units) == 1 and _is_still_fresh(records, units[0]):
         return True
-    verdicts = records.survey.judge(units, afresh=True).values()
+    verdicts = records.listings.judge(units, afresh=True).values()
     for verdict in verdicts:
         if verdict.state is Freshness.UNKNOWN:
             raise StorageUnavailable(verdict.reason)
@@ -37,10 +37,10 @@ def all_done(records: Records, units: Sequence[Unit]) -> bool:
 
 def _is_still_fresh(records: Records, unit: Unit) -> bool:
     """Spares a listing for each of many branches that are asked about one by one."""
-    verdict = records.survey.judge([unit])[unit.id]
+    verdict = records.listings.judge([unit])[unit.id]
     if verdict.state is not Freshness.FRESH or unit.is_barrier:
         return False
-    places = (records.survey.receipts(unit)[0], *verdict.outputs)
+    places = (records.listings.receipts(unit)[0], *verdict.outputs)
     sizes = [open_storage(place.roots).size(place.path) for place in places]
     return None not in sizes and sum(filter(None, sizes[1:])) == verdict.receipts[0].size
 
@@ -66,7 +66,7 @@ class OfUnit:
 
     def status_text(self, *_: Any, color: bool = False, **__: Any) -> str:
         with ending_command():
-            return _status(self.records.survey.verdict(self.unit), color)
+            return _status(self.records.listings.verdict(self.unit), color)
 
 
 class LocalOutput(OfUnit, law.LocalFileTarget):
@@ -79,7 +79,7 @@ class RemoteOutput(OfUnit, FileTarget):
 
 def targets_of(records: Records, unit: Unit) -> Any:
     """One target, or a list for a unit with several outputs."""
-    places = records.survey.verdict(unit).outputs if unit.anchor else unit.outputs
+    places = records.listings.verdict(unit).outputs if unit.anchor else unit.outputs
     targets = [_target(records, unit, place) for place in places or [unit.receipt_base]]
     return targets[0] if len(targets) == 1 else targets
 
@@ -153,5 +153,5 @@ class Outputs(law.TargetCollection):
 
     def _verdicts(self) -> dict[int, Verdict]:
         with ending_command():
-            found = self._records.survey.judge(list(self._units.values()), afresh=True)
+            found = self._records.listings.judge(list(self._units.values()), afresh=True)
         return {number: found[unit.id] for number, unit in self._units.items()}

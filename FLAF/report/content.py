@@ -4,20 +4,20 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from FLAF.core.freshness import Freshness
-from FLAF.production.inspection.reading import reasons_by_unit
-from FLAF.production.inspection.reasons import Effects, reasons_to_run
-from FLAF.production.inspection.stages import Stages
-from FLAF.production.inspection.status import Status, status_of
-from FLAF.production.inspection.versions import stages_of
-from FLAF.production.plan import Request
-from FLAF.production.registry import STEPS
+from FLAF.engine.core.freshness import Freshness
+from FLAF.engine.records.history import read_history
+from FLAF.engine.records.workspace import Workspace
 from FLAF.report.failures import Failures, find_failures
 from FLAF.report.findings import Findings, find_results
 from FLAF.report.provenance import Provenance, find_provenance
 from FLAF.report.timing import Accuracy, Timeline, accuracies, timeline
-from FLAF.store.history import read_history
-from FLAF.store.workspace import Workspace
+from FLAF.status.reading import reasons_by_unit
+from FLAF.status.reasons import Effects, reasons_to_run
+from FLAF.status.stages import Stages
+from FLAF.status.status import Status, status_of
+from FLAF.status.versions import stages_of
+from FLAF.steps.planning.plan import Request
+from FLAF.steps.planning.registry import STEPS
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ def _changes(stages: Stages) -> dict[str, Effects]:
     """Why the stale units are stale."""
     if stages.plan is None:
         return {}
-    verdict = stages.plan.records.survey.verdict
+    verdict = stages.plan.records.listings.verdict
     stale = {unit: None for unit in stages.all_units() if verdict(unit).state is Freshness.STALE}
     found = {}
     for reason, effects in reasons_to_run(stages.plan, list(stale))[1].items():

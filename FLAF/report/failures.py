@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from FLAF.core.graph import UnitId
+from FLAF.engine.core.graph import UnitId
+from FLAF.engine.runner.joblog import MARK, read_outcomes
 from FLAF.errors import StorageError
-from FLAF.production.inspection.attempts import UnitAttempt, latest, read_text
-from FLAF.production.inspection.stages import Stages
-from FLAF.production.registry import STEPS
-from FLAF.runner.joblog import MARK, read_outcomes
+from FLAF.status.attempts import UnitAttempt, latest, read_text
+from FLAF.status.stages import Stages
+from FLAF.steps.planning.registry import STEPS
 
 MESSAGES_PER_CAUSE = 4
 EXCERPT_LINES = 30
@@ -66,7 +66,7 @@ def _standing(failed: Sequence[UnitAttempt], stages: Stages) -> list[UnitAttempt
 
     def stands(attempt: UnitAttempt) -> bool:
         if stages.plan and (unit := planned.get(attempt.unit)):
-            done = stages.plan.records.survey.verdict(unit).done
+            done = stages.plan.records.listings.verdict(unit).done
             return attempt.fingerprint == unit.fingerprint and not done
         is_planned = attempt.unit[:2] in stages.units
         return not is_planned and (attempt.unit.step not in STEPS or bool(stages.faults))

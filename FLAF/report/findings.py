@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 
 from PIL import Image
 
-from FLAF.core.freshness import Freshness
-from FLAF.core.graph import Place, Unit, UnitId
+from FLAF.engine.core.freshness import Freshness
+from FLAF.engine.core.graph import Place, Unit, UnitId
 from FLAF.errors import FlafError, FormatError
 from FLAF.physics.tables.table import Table
-from FLAF.production.inspection import reading
-from FLAF.production.inspection.stages import Stages
-from FLAF.production.inspection.versions import stages_of
-from FLAF.production.plan import Plan, split_eras
-from FLAF.production.steps import plots, statistics, yields
+from FLAF.status import reading
+from FLAF.status.stages import Stages
+from FLAF.status.versions import stages_of
+from FLAF.steps import plots, statistics, yields
+from FLAF.steps.planning.plan import Plan, split_eras
 
 #: With this much a page still passes as a mail attachment.
 MAX_PICTURE_BYTES = 15_000_000
@@ -92,7 +92,7 @@ class _Reader:
             except FlafError as error:
                 sheet.gaps[Gap("cannot be planned", (str(error),))] = []
                 continue
-            self.plan.records.survey.judge(units)
+            self.plan.records.listings.judge(units)
             for unit in units:
                 try:
                     if not (gap := self._gap(unit)):
@@ -141,7 +141,7 @@ class _Reader:
         return sorted({*planned, *others}, key=lambda era: (-len(split_eras(era)), era))
 
     def _gap(self, unit: Unit) -> Gap | None:
-        verdict = self.plan.records.survey.verdict(unit)
+        verdict = self.plan.records.listings.verdict(unit)
         if verdict.state is Freshness.FRESH:
             risky = reading.may_unblind(self.plan, unit)
             return Gap("stale", (reading.OLD_BLINDING,)) if risky else None

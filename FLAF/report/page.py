@@ -9,9 +9,9 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from rich.filesize import decimal
 
 from FLAF.physics.tables.table import Cell
-from FLAF.production.inspection.status import IN_JOBS, STORED
 from FLAF.report.content import Report
 from FLAF.report.timing import CELLS, SLOTS
+from FLAF.status.status import IN_JOBS, STORED
 
 #: A page gets passed on, and an address or a log line may carry a credential.
 _CREDENTIAL = re.compile(

@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from FLAF.config.records import Dataset
-from FLAF.core.fingerprint import digest
-from FLAF.core.graph import UnitId
+from FLAF.engine.core.fingerprint import digest
+from FLAF.engine.core.graph import UnitId
+from FLAF.engine.storage.locations import join
 from FLAF.errors import FlafError
-from FLAF.production.inspection.stages import Stages
-from FLAF.production.plan import Plan, Request
-from FLAF.production.steps import merging
-from FLAF.production.steps.inputs import input_files
-from FLAF.store.locations import join
+from FLAF.status.stages import Stages
+from FLAF.steps import merging
+from FLAF.steps.inputs import input_files
+from FLAF.steps.planning.plan import Plan, Request
 
 _LIBRARIES = ("uproot", "awkward", "numpy", "correctionlib", "scikit-learn", "pyhf", "law")
 

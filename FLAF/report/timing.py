@@ -8,9 +8,9 @@ from math import ceil, floor, log10
 from statistics import median
 from typing import NamedTuple
 
-from FLAF.production.inspection.attempts import DONE
-from FLAF.production.inspection.stages import Stage
-from FLAF.store.history import JobRecord
+from FLAF.engine.records.history import JobRecord
+from FLAF.status.attempts import DONE
+from FLAF.status.stages import Stage
 
 #: The steps of the timeline, and of each axis of a scatter chart.
 SLOTS, CELLS = 300, 40

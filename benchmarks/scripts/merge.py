@@ -3,8 +3,8 @@
 import sys
 from pathlib import Path
 
+from FLAF.engine.runner.tuning import tuned_for_units
 from FLAF.physics.tuples.merge import merge
-from FLAF.runner.tuning import tuned_for_units
 
 if __name__ == "__main__":
     with tuned_for_units():

@@ -7,29 +7,29 @@ import sys
 import time
 from pathlib import Path
 
-from FLAF.store.locations import open_storage
-from FLAF.store.manifest import Order
-from FLAF.store.receipts import Published, Receipt, write_receipt
+from FLAF.engine.records.manifest import UnitSpec
+from FLAF.engine.records.receipts import Published, Receipt, write_receipt
+from FLAF.engine.storage.locations import open_storage
 
 
-def finish(order: Order) -> None:
-    for place in order.outputs:
+def finish(spec: UnitSpec) -> None:
+    for place in spec.outputs:
         open_storage(place.roots).write(place.path, b"0")
-    outputs = tuple(Published(place, 1, None) for place in order.outputs)
-    receipt = Receipt(order.id, order.fingerprint, order.parts, outputs, 60.0, time.time(), None)
-    write_receipt(receipt, order.receipt_base)
+    outputs = tuple(Published(place, 1, None) for place in spec.outputs)
+    receipt = Receipt(spec.id, spec.fingerprint, spec.parts, outputs, 60.0, time.time(), None)
+    write_receipt(receipt, spec.receipt_base)
 
 
 def main(era: str, version: str) -> None:
-    from FLAF.production.plan import Plan, Request
-    from FLAF.runner.orders import order_of
+    from FLAF.engine.runner.unit_specs import spec_of
+    from FLAF.steps.planning.plan import Plan, Request
 
     plan = Plan(Path.cwd(), Request((era,), version))
-    units, survey = plan.selected("AnaTupleFileTask", era), plan.records.survey
-    survey.judge(units)
+    units, listings = plan.selected("AnaTupleFileTask", era), plan.records.listings
+    listings.judge(units)
     for unit in units:
-        if not survey.verdict(unit).done:
-            finish(order_of(unit, survey))
+        if not listings.verdict(unit).done:
+            finish(spec_of(unit, listings))
     plan.records.branches.save(unit.id for unit in units)
 
 

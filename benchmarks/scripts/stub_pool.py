@@ -10,10 +10,10 @@ import time
 from pathlib import Path
 
 from benchmarks.scripts.placeholders import finish
-from FLAF.backends.batch.staging import MANIFEST, OUTPUT
-from FLAF.core.jobs import Outcome
-from FLAF.runner.joblog import write_outcome
-from FLAF.store.manifest import Manifest
+from FLAF.engine.backends.batch.staging import MANIFEST, OUTPUT
+from FLAF.engine.core.jobs import Outcome
+from FLAF.engine.records.manifest import Manifest
+from FLAF.engine.runner.joblog import write_outcome
 
 RUNNING, COMPLETED = 2, 4
 
@@ -37,9 +37,9 @@ def query(pool):
     for ad in ended:
         folder = Path(pool["staged"], ad["FlafToken"])
         with (folder / OUTPUT).open("w") as log:
-            for order in Manifest.load(folder / MANIFEST).orders:
-                finish(order)
-                write_outcome(log, order.id, Outcome(time.time() - 60, 60.0))
+            for spec in Manifest.load(folder / MANIFEST).specs:
+                finish(spec)
+                write_outcome(log, spec.id, Outcome(time.time() - 60, 60.0))
             log.write("FLAF job ended with exit code 0.\n")
     done = {"JobStatus": COMPLETED, "ExitCode": 0, "CompletionDate": int(time.time())}
     pool["history"] = [ad | done for ad in ended]

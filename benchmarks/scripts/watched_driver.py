@@ -11,7 +11,7 @@ from collections import Counter
 
 import law.cli
 
-from FLAF.runner.shell import Shell
+from FLAF.engine.runner.shell import Shell
 
 
 def main(polls, *arguments):

@@ -1,7 +1,7 @@
 import pytest
 
 from FLAF.config.keys import SECTIONS
-from FLAF.production.inspection.checks import SCHEMAS
+from FLAF.status.checks import SCHEMAS
 
 ERA = "Run2_2018"
 ONE = ("--era", ERA, "--dataset", "DYto2L")

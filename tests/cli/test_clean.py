@@ -2,17 +2,17 @@ import shutil
 
 import pytest
 
-from FLAF.backends.batch.staging import MANIFEST
-from FLAF.core.graph import Place, UnitId
-from FLAF.core.jobs import Attempt, Job
-from FLAF.production.bundles import build
-from FLAF.production.plan import Plan, Request
-from FLAF.store.bundles.shelf import ensure
-from FLAF.store.history import read_history
-from FLAF.store.jobfiles import write_jobs
-from FLAF.store.lease import Lease
-from FLAF.store.local import temporary_name
-from FLAF.store.workspace import Workspace
+from FLAF.engine.backends.batch.staging import MANIFEST
+from FLAF.engine.bundles.bundle_store import ensure
+from FLAF.engine.core.graph import Place, UnitId
+from FLAF.engine.core.jobs import Attempt, Job
+from FLAF.engine.records.history import read_history
+from FLAF.engine.records.jobfiles import write_jobs
+from FLAF.engine.records.lease import Lease
+from FLAF.engine.records.workspace import Workspace
+from FLAF.engine.storage.local import temporary_name
+from FLAF.steps.planning.bundles import build
+from FLAF.steps.planning.plan import Plan, Request
 from tests.services.analyses import Analysis
 from tests.services.in_process import made_by
 

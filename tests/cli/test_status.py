@@ -3,8 +3,8 @@ import os
 import subprocess
 import sys
 
-from FLAF.store.lease import Lease
-from FLAF.store.workspace import Workspace
+from FLAF.engine.records.lease import Lease
+from FLAF.engine.records.workspace import Workspace
 
 ERA = "Run2_2018"
 RAISES = """

@@ -1,6 +1,6 @@
 import pytest
 
-from FLAF.production.inspection import reasons
+from FLAF.status import reasons
 from tests.services.in_process import made_by
 
 ERA = "Run2_2018"

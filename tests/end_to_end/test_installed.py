@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from FLAF.store.history import read_history
-from FLAF.store.jobfiles import recorded_stages
-from FLAF.store.workspace import Workspace
+from FLAF.engine.records.history import read_history
+from FLAF.engine.records.jobfiles import recorded_stages
+from FLAF.engine.records.workspace import Workspace
 from tests.end_to_end.conftest import ERA
 from tests.services.analyses import ERAS, Analysis, wait_for
 from tests.services.installs import CHECKOUT, from_git, install

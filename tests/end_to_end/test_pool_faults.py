@@ -8,8 +8,8 @@ from collections import Counter
 
 import pytest
 
-from FLAF.backends.htcondor.description import scope
-from FLAF.store.workspace import Workspace
+from FLAF.engine.backends.htcondor.description import scope
+from FLAF.engine.records.workspace import Workspace
 from tests.end_to_end.conftest import ERA
 from tests.services.analyses import wait_for
 

@@ -6,12 +6,12 @@ import shutil
 
 import pytest
 
-from FLAF.production.branching import numbered
-from FLAF.production.launch import Choices, assign
-from FLAF.production.plan import Plan, Request
-from FLAF.production.scheduling import StepOptions
-from FLAF.runner.changes import explain
-from FLAF.runner.driver import backlog_of
+from FLAF.engine.runner.changes import explain
+from FLAF.engine.runner.driver import backlog_of
+from FLAF.steps.planning.branching import numbered
+from FLAF.steps.planning.launch import Choices, assign
+from FLAF.steps.planning.plan import Plan, Request
+from FLAF.steps.planning.scheduling import StepOptions
 from tests.end_to_end.conftest import ERA
 
 PRODUCER = "AnaProd/anaTupleDef.py"
@@ -25,7 +25,7 @@ def would_run(analysis):
     targets = list(numbered(plan, "HistPlotTask").values())
     todo = backlog_of(assign(plan, targets, lambda _: StepOptions(), Choices()), ()).todo
     physics = (unit for unit in todo if unit.id.step in TUPLES | HISTOGRAMS)
-    return {unit.id: explain(unit, plan.records.survey) for unit in physics}
+    return {unit.id: explain(unit, plan.records.listings) for unit in physics}
 
 
 def steps(units):

@@ -4,8 +4,8 @@ import luigi
 import pytest
 
 from FLAF.AnaProd.tasks import AnaTupleFileTask, AnaTupleMergeTask, InputFileTask
-from FLAF.runner.driver import Run
-from FLAF.runner.shell import Shell
+from FLAF.engine.runner.driver import Run
+from FLAF.engine.runner.shell import Shell
 
 ERA = "Run2_2018"
 

@@ -3,7 +3,7 @@ import luigi
 import pytest
 
 import FLAF
-from FLAF.core.graph import Place
+from FLAF.engine.core.graph import Place
 from FLAF.errors import StorageUnavailable, UsageError
 
 

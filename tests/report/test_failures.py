@@ -1,9 +1,9 @@
 import io
 
-from FLAF.core.graph import UnitId
-from FLAF.core.jobs import Outcome
+from FLAF.engine.core.graph import UnitId
+from FLAF.engine.core.jobs import Outcome
+from FLAF.engine.runner.joblog import write_outcome
 from FLAF.report.failures import excerpt
-from FLAF.runner.joblog import write_outcome
 
 FIRST, SECOND, THIRD = (UnitId("Step", "Era", "Data", key) for key in "abc")
 

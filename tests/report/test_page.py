@@ -1,15 +1,15 @@
 import re
 from dataclasses import replace
 
-from FLAF.core.graph import UnitId
+from FLAF.engine.core.graph import UnitId
+from FLAF.engine.records.documents import encode
+from FLAF.engine.records.history import HISTORY_FORMAT
+from FLAF.engine.records.jobfiles import write_jobs
+from FLAF.engine.records.workspace import Workspace
 from FLAF.physics.tables.table import Cell, Table
-from FLAF.production.plan import Request
 from FLAF.report.content import gather
 from FLAF.report.page import render
-from FLAF.store.documents import encode
-from FLAF.store.history import HISTORY_FORMAT
-from FLAF.store.jobfiles import write_jobs
-from FLAF.store.workspace import Workspace
+from FLAF.steps.planning.plan import Request
 
 ERA = "Run2_2018"
 RUN = "document.documentElement.dataset.ran=1"

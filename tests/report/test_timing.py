@@ -1,6 +1,6 @@
-from FLAF.core.graph import UnitId
+from FLAF.engine.core.graph import UnitId
+from FLAF.engine.records.history import JobRecord, UnitRecord
 from FLAF.report.timing import Bar, accuracies, timeline
-from FLAF.store.history import JobRecord, UnitRecord
 
 STAGE = ("Step", "Era")
 DAY = 86400

@@ -1,14 +1,14 @@
 """Runs steps of an analysis in the test's own process, which is quicker than `law run`."""
 
-from FLAF.core.machine.state import Phase
-from FLAF.production.declared.planning import declared_units
-from FLAF.production.launch import Choices, assign
-from FLAF.production.plan import Plan, Request
-from FLAF.production.registry import STEPS
-from FLAF.production.scheduling import StepOptions
-from FLAF.runner.conclusion import conclude
-from FLAF.runner.display import Display
-from FLAF.runner.driver import Run
+from FLAF.engine.core.machine.state import Phase
+from FLAF.engine.runner.conclusion import conclude
+from FLAF.engine.runner.display import Display
+from FLAF.engine.runner.driver import Run
+from FLAF.steps.declared.planning import declared_units
+from FLAF.steps.planning.launch import Choices, assign
+from FLAF.steps.planning.plan import Plan, Request
+from FLAF.steps.planning.registry import STEPS
+from FLAF.steps.planning.scheduling import StepOptions
 
 
 def units_of(plan, step):

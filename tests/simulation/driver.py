@@ -3,15 +3,15 @@
 from copy import copy
 from dataclasses import dataclass, field
 
-from FLAF.core.backlog import find_backlog
-from FLAF.core.cost import CostModel
-from FLAF.core.freshness import Freshness, freshness
-from FLAF.core.graph import closure
-from FLAF.core.jobs import JobState
-from FLAF.core.machine import messages as m
-from FLAF.core.machine.handle import handle
-from FLAF.core.machine.state import Link, Phase, State
-from FLAF.core.policy import Patience
+from FLAF.engine.core.backlog import find_backlog
+from FLAF.engine.core.cost import CostModel
+from FLAF.engine.core.freshness import Freshness, freshness
+from FLAF.engine.core.graph import closure
+from FLAF.engine.core.jobs import JobState
+from FLAF.engine.core.machine import messages as m
+from FLAF.engine.core.machine.handle import handle
+from FLAF.engine.core.machine.state import Link, Phase, State
+from FLAF.engine.core.policy import Timeouts
 
 BACKEND = "batch"
 
@@ -32,7 +32,7 @@ class Disk:
 
 
 class Driver:
-    def __init__(self, site, disk, targets, policy, cap, patience=None, kill_after=None):
+    def __init__(self, site, disk, targets, policy, cap, timeouts=None, kill_after=None):
         """`policy` gives that of a (step, era). `kill_after` counts the actions of all drivers."""
         self.site, self.disk, self.cap, self.kill_after = site, disk, cap, kill_after
         self.units = closure(targets)
@@ -40,7 +40,7 @@ class Driver:
         disk.drivers += 1
         links = {BACKEND: Link(batch=True, cap=cap)}
         self.state = State(
-            site.now, f"run{disk.drivers}", links, disk.costs, lambda _: 0, patience or Patience()
+            site.now, f"run{disk.drivers}", links, disk.costs, lambda _: 0, timeouts or Timeouts()
         )
         jobs = [copy(job) for saved in disk.job_files.values() for job in saved]
         in_flight = {name: a.fingerprint for job in jobs for name, a in job.units.items()}

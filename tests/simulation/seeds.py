@@ -6,9 +6,9 @@ from dataclasses import fields, replace
 from multiprocessing import Pool
 from random import Random
 
-from FLAF.core.graph import Place, Recipe, Unit, UnitId, closure
-from FLAF.core.machine.state import Phase
-from FLAF.core.policy import Patience, StepPolicy
+from FLAF.engine.core.graph import Place, Recipe, Unit, UnitId, closure
+from FLAF.engine.core.machine.state import Phase
+from FLAF.engine.core.policy import StepPolicy, Timeouts
 from tests.simulation.driver import BACKEND, Disk, Driver, Killed
 from tests.simulation.site import Faults, Site
 
@@ -24,8 +24,8 @@ WORST = Faults(
     silent_exit=0.1,
     lost_log=0.5,
     outage=0.01,
-    lag=Patience.output_grace - 1,
-    late_delivery=Patience.submit_grace - 1,
+    lag=Timeouts.output_grace - 1,
+    late_delivery=Timeouts.submit_grace - 1,
 )
 
 

@@ -8,8 +8,8 @@ import itertools
 from collections import Counter
 from dataclasses import dataclass, field
 
-from FLAF.core.freshness import Folder, ReceiptName
-from FLAF.core.jobs import Cause, JobState, JobStatus, Outcome
+from FLAF.engine.core.freshness import Folder, ReceiptName
+from FLAF.engine.core.jobs import Cause, JobState, JobStatus, Outcome
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 import pytest
 
-from FLAF.core.machine import confirmation
-from FLAF.core.machine.state import State
+from FLAF.engine.core.machine import confirmation
+from FLAF.engine.core.machine.state import State
 from tests.simulation.seeds import simulate
 from tests.simulation.site import Faults
 

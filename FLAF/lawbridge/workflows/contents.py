@@ -11,12 +11,12 @@ from typing import Any
 
 import luigi
 
-from FLAF.core.fingerprint import digest
+from FLAF.engine.core.fingerprint import digest
+from FLAF.engine.storage.digests import DigestCache
+from FLAF.engine.storage.locations import open_storage
 from FLAF.errors import InputError, UsageError
 from FLAF.lawbridge.files import DirectoryTarget
 from FLAF.lawbridge.workflows.places import leaves, local_path, place_of
-from FLAF.store.digests import DigestCache
-from FLAF.store.locations import open_storage
 
 #: A larger file is known by its size and, on a local disk, its modification time.
 MAX_HASHED_BYTES = 1 << 28

@@ -5,17 +5,17 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
-from FLAF.core.fingerprint import digest_text
-from FLAF.core.graph import Unit, UnitId, barrier, closure
+from FLAF.engine.core.fingerprint import digest_text
+from FLAF.engine.core.graph import Unit, UnitId, barrier, closure
 from FLAF.errors import UsageError
 from FLAF.lawbridge.engine import EngineWorkflow
 from FLAF.lawbridge.workflows.layout import chosen, layout_of
 from FLAF.lawbridge.workflows.plan import WorkflowPlan
 from FLAF.lawbridge.workflows.stage import Stage
 from FLAF.lawbridge.workflows.task import Workflow
-from FLAF.production.plan import Plan, Request
-from FLAF.production.registry import STEPS
-from FLAF.production.scheduling import StepOptions
+from FLAF.steps.planning.plan import Plan, Request
+from FLAF.steps.planning.registry import STEPS
+from FLAF.steps.planning.scheduling import StepOptions
 
 
 def graph_of(plan: Plan) -> "Graph":

@@ -15,15 +15,15 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import law
 import luigi
 
-from FLAF.core.graph import Place
+from FLAF.engine.core.graph import Place
+from FLAF.engine.records.receipts import Receipt, write_receipt
+from FLAF.engine.runner.context import Context
+from FLAF.engine.storage.locations import open_storage
 from FLAF.errors import AnalysisError
 from FLAF.lawbridge.engine import output_watchers
 from FLAF.lawbridge.workflows.places import Declared
 from FLAF.lawbridge.workflows.task import Workflow
 from FLAF.lawbridge.workflows.written import clear, found, notes_of
-from FLAF.runner.context import Context
-from FLAF.store.locations import open_storage
-from FLAF.store.receipts import Receipt, write_receipt
 
 if TYPE_CHECKING:
     from FLAF.lawbridge.workflows.program import WorkflowSettings
@@ -142,9 +142,9 @@ def run_branch(context: Context, settings: "WorkflowSettings") -> None:
     for output in item.outputs:
         context.outputs |= dict.fromkeys(found(output), context.scratch)
     context.obsolete += notes_of(item.outputs)
-    order = context.order
+    spec = context.spec
     for output in item.outputs[1:]:
-        write_receipt(Receipt(order.id, order.fingerprint, {}, (), 0, 0, None), output.place)
+        write_receipt(Receipt(spec.id, spec.fingerprint, {}, (), 0, 0, None), output.place)
 
 
 def _branch(cls: Any, item: BranchItem, running: Running) -> Any:
@@ -200,7 +200,7 @@ def _unregistered(snapshot: Path | None) -> Iterator[None]:
 def _link_files(context: Context, item: BranchItem) -> list[Path]:
     """The working folder holds the files that are in the fingerprint, and no others."""
     named = {os.path.normpath(name): Path(item.workflow.root, name) for name in item.files}
-    files = {**named, **context.files} if context.order.files else named
+    files = {**named, **context.files} if context.spec.files else named
     links = {context.scratch / n: files[n] for n in files if not n.startswith(("/", "../"))}
     for link, path in links.items():
         link.parent.mkdir(parents=True, exist_ok=True)

@@ -13,6 +13,7 @@ import luigi
 from law.util import is_classmethod
 
 from FLAF.config.analysis import working_root
+from FLAF.engine.usercode.modules import is_own
 from FLAF.errors import AnalysisError, FlafError, UsageError
 from FLAF.lawbridge.defaults import ending_command
 from FLAF.lawbridge.engine import EngineWorkflow, output_watchers
@@ -20,9 +21,8 @@ from FLAF.lawbridge.workflows.places import Declared, anchored, declared, leaves
 from FLAF.lawbridge.workflows.plan import can_share_run
 from FLAF.lawbridge.workflows.program import code_of
 from FLAF.lawbridge.workflows.task import Workflow
-from FLAF.production.branching import select
-from FLAF.production.plan import Plan, Request
-from FLAF.store.code.modules import is_own
+from FLAF.steps.planning.branching import select
+from FLAF.steps.planning.plan import Plan, Request
 
 _layouts: dict[Workflow, "Layout"] = {}
 _plans: dict[tuple[Path, Request], Plan] = {}

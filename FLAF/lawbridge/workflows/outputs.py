@@ -6,13 +6,13 @@ from typing import Any
 
 import luigi
 
-from FLAF.core.graph import Unit
+from FLAF.engine.core.graph import Unit
 from FLAF.lawbridge.defaults import ending_command
 from FLAF.lawbridge.targets import OfUnit, Outputs
 from FLAF.lawbridge.workflows.layout import Waiting, layout_of
 from FLAF.lawbridge.workflows.places import leaves
 from FLAF.lawbridge.workflows.task import Workflow
-from FLAF.production.launch import log_folders
+from FLAF.steps.planning.launch import log_folders
 
 
 def _planned(task: Workflow) -> dict[int, Unit] | Waiting:

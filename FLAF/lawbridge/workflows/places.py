@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import law
 import luigi
 
-from FLAF.core.graph import Place
+from FLAF.engine.core.graph import Place
 from FLAF.errors import UsageError
 from FLAF.lawbridge.files import DirectoryTarget, FileTarget
 

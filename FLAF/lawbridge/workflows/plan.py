@@ -10,7 +10,7 @@ from FLAF.config.model import Model
 from FLAF.config.settings import read_settings
 from FLAF.errors import UsageError
 from FLAF.lawbridge.options import RunParameters
-from FLAF.production.plan import NO_ERA, NO_VERSION, Plan, Request
+from FLAF.steps.planning.plan import NO_ERA, NO_VERSION, Plan, Request
 
 
 class WorkflowPlan(Plan):

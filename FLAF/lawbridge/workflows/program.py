@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from FLAF.core.fingerprint import digest
-from FLAF.core.graph import Recipe
+from FLAF.engine.core.fingerprint import digest
+from FLAF.engine.core.graph import Recipe
+from FLAF.engine.usercode.library import Program
+from FLAF.engine.usercode.modules import is_own
 from FLAF.errors import UsageError
-from FLAF.production.plan import Plan
-from FLAF.store.code.library import Program
-from FLAF.store.code.modules import is_own
+from FLAF.steps.planning.plan import Plan
 
 #: No job runs these. What they return is fingerprinted, so what they read need not be.
 PLANNING = frozenset(

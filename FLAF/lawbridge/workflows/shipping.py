@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import law
 import luigi
 
-from FLAF.core.graph import Unit
+from FLAF.engine.core.graph import Unit
 from FLAF.errors import UsageError
 from FLAF.lawbridge.engine import EngineWorkflow
 from FLAF.lawbridge.files import DirectoryTarget, FileTarget
@@ -78,11 +78,11 @@ class Shipper:
         plain(data, texts)
         with asking(branch, "create_branch_map"):
             payload = _dumps((data, output, inputs, eager))
-        survey = stage.plan.records.survey
+        listings = stage.plan.records.listings
         claims = tuple(
             out.place.folder.join(str(name))
             for out in layout.outputs[number][1:]
-            for name in survey.folder(out.place.folder).receipts.get(out.place.name, ())
+            for name in listings.folder(out.place.folder).receipts.get(out.place.name, ())
         )
         files = tuple(stage.files_among(texts))
         return BranchItem(self._shared, number, payload, layout.outputs[number], claims, files)

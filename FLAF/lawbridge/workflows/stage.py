@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from FLAF.core.fingerprint import digest, digest_text
-from FLAF.core.freshness import ReceiptName
-from FLAF.core.graph import Deferred, Place, Recipe, Unit, UnitId
+from FLAF.engine.core.fingerprint import digest, digest_text
+from FLAF.engine.core.freshness import ReceiptName
+from FLAF.engine.core.graph import Deferred, Place, Recipe, Unit, UnitId
 from FLAF.errors import UsageError
 from FLAF.lawbridge.engine import EngineWorkflow
 from FLAF.lawbridge.options import RunParameters
@@ -206,7 +206,7 @@ class Stage:
             folder = os.path.dirname(path)
             if self.graph.owners.get(path) in self._kin:
                 return True
-            if name in self.plan.records.survey.folder(Place((folder,))).receipts:
+            if name in self.plan.records.listings.folder(Place((folder,))).receipts:
                 return True
             path = folder
         return False

@@ -4,11 +4,11 @@ import os
 import shutil
 from collections.abc import Iterable, Iterator
 
-from FLAF.core.graph import Place
+from FLAF.engine.core.graph import Place
+from FLAF.engine.storage.locations import is_local, join, open_storage
 from FLAF.errors import AnalysisError
 from FLAF.lawbridge.files import PRESENT, DirectoryTarget
 from FLAF.lawbridge.workflows.places import Declared
-from FLAF.store.locations import is_local, join, open_storage
 
 
 def clear(output: Declared) -> None:

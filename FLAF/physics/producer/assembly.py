@@ -13,8 +13,8 @@ from FLAF.physics.kernels.lists import Array
 from FLAF.physics.kernels.numbers import Numbers, scatter
 from FLAF.physics.producer.api import Rule
 from FLAF.physics.producer.evaluation import Evaluation, NoEvents
+from FLAF.physics.producer.variations import CORRECTED, World
 from FLAF.physics.producer.weights import Weights, weights_of
-from FLAF.physics.producer.worlds import CORRECTED, World
 from FLAF.physics.tuples.layout import NOMINAL, SELECTED, WEIGHT, varied_name
 
 

@@ -23,8 +23,8 @@ from FLAF.physics.producer.context import Context
 from FLAF.physics.producer.faults import explain
 from FLAF.physics.producer.program import Program
 from FLAF.physics.producer.results import Result
+from FLAF.physics.producer.variations import CORRECTED, World
 from FLAF.physics.producer.view import Call, Events
-from FLAF.physics.producer.worlds import CORRECTED, World
 from FLAF.physics.tuples.layout import NOMINAL
 
 T = TypeVar("T")

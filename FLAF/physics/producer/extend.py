@@ -21,8 +21,8 @@ from FLAF.physics.producer.loading import load_producer
 from FLAF.physics.producer.output import Output
 from FLAF.physics.producer.program import Program
 from FLAF.physics.producer.settings import TupleSettings
+from FLAF.physics.producer.variations import CORRECTED, World, lengths_of
 from FLAF.physics.producer.weights import finite
-from FLAF.physics.producer.worlds import CORRECTED, World, lengths_of
 from FLAF.physics.tuples.layout import (
     GEN_WEIGHT,
     NOMINAL,

@@ -26,8 +26,8 @@ from FLAF.physics.producer.loading import load_producer
 from FLAF.physics.producer.output import Output
 from FLAF.physics.producer.program import Program
 from FLAF.physics.producer.settings import TupleSettings
+from FLAF.physics.producer.variations import CORRECTED, World
 from FLAF.physics.producer.weights import weights_of
-from FLAF.physics.producer.worlds import CORRECTED, World
 from FLAF.physics.tuples.generator import Bookkeeper
 from FLAF.physics.tuples.layout import NOMINAL, SELECTED, WEIGHT, Layout
 from FLAF.physics.tuples.summary import Summary

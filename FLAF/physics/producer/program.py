@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from FLAF.errors import AnalysisError
 from FLAF.physics.events.branches import Catalogue, MissingBranch
 from FLAF.physics.producer.api import Kind, Rule
-from FLAF.physics.producer.worlds import World
+from FLAF.physics.producer.variations import World
 from FLAF.physics.tuples.layout import variations_of
 
 

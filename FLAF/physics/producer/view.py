@@ -19,7 +19,7 @@ from FLAF.physics.events.rows import Rows
 from FLAF.physics.kernels.lists import Array, Lists
 from FLAF.physics.kernels.numbers import Numbers, wide
 from FLAF.physics.producer.api import Rule
-from FLAF.physics.producer.worlds import UNCORRECTED, World, lengths_of
+from FLAF.physics.producer.variations import UNCORRECTED, World, lengths_of
 from FLAF.physics.tuples.layout import EVENT_IDS
 
 if TYPE_CHECKING:

@@ -13,7 +13,7 @@ from FLAF.physics.producer.api import Rule
 from FLAF.physics.producer.context import Context
 from FLAF.physics.producer.evaluation import Evaluation, NoEvents
 from FLAF.physics.producer.results import DOWN, UP
-from FLAF.physics.producer.worlds import World
+from FLAF.physics.producer.variations import World
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,181 @@
+"""The folder that holds a job's files from its submission until the driver is done with it."""
+
+import json
+import os
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from FLAF.engine.backends.batch.logs import complete_log, log_folder, logged_exit_code, read_log
+from FLAF.engine.backends.batch.script import BOOTSTRAP_EXIT_CODE, Cargo, exit_status, job_script
+from FLAF.engine.backends.batch.software import read_bootstrap
+from FLAF.engine.backends.contract import JobLog, JobRequest, SubmissionPostponed
+from FLAF.engine.bundles.bundle_store import Bundles, withdraw_if_damaged
+from FLAF.engine.bundles.worker_files import WorkerFiles
+from FLAF.engine.core.graph import Place
+from FLAF.engine.core.jobs import Job, JobStatus
+from FLAF.engine.records.workspace import Workspace
+from FLAF.engine.storage.locations import is_local, open_storage
+from FLAF.errors import FormatError, StorageError, UsageError
+
+#: The files of a staged job. `bash BOOTSTRAP JOB_ID` runs it, from here or from a copy of them.
+BOOTSTRAP, SCRIPT, MANIFEST = "bootstrap.sh", "job.sh", "manifest.pickle"
+#: Where the batch system is to put the job's standard output and error.
+OUTPUT = "output.txt"
+
+_STAGED = "staged"
+_RECORD = "job.json"
+_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Staged:
+    """What a restarted driver must know of a job, beyond its entry in the job file."""
+
+    logs: Place
+    keep_log: bool
+    #: The scheduler that the job was sent to, where a batch system has several.
+    scheduler: str
+    spooled: bool
+    #: The bundles and worker files that the job fetches.
+    uses: tuple[Place, ...]
+    #: The space that they take on the worker.
+    disk_bytes: int
+
+
+class Staging:
+    def __init__(self, workspace: Workspace, bundles: Bundles | None = None) -> None:
+        self._workspace = workspace
+        self._bundles = bundles
+        self._worker_files = WorkerFiles(workspace)
+
+    def folder(self, job: Job) -> Path:
+        return self._workspace.job_folder(job.step, job.era) / _STAGED / job.token
+
+    def stage(
+        self,
+        requests: Sequence[JobRequest],
+        environment: Mapping[str, str],
+        scheduler: str = "",
+        token_file: str = "",
+    ) -> list[Staged]:
+        """Writes the files of jobs of one step and era, and publishes what they will fetch."""
+        bootstrap = read_bootstrap()
+        job, options, store = requests[0].job, requests[0].options, requests[0].store
+        logs = log_folder(self._workspace, store, job.step, job.era, options.bundle)
+        records = []
+        for request, cargo in zip(requests, self._cargo(requests), strict=True):
+            fetched = cargo.files if cargo else []
+            record = Staged(
+                logs=logs,
+                keep_log=options.transfer_logs,
+                scheduler=scheduler,
+                spooled=options.spool,
+                uses=tuple(file.place for file in fetched),
+                disk_bytes=sum(file.size + file.unpacked_size for file in fetched),
+            )
+            script = job_script(request, logs, cargo, environment, token_file)
+            files = {
+                _RECORD: json.dumps({"format": _FORMAT, **vars(record)}).encode(),
+                BOOTSTRAP: bootstrap,
+                SCRIPT: os.fsencode(script),
+            }
+            if not (cargo and cargo.manifest):
+                files[MANIFEST] = request.manifest.dumps()
+            self._write(self.folder(request.job), files)
+            records.append(record)
+        if is_local(logs.roots[0]):
+            self._write(Path(str(logs)), {})
+        return records
+
+    def record(self, job: Job) -> Staged | None:
+        """None for a job that was never staged or has been released. May raise OSError."""
+        return _read_record(self.folder(job) / _RECORD)
+
+    def logged_status(self, job: Job) -> JobStatus | None:
+        """How a job ended, by the log that it left on storage; None unless that is whole."""
+        code = logged_exit_code(read_log(self._log_places(job)[0]).text)
+        return None if code is None else exit_status(job.job_id, code)
+
+    def collect(self, job: Job) -> JobLog:
+        """The log, completed from the batch system's copy where that has more. Never raises."""
+        places, output = self._log_places(job), ""
+        with suppress(OSError):
+            output = (self.folder(job) / OUTPUT).read_text("utf-8", errors="replace")
+        log = complete_log(read_log(places[0]), output, places)
+        record = self._record_if_readable(job)
+        if record and logged_exit_code(log.text) == BOOTSTRAP_EXIT_CODE:
+            for place in record.uses:
+                if f"{place.path} is damaged" in log.text:
+                    withdraw_if_damaged(place)
+        return JobLog("", log.text) if record and not record.keep_log else log
+
+    def release(self, job: Job) -> None:
+        """Removes the job's files, so that it can no longer start. Never raises."""
+        if record := self._record_if_readable(job):
+            # Only the manifest is this job's alone: other jobs share the rest.
+            own = [place for place in record.uses if place.name == MANIFEST]
+            for place in own if record.keep_log else own + self._log_places(job):
+                with suppress(StorageError):
+                    open_storage(place.roots).remove(place.path)
+        shutil.rmtree(self.folder(job), ignore_errors=True)
+
+    def _record_if_readable(self, job: Job) -> Staged | None:
+        with suppress(OSError, FormatError):
+            return self.record(job)
+        return None
+
+    def _log_places(self, job: Job) -> list[Place]:
+        """Where the log belongs, and where it goes if that storage will not take it."""
+        record = self._record_if_readable(job)
+        fallback = self._workspace.data_place.join(job.step, job.era)
+        return [
+            folder.join(job.log_name) for folder in (record and record.logs, fallback) if folder
+        ]
+
+    def _cargo(self, requests: Sequence[JobRequest]) -> Sequence[Cargo | None]:
+        job, options, store = requests[0].job, requests[0].options, requests[0].store
+        if not options.bundle:
+            return [None] * len(requests)
+        if self._bundles is None:
+            raise UsageError(f"{job.step} has no bundles to ship. Run it without --bundle.")
+        bundles = self._bundles(job.step, job.era)
+        folder = store.join("worker_files", job.era)
+        host_files = self._worker_files.ship_host_files([r.manifest for r in requests], folder)
+        if options.spool:
+            return [Cargo(bundles, files, None) for files in host_files]
+        with ThreadPoolExecutor(8) as pool:
+            manifests = pool.map(
+                lambda r: self._worker_files.ship(r.manifest.dumps(), MANIFEST, folder), requests
+            )
+            return [Cargo(bundles, *own) for own in zip(host_files, manifests, strict=True)]
+
+    @staticmethod
+    def _write(folder: Path, files: Mapping[str, bytes]) -> None:
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            for name, data in files.items():
+                (folder / name).write_bytes(data)
+        except OSError as error:
+            raise SubmissionPostponed(f"Cannot write in {folder}: {error.strerror}.") from None
+
+
+def files_in_use(workspace: Workspace) -> Iterator[Place]:
+    """The bundles and worker files of all jobs that have not been released."""
+    for path in workspace.data.glob(f"*/*/{_STAGED}/*/{_RECORD}"):
+        if record := _read_record(path):
+            yield from record.uses
+
+
+def _read_record(path: Path) -> Staged | None:
+    try:
+        values = json.loads(path.read_bytes())
+    except (FileNotFoundError, ValueError):
+        return None  # it is written whole before the job is submitted
+    if values.pop("format") > _FORMAT:
+        raise FormatError(f"{path} comes from a newer release of FLAF. Upgrade to go on.")
+    logs, *uses = (Place(tuple(roots), name) for roots, name in (values["logs"], *values["uses"]))
+    return Staged(**values | {"logs": logs, "uses": tuple(uses)})

@@ -1,0 +1,86 @@
+"""What the driver asks of a back end. All of them run the same worker on the same manifest."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+from FLAF.engine.core.graph import Place
+from FLAF.engine.core.jobs import Job, JobStatus
+from FLAF.engine.records.manifest import Manifest
+from FLAF.errors import FlafError
+
+#: `python -m WORKER MANIFEST_FILE` runs a job, logs to its standard output, and exits with 0, or
+#: with FAILED_EXIT_CODE if a unit failed.
+WORKER = "FLAF.engine.runner.worker"
+FAILED_EXIT_CODE = 60
+
+#: The same in a running process: takes the manifest and the log's path, returns the exit code.
+Worker = Callable[[Manifest, Path], int]
+
+
+class BackendUnavailable(FlafError):
+    """The batch system failed or was too slow. What was asked may or may not have happened."""
+
+    transient = True
+
+
+class SubmissionPostponed(FlafError):
+    """Nothing was submitted, for a reason that may pass, such as an unreadable software tree."""
+
+    transient = True
+
+
+@dataclass(frozen=True)
+class JobOptions:
+    """The options of one step that a back end acts on."""
+
+    n_cpus: int = 1
+    priority: int = 0
+    spool: bool = True
+    transfer_logs: bool = True
+    bundle: bool = False
+
+
+@dataclass(frozen=True)
+class JobRequest:
+    job: Job
+    manifest: Manifest
+    options: JobOptions
+    #: `<fs_default>/<version>` of the job's era, for logs, bundles and worker files.
+    store: Place
+
+
+class JobLog(NamedTuple):
+    #: The path or URL to show the user; empty if there is no log.
+    location: str = ""
+    text: str = ""
+
+
+class Backend(Protocol):
+    """A batch back end keeps no state that matters: a restarted driver brings only `Job`s."""
+
+    def submit(self, requests: Sequence[JobRequest]) -> dict[str, str]:
+        """Submits jobs of one step and era, and returns their ids by token.
+
+        BackendUnavailable means that they may be queued, and `query` must then find them by their
+        tokens. Any other FlafError means that none is: if transient, the round is tried again.
+        """
+
+    def query(self, jobs: Sequence[Job]) -> dict[str, JobStatus]:
+        """The status of every job by token, from one query. Raises BackendUnavailable."""
+
+    def cancel(self, jobs: Sequence[Job]) -> None:
+        """Asks for these jobs and no others to be removed. Raises BackendUnavailable."""
+
+    def collect(self, job: Job) -> JobLog:
+        """The log of a job that has ended or is absent. May be called again, and never raises."""
+
+    def release(self, jobs: Sequence[Job]) -> None:
+        """The driver is done with these jobs: frees what they held, but not their logs.
+
+        A job whose submission was given up must be unable to run afterwards. Never raises.
+        """
+
+    def close(self) -> None:
+        """Ends the jobs that cannot outlive the driver, and leaves batch jobs alone."""

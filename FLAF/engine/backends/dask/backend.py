@@ -1,0 +1,170 @@
+"""Jobs as Dask tasks. They end with the driver, and their workers share its disks."""
+
+import os
+import pickle
+import re
+import sys
+import uuid
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, ExitStack, suppress
+from typing import Any
+
+from FLAF.engine.backends.contract import (
+    BackendUnavailable,
+    JobRequest,
+    SubmissionPostponed,
+    Worker,
+)
+from FLAF.engine.backends.dask.hosting import Run, host_job, stop_jobs
+from FLAF.engine.backends.local import LocalJobs
+from FLAF.engine.core.jobs import Job, JobState, JobStatus
+from FLAF.engine.records.workspace import Workspace
+from FLAF.errors import ConfigError
+
+#: For a finished job's status to arrive, and for workers to say that they have stopped jobs.
+_GATHER_SECONDS = 10
+_STOP_SECONDS = 60
+
+
+class DaskBackend(LocalJobs):
+    """`connect` gives a client. It is called at the first job, and if the scheduler was lost.
+
+    Only the thread that calls the methods changes what is known of a job, and a job's future is
+    dropped as it gets its last status: so each job has exactly one, whatever Dask does.
+    """
+
+    def __init__(
+        self,
+        workspace: Workspace,
+        worker: Worker,
+        wake: Callable[[], None],
+        connect: Callable[[], AbstractContextManager[Any]],
+        *,
+        reuse: bool = True,
+    ) -> None:
+        super().__init__(workspace)
+        self._wake = wake
+        self._connect = connect
+        self._run = Run(
+            name=f"flaf-{uuid.uuid4().hex}",
+            python=sys.executable,
+            search_path=tuple(map(os.path.abspath, sys.path)),
+            folder=os.getcwd(),
+            worker=pickle.dumps(worker),
+            reuse=reuse,
+        )
+        self._connection = ExitStack()
+        self._client: Any = None
+        #: A scheduler that has answered once is worth waiting for.
+        self._was_lost = False
+        self._futures: dict[str, Any] = {}
+        #: The keys of tasks that a worker has taken up. Dask's own thread adds to it.
+        self._started: set[str] = set()
+
+    def submit(self, requests: Sequence[JobRequest]) -> dict[str, str]:
+        client = self._connected()
+        for request in requests:
+            job, log = request.job, self.log_path(request.job)
+            # Dask runs a key once and shares its result, so no two submissions may have the same.
+            key = f"{re.sub(r'[^A-Za-z0-9_]', '_', job.step)}-{uuid.uuid4().hex}"
+            spec = pickle.dumps((request.manifest, log))
+            try:
+                future = client.submit(
+                    host_job, self._run, spec, str(log), key=key, priority=request.options.priority
+                )
+            except Exception as error:
+                # The task may have been sent. With no future, Dask drops it; this waits for that.
+                with suppress(BackendUnavailable):
+                    self._stop([], [key])
+                self.set_status(job.token, _lost("Dask did not take the job", error))
+                continue
+            self._futures[job.token] = future
+            self.set_status(job.token, JobStatus(JobState.IDLE))
+            future.add_done_callback(lambda _: self._wake())
+        return {request.job.token: request.job.token for request in requests}
+
+    def query(self, jobs: Sequence[Job]) -> dict[str, JobStatus]:
+        for job in jobs:
+            if (future := self._futures.get(job.token)) is None:
+                continue
+            if future.done() or self._client.status == "closed":
+                self._gather(job.token, future)
+            elif future.key in self._started:
+                self._started.remove(future.key)
+                self.set_status(job.token, JobStatus(JobState.RUNNING))
+        return super().query(jobs)
+
+    def cancel(self, jobs: Sequence[Job]) -> None:
+        futures = {
+            job.token: self._futures[job.token] for job in jobs if job.token in self._futures
+        }
+        if futures:
+            self._stop(list(futures.values()))
+        for token in futures:
+            self._settle(token, JobStatus(JobState.ENDED, reason="It was cancelled."))
+
+    def release(self, jobs: Sequence[Job]) -> None:
+        with suppress(BackendUnavailable):
+            self.cancel(jobs)
+        super().release(jobs)
+
+    def close(self) -> None:
+        if self._client is None:
+            return
+        with suppress(BackendUnavailable):
+            self._stop(list(self._futures.values()), dismiss=True)
+        for token in list(self._futures):
+            self._settle(token, JobStatus(JobState.ENDED, reason="Its Dask client was closed."))
+        if self._client.status == "running":
+            self._client.unsubscribe_topic(self._run.name)
+        self._client = None
+        self._connection.close()
+
+    def _connected(self) -> Any:
+        if self._client is not None and self._client.status != "running":
+            self._was_lost = True
+            self.close()
+        if self._client is None:
+            try:
+                self._client = self._connection.enter_context(self._connect())
+            except ConfigError as error:
+                if self._was_lost:
+                    raise SubmissionPostponed(str(error)) from None
+                raise
+            self._client.subscribe_topic(self._run.name, lambda event: self._started.add(event[1]))
+        return self._client
+
+    def _gather(self, token: str, future: Any) -> None:
+        try:
+            status = future.result(_GATHER_SECONDS)
+        except Exception as error:
+            if isinstance(error, TimeoutError) and not future.done():
+                return  # its worker died with the result, and Dask runs the job again
+            self._stop([future])
+            status = _lost("Dask lost the job", error)
+        self._settle(token, status)
+
+    def _stop(self, futures: list[Any], keys: Sequence[str] = (), dismiss: bool = False) -> None:
+        """Returns once the jobs write no more. A scheduler that has lost us stops them itself."""
+        if self._client.status != "running":
+            return
+        keys = [*keys, *(future.key for future in futures)]
+        try:
+            self._client.cancel(futures)
+            run = self._run.name if dismiss else ""
+            self._client.run(
+                stop_jobs, keys, run, on_error="ignore", callback_timeout=_STOP_SECONDS
+            )
+        except Exception as error:
+            raise BackendUnavailable(_lost("Dask did not stop the jobs", error).reason) from None
+
+    def _settle(self, token: str, status: JobStatus) -> None:
+        future = self._futures.pop(token)
+        self._started.discard(future.key)
+        self.set_status(token, status)
+        future.release()
+
+
+def _lost(what: str, error: Exception) -> JobStatus:
+    said = " ".join(str(error).split())
+    return JobStatus(JobState.ENDED, reason=f"{what}: {type(error).__name__}: {said}")

@@ -1,0 +1,186 @@
+"""What runs on a Dask worker. A task only watches: the job has a child process to itself.
+
+A job changes the working folder and the imported modules, and a thread could not be stopped.
+"""
+
+import asyncio
+import os
+import signal
+import subprocess
+import threading
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from multiprocessing import Pipe
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+from FLAF.engine.backends.pool import death_status
+from FLAF.engine.core.jobs import JobState, JobStatus
+
+_LOOK_SECONDS = 0.1
+#: How long a child gets to remove its scratch folder before it is killed.
+_CLEAN_UP_SECONDS = 2.0
+#: How long a child waits for another job. A driver that died cannot dismiss it.
+_IDLE_SECONDS = 60.0
+_STOPPED = JobStatus(JobState.ENDED, reason="Its Dask task was ended.")
+_CHILD = """
+import sys
+from multiprocessing.connection import Connection
+connection = Connection(int(sys.argv[1]))
+sys.path[:] = connection.recv()
+from FLAF.engine.backends.pool import serve
+serve(connection, connection.recv(), int(sys.argv[2]))
+"""
+
+
+@dataclass(frozen=True)
+class Run:
+    """One driver's jobs. They use its software, whatever the Dask workers were started with."""
+
+    #: Unique. Also the topic on which the starts of jobs are announced.
+    name: str
+    python: str
+    search_path: tuple[str, ...]
+    folder: str
+    #: A pickled `Worker`.
+    worker: bytes
+    #: Whether a process may run several jobs, one after the other.
+    reuse: bool
+
+
+@dataclass(eq=False)
+class _Child:
+    run: str
+    process: subprocess.Popen[bytes]
+    connection: Connection
+
+
+@dataclass
+class _Watch:
+    stop: threading.Event = field(default_factory=threading.Event)
+    over: threading.Event = field(default_factory=threading.Event)
+
+
+# A worker's tasks can only meet in its process's globals.
+_lock = threading.Lock()
+_idle: dict[_Child, threading.Timer] = {}
+_watches: dict[str, _Watch] = {}
+#: A stopped task may reach a thread before the scheduler's word that it is cancelled.
+_refused: deque[str] = deque(maxlen=20_000)
+
+
+def host_job(run: Run, spec: bytes, log: str) -> JobStatus:
+    """The Dask task. `spec` is the pickled manifest and log path.
+
+    When it returns, the job writes no more. It ends the job if no client wants the task any longer.
+    """
+    from distributed import Status, get_worker
+
+    worker = get_worker()
+    key = worker.get_current_task()
+    watch = _watches[key] = _Watch()
+    if key in _refused:
+        watch.stop.set()
+
+    def wanted() -> bool:
+        task = worker.state.tasks.get(key)
+        closing = worker.status in (Status.closing, Status.closed, Status.failed)
+        return bool(task and task.state != "cancelled" and not closing and not watch.stop.is_set())
+
+    try:
+        worker.log_event(run.name, key)
+        return _run_in_child(run, spec, Path(log), wanted) if wanted() else _STOPPED
+    finally:
+        _watches.pop(key, None)
+        watch.over.set()
+
+
+async def stop_jobs(keys: list[str], dismissed_run: str = "") -> None:
+    """For `Client.run`, after the tasks were cancelled: returns once they write no more."""
+    _refused.extend(keys)
+    watches = [watch for key in keys if (watch := _watches.get(key))]
+    for watch in watches:
+        watch.stop.set()
+    while not all(watch.over.is_set() for watch in watches):
+        await asyncio.sleep(0.02)
+    for child in list(_idle):
+        if child.run == dismissed_run:
+            await asyncio.to_thread(_dismiss, child)
+
+
+def _run_in_child(run: Run, spec: bytes, log: Path, wanted: Callable[[], bool]) -> JobStatus:
+    child = _take_idle(run) or _start(run, log)
+    try:
+        child.connection.send_bytes(spec)
+        while not child.connection.poll(_LOOK_SECONDS):
+            if not wanted():
+                _end(child)
+                return _STOPPED
+            if child.process.poll() is not None:
+                raise EOFError  # a process that the job started keeps the pipe open
+        code = child.connection.recv()
+    except (EOFError, OSError):
+        _end(child)
+        return death_status(child.process.returncode)
+    if run.reuse:
+        _keep_idle(child)
+    else:
+        _end(child)
+    return JobStatus(JobState.ENDED, exit_code=code)
+
+
+def _start(run: Run, log: Path) -> _Child:
+    ours, theirs = Pipe()
+    log.parent.mkdir(parents=True, exist_ok=True)
+    with theirs, log.open("ab") as output:
+        process = subprocess.Popen(
+            [run.python, "-P", "-c", _CHILD, str(theirs.fileno()), str(os.getpid())],
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            cwd=run.folder,
+            pass_fds=[theirs.fileno()],
+            process_group=0,
+        )
+    with suppress(OSError):  # a child that has died is found out by its first job
+        ours.send(run.search_path)
+        ours.send_bytes(run.worker)
+    return _Child(run.name, process, ours)
+
+
+def _take_idle(run: Run) -> _Child | None:
+    """Never one of another run, which holds the modules of another time or analysis."""
+    with _lock:
+        for child in _idle:
+            if child.run == run.name and child.process.poll() is None:
+                _idle.pop(child).cancel()
+                return child
+    return None
+
+
+def _keep_idle(child: _Child) -> None:
+    with _lock:
+        timer = _idle[child] = threading.Timer(_IDLE_SECONDS, _dismiss, [child])
+        timer.daemon = True
+        timer.start()
+
+
+def _dismiss(child: _Child) -> None:
+    with _lock:
+        timer = _idle.pop(child, None)
+    if timer:
+        timer.cancel()
+        _end(child)
+
+
+def _end(child: _Child) -> None:
+    """Ends a child and whatever it started."""
+    child.process.terminate()
+    with suppress(subprocess.TimeoutExpired):
+        child.process.wait(_CLEAN_UP_SECONDS)
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(child.process.pid, signal.SIGKILL)
+    child.process.wait()
+    child.connection.close()

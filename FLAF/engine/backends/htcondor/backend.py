@@ -1,0 +1,208 @@
+"""Jobs on an HTCondor pool. All that must outlive the driver is in the queue or on disk."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+from FLAF.engine.backends.batch.access import credentials_for, written_folders
+from FLAF.engine.backends.batch.commands import Reply
+from FLAF.engine.backends.batch.script import STOPPED_EXIT_CODE
+from FLAF.engine.backends.batch.staging import Staging
+from FLAF.engine.backends.contract import (
+    BackendUnavailable,
+    JobLog,
+    JobRequest,
+    SubmissionPostponed,
+)
+from FLAF.engine.backends.htcondor.description import TOKEN, Extras, describe
+from FLAF.engine.backends.htcondor.orphan_jobs import refuse_to_double
+from FLAF.engine.backends.htcondor.schedd import Schedd, default_schedd, sends_credentials
+from FLAF.engine.backends.htcondor.sharing import share_folders
+from FLAF.engine.backends.htcondor.site import CondorSite
+from FLAF.engine.backends.htcondor.status import job_status
+from FLAF.engine.bundles.bundle_store import Bundles
+from FLAF.engine.core.jobs import Job, JobState, JobStatus
+from FLAF.engine.records.workspace import Workspace
+from FLAF.engine.storage.local import replacing, write_atomically
+from FLAF.errors import FlafError, UsageError
+
+_NO_ANSWER = re.compile(r"failed to connect|can't find address|timed? ?out|CEDAR:|SECMAN:", re.I)
+_QUEUE_FULL = re.compile(r"MAX_JOBS_(PER_OWNER|SUBMITTED)")
+
+
+class HTCondorBackend:
+    """A job's id is `<cluster>.<proc>@<schedd>`. `bundles` is needed for bundle jobs only."""
+
+    def __init__(
+        self, workspace: Workspace, site: CondorSite, bundles: Bundles | None = None
+    ) -> None:
+        self._workspace = workspace
+        self._site = site
+        self._staging = Staging(workspace, bundles)
+        #: Jobs that have left the queue for good, so that the history is asked about each once.
+        self._left: dict[str, JobStatus] = {}
+        #: Jobs that have ended and wait in the queue with their output.
+        self._spooled: dict[str, Job] = {}
+        #: The steps and eras that are known to have no unrecorded jobs.
+        self._looked_at: set[tuple[str, str]] = set()
+
+    def submit(self, requests: Sequence[JobRequest]) -> dict[str, str]:
+        requests = sorted(requests, key=lambda request: request.job.memory_mb is not None)
+        jobs = [request.job for request in requests]
+        try:
+            schedd = self._schedd(self._site.schedd)
+            if (jobs[0].step, jobs[0].era) not in self._looked_at:
+                refuse_to_double(self._workspace, schedd, jobs[0])
+                self._looked_at.add((jobs[0].step, jobs[0].era))
+            description = self._prepare(requests, schedd)
+        except FlafError as error:
+            self._unstage(jobs)
+            if isinstance(error, BackendUnavailable):
+                raise SubmissionPostponed(str(error)) from None
+            raise
+        reply = schedd.submit(description, requests[0].options.spool, self._workspace.data)
+        ids = [
+            f"{cluster}.{proc}@{schedd.name}"
+            for cluster, first, last in re.findall(
+                r"^(\d+)\.(\d+) - \d+\.(\d+)", reply.output, re.M
+            )
+            for proc in range(int(first), int(last) + 1)
+        ]
+        if reply.code or len(ids) != len(jobs):
+            raise self._failure(reply, bool(ids), jobs, description)
+        return {job.token: job_id for job, job_id in zip(jobs, ids, strict=True)}
+
+    def query(self, jobs: Sequence[Job]) -> dict[str, JobStatus]:
+        statuses = {job.token: self._left[job.token] for job in jobs if job.token in self._left}
+        for schedd, own in self._by_schedd([j for j in jobs if j.token not in statuses]).items():
+            statuses |= self._query(schedd, own)
+        return statuses
+
+    def cancel(self, jobs: Sequence[Job]) -> None:
+        for schedd, own in self._by_schedd(jobs).items():
+            schedd.remove(own)
+
+    def collect(self, job: Job) -> JobLog:
+        if job.token in self._spooled and not self._has_whole_log(job):
+            # One transfer for all that need it: when storage is down, that is every job.
+            waiting, self._spooled = list(self._spooled.values()), {}
+            with suppress(FlafError):
+                for schedd, own in self._by_schedd(waiting).items():
+                    schedd.fetch_output(own, self._workspace.data)
+        return self._staging.collect(job)
+
+    def release(self, jobs: Sequence[Job]) -> None:
+        by_schedd = {}
+        with suppress(FlafError):
+            by_schedd = self._by_schedd([job for job in jobs if job.token not in self._left])
+        # Files first: a submission that is still on its way then has nothing to run.
+        self._unstage(jobs)
+        for schedd, own in by_schedd.items():
+            with suppress(FlafError):
+                schedd.remove(own)
+
+    def close(self) -> None:
+        """Batch jobs outlive the driver."""
+
+    def _prepare(self, requests: Sequence[JobRequest], schedd: Schedd) -> Path:
+        credentials = credentials_for(requests)
+        environment = {name: str(value) for name, value in self._site.environment.items()}
+        token_file = TOKEN if credentials.token_file else ""
+        records = self._staging.stage(
+            requests, {**credentials.environment, **environment}, schedd.name, token_file
+        )
+        folders = [self._staging.folder(request.job) for request in requests]
+        if credentials.token_file:
+            for folder in folders:
+                with replacing(folder / TOKEN) as link:
+                    link.symlink_to(credentials.token_file)
+        written = written_folders(requests, records[0].logs)
+        share_folders(written | {(self._workspace.data, f) for f in folders}, self._workspace.root)
+        disk_bytes = max(record.disk_bytes for record in records)
+        extras = Extras(credentials.proxy, bool(token_file), self._kerberos, disk_bytes)
+        text = describe(requests, self._workspace, folders[0].parent, self._site, extras)
+        description = folders[0] / "submit.txt"
+        write_atomically(description, text.encode())
+        return description
+
+    def _failure(self, reply: Reply, has_ids: bool, jobs: list[Job], file: Path) -> FlafError:
+        """Only a refusal that left the queue without these jobs is certain."""
+        unclear = has_ids or reply.code <= 0 or _NO_ANSWER.search(reply.message)
+        if unclear or self._schedd(self._site.schedd).queue(jobs):
+            return BackendUnavailable(f"condor_submit failed: {reply.message}")
+        kept = self._workspace.job_folder(jobs[0].step, jobs[0].era) / "refused_submit.txt"
+        write_atomically(kept, file.read_bytes())
+        self._unstage(jobs)
+        if _QUEUE_FULL.search(reply.message):
+            return SubmissionPostponed(f"The queue takes no more jobs for now: {reply.message}")
+        return UsageError(
+            f"condor_submit refused the jobs: {reply.message} The submit file is {kept}; site "
+            "settings are under `htcondor` in global.yaml."
+        )
+
+    def _query(self, schedd: Schedd, jobs: list[Job]) -> dict[str, JobStatus]:
+        queued = {ad.get("FlafToken"): ad for ad in schedd.queue(jobs)}
+        statuses = {}
+        for job in jobs:
+            if ad := queued.get(job.token):
+                statuses[job.token] = status = job_status(ad, schedd.name, queued=True)
+                if status.state is JobState.ENDED:
+                    self._spooled[job.token] = job
+        if gone := [job for job in jobs if job.token not in queued]:
+            past = {}
+            # The queue alone proves that they write no more; the history only adds why.
+            with suppress(BackendUnavailable):
+                past = {ad.get("FlafToken"): ad for ad in schedd.history(gone)}
+            for job in gone:
+                if ad := past.get(job.token):
+                    self._left[job.token] = job_status(ad, schedd.name, queued=False)
+                elif job.job_id and (logged := self._staging.logged_status(job)):
+                    self._left[job.token] = logged
+                statuses[job.token] = self._left.get(job.token, JobStatus(JobState.ABSENT))
+        return statuses
+
+    def _has_whole_log(self, job: Job) -> bool:
+        """A restarted job's log may be whole up to its eviction, and lack the last start."""
+        logged = self._staging.logged_status(job)
+        return logged is not None and logged.exit_code != STOPPED_EXIT_CODE
+
+    def _unstage(self, jobs: Sequence[Job]) -> None:
+        for job in jobs:
+            self._staging.release(job)
+            self._left.pop(job.token, None)
+            self._spooled.pop(job.token, None)
+
+    def _by_schedd(self, jobs: Sequence[Job]) -> dict[Schedd, list[Job]]:
+        """Each job with the schedd that it was sent to, which may not be this host's default."""
+        by_name = defaultdict(list)
+        for job in jobs:
+            name = job.job_id.partition("@")[2]
+            try:
+                if not name and (record := self._staging.record(job)):
+                    name = record.scheduler
+            except OSError as error:
+                raise BackendUnavailable(f"Cannot tell which schedd has a job: {error}.") from None
+            by_name[name or self._site.schedd or self._default].append(job)
+        return {self._schedd(name): own for name, own in by_name.items()}
+
+    def _schedd(self, name: str | None) -> Schedd:
+        if name and self._site.schedd:
+            return Schedd(name, is_default=False)
+        try:
+            return Schedd(name or self._default, name in (None, self._default))
+        except BackendUnavailable:
+            if not name:
+                raise
+            return Schedd(name, is_default=False)
+
+    @cached_property
+    def _default(self) -> str:
+        return default_schedd()
+
+    @cached_property
+    def _kerberos(self) -> bool:
+        wanted = self._site.send_credential
+        return sends_credentials() if wanted is None else wanted

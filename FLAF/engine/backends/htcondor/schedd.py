@@ -1,0 +1,113 @@
+"""One schedd, through the site's own commands: bindings of another version may be refused."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from FLAF.engine.backends.batch.commands import Reply, run_command
+from FLAF.engine.backends.contract import BackendUnavailable
+from FLAF.engine.backends.htcondor.status import ATTRIBUTES, COMPLETED, REMOVED, SUBMIT_SECONDS
+from FLAF.engine.core.jobs import Job
+
+Ad = dict[str, Any]
+
+QUERY_SECONDS = 120.0
+#: How far back the history is read, in jobs of all users.
+_HISTORY_SCAN = 50_000
+#: One argument of a command may hold 128 kB.
+_TOKENS_PER_COMMAND = 1000
+_LONGEST_CONSTRAINT = 100_000
+
+
+def default_schedd() -> str:
+    """The name of the schedd that this host's commands talk to."""
+    reply = run_command(["condor_q", "-totals", "-constraint", "false"], QUERY_SECONDS)
+    found = re.search(r"^-- Schedd: (\S+) :", reply.output, re.M)
+    if reply.code or not found:
+        raise BackendUnavailable(f"condor_q failed: {reply.message}")
+    return found[1]
+
+
+def sends_credentials() -> bool:
+    """Whether this pool passes Kerberos tickets on to jobs, as CERN's does."""
+    return run_command(["condor_config_val", "SEC_CREDENTIAL_PRODUCER"], QUERY_SECONDS).code == 0
+
+
+@dataclass(frozen=True)
+class Schedd:
+    name: str
+    #: The default one needs no naming, which spares the pool's collector a look-up.
+    is_default: bool
+
+    def submit(self, description: Path, spool: bool, cwd: Path) -> Reply:
+        options = ["-terse", *(["-spool"] if spool else []), str(description.relative_to(cwd))]
+        return self._run("condor_submit", options, SUBMIT_SECONDS, cwd)
+
+    def queue(self, jobs: Sequence[Job]) -> list[Ad]:
+        """The ads of these jobs, and maybe of others."""
+        return self._ads("condor_q", ["-allusers", "-constraint", _covering(jobs)])
+
+    def alive(self, constraint: str) -> list[Ad]:
+        """The ads of the matching jobs that have neither ended nor been removed."""
+        live = f"JobStatus != {REMOVED} && JobStatus != {COMPLETED} && {constraint}"
+        return self._ads("condor_q", ["-allusers", "-constraint", live])
+
+    def history(self, jobs: Sequence[Job]) -> list[Ad]:
+        options = ["-scanlimit", str(_HISTORY_SCAN), "-constraint"]
+        if len(jobs) > _TOKENS_PER_COMMAND:
+            return self._ads("condor_history", [*options, _covering(jobs)])
+        return self._ads("condor_history", [*options, _exactly(jobs), "-match", str(len(jobs))])
+
+    def remove(self, jobs: Sequence[Job]) -> None:
+        for chunk in _chunks(jobs):
+            reply = self._run("condor_rm", ["-constraint", _exactly(chunk)], QUERY_SECONDS)
+            # It also fails when the jobs have left the queue already.
+            if reply.code and "all jobs matching constraint" not in reply.errors:
+                raise BackendUnavailable(f"condor_rm failed: {reply.message}")
+
+    def fetch_output(self, jobs: Sequence[Job], cwd: Path) -> None:
+        """Brings the output of completed, spooled jobs to their folders, as far as it can."""
+        for chunk in _chunks(jobs):
+            constraint = f"JobStatus == {COMPLETED} && {_exactly(chunk)}"
+            self._run("condor_transfer_data", ["-constraint", constraint], SUBMIT_SECONDS, cwd)
+
+    def _ads(self, command: str, options: list[str]) -> list[Ad]:
+        options = [*options, "-json", "-attributes", ",".join(ATTRIBUTES)]
+        reply = self._run(command, options, QUERY_SECONDS)
+        # No jobs and no answer both print nothing; only the exit code or a complaint tells.
+        if reply.code or re.search(r"fail|error", reply.errors, re.I):
+            raise BackendUnavailable(f"{command} failed: {reply.message}")
+        try:
+            ads: list[Ad] = json.loads(reply.output.strip() or "[]", strict=False)
+        except ValueError:
+            raise BackendUnavailable(f"The answer of {command} breaks off.") from None
+        return ads
+
+    def _run(
+        self, command: str, options: list[str], limit: float, cwd: Path | None = None
+    ) -> Reply:
+        name = [] if self.is_default else ["-name", self.name]
+        return run_command([command, *name, *options], limit, cwd)
+
+
+def _exactly(jobs: Sequence[Job]) -> str:
+    import classad2
+
+    return f"member(FlafToken, {{{','.join(classad2.quote(job.token) for job in jobs)}}})"
+
+
+def _covering(jobs: Sequence[Job]) -> str:
+    """Matches these jobs, and is cheaper for the schedd than a list of their tokens."""
+    clusters = sorted({job.job_id.partition(".")[0] for job in jobs if job.job_id})
+    constraint = f"member(ClusterId, {{{','.join(clusters)}}})"
+    if nameless := [job for job in jobs if not job.job_id]:
+        constraint += f" || {_exactly(nameless)}"
+    return constraint if len(constraint) < _LONGEST_CONSTRAINT else "isString(FlafToken)"
+
+
+def _chunks(jobs: Sequence[Job]) -> Iterator[Sequence[Job]]:
+    for start in range(0, len(jobs), _TOKENS_PER_COMMAND):
+        yield jobs[start : start + _TOKENS_PER_COMMAND]

@@ -1,0 +1,204 @@
+"""Jobs on a Slurm cluster, whose nodes share the analysis folder with the submit host."""
+
+import os
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+from FLAF.engine.backends.batch.access import credentials_for
+from FLAF.engine.backends.batch.commands import Reply
+from FLAF.engine.backends.batch.staging import OUTPUT, Staging
+from FLAF.engine.backends.contract import (
+    BackendUnavailable,
+    JobLog,
+    JobRequest,
+    SubmissionPostponed,
+)
+from FLAF.engine.backends.slurm import cluster
+from FLAF.engine.backends.slurm.site import SlurmSite
+from FLAF.engine.backends.slurm.status import Row, job_status, limit_status
+from FLAF.engine.backends.slurm.submission import job_name, sbatch_arguments
+from FLAF.engine.bundles.bundle_store import Bundles
+from FLAF.engine.core.jobs import Job, JobState, JobStatus
+from FLAF.engine.records.workspace import Workspace
+from FLAF.engine.storage.local import replacing
+from FLAF.errors import FlafError, UsageError
+
+_NO_ANSWER = re.compile(r"timed? ?out|unable to contact|communication|zero bytes|socket", re.I)
+_QUEUE_FULL = re.compile(r"(Max|Grp)Submit|temporarily", re.I)
+#: Each node has its own.
+_UNSHARED = ("/tmp/", "/var/tmp/", "/run/", "/dev/shm/")
+_DAY = 86400.0
+
+
+class SlurmBackend:
+    """A job's id is `<number>@<cluster>`. `bundles` is needed for bundle jobs only."""
+
+    def __init__(
+        self, workspace: Workspace, site: SlurmSite, bundles: Bundles | None = None
+    ) -> None:
+        self._site = site
+        self._staging = Staging(workspace, bundles)
+        #: Jobs that have ended for good, so that the accounts are asked about each once.
+        self._ended: dict[str, JobStatus] = {}
+
+    def submit(self, requests: Sequence[JobRequest]) -> dict[str, str]:
+        jobs = [request.job for request in requests]
+        ids: dict[str, str] = {}
+        try:
+            self._stage(requests)
+        except FlafError as error:
+            self._unstage(jobs)
+            if isinstance(error, BackendUnavailable):
+                raise SubmissionPostponed(str(error)) from None
+            raise
+        # Not as an array: each job has its own limits, and its token.
+        for request in requests:
+            folder = self._staging.folder(request.job)
+            reply = cluster.sbatch(sbatch_arguments(request, folder, self._site))
+            found = re.search(r"^(\d+)(;\S+)?$", reply.output, re.M)
+            if reply.code or not found:
+                raise self._failure(reply, bool(ids), jobs)
+            ids[request.job.token] = f"{found[1]}@{self._cluster}"
+        return ids
+
+    def query(self, jobs: Sequence[Job]) -> dict[str, JobStatus]:
+        unsure = [job for job in jobs if job.token not in self._ended]
+        queued = self._queued(unsure)
+        past = self._history([job for job in unsure if job.token not in queued])
+        statuses = {}
+        for job in unsure:
+            if row := queued.get(job.token):
+                status = job_status(row, self._cluster)
+            else:
+                status = self._after_the_queue(job, past.get(job_name(job)))
+            if status.state in (JobState.ENDED, JobState.ABSENT) and status.exit_code != 0:
+                status = self._at_a_limit(job, status) or status
+            if status.state is JobState.ENDED:
+                self._ended[job.token] = status
+            statuses[job.token] = status
+        return {job.token: statuses.get(job.token) or self._ended[job.token] for job in jobs}
+
+    def cancel(self, jobs: Sequence[Job]) -> None:
+        # The numbers come from the queue, since Slurm may have given a recorded one to another job.
+        rows = self._queued(jobs).values()
+        cluster.remove(
+            [row.number for row in rows if job_status(row, "").state is not JobState.ENDED]
+        )
+
+    def collect(self, job: Job) -> JobLog:
+        return self._staging.collect(job)
+
+    def release(self, jobs: Sequence[Job]) -> None:
+        with suppress(FlafError):
+            self.cancel([job for job in jobs if job.token not in self._ended])
+        # A submission that is still on its way then has nothing to run.
+        self._unstage(jobs)
+
+    def close(self) -> None:
+        """Batch jobs outlive the driver."""
+
+    def _stage(self, requests: Sequence[JobRequest]) -> None:
+        credentials = credentials_for(requests)
+        environment = dict(credentials.environment)
+        if credentials.proxy:
+            environment["X509_USER_PROXY"] = _for_the_nodes(credentials.proxy)
+        environment |= {name: str(value) for name, value in self._site.environment.items()}
+        token_file = _for_the_nodes(credentials.token_file) if credentials.token_file else ""
+        self._staging.stage(requests, environment, self._cluster, token_file)
+
+    def _unstage(self, jobs: Sequence[Job]) -> None:
+        for job in jobs:
+            self._staging.release(job)
+            self._ended.pop(job.token, None)
+
+    def _failure(self, reply: Reply, has_ids: bool, jobs: list[Job]) -> FlafError:
+        """Only a refusal that left the queue without these jobs is certain."""
+        unclear = has_ids or reply.code <= 0 or _NO_ANSWER.search(reply.message)
+        # Slurm lists some jobs that it has refused, as failed.
+        if unclear or any(row.state != "FAILED" for row in self._queued(jobs).values()):
+            return BackendUnavailable(f"sbatch failed: {reply.message}")
+        self._unstage(jobs)
+        if _QUEUE_FULL.search(reply.message):
+            return SubmissionPostponed(f"The queue takes no more jobs for now: {reply.message}")
+        return UsageError(
+            f"Slurm refused the jobs: {reply.message.rstrip('.')}. Site settings are under "
+            "`slurm` in global.yaml."
+        )
+
+    def _queued(self, jobs: Sequence[Job]) -> dict[str, Row]:
+        """By token, from one squeue."""
+        if not jobs:
+            return {}
+        rows = cluster.queue({os.getuid(), *map(self._submitter, jobs)})
+        for job in jobs:
+            if job_name(job) not in rows:
+                self._require_this_cluster(job)
+        return {job.token: rows[name] for job in jobs if (name := job_name(job)) in rows}
+
+    def _submitter(self, job: Job) -> int:
+        """A colleague may take over a production whose jobs are still running."""
+        try:
+            return self._staging.folder(job).stat().st_uid
+        except FileNotFoundError:
+            return os.getuid()
+        except OSError as error:
+            raise BackendUnavailable(f"Cannot tell whose job this is: {error}.") from None
+
+    def _require_this_cluster(self, job: Job) -> None:
+        """Clusters may share a disk, and a job that runs on another one is not lost."""
+        name = job.job_id.partition("@")[2]
+        try:
+            if not name and (record := self._staging.record(job)):
+                name = record.scheduler
+        except OSError as error:
+            raise BackendUnavailable(f"Cannot tell which cluster has a job: {error}.") from None
+        if name and name != self._cluster:
+            raise UsageError(
+                f"Jobs of {job.step} {job.era} were sent to the Slurm cluster {name}, and this "
+                f"host talks to {self._cluster}. Run this on a submit host of {name}."
+            )
+
+    def _history(self, jobs: Sequence[Job]) -> dict[str, Row]:
+        """The queue alone proves that jobs write no more. The accounts, if any, only add why."""
+        if jobs:
+            with suppress(FlafError):
+                since = min(job.submitted_at for job in jobs) - _DAY
+                return cluster.history([job_name(job) for job in jobs], since)
+        return {}
+
+    def _after_the_queue(self, job: Job, row: Row | None) -> JobStatus:
+        # The accounts may lag, and still call a job running that has left the queue.
+        if row and (status := job_status(row, self._cluster)).state is JobState.ENDED:
+            return status
+        logged = self._staging.logged_status(job) if job.job_id else None
+        return logged or JobStatus(JobState.ABSENT)
+
+    def _at_a_limit(self, job: Job, status: JobStatus) -> JobStatus | None:
+        try:
+            output = (self._staging.folder(job) / OUTPUT).read_text("utf-8", errors="replace")
+        except OSError:
+            return None
+        return limit_status(status.job_id or job.job_id, output, status.stopped_at)
+
+    @cached_property
+    def _cluster(self) -> str:
+        return cluster.cluster_name()
+
+
+def _for_the_nodes(credential: Path) -> str:
+    """Slurm carries no files, so one on this host's own disk is copied to the home folder."""
+    if not str(credential).startswith(_UNSHARED):
+        return str(credential)
+    # Outside the analysis, so that no bundle can pack it and no colleague can read it.
+    copy = Path.home() / ".flaf" / credential.name
+    try:
+        copy.parent.mkdir(mode=0o700, exist_ok=True)
+        with replacing(copy) as part:
+            part.touch(mode=0o600)
+            part.write_bytes(credential.read_bytes())
+    except OSError as error:
+        raise SubmissionPostponed(f"Cannot copy {credential} to {copy}: {error}.") from None
+    return str(copy)

@@ -1,0 +1,81 @@
+"""What a line of squeue or sacct means for the driver."""
+
+import re
+from datetime import datetime
+from typing import NamedTuple
+
+from FLAF.engine.backends.batch.script import exit_status
+from FLAF.engine.core.jobs import Cause, JobState, JobStatus
+
+_WAITING = {"PENDING", "REQUEUED", "REQUEUE_FED"}
+_HELD = {"REQUEUE_HOLD", "SPECIAL_EXIT", "RESV_DEL_HOLD"}
+_ENDINGS = {
+    "TIMEOUT": (Cause.RUNTIME, "Slurm ended the job at its time limit."),
+    "OUT_OF_MEMORY": (Cause.MEMORY, "Slurm ended the job at its memory limit."),
+    "CANCELLED": (None, "It was cancelled."),
+    "PREEMPTED": (None, "It was preempted."),
+    "NODE_FAIL": (None, "Its node failed."),
+    "BOOT_FAIL": (None, "Its node did not boot."),
+    "DEADLINE": (None, "It missed its deadline."),
+}
+#: Reasons to wait that last until someone acts. Limits per user or group pass by themselves.
+_STUCK = re.compile(
+    r"[\w ]*[Hh]eld|JobHold|Partition(TimeLimit|NodeLimit|Config)|BadConstraints|Invalid"
+    r"|DependencyNeverSatisfied|\w+NotAllowed|(QOS|Assoc)Max\w*Per(Job|Node)|QOSMin"
+)
+_TOO_LONG = re.compile("TimeLimit|WallDuration|PartitionConfig")
+_MAX_HOURS = " If it asks for too much time, set slurm.max_hours to the site's limit."
+#: What Slurm writes in a job's output when it ends the job at a limit.
+_COMPLAINTS = {
+    "OUT_OF_MEMORY": re.compile(r"error: (Detected \d+ oom.kill|Exceeded \w+ memory limit)"),
+    "TIMEOUT": re.compile(r"error: \*\*\* JOB .* DUE TO TIME LIMIT"),
+}
+
+
+class Row(NamedTuple):
+    """One job, in the words of squeue or sacct."""
+
+    number: str
+    state: str
+    #: `code:signal`, or from squeue before Slurm 23.02 the status as wait(2) gives it.
+    exit: str
+    end: str
+    name: str
+    reason: str
+
+
+def job_status(row: Row, cluster: str) -> JobStatus:
+    """A state that is not known here counts as running, which can cause no second attempt."""
+    job_id, state = f"{row.number}@{cluster}", row.state.partition(" ")[0]
+    if state in _HELD or (state == "PENDING" and _STUCK.match(row.reason)):
+        advice = _MAX_HOURS if _TOO_LONG.search(row.reason) else ""
+        reason = f"Slurm will not start it ({state}, {row.reason}).{advice}"
+        return JobStatus(JobState.HELD, job_id, reason=reason)
+    if state in _WAITING:
+        return JobStatus(JobState.IDLE, job_id)
+    if state not in (*_ENDINGS, "COMPLETED", "FAILED"):
+        return JobStatus(JobState.RUNNING, job_id)
+
+    stopped_at = datetime.fromisoformat(row.end).timestamp() if row.end[:1].isdigit() else None
+    if state in _ENDINGS:
+        return JobStatus(JobState.ENDED, job_id, None, *_ENDINGS[state], stopped_at)
+    code, signal = map(int, row.exit.split(":")) if ":" in row.exit else divmod(int(row.exit), 256)
+    if signal % 128:
+        reason = (
+            "Slurm could not start it. Its nodes must be able to write in the analysis folder."
+            if signal % 128 == 53  # what is left of Slurm's own error number for this
+            else f"It was killed by signal {signal % 128}."
+        )
+        return JobStatus(JobState.ENDED, job_id, None, None, reason, stopped_at)
+    return exit_status(job_id, code, stopped_at)
+
+
+def limit_status(job_id: str, output: str, stopped_at: float | None) -> JobStatus | None:
+    """The status of an ended job whose output says that Slurm ended it at a limit.
+
+    Without control groups, a job that takes too much memory merely counts as failed.
+    """
+    for state, complaint in _COMPLAINTS.items():
+        if complaint.search(output):
+            return JobStatus(JobState.ENDED, job_id, None, *_ENDINGS[state], stopped_at)
+    return None

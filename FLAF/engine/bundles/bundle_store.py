@@ -1,0 +1,94 @@
+"""Archives on storage. One counts as there only while a seal beside it gives its size."""
+
+import hashlib
+import json
+import shutil
+import tempfile
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from FLAF.engine.core.graph import Place
+from FLAF.engine.storage.locations import open_storage
+from FLAF.errors import FormatError, StorageError
+
+_FORMAT = 1
+
+
+class Shipped(NamedTuple):
+    """A file on storage, with what a worker checks it against."""
+
+    place: Place
+    sha256: str
+    size: int
+    unpacked_size: int = 0
+
+
+#: The bundles of a step's jobs in an era, published by the time it returns.
+Bundles = Callable[[str, str], Sequence[Shipped]]
+
+
+def seal_of(archive: Place) -> Place:
+    return archive.folder.join(f".{archive.name}.json")
+
+
+def find(place: Place) -> Shipped | None:
+    """The archive, if it was published whole and still has its size."""
+    storage, seal = open_storage(place.roots), seal_of(place)
+    if storage.size(seal.path) is None:
+        return None
+    try:
+        values = json.loads(storage.read(seal.path))
+    except ValueError:
+        return None
+    if values["format"] > _FORMAT:
+        raise FormatError(f"{seal} comes from a newer release of FLAF. Upgrade to go on.")
+    if storage.size(place.path) != values["size"]:
+        return None
+    return Shipped(place, values["sha256"], values["size"], values["unpacked_size"])
+
+
+def ensure(place: Place, write: Callable[[Path], int]) -> Shipped:
+    """Publishes an archive unless it is there. `write` makes it, and returns its unpacked size."""
+    if found := find(place):
+        return found
+    storage = open_storage(place.roots)
+    try:
+        with tempfile.TemporaryDirectory(prefix="flaf-bundle-") as scratch:
+            path = Path(scratch, place.name)
+            unpacked_size = write(path)
+            shipped = Shipped(place, _sha256(path), path.stat().st_size, unpacked_size)
+            storage.remove(seal_of(place).path)
+            storage.publish(path, place.path)
+    except OSError as error:
+        raise StorageError(
+            f"Cannot pack {place.name} in {tempfile.gettempdir()}: {error}. If that disk is full, "
+            "set TMPDIR to another."
+        ) from None
+    values = {"format": _FORMAT, **shipped._asdict()}
+    del values["place"]
+    storage.write(seal_of(place).path, json.dumps(values).encode())
+    return shipped
+
+
+def copy_intact(archive: Shipped, target: Path) -> bool:
+    """Copies a published archive to a local file. False if it is gone or damaged."""
+    with suppress(StorageError), tempfile.TemporaryDirectory(dir=target.parent) as scratch:
+        storage = open_storage(archive.place.roots)
+        shutil.copyfile(storage.fetch(archive.place.path, Path(scratch)), target)
+        return _sha256(target) == archive.sha256
+    return False
+
+
+def withdraw_if_damaged(place: Place) -> None:
+    """Breaks the seal of an archive that differs from it, so that it is built again."""
+    with suppress(StorageError, FormatError, OSError), tempfile.TemporaryDirectory() as scratch:
+        storage, found = open_storage(place.roots), find(place)
+        if found and _sha256(storage.fetch(place.path, Path(scratch))) != found.sha256:
+            storage.remove(seal_of(place).path)
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,0 +1,118 @@
+"""What a unit will cost: overhead + seconds per event x events, learnt as units finish."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import NamedTuple
+
+from FLAF.engine.core.graph import Unit, UnitId
+from FLAF.engine.core.jobs import Calibration
+from FLAF.engine.core.policy import StepPolicy
+
+
+class Basis(StrEnum):
+    MEASURED = "measured"
+    PROBED = "probed"
+    #: The unit had run this long when its job ran out of time.
+    AT_LEAST = "at least"
+    GUESSED = "guessed"
+
+
+_HEADROOM = {Basis.MEASURED: 1.0, Basis.PROBED: 1.25, Basis.AT_LEAST: 2.0, Basis.GUESSED: 3.0}
+
+
+class Estimate(NamedTuple):
+    seconds: float
+    basis: Basis
+
+    @property
+    def padded(self) -> float:
+        """What packing reserves: the less an estimate is known, the more."""
+        return self.seconds * _HEADROOM[self.basis]
+
+
+@dataclass
+class Rate:
+    """What is known of one step on one dataset, when run by the recipe with this digest."""
+
+    recipe: str
+    units: int = 0
+    seconds: float = 0.0
+    size: float = 0.0
+    probed: float | None = None
+    #: Seconds per size that a unit had reached when its job ran out of time.
+    at_least: float = 0.0
+
+    def per_size(self, overhead: float) -> float | None:
+        if not self.units:
+            return self.probed
+        # Units that took less than the assumed overhead still say that size costs something.
+        return max(self.seconds - self.units * overhead, 0.1 * self.seconds) / self.size
+
+
+@dataclass
+class CostModel:
+    """By (step, era), then by dataset."""
+
+    rates: dict[tuple[str, str], dict[str, Rate]] = field(default_factory=dict)
+    #: The seconds that a unit had run when its job ran out of time.
+    timeouts: dict[UnitId, float] = field(default_factory=dict)
+    _typical: dict[tuple[str, str, float], float | None] = field(default_factory=dict)
+
+    def estimate(self, unit: Unit, policy: StepPolicy) -> Estimate:
+        assert unit.recipe is not None
+        step, era, dataset, _ = unit.id
+        rate = self.rates.get((step, era), {}).get(dataset)
+        per_size = rate.per_size(policy.overhead) if rate else None
+        basis = Basis.GUESSED
+        if rate and per_size is not None and rate.recipe == unit.recipe.digest:
+            basis = Basis.MEASURED if rate.units else Basis.PROBED
+        if per_size is None:
+            per_size = self._typical_rate(step, era, policy.overhead)
+        if per_size is None:
+            per_size = policy.guess or unit.recipe.guess
+        if rate and not rate.units and rate.at_least > per_size:
+            per_size, basis = rate.at_least, Basis.GUESSED
+        seconds = policy.overhead + per_size * _size(unit)
+        if self.timeouts and unit.id in self.timeouts:
+            return Estimate(max(seconds, self.timeouts[unit.id]), Basis.AT_LEAST)
+        return Estimate(seconds, basis)
+
+    def finished(self, unit: Unit, seconds: float) -> None:
+        rate = self._rate_of(unit)
+        rate.units += 1
+        rate.seconds += seconds
+        rate.size += _size(unit)
+        self.timeouts.pop(unit.id, None)
+
+    def timed_out(self, unit: Unit, seconds: float) -> None:
+        rate = self._rate_of(unit)
+        rate.at_least = max(rate.at_least, seconds / _size(unit))
+        self.timeouts[unit.id] = max(seconds, self.timeouts.get(unit.id, 0.0))
+
+    def calibrate(self, probe: UnitId, found: Calibration) -> None:
+        rate = self._rate(found.step, probe.era, probe.dataset, found.recipe)
+        rate.probed = found.seconds_per_size
+
+    def _rate_of(self, unit: Unit) -> Rate:
+        assert unit.recipe is not None
+        return self._rate(unit.id.step, unit.id.era, unit.id.dataset, unit.recipe.digest)
+
+    def _rate(self, step: str, era: str, dataset: str, recipe: str) -> Rate:
+        """The rate to add to. What other code measured serves as a guess only until now."""
+        self._typical.clear()
+        rates = self.rates.setdefault((step, era), {})
+        if dataset not in rates or rates[dataset].recipe != recipe:
+            rates[dataset] = Rate(recipe)
+        return rates[dataset]
+
+    def _typical_rate(self, step: str, era: str, overhead: float) -> float | None:
+        """For a dataset never seen, the dearest of the others: a cheap guess costs a job."""
+        if (step, era, overhead) not in self._typical:
+            rates = self.rates.get((step, era), {}).values()
+            known = [value for rate in rates if (value := rate.per_size(overhead)) is not None]
+            self._typical[step, era, overhead] = max(known, default=None)
+        return self._typical[step, era, overhead]
+
+
+def _size(unit: Unit) -> float:
+    return max(unit.size, 1.0)

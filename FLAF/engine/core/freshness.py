@@ -1,0 +1,149 @@
+"""The one judgement of whether a unit's outputs are current, made from directory listings."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from enum import StrEnum
+from typing import NamedTuple, Protocol
+
+from FLAF.engine.core.graph import Place, Unit
+from FLAF.errors import FormatError, StorageError
+
+RECEIPT_FORMAT = 1
+_SUFFIX = ".flaf-receipt"
+
+
+class Freshness(StrEnum):
+    FRESH = "fresh"
+    MISSING = "missing"
+    STALE = "stale"
+    #: An intermediate that was deleted, and whose consumers are all fresh.
+    CONSUMED = "consumed"
+    #: Storage did not answer. This never causes a submission.
+    UNKNOWN = "unknown"
+
+
+class ReceiptName(NamedTuple):
+    """All that a listing tells of a receipt: whose it is, and the total size of the outputs."""
+
+    base: str
+    fingerprint: str
+    size: int
+
+    def __str__(self) -> str:
+        return f".{self.base}.{self.fingerprint}.{self.size}.v{RECEIPT_FORMAT}{_SUFFIX}"
+
+
+class Verdict(NamedTuple):
+    state: Freshness
+    reason: str = ""
+    #: The unit's receipts that are on storage, current or not.
+    receipts: Sequence[ReceiptName] = ()
+    #: For a fresh unit, the receipt that vouches for it comes first, and these are its outputs.
+    outputs: Sequence[Place] = ()
+
+    @property
+    def done(self) -> bool:
+        return self.state in (Freshness.FRESH, Freshness.CONSUMED)
+
+
+class Folder:
+    """One listing. Where `silence` says why it may lack entries, absence proves nothing."""
+
+    def __init__(
+        self,
+        place: Place,
+        sizes: Mapping[str, int],
+        silence: str = "",
+        earlier: Folder | None = None,
+    ) -> None:
+        """An `earlier` listing of the same folder spares reading its receipts' names again."""
+        self.sizes = sizes
+        self.silence = silence
+        self.receipts: dict[str, list[ReceiptName]] = {}
+        self._parsed: dict[str, ReceiptName] = earlier._parsed if earlier else {}
+        for name in sizes:
+            if name.endswith(_SUFFIX):
+                receipt = self._parsed.get(name)
+                if receipt is None:
+                    receipt = self._parsed[name] = _parse(name, place)
+                self.receipts.setdefault(receipt.base, []).append(receipt)
+
+
+class View(Protocol):
+    """What is known of storage."""
+
+    def folder(self, place: Place) -> Folder: ...
+
+    def published(self, receipt: Place) -> Sequence[Place]:
+        """The outputs that a receipt lists. Raises StorageError."""
+
+
+def freshness(unit: Unit, view: View) -> Verdict:
+    try:
+        return _judge(unit, view)
+    except StorageError as error:  # a listing may fetch its sizes late
+        return Verdict(Freshness.UNKNOWN, str(error))
+
+
+def _judge(unit: Unit, view: View) -> Verdict:
+    if unit.is_barrier:
+        waiting = next((v for u in unit.needs if not (v := freshness(u, view)).done), None)
+        return Verdict(waiting.state, waiting.reason) if waiting else Verdict(Freshness.FRESH)
+
+    base = unit.receipt_base
+    home = view.folder(base.folder)
+    receipts = home.receipts.get(base.name, [])
+    if not receipts:
+        return _negative(home, Freshness.MISSING, "never made", receipts)
+    # Receipts of two fingerprints cannot both be true, and nothing says which one is.
+    if any(receipt.fingerprint != unit.fingerprint for receipt in receipts):
+        return _negative(home, Freshness.STALE, "made from other code, config or inputs", receipts)
+
+    for receipt in receipts:
+        outputs = view.published(base.folder.join(str(receipt))) if unit.anchor else unit.outputs
+        total, absent = 0, []
+        for output in outputs:
+            folder = home if output is base else view.folder(output.folder)
+            size = folder.sizes.get(output.name)
+            if size is not None:
+                total += size
+            elif folder.silence:
+                return Verdict(Freshness.UNKNOWN, folder.silence, receipts)
+            else:
+                absent.append(output)
+        if absent:
+            return _judge_absent(unit, absent, receipts, view)
+        if total == receipt.size:
+            others = [other for other in receipts if other is not receipt]
+            return Verdict(Freshness.FRESH, "", [receipt, *others], outputs)
+    return _negative(home, Freshness.STALE, "an output was changed after it was made", receipts)
+
+
+def _negative(folder: Folder, state: Freshness, why: str, receipts: list[ReceiptName]) -> Verdict:
+    if folder.silence:
+        return Verdict(Freshness.UNKNOWN, folder.silence, receipts)
+    return Verdict(state, why, receipts)
+
+
+def _judge_absent(
+    unit: Unit, absent: list[Place], receipts: list[ReceiptName], view: View
+) -> Verdict:
+    if unit.consumers and all(output in unit.intermediates for output in absent):
+        verdicts = [freshness(consumer, view) for consumer in unit.consumers()]
+        if all(verdict.done for verdict in verdicts):
+            return Verdict(Freshness.CONSUMED, "", receipts)
+        for verdict in verdicts:
+            if verdict.state is Freshness.UNKNOWN:
+                return Verdict(Freshness.UNKNOWN, verdict.reason, receipts)
+    return Verdict(Freshness.MISSING, f"{absent[0].name} was deleted", receipts)
+
+
+def _parse(name: str, folder: Place) -> ReceiptName:
+    fields = name[1 : -len(_SUFFIX)].rsplit(".", 3)
+    if len(fields) != 4 or fields[3] != f"v{RECEIPT_FORMAT}" or not fields[2].isdecimal():
+        raise FormatError(
+            f"{folder.join(name)} is a damaged receipt, or one from a newer FLAF (this one reads "
+            f"format {RECEIPT_FORMAT}). Upgrade FLAF, or delete the receipt to redo its unit."
+        )
+    return ReceiptName(fields[0], fields[1], int(fields[2]))

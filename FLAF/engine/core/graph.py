@@ -1,0 +1,159 @@
+"""Units and what they depend on. A unit points at its upstream units, so there is no cycle."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from FLAF.engine.core.fingerprint import digest, digest_text, field_digests
+
+
+class UnitId(NamedTuple):
+    """A unit's identity. It never depends on the unit's position among others."""
+
+    step: str
+    era: str
+    dataset: str = ""
+    key: str = ""
+
+    def __str__(self) -> str:
+        return " ".join(part for part in self if part)
+
+
+class Place(NamedTuple):
+    """A file or folder on storage: a relative path under the first of some mirrors that has it."""
+
+    roots: tuple[str, ...]
+    path: str = ""
+
+    def join(self, *names: str) -> Place:
+        return Place(self.roots, "/".join(filter(None, (self.path, *names))))
+
+    @property
+    def folder(self) -> Place:
+        return Place(self.roots, self.path.rpartition("/")[0])
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+    def __str__(self) -> str:
+        return f"{self.roots[0].removesuffix('/')}/{self.path}"
+
+
+@dataclass(frozen=True)
+class Code:
+    """The analyst's modules and auxiliary files that a unit runs with."""
+
+    #: Digests by the name that the analyst knows a file by. Those of modules ignore comments.
+    digests: Mapping[str, str]
+    #: The frozen copy: its name, and where in it each auxiliary file lies.
+    snapshot: str
+    files: Mapping[str, str]
+
+
+@dataclass(eq=False)
+class Recipe:
+    """What several units share: the function to call, and all settings that decide its result."""
+
+    #: "module:function", called on the worker as function(context, settings).
+    action: str
+    #: Raised by hand when a change to the action changes its outputs.
+    revision: int
+    settings: object = None
+    code: Code | None = None
+    #: The seconds that one unit of `Unit.size` is thought to take, until it is measured.
+    guess: float = 1.0
+    #: Whether the action writes its outputs itself, at their final places.
+    in_place: bool = False
+    parts: dict[str, str] = field(init=False)
+    digest: str = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.parts = {"step revision": str(self.revision), **field_digests(self.settings)}
+        if self.code:
+            self.parts |= {f"file {name}": value for name, value in self.code.digests.items()}
+        self.digest = digest(sorted(self.parts.items()))
+
+
+class Deferred(NamedTuple):
+    """An item that is dear to make, and so is made only when its unit is put in a job."""
+
+    make: Callable[[Unit], object]
+
+
+@dataclass(eq=False, slots=True)
+class Unit:
+    """One piece of work. A unit without a recipe is never run: see `barrier` and `borrowed`."""
+
+    id: UnitId
+    recipe: Recipe | None
+    outputs: tuple[Place, ...] = ()
+    #: The units whose outputs this one reads. Their fingerprints enter its own.
+    needs: Sequence[Unit] = ()
+    #: Handed to the action and not fingerprinted, such as the address of an input.
+    item: object = None
+    #: Fingerprinted: whatever decides the result and is not in the recipe, such as which input.
+    identity: str = ""
+    #: The amount of work, usually events.
+    size: float = 1.0
+    #: Units to wait for, whether they succeed or not. They do not enter the fingerprint.
+    after: Sequence[Unit] = ()
+    #: What the receipt is named after, if not the first output. Such a unit may publish outputs
+    #: that are not known in advance; they are read from its receipt.
+    anchor: Place | None = None
+    #: Outputs that may be deleted while all `consumers` are fresh.
+    intermediates: tuple[Place, ...] = ()
+    consumers: Callable[[], Sequence[Unit]] | None = None
+    fingerprint: str = ""
+
+    def __post_init__(self) -> None:
+        if not self.fingerprint:
+            recipe = self.recipe.digest if self.recipe else ""
+            self.fingerprint = digest_text("\0".join((recipe, self.identity, self.upstream)))
+
+    @property
+    def upstream(self) -> str:
+        return digest_text("".join([need.fingerprint for need in self.needs])) if self.needs else ""
+
+    @property
+    def parts(self) -> dict[str, str]:
+        """The named pieces of the fingerprint, kept in the receipt to explain a change."""
+        shared = self.recipe.parts if self.recipe else {}
+        return {**shared, "input": self.identity, "upstream units": self.upstream}
+
+    @property
+    def receipt_base(self) -> Place:
+        return self.anchor or self.outputs[0]
+
+    @property
+    def is_barrier(self) -> bool:
+        return self.recipe is None and not self.outputs and not self.anchor
+
+
+def barrier(name: UnitId, needs: Sequence[Unit]) -> Unit:
+    """Stands for many units at once, so that N units wait for M through N + M edges."""
+    return Unit(name, None, needs=needs)
+
+
+def borrowed(name: UnitId, outputs: tuple[Place, ...], fingerprint: str, size: float = 1) -> Unit:
+    """A finished unit of another production, taken as it is and never written to."""
+    return Unit(name, None, outputs, size=size, fingerprint=fingerprint)
+
+
+def closure(targets: Iterable[Unit]) -> dict[UnitId, Unit]:
+    """The targets and everything upstream of them, each after all that it waits for."""
+    found: dict[UnitId, Unit] = {}
+    stack = [(unit, False) for unit in reversed(list(targets))]
+    while stack:
+        unit, expanded = stack.pop()
+        if unit.id in found:
+            continue
+        earlier = [] if expanded else [u for u in (*unit.needs, *unit.after) if u.id not in found]
+        if earlier:
+            stack.append((unit, True))
+            stack.extend((u, False) for u in reversed(earlier))
+        else:
+            found[unit.id] = unit
+    return found

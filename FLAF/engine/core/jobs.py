@@ -1,0 +1,117 @@
+"""Jobs, and what back ends and workers say of them."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import NamedTuple
+
+from FLAF.engine.core.graph import UnitId
+
+
+class JobState(StrEnum):
+    #: Queued, spooling or matching.
+    IDLE = "idle"
+    #: Running, suspended, transferring, or being removed: it may still write.
+    RUNNING = "running"
+    HELD = "held"
+    #: It will never write again.
+    ENDED = "ended"
+    #: The back end answered, and has no trace of the job.
+    ABSENT = "absent"
+
+
+class Cause(StrEnum):
+    """Why an attempt failed. The values are what a summary shows."""
+
+    RUNTIME = "runtime limit"
+    MEMORY = "memory limit"
+    HELD = "held"
+    LOST = "job died"
+    NO_OUTPUT = "no output on storage"
+    #: The three that a worker reports: a fault that may pass, one that cannot, and any other.
+    STORAGE = "storage"
+    ANALYSIS = "analysis or input"
+    EXCEPTION = "exception"
+
+
+class Attempt(NamedTuple):
+    """A unit's place in a job, with what a retry must remember of earlier attempts."""
+
+    fingerprint: str
+    failures: int = 0
+    memory_failures: int = 0
+    #: The runtime limit of the first attempt, which retries multiply.
+    first_runtime: float = 0.0
+
+
+class Calibration(NamedTuple):
+    """What a probe measured for another step's units of the same era and dataset."""
+
+    step: str
+    recipe: str
+    seconds_per_size: float
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What a worker logged of one unit. Only storage can confirm a success."""
+
+    started_at: float
+    #: None if the unit started and the job died before it ended.
+    seconds: float | None = None
+    #: None for a success.
+    cause: Cause | None = None
+    message: str = ""
+    #: The outputs were there already, from an earlier start of the same job.
+    skipped: bool = False
+    #: Things the user should be told, such as a number of duplicates.
+    notes: tuple[str, ...] = ()
+    calibration: Calibration | None = None
+    #: How many events it went through, for the display.
+    events: int = 0
+
+
+@dataclass(frozen=True)
+class JobStatus:
+    state: JobState
+    job_id: str = ""
+    #: None unless the job exited by itself.
+    exit_code: int | None = None
+    #: RUNTIME or MEMORY, where the back end knows that a limit held or ended the job.
+    cause: Cause | None = None
+    reason: str = ""
+    #: When an ended job stopped, where the back end knows.
+    stopped_at: float | None = None
+    #: Filled in by the driver from the job's log.
+    outcomes: dict[UnitId, Outcome] = field(default_factory=dict)
+    log: str = ""
+
+
+@dataclass(eq=False)
+class Job:
+    """Units of one step and one era, as the job file records them before they are submitted."""
+
+    #: Unique, and attached to the job, so that it is found even if its id never came back.
+    token: str
+    backend: str
+    step: str
+    era: str
+    units: dict[UnitId, Attempt]
+    #: The branch numbers as a log's name shows them, such as "0To5".
+    label: str
+    estimate: float
+    runtime: float
+    memory_mb: int | None
+    submitted_at: float
+    job_id: str = ""
+    #: Deadlines count from these, and so outlive the driver.
+    held_since: float | None = None
+    ended_at: float | None = None
+    silent_since: float | None = None
+    #: Why the driver removed the job, if it did.
+    cause: Cause | None = None
+    reason: str = ""
+
+    @property
+    def log_name(self) -> str:
+        """A job id may name its scheduler after an @, which is no part of the name."""
+        return f"stdall_{self.label}_{self.job_id.partition('@')[0] or self.token}.txt"

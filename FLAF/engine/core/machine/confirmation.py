@@ -1,0 +1,209 @@
+"""Decides from storage what an ended job achieved, and what is tried again."""
+
+from collections import Counter
+
+from FLAF.engine.core.freshness import Freshness
+from FLAF.engine.core.graph import Unit
+from FLAF.engine.core.jobs import Cause, JobState, Outcome
+from FLAF.engine.core.machine.messages import Action, Checked, Ended, Failure, Retire, Say
+from FLAF.engine.core.machine.state import Phase, State, Tracked, Work
+from FLAF.engine.core.policy import too_many_lost
+
+_MAX_RETRY_DELAY = 600.0
+
+
+def checked(state: State, event: Checked) -> list[Action]:
+    jobs = [state.jobs[job.token] for job in event.jobs]
+    _stop_if_outputs_were_lost(state, jobs, event)
+    if state.stopped:
+        return []
+    actions: list[Action] = []
+    retired = []
+    for tracked in jobs:
+        assert tracked.status is not None
+        actions += _take_successes(state, tracked, event)
+        silence, news = _note_silence(state, tracked, event)
+        actions += news
+        # Units leave a job all at once, so that no unit is ever in two recorded jobs.
+        if not silence and (_is_explained(tracked) or _past_grace(state, tracked, event.asked_at)):
+            actions += _release(state, tracked, event.now)
+            retired.append(Ended(tracked.job, tracked.status, tracked.done, tracked.failed))
+    return actions + ([Retire(retired)] if retired else [])
+
+
+def _past_grace(state: State, tracked: Tracked, now: float) -> bool:
+    """Storage may list a batch job's outputs late: they get one more poll, and a minimum time."""
+    assert tracked.job.ended_at is not None
+    grace = max(state.timeouts.output_grace, state.timeouts.first_poll)
+    if not tracked.job.job_id:
+        # Packing bundles may have put its submission long after the time in the job file.
+        grace = max(grace, state.timeouts.submit_grace)
+    return not tracked.batch or now - tracked.job.ended_at >= grace
+
+
+def _is_explained(tracked: Tracked) -> bool:
+    """Whether the worker itself reported a failure for every unit that lacks its outputs.
+
+    A later run must still give the units that this one knows nothing of their time to show up.
+    """
+    assert tracked.status is not None
+    outcomes = (tracked.status.outcomes.get(work.unit.id) for work in tracked.works)
+    return not tracked.shared and all(outcome and outcome.cause for outcome in outcomes)
+
+
+def _stop_if_outputs_were_lost(state: State, jobs: list[Tracked], event: Checked) -> None:
+    lost = Counter(
+        (tracked.job.step, tracked.job.era)
+        for tracked in jobs
+        if tracked.found_finished
+        and _past_grace(state, tracked, event.asked_at)
+        and any(
+            event.verdicts[work.unit.id].state in (Freshness.MISSING, Freshness.STALE)
+            and _is_current(tracked, work)
+            for work in tracked.works
+        )
+    )
+    for (step, era), count in lost.items():
+        lane = state.lanes[step, era]
+        if too_many_lost(lane.lost_jobs + count, lane.earlier_jobs):
+            state.stopped = lost_outputs(step, era, lane.lost_jobs + count, lane.earlier_jobs)
+
+
+def lost_outputs(step: str, era: str, lost: int, jobs: int) -> str:
+    return (
+        f"{step} {era}: the outputs of {lost} of {jobs} jobs that had finished are not on storage, "
+        "so they were not resubmitted. If storage is down or not mounted, run again when it is "
+        "back. To redo the work, add --ignore-submission."
+    )
+
+
+def _take_successes(state: State, tracked: Tracked, event: Checked) -> list[Action]:
+    assert tracked.status is not None
+    actions: list[Action] = []
+    for work in tracked.works:
+        outcome = tracked.status.outcomes.get(work.unit.id)
+        worked = outcome is not None and outcome.seconds is not None and not outcome.cause
+        # "Consumed" will not do: the unit was run because something has to read its outputs.
+        fresh = event.verdicts[work.unit.id].state is Freshness.FRESH
+        if fresh and (worked or work.unit.id not in state.forced):
+            actions += _succeed(state, tracked, work, outcome)
+    tracked.works = [work for work in tracked.works if work.phase is not Phase.DONE]
+    return actions
+
+
+def _note_silence(state: State, tracked: Tracked, event: Checked) -> tuple[bool, list[Action]]:
+    """Whether storage left the fate of any unit open."""
+    job, verdicts = tracked.job, (event.verdicts[work.unit.id] for work in tracked.works)
+    silent = next((v for v in verdicts if v.state is Freshness.UNKNOWN), None)
+    if silent is None:
+        if job.silent_since is not None:
+            job.silent_since = None
+            state.touch(job)
+        return False, []
+    if job.silent_since is None:
+        job.silent_since = event.now
+        state.touch(job)
+        return True, [Say(f"Waiting for storage to confirm finished jobs. {silent.reason}")]
+    waited = event.now - job.silent_since
+    if waited > state.timeouts.silence_limit:
+        state.stopped = (
+            f"Storage has not answered for {waited / 60:.0f} minutes, and nothing was "
+            f"resubmitted. Run again when it is back. {silent.reason}"
+        )
+    return True, []
+
+
+def _release(state: State, tracked: Tracked, now: float) -> list[Action]:
+    """Forgets the job, and retries or gives up the units that it left undone."""
+    assert tracked.status is not None
+    actions: list[Action] = []
+    for work in tracked.works:
+        outcome = tracked.status.outcomes.get(work.unit.id)
+        if _is_at_fault(tracked, work, outcome):
+            actions += _fail(state, tracked, work, outcome, now)
+        else:
+            state.reconsider(work)
+    for unit in tracked.made:
+        actions += _learn(state, unit, tracked.status.outcomes.get(unit.id))
+    del state.jobs[tracked.job.token]
+    state.touch(tracked.job)
+    return actions
+
+
+def _is_current(tracked: Tracked, work: Work) -> bool:
+    return tracked.job.units[work.unit.id].fingerprint == work.unit.fingerprint
+
+
+def _is_at_fault(tracked: Tracked, work: Work, outcome: Outcome | None) -> bool:
+    """A unit pays for an attempt unless it never had its turn.
+
+    When a job dies before any unit has started, all of them pay, so that every run ends.
+    """
+    assert tracked.status is not None
+    if not tracked.job.job_id or not _is_current(tracked, work):
+        return False
+    unfinished = any(other.seconds is None for other in tracked.status.outcomes.values())
+    return outcome is not None or not unfinished
+
+
+def _succeed(state: State, tracked: Tracked, work: Work, outcome: Outcome | None) -> list[Action]:
+    tracked.done.append(work.unit.id)
+    state.settle(work, Phase.DONE)
+    lane = state.lane_of(work)
+    lane.size_done += work.unit.size
+    lane.events += outcome.events if outcome else 0
+    return _learn(state, work.unit, outcome)
+
+
+def _learn(state: State, unit: Unit, outcome: Outcome | None) -> list[Action]:
+    if outcome is None or outcome.seconds is None or outcome.cause or outcome.skipped:
+        return []
+    state.costs.finished(unit, outcome.seconds)
+    if outcome.calibration:
+        state.costs.calibrate(unit.id, outcome.calibration)
+    return [Say(f"{unit.id}: {note}") for note in outcome.notes]
+
+
+def _fail(
+    state: State, tracked: Tracked, work: Work, outcome: Outcome | None, now: float
+) -> list[Action]:
+    assert tracked.status is not None
+    failure = work.failure = tracked.failed[work.unit.id] = _diagnose(tracked, outcome)
+    if failure.cause is Cause.RUNTIME and outcome and outcome.seconds is None:
+        ran = (tracked.status.stopped_at or now) - outcome.started_at
+        state.costs.timed_out(work.unit, min(ran, tracked.job.runtime))
+    work.attempt = work.attempt._replace(
+        failures=work.attempt.failures + 1,
+        memory_failures=work.attempt.memory_failures + (failure.cause is Cause.MEMORY),
+    )
+
+    policy = state.lane_of(work).policy
+    # On a batch system an exception may be the fault of the node; here it would only recur.
+    hopeless = failure.cause is Cause.ANALYSIS or (
+        failure.cause is Cause.EXCEPTION and not tracked.batch
+    )
+    if hopeless or work.attempt.failures > policy.retries:
+        state.settle(work, Phase.FAILED)
+        state.draining |= not state.keep_going
+        return []
+    delay = min(policy.retry_delay * 2 ** min(work.attempt.failures - 1, 16), _MAX_RETRY_DELAY)
+    waits = policy.poll and (tracked.batch or failure.cause is Cause.STORAGE)
+    state.move(work, Phase.BACKOFF)
+    state.backoff.append((now + delay * waits, work))
+    job = tracked.job
+    return [Say(f"{job.step} {job.era}: job {job.job_id} will be retried ({failure.cause}).")]
+
+
+def _diagnose(tracked: Tracked, outcome: Outcome | None) -> Failure:
+    job, status = tracked.job, tracked.status
+    assert status is not None
+    if outcome and outcome.cause:
+        return Failure(outcome.cause, outcome.message, status.log)
+    if cause := job.cause or status.cause:
+        return Failure(cause, job.reason or status.reason, status.log)
+    if status.exit_code == 0 or (outcome and outcome.seconds is not None):
+        return Failure(Cause.NO_OUTPUT, "The job finished, and left no output.", status.log)
+    if status.state is JobState.ABSENT:
+        return Failure(Cause.LOST, f"{job.backend} has no trace of the job.", status.log)
+    ending = "was removed" if status.exit_code is None else f"exited with {status.exit_code}"
+    return Failure(Cause.LOST, f"The job {ending}. {status.reason}".strip(), status.log)

@@ -1,0 +1,134 @@
+"""What the shell tells the machine (events), and what the machine asks of it (actions).
+
+Actions are performed in order. The driver may be killed after any of them.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from FLAF.engine.core.freshness import Verdict
+from FLAF.engine.core.graph import Unit, UnitId
+from FLAF.engine.core.jobs import Cause, Job, JobStatus
+
+
+@dataclass(frozen=True)
+class Tick:
+    now: float
+
+
+@dataclass(frozen=True)
+class Submitted:
+    now: float
+    #: Job ids by token.
+    ids: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class SubmitFailed:
+    now: float
+    jobs: Sequence[Job]
+    message: str
+    #: Whether the jobs may be queued all the same.
+    uncertain: bool
+    transient: bool
+
+
+@dataclass(frozen=True)
+class Polled:
+    now: float
+    backend: str
+    statuses: Mapping[str, JobStatus]
+    #: When the query was sent: "absent" is as old as the question, however slow the answer.
+    asked_at: float
+
+
+@dataclass(frozen=True)
+class PollFailed:
+    now: float
+    backend: str
+    message: str
+
+
+@dataclass(frozen=True)
+class Checked:
+    now: float
+    jobs: Sequence[Job]
+    verdicts: Mapping[UnitId, Verdict]
+    #: When the listings began: "missing" is that old, however long they took.
+    asked_at: float
+
+
+Event = Tick | Submitted | SubmitFailed | Polled | PollFailed | Checked
+
+
+@dataclass(frozen=True)
+class Save:
+    """Write the job file of this step, era and back end, with exactly these jobs."""
+
+    step: str
+    era: str
+    backend: str
+    jobs: Sequence[Job]
+
+
+@dataclass(frozen=True)
+class Submit:
+    """Answered by Submitted or SubmitFailed. The jobs share a step, an era and a back end."""
+
+    jobs: Sequence[Job]
+
+
+@dataclass(frozen=True)
+class Query:
+    """Answered by Polled or PollFailed."""
+
+    backend: str
+    jobs: Sequence[Job]
+
+
+@dataclass(frozen=True)
+class Cancel:
+    """Not answered: a later poll shows whether the jobs are gone."""
+
+    backend: str
+    jobs: Sequence[Job]
+
+
+@dataclass(frozen=True)
+class Check:
+    """Answered by Checked, from listings taken after this action was issued."""
+
+    jobs: Sequence[Job]
+    units: Sequence[Unit]
+
+
+@dataclass(frozen=True)
+class Failure:
+    cause: Cause
+    message: str
+    log: str = ""
+
+
+@dataclass(frozen=True)
+class Ended:
+    """A job that has left the job file, with what became of its units."""
+
+    job: Job
+    status: JobStatus
+    done: Sequence[UnitId]
+    failed: Mapping[UnitId, Failure]
+
+
+@dataclass(frozen=True)
+class Retire:
+    """Add these jobs to the history, and let the back ends release them."""
+
+    jobs: Sequence[Ended]
+
+
+@dataclass(frozen=True)
+class Say:
+    message: str
+
+
+Action = Save | Submit | Query | Cancel | Check | Retire | Say

@@ -1,0 +1,125 @@
+"""Follows jobs in their queues until they can write no more."""
+
+from FLAF.engine.core.jobs import Cause, Job, JobState, JobStatus
+from FLAF.engine.core.machine.messages import Action, Cancel, Check, Polled, PollFailed, Query, Say
+from FLAF.engine.core.machine.state import Phase, State, Tracked
+from FLAF.engine.core.machine.submission import identify, poll_gap
+
+OUTDATED = "its code, config or inputs have changed"
+
+
+def poll_due(state: State, now: float) -> list[Action]:
+    """One query per back end, or only a check of storage if all its jobs have ended."""
+    actions: list[Action] = []
+    for backend, link in state.links.items():
+        tracked = [t for t in state.jobs.values() if t.job.backend == backend]
+        if not tracked or now < link.next_poll:
+            continue
+        if link.batch:
+            link.next_poll = now + poll_gap(state, now)
+        # An absent job is asked for again: it may be between the queue and the history.
+        unsure = [t.job for t in tracked if not t.status or t.status.state is not JobState.ENDED]
+        actions += [Query(backend, unsure)] if unsure else _check_ended(state, backend)
+    return actions
+
+
+def polled(state: State, event: Polled) -> list[Action]:
+    state.links[event.backend].silent_since = None
+    actions: list[Action] = []
+    unwanted = []
+    for token, status in event.statuses.items():
+        tracked = state.jobs[token]
+        job = tracked.job
+        if status.job_id and not job.job_id:
+            identify(state, tracked, status.job_id)
+        if status.state in (JobState.ENDED, JobState.ABSENT):
+            _gone(state, tracked, status, event)
+        else:
+            actions += _alive(state, tracked, status, event.now)
+            if job.reason:
+                unwanted.append(job)
+        tracked.unheard = False
+    if unwanted:
+        # Saved first, so that a restarted driver knows why the jobs were removed.
+        actions += [*state.saves(), Cancel(event.backend, unwanted)]
+    return actions + _check_ended(state, event.backend)
+
+
+def _gone(state: State, tracked: Tracked, status: JobStatus, event: Polled) -> None:
+    job = tracked.job
+    if not job.job_id and event.asked_at < job.submitted_at + state.timeouts.submit_grace:
+        return  # a submit command that outlived its driver may yet deliver it
+    tracked.status = status
+    tracked.found_finished |= tracked.unheard and status.exit_code == 0
+    if job.ended_at is None:
+        job.ended_at = event.now
+        if tracked.batch:
+            state.touch(job)
+    for work in tracked.works:
+        state.move(work, Phase.CONFIRMING)
+
+
+def _alive(state: State, tracked: Tracked, status: JobStatus, now: float) -> list[Action]:
+    job = tracked.job
+    tracked.status = status
+    if job.ended_at is not None:
+        job.ended_at = None
+        state.touch(job)
+        for work in tracked.works:
+            state.move(work, Phase.ACTIVE)
+    if job.reason:
+        return []
+    if _is_outdated(tracked):
+        job.reason = OUTDATED
+        state.touch(job)
+        return [Say(f"Removing {_name(job)}: {OUTDATED}.")]
+
+    held = status.state is JobState.HELD
+    news: list[Action] = []
+    if held != (job.held_since is not None):
+        job.held_since = now if held else None
+        state.touch(job)
+        news += [Say(f"{_name(job)} is held: {status.reason}")] if held else []
+    # Releasing a job that hit a limit would only hit it again.
+    if job.held_since is not None and (
+        status.cause or now - job.held_since >= state.timeouts.hold_grace
+    ):
+        job.cause, job.reason = status.cause or Cause.HELD, status.reason or "no reason given"
+        state.touch(job)
+    return news
+
+
+def _is_outdated(tracked: Tracked) -> bool:
+    return len(tracked.works) == len(tracked.job.units) and all(
+        tracked.job.units[work.unit.id].fingerprint != work.unit.fingerprint
+        for work in tracked.works
+    )
+
+
+def _check_ended(state: State, backend: str) -> list[Action]:
+    ended = [
+        tracked
+        for tracked in state.jobs.values()
+        if tracked.job.backend == backend and tracked.status and tracked.job.ended_at is not None
+    ]
+    units = [work.unit for tracked in ended for work in tracked.works]
+    return [Check([tracked.job for tracked in ended], units)] if ended else []
+
+
+def poll_failed(state: State, event: PollFailed) -> list[Action]:
+    """Says nothing of any job, so every job stays as it was."""
+    link = state.links[event.backend]
+    if link.silent_since is None:
+        link.silent_since = event.now
+        return [Say(f"{event.backend} did not answer, and will be asked again. {event.message}")]
+    waited = event.now - link.silent_since
+    if waited > state.timeouts.silence_limit:
+        state.stopped = (
+            f"{event.backend} has not answered for {waited / 60:.0f} minutes, and nothing was "
+            f"resubmitted. Run again when it is back. {event.message}"
+        )
+    return []
+
+
+def _name(job: Job) -> str:
+    return f"job {job.job_id} ({job.step} {job.era})"

@@ -1,0 +1,268 @@
+"""What the driver knows, and the moves of a unit from one phase to the next."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from FLAF.engine.core.cost import CostModel
+from FLAF.engine.core.graph import Unit, UnitId
+from FLAF.engine.core.jobs import Attempt, Job, JobStatus
+from FLAF.engine.core.machine.messages import Failure, Save
+from FLAF.engine.core.packing import ReadyUnits
+from FLAF.engine.core.policy import StepPolicy, Timeouts
+
+#: A step and an era.
+Stage = tuple[str, str]
+
+
+class Phase(StrEnum):
+    WAITING = "waiting"
+    READY = "ready"
+    SUBMITTING = "submitting"
+    ACTIVE = "active"
+    CONFIRMING = "confirming"
+    DONE = "done"
+    BACKOFF = "backoff"
+    FAILED = "failed"
+    BLOCKED = "blocked"
+
+
+IN_A_JOB = (Phase.SUBMITTING, Phase.ACTIVE, Phase.CONFIRMING)
+FINAL = (Phase.DONE, Phase.FAILED, Phase.BLOCKED)
+
+
+@dataclass(eq=False, slots=True)
+class Work:
+    """A unit that this run has to make."""
+
+    unit: Unit
+    attempt: Attempt
+    phase: Phase = Phase.WAITING
+    waits_for: int = 0
+    #: The length of the longest chain of work before it.
+    depth: int = 0
+    #: Each with whether it needs this unit's outputs, or only comes after it.
+    dependents: list[tuple[Work, bool]] = field(default_factory=list)
+    failure: Failure | None = None
+    #: The upstream unit that failed for good.
+    blocked_by: UnitId | None = None
+
+
+@dataclass(eq=False)
+class Tracked:
+    """A job in a job file."""
+
+    job: Job
+    batch: bool
+    #: The units whose fate this job has still to decide.
+    works: list[Work]
+    #: It also holds units that this run knows nothing of, and so cannot confirm.
+    shared: bool = False
+    #: An earlier driver submitted it, and this one has not yet heard of it.
+    unheard: bool = False
+    #: It had already exited with 0 when this driver first heard of it.
+    found_finished: bool = False
+    #: Its units that needed no more work when it was adopted. Only their log is news.
+    made: list[Unit] = field(default_factory=list)
+    status: JobStatus | None = None
+    done: list[UnitId] = field(default_factory=list)
+    failed: dict[UnitId, Failure] = field(default_factory=dict)
+
+
+@dataclass(eq=False)
+class Lane:
+    """One stage's units."""
+
+    policy: StepPolicy
+    ready: ReadyUnits
+    counts: Counter[Phase] = field(default_factory=Counter)
+    ready_since: float | None = None
+    #: For the rate and the time left: since when it runs, and how much of it is done.
+    started_at: float | None = None
+    size: float = 0.0
+    size_done: float = 0.0
+    events: int = 0
+    #: Jobs that earlier drivers ran, and those of them whose outputs are not on storage.
+    earlier_jobs: int = 0
+    lost_jobs: int = 0
+
+
+@dataclass(eq=False)
+class Link:
+    """The driver's dealings with one back end."""
+
+    batch: bool
+    cap: int
+    next_poll: float = 0.0
+    next_submit: float = 0.0
+    silent_since: float | None = None
+    refusing_since: float | None = None
+
+
+@dataclass(eq=False)
+class State:
+    started_at: float
+    #: Makes this driver's tokens unlike any other's.
+    run_id: str
+    links: dict[str, Link]
+    costs: CostModel
+    #: A unit's branch number, for the names of logs.
+    branch_of: Callable[[UnitId], int]
+    timeouts: Timeouts = field(default_factory=Timeouts)
+    keep_going: bool = True
+    #: Units whose earlier outputs are fresh, so that only the worker can say if they were remade.
+    forced: Collection[UnitId] = ()
+    works: dict[UnitId, Work] = field(default_factory=dict)
+    #: Upstream stages first.
+    lanes: dict[Stage, Lane] = field(default_factory=dict)
+    jobs: dict[str, Tracked] = field(default_factory=dict)
+    backoff: list[tuple[float, Work]] = field(default_factory=list)
+    #: The (step, era, back end) of job files that are out of date.
+    unsaved: set[tuple[str, str, str]] = field(default_factory=set)
+    #: The units that have reached a final phase, in that order.
+    settled: list[Work] = field(default_factory=list)
+    tokens_used: int = 0
+    #: Why the run cannot go on.
+    stopped: str = ""
+    #: Nothing more is submitted, and live jobs are seen to their end.
+    draining: bool = False
+
+    def load(
+        self,
+        todo: Iterable[Unit],
+        policies: Mapping[Stage, StepPolicy],
+        jobs: Iterable[Job] = (),
+        known: Mapping[UnitId, Unit] | None = None,
+    ) -> None:
+        """Takes the units to make, upstream first, and adopts the jobs of earlier drivers."""
+        step_depths: dict[str, int] = {}
+        for unit in todo:
+            work = self.works[unit.id] = Work(unit, Attempt(unit.fingerprint))
+            for earlier, needed in ((unit.needs, True), (unit.after, False)):
+                for other in earlier:
+                    if upstream := self.works.get(other.id):
+                        upstream.dependents.append((work, needed))
+                        work.waits_for += 1
+                        work.depth = max(work.depth, upstream.depth + 1)
+            step_depths[unit.id.step] = max(step_depths.get(unit.id.step, 0), work.depth)
+            if not unit.is_barrier:
+                stage = unit.id[:2]
+                if stage not in self.lanes:
+                    policy = policies[stage]
+                    self.lanes[stage] = Lane(policy, ReadyUnits(policy, self.costs))
+                self.lanes[stage].counts[Phase.WAITING] += 1
+                self.lanes[stage].size += unit.size
+        self.lanes = dict(sorted(self.lanes.items(), key=lambda item: step_depths[item[0][0]]))
+        for job in jobs:
+            self._adopt(job, known or {})
+        for work in [work for work in self.works.values() if not work.waits_for]:
+            if work.phase is Phase.WAITING:
+                self.reconsider(work)
+
+    def _adopt(self, job: Job, known: Mapping[UnitId, Unit]) -> None:
+        works = [self.works[name] for name in job.units if name in self.works]
+        shared = any(name not in known for name in job.units)
+        idle = (known[name] for name in job.units if name in known and name not in self.works)
+        made = [u for u in idle if u.recipe and u.fingerprint == job.units[u.id].fingerprint]
+        self.jobs[job.token] = Tracked(job, True, works, shared, unheard=True, made=made)
+        if lane := self.lanes.get((job.step, job.era)):
+            lane.earlier_jobs += 1
+        for work in works:
+            if job.units[work.unit.id].fingerprint == work.unit.fingerprint:
+                work.attempt = job.units[work.unit.id]
+            self.move(work, Phase.ACTIVE if job.job_id else Phase.SUBMITTING)
+
+    def lane_of(self, work: Work) -> Lane:
+        return self.lanes[work.unit.id[:2]]
+
+    def move(self, work: Work, phase: Phase) -> None:
+        if not work.unit.is_barrier:
+            counts = self.lane_of(work).counts
+            counts[work.phase] -= 1
+            counts[phase] += 1
+        work.phase = phase
+
+    def reconsider(self, work: Work) -> None:
+        """Puts a unit that no job holds where its upstream units say it belongs."""
+        final = self._place(work)
+        if final:
+            self.settle(work, final)
+
+    def _place(self, work: Work) -> Phase | None:
+        if work.blocked_by:
+            return Phase.BLOCKED
+        if work.waits_for:
+            self.move(work, Phase.WAITING)
+        elif work.unit.is_barrier:
+            return Phase.DONE
+        else:
+            self.move(work, Phase.READY)
+            self.lane_of(work).ready.add(work.unit)
+        return None
+
+    def settle(self, work: Work, final: Phase) -> None:
+        """Gives a unit its final phase, and releases or blocks what waited for it."""
+        self.move(work, final)
+        settled = [work]
+        while settled:
+            work = settled.pop()
+            self.settled.append(work)
+            for dependent, needed in work.dependents:
+                dependent.waits_for -= 1
+                if needed and work.phase is not Phase.DONE and not dependent.blocked_by:
+                    failed = work.phase is Phase.FAILED
+                    dependent.blocked_by = work.unit.id if failed else work.blocked_by
+                may_move = dependent.blocked_by or not dependent.waits_for
+                if dependent.phase is Phase.WAITING and may_move:
+                    phase = self._place(dependent)
+                    if phase:
+                        self.move(dependent, phase)
+                        settled.append(dependent)
+
+    def touch(self, job: Job) -> None:
+        self.unsaved.add((job.step, job.era, job.backend))
+
+    def saves(self) -> list[Save]:
+        files: dict[tuple[str, str, str], list[Job]] = {key: [] for key in sorted(self.unsaved)}
+        for tracked in self.jobs.values() if files else ():
+            job = tracked.job
+            if (job.step, job.era, job.backend) in files:
+                files[job.step, job.era, job.backend].append(job)
+        self.unsaved.clear()
+        return [Save(*key, jobs) for key, jobs in files.items()]
+
+    def awaited(self, tracked: Tracked) -> bool:
+        """Whether the driver stays for this job."""
+        if not tracked.works:
+            return False
+        return self.lanes[tracked.job.step, tracked.job.era].policy.poll
+
+    @property
+    def finished(self) -> bool:
+        if self.stopped:
+            return True
+        if any(t.unheard or self.awaited(t) for t in self.jobs.values()):
+            return False
+        if self.draining:
+            return True
+        return not self.backoff and not any(
+            lane.ready and lane.policy.poll for lane in self.lanes.values()
+        )
+
+    def check_invariants(self) -> None:
+        """Raises AssertionError if the state contradicts itself."""
+        held = Counter(work for tracked in self.jobs.values() for work in tracked.works)
+        phases: dict[Stage, Counter[Phase]] = {stage: Counter() for stage in self.lanes}
+        for work in self.works.values():
+            assert held[work] == (work.phase in IN_A_JOB), f"{work.unit.id} is in {held[work]} jobs"
+            if work.phase is Phase.READY:
+                needs = [self.works.get(need.id) for need in work.unit.needs]
+                assert all(need is None or need.phase is Phase.DONE for need in needs)
+            if not work.unit.is_barrier:
+                phases[work.unit.id[:2]][work.phase] += 1
+        for stage, lane in self.lanes.items():
+            assert +lane.counts == phases[stage], f"the counts of {stage} are off"
+            assert len(lane.ready) == lane.counts[Phase.READY]

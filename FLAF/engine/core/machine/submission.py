@@ -1,0 +1,129 @@
+"""Turns ready units into jobs, and takes the answers to their submission."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from FLAF.engine.core.graph import Unit
+from FLAF.engine.core.jobs import Job
+from FLAF.engine.core.machine.messages import Action, Say, Submit, SubmitFailed, Submitted
+from FLAF.engine.core.machine.state import Lane, Phase, State, Tracked
+from FLAF.engine.core.packing import memory_limit, runtime_limit
+
+#: Jobs per call to a back end, which bounds what one refusal or one slow call can hold up.
+_BATCH = 500
+
+
+def submit_ready(state: State, now: float) -> list[Submit]:
+    """The caller saves the job files first, so that no job exists whose token is not recorded."""
+    due = [work for at, work in state.backoff if at <= now]
+    state.backoff = [(at, work) for at, work in state.backoff if at > now]
+    for work in due:
+        state.reconsider(work)
+    if state.stopped or state.draining:
+        return []
+
+    live = Counter(t.job.backend for t in state.jobs.values() if t.job.ended_at is None)
+    # With no job under way, the earliest lane that has ready units has nothing to wait for.
+    under_way = any(map(state.awaited, state.jobs.values()))
+    earliest = next((lane for lane in state.lanes.values() if lane.ready), None)
+    if earliest is None:
+        return []
+    submits = []
+    # Here, early stages first, so that a bad input shows at once. On a batch system, late stages
+    # first: under a cap, that turns finished work into results soonest.
+    local = [item for item in state.lanes.items() if not item[1].policy.batch]
+    batch = [item for item in state.lanes.items() if item[1].policy.batch]
+    for (step, era), lane in (*local, *reversed(batch)):
+        policy, link = lane.policy, state.links[lane.policy.backend]
+        if not lane.ready or now < link.next_submit:
+            continue
+        lane.ready_since = now if lane.ready_since is None else lane.ready_since
+        more_to_come = under_way or (lane is not earliest and earliest.policy.poll)
+        may_grow = more_to_come and lane.counts[Phase.WAITING] > 0
+        groups = lane.ready.take(
+            link.cap - live[policy.backend],
+            partly_filled=not may_grow or now - lane.ready_since >= policy.fill_wait,
+            workers=1 if policy.batch else link.cap,
+        )
+        if not lane.ready:
+            lane.ready_since = None
+        live[policy.backend] += len(groups)
+        jobs = [_new_job(state, step, era, lane, group, now) for group in groups]
+        submits += [Submit(jobs[start : start + _BATCH]) for start in range(0, len(jobs), _BATCH)]
+    return submits
+
+
+def _new_job(
+    state: State, step: str, era: str, lane: Lane, units: Sequence[Unit], now: float
+) -> Job:
+    works = [state.works[unit.id] for unit in units]
+    estimates = [state.costs.estimate(unit, lane.policy) for unit in units]
+    attempts = [work.attempt for work in works]
+    runtime = runtime_limit(list(zip(estimates, attempts, strict=True)), lane.policy)
+    for work in works:
+        if not work.attempt.failures:
+            work.attempt = work.attempt._replace(first_runtime=runtime)
+        state.move(work, Phase.SUBMITTING)
+    lane.started_at = now if lane.started_at is None else lane.started_at
+    branches = [state.branch_of(unit.id) for unit in units]
+    state.tokens_used += 1
+    job = Job(
+        token=f"{state.run_id}-{state.tokens_used}",
+        backend=lane.policy.backend,
+        step=step,
+        era=era,
+        units={work.unit.id: work.attempt for work in works},
+        label=f"{min(branches)}To{max(branches) + 1}",
+        estimate=sum(estimate.seconds for estimate in estimates),
+        runtime=runtime,
+        memory_mb=memory_limit(attempts, lane.policy),
+        submitted_at=now,
+    )
+    state.jobs[job.token] = Tracked(job, lane.policy.batch, works)
+    state.touch(job)
+    return job
+
+
+def submitted(state: State, event: Submitted) -> list[Action]:
+    for token, job_id in event.ids.items():
+        identify(state, state.jobs[token], job_id)
+    return []
+
+
+def identify(state: State, tracked: Tracked, job_id: str) -> None:
+    """The back end has the job."""
+    tracked.job.job_id = job_id
+    state.links[tracked.job.backend].refusing_since = None
+    if tracked.batch:
+        state.touch(tracked.job)
+    for work in tracked.works:
+        state.move(work, Phase.ACTIVE)
+
+
+def submit_failed(state: State, event: SubmitFailed) -> list[Action]:
+    first = event.jobs[0]
+    link = state.links[first.backend]
+    for job in event.jobs:
+        state.touch(job)
+        if event.uncertain:
+            job.submitted_at = event.now  # the grace counts from the end of a slow call
+        else:
+            for work in state.jobs.pop(job.token).works:
+                state.reconsider(work)
+
+    link.refusing_since = event.now if link.refusing_since is None else link.refusing_since
+    link.next_submit = event.now + poll_gap(state, event.now)
+    waited = event.now - link.refusing_since
+    if not event.transient or not state.lanes[first.step, first.era].policy.poll:
+        state.stopped = event.message
+    elif waited > state.timeouts.silence_limit:
+        state.stopped = f"No submission has worked for {waited / 60:.0f} minutes. {event.message}"
+    else:
+        return [Say(f"{first.step} {first.era}: submission will be tried again. {event.message}")]
+    return []
+
+
+def poll_gap(state: State, now: float) -> float:
+    """A tenth of the run's age: quick for a short run, gentle on the scheduler for a long one."""
+    timeouts = state.timeouts
+    return min(max((now - state.started_at) / 10, timeouts.first_poll), timeouts.poll_interval)

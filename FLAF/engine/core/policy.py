@@ -1,0 +1,55 @@
+"""How a run groups, limits, retries and waits. None of it enters a fingerprint."""
+
+from dataclasses import dataclass
+
+HOUR = 3600.0
+
+
+@dataclass(frozen=True)
+class StepPolicy:
+    """For the units of one step and one era. Times are in seconds."""
+
+    backend: str
+    #: Whether jobs run on a batch system: they outlive the driver, and storage may lag behind them.
+    batch: bool = False
+    #: Fixed chunks of this many units, and no escalation, instead of packing by cost.
+    tasks_per_job: int | None = None
+    target: float = 6 * HOUR
+    max_units: int = 50
+    #: What each unit costs whatever its size, and a guess to replace its recipe's.
+    overhead: float = 0.0
+    guess: float | None = None
+    #: How long ready units may wait for others to fill their job.
+    fill_wait: float = 0.0
+    max_runtime: float | None = None
+    runtime_safety: float = 2.5
+    memory_mb: int | None = None
+    retries: int = 3
+    retry_delay: float = 10.0
+    retry_runtime_factor: float = 1.5
+    retry_memory_factor: float = 1.25
+    retry_max_factor: float = 3.0
+    #: Whether the driver stays until the step's jobs have ended.
+    poll: bool = True
+
+
+@dataclass(frozen=True)
+class Timeouts:
+    """How long the driver waits for things, in seconds."""
+
+    #: Polls start this far apart, and back off to `poll_interval`.
+    first_poll: float = 1.0
+    poll_interval: float = 60.0
+    #: For a job whose submission was cut short to show up in the queue.
+    submit_grace: float = 60.0
+    #: For the outputs of an ended job to show up on storage.
+    output_grace: float = 30.0
+    #: For a held job to be released by the site or the user.
+    hold_grace: float = 60.0
+    #: For storage, a batch system or the software tree to answer again.
+    silence_limit: float = 1800.0
+
+
+def too_many_lost(lost: int, jobs: int) -> bool:
+    """Whether so many finished jobs lack outputs that storage is the likelier culprit."""
+    return lost >= 2 and lost > 0.1 * jobs

@@ -1,0 +1,127 @@
+"""The jobs that have ended: an append-only file per step and era, one line a job."""
+
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from FLAF.engine.core.graph import UnitId
+from FLAF.engine.core.machine.messages import Ended
+from FLAF.engine.records.documents import decoded, encode
+from FLAF.engine.records.workspace import Workspace
+from FLAF.errors import StorageError
+
+HISTORY_FORMAT = 1
+
+
+class UnitRecord(NamedTuple):
+    fingerprint: str
+    #: "done", the cause of a failure, or "" for a unit that had no turn or was not followed.
+    result: str
+    message: str
+    started_at: float | None
+    seconds: float | None
+
+
+@dataclass(frozen=True)
+class JobRecord:
+    token: str
+    backend: str
+    job_id: str
+    estimate: float
+    runtime: float
+    memory_mb: int | None
+    submitted_at: float
+    ended_at: float
+    exit_code: int | None
+    log: str
+    units: Mapping[UnitId, UnitRecord]
+
+
+@dataclass(frozen=True)
+class History:
+    """Of one step and era."""
+
+    jobs: list[JobRecord]
+    #: For each unit whose outputs should be on storage, the job that made them.
+    made_by: dict[UnitId, JobRecord]
+
+
+def record_jobs(workspace: Workspace, jobs: Iterable[Ended]) -> None:
+    lines: dict[Path, list[bytes]] = {}
+    for ended in jobs:
+        path = _path(workspace, ended.job.step, ended.job.era)
+        lines.setdefault(path, []).append(encode(HISTORY_FORMAT, _described(ended)))
+    for path, content in lines.items():
+        _append(path, b"".join(content))
+
+
+def record_removal(workspace: Workspace, units: Iterable[UnitId]) -> None:
+    """These outputs are gone on purpose, so a later run must not take them for lost."""
+    names: dict[Path, list[tuple[str, ...]]] = {}
+    for unit in units:
+        names.setdefault(_path(workspace, unit.step, unit.era), []).append(unit[2:])
+    for path, removed in names.items():
+        if path.exists():
+            _append(path, encode(HISTORY_FORMAT, {"removed": removed}))
+
+
+def read_history(workspace: Workspace, step: str, era: str) -> History:
+    path = _path(workspace, step, era)
+    jobs: dict[str, JobRecord] = {}
+    made_by: dict[UnitId, JobRecord] = {}
+    for line in path.read_bytes().splitlines() if path.exists() else ():
+        if not _is_whole(line):
+            continue
+        with decoded(line, HISTORY_FORMAT, path, "It can be deleted.") as entry:
+            if "removed" in entry:
+                for name in entry["removed"]:
+                    made_by.pop(UnitId(step, era, *name), None)
+                continue
+            del entry["format"]
+            units = {UnitId(step, era, *row[:2]): UnitRecord(*row[2:]) for row in entry["units"]}
+            # A driver killed before it saved its job file leaves the next to record the job again.
+            job = jobs.setdefault(entry["token"], replace(JobRecord(**entry), units=units))
+            made_by |= {name: job for name, unit in units.items() if unit.result == "done"}
+    return History(list(jobs.values()), made_by)
+
+
+def _is_whole(line: bytes) -> bool:
+    """A writer that was killed leaves part of a line."""
+    try:
+        json.loads(line)
+    except ValueError:
+        return False
+    return True
+
+
+def _described(ended: Ended) -> dict[str, Any]:
+    job, done = ended.job, set(ended.done)
+    units = []
+    for name, attempt in job.units.items():
+        outcome, failure = ended.status.outcomes.get(name), ended.failed.get(name)
+        worked = outcome and outcome.seconds is not None and not outcome.cause
+        result = failure.cause if failure else "done" if name in done or worked else ""
+        times = (outcome.started_at, outcome.seconds) if outcome else (None, None)
+        message = failure.message if failure else ""
+        units.append((*name[2:], attempt.fingerprint, result, message, *times))
+    kept = ("token", "backend", "job_id", "estimate", "runtime", "memory_mb", "submitted_at")
+    return {field: getattr(job, field) for field in kept} | {
+        "ended_at": ended.status.stopped_at or job.ended_at,
+        "exit_code": ended.status.exit_code,
+        "log": ended.status.log,
+        "units": units,
+    }
+
+
+def _path(workspace: Workspace, step: str, era: str) -> Path:
+    return workspace.job_folder(step, era) / "history.jsonl"
+
+
+def _append(path: Path, lines: bytes) -> None:
+    try:
+        with path.open("ab") as file:
+            file.write(b"\n" + lines.removesuffix(b"\n"))
+    except OSError as error:
+        raise StorageError(f"Cannot write {path}: {error.strerror}.") from None

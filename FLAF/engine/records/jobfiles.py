@@ -1,0 +1,91 @@
+"""The jobs in flight: one atomic file per step, era and back end, keyed by unit identity."""
+
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from weakref import WeakKeyDictionary
+
+from FLAF.engine.core.graph import UnitId
+from FLAF.engine.core.jobs import Attempt, Cause, Job
+from FLAF.engine.records.documents import decoded, encode
+from FLAF.engine.records.workspace import Workspace
+from FLAF.engine.storage.local import write_atomically
+from FLAF.errors import RunStopped
+
+JOB_FILE_FORMAT = 1
+_SUFFIX = "_jobs.json"
+_ADVICE = (
+    "Nothing was submitted, since its jobs may be alive. When the batch system shows none of them "
+    "any more, delete the file and run again: finished work is kept."
+)
+
+_json = json.JSONEncoder(separators=(",", ":")).encode
+#: A job's units never change, and are nearly all of a file that is rewritten at most polls.
+_units_as_json: WeakKeyDictionary[Job, str] = WeakKeyDictionary()
+
+
+def write_jobs(
+    workspace: Workspace, step: str, era: str, backend: str, jobs: Iterable[Job], *, sync: bool
+) -> None:
+    records = ",".join(map(_record, jobs)).encode()
+    path = workspace.job_folder(step, era) / f"{backend}{_SUFFIX}"
+    empty = encode(JOB_FILE_FORMAT, {"jobs": [], "folder": str(path.parent)})
+    document = empty.replace(b"[]", b"[%b]" % records, 1)
+    write_atomically(path, document, sync=sync)
+
+
+def _record(job: Job) -> str:
+    if job not in _units_as_json:
+        _units_as_json[job] = _json([(*name[2:], *attempt) for name, attempt in job.units.items()])
+    fields = vars(job).copy()
+    del fields["units"]
+    return f'{_json(fields)[:-1]},"units":{_units_as_json[job]}}}'
+
+
+def read_jobs(workspace: Workspace, stages: Iterable[tuple[str, str]] | None = None) -> list[Job]:
+    """The recorded jobs of some (step, era) pairs, or of the whole version."""
+    if stages is None:
+        stages = recorded_stages(workspace)
+    return [
+        job
+        for stage in stages
+        for path in sorted(workspace.job_folder(*stage).glob(f"*{_SUFFIX}"))
+        for job in _read(path)
+    ]
+
+
+def require_own(workspace: Workspace, jobs: Sequence[Job]) -> None:
+    """A copy of a folder must not confirm or remove the original's jobs. A moved one may."""
+    tokens = [f'"{job.token}"'.encode() for job in jobs]
+    for step, era, backend in sorted({(job.step, job.era, job.backend) for job in jobs}):
+        path = workspace.job_folder(step, era) / f"{backend}{_SUFFIX}"
+        with suppress(OSError):
+            original = Path(json.loads(path.read_bytes())["folder"], path.name)
+            if original.parent.samefile(path.parent):
+                continue
+            theirs = original.read_bytes()
+            if any(token in theirs for token in tokens):
+                raise RunStopped(
+                    f"{path} is a copy of {original}, and its jobs belong to that production. "
+                    "Nothing was submitted or removed. To run here beside them, delete the copy; "
+                    "to follow them from here, delete the original."
+                )
+
+
+def recorded_stages(workspace: Workspace) -> list[tuple[str, str]]:
+    """Every (step, era) that has had jobs."""
+    paths = workspace.data.glob(f"*/*/*{_SUFFIX}")
+    return sorted({(path.parent.parent.name, path.parent.name) for path in paths})
+
+
+def _read(path: Path) -> Iterator[Job]:
+    with decoded(path.read_bytes(), JOB_FILE_FORMAT, f"The job file {path}", _ADVICE) as document:
+        jobs = [Job(**record) for record in document["jobs"]]
+        for job, record in zip(jobs, document["jobs"], strict=True):
+            job.cause = Cause(job.cause) if job.cause else None
+            job.units = {
+                UnitId(job.step, job.era, dataset, key): Attempt(*attempt)
+                for dataset, key, *attempt in record["units"]
+            }
+    return iter(jobs)

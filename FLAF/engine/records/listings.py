@@ -1,0 +1,79 @@
+"""Lists the folders that units write to, and keeps the verdicts drawn from them."""
+
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from FLAF.engine.core.freshness import Folder, Freshness, Verdict, freshness
+from FLAF.engine.core.graph import Place, Unit, UnitId
+from FLAF.engine.records.receipts import read_receipt
+from FLAF.engine.storage.locations import is_local, open_storage
+from FLAF.errors import StorageError
+
+_PARALLEL_LISTINGS = 16
+
+
+class ListingCache:
+    """What is known of storage. A folder is listed once, until it is asked for `afresh`."""
+
+    def __init__(self) -> None:
+        self._folders: dict[Place, Folder] = {}
+        self.verdicts: dict[UnitId, Verdict] = {}
+
+    def judge(self, units: Sequence[Unit], *, afresh: bool = False) -> dict[UnitId, Verdict]:
+        places = {
+            place.folder
+            for unit in units
+            for place in ((unit.anchor, *unit.outputs) if unit.anchor else unit.outputs)
+        }
+        if afresh and any(unit.anchor for unit in units):
+            self._folders.clear()  # such a unit may have written anywhere
+        self._list(places if afresh else places - self._folders.keys())
+        verdicts = {unit.id: freshness(unit, self) for unit in units}
+        self.verdicts |= verdicts
+        return verdicts
+
+    def forget(self) -> None:
+        self._folders.clear()
+        self.verdicts.clear()
+
+    def verdict(self, unit: Unit) -> Verdict:
+        return self.verdicts.get(unit.id) or self.judge([unit])[unit.id]
+
+    def folder(self, place: Place) -> Folder:
+        if place not in self._folders:
+            self._list([place])
+        return self._folders[place]
+
+    def published(self, receipt: Place) -> Sequence[Place]:
+        return [output.place for output in read_receipt(receipt).outputs]
+
+    def receipts(self, unit: Unit) -> list[Place]:
+        """A unit's receipts on storage; that of a fresh unit comes first."""
+        return [unit.receipt_base.folder.join(str(name)) for name in self.verdict(unit).receipts]
+
+    def remove(self, unit: Unit) -> None:
+        """Deletes a unit's receipts, then its outputs, including any that the receipts list."""
+        receipts = self.receipts(unit)
+        listed = [out for r in receipts if unit.anchor for out in self.published(r)]
+        for place in (*receipts, *unit.outputs, *listed):
+            open_storage(place.roots).remove(place.path)
+        self.verdicts[unit.id] = Verdict(Freshness.MISSING, "removed")
+
+    def _list(self, places: Iterable[Place]) -> None:
+        remote = []
+        for place in places:
+            if all(map(is_local, place.roots)):
+                self._folders[place] = _listed(place, self._folders.get(place))
+            else:
+                remote.append(place)
+        if remote:
+            with ThreadPoolExecutor(_PARALLEL_LISTINGS) as pool:
+                self._folders.update(zip(remote, pool.map(_listed, remote), strict=True))
+
+
+def _listed(place: Place, earlier: Folder | None = None) -> Folder:
+    try:
+        listing = open_storage(place.roots).listing(place.path)
+    except StorageError as error:
+        return Folder(place, {}, silence=str(error))
+    return Folder(place, listing.sizes, listing.silence, earlier)

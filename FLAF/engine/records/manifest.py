@@ -1,0 +1,67 @@
+"""All that a job needs to know, resolved at submission. A worker never rebuilds the graph."""
+
+import pickle
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from FLAF.engine.core.graph import Place, UnitId
+
+SNAPSHOTS = "snapshots"
+
+
+class InputRef(NamedTuple):
+    """An upstream unit as it was on storage at submission."""
+
+    id: UnitId
+    receipt: Place
+    outputs: tuple[Place, ...]
+
+
+@dataclass(frozen=True)
+class UnitSpec:
+    """One unit, as a worker runs it. The fields are those of `Unit` and `Recipe`."""
+
+    id: UnitId
+    fingerprint: str
+    parts: Mapping[str, str]
+    action: str
+    settings: object
+    item: object
+    in_place: bool
+    receipt_base: Place
+    outputs: tuple[Place, ...]
+    inputs: tuple[InputRef, ...]
+    #: Receipts to withdraw before the outputs are replaced.
+    old_receipts: tuple[Place, ...]
+    snapshot: str | None
+    files: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class Manifest:
+    token: str
+    #: The analysis and its `data/<version>` folder on the submit host. A worker that cannot see
+    #: them is given copies of `host_files` in the folder that $FLAF_DATA names.
+    analysis: str
+    data: str
+    specs: tuple[UnitSpec, ...]
+    threads: int = 1
+
+    def host_files(self) -> list[str]:
+        """The files and folders under `data` that the job reads, relative to it."""
+        paths = {f"{SNAPSHOTS}/{spec.snapshot}" for spec in self.specs if spec.snapshot}
+        for spec in self.specs:
+            for source in spec.inputs:
+                places = (source.receipt, *source.outputs)
+                paths |= {place.path for place in places if place.roots == (self.data,)}
+        return sorted(paths)
+
+    def dumps(self) -> bytes:
+        return pickle.dumps(self)
+
+    @staticmethod
+    def load(path: Path) -> "Manifest":
+        manifest: Manifest = pickle.loads(path.read_bytes())
+        return manifest

@@ -1,0 +1,82 @@
+"""A receipt's content: what made a unit's outputs, and what they were when it was written."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from FLAF.engine.core.freshness import RECEIPT_FORMAT, ReceiptName
+from FLAF.engine.core.graph import Place, UnitId
+from FLAF.engine.records.documents import decoded, encode
+from FLAF.engine.storage.locations import open_storage
+
+
+class Published(NamedTuple):
+    place: Place
+    size: int
+    #: None for an output that its step wrote in place.
+    adler32: str | None
+
+
+@dataclass(frozen=True)
+class Receipt:
+    unit: UnitId
+    fingerprint: str
+    parts: Mapping[str, str]
+    outputs: tuple[Published, ...]
+    seconds: float
+    finished_at: float
+    #: What the unit tells downstream units without their opening its outputs.
+    facts: Any
+    #: Whether it was read from another folder than it was written to.
+    moved: bool = False
+
+
+def write_receipt(receipt: Receipt, base: Place) -> None:
+    name = ReceiptName(base.name, receipt.fingerprint, sum(out.size for out in receipt.outputs))
+    # Paths are relative where they can be, so that a production can be moved as a whole.
+    outputs = [
+        {"path": out.place.path, "size": out.size, "adler32": out.adler32}
+        | ({} if out.place.roots == base.roots else {"roots": out.place.roots})
+        for out in receipt.outputs
+    ]
+    fields = vars(receipt) | {"outputs": outputs, "folder": base.folder.path}
+    del fields["moved"]
+    content = encode(RECEIPT_FORMAT, fields)
+    open_storage(base.roots).write(base.folder.join(str(name)).path, content)
+
+
+def read_receipt(place: Place) -> Receipt:
+    data = open_storage(place.roots).read(place.path)
+    advice = "Delete it to redo its unit."
+    with decoded(data, RECEIPT_FORMAT, f"The receipt {place}", advice) as found:
+        here = place.folder.path
+        home = found.get("folder", here)
+        outputs = tuple(
+            Published(
+                Place(tuple(out.get("roots", place.roots)), _moved(out["path"], home, here)),
+                out["size"],
+                out["adler32"],
+            )
+            for out in found["outputs"]
+        )
+        return Receipt(
+            UnitId(*found["unit"]),
+            found["fingerprint"],
+            found["parts"],
+            outputs,
+            found["seconds"],
+            found["finished_at"],
+            found["facts"],
+            home != here,
+        )
+
+
+def _moved(path: str, home: str, here: str) -> str:
+    """A receipt in a copied version speaks of the copies. Else redoing the copy would remove the
+    files of the original, as outputs that are no longer wanted."""
+    if home == here:
+        return path
+    old, new, parts = (list(filter(None, text.split("/"))) for text in (home, here, path))
+    while old and new and old[-1] == new[-1]:
+        del old[-1], new[-1]
+    return "/".join(new + parts[len(old) :]) if parts[: len(old)] == old else path

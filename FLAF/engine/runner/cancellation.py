@@ -1,0 +1,63 @@
+"""Removes recorded batch jobs, and forgets each only when it can write no more."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+
+from FLAF.engine.backends.contract import Backend
+from FLAF.engine.core.jobs import Job, JobState
+from FLAF.engine.core.machine.messages import Ended
+from FLAF.engine.records.history import record_jobs
+from FLAF.engine.records.jobfiles import read_jobs, require_own, write_jobs
+from FLAF.engine.records.workspace import Workspace
+from FLAF.engine.runner.assignment import BackendMaker
+from FLAF.engine.runner.shell import with_log
+from FLAF.errors import RunStopped
+
+_WAIT_SECONDS = 600.0
+
+
+def cancel_jobs(workspace: Workspace, jobs: Sequence[Job], backend: BackendMaker) -> int:
+    """Returns how many of the jobs were still alive. The caller holds their eras' leases."""
+    require_own(workspace, jobs)
+    alive = 0
+    for name in sorted({job.backend for job in jobs}):
+        system = backend(name, lambda: None)
+        try:
+            alive += _cancel_on(workspace, system, [job for job in jobs if job.backend == name])
+        finally:
+            system.close()
+    return alive
+
+
+def _cancel_on(workspace: Workspace, backend: Backend, jobs: Sequence[Job]) -> int:
+    deadline, pause = time.monotonic() + _WAIT_SECONDS, 0.5
+    removed: set[str] = set()
+    while True:
+        statuses = backend.query(jobs)
+        jobs = [replace(job, job_id=job.job_id or statuses[job.token].job_id) for job in jobs]
+        alive = [
+            j for j in jobs if statuses[j.token].state not in (JobState.ENDED, JobState.ABSENT)
+        ]
+        if not alive:
+            break
+        if time.monotonic() > deadline:
+            raise RunStopped(f"{len(alive)} jobs are still being removed. Try again later.")
+        backend.cancel(alive)
+        removed |= {job.token for job in alive}
+        time.sleep(pause)
+        pause = min(2 * pause, 15)
+
+    ended = [
+        Ended(
+            replace(job, ended_at=time.time()), with_log(backend, job, statuses[job.token]), (), {}
+        )
+        for job in jobs
+    ]
+    record_jobs(workspace, ended)
+    backend.release(jobs)
+    for step, era, name in {(job.step, job.era, job.backend) for job in jobs}:
+        recorded = read_jobs(workspace, [(step, era)])
+        kept = [job for job in recorded if job.backend == name and job.token not in statuses]
+        write_jobs(workspace, step, era, name, kept, sync=True)
+    return len(removed)

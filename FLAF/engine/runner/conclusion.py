@@ -1,0 +1,100 @@
+"""What a run says at its end, and whether it counts as a success."""
+
+from collections import Counter
+from collections.abc import Iterable
+from itertools import takewhile
+from textwrap import indent
+
+from FLAF.engine.core.graph import UnitId
+from FLAF.engine.core.machine.state import FINAL, Phase, Work
+from FLAF.engine.runner.driver import Run
+from FLAF.errors import RunStopped
+
+_MESSAGES_PER_CAUSE = 5
+
+
+def conclude(run: Run, *, tolerance: float = 0.0, acceptance: float = 1.0) -> str:
+    """Returns the closing words of a run that has ended well, and raises RunStopped for any other.
+
+    Either `tolerance` (failed targets) or `acceptance` (done ones) can excuse failures: a share up
+    to 1, a number above that, as in law. An excused failure still blocks all that needs it.
+    """
+    targets = run.assignment.targets
+    phases = Counter(run.works[unit.id].phase for unit in targets if unit.id in run.works)
+    bad = phases[Phase.FAILED] + phases[Phase.BLOCKED]
+    pending = sum(count for phase, count in phases.items() if phase not in FINAL)
+    done = len(targets) - bad - pending
+    lines = failure_summary(run.works.values())
+
+    if run.stopped or pending:
+        lines += [run.stopped] if run.stopped else []
+        if run.live_jobs:
+            lines.append(
+                f"{run.live_jobs} batch jobs stay in the queue; `{_cancel(run)}` removes them."
+            )
+        lines.append("Run the same command again to resume.")
+    excused = bad <= _count(tolerance, len(targets)) or done >= _count(acceptance, len(targets))
+    if bad:
+        lines.append(
+            f"{bad} of the {len(targets)} requested units could not be made"
+            + (", which is tolerated. Nothing that needs them is made." if excused else ".")
+        )
+    elif not pending and not run.stopped:
+        made = sum(w.phase is Phase.DONE and not w.unit.is_barrier for w in run.works.values())
+        lines.append(f"Done: {made} units were made." if made else "Nothing to do: all is fresh.")
+        listings = run.assignment.records.listings
+        outputs = (listings.verdict(u).outputs if u.anchor else u.outputs[:1] for u in targets)
+        folders = {str(place.folder) for places in outputs for place in places}
+        lines += [f"The results are in {_common_folder(folders)}"] if folders else []
+    failed = any(work.phase is Phase.FAILED for work in run.works.values())
+    cut_short = pending and failed and not run.assignment.options.keep_going
+    if run.stopped or cut_short or not excused:
+        raise RunStopped("\n".join(lines))
+    return "\n".join(lines)
+
+
+def failure_summary(works: Iterable[Work]) -> list[str]:
+    """Failures by cause and message, and what they block."""
+    causes: dict[str, dict[str, list[Work]]] = {}
+    #: By the step that failed: each blocked unit, and the one that it waits for in vain.
+    blocked: dict[str, dict[UnitId, UnitId]] = {}
+    for work in works:
+        if work.phase is Phase.FAILED and work.failure:
+            messages = causes.setdefault(work.failure.cause, {})
+            messages.setdefault(work.failure.message, []).append(work)
+        elif work.phase is Phase.BLOCKED and work.blocked_by and not work.unit.is_barrier:
+            blocked.setdefault(work.blocked_by.step, {})[work.unit.id] = work.blocked_by
+
+    lines = []
+    for cause, messages in causes.items():
+        count = sum(map(len, messages.values()))
+        lines.append(f"Failed ({cause}): {count} unit{'s' * (count != 1)}")
+        for message, failed in list(messages.items())[:_MESSAGES_PER_CAUSE]:
+            lines += [f"  {_some(work.unit.id for work in failed)}:", indent(message, "    ")]
+            if (failure := failed[0].failure) and failure.log:
+                lines.append(f"    Log: {failure.log}")
+        if len(messages) > _MESSAGES_PER_CAUSE:
+            lines.append(f"  `flaf logs` has {len(messages) - _MESSAGES_PER_CAUSE} more messages.")
+    lines += [f"Blocked: {_some(held)}, by {_some(held.values())}" for held in blocked.values()]
+    return lines
+
+
+def _some(units: Iterable[UnitId]) -> str:
+    first, *others = dict.fromkeys(units)
+    return f"{first} and {len(others)} more" if others else str(first)
+
+
+def _count(limit: float, total: int) -> float:
+    return limit * total if limit <= 1 else limit
+
+
+def _common_folder(folders: set[str]) -> str:
+    levels = zip(*(folder.split("/") for folder in folders), strict=False)
+    return "/".join(names[0] for names in takewhile(lambda names: len(set(names)) == 1, levels))
+
+
+def _cancel(run: Run) -> str:
+    workspace = run.assignment.records.workspace
+    eras = ",".join(era for era in run.assignment.eras if "+" not in era)
+    test = f" --test {workspace.test}" if workspace.test else ""
+    return f"flaf cancel --era {eras} --version {workspace.version}{test}"

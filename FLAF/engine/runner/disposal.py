@@ -1,0 +1,67 @@
+"""Deletes outputs on purpose, and records it, so that no later run takes them for lost."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+from FLAF.engine.core.freshness import Freshness
+from FLAF.engine.core.graph import Unit, UnitId
+from FLAF.engine.core.machine.state import Phase, Work
+from FLAF.engine.records.history import record_removal
+from FLAF.engine.records.lease import Lease
+from FLAF.engine.runner.assignment import Assignment, Records
+from FLAF.engine.storage.locations import open_storage
+from FLAF.errors import StorageError, StorageUnavailable
+
+
+def disposable(assignment: Assignment, units: Iterable[Unit]) -> list[Unit]:
+    steps, listings = assignment.options.dispose, assignment.records.listings
+    chosen = {unit.id: unit for unit in units if unit.id.step in steps} if steps else {}
+    return [
+        unit
+        for unit in chosen.values()
+        if unit.intermediates
+        and unit.consumers
+        and listings.verdict(unit).state is Freshness.FRESH
+        and all(listings.verdict(consumer).done for consumer in unit.consumers())
+    ]
+
+
+def readers_of(assignment: Assignment, works: Iterable[Work]) -> dict[UnitId, list[Work]]:
+    """What this run has to make from each unit that it may delete. That can be more than the
+    unit's `consumers`, such as a declared step, and a forced unit looks fresh before it has run."""
+    readers: dict[UnitId, list[Work]] = {}
+    for work in works if assignment.options.dispose else ():
+        for need in work.unit.needs:
+            if need.intermediates:
+                readers.setdefault(need.id, []).append(work)
+    return readers
+
+
+def dispose(
+    assignment: Assignment,
+    units: Iterable[Unit],
+    readers: Mapping[UnitId, Sequence[Work]],
+    say: Callable[[str], None],
+) -> None:
+    """Deletes the intermediates of those whose consumers are all fresh. Their receipts stay."""
+    read = (u for u in units if all(work.phase is Phase.DONE for work in readers.get(u.id, ())))
+    spent = disposable(assignment, read)
+    record_removal(assignment.records.workspace, (unit.id for unit in spent))
+    try:
+        for unit in spent:
+            for place in unit.intermediates:
+                open_storage(place.roots).remove(place.path)
+    except StorageError as error:
+        say(f"Some merged inputs are left for the next run to delete. {error}")
+    assignment.records.listings.judge(spent, afresh=True)
+
+
+def remove_outputs(records: Records, units: Sequence[Unit]) -> None:
+    """On the user's request. It never touches another production, nor one that is running."""
+    own = [unit for unit in units if unit.recipe]
+    with Lease(records.workspace, {unit.id.era for unit in own}):
+        for verdict in records.listings.judge(own, afresh=True).values():
+            if verdict.state is Freshness.UNKNOWN:
+                raise StorageUnavailable(verdict.reason)
+        record_removal(records.workspace, (unit.id for unit in own))
+        for unit in own:
+            records.listings.remove(unit)

@@ -1,0 +1,213 @@
+"""One run from start to end: what is to do, whether it is safe to, and the loop that does it."""
+
+import time
+import uuid
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from FLAF.engine.core.backlog import Backlog, find_backlog
+from FLAF.engine.core.graph import UnitId
+from FLAF.engine.core.jobs import Job
+from FLAF.engine.core.machine.state import Link, Phase, Stage, State, Work
+from FLAF.engine.core.policy import StepPolicy
+from FLAF.engine.records.costs import read_costs
+from FLAF.engine.records.history import record_removal
+from FLAF.engine.records.jobfiles import read_jobs, require_own, write_jobs
+from FLAF.engine.records.lease import Lease
+from FLAF.engine.runner.assignment import BATCH_BACKENDS, Assignment
+from FLAF.engine.runner.cancellation import cancel_jobs
+from FLAF.engine.runner.display import Display, open_display
+from FLAF.engine.runner.disposal import disposable, dispose, readers_of
+from FLAF.engine.runner.safeguards import (
+    count_lost,
+    guard_stale,
+    refuse_to_replace_foreign,
+    require_answers,
+    require_writable,
+)
+from FLAF.engine.runner.shell import Shell
+from FLAF.engine.runner.signals import interruptible
+
+
+@dataclass
+class Run:
+    """Iterate over it to run it: it yields each unit that is done, has failed or is blocked.
+
+    `plan` makes the assignment. It is called again if accepting stale units changes the graph.
+    """
+
+    plan: Callable[[], Assignment]
+    display: Callable[[], Display] = open_display
+    assignment: Assignment = field(init=False)
+    #: The units that had to be made, as far as they have come.
+    works: Mapping[UnitId, Work] = field(default_factory=dict)
+    #: Why the run ended early, if it did.
+    stopped: str = ""
+    interrupted: bool = False
+    #: Batch jobs that were left in the queue.
+    live_jobs: int = 0
+
+    def __iter__(self) -> Iterator[Work]:
+        self.assignment = self.plan()
+        with self.display() as display:
+            if not self._has_work():
+                self._mention_accepted(display)
+                return
+            with Lease(self.assignment.records.workspace, self.assignment.eras) as lease:
+                state, others = self._start(display)
+                self.works = state.works
+                shell = Shell(self.assignment, state, lease, others, display.say)
+                try:
+                    with interruptible():
+                        yield from self._follow(shell, state, display)
+                except KeyboardInterrupt:
+                    state.stopped, self.interrupted = "Interrupted.", True
+                finally:
+                    self.stopped = state.stopped
+                    self.live_jobs = sum(t.batch and bool(t.works) for t in state.jobs.values())
+
+    def _has_work(self) -> bool:
+        """Looks without the lease, so that a run with nothing to do changes nothing."""
+        assignment = self.assignment
+        backlog = backlog_of(assignment, jobs := own_jobs(assignment))
+        require_answers(backlog)
+        return bool(jobs or backlog.todo or disposable(assignment, assignment.units.values()))
+
+    def _start(self, display: Display) -> tuple[State, list[Job]]:
+        if self.assignment.options.ignore_submission:
+            _forget(self.assignment, display)
+        may_accept = self.assignment.options.accept_stale
+        while True:
+            assignment, records = self.assignment, self.assignment.records
+            records.listings.forget()  # another driver may have worked until the lease was taken
+            backlog = backlog_of(assignment, jobs := own_jobs(assignment))
+            require_answers(backlog)
+            policies = policies_of(assignment, backlog)
+            costs = read_costs(records.workspace, assignment.eras)
+            options = replace(assignment.options, accept_stale=may_accept)
+            if lapsed := [unit.id for unit in backlog.todo if unit.id in records.accepted.applied]:
+                # What has to be made again is made by the present code, under its own fingerprint.
+                records.accepted.withdraw(lapsed)
+            elif kept := guard_stale(options, records.listings, backlog, costs, policies):
+                records.accepted.record(kept)
+                may_accept = False
+            else:
+                break
+            self.assignment = self.plan()
+        self._mention_accepted(display)
+
+        earlier = {}
+        if not options.ignore_submission:
+            batch = [stage for stage, policy in policies.items() if policy.batch]
+            earlier = count_lost(assignment, backlog, batch, jobs)
+        refuse_to_replace_foreign(assignment, backlog)
+        require_writable(backlog)
+        assignment.preflight(backlog.todo, display.say)
+        _prepare(assignment, backlog)
+        names = {policy.backend for policy in policies.values()} | {job.backend for job in jobs}
+        state = State(
+            started_at=time.time(),
+            run_id=uuid.uuid4().hex[:12],
+            links={
+                name: Link(
+                    name in BATCH_BACKENDS,
+                    options.workers if name == "local" else options.parallel_jobs,
+                )
+                for name in sorted(names)
+            },
+            costs=costs,
+            branch_of=records.branches.number,
+            timeouts=options.timeouts,
+            keep_going=options.keep_going,
+            forced=backlog.forced,
+        )
+        state.load(backlog.todo, policies, jobs, assignment.units)
+        for stage, counted in earlier.items():
+            state.lanes[stage].earlier_jobs += counted.finished
+            state.lanes[stage].lost_jobs = counted.lost
+        return state, [job for job in batch_jobs(assignment) if job.token not in state.jobs]
+
+    def _follow(self, shell: Shell, state: State, display: Display) -> Iterator[Work]:
+        assignment, seen = self.assignment, 0
+        readers = readers_of(assignment, state.works.values())
+        dispose(assignment, assignment.units.values(), readers, display.say)
+        display.begin(assignment.units.values(), state)
+        rounds = shell.rounds()
+        try:
+            for _ in rounds:
+                news, seen = state.settled[seen:], len(state.settled)
+                done = (work.unit for work in news if work.phase is Phase.DONE)
+                used = (need for unit in done for need in unit.needs)
+                dispose(assignment, used, readers, display.say)
+                display.update(state)
+                yield from (work for work in news if not work.unit.is_barrier)
+        finally:
+            rounds.close()
+
+    def _mention_accepted(self, display: Display) -> None:
+        records = self.assignment.records
+        if steps := sorted({name.step for name in records.accepted.applied}):
+            display.say(
+                f"{len(records.accepted.applied)} stale units of {', '.join(steps)} are kept "
+                f"(--accept-stale). Delete {records.workspace.data / 'accepted'} to redo them."
+            )
+
+
+def batch_jobs(assignment: Assignment) -> list[Job]:
+    """Jobs of other back ends ended with the driver that recorded them."""
+    jobs = read_jobs(assignment.records.workspace, assignment.stages)
+    batch = [job for job in jobs if job.backend in BATCH_BACKENDS]
+    require_own(assignment.records.workspace, batch)
+    return batch
+
+
+def own_jobs(assignment: Assignment) -> list[Job]:
+    """The recorded batch jobs that hold any unit of the assignment."""
+    return [
+        job for job in batch_jobs(assignment) if not assignment.units.keys().isdisjoint(job.units)
+    ]
+
+
+def backlog_of(assignment: Assignment, jobs: Sequence[Job]) -> Backlog:
+    in_flight = {name: attempt.fingerprint for job in jobs for name, attempt in job.units.items()}
+    judge, force = assignment.records.listings.judge, assignment.options.force
+    return find_backlog(assignment.targets, assignment.units.values(), judge, in_flight, force)
+
+
+def policies_of(assignment: Assignment, backlog: Backlog) -> dict[Stage, StepPolicy]:
+    stages = dict.fromkeys(unit.id[:2] for unit in backlog.todo if unit.recipe)
+    return {stage: assignment.setup(*stage).policy for stage in stages}
+
+
+def cancel(assignment: Assignment) -> int:
+    """Removes the assignment's batch jobs, and returns how many were alive."""
+    with Lease(assignment.records.workspace, assignment.eras):
+        return _cancel(assignment)
+
+
+def _cancel(assignment: Assignment) -> int:
+    return cancel_jobs(assignment.records.workspace, own_jobs(assignment), assignment.backend)
+
+
+def _forget(assignment: Assignment, display: Display) -> None:
+    if alive := _cancel(assignment):
+        display.say(f"Removed {alive} jobs of an earlier run (--ignore-submission).")
+    assignment.records.listings.forget()
+    missing = (unit.id for unit in backlog_of(assignment, ()).todo)
+    record_removal(assignment.records.workspace, missing)
+
+
+def _prepare(assignment: Assignment, backlog: Backlog) -> None:
+    """Writes what the jobs will rely on, and clears the traces of a dead driver's local jobs."""
+    records = assignment.records
+    records.branches.save(name for name, unit in assignment.units.items() if unit.recipe)
+    recipes = {unit.recipe for unit in backlog.todo}
+    for snapshot in {recipe.code.snapshot for recipe in recipes if recipe and recipe.code}:
+        records.library.freeze(snapshot)
+    records.library.digests.save()
+    for unit in assignment.superseded(backlog.todo):
+        records.listings.remove(unit)
+    recorded = read_jobs(records.workspace, assignment.stages)
+    for step, era, backend in {(job.step, job.era, job.backend) for job in recorded}:
+        if backend not in BATCH_BACKENDS:
+            write_jobs(records.workspace, step, era, backend, (), sync=False)

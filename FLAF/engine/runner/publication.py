@@ -1,0 +1,96 @@
+"""Puts a unit's outputs on storage, so that at no moment does a receipt vouch for the wrong file.
+
+The spec is: withdraw the old receipts, replace the outputs, write the new receipt.
+"""
+
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from FLAF.engine.core.freshness import Folder, ReceiptName
+from FLAF.engine.core.graph import Place
+from FLAF.engine.records.manifest import UnitSpec
+from FLAF.engine.records.receipts import Published, read_receipt
+from FLAF.engine.storage.local import adler32_of
+from FLAF.engine.storage.locations import open_storage
+from FLAF.engine.storage.parallel import ask_each
+from FLAF.errors import AnalysisError, FormatError, StorageError
+
+
+def _size(place: Place) -> int | None:
+    return open_storage(place.roots).size(place.path)
+
+
+def _remove(place: Place) -> None:
+    open_storage(place.roots).remove(place.path)
+
+
+def is_published(spec: UnitSpec) -> bool:
+    """Whether an earlier start of the same job, since evicted, finished this unit."""
+    total = 0
+    for place in spec.outputs:
+        size = _size(place)
+        if size is None:
+            return False
+        total += size
+    base = spec.receipt_base
+    receipt = base.folder.join(str(ReceiptName(base.name, spec.fingerprint, total)))
+    # A receipt that the driver knew of is one that it wants replaced.
+    return receipt not in spec.old_receipts and _size(receipt) is not None
+
+
+def verify_inputs(spec: UnitSpec) -> None:
+    """Called after the work: an input that was replaced meanwhile has lost its receipt."""
+    sizes = ask_each(_size, [source.receipt for source in spec.inputs])
+    for source, size in zip(spec.inputs, sizes, strict=True):
+        if size is None:
+            raise StorageError(
+                f"The output of {source.id} was removed or replaced after this job was submitted."
+            )
+
+
+def withdraw(spec: UnitSpec, keeping: Mapping[Place, Path]) -> None:
+    """Removes the old receipts, and the outputs of theirs that are not about to be replaced."""
+    receipts = [receipt for receipt in spec.old_receipts if _size(receipt) is not None]
+    if not receipts and _size(next(iter(keeping), spec.receipt_base)) is not None:
+        # Another writer, such as a second analysis on this store, has been here since submission.
+        receipts = _listed_receipts(spec.receipt_base)
+    for receipt in receipts:
+        old: tuple[Published, ...] = ()
+        with suppress(FormatError):  # a damaged receipt is what a rerun mends
+            old = read_receipt(receipt).outputs
+        for output in old:
+            # A file of another size is no longer ours: something else has been put there.
+            if output.place not in keeping and output.size and _size(output.place) == output.size:
+                _remove(output.place)
+        # Last, so that a job that is killed here leaves no file that nothing accounts for.
+        _remove(receipt)
+
+
+def _listed_receipts(base: Place) -> list[Place]:
+    names = open_storage(base.roots).listing(base.folder.path).sizes
+    own = Folder(base.folder, {name: 0 for name in names if name.startswith(f".{base.name}.")})
+    return [base.folder.join(str(name)) for name in own.receipts.get(base.name, ())]
+
+
+def publish(spec: UnitSpec, files: Mapping[Place, Path]) -> tuple[Published, ...]:
+    for place, path in files.items():
+        if not path.is_file():
+            raise AnalysisError(f"The unit did not write its output {place.path}.")
+    published = tuple(
+        Published(place, path.stat().st_size, adler32_of(path)) for place, path in files.items()
+    )
+    withdraw(spec, keeping=files)
+    for place, path in files.items():
+        open_storage(place.roots).publish(path, place.path)
+    return published
+
+
+def found_in_place(places: Iterable[Place]) -> tuple[Published, ...]:
+    published = []
+    for place in places:
+        size = _size(place)
+        if size is None:
+            raise AnalysisError(f"The unit did not write its output {place}.")
+        published.append(Published(place, size, None))
+    return tuple(published)

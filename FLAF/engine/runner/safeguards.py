@@ -1,0 +1,152 @@
+"""Reasons not to start: faulty storage, lost or foreign outputs, and dear work gone stale."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from FLAF.engine.core.backlog import Backlog
+from FLAF.engine.core.cost import CostModel
+from FLAF.engine.core.freshness import Freshness
+from FLAF.engine.core.graph import Unit
+from FLAF.engine.core.jobs import Job
+from FLAF.engine.core.machine.confirmation import lost_outputs
+from FLAF.engine.core.machine.state import Stage
+from FLAF.engine.core.policy import HOUR, StepPolicy, too_many_lost
+from FLAF.engine.records.history import read_history
+from FLAF.engine.records.jobfiles import recorded_stages
+from FLAF.engine.records.listings import ListingCache
+from FLAF.engine.runner.assignment import BATCH_BACKENDS, Assignment, RunOptions
+from FLAF.engine.runner.changes import LINEAGE, changed_parts, explain
+from FLAF.engine.storage.local import why_unwritable
+from FLAF.engine.storage.locations import is_local, join
+from FLAF.errors import RunStopped
+
+
+class EarlierJobs(NamedTuple):
+    finished: int
+    lost: int
+
+
+def require_answers(backlog: Backlog) -> None:
+    for name, verdict in backlog.verdicts.items():
+        if verdict.state is Freshness.UNKNOWN:
+            raise RunStopped(
+                f"Storage did not say whether {name} is done, so nothing was submitted. Run again "
+                f"when it is back. {verdict.reason}"
+            )
+    for unit in backlog.todo:
+        if unit.recipe is None and not unit.is_barrier:
+            raise RunStopped(
+                f"{unit.outputs[0]} belongs to another production, and cannot be used: "
+                f"{backlog.verdicts[unit.id].reason}."
+            )
+
+
+def require_writable(backlog: Backlog) -> None:
+    """Otherwise every unit would be computed, and retried, only to be thrown away."""
+    samples = {unit.id[:3]: unit for unit in backlog.todo if unit.recipe}
+    for folder in dict.fromkeys(unit.receipt_base.folder for unit in samples.values()):
+        faults = [
+            is_local(root) and why_unwritable(join(root, folder.path)) for root in folder.roots
+        ]
+        if all(faults):
+            raise RunStopped(
+                f"Cannot write in {folder}: {faults[0]}. Nothing was submitted. Mend that, or "
+                "send the results elsewhere with `fs_default`."
+            )
+
+
+def refuse_to_replace_foreign(assignment: Assignment, backlog: Backlog) -> None:
+    """Stale outputs of a step that this folder has never run may be another analysis's results."""
+    if assignment.options.redo_stale:
+        return
+    ran = set(recorded_stages(assignment.records.workspace))
+    for unit in backlog.todo:
+        # The other kinds keep their place from one version, or one set of eras, to the next.
+        if not unit.recipe or unit.recipe.in_place or unit.anchor or unit.id[:2] in ran:
+            continue
+        if any(r.fingerprint != unit.fingerprint for r in backlog.verdicts[unit.id].receipts):
+            raise RunStopped(
+                f"{unit.receipt_base} was made from other code, config or inputs, and this "
+                f"folder has no record of running {unit.id.step} {unit.id.era}. It may be "
+                "someone else's, so nothing was replaced. Use another --version or "
+                "fs_default, or add --redo-stale to replace it."
+            )
+
+
+def count_lost(
+    assignment: Assignment, backlog: Backlog, stages: Iterable[Stage], live: Sequence[Job]
+) -> dict[Stage, EarlierJobs]:
+    """Raises if too many of the batch jobs that earlier runs saw finish now lack outputs."""
+    held = {name for job in live for name in job.units}
+    counts = {}
+    for stage in stages:
+        history = read_history(assignment.records.workspace, *stage)
+        finished = {j.token for j in history.made_by.values() if j.backend in BATCH_BACKENDS}
+        lost = finished & {
+            job.token
+            for name, job in history.made_by.items()
+            if name in backlog.verdicts
+            and name not in held
+            and backlog.verdicts[name].state is Freshness.MISSING
+            and job.units[name].fingerprint == assignment.units[name].fingerprint
+        }
+        jobs = len(finished) + sum((job.step, job.era) == stage for job in live)
+        if too_many_lost(len(lost), jobs):
+            raise RunStopped(lost_outputs(*stage, len(lost), jobs))
+        counts[stage] = EarlierJobs(len(finished), len(lost))
+    return counts
+
+
+def guard_stale(
+    options: RunOptions,
+    listings: ListingCache,
+    backlog: Backlog,
+    costs: CostModel,
+    policies: Mapping[Stage, StepPolicy],
+) -> dict[Unit, str]:
+    """Raises if redoing would cost too much; or, if the user accepts stale units, returns those to
+    keep, with the fingerprints that they were made with."""
+    if options.redo_stale:
+        return {}
+    verdicts = backlog.verdicts
+    # An intermediate that was deleted after use is work done twice, just as a stale unit is.
+    redone = [
+        unit
+        for unit in backlog.todo
+        if unit.recipe
+        and (
+            verdicts[unit.id].state is Freshness.STALE
+            or (unit.intermediates and verdicts[unit.id].receipts and not verdicts[unit.id].done)
+        )
+    ]
+    hours: dict[str, float] = defaultdict(float)
+    for unit in redone:
+        hours[unit.id.step] += costs.estimate(unit, policies[unit.id[:2]]).seconds / HOUR
+    total = sum(hours.values())
+    if total <= options.stale_limit_hours:
+        return {}
+
+    step = max(hours, key=hours.__getitem__)
+    dearest = [unit for unit in redone if unit.id.step == step]
+    if options.accept_stale:
+        kept = {
+            unit: receipts[0].fingerprint
+            for unit in dearest
+            if len(receipts := verdicts[unit.id].receipts) == 1
+            and (changed := changed_parts(unit, listings))
+            and set(changed).isdisjoint(LINEAGE)
+        }
+        if kept:
+            return kept
+    keep = (
+        "They cannot be accepted, because what they are made from has changed."
+        if options.accept_stale or not set(changed_parts(dearest[0], listings)).isdisjoint(LINEAGE)
+        else f"If the change cannot alter the results of {step}, add --accept-stale to keep them."
+    )
+    raise RunStopped(
+        f"{len(redone)} units, done or in live jobs, would be redone, for about {total:.3g} CPU "
+        f"hours; the limit (driver.stale_limit_hours) is {options.stale_limit_hours:g}. Most is "
+        f"{step}: {dearest[0].id}, for one, {explain(dearest[0], listings)}.\n"
+        f"Add --redo-stale to redo them, or use a new --version. {keep}"
+    )

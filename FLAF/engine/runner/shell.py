@@ -1,0 +1,178 @@
+"""Performs the machine's actions and feeds their answers back. It decides nothing."""
+
+import threading
+import time
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import replace
+from functools import partial
+
+from FLAF.engine.backends.contract import Backend, BackendUnavailable, JobRequest
+from FLAF.engine.core.graph import Unit
+from FLAF.engine.core.jobs import Job, JobState, JobStatus
+from FLAF.engine.core.machine import messages as m
+from FLAF.engine.core.machine.handle import handle
+from FLAF.engine.core.machine.state import State
+from FLAF.engine.records.costs import write_costs
+from FLAF.engine.records.history import record_jobs, record_removal
+from FLAF.engine.records.jobfiles import write_jobs
+from FLAF.engine.records.lease import Lease
+from FLAF.engine.runner.assignment import BATCH_BACKENDS, Assignment
+from FLAF.engine.runner.joblog import read_outcomes
+from FLAF.engine.runner.unit_specs import manifest_of
+from FLAF.errors import FlafError, StorageUnavailable
+
+_TICK_SECONDS = 0.25
+
+
+def with_log(backend: Backend, job: Job, status: JobStatus) -> JobStatus:
+    """Adds what the worker logged to the status of a job that has ended."""
+    if status.state not in (JobState.ENDED, JobState.ABSENT):
+        return status
+    job = replace(job, job_id=job.job_id or status.job_id)
+    log = backend.collect(job)
+    return replace(status, outcomes=read_outcomes(log.text), log=log.location)
+
+
+class Shell:
+    def __init__(
+        self,
+        assignment: Assignment,
+        state: State,
+        lease: Lease,
+        others: Sequence[Job],
+        say: Callable[[str], None],
+    ) -> None:
+        """`others` are recorded jobs that this run has no part in, and keeps in their files."""
+        self._assignment = assignment
+        self._workspace = assignment.records.workspace
+        self._state = state
+        self._lease = lease
+        self._others = others
+        self._say = say
+        self._backends: dict[str, Backend] = {}
+        self._woken = threading.Event()
+        surplus = assignment.surplus([work.unit for work in state.works.values()])
+        assignment.records.listings.judge(surplus)  # now, while storage is known to have answered
+        self._surplus: dict[tuple[str, str, str], list[Unit]] = {}
+        for unit in surplus:
+            self._surplus.setdefault(unit.id[:3], []).append(unit)
+
+    def rounds(self) -> Generator[None, None, None]:
+        """Yields after each round until the run is over, and always ends local jobs."""
+        try:
+            while True:
+                self._woken.clear()
+                self.dispatch(m.Tick(time.time()))
+                yield
+                if self._state.finished:
+                    return
+                self._woken.wait(_TICK_SECONDS)
+        finally:
+            for backend in self._backends.values():
+                backend.close()
+
+    def dispatch(self, event: m.Event) -> None:
+        said = set()
+        for action in handle(self._state, event):
+            if isinstance(action, m.Say):
+                if action not in said:
+                    self._say(action.message)
+                said.add(action)
+            elif answer := self._perform(action):
+                self.dispatch(answer)
+
+    def _perform(self, action: m.Action) -> m.Event | None:
+        match action:
+            case m.Query():
+                return self._query(action)
+            case m.Check():
+                asked = time.time()
+                verdicts = self._assignment.records.listings.judge(action.units, afresh=True)
+                return m.Checked(time.time(), action.jobs, verdicts, asked)
+        self._patiently(self._lease.verify)
+        match action:
+            case m.Submit():
+                return self._submit(action.jobs)
+            case m.Save():
+                self._patiently(partial(self._save, action))
+            case m.Cancel():
+                try:
+                    self._backend(action.backend).cancel(action.jobs)
+                except BackendUnavailable as error:
+                    self._say(f"Jobs could not be removed, and will be asked for again. {error}")
+            case m.Retire():
+                self._retire(action.jobs)
+        return None
+
+    def _patiently(self, keep_books: Callable[[], None]) -> None:
+        """An expired token hides the analysis folder too, and need not end a batch production."""
+        timeouts, since = self._state.timeouts, None
+        while True:
+            try:
+                if since is not None:
+                    self._lease.verify()  # it had no heartbeat meanwhile
+                keep_books()
+                return
+            except StorageUnavailable as error:
+                if not any(link.batch for link in self._state.links.values()):
+                    raise
+                if since is None:
+                    since = time.time()
+                    self._say(f"Waiting for the analysis folder. Has a token expired? {error}")
+                if time.time() - since >= timeouts.silence_limit:
+                    raise
+                time.sleep(timeouts.first_poll)
+
+    def _save(self, file: m.Save) -> None:
+        key = (file.step, file.era, file.backend)
+        others = [job for job in self._others if (job.step, job.era, job.backend) == key]
+        write_jobs(self._workspace, *key, [*others, *file.jobs], sync=key[2] in BATCH_BACKENDS)
+
+    def _backend(self, name: str) -> Backend:
+        if name not in self._backends:
+            self._backends[name] = self._assignment.backend(name, self._woken.set)
+        return self._backends[name]
+
+    def _submit(self, jobs: Sequence[Job]) -> m.Event:
+        assignment = self._assignment
+        _, options, store = assignment.setup(jobs[0].step, jobs[0].era)
+        try:
+            self._remove_surplus(jobs)
+            requests = [
+                JobRequest(
+                    job,
+                    manifest_of(job, assignment.units, assignment.records, options.n_cpus),
+                    options,
+                    store,
+                )
+                for job in jobs
+            ]
+            ids = self._backend(jobs[0].backend).submit(requests)
+        except FlafError as error:
+            uncertain = isinstance(error, BackendUnavailable)
+            return m.SubmitFailed(time.time(), jobs, str(error), uncertain, error.transient)
+        return m.Submitted(time.time(), ids)
+
+    def _remove_surplus(self, jobs: Sequence[Job]) -> None:
+        for scope in self._surplus.keys() & {name[:3] for job in jobs for name in job.units}:
+            record_removal(self._workspace, (unit.id for unit in self._surplus[scope]))
+            for unit in self._surplus[scope]:
+                self._assignment.records.listings.remove(unit)
+            del self._surplus[scope]
+
+    def _query(self, action: m.Query) -> m.Event:
+        backend = self._backend(action.backend)
+        asked = time.time()
+        try:
+            found = backend.query(action.jobs)
+        except BackendUnavailable as error:
+            return m.PollFailed(time.time(), action.backend, str(error))
+        statuses = {job.token: with_log(backend, job, found[job.token]) for job in action.jobs}
+        return m.Polled(time.time(), action.backend, statuses, asked)
+
+    def _retire(self, ended: Sequence[m.Ended]) -> None:
+        record_jobs(self._workspace, ended)
+        for era in {item.job.era for item in ended}:
+            write_costs(self._workspace, self._state.costs, era)
+        for name in {item.job.backend for item in ended}:
+            self._backend(name).release([item.job for item in ended if item.job.backend == name])

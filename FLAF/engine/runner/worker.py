@@ -1,0 +1,154 @@
+"""Runs the units of one job in one process, and goes on after one of them fails."""
+
+import errno
+import os
+import signal
+import sys
+import time
+import traceback
+from contextlib import closing, nullcontext
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import TextIO
+
+from FLAF.engine.backends.contract import FAILED_EXIT_CODE
+from FLAF.engine.core.graph import Place
+from FLAF.engine.core.jobs import Cause, Outcome
+from FLAF.engine.records.manifest import SNAPSHOTS, InputRef, Manifest, UnitSpec
+from FLAF.engine.records.receipts import Receipt, write_receipt
+from FLAF.engine.runner import publication
+from FLAF.engine.runner.context import Context
+from FLAF.engine.runner.isolation import inside
+from FLAF.engine.runner.joblog import write_outcome
+from FLAF.engine.runner.scratch import Scratch
+from FLAF.engine.runner.tuning import tuned_for_units
+from FLAF.engine.storage.locations import open_storage
+from FLAF.errors import FlafError
+
+_THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+
+
+class Terminated(BaseException):
+    """The job is being removed. Unlike SystemExit, no unit raises this by itself."""
+
+
+def run_job(manifest: Manifest, log: TextIO) -> int:
+    """Returns the job's exit code."""
+    _limit_threads(manifest.threads)
+    with tuned_for_units(), closing(Scratch()) as scratch:
+        return _run_units(manifest, log, scratch)
+
+
+def _run_units(manifest: Manifest, log: TextIO, scratch: Scratch) -> int:
+    exit_code = 0
+    for spec in manifest.specs:
+        started = Outcome(time.time())
+        write_outcome(log, spec.id, started)
+        try:
+            outcome = run_unit(spec, manifest, started, scratch)
+        except (Exception, SystemExit) as error:
+            outcome = _failure(error, started, log)
+            exit_code = FAILED_EXIT_CODE
+        seconds = time.time() - started.started_at
+        write_outcome(log, spec.id, replace(outcome, seconds=seconds))
+    return exit_code
+
+
+def run_logged(manifest: Manifest, log: Path) -> int:
+    """For back ends that run jobs in a process of their own: appends to a log file."""
+    log.parent.mkdir(parents=True, exist_ok=True)
+    with log.open("a", errors="backslashreplace") as file:
+        return run_job(manifest, file)
+
+
+def run_unit(spec: UnitSpec, manifest: Manifest, started: Outcome, scratch: Scratch) -> Outcome:
+    """Raises whatever the unit raises."""
+    if publication.is_published(spec):
+        return replace(started, skipped=True)
+    snapshot = _snapshot(manifest.data, spec.snapshot) if spec.snapshot else None
+    action = resolve_name(spec.action)
+    with scratch.for_unit() as folder:
+        context = Context(spec, folder, snapshot, manifest.threads)
+        if spec.in_place:
+            publication.withdraw(spec, keeping={})
+        with inside(snapshot, manifest.analysis) if snapshot else nullcontext():
+            facts = action(context, spec.settings)
+        publication.verify_inputs(spec)
+        if spec.in_place:
+            outputs = publication.found_in_place(context.outputs)
+        else:
+            outputs = publication.publish(spec, context.outputs)
+    now = time.time()
+    seconds = now - started.started_at
+    receipt = Receipt(spec.id, spec.fingerprint, spec.parts, outputs, seconds, now, facts)
+    write_receipt(receipt, spec.receipt_base)
+    for place in context.obsolete:
+        open_storage(place.roots).remove(place.path)
+    return replace(
+        started, notes=tuple(context.notes), calibration=context.calibration, events=context.events
+    )
+
+
+@cache
+def _snapshot(data: str, name: str) -> Path:
+    return Path(data, SNAPSHOTS, name)
+
+
+def _failure(error: BaseException, started: Outcome, log: TextIO) -> Outcome:
+    if isinstance(error, FlafError):
+        cause, message = Cause.STORAGE if error.transient else Cause.ANALYSIS, str(error)
+    elif isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        cause, message = Cause.STORAGE, f"The disk is full: {error}"
+    else:
+        cause = Cause.MEMORY if isinstance(error, MemoryError) else Cause.EXCEPTION
+        message = "".join(traceback.format_exception_only(error)).strip()
+        traceback.print_exception(error, file=log)
+    print(f"FAILED: {message}", file=log)
+    return replace(started, cause=cause, message=message)
+
+
+def _limit_threads(threads: int) -> None:
+    if all(os.environ.get(name) == str(threads) for name in _THREAD_LIMITS):
+        return
+    os.environ.update(dict.fromkeys(_THREAD_LIMITS, str(threads)))
+    if "numpy" in sys.modules:  # too late for the environment to count
+        from threadpoolctl import threadpool_limits
+
+        threadpool_limits(threads)
+
+
+def _with_data_at(manifest: Manifest, data: str) -> Manifest:
+    """For a job that was given copies of the submit host's files."""
+
+    def moved(place: Place) -> Place:
+        return Place((data,), place.path) if place.roots == (manifest.data,) else place
+
+    def inputs(spec: UnitSpec) -> tuple[InputRef, ...]:
+        return tuple(
+            InputRef(ref.id, moved(ref.receipt), tuple(map(moved, ref.outputs)))
+            for ref in spec.inputs
+        )
+
+    specs = tuple(replace(spec, inputs=inputs(spec)) for spec in manifest.specs)
+    return replace(manifest, data=data, specs=specs)
+
+
+def _terminate(*_: object) -> None:
+    raise Terminated
+
+
+def main() -> int:
+    signal.signal(signal.SIGTERM, _terminate)
+    manifest = Manifest.load(Path(sys.argv[1]))
+    if data := os.environ.get("FLAF_DATA"):
+        manifest = _with_data_at(manifest, os.path.abspath(data))
+    try:
+        return run_job(manifest, sys.stdout)
+    except Terminated:
+        return 128 + signal.SIGTERM
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,1 @@
+"""Local, XRootD and WebDAV storage, input catalogues and credentials."""

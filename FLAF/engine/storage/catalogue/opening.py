@@ -1,0 +1,82 @@
+"""Opens an input file on a worker, and makes sure that it is the file that was planned."""
+
+from pathlib import Path
+from typing import BinaryIO, cast
+
+from FLAF.engine.storage.catalogue.identity import by_ends, checksum_in
+from FLAF.engine.storage.catalogue.records import InputFile
+from FLAF.engine.storage.locations import is_local, open_remote, place_of
+from FLAF.engine.storage.remote.file import RemoteFile
+from FLAF.engine.storage.remote.server import Absent
+from FLAF.errors import InputError, StorageError, StorageUnavailable
+
+#: Servers that failed this process. They are tried last, so that a job waits for each only once.
+_failed: set[tuple[str, ...]] = set()
+
+
+def open_input(file: InputFile) -> Path | BinaryIO:
+    """The first replica that still has the file's identity, for `uproot.open`.
+
+    The caller closes what is not a path. If a server fails later, reads go on from the next one.
+    Raises InputError if every replica is absent, unreadable or changed, and StorageUnavailable
+    if one did not answer. Both name the file.
+    """
+    replicas = sorted(file.replicas, key=lambda replica: place_of(replica).roots in _failed)
+    return cast(Path | BinaryIO, _open_first(file, replicas))
+
+
+def _open_first(file: InputFile, replicas: list[str]) -> Path | RemoteFile:
+    faults = []
+    kind: type[InputError | StorageUnavailable] = InputError
+    for tried, replica in enumerate(replicas, 1):
+        try:
+            if is_local(replica):
+                return _open_local(replica, file)
+            return _open_remote(replica, file, replicas[tried:])
+        except InputError as error:
+            faults.append(str(error))
+        except (Absent, FileNotFoundError, NotADirectoryError):
+            faults.append(f"{replica} does not exist.")
+        except PermissionError:
+            faults.append(f"{replica} may not be read.")
+        except OSError as error:
+            faults.append(f"{replica}: {error.strerror}.")
+            kind = StorageUnavailable
+        except StorageError as error:
+            faults.append(str(error))
+            kind = StorageUnavailable
+            _failed.add(place_of(replica).roots)
+    raise kind(f"Cannot read the input file {file.name}: {' '.join(faults)}")
+
+
+def _open_local(path: str, file: InputFile) -> Path:
+    with open(path, "rb") as stream:
+        if by_ends(stream) != file.identity:
+            raise _changed(path)
+    return Path(path)
+
+
+def _open_remote(url: str, file: InputFile, later: list[str]) -> RemoteFile:
+    (root,), path = place_of(url)
+    storage = open_remote(root)
+    stream = storage.file(path)
+    try:
+        if checksum := checksum_in(file.identity):
+            same = stream.size == file.size and storage.checksum(path) in (checksum, None)
+        else:
+            same = by_ends(stream) == file.identity
+        if not same:
+            raise _changed(url)
+    except BaseException:
+        stream.close()
+        raise
+    if others := [replica for replica in later if not is_local(replica)]:
+        stream.substitute = lambda: cast(RemoteFile, _open_first(file, others))
+    stream.seek(0)
+    return stream
+
+
+def _changed(replica: str) -> InputError:
+    return InputError(
+        f"{replica} has changed since the inputs were listed. Run again with --refresh-inputs."
+    )

@@ -1,0 +1,105 @@
+"""From the roots that a setting names to the storage that serves them."""
+
+import os
+import re
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from urllib.parse import unquote
+
+from FLAF.engine.core.graph import Place
+from FLAF.engine.storage.contract import Storage
+from FLAF.engine.storage.local import LocalStorage
+from FLAF.engine.storage.mirrors import Mirrors
+from FLAF.engine.storage.remote import rucio
+from FLAF.engine.storage.remote.server import split_url
+from FLAF.engine.storage.remote.storage import RemoteStorage
+from FLAF.errors import ConfigError, suggest
+
+_SCHEMES = ("root", "roots", "davs", "dav", "https", "http", "file")
+_URL = re.compile(r"([A-Za-z][\w+.-]*):/(/?)([^/]*)(.*)", re.DOTALL)
+_HOST = re.compile(r"([\w.-]+@)?([\w.-]+|\[[\da-fA-F:]+\])(:\d{1,5})?")
+_SITE = re.compile(r"(T\d_\w+):(/.*)", re.DOTALL)
+_VARIABLE = re.compile(r"\$(?:([A-Za-z_]\w*)|\{([A-Za-z_]\w*)\})")
+
+
+def is_local(root: str) -> bool:
+    return root.startswith("/")
+
+
+def join(root: str, path: str) -> str:
+    return f"{root.removesuffix('/')}/{path.lstrip('/')}"
+
+
+def expand(text: str) -> str:
+    """Fills in `~` and environment variables. One that is not set is an error, not a name."""
+
+    def value(match: re.Match[str]) -> str:
+        name = match[1] or match[2]
+        if not os.environ.get(name):
+            raise ConfigError(f"{text} uses the environment variable {name}, which is not set.")
+        return os.environ[name]
+
+    if "://" in text and re.search(r"\?.*=|://[^/]*:[^/]*@", text):
+        # It would be copied to job files and logs, so the message leaves it out too.
+        raise ConfigError(
+            f"A {text.partition(':')[0]}:// address holds a password or a query (?name=value). "
+            "Remove it, and use a proxy or a bearer token."
+        )
+    return os.path.expanduser(_VARIABLE.sub(value, text) if "$" in text else text)
+
+
+def resolve_roots(
+    roots: Sequence[str], analysis: Path, *, refresh: bool = False, save: bool = True
+) -> tuple[str, ...]:
+    """Absolute paths or URLs, from roots as the configuration spells them.
+
+    Rucio's answer for `SITE:/path` is kept in the analysis, if `save`, until `refresh`.
+    """
+    return tuple(_resolve(expand(root), analysis, refresh, save) for root in roots)
+
+
+def place_of(address: str) -> Place:
+    """A resolved path or URL as a place under the top folder of its machine."""
+    if is_local(address):
+        return Place(("/",), address.lstrip("/"))
+    server, path = split_url(address)
+    return Place((_url(server, "/"),), path.lstrip("/"))
+
+
+@cache
+def open_storage(roots: tuple[str, ...]) -> Storage:
+    """The storage of some resolved roots, which are mirrors tried in order."""
+    if len(roots) > 1:
+        return Mirrors({root: open_storage((root,)) for root in roots})
+    return LocalStorage(roots[0]) if is_local(roots[0]) else open_remote(roots[0])
+
+
+@cache
+def open_remote(root: str) -> RemoteStorage:
+    """Connects only when it is first used."""
+    return RemoteStorage(root)
+
+
+def _resolve(root: str, analysis: Path, refresh: bool, save: bool) -> str:
+    if site := _SITE.fullmatch(root):
+        kept = analysis / "data" / ".sites.json"
+        root = rucio.site_url(site[1], site[2], kept, refresh=refresh, save=save)
+    url = _URL.fullmatch(root)
+    if url is None:
+        return str(analysis / root)
+    scheme, slash, host, path = url[1].lower(), url[2], url[3], url[4]
+    if scheme == "file":
+        return str(Path("/", host, unquote(path).lstrip("/")))
+    if scheme not in _SCHEMES:
+        raise ConfigError(
+            f"{root} is not a path, a SITE:/store/... such as T2_CH_CERN:/store/user/me, or a "
+            f"root://, davs:// or https:// address.{suggest(scheme, _SCHEMES)}"
+        )
+    if not slash or not _HOST.fullmatch(host):
+        raise ConfigError(f"{root} names no server. Write {scheme}://host:port/path.")
+    return _url(f"{scheme}://{host}", path if scheme.startswith("root") else unquote(path))
+
+
+def _url(server: str, path: str) -> str:
+    return f"{server}{'//' if server.startswith('root') else '/'}{path.strip('/')}"

@@ -1,0 +1,21 @@
+"""Many small questions to storage, asked so that a server's round trips do not add up."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from FLAF.engine.core.graph import Place
+from FLAF.engine.storage.locations import is_local
+
+T = TypeVar("T")
+
+_AT_ONCE = 16
+
+
+def ask_each(ask: Callable[[Place], T], places: Sequence[Place]) -> list[T]:
+    """The answers in order. After an error, the questions that are still waiting are dropped."""
+    roots = {root for place in places for root in place.roots}
+    if len(places) < 2 or all(map(is_local, roots)):
+        return [ask(place) for place in places]
+    with ThreadPoolExecutor(_AT_ONCE) as pool:
+        return list(pool.map(ask, places))

@@ -1,0 +1,130 @@
+"""HTTP requests with grid credentials, and what their failures say about a file."""
+
+import os
+import ssl
+import time
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from functools import lru_cache
+from pathlib import Path
+from typing import BinaryIO
+from urllib.parse import quote
+
+import httpx
+
+from FLAF.engine.storage.credentials import find_proxy, proxy_expiry, token_for
+from FLAF.engine.storage.remote.server import Absent, AccessDenied, Damaged
+from FLAF.engine.storage.remote.timeouts import timeout
+from FLAF.errors import StorageError, StorageUnavailable
+
+_GRID_AUTHORITIES = (
+    "/etc/grid-security/certificates",
+    "/cvmfs/grid.cern.ch/etc/grid-security/certificates",
+)
+_MAX_REDIRECTS = 10
+
+
+class Http:
+    def __init__(self, address: str) -> None:
+        self.address = address
+        self._origin = "http" + address[3:] if address.startswith("dav") else address
+
+    def url(self, path: str) -> str:
+        return self._origin + quote(path, errors="surrogateescape")
+
+    @contextmanager
+    def request(
+        self,
+        method: str,
+        path: str,
+        verb: str,
+        headers: Mapping[str, str] | None = None,
+        body: BinaryIO | None = None,
+        accept: Collection[int] = (),
+    ) -> Iterator[httpx.Response]:
+        """The streamed response, if it is a success or has a status in `accept`."""
+        failure = f"Cannot {verb} {self.address}{path}"
+        try:
+            response = self._send(method, httpx.URL(self.url(path)), headers or {}, body)
+            try:
+                if not response.is_success and response.status_code not in accept:
+                    raise _refusal(failure, response)
+                yield response
+            finally:
+                response.close()
+        except httpx.HTTPError as error:
+            raise _breakdown(failure, error) from None
+
+    def _send(
+        self, method: str, url: httpx.URL, headers: Mapping[str, str], body: BinaryIO | None
+    ) -> httpx.Response:
+        # httpx would follow a redirect with GET whatever the method was, and without the body.
+        client, token, home = _client(), token_for(self.address), (url.scheme, url.netloc)
+        for _ in range(_MAX_REDIRECTS):
+            sent = {"Accept-Encoding": "identity", **headers}
+            if token and (url.scheme, url.netloc) == home:
+                sent["Authorization"] = f"Bearer {token}"
+            if body:
+                body.seek(0)
+            request = client.build_request(
+                method, url, headers=sent, content=body, timeout=timeout()
+            )
+            response = client.send(request, stream=True)
+            if not response.has_redirect_location:
+                break
+            response.close()
+            url = url.join(response.headers["Location"])
+        return response
+
+
+def _client() -> httpx.Client:
+    named = os.environ.get("X509_CERT_DIR")
+    folders = tuple(filter(os.path.isdir, [named] if named else _GRID_AUTHORITIES))
+    proxy = find_proxy()
+    return _client_with(folders, proxy, proxy.stat().st_mtime_ns if proxy else 0, os.getpid())
+
+
+@lru_cache(maxsize=4)
+def _client_with(
+    authorities: tuple[str, ...], proxy: Path | None, renewed: int, process: int
+) -> httpx.Client:
+    """A renewed proxy gets new connections, and so does a forked child."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.load_default_certs()
+    for folder in authorities:
+        context.load_verify_locations(capath=folder)
+    # A server that needs no proxy would still turn away an expired one.
+    if proxy and proxy_expiry(proxy) > time.time():
+        try:
+            context.load_cert_chain(proxy, password="")
+        except OSError:
+            raise AccessDenied(f"{proxy} is not a proxy. Run `voms-proxy-init`.") from None
+    return httpx.Client(verify=context)
+
+
+def _refusal(failure: str, response: httpx.Response) -> StorageError:
+    status = response.status_code
+    # The body is left out: a server may repeat the request's token in it.
+    message = f"{failure}: HTTP {status} {httpx.codes.get_reason_phrase(status)}."
+    if status in (404, 410):
+        return Absent(message)
+    if status in (401, 403):
+        return AccessDenied(f"{message} Check your proxy, or your token and FLAF_TOKEN_HOSTS.")
+    if status == 507:
+        return StorageError(f"{message} The disk or the quota is full.")
+    silent = status >= 500 or status < 400 or status in (408, 423, 429)
+    return (StorageUnavailable if silent else StorageError)(message)
+
+
+def _breakdown(failure: str, error: httpx.HTTPError) -> StorageError:
+    text = str(error) or type(error).__name__
+    if "CERTIFICATE_VERIFY_FAILED" in text:
+        return AccessDenied(
+            f"{failure}: the server's certificate is not trusted ({text}). Set X509_CERT_DIR to "
+            "the folder of the grid's certificate authorities."
+        )
+    if "ALERT_CERTIFICATE" in text or "ALERT_UNKNOWN_CA" in text:
+        return AccessDenied(f"{failure}: the server wants a valid proxy ({text}).")
+    if "without sending complete message body" in text:
+        return Damaged(f"{failure}: the download is truncated ({text}).")
+    return StorageUnavailable(f"{failure}: the server did not answer ({text}).")

@@ -1,0 +1,14 @@
+"""Run as a module with a URL, this says by its exit code whether a server lets us in."""
+
+import sys
+
+from FLAF.engine.storage.credentials import DENIED
+from FLAF.engine.storage.remote.server import AccessDenied
+from FLAF.engine.storage.remote.storage import RemoteStorage
+
+if __name__ == "__main__":
+    try:
+        RemoteStorage(sys.argv[1]).size("")
+    except AccessDenied as error:
+        print(error)
+        sys.exit(DENIED)

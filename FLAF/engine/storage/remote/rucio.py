@@ -1,0 +1,145 @@
+"""Asks Rucio for the files of a dataset, and for the address of a site."""
+
+import json
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+from FLAF.engine.storage.local import write_atomically
+from FLAF.engine.storage.remote.server import AccessDenied, needing_extra
+from FLAF.engine.storage.remote.timeouts import retried, timeout
+from FLAF.errors import ConfigError, FormatError, InputError, StorageUnavailable
+
+T = TypeVar("T")
+
+_SCOPE = "cms"
+_SITES_VERSION = 1
+# In the order of preference: XRootD reads many baskets in one request.
+_SCHEMES = ["root", "davs", "https"]
+
+
+class RucioFile(NamedTuple):
+    name: str
+    size: int
+    events: int | None
+    adler32: str
+    #: On disk and available.
+    replicas: tuple[str, ...]
+
+
+def dataset_files(das_name: str) -> list[RucioFile]:
+    """All files of a dataset or block, those without a replica on disk included."""
+
+    def ask(client: Any) -> tuple[list[Any], list[Any]]:
+        files = list(client.list_files(_SCOPE, das_name))
+        did = {"scope": _SCOPE, "name": das_name}
+        return files, list(client.list_replicas([did], schemes=_SCHEMES, ignore_availability=False))
+
+    files, replicas = _ask(ask, f"the dataset {das_name}")
+    if not files:
+        raise InputError(f"Rucio lists no files in {das_name}.")
+    if unchecked := [file["name"] for file in files if not file.get("adler32")]:
+        raise InputError(f"Rucio has no checksum for {unchecked[0]} of {das_name}.")
+    urls = {replica["name"]: _on_disk(replica) for replica in replicas}
+    return [
+        RucioFile(f["name"], f["bytes"], f.get("events"), f["adler32"], urls.get(f["name"], ()))
+        for f in files
+    ]
+
+
+def site_url(site: str, path: str, memory: Path, *, refresh: bool, save: bool) -> str:
+    """The URL of a logical path at a site. Answers are kept in the file `memory`."""
+    # Sites map /store/user, /store/mc and so on separately; below that the path is kept.
+    parts = [f"/{part}" for part in path.split("/") if part]
+    top, rest = "".join(parts[:3]), "".join(parts[3:])
+    key = f"{site}:{top}"
+    known = _load_sites(memory)
+    if refresh or key not in known:
+        url = _ask(lambda client: _site_folder(client, site, top), f"the site {site}")
+        if save and known.get(key) != url:
+            stored = {"version": _SITES_VERSION, "sites": known | {key: url}}
+            write_atomically(memory, json.dumps(stored, indent=1).encode())
+        known[key] = url
+    return known[key] + rest
+
+
+def _site_folder(client: Any, site: str, folder: str) -> str:
+    writable = {
+        protocol["scheme"]: protocol["domains"]["wan"].get("write")
+        for protocol in client.get_protocols(site)
+        if protocol["scheme"] in _SCHEMES
+    }
+    if not writable:
+        raise ConfigError(f"The site {site} offers none of {', '.join(_SCHEMES)}.")
+    scheme = min(writable, key=lambda s: (not writable[s], writable[s] or 0, _SCHEMES.index(s)))
+    operation = "write" if writable[scheme] else "read"
+    # A site's rules map files, so ask for one inside the folder.
+    answer = client.lfns2pfns(site, [f"{_SCOPE}:{folder}/x"], operation=operation, scheme=scheme)
+    return str(next(iter(answer.values()))).removesuffix("/x")
+
+
+def _load_sites(memory: Path) -> dict[str, str]:
+    try:
+        stored = json.loads(memory.read_bytes())
+        if stored["version"] > _SITES_VERSION:
+            raise FormatError(f"{memory} was written by a newer release of FLAF. Upgrade FLAF.")
+        return dict(stored["sites"])
+    except FileNotFoundError:
+        return {}
+    except (ValueError, KeyError, TypeError):
+        raise FormatError(f"{memory} is damaged. Delete it, and Rucio is asked again.") from None
+
+
+def _on_disk(replica: dict[str, Any]) -> tuple[str, ...]:
+    states = replica.get("states", {})
+    ranked = [
+        (_SCHEMES.index(url.partition(":")[0]), about.get("priority", 0), url)
+        for url, about in replica["pfns"].items()
+        if about["type"] == "DISK" and states.get(about["rse"], "AVAILABLE") == "AVAILABLE"
+    ]
+    return tuple(url for _, _, url in sorted(ranked))
+
+
+def _ask(question: Callable[[Any], T], subject: str) -> T:
+    with needing_extra("rucio", "rucio-clients", f"Looking up {subject}"):
+        from rucio.client import Client
+        from rucio.common import exception
+
+    def connect() -> Any:
+        try:
+            return Client(timeout=timeout())
+        except KeyError:  # How the client says that it found no proxy
+            raise AccessDenied(
+                f"Looking up {subject} in Rucio needs a proxy. Run `voms-proxy-init -voms cms`."
+            ) from None
+
+    def attempt() -> T:
+        try:
+            return question(connect())
+        except (exception.DataIdentifierNotFound, exception.RSENotFound):
+            raise ConfigError(f"Rucio does not know {subject}. Check the spelling.") from None
+        except (
+            exception.ConfigNotFound,
+            exception.ConfigLoadingError,
+            exception.MissingClientParameter,
+        ) as error:
+            raise ConfigError(
+                f"Looking up {subject} needs Rucio, which is not set up: {_one_line(error)} Set "
+                "RUCIO_CONFIG to your experiment's rucio.cfg, and RUCIO_ACCOUNT."
+            ) from None
+        except (exception.CannotAuthenticate, exception.AccessDenied) as error:
+            raise AccessDenied(
+                f"Rucio refused to look up {subject}: {_one_line(error)} Check RUCIO_ACCOUNT "
+                f"(now {os.environ.get('RUCIO_ACCOUNT', 'not set')}) and your proxy."
+            ) from None
+        except (exception.RucioException, OSError, ValueError) as error:
+            raise StorageUnavailable(
+                f"Rucio did not answer about {subject}: {_one_line(error)}"
+            ) from None
+
+    return retried(attempt)
+
+
+def _one_line(error: Exception) -> str:
+    return " ".join(str(error).split()).removesuffix(".")[:300] + "."

@@ -1,0 +1,156 @@
+"""Storage on one server: retries, checked transfers and whole writes, over any protocol."""
+
+import io
+import os
+import posixpath
+import uuid
+import zlib
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import BinaryIO, TypeVar, cast
+
+from FLAF.engine.storage.contract import Listing
+from FLAF.engine.storage.local import replacing, temporary_name
+from FLAF.engine.storage.remote.file import RemoteFile
+from FLAF.engine.storage.remote.server import Absent, Damaged, Server, needing_extra, split_url
+from FLAF.engine.storage.remote.timeouts import retried
+from FLAF.errors import StorageError
+
+T = TypeVar("T")
+
+
+class RemoteStorage:
+    def __init__(self, root: str) -> None:
+        self.root = root
+        self._address, self._folder = split_url(root)
+
+    def entries(self, folder: str) -> dict[str, int | None]:
+        """The size of each entry by name, and None for a folder."""
+        found = _unless_absent(lambda: self._server.entries(self._path(folder))) or {}
+        return {name: None if entry.is_folder else entry.size for name, entry in found.items()}
+
+    def listing(self, folder: str) -> Listing:
+        return Listing({name: size or 0 for name, size in self.entries(folder).items()})
+
+    def size(self, path: str) -> int | None:
+        found = _unless_absent(lambda: self._server.stat(self._path(path)))
+        return None if found is None else 0 if found.is_folder else found.size
+
+    def is_folder(self, path: str) -> bool:
+        found = _unless_absent(lambda: self._server.stat(self._path(path)))
+        return found is not None and found.is_folder
+
+    def checksum(self, path: str) -> str | None:
+        """Adler-32, or None if the server offers none."""
+        return retried(lambda: self._server.checksum(self._path(path)))
+
+    def read(self, path: str) -> bytes:
+        buffer = io.BytesIO()
+        retried(lambda: self._download(path, buffer, None))
+        return buffer.getvalue()
+
+    def open(self, path: str) -> BinaryIO:
+        return cast(BinaryIO, self.file(path))
+
+    def file(self, path: str) -> RemoteFile:
+        return RemoteFile(self._url(path), lambda: self._server.open(self._path(path)))
+
+    def fetch(self, path: str, scratch: Path, adler32: str | None = None) -> Path:
+        # Files of one name come from many folders.
+        target = scratch / uuid.uuid4().hex[:12] / posixpath.basename(self._path(path))
+        with replacing(target) as part, part.open("w+b") as file:
+            retried(lambda: self._download(path, file, adler32))
+        return target
+
+    def write(self, path: str, data: bytes) -> None:
+        self._store(io.BytesIO(data), path)
+
+    def publish(self, source: Path, path: str) -> None:
+        try:
+            with source.open("rb") as file:
+                self._store(file, path)
+        except OSError as error:
+            raise StorageError(f"Cannot read {source}: {error.strerror}.") from None
+
+    def remove(self, path: str) -> None:
+        _unless_absent(lambda: self._server.remove(self._path(path)))
+
+    @property
+    def _server(self) -> Server:
+        return _connect(self._address, os.getpid())
+
+    def _path(self, path: str) -> str:
+        return posixpath.normpath(posixpath.join(self._folder, path))
+
+    def _url(self, path: str) -> str:
+        return f"{self.root.removesuffix('/')}/{path}"
+
+    def _download(self, path: str, target: BinaryIO, adler32: str | None) -> None:
+        target.seek(0)
+        target.truncate()
+        announced = self._server.download(self._path(path), target)
+        if announced is None:
+            announced = self._server.stat(self._path(path)).size
+        expected = adler32 or self._server.checksum(self._path(path))
+        _compare(f"The download of {self._url(path)}", (announced, expected), _measure(target))
+
+    def _store(self, source: BinaryIO, path: str) -> None:
+        size, adler32 = _measure(source)
+        target = self._path(path)
+        folder, name = posixpath.split(target)
+        parts: list[str] = []
+
+        def attempt() -> None:
+            # A new name each time: the server may still hold the last one open.
+            part = posixpath.join(folder, temporary_name(name))
+            parts.append(part)
+            source.seek(0)
+            self._server.upload(source, size, part)
+            arrived = self._server.stat(part).size, self._server.checksum(part)
+            _compare(f"The upload of {self._url(path)}", (size, adler32), arrived)
+            self._server.rename(part, target)
+            parts.pop()
+
+        try:
+            retried(attempt)
+        finally:
+            with suppress(StorageError):
+                for part in parts:
+                    with suppress(Absent):
+                        self._server.remove(part)
+
+
+@cache
+def _connect(address: str, process: int) -> Server:
+    """One connection per process, because a forked child must not use its parent's."""
+    if address.startswith("root"):
+        with needing_extra("xrootd", "xrootd cryptography", address):
+            from FLAF.engine.storage.remote.xrootd import XRootD
+        return XRootD(address)
+    with needing_extra("webdav", "httpx cryptography", address):
+        from FLAF.engine.storage.remote.webdav import WebDav
+    return WebDav(address)
+
+
+def _unless_absent(attempt: Callable[[], T]) -> T | None:
+    try:
+        return retried(attempt)
+    except Absent:
+        return None
+
+
+def _measure(file: BinaryIO) -> tuple[int, str]:
+    file.seek(0)
+    value = zlib.adler32(b"")
+    while block := file.read(1 << 20):
+        value = zlib.adler32(block, value)
+    return file.tell(), f"{value:08x}"
+
+
+def _compare(what: str, sent: tuple[int, str | None], arrived: tuple[int, str | None]) -> None:
+    if sent[0] != arrived[0]:
+        raise Damaged(f"{what} is truncated: {arrived[0]} of {sent[0]} bytes arrived.")
+    if sent[1] and arrived[1] and sent[1] != arrived[1]:
+        raise Damaged(f"{what} is damaged: its Adler-32 is {arrived[1]}, not {sent[1]}.")

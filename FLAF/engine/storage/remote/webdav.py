@@ -1,0 +1,170 @@
+"""davs:// and https://. A plain web server can be read from, but not listed or written to."""
+
+import io
+import os
+import posixpath
+import re
+import tempfile
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import IO, BinaryIO
+from urllib.parse import unquote, urlsplit
+from xml.etree import ElementTree
+
+from FLAF.engine.storage.remote.file import cut, merged
+from FLAF.engine.storage.remote.http import Http
+from FLAF.engine.storage.remote.server import Absent, Range, Stat
+from FLAF.errors import StorageError, StorageUnavailable
+
+_PROPERTIES = (
+    b'<?xml version="1.0"?><propfind xmlns="DAV:">'
+    b"<prop><getcontentlength/><resourcetype/></prop></propfind>"
+)
+#: What servers that do not know WebDAV say to it.
+_NO_WEBDAV = (400, 403, 405, 501)
+_PARALLEL_READS = 8
+#: The share of unwanted bytes that a read may take in to save requests.
+_SPARE = 0.15
+
+
+class WebDav:
+    def __init__(self, address: str) -> None:
+        self._http = Http(address)
+
+    def stat(self, path: str) -> Stat:
+        if found := self._properties(path, "0", _NO_WEBDAV):
+            return found[0][1]
+        with self._http.request("HEAD", path, "look at") as response:
+            if "Content-Length" not in response.headers:
+                raise StorageError(f"{self._http.address}{path} has no size. Is it a file?")
+            return Stat(int(response.headers["Content-Length"]), False)
+
+    def entries(self, folder: str) -> dict[str, Stat]:
+        found = self._properties(folder, "1", (405, 501))
+        if not found:
+            raise StorageError(
+                f"Cannot list {self._http.address}{folder}: the server does not speak WebDAV. "
+                "Name each file."
+            )
+        # The folder itself is among the answers, under a path that a proxy may have changed.
+        itself = min(found, key=lambda entry: len(entry[0]))
+        return {posixpath.basename(entry[0]): entry[1] for entry in found if entry is not itself}
+
+    def checksum(self, path: str) -> str | None:
+        headers = {"Want-Digest": "adler32"}
+        with self._http.request("HEAD", path, "look at", headers, accept=(400, 405, 501)) as reply:
+            digest = re.search(
+                r"adler32=([\da-f]{1,8})(,|$)", reply.headers.get("Digest", "").lower()
+            )
+        return digest[1].zfill(8) if digest else None
+
+    def open(self, path: str) -> "_Reader":
+        found = self.stat(path)
+        if found.is_folder:
+            raise StorageError(f"Cannot read {self._http.address}{path}: it is a folder.")
+        return _Reader(self._http, path, found.size)
+
+    def download(self, path: str, target: BinaryIO) -> int | None:
+        with self._http.request("GET", path, "read") as response:
+            target.writelines(response.iter_raw())
+            size = response.headers.get("Content-Length")
+        return None if size is None else int(size)
+
+    def upload(self, source: BinaryIO, size: int, path: str) -> None:
+        self._make_folder(posixpath.dirname(path))
+        with self._http.request("PUT", path, "write", {"Content-Length": str(size)}, source) as put:
+            put.read()
+
+    def rename(self, path: str, target: str) -> None:
+        with suppress(Absent):
+            self._refuse_folder(target, "write")
+        headers = {"Destination": self._http.url(target), "Overwrite": "T"}
+        with self._http.request("MOVE", path, "rename", headers) as response:
+            response.read()
+
+    def remove(self, path: str) -> None:
+        self._refuse_folder(path, "remove")
+        with self._http.request("DELETE", path, "remove") as response:
+            response.read()
+
+    def _refuse_folder(self, path: str, verb: str) -> None:
+        # WebDAV would delete the folder with all that is in it.
+        if self.stat(path).is_folder:
+            raise StorageError(f"Cannot {verb} {self._http.address}{path}: it is a folder.")
+
+    def _make_folder(self, folder: str) -> None:
+        try:
+            self.stat(folder)
+        except Absent:
+            if folder == "/":
+                raise
+            self._make_folder(posixpath.dirname(folder))
+            # 405: another job has just made it.
+            with self._http.request("MKCOL", folder, "create", accept=(405,)) as response:
+                response.read()
+
+    def _properties(self, path: str, depth: str, accept: Sequence[int]) -> list[tuple[str, Stat]]:
+        """Each entry's path and state; empty if the server does not know WebDAV."""
+        verb = "look at" if depth == "0" else "list"
+        headers = {"Depth": depth, "Content-Type": "application/xml"}
+        body = io.BytesIO(_PROPERTIES)
+        with self._http.request("PROPFIND", path, verb, headers, body, accept) as response:
+            text = response.read()
+        if response.status_code != 207:
+            return []
+        try:
+            return [_entry(entry) for entry in ElementTree.fromstring(text).iter("{DAV:}response")]
+        except (ElementTree.ParseError, ValueError):
+            raise StorageUnavailable(
+                f"Cannot {verb} {self._http.address}{path}: the server's answer is incomplete."
+            ) from None
+
+
+def _entry(response: ElementTree.Element) -> tuple[str, Stat]:
+    path = unquote(urlsplit(response.findtext("{DAV:}href", "")).path).rstrip("/")
+    if response.find(".//{DAV:}resourcetype/{DAV:}collection") is not None:
+        return path, Stat(0, True)
+    sizes = [size.text for size in response.iter("{DAV:}getcontentlength") if size.text]
+    return path, Stat(int("".join(sizes[:1])), False)
+
+
+class _Reader:
+    def __init__(self, http: Http, path: str, size: int) -> None:
+        self._http, self._path, self.size = http, path, size
+        #: The whole file, from a server that does not serve ranges.
+        self._copy: IO[bytes] | None = None
+
+    def read(self, ranges: Sequence[Range]) -> list[bytes]:
+        spans = merged(ranges, int(_SPARE * sum(stop - start for start, stop in ranges)))
+        blocks = [self._get(spans[0])]
+        with ThreadPoolExecutor(_PARALLEL_READS) as pool:
+            blocks += pool.map(self._get, spans[1:])
+        return cut(ranges, spans, blocks)
+
+    def close(self) -> None:
+        if self._copy:
+            self._copy.close()
+
+    def _get(self, span: Range) -> bytes:
+        start, stop = span
+        if self._copy is None:
+            wanted = f"{start}-{stop - 1}"
+            with self._http.request("GET", self._path, "read", {"Range": f"bytes={wanted}"}) as got:
+                if got.status_code == 206:
+                    if got.headers.get("Content-Range") != f"bytes {wanted}/{self.size}":
+                        url = self._http.address + self._path
+                        raise StorageError(f"{url} was replaced while it was being read.")
+                    return got.read()
+                self._copy = _spooled(got.iter_raw())
+        return os.pread(self._copy.fileno(), stop - start, start)
+
+
+def _spooled(blocks: Iterable[bytes]) -> IO[bytes]:
+    try:
+        copy = tempfile.TemporaryFile()  # noqa: SIM115
+        copy.writelines(blocks)
+        copy.flush()
+    except OSError as error:
+        raise StorageError(f"Cannot write to {tempfile.gettempdir()}: {error.strerror}.") from None
+    return copy

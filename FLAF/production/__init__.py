@@ -1,1 +1,0 @@
-"""The built-in steps: where configuration, physics and the engine meet."""

@@ -1,0 +1,105 @@
+"""Each attempt at a unit, ended or in flight, and where its log is."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from FLAF.engine.backends.batch.staging import Staging
+from FLAF.engine.core.graph import UnitId
+from FLAF.engine.core.jobs import Job, JobState
+from FLAF.engine.records.history import read_history
+from FLAF.engine.records.workspace import Workspace
+from FLAF.engine.runner.assignment import BATCH_BACKENDS
+from FLAF.engine.runner.joblog import read_outcomes
+from FLAF.engine.storage.locations import open_storage, place_of
+from FLAF.errors import StorageError
+from FLAF.status.queue import LiveJob
+
+DONE = "done"
+#: Its job was removed, or ended before the unit had its turn.
+UNFINISHED = "unfinished"
+#: Its job has ended while no driver was there to look.
+UNCOLLECTED = "ended"
+
+
+class UnitAttempt(NamedTuple):
+    unit: UnitId
+    fingerprint: str
+    #: The job's id, or its token if it has none.
+    job: str
+    submitted_at: float
+    #: DONE, UNFINISHED, the state of a job in flight, or the cause of a failure.
+    result: str
+    failed: bool
+    message: str
+    seconds: float | None
+    log: str
+
+
+def attempts_of(
+    workspace: Workspace, stages: Iterable[tuple[str, str]], live: Sequence[LiveJob]
+) -> list[UnitAttempt]:
+    """Of these (step, era) pairs, oldest first."""
+    wanted, found, ended = set(stages), [], set()
+    for stage in sorted(wanted):
+        for job in read_history(workspace, *stage).jobs:
+            ended.add(job.token)
+            found += [
+                UnitAttempt(
+                    name,
+                    unit.fingerprint,
+                    job.job_id or job.token,
+                    job.submitted_at,
+                    unit.result or UNFINISHED,
+                    unit.result not in ("", DONE),
+                    unit.message,
+                    unit.seconds,
+                    _moved(workspace, stage, job.log),
+                )
+                for name, unit in job.units.items()
+            ]
+    for one in live:
+        if one.job.token not in ended and (one.job.step, one.job.era) in wanted:
+            found += _in_flight(workspace, one)
+    return sorted(found, key=lambda attempt: attempt.submitted_at)
+
+
+def latest(attempts: Iterable[UnitAttempt]) -> dict[UnitId, UnitAttempt]:
+    return {attempt.unit: attempt for attempt in attempts}
+
+
+def read_text(log: str) -> str:
+    """A log from its path or URL. Raises StorageError."""
+    place = place_of(log)
+    return open_storage(place.roots).read(place.path).decode(errors="replace")
+
+
+def _in_flight(workspace: Workspace, live: LiveJob) -> list[UnitAttempt]:
+    job, status = live
+    log, outcomes = _log_of(workspace, job), {}
+    over = status.state in (JobState.ENDED, JobState.ABSENT)
+    if over and status.exit_code != 0:
+        with suppress(StorageError):
+            outcomes = read_outcomes(read_text(log))
+    attempts = []
+    for name, attempt in job.units.items():
+        result, message = UNCOLLECTED if over else str(status.state), status.reason or job.reason
+        cause = (status.cause or job.cause) if over else None
+        if (outcome := outcomes.get(name)) and outcome.seconds is not None:
+            cause, message = outcome.cause, outcome.message
+        known = (name, attempt.fingerprint, job.job_id or job.token, job.submitted_at)
+        attempts.append(UnitAttempt(*known, cause or result, bool(cause), message, None, log))
+    return attempts
+
+
+def _log_of(workspace: Workspace, job: Job) -> str:
+    record = Staging(workspace).record(job) if job.backend in BATCH_BACKENDS else None
+    folder = record.logs if record else workspace.data_place.join(job.step, job.era)
+    return str(folder.join(job.log_name))
+
+
+def _moved(workspace: Workspace, stage: tuple[str, str], log: str) -> str:
+    """Logs in the bookkeeping move with the analysis folder."""
+    folder, _, name = log.rpartition("/")
+    is_here = folder.endswith("/".join(("/data", workspace.prefix, *stage)))
+    return str(workspace.job_folder(*stage) / name) if is_here else log

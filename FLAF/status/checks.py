@@ -1,0 +1,212 @@
+"""All that can be known to be wrong with an analysis before it is run."""
+
+import multiprocessing
+import os
+import re
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from FLAF.config.era import EraConfig
+from FLAF.config.records import Dataset
+from FLAF.engine.backends.dask.site import DaskSite
+from FLAF.engine.backends.htcondor.site import CondorSite
+from FLAF.engine.backends.slurm.site import SlurmSite
+from FLAF.engine.bundles.flavours import Flavour
+from FLAF.errors import FlafError, InputError
+from FLAF.physics.ml.settings import ClassifierSection
+from FLAF.physics.plots.colours import root_colour
+from FLAF.physics.plots.settings import PlotsSection, Style
+from FLAF.physics.statistics.settings import StatisticsSection
+from FLAF.status import idle_settings
+from FLAF.status.stages import plan_stages
+from FLAF.steps import hist_tuples, payloads, tuples
+from FLAF.steps.friends import configured_friends
+from FLAF.steps.inputs import input_files
+from FLAF.steps.planning import bundles
+from FLAF.steps.planning.plan import Plan, Request
+from FLAF.steps.planning.scheduling import DriverSettings, Scheduling
+from FLAF.steps.trial.preflight import sample_of
+from FLAF.steps.trial.running import Sample, Trials, Tried
+
+#: A further process pays for its imports after about this many datasets.
+_SHARE = 7
+#: A login node is shared.
+_MOST_WORKERS = 8
+
+#: What each section of global.yaml is read as.
+SCHEMAS: dict[str, Any] = {
+    "anaTuple_scheduling": Scheduling,
+    "bundles": dict[str, Flavour],
+    "classifiers": dict[str, ClassifierSection],
+    "dask": DaskSite,
+    "driver": DriverSettings,
+    "htcondor": CondorSite,
+    "payload_producers": dict[str, Any],
+    "plots": PlotsSection,
+    "slurm": SlurmSite,
+    "statistics": StatisticsSection,
+}
+
+
+@dataclass
+class Findings:
+    """Each message with the eras or datasets that it holds for."""
+
+    faults: dict[str, list[str]] = field(default_factory=dict)
+    #: What went wrong in a trial, and may not with all events.
+    doubts: dict[str, list[str]] = field(default_factory=dict)
+    #: Settings that have no effect.
+    notes: dict[str, list[str]] = field(default_factory=dict)
+    tried: int = 0
+
+    @contextmanager
+    def collecting(self, where: str) -> Iterator[None]:
+        try:
+            yield
+        except FlafError as error:
+            _add(self.faults, str(error), where)
+
+
+def check(root: Path, request: Request, events: int, workers: int | None) -> Findings:
+    """With 0 `events` no analysis code is run. Nothing is written to the analysis folder."""
+    findings, plans, samples = Findings(), list[Plan](), list[Sample]()
+    whole = replace(request, datasets=(), processes=())
+    for era in request.eras:
+        with findings.collecting(era):
+            plans.append(Plan(root, replace(whole, eras=(era,)), read_only=True))
+    if not plans:
+        return findings
+    eras = tuple(plan.eras[0] for plan in plans)
+    plan = Plan(root, replace(whole, eras=eras), read_only=True)
+    chosen = Plan(root, replace(request, eras=eras), read_only=True) if whole != request else plan
+    for era in eras:
+        _check_config(plan, era, findings)
+        for dataset in chosen.datasets(era):
+            with findings.collecting(era):
+                sample = sample_of(plan, era, dataset.name)
+                tuples.tuple_recipe(plan, era, dataset)
+                samples += [sample] if sample.file and sample.file.size else []
+            with findings.collecting(era):
+                _check_files(plan, era, dataset)
+    _check_steps(chosen, findings)
+
+    workers = workers or max(1, min(len(samples) // _SHARE, os.cpu_count() or 1, _MOST_WORKERS))
+    results = _try(root, plan.request, samples, events, workers) if events else []
+    findings.tried = len(results)
+    _add_trials(results, findings)
+    complete = events and chosen is plan and len(results) == sum(map(len, map(plan.datasets, eras)))
+    for text, where in idle_settings.notes(plan, results if complete else []):
+        _add(findings.notes, text, where)
+    return findings
+
+
+def _check_config(plan: Plan, era: str, findings: Findings) -> None:
+    config = plan.config(era)
+    for attempt in _config_checks(plan, config):
+        with findings.collecting(era):
+            attempt()
+
+
+def _config_checks(plan: Plan, config: EraConfig) -> Iterator[Callable[[], object]]:
+    """`EraConfig.check` stops at its first fault, so its parts are asked one by one as well."""
+    era = config.era
+    yield config.check
+    yield lambda: config.systematics
+    yield lambda: config.categories
+    for dataset in config.datasets.values():
+        if not dataset.is_data and config.stitching(dataset.name) is None:
+            yield partial(config.cross_section, dataset)
+        yield partial(hist_tuples.weigh_settings, plan, era, dataset)
+    for name in plan.request.variables or config.settings.variables:
+        yield partial(_check_variable, config, name)
+    for key, schema in SCHEMAS.items():
+        if config.values.get(key):
+            yield partial(config.section, key, schema)
+    yield partial(configured_friends, plan, era)
+    for setting in vars(config.settings):
+        if setting.startswith("fs_") and setting != "fs_nano_aod":
+            yield partial(plan.store, era, setting)
+    for process in config.processes.values():
+        if process.color and process.to_plot:
+            yield partial(_check_colour, process.color, process.name)
+    if config.values.get("bundles"):
+        yield partial(bundles.shipped_flavours, plan, tuples.STEP, era)
+
+
+def _check_files(plan: Plan, era: str, dataset: Dataset) -> None:
+    if bad := [file.name for file in input_files(plan, era, dataset) if not file.size]:
+        more = f", as are {len(bad) - 1} more" * (len(bad) > 1)
+        raise InputError(
+            f"datasets.yaml: {dataset.name}: {bad[0]} is absent, empty or unreadable{more}."
+        )
+
+
+def _check_variable(config: EraConfig, name: str) -> None:
+    for category in config.categories:
+        config.variable(name, category)
+
+
+def _check_colour(text: str, process: str) -> None:
+    if not root_colour(text):  # only then is matplotlib worth its import
+        from FLAF.physics.plots.figure import colours_of
+
+        colours_of([Style(process, process, "background", text)])
+
+
+def _check_steps(plan: Plan, findings: Findings) -> None:
+    stages = plan_stages(plan)
+    for (_, era), message in stages.faults.items():
+        if message not in findings.faults:
+            _add(findings.faults, message, era)
+    for unit in stages.all_units():
+        if unit.id.step == payloads.TRAIN and unit.recipe and unit.item == 0:
+            from FLAF.physics.ml.estimators import make_pipeline
+
+            training: Any = unit.recipe.settings
+            with findings.collecting(unit.id.era):
+                make_pipeline(training.classifier)
+
+
+def _try(
+    root: Path, request: Request, samples: Sequence[Sample], events: int, workers: int
+) -> list[Tried]:
+    try_some = partial(_try_some, root, request, events)
+    if workers == 1 or len(samples) < 2:
+        return try_some(samples)
+    shares = [samples[first::workers] for first in range(min(workers, len(samples)))]
+    with ProcessPoolExecutor(len(shares), multiprocessing.get_context("spawn")) as pool:
+        results = [tried for share in pool.map(try_some, shares) for tried in share]
+    return sorted(results, key=lambda tried: samples.index(tried.sample))
+
+
+def _try_some(root: Path, request: Request, events: int, samples: Sequence[Sample]) -> list[Tried]:
+    with TemporaryDirectory(prefix="flaf-trial-") as folder:
+        return list(map(Trials(root, request, Path(folder), events).run, samples))
+
+
+def _add_trials(results: Sequence[Tried], findings: Findings) -> None:
+    static, alike = set(findings.faults), dict[str, str]()
+    for tried in results:
+        era, dataset, file, _ = tried.sample
+        where = f"{dataset} {era}"
+        for fault in tried.expressions:
+            _add(findings.faults, fault.message, where)
+        if tried.failure and (message := tried.failure.message) not in static:
+            # One fault in the code reads a little differently for each dataset.
+            gist = message.replace(file.name, "") if file and tried.analysis_failed else message
+            gist = gist.partition(" Did you mean")[0]
+            gist = re.sub(rf"{re.escape(dataset)}|{re.escape(era)}|(?<!line )\b\d+", "", gist)
+            first = alike.setdefault(gist, message) if tried.analysis_failed else message
+            certain = tried.analysis_failed or tried.input_failed
+            _add(findings.faults if certain else findings.doubts, first, where)
+
+
+def _add(messages: dict[str, list[str]], message: str, where: str) -> None:
+    if where not in messages.setdefault(message, []):
+        messages[message].append(where)

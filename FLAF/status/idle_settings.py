@@ -1,0 +1,97 @@
+"""Settings that are valid, and have no effect."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from FLAF.config.analysis import CONFIG_FOLDERS
+from FLAF.config.keys import CMS_FLAF_KEYS
+from FLAF.config.layers import read_globals, read_layers
+from FLAF.engine.usercode.source import parse
+from FLAF.errors import FlafError, suggest
+from FLAF.steps.planning.plan import Plan
+from FLAF.steps.trial.running import Tried
+
+#: Folders of an analysis that hold none of the analyst's code.
+_NOT_CODE = ("FLAF", "data", "output", "soft", "__pycache__")
+_DEPTH = 4
+
+
+def notes(plan: Plan, results: Sequence[Tried]) -> Iterator[tuple[str, str]]:
+    """Each with its era. `results` are the trials of all datasets, or empty."""
+    root = plan.workspace.root
+    named = {*_named_in_code(root), *_named_in_config(root)}
+    for era in plan.eras:
+        own = [tried for tried in results if tried.sample.era == era]
+        texts = [*map(str, plan.config(era).notes()), *_unread_keys(plan, era, named)]
+        if own and not any(tried.failure for tried in own):
+            with suppress(FlafError):
+                texts += _idle_systematics(plan, era, own)
+        yield from ((text, era) for text in texts)
+    of_config = {str(note) for era in plan.eras for note in plan.config(era).notes()}
+    yield from ((text, plan.combined_era) for text in plan.remarks() if text not in of_config)
+
+
+def _unread_keys(plan: Plan, era: str, named: set[str]) -> Iterator[str]:
+    config = plan.config(era)
+    layers = read_globals(config.root, era, plan.request.overrides)
+    named = named | set(_placeholders(str(config.values)))
+    for key in config.own_keys:
+        has_own_note = key in CMS_FLAF_KEYS or key.startswith("fs_")
+        if key not in named and key != config.values.get("custom_regions") and not has_own_note:
+            yield f"{layers.place(key)}: no Python file or expression of the analysis names it."
+
+
+def _named_in_code(root: Path) -> Iterator[str]:
+    for folder, subfolders, files in os.walk(root):
+        depth = len(Path(folder).relative_to(root).parts)
+        is_environment = "pyvenv.cfg" in files or "conda-meta" in subfolders
+        subfolders[:] = [
+            name
+            for name in subfolders
+            if depth < _DEPTH and not is_environment
+            if not name.startswith(".") and (depth or name not in _NOT_CODE)
+        ]
+        for name in files:
+            if name.endswith(".py"):
+                with suppress(FlafError, OSError):
+                    source = parse(Path(folder, name).read_bytes(), name)
+                    yield from source.strings | source.attributes
+
+
+def _named_in_config(root: Path) -> Iterator[str]:
+    """Keys in placeholders, and those that hold a YAML anchor for others to use."""
+    for path in (path for name in CONFIG_FOLDERS for path in (root / name).rglob("*.yaml")):
+        with suppress(OSError):
+            text = path.read_text(errors="replace")
+            yield from _placeholders(text)
+            for key, body in re.findall(r"^([^\s#:]+):(.*(?:\n[ \t#-].*|\n$)*)", text, re.M):
+                if re.search(r"(?<!\S)&\w", body):
+                    yield key
+
+
+def _placeholders(text: str) -> list[str]:
+    return re.findall(r"\{\s*([\w+-]+)\s*[}.\[]", text)
+
+
+def _idle_systematics(plan: Plan, era: str, results: Sequence[Tried]) -> Iterator[str]:
+    config = plan.config(era)
+    if not config.settings.compute_unc_variations:
+        return
+    changed: dict[str, set[bool | None]] = {}
+    for tried in results:
+        for name, changes in tried.variations.items():
+            changed.setdefault(name, set()).add(changes)
+    entries = read_layers(config.root, era, "weights.yaml")
+    listed = [("norm", one.key) for one in config.systematics.norm if one.datasets]
+    for section, key in [*listed, *(("shape", one.key) for one in config.systematics.shape)]:
+        if key not in changed:
+            yield (
+                f"{entries.place(section) / key}: the producer has no shift or varied weight of "
+                f"this name, so nothing is varied.{suggest(key, changed)}"
+            )
+    for name, outcomes in changed.items():
+        if False in outcomes and True not in outcomes:
+            yield f"The systematic {name} changes no column, cut or weight of the events tried."

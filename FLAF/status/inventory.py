@@ -1,0 +1,69 @@
+"""Lists all folders of one version, on every storage that it writes to."""
+
+import os
+import re
+from collections.abc import Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+from FLAF.engine.core.freshness import Folder
+from FLAF.engine.core.graph import Place
+from FLAF.engine.records.manifest import SNAPSHOTS
+from FLAF.engine.storage.local import TEMPORARY_SUFFIX
+from FLAF.engine.storage.locations import is_local, open_storage
+from FLAF.errors import StorageUnavailable
+from FLAF.steps.planning.plan import Plan, split_eras
+
+_SETTINGS = ("fs_default", "fs_ana_tuple", "fs_ana_cache_tuple", "fs_hist_tuple", "fs_plots")
+_PARALLEL_LISTINGS = 16
+#: A test run is a version of its own, inside another's folder.
+_TEST_RUN = re.compile(r"test_\d+")
+
+
+def tops_of(plan: Plan) -> list[Place]:
+    """The version's folder on each storage that it writes to, and its bookkeeping."""
+    request = plan.request
+    read_only = {
+        "fs_ana_tuple": request.ana_tuple_version,
+        "fs_ana_cache_tuple": request.ana_cache_version,
+    }
+    written = [setting for setting in _SETTINGS if not read_only.get(setting)]
+    stores = [plan.store(era, setting) for era in plan.eras for setting in written]
+    return list({address(top): top for top in (*stores, plan.workspace.data_place)}.values())
+
+
+def address(place: Place) -> str:
+    """The same for two spellings of one place."""
+    text = str(place)
+    return os.path.normpath(text) if is_local(text) else text
+
+
+def folders_under(top: Place, other_eras: Collection[str]) -> Iterator[tuple[Place, Folder]]:
+    """It follows no link, and enters no folder of `other_eras`. Raises if storage is silent."""
+    level = [top]
+    with ThreadPoolExecutor(_PARALLEL_LISTINGS) as pool:
+        while level:
+            listed = list(zip(level, pool.map(_listed, level), strict=True))
+            yield from listed
+            level = [
+                place.join(name)
+                for place, folder in listed
+                if place != top.join(SNAPSHOTS)
+                for name in folder.sizes
+                if not (place == top and _TEST_RUN.fullmatch(name))
+                and not name.endswith((TEMPORARY_SUFFIX, ".flaf-receipt"))
+                and not any(era in other_eras for era in split_eras(name))
+                # A folder is listed with size 0, and the listing of an empty file is empty.
+                and folder.sizes.get(name) == 0
+                and not is_link(place.join(name))
+            ]
+
+
+def is_link(place: Place) -> bool:
+    return any(os.path.islink(f"{root}/{place.path}") for root in place.roots if is_local(root))
+
+
+def _listed(place: Place) -> Folder:
+    listing = open_storage(place.roots).listing(place.path)
+    if listing.silence:
+        raise StorageUnavailable(listing.silence)
+    return Folder(place, listing.sizes)

@@ -1,0 +1,270 @@
+"""Sorts what FLAF wrote for a version by whether anything still uses it. It removes nothing."""
+
+import zlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from pathlib import Path
+
+from FLAF.config.analysis import known_eras
+from FLAF.engine.backends.batch.staging import MANIFEST, files_in_use
+from FLAF.engine.bundles.bundle_store import seal_of
+from FLAF.engine.core.freshness import Folder, Freshness
+from FLAF.engine.core.graph import Place, Unit, UnitId, closure
+from FLAF.engine.records.history import read_history
+from FLAF.engine.records.jobfiles import read_jobs
+from FLAF.engine.records.manifest import SNAPSHOTS
+from FLAF.engine.records.receipts import Published, Receipt, read_receipt
+from FLAF.engine.runner.assignment import BATCH_BACKENDS
+from FLAF.engine.storage.local import TEMPORARY_SUFFIX
+from FLAF.engine.storage.locations import open_storage
+from FLAF.errors import FlafError, FormatError, StorageUnavailable
+from FLAF.status.inventory import address, folders_under, is_link, tops_of
+from FLAF.status.stages import PROBE, Stages, plan_stages
+from FLAF.status.versions import eras_with_work
+from FLAF.steps.planning import bundles
+from FLAF.steps.planning.plan import Plan, split_eras
+from FLAF.steps.planning.registry import STEPS, Scope
+
+#: Up to this size a file is compared with its receipt by content too. People edit small files.
+_CHECKSUM_BYTES = 16 << 20
+_WORKER_FILES = (MANIFEST, "snapshot.tar.gz", "inputs.tar.gz")
+_FOREIGN = "Outputs that this folder has no record of making"
+
+
+class Kind(Enum):
+    #: Nothing current or queued uses it.
+    UNUSED = auto()
+    #: The next run would remake it. Undoing the change, or --accept-stale, would revive it.
+    STALE = auto()
+    #: Other options than the given ones may use it.
+    OTHERS = auto()
+    #: It cannot be judged, and is never removed.
+    KEPT = auto()
+
+
+@dataclass(frozen=True)
+class Leftover:
+    kind: Kind
+    why: str
+    #: What to show the user.
+    place: Place
+    #: In the order of their removal: a receipt goes before what it vouches for.
+    files: tuple[Place, ...] = ()
+    size: int = 0
+    unit: UnitId | None = None
+    #: Whether `place` is a local folder that goes as a whole.
+    is_tree: bool = False
+
+
+def find_leftovers(plan: Plan) -> list[Leftover]:
+    """The caller holds the version's leases. Raises if any storage is silent."""
+    workspace, stages = plan.workspace, plan_stages(plan)
+    others = {*known_eras(workspace.root), *eras_with_work(workspace)} - set(plan.eras)
+    listed = {top: dict(folders_under(top, others)) for top in tops_of(plan)}
+    jobs = [job for job in read_jobs(workspace) if job.backend in BATCH_BACKENDS]
+    busy = {era for job in jobs for era in split_eras(job.era)}
+    outputs = list(_Outputs(plan, stages, busy).leftovers(listed))
+    of_jobs = [
+        *_shipped(plan, {p: f for folders in listed.values() for p, f in folders.items()}),
+        *_temporary_files(plan, listed, bool(jobs)),
+    ]
+    if any(output.why == _FOREIGN for output in outputs):
+        why = "Files that the jobs of whoever else writes here may be using"
+        of_jobs = [replace(leftover, kind=Kind.KEPT, why=why) for leftover in of_jobs]
+    return [*outputs, *of_jobs, *_snapshots(plan, stages)]
+
+
+class _Outputs:
+    def __init__(self, plan: Plan, stages: Stages, busy: set[str]) -> None:
+        self._plan, self._stages, self._busy = plan, stages, busy
+        graph = closure(stages.all_units()).values()
+        units = [unit for unit in graph if unit.recipe]
+        self._borrowed = {address(out) for unit in graph if not unit.recipe for out in unit.outputs}
+        self._own_stages = {unit.id[:2] for unit in units}
+        self._verdicts = plan.records.listings.judge(units)
+        for verdict in self._verdicts.values():
+            if verdict.state is Freshness.UNKNOWN:
+                raise StorageUnavailable(verdict.reason)
+        self._planned = {address(unit.receipt_base): unit for unit in units}
+        self._unfinished = {name[:3] for name, one in self._verdicts.items() if not one.done}
+
+    def leftovers(self, listed: dict[Place, dict[Place, Folder]]) -> Iterator[Leftover]:
+        judged: list[tuple[Kind, str, Place, Receipt]] = []
+        #: The units that lay claim to each file.
+        claims: dict[str, set[Unit | Place]] = {}
+        for unit in self._planned.values():
+            for output in (*unit.outputs, *self._verdicts[unit.id].outputs):
+                claims.setdefault(address(output), set()).add(unit)
+        for top, base, place in self._receipts_to_read(listed):
+            try:
+                receipt = read_receipt(place)
+            except FormatError:
+                yield Leftover(Kind.KEPT, "Receipts that cannot be read", place)
+                continue
+            current = self._planned.get(address(base))
+            for written in receipt.outputs:
+                claims.setdefault(address(written.place), set()).add(current or base)
+            if receipt.outputs and receipt.unit.step != PROBE:
+                judged.append((*self._judge(receipt, top, base, current), place, receipt))
+        for kind, why, place, receipt in judged:
+            sole = [out for out in receipt.outputs if len(claims[address(out.place)]) == 1]
+            ours = [] if kind is Kind.KEPT else list(filter(_is_as_written, sole))
+            size = sum(out.size for out in (receipt.outputs if kind is Kind.KEPT else ours))
+            files = (place, *(out.place for out in ours))
+            yield Leftover(kind, why, receipt.outputs[0].place, files, size, receipt.unit)
+
+    def _receipts_to_read(
+        self, listed: dict[Place, dict[Place, Folder]]
+    ) -> Iterator[tuple[Place, Place, Place]]:
+        """Each that no current unit has, with its version's folder and what it is named after."""
+        for top, folders in listed.items():
+            for home, folder in folders.items():
+                for base, names in folder.receipts.items():
+                    if address(home.join(base)) in self._borrowed:
+                        continue
+                    unit = self._planned.get(address(home.join(base)))
+                    for name in names:
+                        if unit is None or unit.fingerprint != name.fingerprint:
+                            yield top, home.join(base), home.join(str(name))
+
+    def _judge(
+        self, receipt: Receipt, top: Place, base: Place, current: Unit | None
+    ) -> tuple[Kind, str]:
+        plan, (step, era, dataset, key) = self._plan, receipt.unit
+        is_declared = base.folder == top.join(".steps")
+        if step not in STEPS and not is_declared:
+            return Kind.KEPT, "Outputs of your own workflows; remove them with --remove-output"
+        places = [output.place for output in receipt.outputs]
+        is_inside = all(address(place).startswith(f"{address(top)}/") for place in places)
+        if not is_inside or (receipt.moved and not current):
+            return Kind.KEPT, "Files that were copied or moved here with their receipts"
+        if not set(split_eras(era)) <= set(plan.eras):
+            return Kind.KEPT, "Outputs of other eras"
+        if self._busy & set(split_eras(era)):
+            return Kind.KEPT, "Outputs of eras that have batch jobs, which may read them"
+        if (receipt.unit, receipt.fingerprint) not in self._attempts(step, era):
+            return Kind.KEPT, _FOREIGN
+        if current:
+            return Kind.STALE, "Stale outputs, which the next run would remake"
+        if self._has_fault(step, era) or (is_declared and self._stages.faults):
+            return Kind.KEPT, "Outputs of steps that cannot be planned; see `flaf check`"
+        if any(address(place).startswith(address(top.join("partial")) + "/") for place in places):
+            return Kind.OTHERS, "Results of --dataset, --process or --variables selections"
+        if "+" in era and era != plan.combined_era:
+            return Kind.OTHERS, "Results for other combinations of eras"
+        config = plan.config(era)
+        if step in STEPS and STEPS[step].scope is Scope.DATASET:
+            if dataset and dataset not in config.datasets:
+                model = config.settings.phys_model
+                return Kind.OTHERS, f"Outputs of datasets that the model {model} does not have"
+            is_moved = receipt.unit in self._verdicts
+            # A payload of that name may be in another configuration.
+            is_named = key.startswith("only_") or step == "AnalysisCacheTask"
+            if (step, era) in self._own_stages and not is_moved and not is_named:
+                # Until then, the version may have been made with other options than the given ones.
+                if (step, era, dataset) in self._unfinished:
+                    return Kind.STALE, "Outputs whose replacements have not been made yet"
+                return Kind.UNUSED, "Outputs of input files and groups that are gone"
+        return Kind.OTHERS, "Results that this configuration does not ask for"
+
+    def _attempts(self, step: str, era: str) -> set[tuple[UnitId, str]]:
+        """What this folder has run. Another analysis, or a colleague, may write the same store."""
+
+        def read() -> set[tuple[UnitId, str]]:
+            jobs = read_history(self._plan.workspace, step, era).jobs
+            return {(name, unit.fingerprint) for job in jobs for name, unit in job.units.items()}
+
+        return self._plan.once(("attempts", step, era), read)
+
+    def _has_fault(self, step: str, era: str) -> bool:
+        return any(
+            name == step and not set(split_eras(eras)).isdisjoint(split_eras(era))
+            for name, eras in self._stages.faults
+        )
+
+
+def _is_as_written(output: Published) -> bool:
+    """A file that differs from its receipt has become the user's own."""
+    storage, path = open_storage(output.place.roots), output.place.path
+    if storage.size(path) != output.size or _behind_a_link(output.place):
+        return False
+    if output.adler32 is None or output.size > _CHECKSUM_BYTES:
+        return True
+    return f"{zlib.adler32(storage.read(path)):08x}" == output.adler32
+
+
+def _behind_a_link(place: Place) -> bool:
+    """The version's folder itself may be a link; below it, one may lead into another version."""
+    parts = place.path.split("/")
+    return any(is_link(Place(place.roots, "/".join(parts[:n]))) for n in range(2, len(parts) + 1))
+
+
+def _shipped(plan: Plan, folders: dict[Place, Folder]) -> Iterator[Leftover]:
+    """An archive is FLAF's if it has a seal."""
+    in_use = set(files_in_use(plan.workspace))
+    for home, folder in folders.items():
+        for store in {plan.store(era) for era in plan.eras}:
+            if home.roots != store.roots or not home.path.startswith(f"{store.path}/"):
+                continue
+            kind, *rest = home.path.removeprefix(f"{store.path}/").split("/")
+            if not rest or not set(split_eras(rest[0])) <= set(plan.eras):
+                continue
+            free = [home.join(name) for name in folder.sizes if home.join(name) not in in_use]
+            sealed = [place for place in free if seal_of(place).name in folder.sizes]
+            if kind == "bundles" and len(rest) == 1 and sealed:
+                yield from _bundles(plan, rest[0], sealed, folder)
+            elif kind == "worker_files" and len(rest) == 2:
+                for place in (place for place in free if place.name in _WORKER_FILES):
+                    why, size = "Worker files of jobs that have ended", folder.sizes[place.name]
+                    yield Leftover(Kind.UNUSED, why, place, (seal_of(place), place), size)
+
+
+def _bundles(plan: Plan, era: str, sealed: Sequence[Place], folder: Folder) -> Iterator[Leftover]:
+    try:
+        current = bundles.current_names(plan, era)
+        kind, why = Kind.UNUSED, "Bundles of earlier code or environments"
+    except FlafError as error:
+        current, kind, why = set(), Kind.KEPT, f"Bundles that cannot be judged: {error}"
+    for place in sealed:
+        if place.name not in current:
+            yield Leftover(kind, why, place, (seal_of(place), place), folder.sizes[place.name])
+
+
+def _snapshots(plan: Plan, stages: Stages) -> Iterator[Leftover]:
+    """One that is needed again is written again, at the start of that run."""
+    folder = plan.workspace.data / SNAPSHOTS
+    names = {path.name for path in folder.glob("[0-9a-f]" * 16) if not path.is_symlink()}
+    recipes = {unit.recipe for unit in stages.all_units()}
+    names -= {recipe.code.snapshot for recipe in recipes if recipe and recipe.code}
+    # Loading a manifest may import the analyst's code. A job without one here has its own copy.
+    for manifest in plan.workspace.data.glob(f"*/*/*/*/{MANIFEST}") if names else ():
+        content = manifest.read_bytes()
+        names = {name for name in names if name.encode() not in content}
+    for name in sorted(names):
+        place = plan.workspace.data_place.join(SNAPSHOTS, name)
+        why = "Snapshots of code that no job runs"
+        yield Leftover(Kind.UNUSED, why, place, size=_size_of(folder / name), is_tree=True)
+
+
+def _temporary_files(
+    plan: Plan, listed: dict[Place, dict[Place, Folder]], has_jobs: bool
+) -> Iterator[Leftover]:
+    kind, why = Kind.UNUSED, "Temporary files of writers that were killed"
+    if has_jobs:
+        kind, why = Kind.KEPT, "Temporary files, which batch jobs may be writing"
+    snapshots = plan.workspace.data_place.join(SNAPSHOTS)
+    for folders in listed.values():
+        for home, folder in folders.items():
+            for name in folder.sizes:
+                if name.startswith(".") and name.endswith(TEMPORARY_SUFFIX):
+                    place = home.join(name)
+                    if home == snapshots:
+                        size = _size_of(Path(str(place)))
+                        yield Leftover(kind, why, place, size=size, is_tree=True)
+                    else:
+                        yield Leftover(kind, why, place, (place,), folder.sizes.get(name, 0))
+
+
+def _size_of(folder: Path) -> int:
+    return sum(path.lstat().st_size for path in folder.rglob("*") if not path.is_dir())

@@ -1,0 +1,98 @@
+"""Reads finished results for a person to look at, and says why one cannot be taken as current."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from FLAF.engine.core.freshness import Freshness
+from FLAF.engine.core.graph import Place, Unit, UnitId
+from FLAF.engine.records.documents import decoded
+from FLAF.engine.storage.locations import open_storage
+from FLAF.errors import StorageError
+from FLAF.physics.statistics.settings import StatisticsSection
+from FLAF.physics.tables.formats import FORMAT as TABLE_FORMAT
+from FLAF.physics.tables.table import Cell, Table
+from FLAF.status.reasons import Effects
+from FLAF.steps import plots, statistics, yields
+from FLAF.steps.planning.plan import Plan, split_eras
+
+#: These hide data when they write, so an old output follows an old blinding.
+_BLINDED_WHEN_WRITTEN = (plots.STEP, yields.STEP, statistics.CARD, statistics.LIMIT)
+OLD_BLINDING = "It was made with other settings, and may show data that is now blinded"
+
+
+def reasons_by_unit(reasons: Mapping[str, Effects]) -> dict[UnitId, list[str]]:
+    found: dict[UnitId, list[str]] = {}
+    for reason, effects in reasons.items():
+        for unit in (*effects.direct, *effects.downstream):
+            found.setdefault(unit.id, []).append(reason)
+    return found
+
+
+def blinded_variables(plan: Plan, era: str) -> list[str]:
+    """Those that are configured, asked for or fitted, and hide data in some category."""
+    found = []
+    for config in map(plan.config, split_eras(era)):
+        fitted = fit.channels.values() if (fit := _fit(plan, config.era)) else ()
+        names = (*config.settings.variables, *plan.request.variables, *fitted)
+        found += [name for name in names if config.variable(name).blind]
+    return list(dict.fromkeys(found))
+
+
+def may_unblind(plan: Plan, unit: Unit) -> bool:
+    """Whether a plot, table or limit is stale, or kept as such, in an analysis that hides data."""
+    outdated = plan.records.listings.verdict(unit).state is Freshness.STALE or any(
+        one.id in plan.records.accepted.applied for one in _presenting([unit])
+    )
+    if not outdated or unit.id.step not in _BLINDED_WHEN_WRITTEN:
+        return False
+    fits = (_fit(plan, era) for era in split_eras(unit.id.era))
+    return bool(blinded_variables(plan, unit.id.era)) or any(fit and fit.blind for fit in fits)
+
+
+def _fit(plan: Plan, era: str) -> StatisticsSection | None:
+    config = plan.config(era)
+    if not config.values.get("statistics"):
+        return None
+    return config.section("statistics", StatisticsSection)
+
+
+def _presenting(units: Iterable[Unit]) -> list[Unit]:
+    own = [unit for unit in units if unit.id.step in _BLINDED_WHEN_WRITTEN]
+    return own + [above for unit in own for above in _presenting(unit.needs)]
+
+
+def read_output(plan: Plan, unit: Unit, place: Place) -> bytes:
+    content = open_storage(place.roots).read(place.path)
+    confirm_unchanged(plan, [unit])
+    return content
+
+
+def confirm_unchanged(plan: Plan, units: Sequence[Unit]) -> None:
+    """To be called after reading: a job withdraws a unit's receipt before it replaces a file."""
+    for unit in units:
+        receipt = plan.records.listings.receipts(unit)[0]
+        if open_storage(receipt.roots).size(receipt.path) is None:
+            raise StorageError(f"{unit.id} was being remade while it was read. Try again.")
+
+
+def read_table(plan: Plan, unit: Unit, stem: str) -> Table:
+    """The table of a unit of YieldTableTask, as it was written: blinded."""
+    place = next(place for place in unit.outputs if place.name == f"{stem}.json")
+    advice = f"Delete it, and run {yields.STEP} again."
+    with decoded(read_output(plan, unit, place), TABLE_FORMAT, place, advice) as document:
+        (table,) = document["tables"]
+        rows = {
+            row: {column: Cell(**cell) for column, cell in cells.items()}
+            for row, cells in table["rows"].items()
+        }
+        columns, notes = tuple(table["columns"]), tuple(table["notes"])
+        return Table(table["title"], table["corner"], columns, rows, notes)
+
+
+def read_limit(plan: Plan, unit: Unit) -> dict[str, Any]:
+    """The content of a signal's limit.json."""
+    (place,) = unit.outputs
+    advice = f"Delete it, and run {statistics.LIMIT} again."
+    content = read_output(plan, unit, place)
+    with decoded(content, 1, place, advice, key="version") as document:
+        return document

@@ -1,0 +1,120 @@
+"""How far each stage of a version has come. It reads, and changes nothing."""
+
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from FLAF.engine.core.freshness import Freshness
+from FLAF.engine.core.graph import Unit
+from FLAF.engine.core.jobs import JobState
+from FLAF.engine.records.lease import Holder
+from FLAF.engine.records.listings import ListingCache
+from FLAF.engine.records.workspace import Workspace
+from FLAF.errors import FlafError
+from FLAF.status.attempts import UNCOLLECTED, UnitAttempt, attempts_of, latest
+from FLAF.status.queue import look_at_queue
+from FLAF.status.stages import PROBE, Stage, Stages, plan_stages
+from FLAF.status.versions import stages_of
+from FLAF.steps.planning.plan import Plan, Request
+from FLAF.steps.planning.registry import STEPS
+
+#: What is on storage, and then what jobs are doing. Each is a number of units.
+STORED = ("fresh", "stale", "missing", "unknown")
+IN_JOBS = ("running", "idle", "held", "failed")
+
+
+@dataclass(frozen=True)
+class Row:
+    step: str
+    era: str
+    #: False for a user's own workflow, or a step with a fault: only its jobs are known.
+    planned: bool
+    counts: Counter[str]
+
+
+@dataclass
+class Status:
+    rows: list[Row] = field(default_factory=list)
+    drivers: dict[str, Holder] = field(default_factory=dict)
+    #: The ids of held jobs, by reason.
+    held: dict[str, list[str]] = field(default_factory=dict)
+    #: Batch jobs that have ended since a driver last looked.
+    uncollected: int = 0
+    #: The stages that cannot be planned, by the reason.
+    faults: dict[str, list[Stage]] = field(default_factory=dict)
+    #: What did not answer.
+    silences: list[str] = field(default_factory=list)
+    #: What the rows were counted from: the units, and all attempts at them, oldest first.
+    stages: Stages = field(default_factory=Stages)
+    attempts: list[UnitAttempt] = field(default_factory=list)
+
+
+def status_of(root: Path, request: Request, job_eras: Collection[str], now: float) -> Status:
+    """`job_eras` may hold more than the request's: those that users' own workflows file under."""
+    workspace = Workspace(root, request.version, request.test)
+    queue = look_at_queue(workspace, job_eras, now)
+    status = Status(drivers=queue.drivers, silences=queue.silences)
+    for job, found in queue.jobs:
+        if found.state is JobState.HELD:
+            reason = found.reason or job.reason or "no reason given"
+            status.held.setdefault(reason, []).append(job.job_id.partition("@")[0] or job.token)
+        status.uncollected += found.state in (JobState.ENDED, JobState.ABSENT)
+
+    recorded = stages_of(workspace, job_eras)
+    attempts: dict[Stage, list[UnitAttempt]] = {stage: [] for stage in recorded}
+    status.attempts = attempts_of(workspace, recorded, queue.jobs)
+    for attempt in latest(status.attempts).values():
+        attempts[attempt.unit[:2]].append(attempt)
+
+    stages = status.stages = _planned(root, request) if request.eras else Stages()
+    listings = stages.plan.records.listings if stages.plan else ListingCache()
+    status.faults = stages.stages_by_fault()
+    verdicts = listings.judge(stages.all_units())
+    silent = (verdict.reason for verdict in verdicts.values() if verdict.state is Freshness.UNKNOWN)
+    status.silences += list(dict.fromkeys(silent))[:3]
+    for stage, units in stages.units.items():
+        status.rows.append(Row(*stage, True, _counts(units, attempts.pop(stage, []), listings)))
+    for stage, last in attempts.items():
+        counts = Counter(map(_doing, last))
+        # A built-in stage outside this request, such as other combined eras, counts while it runs.
+        shown = IN_JOBS[:3] if stage[0] in STEPS and not status.faults else IN_JOBS
+        if any(counts[key] for key in shown) or stage[0] not in (*STEPS, PROBE):
+            status.rows.append(Row(*stage, False, counts))
+    return status
+
+
+def _planned(root: Path, request: Request) -> Stages:
+    """An era whose configuration does not load is left out, and the others are planned."""
+    try:
+        return plan_stages(Plan(root, request, read_only=True))
+    except FlafError as error:
+        faults = {("config", "+".join(request.eras)): str(error)}
+    loading = []
+    for era in request.eras if len(request.eras) > 1 else ():
+        try:
+            Plan(root, replace(request, eras=(era,)), read_only=True)
+        except FlafError:
+            continue
+        loading.append(era)
+    stages = _planned(root, replace(request, eras=tuple(loading))) if loading else Stages()
+    stages.faults |= faults
+    return stages
+
+
+def _counts(units: list[Unit], last: list[UnitAttempt], listings: ListingCache) -> Counter[str]:
+    counts: Counter[str] = Counter()
+    attempts = latest(last)
+    for unit in units:
+        verdict = listings.verdicts[unit.id]
+        counts["fresh" if verdict.done else verdict.state.value] += 1
+        attempt = attempts.get(unit.id)
+        if attempt and not (verdict.done and attempt.fingerprint == unit.fingerprint):
+            # A failure of other code or settings says nothing of the present ones.
+            outdated = attempt.failed and attempt.fingerprint != unit.fingerprint
+            counts[UNCOLLECTED if outdated else _doing(attempt)] += 1
+    return counts
+
+
+def _doing(attempt: UnitAttempt) -> str:
+    return "failed" if attempt.failed else attempt.result

@@ -1,0 +1,160 @@
+"""Runs a declared step's command in a folder that holds only its code and its inputs."""
+
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+from collections import deque
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from FLAF.engine.core.graph import Place
+from FLAF.engine.core.patterns import fixed_start, matches
+from FLAF.engine.runner.context import Context
+from FLAF.errors import AnalysisError
+
+ACTION = f"{__name__}:run_command"
+
+_LINES_SHOWN = 10
+
+
+@dataclass(frozen=True)
+class Command:
+    """The declaration as it is fingerprinted, with its placeholders."""
+
+    run: str
+    inputs: tuple[str, ...]
+    needs: tuple[str, ...]
+    outputs: tuple[str, ...]
+
+
+class Source(NamedTuple):
+    """What to stage of one upstream unit: patterns, and the folder that they start from."""
+
+    store: str
+    patterns: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Staging:
+    """One unit's command and patterns, filled in."""
+
+    command: str
+    #: In the order of the unit's `needs`.
+    sources: tuple[Source, ...]
+    inputs: tuple[str, ...]
+    store: Place
+    outputs: tuple[str, ...]
+
+
+def run_command(context: Context, _: Command) -> None:
+    staging: Staging = context.item
+    folder = context.scratch / "step"
+    if context.snapshot:
+        shutil.copytree(context.snapshot, folder, copy_function=_copy_executable)
+    folder.mkdir(exist_ok=True)
+    staged = _stage_inputs(context, staging, folder)
+    for pattern in staging.outputs:
+        (folder / fixed_start(pattern).rpartition("/")[0]).mkdir(parents=True, exist_ok=True)
+
+    _run(staging.command, folder, _environment(context.scratch / "bin", folder))
+
+    files = (str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file())
+    written = sorted(set(files) - staged)
+    for pattern in staging.outputs:
+        found = [name for name in written if matches(pattern, name)]
+        if not found:
+            present = ", ".join(written[:_LINES_SHOWN]) or "nothing"
+            raise AnalysisError(
+                f"The command did not write its output {pattern!r}. Beside its inputs, its folder "
+                f"holds: {present}."
+            )
+        context.outputs.update((staging.store.join(name), folder / name) for name in found)
+
+
+def _copy_executable(source: str, target: str) -> None:
+    """A file's mode is not fingerprinted, so it must not matter."""
+    shutil.copyfile(source, target)
+    os.chmod(target, 0o755)
+
+
+def _stage_inputs(context: Context, staging: Staging, folder: Path) -> set[str]:
+    """Copies, since through a link the command could change the original."""
+    staged = set()
+    for upstream, source in zip(context.inputs, staging.sources, strict=True):
+        for place in upstream.outputs:
+            name = place.path.removeprefix(f"{source.store}/")
+            if not any(matches(pattern, name) for pattern in source.patterns):
+                continue
+            if (folder / name).exists():
+                raise AnalysisError(f"{name} is both an input and a file of `code`. Move one.")
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            fetched = upstream.fetch(place)
+            if fetched.is_relative_to(context.scratch.parent):
+                fetched.rename(folder / name)
+            else:
+                shutil.copyfile(fetched, folder / name)
+            staged.add(name)
+    for pattern in staging.inputs:
+        if not any(matches(pattern, name) for name in staged):
+            raise AnalysisError(f"The steps upstream wrote no file that matches {pattern!r}.")
+    return staged
+
+
+def _environment(programs: Path, folder: Path) -> dict[str, str]:
+    programs.mkdir()
+    for name in ("python", "python3"):
+        # A link would lose the virtual environment.
+        (programs / name).write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} "$@"\n')
+        (programs / name).chmod(0o755)
+
+    def before(variable: str, *folders: object) -> str:
+        return os.pathsep.join(filter(None, (*map(str, folders), os.environ.get(variable))))
+
+    return os.environ | {
+        "PATH": before("PATH", programs, Path(sys.executable).parent),
+        "PYTHONPATH": before("PYTHONPATH", folder),
+        "PYTHONDONTWRITEBYTECODE": "1",
+        "PYTHONUNBUFFERED": "1",
+    }
+
+
+def _run(command: str, folder: Path, environment: dict[str, str]) -> None:
+    last: deque[str] = deque(maxlen=_LINES_SHOWN)
+    with subprocess.Popen(
+        ["bash", "-e", "-u", "-o", "pipefail", "-c", command],
+        cwd=folder,
+        env=environment,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        errors="replace",
+    ) as process:
+        try:
+            for line in process.stdout or ():
+                print(line, end="", flush=True)
+                last.append(line)
+        except BaseException:
+            _kill_with_children(process.pid)
+            raise
+    if process.returncode < 0:  # not the command's own doing, so a batch job is retried
+        raise ChildProcessError(f"The command died: {signal.strsignal(-process.returncode)}.")
+    if process.returncode:
+        raise AnalysisError(
+            f"The command exited with {process.returncode}.\n{''.join(last)}".rstrip()
+        )
+
+
+def _kill_with_children(pid: int) -> None:
+    import psutil
+
+    family = []
+    with suppress(psutil.NoSuchProcess):
+        family = [psutil.Process(pid), *psutil.Process(pid).children(recursive=True)]
+    for member in family:
+        with suppress(psutil.NoSuchProcess):
+            member.kill()

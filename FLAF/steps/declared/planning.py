@@ -1,0 +1,223 @@
+"""The units of the declared steps, linked to the units that write their inputs."""
+
+from collections.abc import Sequence
+from glob import escape, glob
+from itertools import product
+from typing import NamedTuple
+
+from FLAF.engine.core.fingerprint import digest
+from FLAF.engine.core.graph import Code, Place, Recipe, Unit, UnitId
+from FLAF.engine.core.patterns import PatternIndex, matches
+from FLAF.engine.runner.replaced_units import replaced
+from FLAF.errors import UsageError, suggest
+from FLAF.steps.declared.command import ACTION, Command, Source, Staging
+from FLAF.steps.declared.schema import FILE, Declared, fill, place_of
+from FLAF.steps.declared.writers import Writer, Writers, nearest_output
+from FLAF.steps.histograms import configured_variables
+from FLAF.steps.planning.plan import Plan
+
+#: One folder for all steps' receipts, so that a file's earlier producer is found under any name.
+_RECEIPTS = ".steps"
+
+
+class _Producer(NamedTuple):
+    unit: Unit
+    #: The folder that its patterns start from.
+    store: str
+    #: Whether what it writes rests on a selection.
+    partial: bool
+
+
+def declared_steps(plan: Plan) -> dict[str, Declared]:
+    """The steps of config/steps.yaml, upstream first.
+
+    Raises ConfigError for a wrong entry, outputs that overlap, or a cycle.
+    """
+    writers = _writers(plan)
+    return {name: writers.steps[name] for name in writers.order}
+
+
+def upstream_steps(plan: Plan, step: str) -> list[str]:
+    """The declared and built-in steps that a step's units read from."""
+    return list(dict.fromkeys(n.id.step for u in declared_units(plan, step) for n in u.needs))
+
+
+def declared_units(plan: Plan, step: str) -> list[Unit]:
+    """A step's units for the run's eras and selection.
+
+    Raises ConfigError for an input that nothing produces, or `code` that is not there.
+    """
+    writers = _writers(plan)
+    if step not in writers.steps:
+        known = f" Its steps are: {', '.join(writers.steps)}." if writers.steps else ""
+        raise UsageError(f"{FILE} has no step {step!r}.{suggest(step, writers.steps) or known}")
+    return [_planned(plan, one).unit for one in writers.outputs[step] if writers.is_selected(one)]
+
+
+def replaced_units(plan: Plan, todo: Sequence[Unit]) -> list[Unit]:
+    """Units of earlier declarations that wrote files which these are about to write."""
+    stagings = {unit: unit.item for unit in todo if isinstance(unit.item, Staging)}
+    index = PatternIndex(
+        (f"{staging.store.path}/{pattern}", staging.store.roots)
+        for staging in stagings.values()
+        for pattern in staging.outputs
+    )
+
+    def is_rewritten(place: Place) -> bool:
+        return any(roots == place.roots for roots, _ in index.overlapping(escape(place.path)))
+
+    folders = {unit.receipt_base.folder for unit in stagings}
+    anchors = replaced(plan.records.listings, folders, stagings, is_rewritten)
+    return [Unit(UnitId("", "", key=str(anchor)), None, anchor=anchor) for anchor in anchors]
+
+
+def _writers(plan: Plan) -> Writers:
+    return plan.once("declared steps", lambda: Writers(plan))
+
+
+def _planned(plan: Plan, writer: Writer) -> _Producer:
+    return plan.once(("declared", writer), lambda: _plan_unit(plan, writer))
+
+
+def _plan_unit(plan: Plan, writer: Writer) -> _Producer:
+    writers = _writers(plan)
+    step, outputs = writers.steps[writer.step], writers.outputs[writer.step][writer]
+    inputs = tuple(fill(template, writer.values) for template in step.inputs)
+    reads, partial = _reads(plan, writer, inputs)
+    label = _selection(plan) if partial else ""
+    store = plan.store(writer.era).join(*(("partial", label) if label else ()))
+    # Sorted, so that reordering the inputs or the datasets redoes nothing.
+    producers = sorted(reads, key=lambda producer: producer.unit.id)
+    sources = tuple(Source(producer.store, tuple(reads[producer])) for producer in producers)
+    unit = Unit(
+        UnitId(*writer[:3], " ".join(filter(None, (writer.variable, label)))),
+        _recipe(plan, writer),
+        needs=[producer.unit for producer in producers],
+        item=Staging(fill(step.run, writer.values), sources, inputs, store, outputs),
+        identity=digest([writer.values, [producer.unit.id for producer in producers]]),
+        # Not named after the eras: a run over other eras replaces this receipt with its outputs.
+        anchor=plan.store(writer.era).join(
+            _RECEIPTS, f"{writer.step}.{digest([label, sorted(outputs)])}"
+        ),
+    )
+    plan.records.accepted.apply([unit])
+    return _Producer(unit, store.path, partial)
+
+
+def _reads(
+    plan: Plan, reader: Writer, inputs: Sequence[str]
+) -> tuple[dict[_Producer, list[str]], bool]:
+    """The patterns to stage from each producer, and whether a selection has changed them."""
+    writers = _writers(plan)
+    wanted: list[tuple[str, str, list[tuple[Writer, str]]]] = [
+        ("inputs", pattern, [(writer, pattern) for writer in writers.of_pattern(pattern)])
+        for pattern in inputs
+    ]
+    wanted += [
+        (
+            "needs",
+            name,
+            [(w, p) for w in writers.of_step(name, reader) for p in writers.outputs[name][w]],
+        )
+        for name in writers.steps[reader.step].needs
+    ]
+    reads: dict[_Producer, list[str]] = {}
+    partial = False
+    for key, asked, candidates in wanted:
+        produced = False
+        for writer, pattern in candidates:
+            if not writers.is_selected(writer):
+                partial = True
+                continue
+            for producer in _producers(plan, writer, pattern):
+                reads.setdefault(producer, []).append(pattern)
+                produced = True
+                partial |= producer.partial or _is_extra(plan, writer, reader)
+        if not produced:
+            hint = nearest_output(asked, writers.steps, reader.values) * (key == "inputs")
+            within = " within this selection" if candidates and _selection(plan) else ""
+            raise (place_of(reader.step) / key).error(
+                f"nothing produces {asked!r} for {reader}{within}.{hint} "
+                "Inputs are other steps' outputs; a file of the analysis folder belongs in `code`."
+            )
+    return reads, partial
+
+
+def _is_extra(plan: Plan, writer: Writer, reader: Writer) -> bool:
+    """Whether only --variables makes the reader see this writer."""
+    if not plan.request.variables or writer.variable in ("", reader.variable):
+        return False
+    return writer.variable not in configured_variables(plan, writer.era)
+
+
+def _producers(plan: Plan, writer: Writer, pattern: str) -> list[_Producer]:
+    if writer.step in _writers(plan).steps:
+        return [_planned(plan, writer)]
+
+    def by_file() -> dict[str, _Producer]:
+        request = plan.request
+        selected = f"{plan.workspace.prefix}/partial/{plan.selection}"
+        stores = (
+            selected,
+            plan.workspace.prefix,
+            request.ana_tuple_version,
+            request.ana_cache_version,
+        )
+        files = {}
+        for unit in plan.units(writer.step, writer.era, writer.dataset or None):
+            for place in unit.outputs:
+                store = next(one for one in stores if one and place.path.startswith(f"{one}/"))
+                files[place.path.removeprefix(f"{store}/")] = _Producer(
+                    unit, store, store == selected
+                )
+        return files
+
+    files = plan.once(("files of", *writer[:3]), by_file)
+    return list(dict.fromkeys(files[path] for path in files if matches(pattern, path)))
+
+
+def _selection(plan: Plan) -> str:
+    names = sorted(set(plan.request.variables))
+    variables = f"{'+'.join(names)[:60]}_{digest(names)[:6]}" if names else ""
+    return "+".join(filter(None, (plan.selection, variables)))
+
+
+def _recipe(plan: Plan, writer: Writer) -> Recipe:
+    writers = _writers(plan)
+    step = writers.steps[writer.step]
+    entries = tuple(fill(entry, writer.values) for entry in step.code)
+
+    def planned() -> Recipe:
+        command = Command(
+            step.run, *(tuple(sorted(x)) for x in (step.inputs, step.needs, step.outputs))
+        )
+        code = _code(plan, writer.step, entries) if entries else None
+        return Recipe(ACTION, 1, command, code, guess=60.0)
+
+    recipe = plan.once(("declared recipe", writer.step, entries), planned)
+    files = recipe.code.digests if recipe.code else {}
+    for file, pattern in product(files, writers.outputs[writer.step][writer]):
+        if matches(pattern, file):
+            raise (place_of(writer.step) / "code").error(
+                f"{file} also matches the output {pattern!r}, and would pass for one."
+            )
+    return recipe
+
+
+def _code(plan: Plan, step: str, entries: Sequence[str]) -> Code:
+    root, files = plan.workspace.root, []
+    for entry in entries:
+        pattern = f"{entry.rstrip('/')}/**" if (root / entry).is_dir() else entry
+        found = [
+            name
+            for name in sorted(glob(pattern, root_dir=root, recursive=True))
+            if (root / name).is_file() and "__pycache__" not in name.split("/")
+        ]
+        if not found:
+            beside = (str(path.relative_to(root)) for path in (root / entry).parent.glob("*"))
+            raise (place_of(step) / "code").error(
+                f"{entry!r} matches no file in {root}.{suggest(entry, beside)}"
+            )
+        files += found
+    programs = [name for name in files if name.endswith(".py")]
+    return plan.records.library.code(programs, files=files, named=False)

@@ -1,0 +1,189 @@
+"""Who writes which files, and so who depends on whom. It works on patterns, and plans no unit."""
+
+from collections.abc import Iterator, Mapping
+from graphlib import CycleError, TopologicalSorter
+from itertools import product
+from typing import NamedTuple
+
+from FLAF.config.analysis import check_name, known_eras
+from FLAF.engine.core.patterns import PatternIndex
+from FLAF.errors import suggest
+from FLAF.steps.declared.schema import (
+    PLACEHOLDERS,
+    Declared,
+    fill,
+    place_of,
+    placeholders_in,
+    read_steps,
+)
+from FLAF.steps.histograms import configured_variables
+from FLAF.steps.planning.outputs import OUTPUTS, RESERVED
+from FLAF.steps.planning.plan import Plan
+
+
+class Writer(NamedTuple):
+    """A step with values for its placeholders: one declared unit, or some built-in ones."""
+
+    step: str
+    era: str
+    dataset: str = ""
+    variable: str = ""
+
+    @property
+    def values(self) -> dict[str, str]:
+        return dict(zip(PLACEHOLDERS, self[1:], strict=True))
+
+    def __str__(self) -> str:
+        return " ".join(filter(None, self))
+
+
+class Writers:
+    """Covers the whole model, whatever is selected. Making one validates the declared steps."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self.steps = read_steps(plan.workspace.root)
+        #: The output patterns of each writer, by step.
+        self.outputs: dict[str, dict[Writer, tuple[str, ...]]] = {}
+        for name, step in self.steps.items():
+            eras = plan.eras if "era" in step.placeholders else [plan.combined_era]
+            self.outputs[name] = {
+                writer: tuple(fill(pattern, writer.values) for pattern in step.outputs)
+                for era in eras
+                for writer in self._writers(name, era, step.placeholders)
+            }
+        self._refuse_shared_outputs()
+        self._add_reachable_built_ins()
+        self._index = PatternIndex(
+            (pattern, writer)
+            for writers in self.outputs.values()
+            for writer, patterns in writers.items()
+            for pattern in patterns
+        )
+        self._found: dict[str, list[Writer]] = {}
+        #: The steps that each declared step may read from.
+        self.upstream = {name: self._upstream(name) for name in self.steps}
+        try:
+            self.order = [
+                name
+                for name in TopologicalSorter(self.upstream).static_order()
+                if name in self.steps
+            ]
+        except CycleError as error:
+            cycle = error.args[1]
+            raise place_of(cycle[0]).error(
+                f"the steps form a cycle, each making an input of the next: {' -> '.join(cycle)}. "
+                "Narrow an input pattern, or move an output."
+            ) from None
+
+    def of_pattern(self, pattern: str) -> list[Writer]:
+        """Those whose outputs may match a pattern that has no placeholder left."""
+        if pattern not in self._found:
+            self._found[pattern] = sorted({one for one, _ in self._index.overlapping(pattern)})
+        return self._found[pattern]
+
+    def of_step(self, step: str, reader: Writer) -> list[Writer]:
+        """For `needs`: those that agree with the reader on the placeholders that both have."""
+        shared = self.steps[reader.step].placeholders & self._placeholders(step)
+        return sorted(
+            writer
+            for writer in self.outputs[step]
+            if all(getattr(writer, name) in ("", getattr(reader, name)) for name in shared)
+        )
+
+    def is_selected(self, writer: Writer) -> bool:
+        plan = self._plan
+        chosen = plan.once(
+            ("selected names", writer.era),
+            lambda: {one.name for era in writer.era.split("+") for one in plan.datasets(era)},
+        )
+        variables = plan.request.variables
+        return (writer.dataset in chosen if writer.dataset else bool(chosen)) and (
+            not (writer.variable and variables) or writer.variable in variables
+        )
+
+    def _placeholders(self, step: str) -> set[str]:
+        if step in self.steps:
+            return self.steps[step].placeholders
+        names = placeholders_in(" ".join(OUTPUTS[step]))
+        # A step for the eras together serves each of them.
+        return names if self._plan.eras[0] in self._plan.scopes(step) else names - {"era"}
+
+    def _writers(self, step: str, era: str, placeholders: set[str]) -> Iterator[Writer]:
+        plan, datasets, variables = self._plan, [""], [""]
+        if "dataset" in placeholders:
+            datasets = [name for one in era.split("+") for name in plan.config(one).datasets]
+        if "variable" in placeholders:
+            asked = (check_name("variable", name) for name in plan.request.variables)
+            variables = [*configured_variables(plan, era), *asked]
+        for values in product(dict.fromkeys(datasets), dict.fromkeys(variables)):
+            yield Writer(step, era, *values)
+
+    def _add_reachable_built_ins(self) -> None:
+        steps = self.steps.values()
+        read = PatternIndex((_widened(one), None) for step in steps for one in step.inputs)
+        needed = {name for step in steps for name in step.needs}
+        for name, templates in OUTPUTS.items():
+            self.outputs[name] = {}
+            for template in templates:
+                if name in needed or any(read.overlapping(_widened(template))):
+                    for era in self._plan.scopes(name):
+                        for writer in self._writers(name, era, placeholders_in(template)):
+                            self.outputs[name][writer] = (
+                                *self.outputs[name].get(writer, ()),
+                                fill(template, writer.values),
+                            )
+
+    def _refuse_shared_outputs(self) -> None:
+        """Also against the eras outside this run, which write to the same store."""
+        claims = [(pattern, f"FLAF, for {use},") for pattern, use in RESERVED.items()]
+        claims += [(_widened(one), name) for name, all_ in OUTPUTS.items() for one in all_]
+        own = {
+            writer: patterns
+            for name in self.steps
+            for writer, patterns in self.outputs[name].items()
+        }
+        others = sorted(set(known_eras(self._plan.workspace.root)) - set(self._plan.eras))
+        elsewhere = {
+            writer._replace(era=era)
+            for writer in own
+            if "era" in self.steps[writer.step].placeholders
+            for era in others
+        }
+        claims += [(one, str(writer)) for writer, patterns in own.items() for one in patterns]
+        claims += [
+            (fill(pattern, writer.values), str(writer))
+            for writer in sorted(elsewhere)
+            for pattern in self.steps[writer.step].outputs
+        ]
+        index = PatternIndex(claims)
+        for writer, patterns in own.items():
+            for pattern in patterns:
+                for other, file in index.overlapping(pattern):
+                    if other != str(writer):
+                        raise (place_of(writer.step) / "outputs").error(
+                            f"{writer} and {other} could both write {file}. Each file has one "
+                            f"producer, so narrow or move {pattern!r}."
+                        )
+
+    def _upstream(self, name: str) -> list[str]:
+        step = self.steps[name]
+        found = dict.fromkeys(step.needs)
+        for reader in self.outputs[name]:
+            for template in step.inputs:
+                writers = self.of_pattern(fill(template, reader.values))
+                found |= dict.fromkeys(writer.step for writer in writers)
+        return list(found)
+
+
+def nearest_output(pattern: str, steps: Mapping[str, Declared], values: Mapping[str, str]) -> str:
+    """A sentence that suggests what a pattern was meant to be."""
+    declared = (one for step in steps.values() for one in step.outputs)
+    templates = [*declared, *(one for all_ in OUTPUTS.values() for one in all_)]
+    wide = {name: value or "*" for name, value in values.items()}
+    return suggest(pattern, {fill(template, wide) for template in templates} - {pattern})
+
+
+def _widened(template: str) -> str:
+    """Matches all that the template can, whatever its placeholders' values."""
+    return fill(template, dict.fromkeys(PLACEHOLDERS, "?*"))

@@ -1,0 +1,111 @@
+"""What only a whole dataset can tell: its weight sums and, over all data of an era, duplicates."""
+
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from FLAF.config.records import Dataset
+from FLAF.engine.core.graph import Recipe, Unit, UnitId
+from FLAF.engine.records.receipts import read_receipt
+from FLAF.engine.runner.context import Context, Input
+from FLAF.engine.storage.contract import closing_source
+from FLAF.engine.storage.parallel import ask_each
+from FLAF.physics.tuples.normalisation import dataset_summary
+from FLAF.physics.tuples.summary import Summary
+from FLAF.steps.planning.plan import Plan
+
+STEP = "AnaTupleFileListTask"
+DROPS = "duplicates.zip"
+
+_SUM = Recipe(f"{__name__}:sum_files", revision=1, guess=0.01)
+_SUM_AND_DEDUPLICATE = Recipe(f"{__name__}:sum_data", revision=1, guess=1.0)
+
+
+def plan_file_list(plan: Plan, era: str, dataset: Dataset) -> list[Unit]:
+    """All data sets of an era share one unit."""
+    if dataset.is_data:
+        names = data_in_order(plan, era)
+        return plan.once(("data list", era), lambda: [_unit(plan, era, "", names)])
+    return [_unit(plan, era, dataset.name, [dataset.name])]
+
+
+def data_in_order(plan: Plan, era: str) -> list[str]:
+    """By name, so that which copy of an event is kept does not depend on the order in a file."""
+    return sorted(name for name, dataset in plan.config(era).datasets.items() if dataset.is_data)
+
+
+def _unit(plan: Plan, era: str, name: str, datasets: Sequence[str]) -> Unit:
+    borrowed = plan.request.ana_tuple_version is not None
+    source = "AnaTupleMergeTask" if borrowed else "AnaTupleFileTask"
+    needs = [unit for dataset in datasets for unit in plan.units(source, era, dataset)]
+    # Data lies in a folder of its own, which no dataset's name can clash with. So do the lists of
+    # borrowed files: this version's own could be made again only from all its per-file tuples.
+    folder = plan.workspace.data_place.join(
+        STEP, era, "borrowed" * borrowed, "" if name else "data"
+    )
+    outputs = [folder.join(f"{name or 'summary'}.json")]
+    deduplicate = not name and not borrowed
+    return Unit(
+        UnitId(STEP, era, name, "" if name else "data"),
+        _SUM_AND_DEDUPLICATE if deduplicate else _SUM,
+        (*outputs, folder.join(DROPS)) if deduplicate else tuple(outputs),
+        needs,
+        size=len(needs),
+    )
+
+
+def summary_of(file_list: Input, dataset: str) -> Summary:
+    """A dataset's summary, for the action of a unit that needs the dataset's file list."""
+    return Summary.from_dict(file_list.facts[dataset])
+
+
+def duplicates_of(file_list: Input, dataset: str) -> int:
+    """How many of the dataset's selected events were removed as duplicates."""
+    return int(file_list.facts[dataset]["duplicates"])
+
+
+def sum_files(context: Context, settings: None) -> dict[str, Any]:
+    return _written(context, _totals(context.inputs))
+
+
+def sum_data(context: Context, settings: None) -> dict[str, Any]:
+    from FLAF.physics.tuples.duplicates import DataTuple, find_duplicates
+
+    def tuples() -> Iterator[DataTuple]:
+        for each in context.inputs:
+            with closing_source(each.source()) as source:
+                yield DataTuple(each.id.dataset, each.id.key, source)
+
+    totals = _totals(context.inputs)
+    counts = find_duplicates(tuples(), context.output(DROPS), context.scratch)
+    for dataset, count in counts.items():
+        totals[dataset]["duplicates"] = count
+        if count:
+            context.notes.append(
+                f"{count} selected events of {dataset} are duplicates, and removed."
+            )
+    return _written(context, totals)
+
+
+def _totals(inputs: Sequence[Input]) -> dict[str, dict[str, Any]]:
+    by_dataset: dict[str, list[Any]] = {}
+    found = ask_each(lambda place: read_receipt(place).facts, [i.receipt_place for i in inputs])
+    for source, facts in zip(inputs, found, strict=True):
+        by_dataset.setdefault(source.id.dataset, []).append(facts)
+    return {
+        dataset: dataset_summary(dataset, map(Summary.from_dict, facts)).to_dict()
+        | {"duplicates": sum(fact.get("duplicates", 0) for fact in facts)}
+        for dataset, facts in by_dataset.items()
+    }
+
+
+def _written(context: Context, totals: dict[str, dict[str, Any]]) -> dict[str, Any]:
+    for dataset, total in totals.items():
+        summary = Summary.from_dict(total)
+        context.notes += [
+            f"{trigger} is absent from some files of {dataset}, and false there ({count} events)."
+            for trigger, count in summary.absent_triggers.items()
+        ]
+        context.notes += [f"{dataset}: {label}: {n}" for label, n in summary.counters.items() if n]
+    context.output().write_text(json.dumps(totals, indent=1))
+    return totals

@@ -1,0 +1,111 @@
+"""HistTuples: the final weights of a merged AnaTuple's rows, and histTupleDef's columns."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from FLAF.config.records import Dataset
+from FLAF.engine.core.graph import Recipe, Unit, UnitId
+from FLAF.engine.runner.context import Context, Input
+from FLAF.physics.producer.settings import TupleSettings
+from FLAF.physics.tuples.normalisation import Factors, factors, shortfall
+from FLAF.physics.tuples.settings import NormVariation, WeighSettings
+from FLAF.steps import file_lists
+from FLAF.steps.payloads import friends_of
+from FLAF.steps.planning.plan import Plan
+
+STEP = "HistTupleProducerTask"
+
+
+@dataclass(frozen=True)
+class HistTupleSettings:
+    weights: WeighSettings
+    hist_tuple_def: TupleSettings | None
+
+
+def weigh_settings(plan: Plan, era: str, dataset: Dataset) -> WeighSettings:
+    if dataset.is_data:
+        return WeighSettings(dataset.name)
+    config = plan.config(era)
+    stitching = config.stitching(dataset.name)
+    if stitching:
+        by_bin = config.bin_cross_sections(stitching)
+        cross_sections = tuple(by_bin[part.name] for part in stitching.bins)
+    else:
+        cross_sections = (config.cross_section(dataset),)
+    norm = tuple(
+        NormVariation(entry.key, entry.up, entry.down, entry.nominal)
+        for entry in config.systematics.norm
+        if config.settings.compute_unc_variations and dataset.name in entry.datasets
+        if entry.up and entry.down and entry.nominal
+    )
+    sign_only = config.settings.gen_weight_sign_only
+    return WeighSettings(dataset.name, config.luminosity, cross_sections, sign_only, norm)
+
+
+def normalising_units(plan: Plan, era: str, dataset: Dataset) -> list[Unit]:
+    """The file lists that a dataset's weights rest on: its own, then those stitched with it."""
+    stitching = plan.config(era).stitching(dataset.name)
+    others = sorted(set(stitching.datasets) - {dataset.name}) if stitching else []
+    return [plan.units(file_lists.STEP, era, name)[0] for name in (dataset.name, *others)]
+
+
+def factors_from(lists: Sequence[Input], settings: WeighSettings) -> Factors:
+    """`lists` are the inputs that `normalising_units` gave, in that order."""
+    own = file_lists.summary_of(lists[0], settings.dataset)
+    others = [file_lists.summary_of(other, other.id.dataset) for other in lists[1:]]
+    return factors(settings, own, others)
+
+
+def plan_hist_tuples(plan: Plan, era: str, dataset: Dataset) -> list[Unit]:
+    config = plan.config(era)
+    extension, code = None, None
+    if config.settings.hist_tuple_def:
+        definition = plan.definition("histTupleDef", config.settings.hist_tuple_def, era, dataset)
+        code = definition.code
+        extension = TupleSettings(
+            definition.path,
+            era,
+            dataset.name,
+            dataset.is_data,
+            definition.metadata,
+            definition.config,
+            variations=not dataset.is_data and config.settings.compute_unc_variations,
+        )
+    settings = HistTupleSettings(weigh_settings(plan, era, dataset), extension)
+    recipe = Recipe(f"{__name__}:make_hist_tuple", 1, settings, code, guess=5e-6)
+    folder = plan.store(era, "fs_hist_tuple").join("HistTuples", era, dataset.name)
+    lists = normalising_units(plan, era, dataset)
+    units = []
+    for merged in plan.units("AnaTupleMergeTask", era, dataset.name):
+        key = merged.id.key.replace("anaTuple", "histTuple")
+        units.append(
+            Unit(
+                UnitId(STEP, era, dataset.name, key),
+                recipe,
+                (folder.join(f"{key}.root"),),
+                [merged, *friends_of(plan, era, dataset, merged), *lists],
+                size=merged.size,
+            )
+        )
+    return units
+
+
+def files_of(hist_tuple: Unit) -> list[Unit]:
+    """The units whose first outputs are read together as this HistTuple, in the reader's order."""
+    return [*(need for need in hist_tuple.needs if need.id.step != file_lists.STEP), hist_tuple]
+
+
+def make_hist_tuple(context: Context, settings: HistTupleSettings) -> None:
+    from FLAF.physics.tuples.weigh import weigh
+
+    sources = [i.path() for i in context.inputs if i.id.step != file_lists.STEP]
+    extension = None
+    if settings.hist_tuple_def:
+        from FLAF.physics.producer.extend import extend
+
+        extension = context.scratch / "extension.root"
+        summary = extend(settings.hist_tuple_def, sources, extension, files=context.files)
+        context.notes += [f"{label}: {count}" for label, count in summary.counters.items() if count]
+    scale = factors_from(context.inputs_of(file_lists.STEP), settings.weights)
+    context.notes += shortfall(settings.weights, scale)
+    weigh(settings.weights, scale, sources, context.output(), extension)

@@ -1,0 +1,151 @@
+"""Merged AnaTuples: this production's own, or those of another, read as they are."""
+
+from itertools import islice
+from typing import Any
+
+from FLAF.config.records import Dataset
+from FLAF.engine.core.fingerprint import digest_text
+from FLAF.engine.core.graph import Place, Recipe, Unit, UnitId
+from FLAF.engine.records.receipts import read_receipt
+from FLAF.engine.runner.context import Context
+from FLAF.errors import UsageError
+from FLAF.physics.tuples.summary import Summary, total
+from FLAF.steps import file_lists
+from FLAF.steps.inputs import input_files, merge_groups, remark_on_dropped
+from FLAF.steps.planning.borrowing import borrow
+from FLAF.steps.planning.plan import Plan
+
+STEP = "AnaTupleMergeTask"
+
+_MERGE = Recipe(f"{__name__}:merge_group", revision=1, guess=5e-6)
+
+
+def plan_merges(plan: Plan, era: str, dataset: Dataset) -> list[Unit]:
+    version = plan.request.ana_tuple_version
+    folder = plan.store(era, "fs_ana_tuple", version).join("AnaTuples", era, dataset.name)
+    if version is not None:
+        return _borrowed(plan, era, dataset, folder)
+
+    tuples = plan.units("AnaTupleFileTask", era, dataset.name)
+    groups = merge_groups(plan, era, dataset)
+    sizes = [len(files) for files in groups]
+    file_list = plan.units(file_lists.STEP, era, dataset.name)
+    builder = plan.units("AnaTupleFileListBuilderTask", era, dataset.name)
+    # Each file says which whole it is part of, so that a reader can tell if it has them all.
+    whole = {"files": len(sizes), "of": digest_text(f"{sizes} {file_list[0].fingerprint}")}
+    origin = {
+        "whole": whole,
+        "counting": _counting(plan, era, dataset),
+        "preferred": _preferred(plan, era, dataset),
+        "dropped": dataset.drop_files,
+    }
+    remaining = iter(tuples)
+    units = []
+    for index, files in enumerate(groups):
+        group = list(islice(remaining, len(files)))
+        units.append(
+            Unit(
+                UnitId(STEP, era, dataset.name, f"anaTuple_{index}"),
+                _MERGE,
+                (folder.join(f"anaTuple_{index}.root"),),
+                [*group, *file_list],
+                item=(origin, files),
+                identity=" ".join([f"{whole['of']}", *dataset.drop_files]),
+                size=sum(unit.size for unit in group),
+                after=builder,
+            )
+        )
+    return units
+
+
+def merged_files(plan: Plan, era: str, dataset: Dataset) -> dict[str, str]:
+    """The identity by key of each input file in a dataset's merged tuples, whoever made them."""
+    if plan.request.ana_tuple_version is None:
+        return {file.key: file.identity for file in input_files(plan, era, dataset)}
+    facts = _facts(plan, plan.units(STEP, era, dataset.name))
+    return {key: identity for fact in facts for key, identity in fact["inputs"].items()}
+
+
+def dropped_files(plan: Plan, era: str, dataset: Dataset) -> tuple[str, ...]:
+    """The `dropFiles` that a dataset's merged tuples were made with."""
+    if plan.request.ana_tuple_version is None:
+        return dataset.drop_files
+    return tuple(_facts(plan, plan.units(STEP, era, dataset.name))[0]["dropped"])
+
+
+def _facts(plan: Plan, borrowed: list[Unit]) -> list[dict[str, Any]]:
+    receipts = plan.records.listings.receipts
+    return plan.once(
+        ("facts", borrowed[0].id), lambda: [read_receipt(receipts(u)[0]).facts for u in borrowed]
+    )
+
+
+def _counting(plan: Plan, era: str, dataset: Dataset) -> dict[str, Any]:
+    """The settings behind a dataset's weight sums, which its final weights must share."""
+    config = plan.config(era)
+    stitching = config.stitching(dataset.name)
+    return {
+        "data": dataset.is_data,
+        "genWeight_sign_only": not dataset.is_data and config.settings.gen_weight_sign_only,
+        "stitching bins": [part.selection for part in stitching.bins] if stitching else [],
+    }
+
+
+def _preferred(plan: Plan, era: str, dataset: Dataset) -> list[str]:
+    """The data sets that keep an event which this one has too."""
+    names = file_lists.data_in_order(plan, era)
+    return names[: names.index(dataset.name)] if dataset.is_data else []
+
+
+def _borrowed(plan: Plan, era: str, dataset: Dataset, folder: Place) -> list[Unit]:
+    name = UnitId(STEP, era, dataset.name)
+    units = borrow(plan, name, folder, "--anaTuple-version")
+    facts = _facts(plan, units)
+    if any(fact["whole"] != {**facts[0]["whole"], "files": len(units)} for fact in facts):
+        raise UsageError(
+            f"--anaTuple-version: the files in {folder} are not one whole production of "
+            f"{name.dataset}. It is unfinished, or is being redone."
+        )
+    for key, own in _counting(plan, era, dataset).items():
+        if (made := facts[0]["counting"][key]) != own:
+            raise UsageError(
+                f"--anaTuple-version: the files in {folder} were made with {key}: {made}, and "
+                f"this run has {own}, so its weights would be wrong. Use the same setting, or "
+                "make your own AnaTuples."
+            )
+    _check_duplicates(dataset.name, _preferred(plan, era, dataset), facts)
+    remark_on_dropped(plan, era, dataset.name, facts[0]["dropped"])
+    for unit, fact in zip(units, facts, strict=True):
+        unit.size = Summary.from_dict(fact).events
+    return units
+
+
+def _check_duplicates(dataset: str, preferred: list[str], facts: list[dict[str, Any]]) -> None:
+    theirs, advice = facts[0]["preferred"], "Use their data sets, or make your own AnaTuples."
+    if unseen := [name for name in preferred if name not in theirs]:
+        raise UsageError(
+            f"--anaTuple-version: {dataset} was merged without {', '.join(unseen)}, so an event "
+            f"in both would count twice. {advice}"
+        )
+    absent = [name for name in theirs if name not in preferred]
+    if absent and any(fact["duplicates"] for fact in facts):
+        raise UsageError(
+            f"--anaTuple-version: {dataset} lacks the events that {' or '.join(absent)} also has, "
+            f"which this model leaves out. {advice}"
+        )
+
+
+def merge_group(context: Context, settings: None) -> dict[str, Any]:
+    from FLAF.physics.tuples.drops import read_drops
+    from FLAF.physics.tuples.merge import merge
+
+    *tuples, file_list = context.inputs
+    drops = None
+    if any(output.name == file_lists.DROPS for output in file_list.outputs):
+        keys = [source.id.key for source in tuples]
+        drops = read_drops(file_list.path(file_lists.DROPS), context.unit.dataset, keys)
+    rows = merge([source.path() for source in tuples], context.output(), drops)
+    summary = total(Summary.from_dict(source.facts) for source in tuples)
+    origin, files = context.item
+    inputs = {file.key: file.identity for file in files}
+    return {**summary.to_dict(), "duplicates": summary.rows - rows, "inputs": inputs, **origin}

@@ -1,0 +1,218 @@
+"""Friends of the merged AnaTuples: payload producers' columns and classifiers' scores."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+
+from FLAF.config.records import Dataset
+from FLAF.engine.core.fingerprint import digest
+from FLAF.engine.core.graph import Place, Recipe, Unit, UnitId
+from FLAF.engine.records.receipts import read_receipt
+from FLAF.engine.runner.context import Context, Input
+from FLAF.errors import UsageError
+from FLAF.physics.ml.settings import ScoreSettings
+from FLAF.physics.producer.settings import TupleSettings
+from FLAF.steps import places
+from FLAF.steps.friends import configured_friends
+from FLAF.steps.planning.borrowing import borrow
+from FLAF.steps.planning.plan import Plan
+
+STEP = "AnalysisCacheTask"
+TRAIN = "ClassifierTrainTask"
+MERGE = "AnaTupleMergeTask"
+
+# For each merged file by its key, the units of one payload or score: its own, then its sums'.
+Cache = dict[str, list[Unit]]
+
+
+@dataclass(frozen=True)
+class PayloadName:
+    name: str
+    #: The other payloads and scores whose names a column of this one could run into.
+    reserved: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class PayloadSettings:
+    payload: PayloadName
+    producer: TupleSettings
+
+
+class CacheItem(NamedTuple):
+    #: Tells a reader of this production whether its files belong together.
+    origin: dict[str, str]
+    places: places.Places
+
+
+def friends_of(
+    plan: Plan, era: str, dataset: Dataset, merged: Unit, names: Sequence[str] | None = None
+) -> list[Unit]:
+    """The units whose first outputs are read beside a merged AnaTuple: all, or those named."""
+    wanted = configured_friends(plan, era).names if names is None else names
+    return [unit for name in wanted for unit in _cache(plan, era, dataset, name)[merged.id.key]]
+
+
+def plan_cache(plan: Plan, era: str, dataset: Dataset) -> list[Unit]:
+    merges = plan.units(MERGE, era, dataset.name)
+    units = [unit for merged in merges for unit in friends_of(plan, era, dataset, merged)]
+    totals = [need for unit in units for need in unit.needs if need.id.step == STEP]
+    return list(dict.fromkeys([*units, *totals]))
+
+
+def _cache(plan: Plan, era: str, dataset: Dataset, name: str) -> Cache:
+    def planned() -> Cache:
+        version = plan.request.ana_cache_version
+        store = plan.store(era, "fs_ana_cache_tuple", version)
+        folder = store.join("AnalysisCache", era, dataset.name, name)
+        make = _own if version is None else _borrowed
+        return make(plan, era, dataset, name, folder)
+
+    return plan.once((STEP, era, dataset.name, name), planned)
+
+
+def _own(plan: Plan, era: str, dataset: Dataset, name: str, folder: Place) -> Cache:
+    friends = configured_friends(plan, era)
+    payload = PayloadName(name, tuple(n for n in friends.names if n.startswith(f"{name}_")))
+    models = []
+    if classifier := friends.classifiers.get(name):
+        recipe = Recipe(f"{__name__}:make_scores", 1, classifier.score, guess=2e-5)
+        trained = plan.units(TRAIN, plan.combined_era)
+        models = [
+            u for u in trained if (u.id.era, u.id.key.split(".")[0]) == (classifier.era, name)
+        ]
+        written = places.of_classifier(plan, era, classifier.score)
+    else:
+        recipe = _payload_recipe(plan, era, dataset, payload)
+        written = places.of_sums(plan, era, name, friends.payloads[name].sums)
+
+    def unit(stem: str, suffix: str, recipe: Recipe, needs: list[Unit], size: float) -> Unit:
+        origin = {"tuple": needs[0].fingerprint, "models": digest([m.fingerprint for m in models])}
+        identity = UnitId(STEP, era, dataset.name, f"{name}.{stem}")
+        item = CacheItem(origin, written)
+        made = Unit(identity, recipe, (folder.join(stem + suffix),), needs, item, size=size)
+        plan.records.accepted.apply([made])
+        return made
+
+    cache: Cache = {}
+    files, read = [], friends.read_by(name)
+    for merged in plan.units(MERGE, era, dataset.name):
+        sources = [merged, *friends_of(plan, era, dataset, merged, read)]
+        made = unit(merged.id.key, ".root", recipe, [*sources, *models], merged.size)
+        cache[merged.id.key] = [made]
+        files.append([*sources, made])
+    if files and not classifier and (sums := friends.payloads[name].sums):
+        expressions = {f"{name}_{key}": text for key, text in sums.items()}
+        adding = Recipe(f"{__name__}:add_sums", 1, expressions, guess=1e-6)
+        total = unit("sums", ".json", adding, [*chain(*files)], sum(f[0].size for f in files))
+        spreading = Recipe(f"{__name__}:spread_sums", 1, payload, guess=1e-7)
+        for file in files:
+            key, size = file[0].id.key, file[0].size
+            cache[key].append(unit(f"{key}_sums", ".root", spreading, [*file, total], size))
+    return cache
+
+
+def _payload_recipe(plan: Plan, era: str, dataset: Dataset, payload: PayloadName) -> Recipe:
+    file = configured_friends(plan, era).payloads[payload.name].definition
+    assert file is not None
+    definition = plan.definition("payload_producers", file, era, dataset)
+    producer = TupleSettings(
+        definition.path,
+        era,
+        dataset.name,
+        dataset.is_data,
+        definition.metadata,
+        definition.config,
+        variations=not dataset.is_data,
+    )
+    settings = PayloadSettings(payload, producer)
+    return Recipe(f"{__name__}:make_payload", 1, settings, definition.code, guess=5e-5)
+
+
+def _borrowed(plan: Plan, era: str, dataset: Dataset, name: str, folder: Place) -> Cache:
+    option = "--anaCache-version"
+    # Every payload has files of the same names, which `borrow` takes as keys.
+    lent = borrow(plan, UnitId(STEP, era, f"{dataset.name}/{name}"), folder, option)
+    found = {unit.id.key: unit for unit in lent}
+    section = configured_friends(plan, era).payloads.get(name)
+    cache: Cache = {}
+    for merged in plan.units(MERGE, era, dataset.name):
+        key = merged.id.key
+        for stem in (key, f"{key}_sums") if section and section.sums else (key,):
+            if stem not in found:
+                raise UsageError(f"{option}: {folder} has no finished {stem}.root.")
+            unit = found[stem]
+            origin = read_receipt(plan.records.listings.receipts(unit)[0]).facts
+            if origin["tuple"] != merged.fingerprint:
+                raise UsageError(
+                    f"{option}: {unit.outputs[0]} was made from other anaTuples than this run's. "
+                    "Take both from one production, with --ana-version."
+                )
+            models = plan.once(("borrowed models", era, name), set[str])
+            models.add(origin["models"])
+            if len(models) > 1:
+                raise UsageError(
+                    f"{option}: the scores of {name} in {era} come from different trainings. That "
+                    "production is being redone."
+                )
+            unit.id = UnitId(STEP, era, dataset.name, f"{name}.{stem}")
+            cache.setdefault(key, []).append(unit)
+    return cache
+
+
+def by_merged_file(inputs: Sequence[Input]) -> list[list[Input]]:
+    """Each merged AnaTuple with the friends that follow it. Other inputs are left out."""
+    files: list[list[Input]] = []
+    for source in inputs:
+        if source.id.step == MERGE:
+            files.append([source])
+        elif source.id.step == STEP:
+            files[-1].append(source)
+    return files
+
+
+def make_payload(context: Context, settings: PayloadSettings) -> Any:
+    from FLAF.physics.producer.extend import extend
+    from FLAF.physics.tuples.payloads import write_payload
+
+    sources, made = [source.path() for source in context.inputs], context.scratch / "made.root"
+    summary = extend(settings.producer, sources, made, files=context.files)
+    payload = settings.payload
+    write_payload(payload.name, payload.reserved, sources, made, context.output())
+    context.events = summary.rows
+    context.notes += [f"{label}: {count}" for label, count in summary.counters.items() if count]
+    return context.item.origin
+
+
+def make_scores(context: Context, settings: ScoreSettings) -> Any:
+    from FLAF.physics.ml.model_file import read_model
+    from FLAF.physics.ml.scoring import write_scores
+
+    models = [read_model(fold.path()) for fold in context.inputs_of(TRAIN)]
+    sources = [source.source() for source in by_merged_file(context.inputs)[0]]
+    with places.naming(context.item.places):
+        context.events = write_scores(settings, models, sources, context.output(), context.threads)
+    return context.item.origin
+
+
+def add_sums(context: Context, settings: dict[str, str]) -> dict[str, Any]:
+    from FLAF.physics.tuples.payloads import dataset_sums
+
+    files: Iterator[list[Path | BinaryIO]] = (
+        [source.source() for source in file] for file in by_merged_file(context.inputs)
+    )
+    with places.naming(context.item.places):
+        facts = {"version": 1, "sums": dataset_sums(settings, files)}
+    context.output().write_text(json.dumps(facts, indent=1))
+    return facts
+
+
+def spread_sums(context: Context, settings: PayloadName) -> Any:
+    from FLAF.physics.tuples.payloads import write_sums
+
+    *file, total = context.inputs
+    sources = [source.source() for source in file]
+    write_sums(settings.name, settings.reserved, total.facts["sums"], sources, context.output())
+    return context.item.origin

@@ -1,0 +1,62 @@
+"""Where the configuration spells out each column, for the message about one that is absent.
+
+A unit takes these in its `item`, so moving a setting to another file makes nothing stale.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+from FLAF.config.validation import Place
+from FLAF.errors import ConfigError, MissingColumn
+from FLAF.expressions.syntax import parse
+from FLAF.physics.ml.settings import ScoreSettings
+from FLAF.steps.planning.plan import Plan
+
+#: By column.
+Places = Mapping[str, Sequence[Place]]
+
+
+def of_histograms(plan: Plan, era: str, variables: Iterable[str]) -> Places:
+    config = plan.config(era)
+    written = ((of_variable(plan, era, n), config.variable(n).expression) for n in variables)
+    own, cuts = _by_column(written), config.cut_places
+    return {column: (*own.get(column, ()), *cuts.get(column, ())) for column in {*own, *cuts}}
+
+
+def of_variable(plan: Plan, era: str, name: str) -> Place:
+    """Its `expression` if it has one; else where its name, which is then the column, is listed."""
+    config = plan.config(era)
+    if place := config.expression_place(name):
+        return place
+    if name in plan.request.variables:
+        return Place("--variables")
+    return config.place("variables" if name in config.settings.variables else "statistics")
+
+
+def of_classifier(plan: Plan, era: str, score: ScoreSettings) -> Places:
+    place = plan.config(era).place("classifiers") / score.name
+    features = ((place / "features", text) for text in score.features)
+    return _by_column([*features, (place / "selection", score.selection)])
+
+
+def of_sums(plan: Plan, era: str, payload: str, sums: Mapping[str, str]) -> Places:
+    place = plan.config(era).place("payload_producers") / payload / "sums"
+    return _by_column((place / key, text) for key, text in sums.items())
+
+
+def _by_column(written: Iterable[tuple[Place, str]]) -> Places:
+    places: dict[str, dict[Place, None]] = {}
+    for place, text in written:
+        for column in parse(text).names:
+            places.setdefault(column, {})[place] = None
+    return {column: tuple(found) for column, found in places.items()}
+
+
+@contextmanager
+def naming(places: Places) -> Iterator[None]:
+    """On the worker: puts the file and key before the message about an absent column."""
+    try:
+        yield
+    except MissingColumn as error:
+        where = " and ".join(map(str, places[error.column]))
+        raise ConfigError(f"{where}: {error}") from None

@@ -1,0 +1,1 @@
+"""Builds the graph of units for a request, and chooses how to run it."""

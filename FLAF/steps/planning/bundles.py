@@ -1,0 +1,140 @@
+"""Which bundles a step's jobs ship, and what must be made before they can be packed."""
+
+import sys
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+
+from FLAF.engine.bundles.bundle_store import Bundles, Shipped
+from FLAF.engine.bundles.environment import Environment
+from FLAF.engine.bundles.flavours import DEFAULT_FLAVOURS, Flavour, expand_patterns
+from FLAF.engine.bundles.packer import Packer, bundle_folder
+from FLAF.engine.core.graph import Place, Unit
+from FLAF.errors import ConfigError, UsageError, suggest
+from FLAF.steps.planning.plan import Plan, split_eras
+from FLAF.steps.planning.registry import STEPS, Scope
+
+
+def flavours(plan: Plan, era: str) -> dict[str, Flavour]:
+    """The `bundles:` section, or the default without one."""
+
+    def read() -> dict[str, Flavour]:
+        return plan.config(era).section("bundles", dict[str, Flavour]) or DEFAULT_FLAVOURS
+
+    return plan.once(("flavours", era), read)
+
+
+def shipped_flavours(plan: Plan, step: str, era: str) -> dict[str, Flavour]:
+    """All flavours whose producers lie upstream of the step. Refuses a set that cannot run."""
+    return _packer(plan).for_job(_made_by(plan, era, _upstream(step)), era, step)
+
+
+def awaited(plan: Plan, step: str, era: str) -> list[Unit]:
+    """The units to finish before a step's bundles are packed.
+
+    Called for every step of a run that has --bundle, before any job is sent, so it also refuses.
+    """
+    shipped = shipped_flavours(plan, step, era)
+    steps = {s for name, flavour in shipped.items() for s in _producers(plan, era, name, flavour)}
+    return _units(plan, steps, era)
+
+
+def bundles_for_jobs(plan: Plan) -> Bundles:
+    """For a batch back end, which calls it for each round of bundle jobs."""
+
+    def publish(step: str, era: str) -> list[Shipped]:
+        return _packer(plan).publish(shipped_flavours(plan, step, era), era, plan.store(era))
+
+    return publish
+
+
+def packed_units(plan: Plan, era: str, name: str) -> list[Unit]:
+    """The units that BundleTask must finish before it builds this flavour."""
+    return _units(plan, _producers(plan, era, name, _flavour(plan, era, name)), era)
+
+
+def bundle_place(plan: Plan, era: str, name: str) -> Place:
+    """Where the flavour belongs as its files are now. It may not be there yet."""
+    together = _together_with(plan, era, name)
+    bundle = _packer(plan).bundles(together, era)[name]
+    return bundle_folder(plan.store(era), era).join(bundle.file_name)
+
+
+def current_names(plan: Plan, era: str) -> set[str]:
+    """The file names of all bundles that a job or BundleTask would use now."""
+    sets = [shipped_flavours(plan, step, era) for step in STEPS]
+    sets += [_together_with(plan, era, name) for name in flavours(plan, era)]
+    return {one.file_name for some in sets for one in _packer(plan).bundles(some, era).values()}
+
+
+def build(plan: Plan, era: str, name: str) -> Shipped:
+    """Publishes one flavour, unless it is there."""
+    together = _together_with(plan, era, name)
+    return _packer(plan).publish(together, era, plan.store(era), only=name)[0]
+
+
+def _packer(plan: Plan) -> Packer:
+    def report(message: str) -> None:
+        print(message, file=sys.stderr)
+
+    return plan.once("packer", lambda: Packer(plan.workspace, Environment.in_use(), report))
+
+
+def _flavour(plan: Plan, era: str, name: str) -> Flavour:
+    known = flavours(plan, era)
+    if name not in known:
+        raise UsageError(
+            f"There is no bundle flavour {name!r}.{suggest(name, known)} The flavours are: "
+            f"{', '.join(known)}."
+        )
+    return known[name]
+
+
+def _together_with(plan: Plan, era: str, name: str) -> dict[str, Flavour]:
+    """The flavours that every job with this one also has, and that its links may lead into."""
+    steps = _producers(plan, era, name, _flavour(plan, era, name))
+    return _made_by(plan, era, steps.union(*map(_upstream, steps)))
+
+
+def _made_by(plan: Plan, era: str, steps: set[str]) -> dict[str, Flavour]:
+    return {
+        name: flavour
+        for name, flavour in flavours(plan, era).items()
+        if _producers(plan, era, name, flavour) <= steps
+    }
+
+
+def _producers(plan: Plan, era: str, name: str, flavour: Flavour) -> set[str]:
+    """The steps in `task_requires`, and those that write where the patterns look."""
+    steps = set()
+    for task in flavour.task_requires:
+        where, step = f"global.yaml: bundles.{name}.task_requires", task.get("class")
+        if not step or not set(task) <= {"module", "class"}:
+            raise ConfigError(f"{where}: expected the keys `module` and `class`, found {task}.")
+        if step not in STEPS:
+            raise ConfigError(
+                f"{where}: {step!r} is not one of FLAF's steps.{suggest(step, STEPS)} Run a task "
+                "of your own before the submission: the bundle's name follows its files."
+            )
+        steps.add(step)
+    data = ["data", *plan.workspace.prefix.split("/")]
+    for pattern in expand_patterns(name, flavour, era, plan.workspace.prefix):
+        parts = pattern.partition("/**")[0].split("/")
+        # Only a pattern that names the version looks for outputs: `data` may hold calibrations.
+        if parts[: len(data)] == data:
+            wanted = parts[len(data)] if len(parts) > len(data) else "*"
+            steps |= {s for s in STEPS if STEPS[s].on_submit_host and fnmatchcase(s, wanted)}
+    return steps
+
+
+def _upstream(step: str) -> set[str]:
+    direct = STEPS[step].upstream if step in STEPS else ()
+    return set(direct).union(*map(_upstream, direct))
+
+
+def _units(plan: Plan, steps: Iterable[str], era: str) -> list[Unit]:
+    return [
+        unit
+        for step in sorted(steps)
+        for one in (plan.scopes(step) if STEPS[step].scope is Scope.COMBINED else split_eras(era))
+        for unit in plan.selected(step, one)
+    ]

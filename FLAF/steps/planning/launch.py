@@ -1,0 +1,159 @@
+"""Joins a plan with the choices of how to run it, into the driver's assignment."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, partial
+
+from FLAF.engine.backends.batch.logs import log_folder
+from FLAF.engine.core.cost import Basis
+from FLAF.engine.core.graph import Unit, UnitId, barrier, borrowed, closure
+from FLAF.engine.records.costs import read_costs
+from FLAF.engine.runner.assignment import Assignment, RunOptions, StepSetup
+from FLAF.errors import UsageError
+from FLAF.steps.declared.planning import replaced_units
+from FLAF.steps.planning import bundles
+from FLAF.steps.planning.backends import make_backend
+from FLAF.steps.planning.plan import Plan
+from FLAF.steps.planning.registry import STEPS
+from FLAF.steps.planning.scheduling import StepOptions, sections, step_policy
+from FLAF.steps.trial.preflight import try_before_submitting
+
+_TUPLES = "AnaTupleFileTask"
+#: People read these steps' folders with a wildcard, so a file left from before would count twice.
+_WHOLE_FOLDERS = ("AnaTupleMergeTask", "HistTupleProducerTask")
+
+
+@dataclass(frozen=True)
+class Choices:
+    """The command line's choices for a whole run. None leaves one to the configuration."""
+
+    workers: int = 1
+    parallel_jobs: int | None = None
+    poll_interval: float = 60.0
+    ignore_submission: bool = False
+    redo_stale: bool = False
+    accept_stale: bool = False
+    force: bool = False
+    keep_going: bool = True
+    fork_tasks: bool = False
+    delete_inputs_after_merge: bool = False
+
+    def __post_init__(self) -> None:
+        if self.workers < 1 or (self.parallel_jobs or 0) < 0 or self.poll_interval < 0:
+            raise UsageError("--workers, --parallel-jobs and --poll-interval cannot be so small.")
+        if self.redo_stale and self.accept_stale:
+            raise UsageError("--redo-stale and --accept-stale contradict each other.")
+
+
+def assign(
+    plan: Plan, targets: Sequence[Unit], options: Callable[[str], StepOptions], choices: Choices
+) -> Assignment:
+    """`options` gives those of any step by its name."""
+    setup = cache(partial(_setup, plan, options))
+    stages: dict[tuple[str, str], list[Unit]] = {}
+    for unit in closure(targets).values():
+        if unit.recipe:
+            stages.setdefault(unit.id[:2], []).append(unit)
+    for (step, era), units in stages.items():
+        policy, job, _ = setup(step, era)
+        if step == _TUPLES and policy.batch:
+            # The lists take a moment; waiting for all lets jobs be grouped from all files.
+            lists = list(dict.fromkeys(earlier for unit in units for earlier in unit.after))
+            _come_after(units, barrier(UnitId(step, era, "", "the lists of inputs"), lists))
+            if not policy.tasks_per_job:
+                _await_probes(plan, era, units, setup(step, era))
+        if job.bundle and policy.batch and (packed := bundles.awaited(plan, step, era)):
+            _come_after(units, barrier(UnitId(step, era, "", "the bundles' contents"), packed))
+
+    local_only = all(setup(*stage).policy.backend == "local" for stage in stages)
+    # Beside other back ends even one local job gets a process, so that polling goes on.
+    in_process = local_only and choices.workers == 1 and not choices.fork_tasks
+    backend = partial(
+        make_backend,
+        plan,
+        in_process=in_process,
+        workers=choices.workers,
+        reuse=not choices.fork_tasks,
+    )
+    run_options = _run_options(plan, choices)
+    return Assignment(
+        plan.records,
+        targets,
+        setup,
+        backend,
+        run_options,
+        superseded=partial(replaced_units, plan),
+        preflight=partial(try_before_submitting, plan, setup),
+        surplus=partial(_surplus, plan),
+    )
+
+
+def log_folders(plan: Plan, stages: Sequence[tuple[str, str]], chosen: StepOptions) -> list[str]:
+    folders = []
+    for step, era in stages:
+        policy, job, store = _setup(plan, lambda _: chosen, step, era)
+        folder = log_folder(plan.workspace, store, step, era, job.bundle)
+        folders.append(str(folder if policy.batch else plan.workspace.job_folder(step, era)))
+    return folders
+
+
+def _setup(plan: Plan, options: Callable[[str], StepOptions], step: str, era: str) -> StepSetup:
+    chosen = options(step)
+    if step in STEPS and STEPS[step].on_submit_host:
+        chosen = StepOptions(retries=chosen.retries)
+    policy = step_policy(chosen, *sections(plan.config(era)), reads_nano=step == _TUPLES)
+    return StepSetup(policy, chosen.job, plan.store(era))
+
+
+def _run_options(plan: Plan, choices: Choices) -> RunOptions:
+    configs = [plan.config(era) for era in plan.eras]
+    cap = choices.parallel_jobs
+    if cap is None:
+        cap = min(sections(config)[0].parallel_jobs or 10**9 for config in configs)
+    dispose = {_TUPLES} if choices.delete_inputs_after_merge else set()
+    if all(config.settings.remove_merged_inputs for config in configs):
+        dispose.add("HistFromNtupleProducerTask")
+    driver = sections(configs[0])[1]
+    return RunOptions(
+        workers=choices.workers,
+        parallel_jobs=cap or 10**9,  # as in law, 0 means no cap
+        timeouts=driver.timeouts(choices.poll_interval),
+        ignore_submission=choices.ignore_submission,
+        stale_limit_hours=driver.stale_limit_hours,
+        redo_stale=choices.redo_stale,
+        accept_stale=choices.accept_stale,
+        force=choices.force,
+        keep_going=choices.keep_going,
+        dispose=frozenset(dispose),
+    )
+
+
+def _await_probes(plan: Plan, era: str, units: list[Unit], setup: StepSetup) -> None:
+    """Only a dataset whose cost is still a guess is probed, and only if it has work."""
+    if plan.request.test or not sections(plan.config(era))[0].probe_enabled:
+        return
+    costs = replace(read_costs(plan.workspace, [era]), timeouts={})
+    datasets: dict[str, list[Unit]] = {}
+    for unit in units:
+        datasets.setdefault(unit.id.dataset, []).append(unit)
+    for name, of_dataset in datasets.items():
+        if costs.estimate(of_dataset[0], setup.policy).basis is Basis.GUESSED:
+            _come_after(of_dataset, *plan.units("AnaTupleCostProbeTask", era, name))
+
+
+def _come_after(units: Sequence[Unit], earlier: Unit) -> None:
+    for unit in units:
+        unit.after = (*unit.after, earlier)
+
+
+def _surplus(plan: Plan, todo: Sequence[Unit]) -> list[Unit]:
+    leftovers = []
+    for scope in {unit.id[:3] for unit in todo if unit.id.step in _WHOLE_FOLDERS}:
+        outputs = [unit.outputs[0] for unit in plan.units(*scope)]
+        folder = outputs[0].folder
+        names = plan.records.listings.folder(folder).receipts.keys() - {out.name for out in outputs}
+        leftovers += [
+            borrowed(UnitId(*scope, name.removesuffix(".root")), (folder.join(name),), "-")
+            for name in names
+        ]
+    return leftovers

@@ -1,0 +1,199 @@
+"""The graph of the built-in steps for one request, built step by step as it is asked for."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+from FLAF.config.analysis import check_name
+from FLAF.config.era import EraConfig, load_era
+from FLAF.config.records import Dataset, Overrides
+from FLAF.engine.core.fingerprint import digest
+from FLAF.engine.core.graph import Code, Place, Unit, UnitId
+from FLAF.engine.records.workspace import Workspace
+from FLAF.engine.runner.assignment import Records
+from FLAF.engine.storage.locations import resolve_roots
+from FLAF.errors import ConfigError, UsageError, suggest
+from FLAF.steps.planning.registry import STEPS, Scope
+
+T = TypeVar("T")
+
+#: What a user's workflow is filed under when the command line names no era, or no version.
+NO_ERA = "any"
+NO_VERSION = "default"
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the command line asks for, apart from how it is to be run."""
+
+    eras: tuple[str, ...]
+    version: str
+    test: int | None = None
+    overrides: Overrides = field(default_factory=Overrides)
+    #: Selections; empty for all.
+    datasets: tuple[str, ...] = ()
+    processes: tuple[str, ...] = ()
+    variables: tuple[str, ...] = ()
+    #: Other productions, to be read as they are.
+    ana_tuple_version: str | None = None
+    ana_cache_version: str | None = None
+    refresh_inputs: bool = False
+
+
+@dataclass(frozen=True)
+class Definition:
+    """A file with a Producer, as it is for one dataset."""
+
+    #: The file's path in the snapshot, which is the worker's working folder.
+    path: str
+    #: The global settings that its code can read.
+    config: dict[str, Any]
+    #: The dataset's keys that its code can read.
+    metadata: dict[str, Any]
+    code: Code
+
+
+class Plan:
+    """Planning reads storage and catalogues, and with `read_only` it writes nothing at all."""
+
+    def __init__(self, root: Path, request: Request, *, read_only: bool = False) -> None:
+        if not request.eras:
+            raise UsageError("Give at least one era with --era.")
+        if request.test is not None and request.test < 1:
+            raise UsageError(f"--test takes a number of events per file, not {request.test}.")
+        for version in (request.version, request.ana_tuple_version, request.ana_cache_version):
+            if version is not None:
+                check_name("version", version)
+        self.request = request
+        self.read_only = read_only
+        self.eras = tuple(dict.fromkeys(request.eras))
+        self.workspace = Workspace(root, request.version, request.test)
+        self.records = Records(self.workspace)
+        self._memo: dict[Hashable, Any] = {}
+        self._remarks: dict[str, None] = {}
+        self._check_selection()
+
+    def once(self, key: Hashable, make: Callable[[], T]) -> T:
+        """Keeps a value for the life of the plan."""
+        if key not in self._memo:
+            self._memo[key] = make()
+        value: T = self._memo[key]
+        return value
+
+    def config(self, era: str) -> EraConfig:
+        """For combined eras, that of the first of them."""
+        era = split_eras(era)[0]
+        return self.once(
+            ("config", era), lambda: load_era(self.workspace.root, era, self.request.overrides)
+        )
+
+    @property
+    def combined_era(self) -> str:
+        """All the run's eras as one, whatever their order on the command line."""
+        return "+".join(sorted(self.eras))
+
+    def store(self, era: str, setting: str = "fs_default", version: str | None = None) -> Place:
+        """`<fs>/<version>`. `setting` is a field of the settings, such as "fs_plots"."""
+
+        def resolved() -> tuple[str, ...]:
+            roots = getattr(self.config(era).settings, setting)
+            refresh, save = self.request.refresh_inputs, not self.read_only
+            return resolve_roots(roots, self.workspace.root, refresh=refresh, save=save)
+
+        return Place(self.once(("roots", era, setting), resolved), version or self.workspace.prefix)
+
+    @cached_property
+    def selection(self) -> str:
+        """Names a --dataset or --process selection, and is empty without one."""
+        names = sorted({*self.request.datasets, *self.request.processes})
+        whole = [sorted(set(self.request.datasets)), sorted(set(self.request.processes))]
+        return f"{'+'.join(names)[:60]}_{digest(whole)[:6]}" if names else ""
+
+    def merged_store(self, era: str, setting: str = "fs_default") -> Place:
+        """For results that sum over datasets: those of a selection must not pass for the whole.
+
+        Such a unit has `selection` as the dataset of its identity.
+        """
+        store = self.store(era, setting)
+        return store.join("partial", self.selection) if self.selection else store
+
+    def datasets(self, era: str) -> list[Dataset]:
+        """The model's datasets, or those that --dataset or --process names."""
+        request = self.request
+        return [
+            dataset
+            for dataset in self.config(era).datasets.values()
+            if not self.selection
+            or dataset.name in request.datasets
+            or dataset.process in request.processes
+        ]
+
+    def definition(self, key: str, file: str, era: str, dataset: Dataset) -> Definition:
+        """`key` is the global setting that names the file."""
+        config, library = self.config(era), self.records.library
+        self.once(("is file", file), lambda: config.existing(key, file))
+        program = library.program(file)
+        visible = program.visible(config.values, config.own_keys)
+        metadata = program.visible_metadata(dataset.metadata)
+        code = self.once(
+            ("code", file, era, digest(metadata)),
+            lambda: library.code([file], era, (visible, metadata)),
+        )
+        return Definition(library.entry(file), visible, metadata, code)
+
+    def units(self, step: str, era: str, dataset: str | None = None) -> list[Unit]:
+        """A step's units for one scope. Steps of Scope.DATASET take any dataset of the model."""
+
+        def planned() -> list[Unit]:
+            scope = () if dataset is None else (self.config(era).datasets[dataset],)
+            units = STEPS[step].plan(self, era, *scope)
+            self.records.accepted.apply(units)
+            return units
+
+        return self.once(("units", step, era, dataset), planned)
+
+    def scopes(self, step: str) -> list[str]:
+        """The eras, single or combined, that a step has units for."""
+        scope = STEPS[step].scope
+        combined = [self.combined_era] if scope in (Scope.COMBINED, Scope.ERA_AND_COMBINED) else []
+        single = () if scope is Scope.COMBINED else self.eras
+        return list(dict.fromkeys([*single, *combined]))
+
+    def selected(self, step: str, era: str) -> list[Unit]:
+        """A step's units for one era and the selected datasets."""
+        if STEPS[step].scope is not Scope.DATASET:
+            return self.units(step, era)
+        units: dict[UnitId, Unit] = {}
+        for dataset in self.datasets(era):
+            units.update((unit.id, unit) for unit in self.units(step, era, dataset.name))
+        return list(units.values())
+
+    def remark(self, text: str) -> None:
+        """Something that a planner wants every run to say."""
+        self._remarks[text] = None
+
+    def remarks(self) -> list[str]:
+        notes = (note for era in self.eras for note in self.config(era).notes() if note.important)
+        return list(dict.fromkeys([*map(str, notes), *self._remarks]))
+
+    def _check_selection(self) -> None:
+        configs = [self.config(era) for era in self.eras]
+        _check_names("dataset", self.request.datasets, [n for c in configs for n in c.datasets])
+        _check_names("process", self.request.processes, [n for c in configs for n in c.processes])
+        for config in configs:
+            if not config.datasets:
+                model = config.settings.phys_model
+                raise ConfigError(f"The model {model} has no dataset in the era {config.era}.")
+
+
+def split_eras(era: str) -> list[str]:
+    return era.split("+")
+
+
+def _check_names(kind: str, names: Sequence[str], known: Sequence[str]) -> None:
+    for name in names:
+        if name not in known:
+            near = suggest(name, known)
+            raise UsageError(f"--{kind} {name}: the model has no such {kind} in these eras.{near}")

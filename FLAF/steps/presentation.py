@@ -1,0 +1,94 @@
+"""How the results of one era, or of several as one, are shown: alike in plots, tables and cards."""
+
+from FLAF.config.era import EraConfig
+from FLAF.config.layers import read_globals
+from FLAF.config.records import Overrides, Process
+from FLAF.config.settings import read_settings
+from FLAF.errors import ConfigError
+from FLAF.physics.histograms.settings import View
+from FLAF.physics.plots.settings import Heading, PlotsSection, luminosity_label
+from FLAF.physics.statistics.settings import StatisticsSection
+from FLAF.steps.planning.plan import Plan, split_eras
+
+_ENERGY_OF_RUN = {"Run2": 13.0, "Run3": 13.6}
+
+
+def configs_of(plan: Plan, era: str) -> list[EraConfig]:
+    """Of the eras that contribute: a selection may leave one without datasets."""
+    return [plan.config(one) for one in split_eras(era) if plan.datasets(one)]
+
+
+def categories_of(plan: Plan, era: str) -> list[str]:
+    """Those that all the eras have."""
+    first, *others = configs_of(plan, era)
+    return [name for name in first.categories if all(name in other.categories for other in others)]
+
+
+def processes_of(plan: Plan, era: str) -> list[Process]:
+    """Those of any of the eras, each as the first era that has it describes it."""
+    processes: dict[str, Process] = {}
+    for config in configs_of(plan, era):
+        processes |= {name: p for name, p in config.processes.items() if name not in processes}
+    return list(processes.values())
+
+
+def view_of(plan: Plan, era: str, variable: str, category: str) -> View:
+    """Several eras are shown at the edges that all have, and blinded wherever any of them is."""
+    configs = configs_of(plan, era)
+    if len({config.settings.overflow for config in configs}) > 1:
+        raise ConfigError(
+            f"global.yaml: overflow differs between the eras of {era}, so their sum would not be "
+            "what each of them shows. Set it once, in config/global.yaml."
+        )
+    shown = [config.variable(variable, category) for config in configs]
+    others = [{f"{edge:.12g}" for edge in other.rebin_edges} for other in shown[1:]]
+    edges = tuple(e for e in shown[0].rebin_edges if all(f"{e:.12g}" in other for other in others))
+    blind = tuple(sorted({span for one in shown for span in one.blind}))
+    return View(edges if len(edges) > 1 else None, configs[0].settings.overflow, blind)
+
+
+def blinded_categories(config: EraConfig) -> list[str]:
+    """Those in which a listed or a fitted variable hides data."""
+    names = list(config.settings.variables)
+    if config.values.get("statistics"):
+        names += config.section("statistics", StatisticsSection).channels.values()
+    return [c for c in config.categories if any(config.variable(n, c).blind for n in names)]
+
+
+def heading_of(plan: Plan, era: str) -> Heading:
+    """The luminosity is left out unless every era states its own."""
+    configs = configs_of(plan, era)
+    eras = [
+        (config.settings.luminosity, config.settings.energy or _ENERGY_OF_RUN.get(config.era[:4]))
+        for config in configs
+        if config.settings.luminosity is not None
+    ]
+    return Heading(
+        configs[0].section("plots", PlotsSection).label,
+        luminosity_label(eras) if len(eras) == len(configs) else "",
+        has_toys(plan, era),
+    )
+
+
+def has_toys(plan: Plan, era: str) -> bool:
+    """Whether one of these eras is toys, or reuses the simulation of one that is."""
+
+    def found() -> bool:
+        configs = [plan.config(one) for one in split_eras(era)]
+        reused = {dataset.reused_from for config in configs for dataset in config.datasets.values()}
+        layers = (read_globals(plan.workspace.root, one, Overrides()) for one in reused if one)
+        own = (config.settings for config in configs)
+        return any(one.simulated_toys for one in (*own, *map(read_settings, layers)))
+
+    return plan.once(("toys", era), found)
+
+
+def caveats_of(plan: Plan, era: str) -> tuple[str, ...]:
+    """Why data and simulation of these eras cannot be compared as they stand."""
+    eras = [config.era for config in configs_of(plan, era)]
+    caveats = []
+    for kind, name in (("data", "data"), ("background", "backgrounds")):
+        lacking = [one for one in eras if all(d.kind != kind for d in plan.datasets(one))]
+        if 0 < len(lacking) < len(eras):
+            caveats.append(f"No {name} for {', '.join(lacking)}")
+    return tuple(caveats)

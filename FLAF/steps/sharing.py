@@ -1,0 +1,134 @@
+"""What the eras of a sum have in common: simulated events, which correlate their statistical
+errors, and data files, which would count twice."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from itertools import combinations, product
+from math import prod, sqrt
+
+from FLAF.config.records import Dataset
+from FLAF.engine.storage.catalogue.identity import checksum_in, size_in
+from FLAF.errors import ConfigError
+from FLAF.physics.histograms.settings import Overlap, Part
+from FLAF.steps.merging import merged_files
+from FLAF.steps.planning.plan import Plan, split_eras
+
+
+class _Files:
+    """The input files of an era's data, or of its simulation, for finding those of another."""
+
+    def __init__(self, by_dataset: Mapping[Part, Mapping[str, str]]) -> None:
+        self.sizes = Counter[Part]()
+        #: The datasets that have a file, and its key in each.
+        self._holders: dict[str, dict[Part, str]] = {}
+        #: Identities by key and size: of files without a catalogue's checksum, and with one.
+        self._outlines: tuple[dict[tuple[str, int], str], ...] = ({}, {})
+        for part, files in by_dataset.items():
+            for key, identity in files.items():
+                if size := size_in(identity):
+                    self.sizes[part] += size
+                    self._holders.setdefault(identity, {})[part] = key
+                    self._outlines[bool(checksum_in(identity))][key, size] = identity
+
+    def common(self, other: "_Files") -> Iterator[tuple[Part, Part, str, int]]:
+        """For each file that both have: the two datasets, its key in the second, and its size."""
+        same = {(identity, identity) for identity in self._holders.keys() & other._holders.keys()}
+        # A checksum cannot be held against a local copy, so there the name and size decide.
+        for mine, theirs in zip(self._outlines, reversed(other._outlines), strict=True):
+            same.update((mine[outline], theirs[outline]) for outline in mine.keys() & theirs.keys())
+        for first, second in sorted(same):
+            for part, (held, key) in product(self._holders[first], other._holders[second].items()):
+                yield part, held, key, size_in(second)
+
+
+def overlaps(plan: Plan, era: str) -> tuple[Overlap, ...]:
+    """Of these eras' simulation. Raises if they share a data file."""
+    plan.once(("shared data", era), lambda: _refuse_shared_data(plan, era))
+    return _of_simulation(plan, era)
+
+
+def partly_shared(plan: Plan, era: str) -> list[str]:
+    """Those of these eras that share only some datasets of a process with another."""
+
+    def found() -> list[str]:
+        parts = (part for one in _of_simulation(plan, era) for part in (one.first, one.second))
+        return sorted({part.era for part in parts if part.dataset})
+
+    return plan.once(("partly shared", era), found)
+
+
+def _refuse_shared_data(plan: Plan, era: str) -> None:
+    for first, second in combinations(split_eras(era), 2):
+        mine, theirs = (_files(plan, era, is_data=True) for era in (first, second))
+        for part, other, key, _ in mine.common(theirs):
+            raise ConfigError(
+                f"config/{second}/datasets.yaml: {key}.root of {other.dataset} is data of "
+                f"{part.era} too, and would count twice in their sum. List it in one era, or run "
+                "the eras one at a time."
+            )
+
+
+def _of_simulation(plan: Plan, era: str) -> tuple[Overlap, ...]:
+    def found() -> tuple[Overlap, ...]:
+        eras = split_eras(era)
+        sizes = Counter(Part(one, d.process) for one in eras for d in plan.datasets(one))
+        by_processes: dict[tuple[Part, Part], list[Overlap]] = {}
+        for first, second in combinations(eras, 2):
+            for one in _of_datasets(plan, first, second):
+                by_processes.setdefault((one.first.whole, one.second.whole), []).append(one)
+        return tuple(one for some in by_processes.values() for one in _coarsest(some, sizes))
+
+    return plan.once(("overlaps", era), found)
+
+
+def _files(plan: Plan, era: str, *, is_data: bool) -> _Files:
+    def indexed() -> _Files:
+        datasets = (dataset for dataset in plan.datasets(era) if dataset.is_data == is_data)
+        return _Files({_part(era, one): merged_files(plan, era, one) for one in datasets})
+
+    return plan.once(("files to compare", era, is_data), indexed)
+
+
+def _part(era: str, dataset: Dataset) -> Part:
+    return Part(era, dataset.process, dataset.name)
+
+
+def _of_datasets(plan: Plan, first: str, second: str) -> Iterator[Overlap]:
+    """The files of a dataset are alike, so the correlation follows from the bytes in common."""
+    mine, theirs = (_files(plan, era, is_data=False) for era in (first, second))
+    common = Counter[tuple[Part, Part]]()
+    for part, other, _, size in mine.common(theirs):
+        common[part, other] += size
+    for (part, other), size in common.items():
+        shares = size / mine.sizes[part], size / theirs.sizes[other]
+        yield Overlap(part, other, min(1.0, sqrt(prod(shares))))
+    if plan.request.ana_tuple_version is not None:
+        return  # this configuration does not say what their maker reused
+    # A sample that is reused has the same events even where the eras read other copies of it.
+    origins = {(one.reused_from or first, one.name): one for one in plan.datasets(first)}
+    for dataset in plan.datasets(second):
+        if same := origins.get((dataset.reused_from or second, dataset.name)):
+            pair = _part(first, same), _part(second, dataset)
+            yield from [] if pair in common else [Overlap(*pair)]
+
+
+def _coarsest(of_datasets: list[Overlap], sizes: Mapping[Part, int]) -> list[Overlap]:
+    """For the overlaps of two processes, given how many datasets each process has.
+
+    A whole process needs no histograms by dataset.
+    """
+    first, second = of_datasets[0].first.whole, of_datasets[0].second.whole
+    counts = {
+        *(sizes[first], sizes[second], len(of_datasets)),
+        *(len({one.first for one in of_datasets}), len({one.second for one in of_datasets})),
+    }
+    if len(counts) == 1 and all(one.correlation == 1 for one in of_datasets):
+        return [Overlap(first, second)]
+    return [
+        Overlap(
+            first if sizes[first] == 1 else one.first,
+            second if sizes[second] == 1 else one.second,
+            one.correlation,
+        )
+        for one in of_datasets
+    ]

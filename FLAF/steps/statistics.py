@@ -1,0 +1,259 @@
+"""A datacard and a limit for each signal, over all the eras of the run together."""
+
+import csv
+import json
+from collections import defaultdict
+from dataclasses import asdict, dataclass, replace
+from functools import cache, partial
+from typing import Any
+
+from FLAF.config.analysis import known_eras
+from FLAF.config.era import EraConfig
+from FLAF.engine.core.graph import Recipe, Unit, UnitId
+from FLAF.engine.runner.context import Context
+from FLAF.errors import ConfigError, UsageError, suggest
+from FLAF.physics.histograms.settings import Overlap, linked
+from FLAF.physics.plots.settings import Heading
+from FLAF.physics.statistics.settings import CardSettings, ChannelSettings, StatisticsSection
+from FLAF.steps import presentation, sharing, summing
+from FLAF.steps.planning.plan import Plan, split_eras
+
+CARD = "DatacardTask"
+LIMIT = "LimitTask"
+
+_CARD_FILES = ("datacard.txt", "shapes.root", "workspace.json")
+_SUMMARY_FILES = ("limits.csv", "limits.png", "limits.pdf")
+_WHERE = "global.yaml: statistics"
+
+
+@dataclass(frozen=True)
+class LimitSummary:
+    #: By signal.
+    titles: dict[str, str]
+    confidence_level: float
+    heading: Heading
+
+
+def plan_cards(plan: Plan, era: str) -> list[Unit]:
+    if plan.selection:
+        raise UsageError(
+            "A datacard needs every process of the model, so --dataset and --process do not "
+            "apply. Choose signals with statistics.signals, or other processes with --model."
+        )
+    section = _section(plan, era)
+    configs = presentation.configs_of(plan, era)
+    eras, overlaps = [config.era for config in configs], _overlaps_by_signal(plan, era)
+    channels = cache(partial(_channels, plan, section))
+    blind = _is_blind(section, configs, channels(linked(eras, ())))
+    notes = tuple(
+        f"{config.era} has no shape uncertainties: compute_unc_variations or "
+        "compute_unc_histograms is off"
+        for config in configs
+        if not config.settings.fills_variations
+    )
+    variables = sorted(set(section.channels.values()))
+    needs = [unit for variable in variables for unit in summing.needs(plan, era, variable)]
+    units = []
+    for signal in _signals(section, configs):
+        own = (*overlaps[""], *overlaps[signal]) if section.mc_statistics else ()
+        mixed = [
+            one for one in own if (one.first.process == signal) != (one.second.process == signal)
+        ]
+        settings = CardSettings(
+            signal,
+            # Neither Combine nor pyhf can correlate the MC statistics of two channels.
+            channels(linked(eras, (one for one in own if one not in mixed))),
+            blind,
+            section.lnN,
+            section.shapes,
+            section.mc_statistics,
+            section.correlate_eras,
+            (*notes, *map(_fitted_as_independent, mixed)),
+            own,
+        )
+        folder = plan.store(era).join("Datacards", era, signal)
+        recipe = Recipe(f"{__name__}:write_card", 1, settings)
+        outputs = tuple(folder.join(file) for file in _CARD_FILES)
+        units.append(Unit(UnitId(CARD, era, key=signal), recipe, outputs, needs))
+    return units
+
+
+def _channels(
+    plan: Plan, section: StatisticsSection, groups: tuple[tuple[str, ...], ...]
+) -> tuple[ChannelSettings, ...]:
+    def present(eras: tuple[str, ...], kind: str) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(n for era in eras for n in _present(plan.config(era), kind)))
+
+    return tuple(
+        ChannelSettings(
+            eras,
+            category,
+            variable,
+            presentation.view_of(plan, "+".join(eras), variable, category),
+            present(eras, "background"),
+            present(eras, "data"),
+        )
+        for eras in groups
+        for category, variable in section.channels.items()
+    )
+
+
+def _overlaps_by_signal(plan: Plan, era: str) -> dict[str, list[Overlap]]:
+    """Those among the backgrounds are under "". No card has two signals."""
+    found = defaultdict[str, list[Overlap]](list)
+    for one in sharing.overlaps(plan, era):
+        processes = (plan.config(p.era).processes[p.process] for p in (one.first, one.second))
+        signals = {process.name for process in processes if process.kind == "signal"} or {""}
+        if len(signals) == 1:
+            found[signals.pop()].append(one)
+    return found
+
+
+def _fitted_as_independent(one: Overlap) -> str:
+    return (
+        f"{one.first.process} of {one.first.era} and {one.second.process} of {one.second.era} "
+        "share simulated events, but the MC statistics of the signal and of the backgrounds are "
+        "fitted as independent"
+    )
+
+
+def _section(plan: Plan, era: str) -> StatisticsSection:
+    configs = presentation.configs_of(plan, era)
+    if not any(config.values.get("statistics") for config in configs):
+        raise ConfigError(
+            f"{_WHERE} is not set. Name the variable to fit in each category, as in "
+            "`statistics: { channels: { CATEGORY: VARIABLE } }`."
+        )
+    section = configs[0].section("statistics", StatisticsSection)
+    for config in configs:
+        if config.section("statistics", StatisticsSection) != section:
+            raise ConfigError(
+                f"{_WHERE} differs between {configs[0].era} and {config.era}. Set it once in "
+                "config/global.yaml, with `by_era` for values that depend on the era."
+            )
+        for category in section.channels:
+            _require("channels", "category", category, list(config.categories))
+    simulated = [p.name for p in presentation.processes_of(plan, era) if p.kind != "data"]
+    for name, entry in section.lnN.items():
+        for process in (*entry.processes, *entry.by_process):
+            _require(f"lnN.{name}", "simulated process", process, simulated)
+        for category in entry.categories:
+            _require(f"lnN.{name}", "fitted category", category, list(section.channels))
+        for other in entry.by_era:
+            _require(f"lnN.{name}", "era", other, list(known_eras(plan.workspace.root)))
+        if entry.by_era and (lacking := [e for e in split_eras(era) if e not in entry.by_era]):
+            raise ConfigError(
+                f"{_WHERE}.lnN.{name}: by_era has no value for {lacking[0]}. Add one, or 1 if "
+                "the uncertainty does not apply there."
+            )
+    return section
+
+
+def _require(key: str, kind: str, name: str, known: list[str]) -> None:
+    if name not in known:
+        raise ConfigError(f"{_WHERE}.{key}: there is no {kind} {name!r}.{suggest(name, known)}")
+
+
+def _present(config: EraConfig, kind: str) -> tuple[str, ...]:
+    return tuple(name for name, p in config.processes.items() if p.kind == kind and p.datasets)
+
+
+def _signals(section: StatisticsSection, configs: list[EraConfig]) -> list[str]:
+    known = list(dict.fromkeys(name for config in configs for name in _present(config, "signal")))
+    for name in section.signals:
+        _require("signals", "signal with datasets named", name, known)
+    if not known:
+        raise ConfigError(f"{_WHERE}: the model has no signal with datasets in these eras.")
+    return list(dict.fromkeys(section.signals)) or known
+
+
+def _is_blind(
+    section: StatisticsSection, configs: list[EraConfig], channels: tuple[ChannelSettings, ...]
+) -> bool:
+    if section.blind is None:
+        without_data = any(not channel.data for channel in channels)
+        return without_data or any(map(presentation.blinded_categories, configs))
+    for channel in channels:
+        if not section.blind and (channel.view.blind or not channel.data):
+            raise ConfigError(
+                f"{_WHERE}.blind is false, but the data of {channel.variable!r} in "
+                f"{channel.category!r} of {channel.era} are "
+                + ("blinded in plot/histograms.yaml." if channel.data else "not in the model.")
+            )
+    return section.blind
+
+
+def write_card(context: Context, settings: CardSettings) -> dict[str, Any]:
+    from FLAF.physics.statistics.building import build_model
+    from FLAF.physics.statistics.datacard import datacard, write_shapes
+    from FLAF.physics.statistics.likelihood import Likelihood
+    from FLAF.physics.statistics.workspace import workspace
+
+    variables = dict.fromkeys(channel.variable for channel in settings.channels)
+    merged = {name: summing.inputs(context, name, settings.overlaps) for name in variables}
+    model = build_model(settings, merged)
+    card, shapes, spec = map(context.output, _CARD_FILES)
+    card.write_text(datacard(model, _CARD_FILES[1]), encoding="utf-8")
+    write_shapes(model, shapes)
+    spec.write_text(json.dumps(workspace(model, Likelihood(workspace(model, 1)).strength_scale())))
+    if model.notes:
+        context.notes.append(
+            f"The datacard of {model.signal} opens with {len(model.notes)} note(s) on its "
+            f"histograms, such as: {model.notes[0]}."
+        )
+    return {"blind": model.blind, "notes": model.notes}
+
+
+def plan_limits(plan: Plan, era: str) -> list[Unit]:
+    cards = plan.units(CARD, era)
+    level = _section(plan, era).confidence_level
+    folder, recipe = plan.store(era).join("Limits", era), Recipe(f"{__name__}:fit_limit", 1, level)
+    limits = [
+        Unit(
+            card.id._replace(step=LIMIT), recipe, (folder.join(card.id.key, "limit.json"),), [card]
+        )
+        for card in cards
+    ]
+    plan.records.accepted.apply(limits)
+    labels = {process.name: process.label for process in presentation.processes_of(plan, era)}
+    titles = {card.id.key: labels[card.id.key] for card in cards}
+    heading = presentation.heading_of(plan, era)
+    if plan.request.test is not None:
+        heading = replace(heading, luminosity=f"Test run, {plan.request.test} events per file")
+    summary = LimitSummary(titles, level, heading)
+    drawing = Recipe(f"{__name__}:summarise_limits", 1, summary)
+    outputs = tuple(folder.join(file) for file in _SUMMARY_FILES)
+    # No process has a name that starts with a dot, so this key is free.
+    return [*limits, Unit(UnitId(LIMIT, era, key=".summary"), drawing, outputs, limits)]
+
+
+def fit_limit(context: Context, confidence_level: float) -> dict[str, Any]:
+    from FLAF.physics.statistics.limits import asymptotic_limit
+
+    (card,) = context.inputs
+    spec = json.loads(card.path("workspace.json").read_text())
+    limit = asdict(asymptotic_limit(spec, confidence_level, card.facts["blind"]))
+    about = {"version": 1, "signal": card.id.key, "confidence_level": confidence_level}
+    context.output().write_text(json.dumps(about | limit | card.facts, indent=1))
+    return limit
+
+
+def summarise_limits(context: Context, settings: LimitSummary) -> None:
+    from FLAF.physics.statistics.limits import BANDS, Limit
+    from FLAF.physics.statistics.plot import plot_limits
+
+    limits = {one.id.key: Limit(**one.facts) for one in context.inputs}
+    table, *plots = map(context.output, _SUMMARY_FILES)
+    with table.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.writer(file)
+        writer.writerow(["signal", *(f"expected_{band:+d}sigma" for band in BANDS), "observed"])
+        writer.writerows([name, *one.expected, one.observed] for name, one in limits.items())
+    titled = [(settings.titles[name], limit) for name, limit in limits.items()]
+    plot_limits(titled, settings.confidence_level, settings.heading, plots)
+    for name, limit in limits.items():
+        observed = "blind" if limit.observed is None else f"observed {limit.observed:.3g}"
+        low, median, high = limit.expected[1:4]
+        context.notes.append(
+            f"{100 * settings.confidence_level:g}% CL upper limit on the strength of {name}: "
+            f"expected {median:.3g} (68%: {low:.3g} to {high:.3g}), {observed}."
+        )

@@ -1,0 +1,110 @@
+"""Holds the configured expressions against the columns of a trial's tuples."""
+
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from FLAF.config.validation import Place
+from FLAF.errors import FlafError, suggest
+from FLAF.expressions.syntax import parse
+from FLAF.physics.histograms.settings import Axis, FillSettings
+from FLAF.physics.ml.settings import ScoreSettings
+from FLAF.physics.statistics.settings import StatisticsSection
+from FLAF.steps import places
+from FLAF.steps.planning.plan import Plan
+
+_ANY_BINS = (0.0, 1.0)
+
+
+def histogram_faults(plan: Plan, era: str, sources: Sequence[Path]) -> list[str]:
+    """Of the variables and categories. One that the config layer refuses is left to it."""
+    stored, shown = _columns(sources)
+    config, faults = plan.config(era), []
+    fills: dict[str, tuple[str, str]] = {}
+    for name in _variables(plan, era):
+        with suppress(FlafError):
+            text = config.variable(name).expression
+            absent = sorted(parse(text).names - stored)
+            faults += [_absent(places.of_variable(plan, era, name), one, shown) for one in absent]
+            fills |= {} if absent else {f"variable {name}": (text, "true")}
+    with suppress(FlafError):
+        for name, text in config.categories.items():
+            absent = sorted(parse(text).names - stored)
+            for one in absent:
+                known = shown if suggest(one, shown) else tuple(config.categories)
+                faults += [_absent(place, one, known) for place in config.cut_places[one]]
+            fills |= {} if absent else {f"category {name}": ("0", text)}
+    if _fill_fault(list(fills.values()), sources):
+        for what, expressions in fills.items():
+            if fault := _fill_fault([expressions], sources):
+                kind, name = what.split(" ", 1)
+                is_cut = kind == "category"
+                cuts = config.place("category_definition")
+                place = cuts / name if is_cut else places.of_variable(plan, era, name)
+                faults.append(f"{place}: {fault}")
+    return list(dict.fromkeys(faults))
+
+
+def classifier_faults(
+    plan: Plan, era: str, score: ScoreSettings, sources: Sequence[Path]
+) -> list[str]:
+    stored, shown = _columns(sources)
+    written = places.of_classifier(plan, era, score)
+    absent = sorted(written.keys() - stored)
+    return [_absent(place, name, shown) for name in absent for place in written[name]]
+
+
+def variations_in(sources: Sequence[Path]) -> dict[str, bool | None]:
+    """Whether each shift and weight variation changes a value; None if there is no row to tell."""
+    import awkward as ak
+
+    from FLAF.physics.tuples.layout import split_name, variations_of
+    from FLAF.physics.tuples.reader import open_tuples
+
+    found: dict[str, bool | None] = {}
+    with open_tuples(sources) as tuples:
+        chunk = next(tuples.chunks())
+        for name in (*tuples.layout.shifts, *tuples.layout.weight_variations):
+            ways = variations_of([name])
+            varied = [pair for stored in tuples.stored if (pair := split_name(stored))[1] in ways]
+            same = all(
+                ak.array_equal(chunk.column(*pair), chunk.column(pair[0]), equal_nan=True)
+                for pair in varied
+            )
+            found[name] = None if varied and not len(chunk) else not same
+    return found
+
+
+def _columns(sources: Sequence[Path]) -> tuple[set[str], tuple[str, ...]]:
+    """All that can be read, and those of them that are not variations."""
+    from FLAF.physics.tuples.reader import open_tuples
+
+    with open_tuples(sources) as tuples:
+        return set(tuples.stored), tuples.columns
+
+
+def _absent(place: Place, column: str, known: Collection[str]) -> str:
+    near = suggest(column, known) or " A column is stored by @producer.column."
+    return f"{place}: there is no column {column!r}.{near}"
+
+
+def _fill_fault(expressions: Sequence[tuple[str, str]], sources: Sequence[Path]) -> str:
+    """`expressions` are pairs of a variable and a cut."""
+    from FLAF.physics.histograms.fill import fill
+
+    axes = {text: Axis(text, _ANY_BINS) for text, _ in expressions}
+    cuts = {f"c{n}": text for n, text in enumerate({text: 0 for _, text in expressions})}
+    try:
+        fill(FillSettings(axes, cuts, False), [sources] if expressions else [])
+    except FlafError as error:
+        return str(error)
+    return ""
+
+
+def _variables(plan: Plan, era: str) -> list[str]:
+    config = plan.config(era)
+    names = list(plan.request.variables or config.settings.variables)
+    if config.values.get("statistics") and not plan.request.variables:
+        with suppress(FlafError):
+            names += config.section("statistics", StatisticsSection).channels.values()
+    return list(dict.fromkeys(names))

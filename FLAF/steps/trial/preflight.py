@@ -1,0 +1,165 @@
+"""A trial before jobs are sent, so that a misspelt column does not show only at the very end.
+
+It runs in a child process: the driver imports no physics library and none of the analyst's code.
+"""
+
+import math
+import os
+import pickle
+import signal
+import subprocess
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from itertools import chain, zip_longest
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
+
+from FLAF.engine.core.graph import Unit
+from FLAF.engine.records.documents import decoded, encode
+from FLAF.engine.runner.assignment import StepSetup
+from FLAF.engine.storage.local import write_atomically
+from FLAF.errors import FormatError, RunStopped
+from FLAF.steps import hist_tuples, histograms, payloads, tuples
+from FLAF.steps.inputs import events_in, input_files
+from FLAF.steps.planning.plan import Plan, Request
+from FLAF.steps.planning.scheduling import sections
+from FLAF.steps.trial.running import Fault, Sample, Trials, Tried
+
+_FORMAT = 1
+_STEPS = (tuples.STEP, payloads.STEP, hist_tuples.STEP, histograms.FILL)
+#: A local run of fewer events than this meets a fault almost as soon as a trial would.
+_LONG_LOCAL_RUN = 5_000_000
+#: How many datasets are tried, of data and of simulation, until one gets through.
+_CANDIDATES = 3
+
+
+class _Order(NamedTuple):
+    root: Path
+    request: Request
+    #: Each is tried until one of its samples gets through.
+    groups: list[list[Sample]]
+    seconds: int
+
+
+def sample_of(plan: Plan, era: str, dataset: str) -> Sample:
+    """The largest file is the least likely to be empty, or a stub of unusual events."""
+    if plan.request.ana_tuple_version:
+        return Sample(era, dataset, None)
+    files = input_files(plan, era, plan.config(era).datasets[dataset])
+    return Sample(era, dataset, max(files, key=events_in), whole=len(files) == 1)
+
+
+def try_before_submitting(
+    plan: Plan,
+    setup: Callable[[str, str], StepSetup],
+    todo: Sequence[Unit],
+    say: Callable[[str], None],
+) -> None:
+    """Raises RunStopped for a fault that would fail this run's jobs. An input that cannot be read
+    here, or a trial that takes too long, stops nothing."""
+    units = [unit for unit in todo if unit.recipe and unit.id.step in _STEPS]
+    stages = {unit.id[:2] for unit in units}
+    remote = any(setup(*stage).policy.backend != "local" for stage in stages)
+    if not remote and sum(u.size for u in units if u.id.step == tuples.STEP) < _LONG_LOCAL_RUN:
+        return
+    passed = _passed(plan)
+    units = [unit for unit in units if unit.recipe and unit.recipe.digest not in passed]
+    eras = list(dict.fromkeys(unit.id.era for unit in units))
+    seconds = math.ceil(sum(sections(plan.config(era))[1].trial_limit_sec for era in eras))
+    if not seconds:
+        return
+    groups = [group for era in eras for group in _groups(plan, era, units)]
+    results = _in_a_child(_Order(plan.workspace.root, plan.request, groups, seconds))
+    if results is None:
+        say(f"The trial on a few events crashed or took over {seconds} s. The run goes on.")
+        return
+
+    # Stale tuples that were accepted need not have the columns of the present code.
+    at_stake = set() if plan.records.accepted.applied else {step for step, _ in stages}
+    at_stake |= {payloads.STEP for unit in todo if unit.id.step == payloads.TRAIN}
+    faults = list(dict.fromkeys(fault for group in results for fault in _faults(group)))
+    if fatal := [fault.message for fault in faults if fault.step in at_stake]:
+        raise RunStopped(
+            "\n".join(fatal) + "\nA trial on a few events found this, and no job was sent. If "
+            "only this host is at fault, skip it with --customisations driver.trial_limit_sec=0."
+        )
+    for fault in faults:
+        say(f"{fault.step} will fail, by a trial on a few events. {fault.message}")
+    unsure = [last for *_, last in results if last.failure and not last.analysis_failed]
+    for tried in unsure:
+        assert tried.failure is not None
+        name = f"{tried.sample.dataset} {tried.sample.era}"
+        say(f"{name} could not be tried here, and the run goes on. {tried.failure.message}")
+    if not unsure and not faults:
+        recipes = sorted(passed | {unit.recipe.digest for unit in units if unit.recipe})
+        write_atomically(_record(plan), encode(_FORMAT, {"recipes": recipes}))
+
+
+def _groups(plan: Plan, era: str, units: Sequence[Unit]) -> Iterator[list[Sample]]:
+    """Data and simulation, whose columns may differ. Within each, unlike processes come first."""
+    datasets = plan.config(era).datasets
+    names = {unit.id.dataset for unit in units if unit.id.era == era}
+    for is_data in (False, True):
+        processes: dict[str, list[str]] = {}
+        for name, dataset in datasets.items():
+            if name in names and dataset.is_data == is_data:
+                processes.setdefault(dataset.process, []).append(name)
+        mixed = list(filter(None, chain(*zip_longest(*processes.values()))))
+        if mixed:
+            yield [sample_of(plan, era, name) for name in mixed[:_CANDIDATES]]
+
+
+def _faults(group: Sequence[Tried]) -> Iterator[Fault]:
+    """Code that fails for some datasets only is left to their jobs: the others can be made."""
+    yield from (fault for tried in group for fault in tried.expressions)
+    if all(tried.analysis_failed for tried in group) and group[0].failure:
+        yield group[0].failure
+
+
+def _record(plan: Plan) -> Path:
+    return plan.workspace.data / "tried.json"
+
+
+def _passed(plan: Plan) -> set[str]:
+    """The recipes that have passed a trial, so that resuming costs none."""
+    path = _record(plan)
+    with (
+        suppress(FileNotFoundError, FormatError),
+        decoded(path.read_bytes(), _FORMAT, path, "") as document,
+    ):
+        return set(document["recipes"])
+    return set()
+
+
+def _in_a_child(spec: _Order) -> list[list[Tried]] | None:
+    with TemporaryDirectory(prefix="flaf-trial-", ignore_cleanup_errors=True) as folder:
+        with suppress(subprocess.TimeoutExpired):
+            subprocess.run(
+                [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()", folder],
+                input=pickle.dumps(spec),
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                env=os.environ | {"TMPDIR": folder},
+                timeout=spec.seconds,
+                check=False,
+            )
+        answer = Path(folder, "answer.pickle")
+        return pickle.loads(answer.read_bytes()) if answer.exists() else None
+
+
+def serve() -> None:
+    """The child's side."""
+    folder = Path(sys.argv[1])
+    spec: _Order = pickle.load(sys.stdin.buffer)
+    signal.alarm(spec.seconds + 1)  # it must end even if the driver has been killed
+    trials = Trials(spec.root, spec.request, folder)
+    results: list[list[Tried]] = []
+    for group in spec.groups:
+        results.append([])
+        for sample in group:
+            results[-1].append(trials.run(sample))
+            if results[-1][-1].failure is None:
+                break
+    write_atomically(folder / "answer.pickle", pickle.dumps(results))

@@ -1,0 +1,208 @@
+"""Takes a few events of a dataset through the real worker, up to a HistTuple, in a scratch folder.
+
+Only then is it known which columns there are, since the producer's code decides that.
+"""
+
+import copy
+import io
+import time
+import traceback
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, redirect_stdout, suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from FLAF.config.era import EraConfig, load_era
+from FLAF.engine.core.graph import Place, Unit, closure
+from FLAF.engine.core.jobs import Outcome
+from FLAF.engine.records.manifest import Manifest
+from FLAF.engine.records.workspace import Workspace
+from FLAF.engine.runner.assignment import Records
+from FLAF.engine.runner.context import Context
+from FLAF.engine.runner.scratch import Scratch
+from FLAF.engine.runner.unit_specs import spec_of
+from FLAF.engine.runner.worker import run_unit
+from FLAF.engine.storage.catalogue.records import InputFile
+from FLAF.engine.storage.locations import open_storage
+from FLAF.errors import FlafError, InputError, UsageError
+from FLAF.physics.ml.settings import ScoreSettings
+from FLAF.steps import file_lists, hist_tuples, histograms, payloads, tuples
+from FLAF.steps.planning.plan import Plan, Request
+from FLAF.steps.trial import columns
+
+EVENTS = 200
+
+
+class Sample(NamedTuple):
+    era: str
+    dataset: str
+    #: None where the tuples are those of another version.
+    file: InputFile | None
+    #: Whether the dataset has no other file.
+    whole: bool = False
+
+
+class Fault(NamedTuple):
+    #: The step that it would stop.
+    step: str
+    message: str
+
+
+@dataclass
+class Tried:
+    sample: Sample
+    #: Expressions that cannot be worked out from the columns, whatever the events are.
+    expressions: list[Fault] = field(default_factory=list)
+    #: What ended the trial early, and whether the analysis or the input is to blame. If neither
+    #: is, the fault may come from there being so few events.
+    failure: Fault | None = None
+    analysis_failed: bool = False
+    input_failed: bool = False
+    #: Whether each shift and weight variation changed anything; None if no event can tell.
+    variations: dict[str, bool | None] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class _Scratch(Workspace):
+    folder: Path = Path()
+
+    @cached_property
+    def data(self) -> Path:
+        return self.folder / "data"
+
+
+class Trials:
+    """`folder` takes all that is written. The analysis's own data and output are left alone."""
+
+    def __init__(self, root: Path, request: Request, folder: Path, events: int = EVENTS) -> None:
+        self._request = replace(request, test=events, datasets=(), processes=())
+        self._workspace = _Scratch(root, request.version, events, folder)
+        self._library = Records(self._workspace).library
+        self._configs: dict[str, EraConfig] = {}
+
+    def run(self, sample: Sample) -> Tried:
+        tried, step = Tried(sample), tuples.STEP
+        try:
+            plan = self._plan(sample)
+            for step, unit in _chain(plan, sample):  # noqa: B007 - it names a failure
+                if unit is not None:
+                    _run(plan, unit, tried)
+            made = plan.units(hist_tuples.STEP, sample.era, sample.dataset)[0]
+            step, sources = histograms.FILL, _paths(plan, hist_tuples.files_of(made))
+            faults = columns.histogram_faults(plan, sample.era, sources)
+            tried.expressions += [Fault(step, message) for message in faults]
+            tried.variations = columns.variations_in(sources)
+        except (Exception, SystemExit) as error:
+            _blame(tried, step, error)
+        return tried
+
+    def _plan(self, sample: Sample) -> Plan:
+        if sample.era not in self._configs:
+            config = load_era(self._workspace.root, sample.era, self._request.overrides)
+            with suppress(FlafError):
+                config.check()  # once for all its copies; a step that meets a fault reports it
+            self._configs[sample.era] = config
+        request = replace(self._request, eras=(sample.era,))
+        plan = _OneFile(self._configs[sample.era], request, self._workspace, sample)
+        plan.records.library = self._library
+        return plan
+
+
+class _OneFile(Plan):
+    """As if the model had one dataset of one file, and no classifier needed training."""
+
+    def __init__(
+        self, config: EraConfig, request: Request, workspace: _Scratch, sample: Sample
+    ) -> None:
+        self._config, self._dataset = copy.copy(config), sample.dataset
+        self._config.datasets = {sample.dataset: config.datasets[sample.dataset]}
+        self._output = Place((str(workspace.folder),), "output")
+        super().__init__(workspace.root, request, read_only=True)
+        self.workspace, self.records = workspace, Records(workspace)
+        self.once(("inputs", sample.era, sample.dataset), lambda: [sample.file])
+
+    def config(self, era: str) -> EraConfig:
+        return self._config
+
+    def store(self, era: str, setting: str = "fs_default", version: str | None = None) -> Place:
+        return super().store(era, setting, version) if version else self._output
+
+    def units(self, step: str, era: str, dataset: str | None = None) -> list[Unit]:
+        if step == payloads.TRAIN:
+            return []
+        # The dataset stands in for those that it is stitched with.
+        units = super().units(step, era, dataset and self._dataset)
+        return [min(units, key=lambda unit: unit.size)] if step == payloads.MERGE else units
+
+
+def _chain(plan: Plan, sample: Sample) -> Iterator[tuple[str, Unit | None]]:
+    """Each unit to run, with its step. A step comes first with None, before it is planned."""
+    seen: set[Unit] = set()
+    steps = (tuples.STEP, payloads.MERGE, payloads.STEP, hist_tuples.STEP)
+    for step in steps if sample.file else steps[1:]:
+        yield step, None
+        for unit in closure(plan.units(step, sample.era, sample.dataset)).values():
+            if unit.recipe and unit not in seen:
+                seen.add(unit)
+                yield unit.id.step, unit
+
+
+def _run(plan: Plan, unit: Unit, tried: Tried) -> None:
+    assert unit.recipe is not None
+    workspace, listings = plan.workspace, plan.records.listings
+    if unit.recipe.code:
+        plan.records.library.freeze(unit.recipe.code.snapshot)
+    spec = spec_of(unit, listings)
+    if isinstance(score := spec.settings, ScoreSettings):
+        faults = columns.classifier_faults(plan, unit.id.era, score, _paths(plan, unit.needs))
+        tried.expressions += [Fault(payloads.STEP, message) for message in faults]
+        usable = replace(score, features=("0",), selection="true") if faults else score
+        spec = replace(spec, action=f"{__name__}:score_untrained", settings=usable)
+    manifest = Manifest("trial", str(workspace.root), str(workspace.data), (spec,))
+    with redirect_stdout(io.StringIO()), closing(Scratch()) as scratch:
+        run_unit(spec, manifest, Outcome(time.time()), scratch)
+    listings.judge([unit], afresh=True)
+
+
+def _paths(plan: Plan, units: Sequence[Unit]) -> list[Path]:
+    places = [unit.outputs[0] for unit in units]
+    return [open_storage(p.roots).fetch(p.path, plan.workspace.data) for p in places]
+
+
+def _blame(tried: Tried, step: str, error: BaseException) -> None:
+    typed = "".join(traceback.format_exception_only(error)).strip()
+    tried.failure = Fault(step, str(error) if isinstance(error, FlafError) else typed)
+    if _lacks_a_branch(error):
+        tried.analysis_failed = True
+    elif isinstance(error, InputError):
+        # Later steps judge a whole dataset, and of it they have seen a few events of one file.
+        tried.input_failed = step == tuples.STEP or (step == file_lists.STEP and tried.sample.whole)
+    elif isinstance(error, OSError | UsageError) or getattr(error, "transient", False):
+        tried.input_failed = True
+    else:
+        tried.analysis_failed = True
+
+
+def _lacks_a_branch(error: BaseException | None) -> bool:
+    """The file can be read, so the name is as likely to be at fault."""
+    from FLAF.physics.events.branches import MissingBranch
+
+    while error is not None and not isinstance(error, MissingBranch):
+        error = error.__cause__ or error.__context__
+    return error is not None
+
+
+class _Untrained:
+    def predict(self, matrix: Any) -> list[float]:
+        return [0.5] * len(matrix)
+
+
+def score_untrained(context: Context, settings: ScoreSettings) -> Mapping[str, Any]:
+    """So few events train nothing, but the features can be worked out, and the column made."""
+    from FLAF.physics.ml.scoring import write_scores
+
+    sources = [source.path() for source in context.inputs]
+    write_scores(settings, [_Untrained()] * settings.folds, sources, context.output())
+    return {}

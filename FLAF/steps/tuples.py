@@ -1,0 +1,173 @@
+"""One AnaTuple per NanoAOD file, and the probe that measures what that will cost."""
+
+import json
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+from FLAF.config.era import EraConfig
+from FLAF.config.golden import read_golden_json
+from FLAF.config.records import Dataset
+from FLAF.engine.core.graph import Recipe, Unit, UnitId
+from FLAF.engine.core.jobs import Calibration
+from FLAF.engine.runner.context import Context
+from FLAF.engine.storage.catalogue.opening import open_input
+from FLAF.engine.storage.catalogue.records import InputFile
+from FLAF.engine.storage.contract import closing_source
+from FLAF.errors import ConfigError
+from FLAF.physics.producer.settings import TupleSettings
+from FLAF.physics.tuples.lumi import LumiRanges
+from FLAF.physics.tuples.settings import StitchBin
+from FLAF.steps.inputs import events_in, input_files, merge_groups
+from FLAF.steps.planning.plan import Plan
+from FLAF.steps.planning.scheduling import Scheduling
+
+STEP = "AnaTupleFileTask"
+
+
+class TupleItem(NamedTuple):
+    file: InputFile
+    #: No result depends on it, so it is in no fingerprint.
+    chunk_events: int | None
+
+
+@dataclass(frozen=True)
+class ProbeItem:
+    file: InputFile
+    events: int
+    #: The digest of the recipe that the measurement is for.
+    recipe: str
+
+
+def tuple_recipe(plan: Plan, era: str, dataset: Dataset) -> Recipe:
+    return plan.once(("tuple recipe", era, dataset.name), lambda: _recipe(plan, era, dataset))
+
+
+def _recipe(plan: Plan, era: str, dataset: Dataset) -> Recipe:
+    config = plan.config(era)
+    if config.settings.ana_tuple_def is None:
+        raise ConfigError(
+            "config/global.yaml: set anaTupleDef to the file that holds the Producer."
+        )
+    definition = plan.definition("anaTupleDef", config.settings.ana_tuple_def, era, dataset)
+    stitching = config.stitching(dataset.name)
+    simulated = not dataset.is_data
+    settings = TupleSettings(
+        definition=definition.path,
+        era=era,
+        dataset=dataset.name,
+        is_data=dataset.is_data,
+        metadata=definition.metadata,
+        config=definition.config,
+        variations=simulated and config.settings.compute_unc_variations,
+        tree=config.settings.tree_name,
+        normalization=dataset.normalization,
+        golden=None if simulated else certified(plan, era),
+        met_flags=config.settings.met_flags,
+        sign_only=simulated and config.settings.gen_weight_sign_only,
+        stitch_bins=tuple(StitchBin(b.name, b.selection) for b in stitching.bins)
+        if stitching
+        else (),
+        max_events=plan.request.test,
+    )
+    return Recipe(f"{__name__}:make_tuple", 1, settings, definition.code, guess=2e-4)
+
+
+def certified(plan: Plan, era: str) -> LumiRanges | None:
+    """The era's golden JSON, or None for `lumiFile: none`."""
+    return plan.once(("golden", era), lambda: _certified(plan.config(era)))
+
+
+def _certified(config: EraConfig) -> LumiRanges | None:
+    if config.settings.lumi_file is not None:
+        return read_golden_json(
+            config.root / config.existing("lumiFile", config.settings.lumi_file)
+        )
+    if config.settings.lumi_file_waived:
+        return None
+    raise ConfigError(
+        f"config/{config.era}/global.yaml: data needs a golden JSON. Set lumiFile to its path, or "
+        "to `none` to use all luminosity sections."
+    )
+
+
+def plan_tuples(plan: Plan, era: str, dataset: Dataset) -> list[Unit]:
+    recipe = tuple_recipe(plan, era, dataset)
+    folder = plan.store(era, "fs_ana_tuple").join("AnaTuples_split", era, dataset.name)
+    catalogue = plan.units("InputFileTask", era, dataset.name)
+    chunk_events = plan.config(era).settings.chunk_events
+    units = []
+    for index, group in enumerate(merge_groups(plan, era, dataset)):
+        consumers = partial(_consumers, plan, era, dataset.name, index)
+        for file in group:
+            outputs = (folder.join(f"{file.key}.root"),)
+            units.append(
+                Unit(
+                    UnitId(STEP, era, dataset.name, file.key),
+                    recipe,
+                    outputs,
+                    item=TupleItem(file, chunk_events),
+                    identity=f"{file.key} {file.identity}",
+                    size=min(events_in(file), plan.request.test or float("inf")),
+                    after=catalogue,
+                    intermediates=outputs,
+                    consumers=None if plan.request.ana_tuple_version else consumers,
+                )
+            )
+    return units
+
+
+def _consumers(plan: Plan, era: str, dataset: str, group: int) -> list[Unit]:
+    merge = plan.units("AnaTupleMergeTask", era, dataset)[group]
+    return [merge, *plan.units("AnaTupleFileListTask", era, dataset)]
+
+
+def make_tuple(context: Context, settings: TupleSettings) -> dict[str, Any]:
+    from FLAF.physics.producer.produce import produce
+
+    file, chunk_events = context.item
+    with closing_source(open_input(file)) as source:
+        summary = produce(
+            settings,
+            source,
+            file.name,
+            context.output(),
+            files=context.files,
+            chunk_events=chunk_events,
+            threads=context.threads,
+        )
+    context.events = summary.events
+    return summary.to_dict()
+
+
+def plan_probe(plan: Plan, era: str, dataset: Dataset) -> list[Unit]:
+    tuples = tuple_recipe(plan, era, dataset)
+    # The largest file is the least likely to be empty, or a stub of unusual events.
+    file = max(input_files(plan, era, dataset), key=events_in)
+    events = plan.config(era).section("anaTuple_scheduling", Scheduling).probe_events
+    name = UnitId("AnaTupleCostProbeTask", era, dataset.name)
+    return [
+        Unit(
+            name,
+            Recipe(f"{__name__}:run_probe", 1, tuples.settings, tuples.code, guess=5.0),
+            (plan.workspace.data_place.join(name.step, era, f"{dataset.name}.json"),),
+            item=ProbeItem(file, events, tuples.digest),
+            identity=f"{file.key} {file.identity} {events}",
+            after=plan.units("InputFileTask", era, dataset.name),
+        )
+    ]
+
+
+def run_probe(context: Context, settings: TupleSettings) -> None:
+    from FLAF.physics.producer.produce import probe
+
+    item: ProbeItem = context.item
+    with closing_source(open_input(item.file)) as source:
+        startup, per_event, entries = probe(
+            settings, source, item.file.name, events=item.events, files=context.files
+        )
+    measured = {"startup_seconds": startup, "seconds_per_event": per_event, "events": entries}
+    context.output().write_text(json.dumps({"file": item.file.name, **measured}, indent=1))
+    # A unit's size may be a guess from the file's bytes, which the true count here corrects.
+    per_size = per_event * entries / max(events_in(item.file), 1)
+    context.calibration = Calibration(STEP, item.recipe, per_size)

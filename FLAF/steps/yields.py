@@ -1,0 +1,187 @@
+"""The tables of an era, or of the eras combined: yields, cutflow and luminosity sections."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from math import fsum
+
+from FLAF.config.era import EraConfig
+from FLAF.engine.core.graph import Recipe, Unit, UnitId
+from FLAF.engine.runner.context import Context, Input
+from FLAF.errors import ConfigError
+from FLAF.physics.histograms.settings import Overlap, Part, View
+from FLAF.physics.tables.formats import BY_SUFFIX
+from FLAF.physics.tables.sections import coverage
+from FLAF.physics.tables.table import Table
+from FLAF.physics.tuples import lumi
+from FLAF.physics.tuples.normalisation import CutYield, Factors, normalised_cutflow, shortfall
+from FLAF.physics.tuples.settings import WeighSettings
+from FLAF.steps import (
+    file_lists,
+    hist_tuples,
+    histograms,
+    merging,
+    presentation,
+    sharing,
+    summing,
+)
+from FLAF.steps.planning.plan import Plan
+from FLAF.steps.tuples import certified
+
+STEP = "YieldTableTask"
+
+PROCESSED, MISSING = "processed_lumis.json", "missing_lumis.json"
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One dataset of one era, as the cutflow needs it."""
+
+    era: str
+    process: str
+    weights: WeighSettings
+    #: The datasets of the file lists that its weights rest on; "" is that of all data.
+    lists: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class YieldSettings:
+    #: By variable, then by category.
+    views: dict[str, dict[str, View]]
+    #: The categories in which some variable is blinded, and so every total of data.
+    blinded: tuple[str, ...]
+    roles: dict[str, str]
+    samples: tuple[Sample, ...]
+    #: Whether to tabulate luminosity sections, and the certified ones if there is a golden JSON.
+    sections: bool
+    certified: lumi.LumiRanges | None
+    notes: tuple[str, ...]
+    overlaps: tuple[Overlap, ...]
+
+
+def plan_tables(plan: Plan, era: str) -> list[Unit]:
+    configs = presentation.configs_of(plan, era)
+    if not configs:
+        return []
+    variables = histograms.configured_variables(plan, era)
+    categories = presentation.categories_of(plan, era)
+    if not variables or not categories:
+        raise ConfigError(
+            f"config/global.yaml: the tables of {era} need an entry of `variables` and one of "
+            "`categories` that every era has."
+        )
+    needs = [unit for name in variables for unit in summing.needs(plan, era, name)]
+    samples = []
+    for config in configs:
+        for dataset in plan.datasets(config.era):
+            lists = hist_tuples.normalising_units(plan, config.era, dataset)
+            weights = hist_tuples.weigh_settings(plan, config.era, dataset)
+            names = tuple(unit.id.dataset for unit in lists)
+            samples.append(Sample(config.era, dataset.process, weights, names))
+            needs += lists
+            if config.settings.hist_tuple_def:
+                needs += histograms.splits(plan, config.era, dataset, variables[0])
+    sections = era in plan.eras and any(dataset.is_data for dataset in plan.datasets(era))
+    toys = ("Simulated toys",) if presentation.has_toys(plan, era) else ()
+    settings = YieldSettings(
+        {v: {c: presentation.view_of(plan, era, v, c) for c in categories} for v in variables},
+        tuple(name for config in configs for name in presentation.blinded_categories(config)),
+        {process.name: process.kind for process in presentation.processes_of(plan, era)},
+        tuple(samples),
+        sections,
+        certified(plan, era) if sections else None,
+        toys + presentation.caveats_of(plan, era) + _dropped(plan, configs),
+        sharing.overlaps(plan, era),
+    )
+    stems = ["yields", "histogram_yields", "cutflow", *(["lumi_sections"] if sections else [])]
+    files = [f"{stem}.{suffix}" for stem in stems for suffix in BY_SUFFIX]
+    if sections:
+        files += [PROCESSED] if settings.certified is None else [PROCESSED, MISSING]
+    folder = plan.merged_store(era).join("Yields", era)
+    recipe = Recipe(f"{__name__}:tabulate", 1, settings)
+    name = UnitId(STEP, era, plan.selection)
+    return [Unit(name, recipe, tuple(map(folder.join, files)), list(dict.fromkeys(needs)))]
+
+
+def _dropped(plan: Plan, configs: Sequence[EraConfig]) -> tuple[str, ...]:
+    return tuple(
+        f"{dataset.name} in {config.era}: files left out of events and weight sums: "
+        + ", ".join(dropped)
+        for config in configs
+        for dataset in plan.datasets(config.era)
+        if (dropped := merging.dropped_files(plan, config.era, dataset))
+    )
+
+
+def tabulate(context: Context, settings: YieldSettings) -> None:
+    from FLAF.physics.tables.yields import cutflow, event_yields, histogram_yields
+
+    era, roles, blinded = context.unit.era, settings.roles, settings.blinded
+    integrals = []
+    for variable, views in settings.views.items():
+        eras = summing.inputs(context, variable, settings.overlaps)
+        shown = {
+            category: eras.shown(category, view).integrated().total()
+            for category, view in views.items()
+        }
+        policy = next(iter(views.values())).overflow
+        title = f"Integral of {variable}, {era} (overflow: {policy})"
+        integrals.append(histogram_yields(title, shown, roles, blinded))
+    # Event yields are the same in every variable's file, so the last one serves.
+    yields = event_yields(f"Event yields, {era}", shown, roles, blinded)
+    flows: dict[Part, Sequence[CutYield]] = {}
+    lost: list[str] = []
+    for sample in settings.samples:
+        scale = hist_tuples.factors_from(_lists(context, sample), sample.weights)
+        part = Part(sample.era, sample.process, sample.weights.dataset)
+        flows[part] = _cutflow(context, sample, scale)
+        # Stitched datasets share their bins, so their process says it once.
+        name = sample.process if len(sample.lists) > 1 else sample.weights.dataset
+        lost += [f"{name} in {sample.era}: {text}" for text in shortfall(sample.weights, scale)]
+    notes = (*settings.notes, *dict.fromkeys(lost))
+    flow = cutflow(f"Cutflow, {era}", flows, roles, bool(blinded), yields.notes, settings.overlaps)
+    tables = {"yields": [yields], "histogram_yields": integrals, "cutflow": [flow]}
+    if settings.sections:
+        tables["lumi_sections"] = [_sections(context, settings, yields.notes)]
+    for stem, of_file in tables.items():
+        noted = [replace(table, notes=notes + table.notes) for table in of_file]
+        for suffix, write in BY_SUFFIX.items():
+            context.output(f"{stem}.{suffix}").write_text(write(noted), encoding="utf-8")
+    context.notes.append(context.output("yields.txt").read_text(encoding="utf-8"))
+
+
+def _lists(context: Context, sample: Sample) -> list[Input]:
+    by_name = {
+        i.id.dataset: i for i in context.inputs_of(file_lists.STEP) if i.id.era == sample.era
+    }
+    return [by_name[name] for name in sample.lists]
+
+
+def _cutflow(context: Context, sample: Sample, scale: Factors) -> list[CutYield]:
+    lists, dataset = _lists(context, sample), sample.weights.dataset
+    summary = file_lists.summary_of(lists[0], dataset)
+    rows = list(normalised_cutflow(summary, scale))
+    if rows and not summary.sums:
+        unique = rows[-1].count - file_lists.duplicates_of(lists[0], dataset)
+        rows.append(CutYield("not a duplicate", unique, unique, unique))
+    splits = context.inputs_of(histograms.FILL)
+    if facts := [i.facts for i in splits if (i.id.era, i.id.dataset) == (sample.era, dataset)]:
+        count, sumw, sumw2 = (fsum(f[key] for f in facts) for key in ("count", "sumw", "sumw2"))
+        rows.append(CutYield("histTupleDef", int(count), sumw, sumw2))
+    return rows
+
+
+def _sections(context: Context, settings: YieldSettings, notes: tuple[str, ...]) -> Table:
+    """Writes the two JSON files, and returns the table that sums them up."""
+    data = {s.weights.dataset: s for s in settings.samples if settings.roles[s.process] == "data"}
+    datasets = {
+        name: file_lists.summary_of(_lists(context, sample)[0], name).lumis
+        for name, sample in data.items()
+    }
+    found = coverage(
+        f"Luminosity sections, {context.unit.era}", datasets, settings.certified, notes
+    )
+    context.output(PROCESSED).write_text(json.dumps(lumi.to_json(found.processed)) + "\n")
+    if settings.certified is not None:
+        context.output(MISSING).write_text(json.dumps(lumi.to_json(found.missing)) + "\n")
+    return found.table

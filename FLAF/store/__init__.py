@@ -1,1 +1,0 @@
-"""Everything that is kept: storage, receipts, job files, the lease, snapshots and bundles."""

@@ -1,0 +1,63 @@
+"""A deleted intermediate causes no rerun until a consumer needs it."""
+
+from FLAF.steps.planning.launch import Choices
+from tests.services.in_process import made_by
+
+ERA = "Run2_2018"
+DELETING = Choices(delete_inputs_after_merge=True)
+
+
+def files(analysis, folder):
+    return sorted((analysis.root / "output/v1" / folder).rglob("[!.]*.*"))
+
+
+def steps(names):
+    return {name.step for name in names}
+
+
+def test_tuples_deleted_after_the_merge_are_remade_only_for_a_merge_that_needs_them(dimuon):
+    dimuon.law("HistMergerTask", "--delete-inputs-after-merge", era=ERA)
+    dimuon.assert_expected_histograms(eras=ERA)
+    assert files(dimuon, "AnaTuples_split") == []
+    for step in ("AnaTupleFileTask", "AnaTupleMergeTask", "HistMergerTask"):
+        assert made_by(dimuon, step) == []
+
+    files(dimuon, f"AnaTuples/{ERA}/DYto2L")[0].unlink()
+    assert made_by(dimuon, "HistMergerTask") == []
+    made = made_by(dimuon, "AnaTupleMergeTask", choices=DELETING)
+    assert [(name.step, name.dataset) for name in made] == [
+        *[("AnaTupleFileTask", "DYto2L")] * 2,
+        ("AnaTupleMergeTask", "DYto2L"),
+    ]
+    assert files(dimuon, "AnaTuples_split") == []
+
+
+def test_split_histograms_go_once_every_variable_of_the_whole_is_merged(dimuon):
+    dimuon.append("config/user_custom.yaml", "remove_merged_inputs: true")
+    made_by(dimuon, "HistMergerTask", datasets=("Signal",))
+    assert len(files(dimuon, "Hists_split")) == 1
+    made_by(dimuon, "HistMergerTask", variables=("m_mumu",))
+    assert len(files(dimuon, "Hists_split")) == 5
+    assert steps(made_by(dimuon, "HistMergerTask")) == {"HistMergerTask"}
+    assert files(dimuon, "Hists_split") == []
+    assert made_by(dimuon, "HistFromNtupleProducerTask") == made_by(dimuon, "HistMergerTask") == []
+
+    files(dimuon, "Hists_merged")[0].unlink()
+    made = made_by(dimuon, "HistMergerTask")
+    assert steps(made) == {"HistFromNtupleProducerTask", "HistMergerTask"}
+    assert files(dimuon, "Hists_split") == []
+    dimuon.assert_expected_histograms(eras=ERA)
+
+
+def test_nothing_is_deleted_while_this_run_has_yet_to_read_it(dimuon):
+    dimuon.write(
+        "config/steps.yaml",
+        "steps: { n: { run: 'ls */*/Signal/*.root | wc -l > n.txt', outputs: n.txt, "
+        "inputs: [ AnaTuples_split/*/Signal/*.root, AnaTuples/*/Signal/*.root ] } }",
+    )
+    made_by(dimuon, "n", choices=DELETING)
+    assert (dimuon.root / "output/v1/n.txt").read_text() == "2\n"
+    assert files(dimuon, "AnaTuples_split") == []
+    forced = Choices(delete_inputs_after_merge=True, force=True)
+    assert steps(made_by(dimuon, "n", choices=forced)) >= {"AnaTupleFileTask", "n"}
+    assert files(dimuon, "AnaTuples_split") == []

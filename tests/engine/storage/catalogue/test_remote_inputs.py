@@ -1,0 +1,181 @@
+import zlib
+from functools import partial
+
+import pytest
+
+from FLAF.engine.storage.catalogue.discovery import discover
+from FLAF.engine.storage.catalogue.opening import open_input
+from FLAF.engine.storage.catalogue.records import InputFolder, InputSource
+from FLAF.engine.storage.locations import resolve_roots
+from FLAF.errors import ConfigError, InputError, StorageUnavailable
+
+DAS = "/TTto2L2Nu/Run3Summer22NanoAODv12-v2/NANOAODSIM"
+
+
+def finder(top, source, refresh=False):
+    memory = top / "memory.json"
+    return partial(
+        discover, source, analysis=top, memory=memory, refresh=refresh, save=True, what="TT"
+    )
+
+
+def content(file):
+    with open_input(file) as stream:
+        return stream.read()
+
+
+def put(server, tmp_path, path, data):
+    (tmp_path / "upload").write_bytes(data)
+    return server.put(tmp_path / "upload", path)
+
+
+@pytest.fixture(params=["xrootd", "webdav"])
+def server(request):
+    return request.getfixturevalue(request.param)
+
+
+def test_urls_globs_and_folders_are_found_and_kept_until_a_refresh(server, tmp_path):
+    for path in ("one.root", "crab/0000/a.root", "crab/0001/b.root", "TT/nano_1.root", "TT/log"):
+        put(server, tmp_path, path, path.encode())
+    source = InputSource(
+        files=((server.url + "one.root",), (server.url + "crab/**/*.root",)),
+        directories=(InputFolder((server.url,), "TT", r".*\.root"),),
+    )
+    files = server.call(finder(tmp_path, source))
+    assert [(f.key, f.size) for f in files] == [("a", 16), ("b", 16), ("nano_1", 14), ("one", 8)]
+    assert server.call(partial(content, files[1])) == b"crab/0001/b.root"
+
+    put(server, tmp_path, "crab/0001/c.root", b"new")
+    server.stop()
+    assert server.call(finder(tmp_path, source)) == files
+    with pytest.raises(StorageUnavailable, match="TT: "):
+        server.call(finder(tmp_path, source, refresh=True))
+    with pytest.raises(StorageUnavailable, match=r"input file .*a\.root"):
+        server.call(partial(content, files[0]))
+    server.start()
+    refreshed = server.call(finder(tmp_path, source, refresh=True))
+    assert [file for file in refreshed if file.key != "c"] == files
+    assert len(refreshed) == 5
+
+
+def test_an_absent_url_is_asked_for_again_and_a_replaced_file_is_refused(server, tmp_path):
+    find = finder(tmp_path, InputSource(((server.url + "a.root",),)))
+    with pytest.raises(InputError, match="does not exist"):
+        server.call(partial(content, server.call(find)[0]))
+    put(server, tmp_path, "a.root", b"first")
+    (file,) = server.call(find)
+    assert server.call(partial(content, file)) == b"first"
+    (server.folder / "a.root").unlink()
+    put(server, tmp_path, "a.root", b"other")
+    with pytest.raises(InputError, match=r"has changed.*--refresh-inputs"):
+        server.call(partial(content, file))
+
+
+def test_a_local_and_a_remote_mirror_give_one_identity(server, tmp_path):
+    url = put(server, tmp_path, "a.root", b"events")
+    (tmp_path / "a.root").write_bytes(b"events")
+    find = finder(tmp_path, InputSource((("a.root", url),)), refresh=True)
+    (local,) = server.call(find)
+    (tmp_path / "a.root").unlink()
+    assert server.call(find) == [local]
+    assert server.call(partial(content, local)) == b"events"
+
+
+def test_a_server_checksum_is_the_identity_and_a_local_copy_is_not_counted_again(xrootd, tmp_path):
+    url = put(xrootd, tmp_path, "a.root", b"events")
+    (tmp_path / "a.root").write_bytes(b"events")
+    (file,) = xrootd.call(finder(tmp_path, InputSource(((url,), ("a.root",)))))
+    assert file.identity == f"6:adler32:{zlib.adler32(b'events'):08x}"
+
+
+def test_a_named_file_outlives_a_dead_mirror_but_a_glob_does_not_guess(start_webdav, tmp_path):
+    dead, alive = start_webdav(), start_webdav()
+    dead.stop()
+    put(alive, tmp_path, "a.root", b"events")
+    (file,) = finder(tmp_path, InputSource(((dead.url + "a.root", alive.url + "a.root"),)))()
+    assert content(file) == b"events"
+    with pytest.raises(StorageUnavailable):
+        finder(tmp_path, InputSource(((dead.url + "*.root", alive.url + "*.root"),)))()
+
+
+def test_reading_goes_on_from_the_next_replica_when_a_server_dies(start_webdav, tmp_path):
+    servers = start_webdav(), start_webdav()
+    urls = tuple(put(server, tmp_path, "a.root", b"0123456789") for server in servers)
+    (file,) = finder(tmp_path, InputSource((urls,)))()
+    with open_input(file) as stream:
+        assert stream.read(3) == b"012"
+        servers[0].stop()
+        assert stream.read(3) == b"345"
+        servers[1].stop()
+        with pytest.raises(StorageUnavailable):
+            stream.read(3)
+
+
+def test_rucio_gives_sizes_events_checksums_and_disk_replicas(rucio, webdav, tmp_path):
+    url = put(webdav, tmp_path, "store/mc/a.root", b"events")
+    tape = "root://127.0.0.1:1//tape/store/mc/a.root"
+    for name in (DAS, DAS + "-ext"):
+        rucio.add_file(name, "/store/mc/a.root", b"events", 1200, disk=[url], tape=[tape])
+    find = finder(tmp_path, InputSource(das_names=(DAS, DAS + "-ext")))
+    (file,) = find()
+    identity = f"6:adler32:{zlib.adler32(b'events'):08x}"
+    assert file == ("a", "/store/mc/a.root", (url,), 6, 1200, identity)
+    assert content(file) == b"events"
+
+    rucio.add_file(DAS, "/store/mc/b.root", b"more", 5, disk=[url])
+    rucio.requests.clear()
+    assert (find(), rucio.requests) == ([file], [])
+    assert [file.events for file in find(refresh=True)] == [1200, 5]
+
+
+def test_files_only_on_tape_are_named_and_can_be_dropped(rucio, tmp_path):
+    rucio.add_file(DAS, "/store/a.root", b"a", 1, disk=["root://127.0.0.1:1//store/a.root"])
+    rucio.add_file(DAS, "/store/b.root", b"b", 1, tape=["root://127.0.0.1:1//store/b.root"])
+    with pytest.raises(InputError, match=r"1 of its 2 files.*tape only.*/store/b\.root"):
+        finder(tmp_path, InputSource(das_names=(DAS,)))()
+    (file,) = finder(
+        tmp_path, InputSource(das_names=(DAS,), drop_files=("b.root",), max_dropped_fraction=0.5)
+    )()
+    assert file.key == "a"
+
+
+def test_a_wrong_name_a_refusal_and_a_silence_of_rucio_are_told_apart(rucio, tmp_path):
+    find = finder(tmp_path, InputSource(das_names=(DAS,)))
+    rucio.password = "another"
+    with pytest.raises(StorageUnavailable, match=r"refused.*RUCIO_ACCOUNT"):
+        find()
+    rucio.password = "secret"
+    with pytest.raises(ConfigError, match=f"does not know the dataset {DAS}"):
+        find()
+    rucio.stop()
+    with pytest.raises(StorageUnavailable, match="did not answer"):
+        find()
+
+
+def test_rucio_without_a_proxy_or_a_configuration_says_what_to_do(rucio, tmp_path, monkeypatch):
+    from rucio.common.config import clean_cached_config
+
+    find = finder(tmp_path, InputSource(das_names=(DAS,)))
+    monkeypatch.setenv("RUCIO_AUTH_TYPE", "x509_proxy")
+    with pytest.raises(ConfigError, match="proxy"):
+        find()
+    (tmp_path / "empty.cfg").touch()
+    monkeypatch.setenv("RUCIO_CONFIG", str(tmp_path / "empty.cfg"))
+    clean_cached_config()
+    with pytest.raises(ConfigError, match="RUCIO_CONFIG"):
+        find()
+
+
+def test_a_site_is_resolved_once_and_again_on_a_refresh(rucio, tmp_path):
+    site = rucio.sites["T2_XX_Here"] = {
+        "davs": "davs://127.0.0.1:1/cms",
+        "root": "root://127.0.0.1:2//cms",
+    }
+    roots = ["T2_XX_Here:/store/user/me/out/"]
+    assert resolve_roots(roots, tmp_path) == ("davs://127.0.0.1:1/cms/store/user/me/out",)
+    del site["davs"]
+    assert resolve_roots(roots, tmp_path) == ("davs://127.0.0.1:1/cms/store/user/me/out",)
+    moved = ("root://127.0.0.1:2//cms/store/user/me/out",)
+    assert resolve_roots(roots, tmp_path, refresh=True) == resolve_roots(roots, tmp_path) == moved
+    with pytest.raises(ConfigError, match="does not know the site T2_XX_Typo"):
+        resolve_roots(["T2_XX_Typo:/store"], tmp_path)
