@@ -12,7 +12,7 @@ from pathlib import Path
 from FLAF.engine.bundles.members import Member, in_order, walk
 
 #: The package in use, in a checkout or in site-packages.
-FRAMEWORK = Path(__file__).resolve().parents[3]
+FRAMEWORK = Path(__file__).resolve().parents[2]
 #: Where the environment lies among a job's unpacked bundles.
 ENVIRONMENT = "soft/flaf_env"
 

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from FLAF.engine.usercode.source import Source
 
-_FRAMEWORK = Path(__file__).parents[3]
+_FRAMEWORK = Path(__file__).parents[2]
 
 
 @cache
