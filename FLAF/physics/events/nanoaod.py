@@ -12,7 +12,7 @@ import uproot
 
 from FLAF.errors import InputError, suggest
 from FLAF.physics.events.branches import Catalogue, SharedLists
-from FLAF.physics.events.source import InputFile, Source
+from FLAF.physics.events.source import Source, SourceFile
 from FLAF.physics.events.trees import Flat, RNTupleReader, TTreeReader
 from FLAF.physics.kernels.lists import Array, Lists
 from FLAF.physics.tuples.columns import ColumnType
@@ -25,7 +25,7 @@ TREE_CLASSES = ("TTree", "ROOT::RNTuple")
 class EventTree:
     """A TTree or an RNTuple of an open file."""
 
-    def __init__(self, tree: Any, file: InputFile, pool: Executor | None = None) -> None:
+    def __init__(self, tree: Any, file: SourceFile, pool: Executor | None = None) -> None:
         self.tree = tree
         self.file = file
         self._ahead = pool is not None
@@ -119,7 +119,7 @@ def open_events(
 ) -> Iterator[tuple[Any, EventTree]]:
     """The file's uproot directory and its event tree. `name` stands for the file in messages."""
     with ExitStack() as stack:
-        file = InputFile(source, name, stack)
+        file = SourceFile(source, name, stack)
         if not file.size:
             raise file.damaged("it is empty (0 bytes)")
         if file.read(4) != b"root":
@@ -138,7 +138,7 @@ def open_events(
         yield directory, EventTree(found, file, pool)
 
 
-def _event_tree(directory: Any, file: InputFile, name: str) -> Any:
+def _event_tree(directory: Any, file: SourceFile, name: str) -> Any:
     classes = directory.classnames(cycle=False)
     trees = [key for key, kind in classes.items() if kind in TREE_CLASSES]
     if name not in trees:

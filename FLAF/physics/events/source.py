@@ -13,7 +13,7 @@ from FLAF.errors import FlafError, InputError, StorageError
 Source = Path | str | IO[bytes]
 
 
-class InputFile:
+class SourceFile:
     """A binary file for uproot that remembers its first failure, which nothing can then hide.
 
     An open file that has `read_ranges(ranges)`, giving the bytes for each (start, stop), is asked

@@ -9,7 +9,7 @@ import awkward as ak
 import numpy as np
 import uproot
 
-from FLAF.physics.events.source import InputFile
+from FLAF.physics.events.source import SourceFile
 from FLAF.physics.kernels.lists import Array
 from FLAF.physics.tuples.columns import ColumnType
 
@@ -35,7 +35,7 @@ class _Packed(NamedTuple):
 class TTreeReader:
     """Takes the content straight from uproot's baskets, which spares building awkward arrays."""
 
-    def __init__(self, tree: Any, file: InputFile, pool: Executor | None) -> None:
+    def __init__(self, tree: Any, file: SourceFile, pool: Executor | None) -> None:
         self._tree = tree
         self._file = file
         self._pool = pool

@@ -1,4 +1,4 @@
-"""Runs one world after another, and lays their results side by side as the columns of a tuple."""
+"""Runs the variations one after another, and joins their results into the columns of a tuple."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -13,64 +13,70 @@ from FLAF.physics.kernels.lists import Array
 from FLAF.physics.kernels.numbers import Numbers, scatter
 from FLAF.physics.producer.api import Rule
 from FLAF.physics.producer.evaluation import Evaluation, NoEvents
-from FLAF.physics.producer.variations import CORRECTED, World
-from FLAF.physics.producer.weights import Weights, weights_of
+from FLAF.physics.producer.variations import CORRECTED, Variation
+from FLAF.physics.producer.weights import WeightProducts, weights_of
 from FLAF.physics.tuples.layout import NOMINAL, SELECTED, WEIGHT, varied_name
 
 
-class Part(NamedTuple):
-    """A column on the events that one world selects."""
+class ColumnPart(NamedTuple):
+    """A column on the events that one variation selects."""
 
     numbers: Numbers
-    # Whether the world's shift can change the column.
+    # Whether the variation's shift can change the column.
     changed: bool
 
 
 @dataclass(frozen=True)
-class Outcome:
-    """What the analyst's functions give in one world."""
+class VariationResult:
+    """What the analyst's functions give in one variation."""
 
-    world: World
+    variation: Variation
     rows: Rows
     selection_changed: bool
-    columns: dict[str, Part]
-    weights: Weights
+    columns: dict[str, ColumnPart]
+    weights: WeightProducts
 
     @property
     def weight_changed(self) -> bool:
-        return WEIGHT in self.world.changes or not self.weights.reads.isdisjoint(self.world.changes)
+        return WEIGHT in self.variation.changes or not self.weights.reads.isdisjoint(
+            self.variation.changes
+        )
 
 
-def outcome_of(evaluation: Evaluation, world: World, branches: Sequence[str] = ()) -> Outcome:
+def outcome_of(
+    evaluation: Evaluation, variation: Variation, branches: Sequence[str] = ()
+) -> VariationResult:
     """Run the nominal first, so that shifts can reuse it. `branches` are stored as columns too."""
     program = evaluation.program
-    stage = evaluation.stage(world, len(program.cuts))
+    stage = evaluation.stage(variation, len(program.cuts))
     rows, columns = stage.rows, {}
     for rule in program.columns:
         with suppress(NoEvents):
-            known = evaluation.result(rule, world, rows)
+            known = evaluation.result(rule, variation, rows)
             stored = _stored(rule, known.value[NOMINAL], evaluation)
-            columns[rule.name] = Part(stored, not known.reads.isdisjoint(world.changes))
+            columns[rule.name] = ColumnPart(stored, not known.reads.isdisjoint(variation.changes))
     for name in branches:
         with suppress(NoEvents):
-            columns[name] = Part(evaluation.branch(name, world, rows), name in world.changes)
-    weights = weights_of(evaluation, program.weights, world, rows)
-    if world != CORRECTED:
-        evaluation.forget(world)
-    changed = SELECTED in world.changes or not stage.reads.isdisjoint(world.changes)
-    return Outcome(world, rows, changed, columns, weights)
+            columns[name] = ColumnPart(
+                evaluation.branch(name, variation, rows), name in variation.changes
+            )
+    weights = weights_of(evaluation, program.weights, variation, rows)
+    if variation != CORRECTED:
+        evaluation.forget(variation)
+    changed = SELECTED in variation.changes or not stage.reads.isdisjoint(variation.changes)
+    return VariationResult(variation, rows, changed, columns, weights)
 
 
-def selected_columns(outcomes: Sequence[Outcome], rows: Rows) -> dict[str, Numbers]:
+def selected_columns(outcomes: Sequence[VariationResult], rows: Rows) -> dict[str, Numbers]:
     """The masks of the nominal, and of each shift that can change the selection."""
     return {
-        varied_name(SELECTED, one.world.variation): Numbers(rows.places_in(one.rows) >= 0)
+        varied_name(SELECTED, one.variation.name): Numbers(rows.places_in(one.rows) >= 0)
         for one in outcomes
-        if one.world == CORRECTED or one.selection_changed
+        if one.variation == CORRECTED or one.selection_changed
     }
 
 
-def analyst_columns(outcomes: Sequence[Outcome], rows: Rows) -> dict[str, Numbers]:
+def analyst_columns(outcomes: Sequence[VariationResult], rows: Rows) -> dict[str, Numbers]:
     """Every column, and its variations."""
     stored: dict[str, Numbers] = {}
     for name in dict.fromkeys(name for one in outcomes for name in one.columns):
@@ -80,11 +86,14 @@ def analyst_columns(outcomes: Sequence[Outcome], rows: Rows) -> dict[str, Number
 
 
 def weight_columns(
-    outcomes: Sequence[Outcome], products: Sequence[Array], varied: Mapping[str, Array], rows: Rows
+    outcomes: Sequence[VariationResult],
+    products: Sequence[Array],
+    varied: Mapping[str, Array],
+    rows: Rows,
 ) -> dict[str, Numbers]:
     """`weight` from a product per outcome, and its `varied` values on the nominal's events."""
     parts = [
-        (one, Part(Numbers(product), one.weight_changed))
+        (one, ColumnPart(Numbers(product), one.weight_changed))
         for one, product in zip(outcomes, products, strict=True)
     ]
     places = outcomes[0].rows.places_in(rows)
@@ -94,8 +103,10 @@ def weight_columns(
     }
 
 
-def _laid_out(name: str, parts: Sequence[tuple[Outcome, Part]], rows: Rows) -> dict[str, Numbers]:
-    """The stored columns on `rows`. A row that no world needs holds zero or an empty list.
+def _laid_out(
+    name: str, parts: Sequence[tuple[VariationResult, ColumnPart]], rows: Rows
+) -> dict[str, Numbers]:
+    """The stored columns on `rows`. An unused row holds zero or an empty list.
 
     The nominal column also serves each shift that does not change it, on that shift's rows too.
     """
@@ -108,7 +119,7 @@ def _laid_out(name: str, parts: Sequence[tuple[Outcome, Part]], rows: Rows) -> d
     for one, (numbers, changed) in parts:
         if changed:
             places = one.rows.places_in(rows)
-            stored[varied_name(name, one.world.variation)] = scatter(len(rows), [(places, numbers)])
+            stored[varied_name(name, one.variation.name)] = scatter(len(rows), [(places, numbers)])
     return stored
 
 

@@ -17,7 +17,7 @@ WITHHELD_KEYS = (
 )
 
 
-class Dataset(str):
+class DatasetName(str):
     """The dataset's name. Its keys in datasets.yaml are attributes, and are in `metadata`."""
 
     metadata: Mapping[str, Any]
@@ -78,14 +78,14 @@ class _Metadata(Keys):
         return super().__getitem__(key)
 
 
-class Context:
+class ProducerContext:
     """The same for all chunks of one input."""
 
     def __init__(self, settings: TupleSettings, name: str, files: Mapping[str, Path]) -> None:
         self.settings = settings
         self.name = name
         self.where = f"dataset {settings.dataset}, file {name}"
-        self.dataset = Dataset(settings.dataset, settings.metadata)
+        self.dataset = DatasetName(settings.dataset, settings.metadata)
         self.config = Keys(
             settings.config,
             "events.config",

@@ -19,27 +19,27 @@ from FLAF.physics.kernels.lists import Lists
 from FLAF.physics.kernels.numbers import Numbers, scatter, wide
 from FLAF.physics.producer import results
 from FLAF.physics.producer.api import Rule
-from FLAF.physics.producer.context import Context
+from FLAF.physics.producer.context import ProducerContext
 from FLAF.physics.producer.faults import explain
-from FLAF.physics.producer.program import Program
+from FLAF.physics.producer.program import ProducerProgram
 from FLAF.physics.producer.results import Result
-from FLAF.physics.producer.variations import CORRECTED, World
-from FLAF.physics.producer.view import Call, Events
+from FLAF.physics.producer.variations import CORRECTED, Variation
+from FLAF.physics.producer.view import Events, FunctionCall
 from FLAF.physics.tuples.layout import NOMINAL
 
 T = TypeVar("T")
 
 
-class Input(Protocol):
+class EventSource(Protocol):
     """A chunk of NanoAOD, or of a tuple with its shifts."""
 
     catalogue: Catalogue
 
-    def branches(self, world: World) -> Branches:
-        """The stored values that a world starts from."""
+    def branches(self, variation: Variation) -> Branches:
+        """The stored values that a variation starts from."""
 
-    def selected(self, world: World) -> Rows:
-        """The events that a world starts from."""
+    def selected(self, variation: Variation) -> Rows:
+        """The events that a variation starts from."""
 
     def check(self) -> None:
         """Raise if reading has failed, even though the analyst's code caught that."""
@@ -57,15 +57,17 @@ class Known(Generic[T]):
 
 
 class Evaluation:
-    def __init__(self, program: Program, context: Context, chunk: Input) -> None:
+    def __init__(
+        self, program: ProducerProgram, context: ProducerContext, chunk: EventSource
+    ) -> None:
         self.program = program
         self.context = context
         self.catalogue = chunk.catalogue
         self.start = chunk.branches(CORRECTED).start
         self._chunk = chunk
-        self._results: dict[tuple[Rule, World], Known[Result]] = {}
-        self._defined: dict[tuple[Rule, World], list[Known[Any]]] = {}
-        self._stages: dict[World, list[Known[None]]] = {}
+        self._results: dict[tuple[Rule, Variation], Known[Result]] = {}
+        self._defined: dict[tuple[Rule, Variation], list[Known[Any]]] = {}
+        self._stages: dict[Variation, list[Known[None]]] = {}
         self._passed: dict[tuple[Rows, Numbers], Rows] = {}
         self._gathered: dict[tuple[str, Branches, Rows], Numbers] = {}
         self._counted: set[Rule] = set()
@@ -74,11 +76,11 @@ class Evaluation:
         """Free the arrays now: lazy fields refer back here, and cycles are collected late."""
         vars(self).clear()
 
-    def forget(self, world: World) -> None:
+    def forget(self, variation: Variation) -> None:
         """Free what only a shift needed, so that memory does not grow with their number."""
         nominal = {stage.rows for stage in self._stages[CORRECTED]}
-        self._results = {key: one for key, one in self._results.items() if key[1] != world}
-        self._defined = {key: one for key, one in self._defined.items() if key[1] != world}
+        self._results = {key: one for key, one in self._results.items() if key[1] != variation}
+        self._defined = {key: one for key, one in self._defined.items() if key[1] != variation}
         self._passed = {key: one for key, one in self._passed.items() if one in nominal}
         shared = self._chunk.branches(CORRECTED)
         self._gathered = {
@@ -86,19 +88,19 @@ class Evaluation:
             for (name, branches, rows), numbers in self._gathered.items()
             if branches is shared and rows in nominal
         }
-        for stage in self._stages.pop(world):
+        for stage in self._stages.pop(variation):
             if stage.rows not in nominal:
                 stage.rows.forget_picks()
 
-    def stage(self, world: World, cuts: int) -> Known[None]:
+    def stage(self, variation: Variation, cuts: int) -> Known[None]:
         """The events that pass the first `cuts` cuts."""
-        if world not in self._stages:
-            self._stages[world] = [Known(self._chunk.selected(world), None, frozenset())]
-        stages = self._stages[world]
+        if variation not in self._stages:
+            self._stages[variation] = [Known(self._chunk.selected(variation), None, frozenset())]
+        stages = self._stages[variation]
         while len(stages) <= cuts:
             rows, reads = stages[-1].rows, stages[-1].reads
             try:
-                cut = self.result(self.program.cuts[len(stages) - 1], world, rows)
+                cut = self.result(self.program.cuts[len(stages) - 1], variation, rows)
             except NoEvents:
                 stages.append(stages[-1])
                 continue
@@ -108,44 +110,44 @@ class Evaluation:
             stages.append(Known(self._passed[rows, mask], None, reads | cut.reads))
         return stages[cuts]
 
-    def result(self, rule: Rule, world: World, rows: Rows) -> Known[Result]:
-        """What any rule but a define gives for `rows`. No event is computed twice in a world."""
-        known = self._results.get((rule, world))
-        if known is None and world.variation != NOMINAL and rule.kind != "shift":
+    def result(self, rule: Rule, variation: Variation, rows: Rows) -> Known[Result]:
+        """What any rule but a define gives for `rows`. No event is computed twice."""
+        known = self._results.get((rule, variation))
+        if known is None and variation.name != NOMINAL and rule.kind != "shift":
             nominal = self._results.get((rule, CORRECTED))
-            known = nominal if nominal and nominal.reads.isdisjoint(world.changes) else None
+            known = nominal if nominal and nominal.reads.isdisjoint(variation.changes) else None
         if known is None or (len(rows) and not len(known.rows)):
-            known = self._compute(rule, world, rows)
+            known = self._compute(rule, variation, rows)
         elif not rows.within(known.rows):
-            known = _joined(known, self._compute(rule, world, rows.outside(known.rows)))
-        self._results[rule, world] = known
+            known = _joined(known, self._compute(rule, variation, rows.outside(known.rows)))
+        self._results[rule, variation] = known
         if known.rows is rows or len(known.rows) == len(rows):
             return Known(rows, known.value, known.reads)
         places = rows.places_in(known.rows)
         return Known(rows, {key: one.take(places) for key, one in known.value.items()}, known.reads)
 
-    def named(self, rule: Rule, world: World, rows: Rows) -> tuple[Any, frozenset[str]]:
+    def named(self, rule: Rule, variation: Variation, rows: Rows) -> tuple[Any, frozenset[str]]:
         """`events.<name>` for a define or a column, and its trace."""
         if rule.kind == "column":
-            column = self.result(rule, world, rows)
+            column = self.result(rule, variation, rows)
             return Values(column.value[NOMINAL].widened()), column.reads
-        known = self._define(rule, world, rows)
+        known = self._define(rule, variation, rows)
         if len(known.rows) != len(rows):
             value = results.defined_at(known.value, rows.places_in(known.rows))
             # The next function at this stage finds the fields that this one gathers.
             known = Known(rows, value, known.reads)
-            self._defined[rule, world].insert(0, known)
+            self._defined[rule, variation].insert(0, known)
         return results.defined_at(known.value, None), known.reads
 
-    def branch(self, name: str, world: World, rows: Rows) -> Numbers:
+    def branch(self, name: str, variation: Variation, rows: Rows) -> Numbers:
         """An input branch with its corrections and shift, in the type to compute in."""
-        if world.shift is not None and name in world.changes:
-            return self.result(world.shift, world, rows).value[name]
-        corrections = self.program.corrections[: world.corrections]
+        if variation.shift is not None and name in variation.changes:
+            return self.result(variation.shift, variation, rows).value[name]
+        corrections = self.program.corrections[: variation.corrections]
         for place, rule in reversed(list(enumerate(corrections))):
             if name in rule.targets:
-                return self.result(rule, World(corrections=place), rows).value[name]
-        branches = self._chunk.branches(world)
+                return self.result(rule, Variation(corrections=place), rows).value[name]
+        branches = self._chunk.branches(variation)
         if (name, branches, rows) not in self._gathered:
             self.catalogue.type_of(name)
             numbers = Numbers(branches.content(name), branches.lists(name))
@@ -154,46 +156,48 @@ class Evaluation:
             self._gathered[name, branches, rows] = numbers.widened()
         return self._gathered[name, branches, rows]
 
-    def lists(self, name: str, world: World, rows: Rows) -> Lists | None:
+    def lists(self, name: str, variation: Variation, rows: Rows) -> Lists | None:
         """The lengths of a branch's lists, which no correction or shift of ours changes."""
-        lists = self._chunk.branches(world).lists(name)
+        lists = self._chunk.branches(variation).lists(name)
         return lists if len(rows) == rows.total else rows.pick(lists).lists
 
-    def _define(self, rule: Rule, world: World, rows: Rows) -> Known[Any]:
-        own = self._defined.setdefault((rule, world), [])
-        nominal = self._defined.get((rule, CORRECTED), []) if world.variation != NOMINAL else []
-        reusable = [known for known in nominal if known.reads.isdisjoint(world.changes)]
+    def _define(self, rule: Rule, variation: Variation, rows: Rows) -> Known[Any]:
+        own = self._defined.setdefault((rule, variation), [])
+        nominal = self._defined.get((rule, CORRECTED), []) if variation.name != NOMINAL else []
+        reusable = [known for known in nominal if known.reads.isdisjoint(variation.changes)]
         fitting = [known for known in (*own, *reusable) if rows.within(known.rows)]
         if fitting:
             return min(fitting, key=lambda known: len(known.rows))
         # Computing for all events at the define's own stage serves every later request too.
-        stages, stage = self._stages.get(world, []), self.program.stage[rule]
+        stages, stage = self._stages.get(variation, []), self.program.stage[rule]
         if not reusable and stage < len(stages) and rows.within(stages[stage].rows):
             rows = stages[stage].rows
-        counting = world.variation == NOMINAL and rule not in self._counted
+        counting = variation.name == NOMINAL and rule not in self._counted
         if counting:
             self._counted.add(rule)
-        call = Call(self, rule, world, rows, counting)
-        value = self._run(call, world, (), results.as_defined)
+        call = FunctionCall(self, rule, variation, rows, counting)
+        value = self._run(call, variation, (), results.as_defined)
         later = call.offered if results.may_read_later(value) else set()
         own.append(Known(rows, value, frozenset(call.reads | later)))
         return own[-1]
 
-    def _compute(self, rule: Rule, world: World, rows: Rows) -> Known[Result]:
+    def _compute(self, rule: Rule, variation: Variation, rows: Rows) -> Known[Result]:
         is_shift = rule.kind == "shift"
-        counting = world.sign > 0 if is_shift else rule.kind == "correct" or world == CORRECTED
-        call = Call(self, rule, CORRECTED if is_shift else world, rows, counting)
+        counting = (
+            variation.sign > 0 if is_shift else rule.kind == "correct" or variation == CORRECTED
+        )
+        call = FunctionCall(self, rule, CORRECTED if is_shift else variation, rows, counting)
         check: Callable[[Any, int], Result]
         if rule.kind == "cut":
             check = results.as_mask
         elif rule.kind == "column":
             check = results.as_column
         elif rule.kind == "weight":
-            varied = self.context.settings.variations and world == CORRECTED
+            varied = self.context.settings.variations and variation == CORRECTED
             check = partial(results.as_factors, rule, varied=varied)
         else:
             check = partial(results.as_replacements, rule, shape=partial(self._shape, rows))
-        value = self._run(call, world, (world.sign,) if is_shift else (), check)
+        value = self._run(call, variation, (variation.sign,) if is_shift else (), check)
         return Known(rows, value, frozenset(call.reads))
 
     def _shape(self, rows: Rows, name: str) -> Numbers:
@@ -201,7 +205,11 @@ class Evaluation:
         return Numbers(np.empty(0, dtype), self.lists(name, CORRECTED, rows))
 
     def _run(
-        self, call: Call, world: World, extra: tuple[int, ...], check: Callable[[Any, int], T]
+        self,
+        call: FunctionCall,
+        variation: Variation,
+        extra: tuple[int, ...],
+        check: Callable[[Any, int], T],
     ) -> T:
         try:
             value = check(call.rule.function(Events(call), *extra), len(call.rows))
@@ -212,7 +220,7 @@ class Evaluation:
             typical = isinstance(error, ValueError | IndexError | ZeroDivisionError)
             if typical and not len(call.rows) and not isinstance(error, FlafError):
                 raise NoEvents from error
-            under = "" if world.variation == NOMINAL else f" under {world.variation}"
+            under = "" if variation.name == NOMINAL else f" under {variation.name}"
             explained = explain(error, f"{call.rule} failed{under} ({self.context.where})")
             raise explained from (error.__cause__ if explained is error else error)
         self._chunk.check()

@@ -14,14 +14,14 @@ from FLAF.physics.events.trees import Flat, flat_of
 from FLAF.physics.kernels.lists import Array, Lists
 from FLAF.physics.kernels.numbers import Numbers
 from FLAF.physics.producer import assembly
-from FLAF.physics.producer.assembly import Outcome
-from FLAF.physics.producer.context import Context
+from FLAF.physics.producer.assembly import VariationResult
+from FLAF.physics.producer.context import ProducerContext
 from FLAF.physics.producer.evaluation import Evaluation
 from FLAF.physics.producer.loading import load_producer
 from FLAF.physics.producer.output import Output
-from FLAF.physics.producer.program import Program
+from FLAF.physics.producer.program import ProducerProgram
 from FLAF.physics.producer.settings import TupleSettings
-from FLAF.physics.producer.variations import CORRECTED, World, lengths_of
+from FLAF.physics.producer.variations import CORRECTED, Variation, lengths_of
 from FLAF.physics.producer.weights import finite
 from FLAF.physics.tuples.layout import (
     GEN_WEIGHT,
@@ -51,12 +51,12 @@ def extend(
     sources have. The summary's cutflow counts rows, and has no weight sums. The friend is not
     compressed, because it is only ever copied into another file.
     """
-    program = Program(load_producer(settings.definition).rules, (), settings.is_data)
+    program = ProducerProgram(load_producer(settings.definition).rules, (), settings.is_data)
     with open_tuples(sources) as tuples, ExitStack() as stack:
         names = ([SELECTED] if program.cuts else []) + ([WEIGHT] if program.weights else [])
         names += [rule.name for rule in program.columns]
         output = Output(target, names, stack, compressed=False)
-        context = Context(settings, tuples.name, files)
+        context = ProducerContext(settings, tuples.name, files)
         extension = _Extension(program, context, tuples)
         for chunk in tuples.chunks(chunk_events or MAX_BASKET_ROWS):
             output.write(extension.columns(chunk))
@@ -109,16 +109,16 @@ class _TupleChunk:
         self._columns: dict[str, _Columns] = {}
         self._selected: dict[str, Rows] = {}
 
-    def branches(self, world: World) -> _Columns:
-        variation = _stored_variation(world)
-        if variation not in self._columns:
-            self._columns[variation] = _Columns(self._chunk, variation, self._shared)
-        return self._columns[variation]
+    def branches(self, variation: Variation) -> _Columns:
+        name = _stored_variation(variation)
+        if name not in self._columns:
+            self._columns[name] = _Columns(self._chunk, name, self._shared)
+        return self._columns[name]
 
-    def selected(self, world: World) -> Rows:
-        stored = self._tuples.resolve(SELECTED, _stored_variation(world))
+    def selected(self, variation: Variation) -> Rows:
+        stored = self._tuples.resolve(SELECTED, _stored_variation(variation))
         if stored not in self._selected:
-            self._selected[stored] = Rows.where(self._chunk.selected(_stored_variation(world)))
+            self._selected[stored] = Rows.where(self._chunk.selected(_stored_variation(variation)))
         return self._selected[stored]
 
     def check(self) -> None:
@@ -126,7 +126,7 @@ class _TupleChunk:
 
 
 class _Extension:
-    def __init__(self, program: Program, context: Context, tuples: Tuples) -> None:
+    def __init__(self, program: ProducerProgram, context: ProducerContext, tuples: Tuples) -> None:
         self.cutflow: list[CutRow] = []
         self._program = program
         self._context = context
@@ -136,10 +136,10 @@ class _Extension:
         varied = context.settings.variations
         self._own_shifts = tuple(rule.name for rule in program.shifts if varied)
         # The tuple's shifts are always followed: a friend without them would pass for unshifted.
-        self._worlds = [
+        self._variations = [
             CORRECTED,
-            *map(self._stored_world, variations_of(tuples.layout.shifts)),
-            *(program.shifted_worlds() if varied else ()),
+            *map(self._from_tuple, variations_of(tuples.layout.shifts)),
+            *(program.shifted_variations() if varied else ()),
         ]
         for rule in (*program.corrections, *program.preserving):
             raise AnalysisError(
@@ -150,7 +150,7 @@ class _Extension:
         program.check_targets(self._catalogue, varied)
 
     def columns(self, chunk: Chunk) -> dict[str, Numbers]:
-        program, worlds = self._program, self._worlds
+        program, variations = self._program, self._variations
         source = _TupleChunk(self._tuples, self._catalogue, chunk)
         evaluation = Evaluation(program, self._context, source)
         rows = Rows(np.arange(len(chunk)), len(chunk))
@@ -158,9 +158,13 @@ class _Extension:
             count = len(evaluation.stage(CORRECTED, passed).rows)
             self.cutflow.append(CutRow(cut.name, count, (), ()))
         # A column of the tuple that a shift of ours changes is stored again, with its variations.
-        shifted = {name for world in worlds if world.shift for name in world.changes}
+        shifted = {
+            name for variation in variations if variation.shift for name in variation.changes
+        }
         branches = sorted(shifted - {rule.name for rule in program.columns})
-        outcomes = [assembly.outcome_of(evaluation, world, branches) for world in worlds]
+        outcomes = [
+            assembly.outcome_of(evaluation, variation, branches) for variation in variations
+        ]
         # Without event ids, another unchanged column still gives the friend its rows.
         copied = self._tuples.event_ids or (GEN_WEIGHT,)
         columns = {name: Numbers(chunk.column(name)) for name in copied}
@@ -178,7 +182,7 @@ class _Extension:
         return Layout(old.is_data, shifts, weights, old.normalised)
 
     def _weight_columns(
-        self, outcomes: Sequence[Outcome], chunk: Chunk, rows: Rows
+        self, outcomes: Sequence[VariationResult], chunk: Chunk, rows: Rows
     ) -> dict[str, Numbers]:
         """The tuple's weights times ours, where each variation is one's or the other's."""
 
@@ -186,22 +190,22 @@ class _Extension:
         def stored(variation: str, selected: Rows) -> Array:
             return chunk.weight(variation).take(selected.index)
 
-        def times(variation: str, outcome: Outcome, factor: Array) -> Array:
+        def times(variation: str, outcome: VariationResult, factor: Array) -> Array:
             return finite(stored(variation, outcome.rows) * factor, self._context)
 
         nominal, ours = outcomes[0], outcomes[0].weights
         self._refuse_known(ours.names)
         self._weight_names.update(ours.names)
-        products = [times(_stored_variation(o.world), o, o.weights.product) for o in outcomes]
+        products = [times(_stored_variation(o.variation), o, o.weights.product) for o in outcomes]
         theirs = variations_of(self._tuples.layout.weight_variations)
         varied = {name: times(name, nominal, ours.product) for name in theirs}
         varied |= {name: times(NOMINAL, nominal, one) for name, one in ours.varied.items()}
         return assembly.weight_columns(outcomes, products, varied, rows)
 
-    def _stored_world(self, variation: str) -> World:
+    def _from_tuple(self, variation: str) -> Variation:
         changed = [name for name, own in map(split_name, self._tuples.stored) if own == variation]
         lengths = [lengths_of(name) for name in changed if self._tuples.type_of(name).jagged]
-        return World(variation, frozenset([*changed, *lengths]))
+        return Variation(variation, frozenset([*changed, *lengths]))
 
     def _refuse_known(self, names: Sequence[str]) -> None:
         layout = self._tuples.layout
@@ -212,5 +216,5 @@ class _Extension:
             )
 
 
-def _stored_variation(world: World) -> str:
-    return NOMINAL if world.shift else world.variation
+def _stored_variation(variation: Variation) -> str:
+    return NOMINAL if variation.shift else variation.name

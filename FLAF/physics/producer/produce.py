@@ -20,13 +20,13 @@ from FLAF.physics.kernels.lists import Array
 from FLAF.physics.kernels.numbers import Numbers
 from FLAF.physics.producer import assembly
 from FLAF.physics.producer.api import MET_FLAGS, Rule
-from FLAF.physics.producer.context import Context
+from FLAF.physics.producer.context import ProducerContext
 from FLAF.physics.producer.evaluation import Evaluation
 from FLAF.physics.producer.loading import load_producer
 from FLAF.physics.producer.output import Output
-from FLAF.physics.producer.program import Program
+from FLAF.physics.producer.program import ProducerProgram
 from FLAF.physics.producer.settings import TupleSettings
-from FLAF.physics.producer.variations import CORRECTED, World
+from FLAF.physics.producer.variations import CORRECTED, Variation
 from FLAF.physics.producer.weights import weights_of
 from FLAF.physics.tuples.generator import Bookkeeper
 from FLAF.physics.tuples.layout import NOMINAL, SELECTED, WEIGHT, Layout
@@ -80,7 +80,7 @@ def probe(
 
 
 class _NanoChunk:
-    """A chunk of NanoAOD as the input of an evaluation: the same in every world."""
+    """A chunk of NanoAOD as the input of an evaluation: the same in every variation."""
 
     def __init__(self, events: EventTree, chunk: TreeChunk) -> None:
         self.catalogue = events.catalogue
@@ -88,10 +88,10 @@ class _NanoChunk:
         self.rows = Rows(np.arange(len(chunk)), len(chunk))
         self._chunk = chunk
 
-    def branches(self, world: World) -> TreeChunk:
+    def branches(self, variation: Variation) -> TreeChunk:
         return self._chunk
 
-    def selected(self, world: World) -> Rows:
+    def selected(self, variation: Variation) -> Rows:
         return self.rows
 
     def read(self, name: str) -> Any:
@@ -102,7 +102,12 @@ class _NanoChunk:
 
 class _Production:
     def __init__(
-        self, program: Program, context: Context, directory: Any, events: EventTree, output: Output
+        self,
+        program: ProducerProgram,
+        context: ProducerContext,
+        directory: Any,
+        events: EventTree,
+        output: Output,
     ) -> None:
         settings = context.settings
         self.events = events
@@ -111,7 +116,10 @@ class _Production:
         self._program = program
         self._context = context
         self._output = output
-        self._worlds = [CORRECTED, *(program.shifted_worlds() if settings.variations else ())]
+        self._variations = [
+            CORRECTED,
+            *(program.shifted_variations() if settings.variations else ()),
+        ]
         self._weight_names: set[str] = set()
         program.check_targets(events.catalogue, settings.variations)
 
@@ -123,7 +131,7 @@ class _Production:
             source.rows = Rows.where(counted.certified)
         for passed, cut in enumerate(self._program.cuts, start=1):
             counted.record_cut(cut.name, evaluation.stage(CORRECTED, passed).rows.index)
-        outcomes = [assembly.outcome_of(evaluation, world) for world in self._worlds]
+        outcomes = [assembly.outcome_of(evaluation, variation) for variation in self._variations]
         evaluation.release()
         nominal, products = outcomes[0], [one.weights.product for one in outcomes]
         if any(rule.kind == "weight" for rule in self._program.declared):
@@ -146,7 +154,9 @@ class _Production:
         preserved_in = self._preserved_in if self._program.preserving else None
         with self.events.file.decoding():
             summary = self.book.finish(self._output.rows, preserved_in)
-        shifts = tuple(dict.fromkeys(world.shift.name for world in self._worlds if world.shift))
+        shifts = tuple(
+            dict.fromkeys(variation.shift.name for variation in self._variations if variation.shift)
+        )
         names = tuple(sorted(self._weight_names))
         self._output.finish(Layout(context.settings.is_data, shifts, names))
         return summary
@@ -155,12 +165,12 @@ class _Production:
         """On all events, the product of the weights that preserve the normalisation."""
         rules = self._program.preserving
         products: dict[str, Array] = {}
-        for world in self._worlds if rules else ():
-            weights = weights_of(evaluation, rules, world, source.rows)
-            if world is CORRECTED:
+        for variation in self._variations if rules else ():
+            weights = weights_of(evaluation, rules, variation, source.rows)
+            if variation is CORRECTED:
                 products = {NOMINAL: weights.product, **weights.varied}
-            elif not weights.reads.isdisjoint(world.changes):
-                products[world.variation] = weights.product
+            elif not weights.reads.isdisjoint(variation.changes):
+                products[variation.name] = weights.product
         return products
 
     def _preserved_in(self, tree: Any, start: int, stop: int) -> dict[str, Array]:
@@ -183,12 +193,14 @@ def _production(
     threads: int,
 ) -> Iterator[_Production]:
     rules = load_producer(settings.definition).rules
-    program = Program(rules, _filters(settings.met_flags), settings.is_data)
+    program = ProducerProgram(rules, _filters(settings.met_flags), settings.is_data)
     with ExitStack() as stack:
         directory, events = stack.enter_context(open_events(source, name, settings.tree, threads))
         names = [SELECTED, WEIGHT, *(rule.name for rule in program.columns)]
         output = Output(target, names, stack)
-        yield _Production(program, Context(settings, name, files), directory, events, output)
+        yield _Production(
+            program, ProducerContext(settings, name, files), directory, events, output
+        )
 
 
 def _filters(met_flags: tuple[str, ...]) -> list[Rule]:

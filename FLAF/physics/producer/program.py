@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from FLAF.errors import AnalysisError
 from FLAF.physics.events.branches import Catalogue, MissingBranch
 from FLAF.physics.producer.api import Kind, Rule
-from FLAF.physics.producer.variations import World
+from FLAF.physics.producer.variations import Variation
 from FLAF.physics.tuples.layout import variations_of
 
 
-class Program:
+class ProducerProgram:
     """`filters` are built-in cuts that come before the analyst's."""
 
     def __init__(self, rules: Sequence[Rule], filters: Sequence[Rule], is_data: bool) -> None:
@@ -36,9 +36,9 @@ class Program:
             for rule, place in self._place.items()
         }
 
-    def shifted_worlds(self) -> list[World]:
+    def shifted_variations(self) -> list[Variation]:
         return [
-            World(variation, frozenset(rule.targets), rule, sign)
+            Variation(variation, frozenset(rule.targets), rule, sign)
             for rule in self.shifts
             for variation, sign in zip(variations_of([rule.name]), (1, -1), strict=True)
         ]

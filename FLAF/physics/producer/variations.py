@@ -7,10 +7,10 @@ from FLAF.physics.tuples.layout import NOMINAL
 
 
 @dataclass(frozen=True)
-class World:
+class Variation:
     """The input with its corrections, and perhaps one shift on top."""
 
-    variation: str = NOMINAL
+    name: str = NOMINAL
     # A function whose trace holds none of these gives the nominal result.
     changes: frozenset[str] = frozenset()
     # None for the nominal, and for a shift that the input tuple already holds.
@@ -20,8 +20,8 @@ class World:
     corrections: int | None = None
 
 
-CORRECTED = World()
-UNCORRECTED = World(corrections=0)
+CORRECTED = Variation()
+UNCORRECTED = Variation(corrections=0)
 
 
 def lengths_of(branch: str) -> str:

@@ -5,34 +5,48 @@ from dataclasses import dataclass, field
 from functools import reduce
 from operator import or_
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import awkward as ak
 import numpy as np
 
 from FLAF.errors import AnalysisError
 from FLAF.physics.events.arrays import Values
-from FLAF.physics.events.branches import TRIGGER_GROUPS, is_trigger
+from FLAF.physics.events.branches import TRIGGER_GROUPS, Catalogue, is_trigger
 from FLAF.physics.events.particles import Objects
 from FLAF.physics.events.records import Records
 from FLAF.physics.events.rows import Rows
 from FLAF.physics.kernels.lists import Array, Lists
 from FLAF.physics.kernels.numbers import Numbers, wide
 from FLAF.physics.producer.api import Rule
-from FLAF.physics.producer.variations import UNCORRECTED, World, lengths_of
+from FLAF.physics.producer.context import ProducerContext
+from FLAF.physics.producer.program import ProducerProgram
+from FLAF.physics.producer.variations import UNCORRECTED, Variation, lengths_of
 from FLAF.physics.tuples.layout import EVENT_IDS
 
-if TYPE_CHECKING:
-    from FLAF.physics.producer.evaluation import Evaluation
+
+class Evaluator(Protocol):
+    """What `events` asks for its values."""
+
+    program: ProducerProgram
+    context: ProducerContext
+    catalogue: Catalogue
+    start: int
+
+    def named(self, rule: Rule, variation: Variation, rows: Rows) -> tuple[Any, frozenset[str]]: ...
+
+    def branch(self, name: str, variation: Variation, rows: Rows) -> Numbers: ...
+
+    def lists(self, name: str, variation: Variation, rows: Rows) -> Lists | None: ...
 
 
 @dataclass
-class Call:
+class FunctionCall:
     """One call of a function, and what it has read so far."""
 
-    evaluation: "Evaluation"
+    evaluation: Evaluator
     rule: Rule
-    world: World
+    variation: Variation
     rows: Rows
     counting: bool
     reads: set[str] = field(default_factory=set)
@@ -46,17 +60,17 @@ class Call:
             self.evaluation.context.absent_triggers.add(name)
             return Numbers(np.zeros(len(self.rows), np.bool_))
         self.reads.add(name)
-        return self.evaluation.branch(name, self.world, self.rows)
+        return self.evaluation.branch(name, self.variation, self.rows)
 
     def lists(self, name: str) -> Lists | None:
         self.reads.add(lengths_of(name))
-        return self.evaluation.lists(name, self.world, self.rows)
+        return self.evaluation.lists(name, self.variation, self.rows)
 
 
 class Group:
     """The branches `<name>_*` as the table of a collection."""
 
-    def __init__(self, call: Call, name: str) -> None:
+    def __init__(self, call: FunctionCall, name: str) -> None:
         self._call = call
         self._name = name
         self.fields: Sequence[str] = call.evaluation.catalogue.fields_of(name)
@@ -84,7 +98,7 @@ class Group:
 class Events:
     """`events.X` is a define or column above, else a branch, else the collection of `X_*`."""
 
-    def __init__(self, call: Call) -> None:
+    def __init__(self, call: FunctionCall) -> None:
         context = call.evaluation.context
         vars(self).update(
             _call=call,
@@ -95,7 +109,7 @@ class Events:
             is_data=context.settings.is_data,
         )
 
-    _call: Call
+    _call: FunctionCall
     _groups: dict[str, Records]
 
     def __len__(self) -> int:
@@ -115,7 +129,7 @@ class Events:
         call = self._call
         evaluation, catalogue = call.evaluation, call.evaluation.catalogue
         if (rule := evaluation.program.visible(name, call.rule)) is not None:
-            value, reads = evaluation.named(rule, call.world, call.rows)
+            value, reads = evaluation.named(rule, call.variation, call.rows)
             call.reads |= reads
             return value
         if name in catalogue or is_trigger(name):
@@ -170,7 +184,9 @@ class Events:
         call = self._call
         if call.evaluation.catalogue.is_tuple:
             raise AnalysisError("A tuple has no events.uncorrected. Store what you need of it.")
-        return Events(Call(call.evaluation, call.rule, UNCORRECTED, call.rows, call.counting))
+        return Events(
+            FunctionCall(call.evaluation, call.rule, UNCORRECTED, call.rows, call.counting)
+        )
 
     def file(self, name: str | Path) -> Path:
         """Where a file of the analysis is on this machine. Its content is in the fingerprint."""

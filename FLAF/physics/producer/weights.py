@@ -10,14 +10,14 @@ from FLAF.errors import AnalysisError
 from FLAF.physics.events.rows import Rows
 from FLAF.physics.kernels.lists import Array
 from FLAF.physics.producer.api import Rule
-from FLAF.physics.producer.context import Context
+from FLAF.physics.producer.context import ProducerContext
 from FLAF.physics.producer.evaluation import Evaluation, NoEvents
 from FLAF.physics.producer.results import DOWN, UP
-from FLAF.physics.producer.variations import World
+from FLAF.physics.producer.variations import Variation
 
 
 @dataclass(frozen=True)
-class Weights:
+class WeightProducts:
     product: Array
     # By variation, with Up or Down.
     varied: dict[str, Array]
@@ -26,14 +26,16 @@ class Weights:
     reads: frozenset[str]
 
 
-def weights_of(evaluation: Evaluation, rules: Sequence[Rule], world: World, rows: Rows) -> Weights:
+def weights_of(
+    evaluation: Evaluation, rules: Sequence[Rule], variation: Variation, rows: Rows
+) -> WeightProducts:
     """Factors are always multiplied in one order, so an unchanged one gives the nominal exactly."""
     factors: dict[str, Array] = {}
     reads = frozenset[str]()
     taken = {rule.name for rule in evaluation.program.shifts}
     for rule in rules:
         with suppress(NoEvents):
-            known = evaluation.result(rule, world, rows)
+            known = evaluation.result(rule, variation, rows)
             for name in sorted(known.value.keys() & (factors.keys() | taken)):
                 raise AnalysisError(
                     f"{rule} returned the name {name!r}, which "
@@ -55,10 +57,10 @@ def weights_of(evaluation: Evaluation, rules: Sequence[Rule], world: World, rows
 
     names = tuple(name for name in nominal if name + UP in factors)
     varied = {name + end.strip("_"): product(name, end) for name in names for end in (UP, DOWN)}
-    return Weights(product(), varied, names, reads)
+    return WeightProducts(product(), varied, names, reads)
 
 
-def finite(weights: Array, context: Context) -> Array:
+def finite(weights: Array, context: ProducerContext) -> Array:
     if not np.isfinite(weights).all():
         raise AnalysisError(f"The product of the weights overflows ({context.where}).")
     return weights
