@@ -9,7 +9,7 @@ from FLAF.config.analysis import find_analysis, known_eras
 from FLAF.config.era import load_era
 from FLAF.engine.records.workspace import Workspace
 from FLAF.errors import FlafError, UsageError, suggest
-from FLAF.status.tasks import built_in_tasks
+from FLAF.registry.steps import built_in_tasks
 from FLAF.status.versions import eras_with_work, known_versions, tests_of
 from FLAF.steps.declared.schema import read_steps
 

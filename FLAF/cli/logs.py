@@ -12,11 +12,10 @@ from FLAF.engine.core.graph import UnitId
 from FLAF.engine.core.jobs import JobState
 from FLAF.engine.records.branches import saved_numbers
 from FLAF.errors import StorageError, UsageError, suggest
+from FLAF.registry.steps import EVERYTHING, STEPS
 from FLAF.status.attempts import DONE, UnitAttempt, attempts_of, latest, read_text
 from FLAF.status.queue import look_at_queue
-from FLAF.status.tasks import EVERYTHING
 from FLAF.status.versions import stages_of
-from FLAF.steps.planning.registry import STEPS
 
 HELP = "list attempts, sum up failures by cause, and show a job's log"
 

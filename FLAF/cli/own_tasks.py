@@ -7,7 +7,7 @@ from typing import Any
 from FLAF.config.analysis import working_root
 from FLAF.errors import UsageError, suggest
 from FLAF.lawbridge.startup import is_absent, no_such_module
-from FLAF.status.tasks import built_in_tasks
+from FLAF.registry.steps import built_in_tasks
 from FLAF.steps.declared.schema import read_steps
 
 

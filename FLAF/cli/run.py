@@ -8,7 +8,7 @@ from FLAF.cli.production import chosen_version, configured
 from FLAF.config.analysis import find_analysis
 from FLAF.engine.records.workspace import Workspace
 from FLAF.errors import UsageError, suggest
-from FLAF.status.tasks import built_in_tasks
+from FLAF.registry.steps import built_in_tasks
 from FLAF.status.versions import eras_with_work
 from FLAF.steps.declared.schema import read_steps
 

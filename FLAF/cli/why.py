@@ -9,9 +9,9 @@ from FLAF.cli.production import add_plan_arguments, read_plan
 from FLAF.cli.tables import counted, some
 from FLAF.engine.core.graph import Unit
 from FLAF.errors import UsageError
+from FLAF.registry.steps import EVERYTHING
 from FLAF.status.reasons import Effects, reasons_to_run
 from FLAF.status.stages import Stage, Stages, plan_stages, units_of_task
-from FLAF.status.tasks import EVERYTHING
 from FLAF.steps.tuples import TupleItem
 
 HELP = "say what would run, and which file, config key or input is the cause"

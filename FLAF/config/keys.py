@@ -1,6 +1,10 @@
 """The top-level keys of global.yaml that belong to FLAF. Any other is the analyst's own."""
 
+from pkgutil import resolve_name
+from types import GenericAlias
 from typing import Any, Literal
+
+from FLAF.registry.steps import STEPS
 
 Texts = tuple[str, ...]
 
@@ -40,19 +44,16 @@ SETTINGS: dict[str, tuple[Any, Any]] = {
 
 CATEGORY_KEYS = ("categories", "category_definition", "custom_regions")
 
-#: Read with `EraConfig.section` by the layer that defines each. Registry: add a new one here.
-SECTIONS = (
-    "anaTuple_scheduling",
-    "bundles",
-    "classifiers",
-    "dask",
-    "driver",
-    "htcondor",
-    "payload_producers",
-    "plots",
-    "slurm",
-    "statistics",
-)
+#: The schema of each section, in the notation of `Step.sections`. `EraConfig.section` reads them.
+SECTIONS = {
+    "anaTuple_scheduling": "FLAF.steps.planning.scheduling:Scheduling",
+    "bundles": "FLAF.engine.bundles.flavours:Flavour{}",
+    "driver": "FLAF.steps.planning.scheduling:DriverSettings",
+    "dask": "FLAF.engine.backends.dask.site:DaskSite",
+    "htcondor": "FLAF.engine.backends.htcondor.site:CondorSite",
+    "slurm": "FLAF.engine.backends.slurm.site:SlurmSite",
+    **{key: schema for step in STEPS.values() for key, schema in step.sections.items()},
+}
 
 FRAMEWORK_KEYS = (*SETTINGS, *CATEGORY_KEYS, *SECTIONS)
 
@@ -62,3 +63,9 @@ CMS_FLAF_KEYS = {
     "triggerFile": "Select triggers in the producer",
     "channelSelection": "Make each channel a category or a region",
 }
+
+
+def section_schema(key: str) -> Any:
+    """Imports and returns the type that the section `key` of global.yaml is read as."""
+    entry = resolve_name(SECTIONS[key].removesuffix("{}"))
+    return GenericAlias(dict, (str, entry)) if SECTIONS[key].endswith("{}") else entry

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 from FLAF.errors import UsageError
 from FLAF.lawbridge.builtin import BuiltInTask
 from FLAF.lawbridge.step_task import StepTask
-from FLAF.steps.planning.registry import STEPS
+from FLAF.registry.steps import STEPS
 
 if TYPE_CHECKING:
     from FLAF.engine.core.graph import Unit
@@ -43,7 +43,6 @@ class AnalysisTask(BuiltInTask):
 def _last_steps(plan: "Plan") -> list[str]:
     from FLAF.steps.declared.planning import declared_steps
 
-    has_model = any(plan.config(era).values.get("statistics") for era in plan.eras)
-    # A limit needs every process.
-    limits = ["LimitTask"] if has_model and not plan.selection else []
-    return ["HistPlotTask", "YieldTableTask", *limits, *declared_steps(plan)]
+    final = (name for name, step in STEPS.items() if step.final)
+    wanted = [name for name in final if STEPS[name].applies(plan, plan.combined_era)]
+    return [*wanted, *declared_steps(plan)]

@@ -11,14 +11,12 @@ import luigi
 from FLAF.errors import UsageError, suggest
 from FLAF.lawbridge.defaults import ending_command
 from FLAF.lawbridge.engine import EngineWorkflow
-from FLAF.steps.planning.registry import STEPS
+from FLAF.registry.steps import STEPS, built_in_tasks
 
 if TYPE_CHECKING:
     from FLAF.engine.core.graph import Unit, UnitId
     from FLAF.steps.planning.plan import Plan
     from FLAF.steps.planning.scheduling import StepOptions
-
-_MODULES = ("FLAF.AnaProd.tasks", "FLAF.Analysis.tasks")
 
 
 class BuiltInTask(EngineWorkflow):
@@ -128,19 +126,14 @@ class BuiltInTask(EngineWorkflow):
 def task_class(step: str) -> Any:
     """The task of a built-in step."""
     if step not in luigi.task_register.Register.task_names():
-        resolve_name(_MODULES[1])
+        resolve_name("FLAF.Analysis.tasks")
     return luigi.task_register.Register.get_task_cls(step)
 
 
 def no_such_task(module: str, name: str) -> AttributeError:
     """For a module's `__getattr__`: law itself would say only that the task was not found."""
     if f"{module}.{name}" in sys.argv:
-        tasks = {
-            attribute: f"{home}.{attribute}"
-            for home in _MODULES
-            for attribute, value in vars(resolve_name(home)).items()
-            if attribute.endswith("Task") and value is not BuiltInTask
-        }
+        tasks = built_in_tasks()
         hint = f" It is {tasks[name]}." if name in tasks else suggest(name, tasks)
         with ending_command():
             raise UsageError(f"{module} has no task {name}.{hint}")

@@ -7,7 +7,7 @@ import luigi
 
 from FLAF.errors import UsageError
 from FLAF.lawbridge.parameters import Flag, Option, branch_ranges, duration, integer, names
-from FLAF.steps.planning.registry import STEPS
+from FLAF.registry.steps import STEPS
 
 if TYPE_CHECKING:
     from FLAF.steps.planning.launch import Choices

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from FLAF.errors import UsageError
 from FLAF.lawbridge.builtin import BuiltInTask
 from FLAF.lawbridge.parameters import Option
-from FLAF.steps.planning.registry import STEPS
+from FLAF.registry.steps import STEPS
 
 if TYPE_CHECKING:
     from FLAF.engine.core.graph import Unit

@@ -7,6 +7,7 @@ from pathlib import Path
 from FLAF.engine.core.freshness import Freshness
 from FLAF.engine.records.history import read_history
 from FLAF.engine.records.workspace import Workspace
+from FLAF.registry.steps import STEPS
 from FLAF.report.failures import Failures, find_failures
 from FLAF.report.findings import Findings, find_results
 from FLAF.report.provenance import Provenance, find_provenance
@@ -17,7 +18,6 @@ from FLAF.status.stages import Stages
 from FLAF.status.status import Status, status_of
 from FLAF.status.versions import stages_of
 from FLAF.steps.planning.plan import Request
-from FLAF.steps.planning.registry import STEPS
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,9 @@ from typing import NamedTuple
 from FLAF.engine.core.graph import UnitId
 from FLAF.engine.runner.joblog import MARK, read_outcomes
 from FLAF.errors import StorageError
+from FLAF.registry.steps import STEPS
 from FLAF.status.attempts import UnitAttempt, latest, read_text
 from FLAF.status.stages import Stages
-from FLAF.steps.planning.registry import STEPS
 
 MESSAGES_PER_CAUSE = 4
 EXCERPT_LINES = 30

@@ -13,16 +13,11 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from FLAF.config.era import EraConfig
+from FLAF.config.keys import SECTIONS, section_schema
 from FLAF.config.records import Dataset
-from FLAF.engine.backends.dask.site import DaskSite
-from FLAF.engine.backends.htcondor.site import CondorSite
-from FLAF.engine.backends.slurm.site import SlurmSite
-from FLAF.engine.bundles.flavours import Flavour
 from FLAF.errors import FlafError, InputError
-from FLAF.physics.ml.settings import ClassifierSection
 from FLAF.physics.plots.colours import root_colour
-from FLAF.physics.plots.settings import PlotsSection, Style
-from FLAF.physics.statistics.settings import StatisticsSection
+from FLAF.physics.plots.settings import Style
 from FLAF.status import idle_settings
 from FLAF.status.stages import plan_stages
 from FLAF.steps import hist_tuples, payloads, tuples
@@ -30,7 +25,6 @@ from FLAF.steps.friends import configured_friends
 from FLAF.steps.inputs import input_files
 from FLAF.steps.planning import bundles
 from FLAF.steps.planning.plan import Plan, Request
-from FLAF.steps.planning.scheduling import DriverSettings, Scheduling
 from FLAF.steps.trial.preflight import sample_of
 from FLAF.steps.trial.running import Sample, Trials, Tried
 
@@ -38,20 +32,6 @@ from FLAF.steps.trial.running import Sample, Trials, Tried
 _SHARE = 7
 #: A login node is shared.
 _MOST_WORKERS = 8
-
-#: What each section of global.yaml is read as.
-SCHEMAS: dict[str, Any] = {
-    "anaTuple_scheduling": Scheduling,
-    "bundles": dict[str, Flavour],
-    "classifiers": dict[str, ClassifierSection],
-    "dask": DaskSite,
-    "driver": DriverSettings,
-    "htcondor": CondorSite,
-    "payload_producers": dict[str, Any],
-    "plots": PlotsSection,
-    "slurm": SlurmSite,
-    "statistics": StatisticsSection,
-}
 
 
 @dataclass
@@ -125,9 +105,9 @@ def _config_checks(plan: Plan, config: EraConfig) -> Iterator[Callable[[], objec
         yield partial(hist_tuples.weigh_settings, plan, era, dataset)
     for name in plan.request.variables or config.settings.variables:
         yield partial(_check_variable, config, name)
-    for key, schema in SCHEMAS.items():
+    for key in SECTIONS:
         if config.values.get(key):
-            yield partial(config.section, key, schema)
+            yield partial(config.section, key, section_schema(key))
     yield partial(configured_friends, plan, era)
     for setting in vars(config.settings):
         if setting.startswith("fs_") and setting != "fs_nano_aod":

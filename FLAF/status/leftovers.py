@@ -19,12 +19,12 @@ from FLAF.engine.runner.assignment import BATCH_BACKENDS
 from FLAF.engine.storage.local import TEMPORARY_SUFFIX
 from FLAF.engine.storage.locations import open_storage
 from FLAF.errors import FlafError, FormatError, StorageUnavailable
+from FLAF.registry.steps import PROBE, STEPS, Scope
 from FLAF.status.inventory import address, folders_under, is_link, tops_of
-from FLAF.status.stages import PROBE, Stages, plan_stages
+from FLAF.status.stages import Stages, plan_stages
 from FLAF.status.versions import eras_with_work
 from FLAF.steps.planning import bundles
 from FLAF.steps.planning.plan import Plan, split_eras
-from FLAF.steps.planning.registry import STEPS, Scope
 
 #: Up to this size a file is compared with its receipt by content too. People edit small files.
 _CHECKSUM_BYTES = 16 << 20

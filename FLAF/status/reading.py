@@ -11,12 +11,12 @@ from FLAF.errors import StorageError
 from FLAF.physics.statistics.settings import StatisticsSection
 from FLAF.physics.tables.formats import FORMAT as TABLE_FORMAT
 from FLAF.physics.tables.table import Cell, Table
+from FLAF.registry.steps import STEPS
 from FLAF.status.reasons import Effects
-from FLAF.steps import plots, statistics, yields
+from FLAF.steps import statistics, yields
 from FLAF.steps.planning.plan import Plan, split_eras
 
-#: These hide data when they write, so an old output follows an old blinding.
-_BLINDED_WHEN_WRITTEN = (plots.STEP, yields.STEP, statistics.CARD, statistics.LIMIT)
+_BLINDED_WHEN_WRITTEN = {name for name, step in STEPS.items() if step.blinds}
 OLD_BLINDING = "It was made with other settings, and may show data that is now blinded"
 
 

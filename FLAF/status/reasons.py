@@ -14,13 +14,13 @@ from FLAF.engine.records.receipts import read_receipt
 from FLAF.engine.runner.assignment import BATCH_BACKENDS
 from FLAF.engine.runner.changes import LINEAGE
 from FLAF.errors import StorageError
+from FLAF.registry.steps import STEPS
 from FLAF.status.wording import in_users_words
 from FLAF.steps.planning.plan import Plan
 
 _INPUT, _UPSTREAM = LINEAGE
 _CATALOGUE = "InputFileTask"
-#: A file that leaves a dataset changes these, although none of the units that they need changes.
-_FOLLOW_THE_CATALOGUE = ("AnaTupleFileListBuilderTask", "AnaTupleFileListTask")
+_FOLLOW_THE_CATALOGUE = {name for name, step in STEPS.items() if step.follows_input_list}
 
 
 @dataclass

@@ -6,20 +6,14 @@ from functools import partial
 
 from FLAF.engine.core.graph import Unit
 from FLAF.errors import FlafError, UsageError, suggest
+from FLAF.registry.steps import STEPS
 from FLAF.steps.declared.planning import declared_steps, declared_units
 from FLAF.steps.declared.schema import FILE, read_steps
 from FLAF.steps.planning.option_checks import check_options
 from FLAF.steps.planning.plan import Plan, split_eras
-from FLAF.steps.planning.registry import STEPS
 
 #: A step and an era.
 Stage = tuple[str, str]
-
-#: It makes no result, and runs only to help with packing.
-PROBE = "AnaTupleCostProbeTask"
-_BEFORE_MERGED_TUPLES = ("InputFileTask", "AnaTupleFileTask", "AnaTupleFileListBuilderTask")
-_NEED_VARIABLES = ("HistFromNtupleProducerTask", "HistMergerTask", "HistPlotTask", "YieldTableTask")
-_NEED_STATISTICS = ("DatacardTask", "LimitTask")
 
 
 @dataclass
@@ -45,7 +39,7 @@ def plan_stages(plan: Plan) -> Stages:
     stages = Stages(plan=plan)
     for step in STEPS:
         for era in plan.scopes(step):
-            if step == PROBE or not _is_configured(plan, step, era):
+            if not _is_configured(plan, step, era):
                 continue
             # Planning it would meet the same fault again, which may take a server's timeout.
             if inherited := next(_upstream_faults(stages, step, era), None):
@@ -93,12 +87,8 @@ def _upstream_faults(stages: Stages, step: str, era: str) -> Iterator[str]:
 
 
 def _is_configured(plan: Plan, step: str, era: str) -> bool:
-    configs = [plan.config(one) for one in split_eras(era)]
-    if step in _BEFORE_MERGED_TUPLES:
-        return plan.request.ana_tuple_version is None
-    if step in _NEED_VARIABLES:
-        chosen = plan.request.variables and step != "YieldTableTask"
-        return bool(chosen) or all(config.settings.variables for config in configs)
-    if step in _NEED_STATISTICS:
-        return not plan.selection and any(config.values.get("statistics") for config in configs)
-    return True
+    variables = STEPS[step].variables
+    if variables and not (variables == "chosen" and plan.request.variables):
+        listed = (plan.config(one).settings.variables for one in split_eras(era))
+        return all(listed) and STEPS[step].applies(plan, era)
+    return STEPS[step].applies(plan, era)

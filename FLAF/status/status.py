@@ -12,12 +12,12 @@ from FLAF.engine.records.lease import Holder
 from FLAF.engine.records.listings import ListingCache
 from FLAF.engine.records.workspace import Workspace
 from FLAF.errors import FlafError
+from FLAF.registry.steps import STEPS
 from FLAF.status.attempts import UNCOLLECTED, UnitAttempt, attempts_of, latest
 from FLAF.status.queue import look_at_queue
-from FLAF.status.stages import PROBE, Stage, Stages, plan_stages
+from FLAF.status.stages import Stage, Stages, plan_stages
 from FLAF.status.versions import stages_of
 from FLAF.steps.planning.plan import Plan, Request
-from FLAF.steps.planning.registry import STEPS
 
 #: What is on storage, and then what jobs are doing. Each is a number of units.
 STORED = ("fresh", "stale", "missing", "unknown")
@@ -79,7 +79,7 @@ def status_of(root: Path, request: Request, job_eras: Collection[str], now: floa
         counts = Counter(map(_doing, last))
         # A built-in stage outside this request, such as other combined eras, counts while it runs.
         shown = IN_JOBS[:3] if stage[0] in STEPS and not status.faults else IN_JOBS
-        if any(counts[key] for key in shown) or stage[0] not in (*STEPS, PROBE):
+        if any(counts[key] for key in shown) or stage[0] not in STEPS:
             status.rows.append(Row(*stage, False, counts))
     return status
 

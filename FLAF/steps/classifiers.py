@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from importlib.metadata import version
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from FLAF.config.records import Dataset
 from FLAF.engine.core.graph import Recipe, Unit, UnitId
@@ -42,10 +42,13 @@ class TrainingSample:
 @dataclass(frozen=True)
 class Training:
     classifier: TrainSettings
-    samples: tuple[TrainingSample, ...]
+    samples: Annotated[
+        tuple[TrainingSample, ...],
+        "the datasets, their cross sections, `luminosity` or `norm` in weights.yaml",
+    ]
     heading: Heading
     #: Another release trains another model, and scores of the two must never be mixed.
-    scikit_learn: str
+    scikit_learn: Annotated[str, "the installed release of scikit-learn"]
 
 
 def plan_trainings(plan: Plan, era: str) -> list[Unit]:

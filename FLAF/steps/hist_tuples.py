@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Annotated
 
 from FLAF.config.records import Dataset
 from FLAF.engine.core.graph import Recipe, Unit, UnitId
@@ -19,7 +20,7 @@ STEP = "HistTupleProducerTask"
 @dataclass(frozen=True)
 class HistTupleSettings:
     weights: WeighSettings
-    hist_tuple_def: TupleSettings | None
+    hist_tuple_def: Annotated[TupleSettings | None, "`histTupleDef`"]
 
 
 def weigh_settings(plan: Plan, era: str, dataset: Dataset) -> WeighSettings:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Annotated, Any, BinaryIO, NamedTuple
 
 from FLAF.config.era import EraConfig
 from FLAF.config.records import Dataset
@@ -40,9 +40,9 @@ class FillItem(NamedTuple):
 class Merger:
     histograms: MergeSettings
     #: The process of each dataset.
-    processes: dict[str, str]
+    processes: Annotated[dict[str, str], "the model's processes or their datasets"]
     #: The systematics that weights.yaml names, which some process should have.
-    systematics: tuple[str, ...]
+    systematics: Annotated[tuple[str, ...], "the names in weights.yaml, or a `compute_unc_` key"]
 
 
 def configured_variables(plan: Plan, era: str) -> tuple[str, ...]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Annotated, Any, BinaryIO, NamedTuple
 
 from FLAF.config.records import Dataset
 from FLAF.engine.core.fingerprint import digest
@@ -32,7 +32,7 @@ Cache = dict[str, list[Unit]]
 class PayloadName:
     name: str
     #: The other payloads and scores whose names a column of this one could run into.
-    reserved: tuple[str, ...]
+    reserved: Annotated[tuple[str, ...], "the names in `payload_producers` or `classifiers`"]
 
 
 @dataclass(frozen=True)

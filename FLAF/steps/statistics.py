@@ -5,7 +5,7 @@ import json
 from collections import defaultdict
 from dataclasses import asdict, dataclass, replace
 from functools import cache, partial
-from typing import Any
+from typing import Annotated, Any
 
 from FLAF.config.analysis import known_eras
 from FLAF.config.era import EraConfig
@@ -29,7 +29,7 @@ _WHERE = "global.yaml: statistics"
 @dataclass(frozen=True)
 class LimitSummary:
     #: By signal.
-    titles: dict[str, str]
+    titles: Annotated[dict[str, str], "the signals, or their names in processes.yaml"]
     confidence_level: float
     heading: Heading
 

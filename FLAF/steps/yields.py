@@ -4,6 +4,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import fsum
+from typing import Annotated
 
 from FLAF.config.era import EraConfig
 from FLAF.engine.core.graph import Recipe, Unit, UnitId
@@ -47,15 +48,21 @@ class Sample:
 @dataclass(frozen=True)
 class YieldSettings:
     #: By variable, then by category.
-    views: dict[str, dict[str, View]]
+    views: Annotated[
+        dict[str, dict[str, View]],
+        "x_rebin or blinding in plot/histograms.yaml, `overflow` or the categories",
+    ]
     #: The categories in which some variable is blinded, and so every total of data.
-    blinded: tuple[str, ...]
-    roles: dict[str, str]
-    samples: tuple[Sample, ...]
+    blinded: Annotated[tuple[str, ...], "blinding in plot/histograms.yaml"]
+    roles: Annotated[dict[str, str], "the model's processes or their datasets"]
+    samples: Annotated[
+        tuple[Sample, ...],
+        "the datasets, their cross sections, `luminosity` or `norm` in weights.yaml",
+    ]
     #: Whether to tabulate luminosity sections, and the certified ones if there is a golden JSON.
-    sections: bool
-    certified: lumi.LumiRanges | None
-    notes: tuple[str, ...]
+    sections: Annotated[bool, "the model's processes or their datasets"]
+    certified: Annotated[lumi.LumiRanges | None, "`lumiFile` or its content"]
+    notes: Annotated[tuple[str, ...], "the selection, `to_plot` or `simulated_toys`"]
     overlaps: tuple[Overlap, ...]
 
 

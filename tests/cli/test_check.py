@@ -1,7 +1,9 @@
+from dataclasses import is_dataclass
+from typing import get_origin
+
 import pytest
 
-from FLAF.config.keys import SECTIONS
-from FLAF.status.checks import SCHEMAS
+from FLAF.config.keys import SECTIONS, section_schema
 
 ERA = "Run2_2018"
 ONE = ("--era", ERA, "--dataset", "DYto2L")
@@ -37,7 +39,9 @@ def faults(output):
 
 
 def test_every_section_has_a_schema():
-    assert set(SECTIONS) == set(SCHEMAS)
+    assert all(
+        is_dataclass(one) or get_origin(one) is dict for one in map(section_schema, SECTIONS)
+    )
 
 
 def test_a_sound_analysis_passes_and_is_left_as_it_was(dimuon, flaf):

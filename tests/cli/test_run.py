@@ -4,7 +4,7 @@ from importlib import import_module
 
 import pytest
 
-from FLAF.status.tasks import built_in_tasks
+from FLAF.registry.steps import built_in_tasks
 from tests.services.analyses import Analysis
 
 BARE_TASK = """

@@ -4,10 +4,10 @@ from FLAF.engine.core.machine.state import Phase
 from FLAF.engine.runner.conclusion import conclude
 from FLAF.engine.runner.display import Display
 from FLAF.engine.runner.driver import Run
+from FLAF.registry.steps import STEPS
 from FLAF.steps.declared.planning import declared_units
 from FLAF.steps.planning.launch import Choices, assign
 from FLAF.steps.planning.plan import Plan, Request
-from FLAF.steps.planning.registry import STEPS
 from FLAF.steps.planning.scheduling import StepOptions
 
 

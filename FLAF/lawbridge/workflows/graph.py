@@ -13,8 +13,8 @@ from FLAF.lawbridge.workflows.layout import chosen, layout_of
 from FLAF.lawbridge.workflows.plan import WorkflowPlan
 from FLAF.lawbridge.workflows.stage import Stage
 from FLAF.lawbridge.workflows.task import Workflow
+from FLAF.registry.steps import STEPS
 from FLAF.steps.planning.plan import Plan, Request
-from FLAF.steps.planning.registry import STEPS
 from FLAF.steps.planning.scheduling import StepOptions
 
 

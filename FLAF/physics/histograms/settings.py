@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from math import inf
-from typing import Literal
+from typing import Annotated, Literal
 
 Overflow = Literal["fold", "drop"]
 Ranges = tuple[tuple[float, float], ...]
@@ -32,22 +32,28 @@ class Axis:
 class FillSettings:
     """`categories` maps a name to a cut over tuple columns, other categories already expanded."""
 
-    variables: dict[str, Axis]
-    categories: dict[str, str]
-    variations: bool = True
+    variables: Annotated[
+        dict[str, Axis], "`variables`, or x_bins or expression in plot/histograms.yaml"
+    ]
+    categories: Annotated[dict[str, str], "`categories`, `category_definition` or `custom_regions`"]
+    variations: Annotated[bool, "`compute_unc_histograms`"] = True
     #: By a shift's or weight's own name, without Up or Down: its name in the histograms.
-    renamed: dict[str, str] = field(default_factory=dict)
+    renamed: Annotated[dict[str, str], "a `name` in weights.yaml, or `compute_unc_histograms`"] = (
+        field(default_factory=dict)
+    )
     #: Shifts and weights that do not apply to these events.
-    omitted: tuple[str, ...] = ()
+    omitted: Annotated[
+        tuple[str, ...], "`processes` in weights.yaml, or `compute_unc_histograms`"
+    ] = ()
 
 
 @dataclass(frozen=True)
 class MergeSettings:
     """`notes` mark a result that is not the whole, such as a selection or a test run."""
 
-    variable: str
-    data: tuple[str, ...] = ()
-    notes: tuple[str, ...] = ()
+    variable: Annotated[str, "`variables`"]
+    data: Annotated[tuple[str, ...], "the model's processes or their datasets"] = ()
+    notes: Annotated[tuple[str, ...], "the selection, `to_plot` or `simulated_toys`"] = ()
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import fsum
-from typing import Literal
+from typing import Annotated, Literal
 
 from FLAF.physics.histograms.settings import Overlap, View
 
@@ -34,27 +34,31 @@ class Style:
 class Heading:
     """What a figure says about itself: "CMS <label>" on the left, `luminosity` on the right."""
 
-    label: str = PlotsSection.label
-    luminosity: str = ""
-    toys: bool = False
+    label: Annotated[str, "`plots.label`"] = PlotsSection.label
+    luminosity: Annotated[str, "`plots.label`, `luminosity`, `energy` or `simulated_toys`"] = ""
+    toys: Annotated[bool, "`simulated_toys`"] = False
 
 
 @dataclass(frozen=True)
 class PlotSettings:
     """One variable, drawn once for each category in `views`. Backgrounds stack from the top."""
 
-    views: dict[str, View]
-    styles: tuple[Style, ...]
+    views: Annotated[
+        dict[str, View], "x_rebin or blinding in plot/histograms.yaml, `overflow` or the categories"
+    ]
+    styles: Annotated[
+        tuple[Style, ...], "a process, or its name, colour or `to_plot` in processes.yaml"
+    ]
     heading: Heading = Heading()
-    x_title: str | None = None
-    y_title: str | None = None
-    log_x: bool = False
-    log_y: bool = False
-    max_y_sf: float | None = None
-    divide_by_bin_width: bool = False
-    signal_scale: float | Literal["bkg"] = 1.0
+    x_title: Annotated[str | None, "{} in plot/histograms.yaml"] = None
+    y_title: Annotated[str | None, "{} in plot/histograms.yaml"] = None
+    log_x: Annotated[bool, "use_log_x in plot/histograms.yaml"] = False
+    log_y: Annotated[bool, "use_log_y in plot/histograms.yaml"] = False
+    max_y_sf: Annotated[float | None, "{} in plot/histograms.yaml"] = None
+    divide_by_bin_width: Annotated[bool, "{} in plot/histograms.yaml"] = False
+    signal_scale: Annotated[float | Literal["bkg"], "`signal_plot_scale`"] = 1.0
     #: Printed in the frame, after the histograms' own notes.
-    notes: tuple[str, ...] = ()
+    notes: Annotated[tuple[str, ...], "the selection, `to_plot` or `simulated_toys`"] = ()
     overlaps: tuple[Overlap, ...] = ()
 
 

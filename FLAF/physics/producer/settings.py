@@ -1,7 +1,7 @@
 """What decides the result of running a Producer, as a record that the driver can fingerprint."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Annotated, Any
 
 from FLAF.physics.tuples.lumi import LumiRanges
 from FLAF.physics.tuples.settings import GeneratorSettings, StitchBin
@@ -12,27 +12,29 @@ class TupleSettings:
     """For `produce`. `extend` uses the fields down to `variations` and ignores the rest."""
 
     # The Python file that holds the Producer, relative to the working folder.
-    definition: str
-    era: str
-    dataset: str
-    is_data: bool
+    definition: Annotated[str, "`anaTupleDef`"]
+    era: Annotated[str, "the era"]
+    dataset: Annotated[str, "the dataset's name"]
+    is_data: Annotated[bool, "whether the model counts the dataset as data"]
     # The dataset's own keys, such as `mass`: `events.dataset.mass`.
-    metadata: dict[str, Any] = field(default_factory=dict)
+    metadata: Annotated[dict[str, Any], "the dataset's own keys in datasets.yaml"] = field(
+        default_factory=dict
+    )
     # Becomes `events.config`.
     config: dict[str, Any] = field(default_factory=dict)
     # False leaves out all shifts and weight variations.
-    variations: bool = True
-    tree: str = "Events"
+    variations: Annotated[bool, "`compute_unc_variations`"] = True
+    tree: Annotated[str, "`treeName`"] = "Events"
     # "runs", "events", or None to stop where the two disagree.
-    normalization: str | None = None
+    normalization: Annotated[str | None, "`normalization` in datasets.yaml"] = None
     # The certified sections; None stands for `lumiFile: none`. Simulation ignores it.
-    golden: LumiRanges | None = None
+    golden: Annotated[LumiRanges | None, "`lumiFile` or its content"] = None
     # Whole branch names, such as Flag_goodVertices.
-    met_flags: tuple[str, ...] = ()
-    sign_only: bool = False
-    stitch_bins: tuple[StitchBin, ...] = ()
+    met_flags: Annotated[tuple[str, ...], "`MET_flags`"] = ()
+    sign_only: Annotated[bool, "`genWeight_sign_only`"] = False
+    stitch_bins: Annotated[tuple[StitchBin, ...], "the bins of the stitching"] = ()
     # --test N
-    max_events: int | None = None
+    max_events: Annotated[int | None, "--test"] = None
 
     @property
     def generator(self) -> GeneratorSettings:

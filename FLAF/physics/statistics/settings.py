@@ -1,6 +1,7 @@
 """The `statistics` section of global.yaml, and the records made from it. Standard library only."""
 
 from dataclasses import dataclass, field
+from typing import Annotated
 
 from FLAF.errors import ConfigError
 from FLAF.physics.histograms.settings import Overlap, View
@@ -95,11 +96,14 @@ class CardSettings:
     """All that decides the model of one signal."""
 
     signal: str
-    channels: tuple[ChannelSettings, ...]
+    channels: Annotated[
+        tuple[ChannelSettings, ...],
+        "`statistics.channels`, the processes, or x_rebin or blinding in plot/histograms.yaml",
+    ]
     blind: bool = True
     lnN: dict[str, LogNormal] = field(default_factory=dict)
     shapes: dict[str, Shape] = field(default_factory=dict)
     mc_statistics: bool = True
     correlate_eras: bool = True
-    notes: tuple[str, ...] = ()
+    notes: Annotated[tuple[str, ...], "a `compute_unc_` key"] = ()
     overlaps: tuple[Overlap, ...] = ()

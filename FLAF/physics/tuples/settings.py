@@ -1,6 +1,7 @@
 """What decides the result of the bookkeeping, as records that the driver can fingerprint."""
 
 from dataclasses import dataclass
+from typing import Annotated
 
 from FLAF.physics.tuples.lumi import LumiRanges
 
@@ -43,10 +44,14 @@ class NormVariation:
 class WeighSettings:
     """How the final weights of one dataset are formed, apart from the weight sums."""
 
-    dataset: str
+    dataset: Annotated[str, "the dataset's name"]
     # In 1/pb.
     luminosity: float = 1.0
     # In pb: one per stitching bin, or just one. Data has none.
-    cross_sections: tuple[float, ...] = ()
-    sign_only: bool = False
-    norm: tuple[NormVariation, ...] = ()
+    cross_sections: Annotated[
+        tuple[float, ...], "`crossSection` in datasets.yaml, or its value in `crossSectionsFile`"
+    ] = ()
+    sign_only: Annotated[bool, "`genWeight_sign_only`"] = False
+    norm: Annotated[
+        tuple[NormVariation, ...], "`norm` in weights.yaml, or `compute_unc_variations`"
+    ] = ()

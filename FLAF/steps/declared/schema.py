@@ -8,8 +8,7 @@ from pathlib import Path
 from FLAF.config.validation import Place, load_file
 from FLAF.engine.core.patterns import fault_in
 from FLAF.errors import suggest
-from FLAF.steps.planning.outputs import OUTPUTS
-from FLAF.steps.planning.registry import STEPS
+from FLAF.registry.steps import OUTPUTS, STEPS
 
 FILE = "config/steps.yaml"
 PLACEHOLDERS = ("era", "dataset", "variable")

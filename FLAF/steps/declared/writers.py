@@ -8,6 +8,7 @@ from typing import NamedTuple
 from FLAF.config.analysis import check_name, known_eras
 from FLAF.engine.core.patterns import PatternIndex
 from FLAF.errors import suggest
+from FLAF.registry.steps import OUTPUTS
 from FLAF.steps.declared.schema import (
     PLACEHOLDERS,
     Declared,
@@ -17,8 +18,16 @@ from FLAF.steps.declared.schema import (
     read_steps,
 )
 from FLAF.steps.histograms import configured_variables
-from FLAF.steps.planning.outputs import OUTPUTS, RESERVED
 from FLAF.steps.planning.plan import Plan
+
+#: What FLAF keeps below `<fs>/<version>` besides the outputs of its steps.
+_RESERVED = {
+    "partial/**": "the results of selections",
+    "test_[0-9]*/**": "test runs",
+    "bundles/**": "bundles",
+    "logs/**": "the logs of jobs",
+    "worker_files/**": "the files of jobs",
+}
 
 
 class Writer(NamedTuple):
@@ -136,7 +145,7 @@ class Writers:
 
     def _refuse_shared_outputs(self) -> None:
         """Also against the eras outside this run, which write to the same store."""
-        claims = [(pattern, f"FLAF, for {use},") for pattern, use in RESERVED.items()]
+        claims = [(pattern, f"FLAF, for {use},") for pattern, use in _RESERVED.items()]
         claims += [(_widened(one), name) for name, all_ in OUTPUTS.items() for one in all_]
         own = {
             writer: patterns

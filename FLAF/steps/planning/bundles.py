@@ -10,8 +10,8 @@ from FLAF.engine.bundles.flavours import DEFAULT_FLAVOURS, Flavour, expand_patte
 from FLAF.engine.bundles.packer import Packer, bundle_folder
 from FLAF.engine.core.graph import Place, Unit
 from FLAF.errors import ConfigError, UsageError, suggest
+from FLAF.registry.steps import STEPS, Scope
 from FLAF.steps.planning.plan import Plan, split_eras
-from FLAF.steps.planning.registry import STEPS, Scope
 
 
 def flavours(plan: Plan, era: str) -> dict[str, Flavour]:

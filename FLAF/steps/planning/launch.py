@@ -10,17 +10,15 @@ from FLAF.engine.core.graph import Unit, UnitId, barrier, borrowed, closure
 from FLAF.engine.records.costs import read_costs
 from FLAF.engine.runner.assignment import Assignment, RunOptions, StepSetup
 from FLAF.errors import UsageError
+from FLAF.registry.steps import PROBE, STEPS
 from FLAF.steps.declared.planning import replaced_units
 from FLAF.steps.planning import bundles
 from FLAF.steps.planning.backends import make_backend
 from FLAF.steps.planning.plan import Plan
-from FLAF.steps.planning.registry import STEPS
 from FLAF.steps.planning.scheduling import StepOptions, sections, step_policy
 from FLAF.steps.trial.preflight import try_before_submitting
 
 _TUPLES = "AnaTupleFileTask"
-#: People read these steps' folders with a wildcard, so a file left from before would count twice.
-_WHOLE_FOLDERS = ("AnaTupleMergeTask", "HistTupleProducerTask")
 
 
 @dataclass(frozen=True)
@@ -138,7 +136,7 @@ def _await_probes(plan: Plan, era: str, units: list[Unit], setup: StepSetup) -> 
         datasets.setdefault(unit.id.dataset, []).append(unit)
     for name, of_dataset in datasets.items():
         if costs.estimate(of_dataset[0], setup.policy).basis is Basis.GUESSED:
-            _come_after(of_dataset, *plan.units("AnaTupleCostProbeTask", era, name))
+            _come_after(of_dataset, *plan.units(PROBE, era, name))
 
 
 def _come_after(units: Sequence[Unit], earlier: Unit) -> None:
@@ -148,7 +146,8 @@ def _come_after(units: Sequence[Unit], earlier: Unit) -> None:
 
 def _surplus(plan: Plan, todo: Sequence[Unit]) -> list[Unit]:
     leftovers = []
-    for scope in {unit.id[:3] for unit in todo if unit.id.step in _WHOLE_FOLDERS}:
+    steps = {name for name, step in STEPS.items() if step.whole_folders}
+    for scope in {unit.id[:3] for unit in todo if unit.id.step in steps}:
         outputs = [unit.outputs[0] for unit in plan.units(*scope)]
         folder = outputs[0].folder
         names = plan.records.listings.folder(folder).receipts.keys() - {out.name for out in outputs}

@@ -2,11 +2,9 @@
 
 from FLAF.engine.storage.locations import open_storage
 from FLAF.errors import ConfigError, UsageError, suggest
+from FLAF.registry.steps import STEPS
 from FLAF.steps.declared.schema import read_steps
 from FLAF.steps.planning.plan import Plan
-from FLAF.steps.planning.registry import STEPS
-
-_SELECT_VARIABLES = ("HistFromNtupleProducerTask", "HistMergerTask", "HistPlotTask")
 
 
 def check_options(plan: Plan, step: str) -> None:
@@ -29,7 +27,7 @@ def _check_variables(plan: Plan, step: str) -> None:
         faults = [_fault(plan, era, name) for era in plan.eras]
         if all(faults):
             raise UsageError(f"--variables {name}: {faults[0]}")
-    if step in STEPS and step not in _SELECT_VARIABLES:
+    if step in STEPS and STEPS[step].variables != "chosen":
         plan.remark(f"--variables has no effect on {step}.")
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any, TypeVar
 
 from FLAF.config.analysis import check_name
@@ -15,7 +16,7 @@ from FLAF.engine.records.workspace import Workspace
 from FLAF.engine.runner.assignment import Records
 from FLAF.engine.storage.locations import resolve_roots
 from FLAF.errors import ConfigError, UsageError, suggest
-from FLAF.steps.planning.registry import STEPS, Scope
+from FLAF.registry.steps import STEPS, Scope
 
 T = TypeVar("T")
 
@@ -148,7 +149,8 @@ class Plan:
 
         def planned() -> list[Unit]:
             scope = () if dataset is None else (self.config(era).datasets[dataset],)
-            units = STEPS[step].plan(self, era, *scope)
+            planner = resolve_name(f"FLAF.steps.{STEPS[step].planner}")
+            units: list[Unit] = planner(self, era, *scope)
             self.records.accepted.apply(units)
             return units
 

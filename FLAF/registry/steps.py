@@ -1,0 +1,226 @@
+"""One record for each built-in step. A step's module is imported only when the step is planned."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:
+    from FLAF.steps.planning.plan import Plan
+
+
+class Scope(Enum):
+    """What a step's planner is called for, and so its arguments after the plan."""
+
+    #: (era, dataset), for each dataset of the model.
+    DATASET = auto()
+    #: (era,)
+    ERA = auto()
+    #: (era,) for each era and, in a run over several, for all as one: "A+B".
+    ERA_AND_COMBINED = auto()
+    #: (era,) once: "A+B" in a run over several.
+    COMBINED = auto()
+
+
+@dataclass(frozen=True)
+class Step:
+    """All that FLAF needs to know of a built-in step without planning it."""
+
+    #: "module:function" under FLAF.steps. It returns the units for one scope.
+    planner: str
+    scope: Scope
+    #: The steps that its units may need, for law's tree of requirements.
+    upstream: tuple[str, ...] = ()
+    #: What it writes below `<fs>/<version>`, for YAML steps to read. A step without outputs there
+    #: writes to `data/<version>`, and so runs on the submit host.
+    outputs: tuple[str, ...] = ()
+    #: Its law class is in `FLAF.<package>.tasks`.
+    package: Literal["AnaProd", "Analysis"] = "Analysis"
+    #: The sections of global.yaml that it defines, each with its dataclass as "module:Class", or
+    #: as "module:Class{}" where the section maps names to such entries.
+    sections: Mapping[str, str] = field(default_factory=dict)
+    #: Says whether the step is part of the analysis in an era, which may be "A+B".
+    applies: Callable[["Plan", str], bool] = lambda plan, era: True
+    #: Whether it works on the variables listed in global.yaml, or on those that --variables chose.
+    variables: Literal["listed", "chosen"] | None = None
+    #: Whether AnalysisTask asks for it.
+    final: bool = False
+    #: Whether it hides data as it writes, so that a stale output has an outdated blinding.
+    blinds: bool = False
+    #: Whether people read its folders with a wildcard, so that a leftover file would count twice.
+    whole_folders: bool = False
+    #: Whether a file that leaves a dataset changes it, although none of its inputs changes.
+    follows_input_list: bool = False
+    #: For `flaf why`: where the parts of its fingerprint come from, if no settings field says so.
+    #: "input" is the unit's identity, "settings" a value that is no dataclass, and "setting" any
+    #: field without an annotation.
+    origins: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def on_submit_host(self) -> bool:
+        return not self.outputs
+
+
+def _makes_own_tuples(plan: "Plan", era: str) -> bool:
+    return plan.request.ana_tuple_version is None
+
+
+def _has_statistics(plan: "Plan", era: str) -> bool:
+    """A statistical model needs every process, so a run with --dataset or --process has none."""
+    sections = (plan.config(one).values.get("statistics") for one in era.split("+"))
+    return not plan.selection and any(sections)
+
+
+#: The step that makes no result, and runs only when its measurement helps to pack jobs.
+PROBE = "AnaTupleCostProbeTask"
+#: The task that stands for all the final steps.
+EVERYTHING = "AnalysisTask"
+
+_GROUPS = "the list of a dataset's input files, or `nEventsPerFile`"
+
+# Upstream steps come first.
+STEPS = {
+    "InputFileTask": Step(
+        "inputs:plan_catalogue",
+        Scope.DATASET,
+        package="AnaProd",
+        applies=_makes_own_tuples,
+        origins={"input": "the list of a dataset's input files, or where they lie"},
+    ),
+    PROBE: Step(
+        "tuples:plan_probe",
+        Scope.DATASET,
+        ("InputFileTask",),
+        package="AnaProd",
+        applies=lambda plan, era: False,
+    ),
+    "AnaTupleFileTask": Step(
+        "tuples:plan_tuples",
+        Scope.DATASET,
+        ("InputFileTask",),
+        ("AnaTuples_split/{era}/{dataset}/*.root",),
+        package="AnaProd",
+        applies=_makes_own_tuples,
+        origins={"input": "an input file"},
+    ),
+    "AnaTupleFileListBuilderTask": Step(
+        "inputs:plan_groups",
+        Scope.DATASET,
+        ("InputFileTask",),
+        package="AnaProd",
+        applies=_makes_own_tuples,
+        follows_input_list=True,
+        origins={"input": _GROUPS},
+    ),
+    "AnaTupleFileListTask": Step(
+        "file_lists:plan_file_list",
+        Scope.DATASET,
+        ("AnaTupleFileTask",),
+        package="AnaProd",
+        follows_input_list=True,
+    ),
+    "AnaTupleMergeTask": Step(
+        "merging:plan_merges",
+        Scope.DATASET,
+        ("AnaTupleFileListBuilderTask", "AnaTupleFileListTask"),
+        ("AnaTuples/{era}/{dataset}/*.root",),
+        package="AnaProd",
+        whole_folders=True,
+        origins={"input": _GROUPS},
+    ),
+    "ClassifierTrainTask": Step(
+        "classifiers:plan_trainings",
+        Scope.COMBINED,
+        ("AnaTupleMergeTask",),
+        ("Classifiers/*/*/fold*/*",),
+        sections={"classifiers": "FLAF.physics.ml.settings:ClassifierSection{}"},
+        origins={"setting": "`{}` in `classifiers`"},
+    ),
+    "AnalysisCacheTask": Step(
+        "payloads:plan_cache",
+        Scope.DATASET,
+        ("AnaTupleMergeTask", "ClassifierTrainTask"),
+        ("AnalysisCache/{era}/{dataset}/*/*",),
+        sections={"payload_producers": "typing:Any{}"},
+        origins={
+            "setting": "`{}` in `classifiers`",
+            "settings": "`sums` in `payload_producers`",
+            "setting definition of producer": "a `definition` in `payload_producers`",
+        },
+    ),
+    "HistTupleProducerTask": Step(
+        "hist_tuples:plan_hist_tuples",
+        Scope.DATASET,
+        ("AnaTupleMergeTask", "AnalysisCacheTask"),
+        ("HistTuples/{era}/{dataset}/*.root",),
+        whole_folders=True,
+        origins={"setting definition of hist_tuple_def": "`histTupleDef`"},
+    ),
+    "HistFromNtupleProducerTask": Step(
+        "histograms:plan_splits",
+        Scope.DATASET,
+        ("HistTupleProducerTask",),
+        (
+            "Hists_split/{era}/{dataset}/hists_*.npz",
+            "Hists_split/{era}/{dataset}/only_{variable}_*.npz",
+        ),
+        variables="chosen",
+    ),
+    "HistMergerTask": Step(
+        "histograms:plan_mergers",
+        Scope.ERA,
+        ("HistFromNtupleProducerTask",),
+        ("Hists_merged/{era}/{variable}/{variable}.root",),
+        variables="chosen",
+    ),
+    "HistPlotTask": Step(
+        "plots:plan_plots",
+        Scope.ERA_AND_COMBINED,
+        ("HistMergerTask",),
+        ("Plots/{era}/{variable}/{variable}_*",),
+        sections={"plots": "FLAF.physics.plots.settings:PlotsSection"},
+        variables="chosen",
+        final=True,
+        blinds=True,
+        origins={"input": "`plots.formats`"},
+    ),
+    "YieldTableTask": Step(
+        "yields:plan_tables",
+        Scope.ERA_AND_COMBINED,
+        ("HistMergerTask",),
+        ("Yields/{era}/*",),
+        variables="listed",
+        final=True,
+        blinds=True,
+    ),
+    "DatacardTask": Step(
+        "statistics:plan_cards",
+        Scope.COMBINED,
+        ("HistMergerTask",),
+        ("Datacards/{era}/*/*",),
+        sections={"statistics": "FLAF.physics.statistics.settings:StatisticsSection"},
+        applies=_has_statistics,
+        blinds=True,
+        origins={"setting": "`statistics.{}`"},
+    ),
+    "LimitTask": Step(
+        "statistics:plan_limits",
+        Scope.COMBINED,
+        ("DatacardTask",),
+        ("Limits/{era}/*", "Limits/{era}/*/limit.json"),
+        applies=_has_statistics,
+        final=True,
+        blinds=True,
+        origins={"setting": "`statistics.{}`", "settings": "`statistics.confidence_level`"},
+    ),
+}
+
+#: The output patterns of each step that writes to storage.
+OUTPUTS = {name: step.outputs for name, step in STEPS.items() if step.outputs}
+
+
+def built_in_tasks() -> dict[str, str]:
+    """Returns the name that `law run` takes for each built-in task, by its short name."""
+    packages = {name: step.package for name, step in STEPS.items()}
+    packages |= {"BundleTask": "AnaProd", "StepTask": "Analysis", EVERYTHING: "Analysis"}
+    return {name: f"FLAF.{package}.tasks.{name}" for name, package in packages.items()}
