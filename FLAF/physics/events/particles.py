@@ -1,6 +1,7 @@
 """Collections of objects, their four-vector behaviour, and the selection tools."""
 
 import operator
+import sys
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
@@ -12,7 +13,9 @@ import numpy as np
 from FLAF.errors import AnalysisError, suggest
 from FLAF.physics.events import functions  # noqa: F401  (registers the fast paths)
 from FLAF.physics.events.arrays import FlatBacked, Values, adopted, numbers_of, picked, plain
+from FLAF.physics.events.branches import is_trigger
 from FLAF.physics.events.layouts import PARTICLE, is_particle, records_layout
+from FLAF.physics.events.probing import refuse_probe
 from FLAF.physics.events.records import Records
 from FLAF.physics.kernels import kinematics, matching
 from FLAF.physics.kernels.lists import Pick, pick_nth
@@ -143,7 +146,12 @@ class Objects(FourVector, FlatBacked):
         return self._flat.fields
 
     def __getattr__(self, name: str) -> Any:
-        if not name.startswith("_") and (name in self._flat.cache or name in self._flat):
+        if name.startswith("_"):
+            raise AttributeError(name)
+        table = self._flat.table
+        if table and is_trigger(branch := f"{table.name}_{name}") and name not in self._flat:
+            refuse_probe(branch, sys._getframe(1))
+        if name in self._flat.cache or name in self._flat:
             return Values(self._flat.column(name))
         return super().__getattr__(name)
 

@@ -13,6 +13,9 @@ from FLAF.physics.kernels.numbers import Numbers, picked_validity
 class Table(Protocol):
     """The fields of a collection, such as all Muon_ branches, as flat content."""
 
+    #: What the names of its branches start with, such as "Muon".
+    name: str
+
     @property
     def fields(self) -> Sequence[str]: ...
 

@@ -7,7 +7,7 @@ from posixpath import normpath
 from typing import Any, Self
 
 from FLAF.errors import AnalysisError, suggest
-from FLAF.physics.producer.quoted import as_setting
+from FLAF.physics.producer.quoted import QuotedText, as_setting
 from FLAF.physics.producer.settings import TupleSettings
 
 #: In no tuple's fingerprint, so that a new cross section or location redoes none.
@@ -20,11 +20,11 @@ WITHHELD_KEYS = (
 class DatasetName(str):
     """The dataset's name. Its keys in datasets.yaml are attributes, and are in `metadata`."""
 
-    metadata: Mapping[str, Any]
+    metadata: "Keys"
 
     def __new__(cls, name: str, metadata: Mapping[str, Any] | None = None) -> Self:
         dataset = super().__new__(cls, name)
-        dataset.metadata = _Metadata(metadata or {}, f"The dataset {name!r}", "")
+        dataset.metadata = _Metadata(metadata or {}, "events.dataset", f"The dataset {name!r}", "")
         return dataset
 
     def __getattr__(self, key: str) -> Any:
@@ -49,8 +49,11 @@ class MissingKey(KeyError, AttributeError):
 class Keys(Mapping[str, Any]):
     """Settings that no function can change for another, with a helpful error for a missing key."""
 
-    def __init__(self, values: Mapping[str, Any], owner: str, advice: str) -> None:
+    def __init__(self, values: Mapping[str, Any], spelling: str, owner: str, advice: str) -> None:
+        #: The quoted numbers that have been handed out, by their keys.
+        self.quoted: dict[str, QuotedText] = {}
         self._values = values
+        self._spelling = spelling
         self._owner = owner
         self._advice = advice
 
@@ -58,7 +61,7 @@ class Keys(Mapping[str, Any]):
         if key not in self._values:
             near = suggest(str(key), self._values)
             raise MissingKey(f"{self._owner} has no key {key!r}.{near}{self._advice}")
-        return as_setting(self._values[key])
+        return as_setting(self._values[key], f"{self._spelling}[{key!r}]", self.quoted)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._values)
@@ -89,11 +92,17 @@ class ProducerContext:
         self.config = Keys(
             settings.config,
             "events.config",
+            "events.config",
             " It holds the global settings whose names stand in the code as whole quoted strings.",
         )
         self.counters: Counter[str] = Counter()
         self.absent_triggers: set[str] = set()
         self._files = {normpath(key): path for key, path in files.items()}
+
+    def advice_on_quotes(self) -> list[str]:
+        """One sentence for each of the last few quoted numbers that the code has read."""
+        read = [*self.config.quoted.values(), *self.dataset.metadata.quoted.values()]
+        return [text.advice for text in read[-5:]]
 
     def file(self, name: str | Path) -> Path:
         key = normpath(name)

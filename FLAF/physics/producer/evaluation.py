@@ -221,7 +221,8 @@ class Evaluation:
             if typical and not len(call.rows) and not isinstance(error, FlafError):
                 raise NoEvents from error
             under = "" if variation.name == NOMINAL else f" under {variation.name}"
-            explained = explain(error, f"{call.rule} failed{under} ({self.context.where})")
+            situation = f"{call.rule} failed{under} ({self.context.where})"
+            explained = explain(error, situation, self.context.advice_on_quotes())
             raise explained from (error.__cause__ if explained is error else error)
         self._chunk.check()
         return value

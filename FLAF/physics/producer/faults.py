@@ -4,6 +4,7 @@ import os
 import sys
 import sysconfig
 import traceback
+from collections.abc import Sequence
 from pathlib import Path
 from weakref import WeakSet
 
@@ -19,8 +20,11 @@ LIBRARIES = (
 _EXPLAINED: WeakSet[FlafError] = WeakSet()
 
 
-def explain(error: BaseException, situation: str) -> FlafError:
-    """The error to raise instead. A failure of storage stays as it is."""
+def explain(error: BaseException, situation: str, hints: Sequence[str] = ()) -> FlafError:
+    """The error to raise instead. A failure of storage stays as it is.
+
+    `hints` name likely causes of a TypeError or ValueError, and are shown below such an error.
+    """
     cause = error
     # awkward wraps some errors that pass through it.
     while type(cause) is AttributeError and isinstance(cause.__cause__, FlafError):
@@ -30,7 +34,8 @@ def explain(error: BaseException, situation: str) -> FlafError:
     kinds = (InputError, FormatError, ConfigError)
     kind = next((kind for kind in kinds if isinstance(cause, kind)), AnalysisError)
     what = str(cause) if isinstance(cause, FlafError) else f"{type(cause).__name__}: {cause}"
-    explained = kind("\n".join([f"{situation}:", *_frames(error), what]))
+    hints = hints if isinstance(cause, TypeError | ValueError) else ()
+    explained = kind("\n".join([f"{situation}:", *_frames(error), what, *hints]))
     _EXPLAINED.add(explained)
     return explained
 

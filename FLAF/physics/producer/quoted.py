@@ -1,74 +1,85 @@
 """Numbers and truth values that the analyst's own settings hold in quotes.
 
-Such a key has no known type: `"20"` may be a threshold, and `"2018"` the name of a year. As plain
-text, `"false"` would be true, `"20" * 2` would be `"2020"`, and no number would equal `"13"`.
+Such a value is text, as YAML says: `"2018"` may be the name of a year. But Python would make
+`"20" * 2` into `"2020"`, take `"false"` for true and find no number equal to `"13"`, all without a
+word. So these uses are errors here, which name the key.
 """
 
 import operator
 import re
 from collections.abc import Callable
+from numbers import Number
 from typing import Any
 
-_NUMBER = re.compile(r"[-+]?(\d{1,30}(?P<real>\.\d*)?|(?P<bare>\.\d+))(?P<power>[eE][-+]?\d+)?")
+from FLAF.errors import ConfigError
+
+_NUMBER = re.compile(r"[-+]?(\d{1,30}(\.\d*)?|\.\d+)([eE][-+]?\d+)?")
 _TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
-class Quoted(str):
-    """Text among other text, and otherwise the value that it would be without its quotes."""
+class QuotedText(str):
+    """Text that would be a number or a truth value without its quotes, and cannot act as one."""
 
-    value: float
-    # Makes arrays leave an operation to the reflected methods below.
+    #: Names the setting, as in `events.config['cuts']['pt']`.
+    key: str
+    unquoted: float
+    # This makes arrays leave an operation to the reflected methods below.
     __array_ufunc__ = None
 
+    @property
+    def advice(self) -> str:
+        """The sentence that names the setting and says what to change."""
+        meant = "truth value" if isinstance(self.unquoted, bool) else "number"
+        return f'{self.key} is the text "{self}". To use it as a {meant}, drop its quotes.'
+
     def __bool__(self) -> bool:
-        return bool(self.value)
-
-    def __int__(self) -> int:
-        return int(self.value)
-
-    def __float__(self) -> float:
-        return float(self.value)
-
-    def __index__(self) -> int:
-        return operator.index(self.value)  # type: ignore[arg-type]
-
-    def __neg__(self) -> float:
-        return -self.value
-
-    def __abs__(self) -> float:
-        return abs(self.value)
+        if not self.unquoted:
+            raise ConfigError(self.advice)
+        return True
 
 
-def _method(function: Callable[[Any, Any], Any], order: int) -> Callable[[Quoted, Any], Any]:
-    def method(self: Quoted, other: Any) -> Any:
-        if isinstance(other, Quoted):
-            other = other.value
-        operands = str(self) if isinstance(other, str) else self.value, other
-        return function(*operands[::order])
+def _text_only(function: Callable[[Any, Any], Any], order: int) -> Callable[[QuotedText, Any], Any]:
+    def method(self: QuotedText, other: Any) -> Any:
+        dtype = getattr(other, "dtype", None)
+        is_numeric = isinstance(other, Number) or hasattr(type(other), "__array__")
+        if is_numeric and getattr(dtype, "kind", "f") not in "OSU":
+            raise ConfigError(self.advice)
+        if isinstance(other, QuotedText):
+            result = function(*(str(self), str(other))[::order])
+            # As text, "9" is above "10".
+            if function in _ORDERINGS and result != function(self.unquoted, other.unquoted):
+                raise ConfigError(self.advice)
+            return result
+        return function(*(str(self), other)[::order])
 
     return method
 
 
-for _name in ("lt", "le", "eq", "ne", "gt", "ge"):
-    setattr(Quoted, f"__{_name}__", _method(getattr(operator, _name), 1))
-for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "lshift"):
-    setattr(Quoted, f"__{_name}__", _method(getattr(operator, f"__{_name}__"), 1))
-    setattr(Quoted, f"__r{_name}__", _method(getattr(operator, f"__{_name}__"), -1))
+_ORDERINGS = (operator.lt, operator.le, operator.gt, operator.ge)
+for _function in (*_ORDERINGS, operator.eq, operator.ne):
+    setattr(QuotedText, f"__{_function.__name__}__", _text_only(_function, 1))
+for _name in ("add", "sub", "mul", "truediv", "floordiv", "pow", "and", "or"):
+    setattr(QuotedText, f"__{_name}__", _text_only(getattr(operator, f"__{_name}__"), 1))
+    setattr(QuotedText, f"__r{_name}__", _text_only(getattr(operator, f"__{_name}__"), -1))
 
 
-def as_setting(written: Any) -> Any:
-    """A copy of a value from the configuration, with `Quoted` for text that could be unquoted."""
+def as_setting(written: Any, key: str, quoted: dict[str, QuotedText]) -> Any:
+    """Copy a value from the configuration, for the analyst's code to read.
+
+    Args:
+        written: The value as YAML gave it.
+        key: How the code spells it, for messages.
+        quoted: Gains each quoted number or truth value within `written`, by its key.
+    """
     if isinstance(written, dict):
-        return {key: as_setting(one) for key, one in written.items()}
+        return {name: as_setting(one, f"{key}[{name!r}]", quoted) for name, one in written.items()}
     if isinstance(written, list):
-        return [as_setting(one) for one in written]
+        return [as_setting(one, f"{key}[{at}]", quoted) for at, one in enumerate(written)]
     if not isinstance(written, str):
         return written
-    quoted = Quoted(written)
-    if number := _NUMBER.fullmatch(written):
-        quoted.value = float(written) if any(number.groupdict().values()) else int(written)
-    elif written.lower() in _TRUTH:
-        quoted.value = _TRUTH[written.lower()]
-    else:
+    unquoted = float(written) if _NUMBER.fullmatch(written) else _TRUTH.get(written.lower())
+    if unquoted is None:
         return written
-    return quoted
+    text = quoted[key] = QuotedText(written)
+    text.key, text.unquoted = key, unquoted
+    return text

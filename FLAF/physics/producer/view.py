@@ -1,5 +1,6 @@
 """`events`, as one call of one of the analyst's functions sees it."""
 
+import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
@@ -14,6 +15,7 @@ from FLAF.errors import AnalysisError
 from FLAF.physics.events.arrays import Values
 from FLAF.physics.events.branches import TRIGGER_GROUPS, Catalogue, is_trigger
 from FLAF.physics.events.particles import Objects
+from FLAF.physics.events.probing import refuse_probe
 from FLAF.physics.events.records import Records
 from FLAF.physics.events.rows import Rows
 from FLAF.physics.kernels.lists import Array, Lists
@@ -72,7 +74,7 @@ class Group:
 
     def __init__(self, call: FunctionCall, name: str) -> None:
         self._call = call
-        self._name = name
+        self.name = name
         self.fields: Sequence[str] = call.evaluation.catalogue.fields_of(name)
         self.lists = None
         if name not in TRIGGER_GROUPS:
@@ -80,17 +82,17 @@ class Group:
             self.lists = call.lists(f"{name}_{self.fields[0]}")
 
     def dtype(self, name: str) -> np.dtype[Any]:
-        return wide(self._call.evaluation.catalogue.type_of(f"{self._name}_{name}").dtype)
+        return wide(self._call.evaluation.catalogue.type_of(f"{self.name}_{name}").dtype)
 
     def column(self, name: str) -> Array:
         call = self._call
         is_tuple = call.evaluation.catalogue.is_tuple
-        call.evaluation.program.refuse_replaced(self._name, name, call.rule, is_tuple)
-        numbers = call.branch(f"{self._name}_{name}")
+        call.evaluation.program.refuse_replaced(self.name, name, call.rule, is_tuple)
+        numbers = call.branch(f"{self.name}_{name}")
         if not (numbers.lists is None if self.lists is None else self.lists.same(numbers.lists)):
             raise AnalysisError(
-                f"{self._name}_{name} and {self._name}_{self.fields[0]} differ in their number of "
-                f"values, so they are not one collection. Read events.{self._name}_{name} alone."
+                f"{self.name}_{name} and {self.name}_{self.fields[0]} differ in their number of "
+                f"values, so they are not one collection. Read events.{self.name}_{name} alone."
             )
         return numbers.data
 
@@ -121,6 +123,8 @@ class Events:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
+        if (name in TRIGGER_GROUPS or is_trigger(name)) and name not in self:
+            refuse_probe(name, sys._getframe(1))
         return self[name]
 
     def __getitem__(self, name: str) -> Any:

@@ -2,6 +2,8 @@
 
 import pytest
 
+from FLAF.errors import FlafError
+
 
 def test_arithmetic_is_done_in_64_bits(run, toy):
     code = """
@@ -66,6 +68,33 @@ def test_an_absent_trigger_is_false_and_recorded(run):
     assert result.summary.absent_triggers == {"HLT_Gone": 60, "HLT_IsoMu27": 60}
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        'return e.HLT.New if hasattr(e.HLT, "New") else e.HLT.IsoMu24',
+        'return e.HLT_New if hasattr(e, "HLT_New") else e.HLT.IsoMu24',
+        'return e.DST.New if hasattr(e, "DST") else e.HLT.IsoMu24',
+        'return getattr(e.HLT, "New", e.HLT.IsoMu24)',
+        'return e.HLT[next(p for p in ("New", "IsoMu24") if hasattr(e.HLT, p))]',
+        'return e.HLT["New" if any(map(hasattr, [e.HLT], ["New"])) else "IsoMu24"]',
+        "try:\n  return e.HLT.New\n except AttributeError:\n  return e.HLT.IsoMu24",
+    ],
+)
+def test_a_fallback_for_an_absent_trigger_is_taken(run, body):
+    # Many chunks, since Python changes the bytecode of a function that is called often.
+    result = run(f"@producer.cut\ndef fired(e):\n {body}", chunk=3)
+    assert len(result.columns["event"]) == 30
+    assert not result.summary.absent_triggers
+
+
+def test_an_absent_trigger_is_false_through_getattr_and_stays_absent_once_read(run):
+    code = """
+    producer.cut(lambda e: getattr(e.HLT, "Gone") | getattr(e, "HLT_IsoMu24"), name="fired")
+    producer.column(lambda e: e.HLT.Gone | hasattr(e.HLT, "Gone"), name="probed")
+    """
+    assert run(code, chunk=3).columns["probed"] == [False] * 30
+
+
 def test_code_can_ask_what_a_file_has(run):
     code = """
     @producer.column
@@ -125,19 +154,27 @@ def test_a_definition_imports_from_its_own_folder(run, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("use", "value"),
+    ("use", "text"),
     [
-        ("ak.sum(e.Muon.pt > x, axis=1)", 20),
-        ("ak.sum(x == e.Muon.charge, axis=1)", -1),
-        ("np.asarray(e.luminosityBlock) == x", 2),
-        ("ak.Array([1.0] * len(e)) * (x * 2) + (x + x) / -x", 2e-05),
-        ("ak.num(e.Jet) + (10 if x else 0)", False),
+        ("ak.sum(e.Muon.pt > x, axis=1)", "20"),
+        ("ak.sum(x == e.Muon.charge, axis=1)", "-1"),
+        ("ak.sum(ak.Array(e.Muon.charge.tolist()) == x, axis=1)", "-1"),
+        ("np.asarray(e.luminosityBlock) == x", "2"),
+        ("np.maximum(e.MET.pt, x)", "2"),
+        ("e.MET.pt > x + x", "2"),
+        ("e.MET.pt * -x", "2"),
+        ("x * 2", "2e-05"),
+        ("x in [11, 13]", "13"),
+        ("x < e.config['own']['y']", "9"),
+        ("10 if x else 0", "false"),
     ],
 )
-def test_a_quoted_setting_gives_what_the_unquoted_one_does(run, use, value):
+def test_a_quoted_number_that_is_used_as_a_number_is_refused_by_its_key(run, use, text):
     code = f"producer.column(lambda e: (lambda x: {use})(e.config['own']['x'][0]), name='y')"
-    clean, quoted = (run(code, config={"own": {"x": [x]}}) for x in (value, str(value)))
-    assert quoted.columns["y"] == clean.columns["y"]
+    with pytest.raises(FlafError) as refusal:
+        run(code, config={"own": {"x": [text], "y": "10"}})
+    assert f"""events.config['own']['x'][0] is the text "{text}".""" in str(refusal.value)
+    assert "drop its quotes" in str(refusal.value)
 
 
 def test_a_quoted_number_is_still_text_among_text(run):
@@ -145,8 +182,11 @@ def test_a_quoted_number_is_still_text_among_text(run):
     @producer.column
     def named(e):
         year = e.dataset.year
-        texts = [year + "A", "UL" + year, f"{year}", {"2018": "key"}[year]]
-        return year == "2018" and texts == ["2018A", "UL2018", "2018", "key"]
+        texts = [year + "A", "UL" + year, year + year, "%s" % year, f"{year}",
+                 {"2018": "key"}[year]]
+        return int(year) == 2018 and year == "2018" and texts == [
+            "2018A", "UL2018", "20182018", "2018", "2018", "key"
+        ]
     """
     assert set(run(code, metadata={"year": "2018"}).columns["named"]) == {True}
 
