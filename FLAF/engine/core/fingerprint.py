@@ -21,7 +21,7 @@ def field_digests(settings: object) -> dict[str, str]:
     if not dataclasses.is_dataclass(settings):
         return {} if settings is None else {"settings": digest(settings)}
     parts: dict[str, str] = {}
-    for field in dataclasses.fields(settings):
+    for field in _counted_fields(settings):
         value = getattr(settings, field.name)
         if field.name == "config":
             parts |= {f"config key {key}": digest(item) for key, item in value.items()}
@@ -31,6 +31,24 @@ def field_digests(settings: object) -> dict[str, str]:
         else:
             parts[f"setting {field.name}"] = digest(value)
     return parts
+
+
+def _counted_fields(record: Any) -> list[dataclasses.Field[Any]]:
+    """List the fields that enter a digest.
+
+    One with `metadata={"since": release}` is left out while it has its default, so that adding it
+    makes no stored result stale.
+    """
+
+    def default(field: dataclasses.Field[Any]) -> object:
+        made = field.default_factory
+        return field.default if made is dataclasses.MISSING else made()
+
+    return [
+        field
+        for field in dataclasses.fields(record)
+        if "since" not in field.metadata or getattr(record, field.name) != default(field)
+    ]
 
 
 def _plain(value: Any) -> Any:
@@ -44,7 +62,7 @@ def _plain(value: Any) -> Any:
     if isinstance(value, set | frozenset):
         return sorted(json.dumps(_plain(item)) for item in value)
     if dataclasses.is_dataclass(value):
-        return {f.name: _plain(getattr(value, f.name)) for f in dataclasses.fields(value)}
+        return {f.name: _plain(getattr(value, f.name)) for f in _counted_fields(value)}
     if isinstance(value, bytes) or hasattr(value, "isoformat"):  # YAML has binary and dates
         return repr(value)
     raise TypeError(f"cannot fingerprint a {type(value).__name__}")
