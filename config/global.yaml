@@ -22,11 +22,13 @@ classifiers:
     eras: [ Run3_2022EE ]   # trained there, whichever eras are run
 
 variables: [ m_mumu, pt_mumu, n_jets, bdt ]
-categories: [ inclusive, low_score, high_score ]
+categories: [ inclusive, low_score, high_score, sideband ]
 category_definition:
   inclusive: "true"
   high_score: bdt > 0.65
   low_score: "!high_score"
+  # Outside the blinded range of the mass, so every variable shows data here.
+  sideband: m_mumu < 120 || m_mumu >= 130
 
 # Each category is filled in each region, as SR_inclusive and so on. CR is rich in top quark pairs.
 custom_regions:

@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from FLAF.config.analysis import check_name, known_eras
+from FLAF.config.binning import Ranges
+from FLAF.config.blinding import Blinding
 from FLAF.config.categories import Categories, resolve_categories
 from FLAF.config.cross_sections import CrossSections
 from FLAF.config.layers import Layered, read_globals, read_layers
@@ -131,6 +133,19 @@ class EraConfig:
             )
         return self._variables.get(name, category)
 
+    @cached_property
+    def blinding(self) -> Blinding:
+        """Which categories and variables hide data, given all that histograms.yaml blinds."""
+        fit = self.values.get("statistics")
+        channels = fit.get("channels") if isinstance(fit, dict) else None
+        fitted = map(str, channels.values()) if isinstance(channels, dict) else ()
+        rules = self._variables.blinding_rules([*self.settings.variables, *fitted])
+        return Blinding(self.categories, rules)
+
+    def hidden_ranges(self, variable: str, category: str) -> Ranges:
+        """Return where a variable shows no data: its own blinded ranges, and what follows."""
+        return self.blinding.hidden(self._variables.blinding_rule(variable), category)
+
     def place(self, key: str) -> Place:
         """Where a global setting is written."""
         return self._layers.place(key)
@@ -165,6 +180,7 @@ class EraConfig:
             self._cross_section_notes,
             lambda: self._systematics[1],
             lambda: self._variables.notes(self.settings.variables),
+            lambda: [self.place("categories").note(text, True) for text in self.blinding.notes()],
         ):
             try:
                 notes += later()

@@ -3,16 +3,20 @@
 import math
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
 
 from FLAF.config.binning import Ranges, merged_ranges, on_grid, read_edges, read_ranges
+from FLAF.config.blinding import BlindingRule
 from FLAF.config.categories import Category, defined_labels
 from FLAF.config.cuts import read_expression
 from FLAF.config.layers import Layered
 from FLAF.config.records import Note, Variable
 from FLAF.config.validation import Place, misspelling_of, unread_notes, validate_known
-from FLAF.errors import suggest
+from FLAF.errors import ConfigError, suggest
+from FLAF.expressions.syntax import Expression, parse
 
 _BLINDING_KEYS = ("blind", "blind_region", "blind_ranges")
 _FALLBACKS = ("other", "default")
@@ -55,16 +59,13 @@ class Variables:
         self._categories = categories
         self._labels = defined_labels(layers).union(*(c.labels for c in categories.values()))
         self._read: dict[str, _Read] = {}
+        self._rules: dict[str, BlindingRule] = {}
 
     def get(self, name: str, category: str | None) -> Variable:
         read = self._entry(name)
-        shown_in = self._categories if category is None else [category]
-        blind = tuple(
-            span
-            for key in _BLINDING_KEYS
-            for shown in shown_in
-            for span in self._blinded(getattr(read.entry, key), shown, read.place / key)
-        )
+        ranges = self.blinding_rule(name).ranges
+        parts = ranges.values() if category is None else [ranges.get(category, ())]
+        blind = tuple(span for part in parts for span in part)
         variable = replace(read.variable, blind=merged_ranges(blind))
         if category is None:
             return variable
@@ -76,6 +77,35 @@ class Variables:
             return variable
         edges = on_grid(read_edges(written, place), variable.edges, place)
         return replace(variable, rebin_edges=edges)
+
+    def blinding_rule(self, name: str) -> BlindingRule:
+        """Return what the entry of the variable `name` says about blinding."""
+        if name not in self._rules:
+            read = self._entry(name)
+            expression = parse(read.variable.expression)
+            self._rules[name] = self._rule(name, expression, read.entry, read.place)
+        return self._rules[name]
+
+    def blinding_rules(self, used: Iterable[str]) -> list[BlindingRule]:
+        """Return the rules of the variables in use, and of every other entry that blinds.
+
+        Any entry can be drawn with --variables, so its blinding counts even if it is not listed.
+        """
+        names = list(dict.fromkeys(used))
+        rules = [self.blinding_rule(name) for name in names]
+        keys = set(map(self._key, names))
+        for key, written in self._entries.values.items():
+            if key in keys or not isinstance(written, dict) or not written.keys() & _BLINDING_KEYS:
+                continue
+            # An entry with a fault cannot be drawn, so it does no harm.
+            with suppress(ConfigError):
+                place = self._entries.place(key)
+                entry, _ = validate_known(self._entries.entry(key), _Entry, place)
+                column = Expression("name", value=key)
+                text = entry.expression
+                expression = read_expression(text, self._values, place) if text else column
+                rules.append(self._rule(key, expression, entry, place))
+        return rules
 
     def expression_place(self, name: str) -> Place | None:
         read = self._entry(name)
@@ -134,7 +164,25 @@ class Variables:
         self._read[name] = _Read(variable, entry, place, notes)
         return self._read[name]
 
-    def _blinded(self, written: Any, category: str, place: Place) -> Ranges:
+    def _rule(self, name: str, expression: Expression, entry: _Entry, place: Place) -> BlindingRule:
+        ranges: dict[str, Ranges] = {}
+        unblinded = set()
+        for key in _BLINDING_KEYS:
+            if (written := getattr(entry, key)) is None:
+                continue
+            written = self._by_label(written, place / key)
+            for category, defined in self._categories.items():
+                for part, where in _applying(written, defined.labels, place / key):
+                    if found := read_ranges(part, where):
+                        ranges[category] = merged_ranges(ranges.get(category, ()) + found)
+                    elif part not in (None, []):
+                        unblinded.add(category)
+        edges = read_edges(entry.x_bins, place / "x_bins")
+        coarse = all(high - low > 0.999 for low, high in pairwise(edges))
+        return BlindingRule(name, expression, ranges, frozenset(unblinded), coarse)
+
+    def _by_label(self, written: Any, place: Place) -> Any:
+        """Turn a list of names into a mapping, and check that each name in a mapping exists."""
         names = [written] if isinstance(written, str) else written
         if isinstance(names, list) and all(isinstance(n, str) and _is_label(n) for n in names):
             written = dict.fromkeys(names, True)
@@ -143,8 +191,7 @@ class Variables:
             if label not in self._labels and label not in _FALLBACKS:
                 near = suggest(label, self._labels)
                 raise where.error(f"no category or region has this name.{near}")
-        parts = _applying(written, self._categories[category].labels, place)
-        return tuple(span for part, where in parts for span in read_ranges(part, where))
+        return written
 
 
 def _is_label(text: str) -> bool:

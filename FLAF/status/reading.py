@@ -29,12 +29,10 @@ def reasons_by_unit(reasons: Mapping[str, Effects]) -> dict[UnitId, list[str]]:
 
 
 def blinded_variables(plan: Plan, era: str) -> list[str]:
-    """Those that are configured, asked for or fitted, and hide data in some category."""
-    found = []
+    """Return the variables that have a blinded range in some category of these eras."""
+    found: list[str] = []
     for config in map(plan.config, split_eras(era)):
-        fitted = fit.channels.values() if (fit := _fit(plan, config.era)) else ()
-        names = (*config.settings.variables, *plan.request.variables, *fitted)
-        found += [name for name in names if config.variable(name).blind]
+        found += config.blinding.variables
     return list(dict.fromkeys(found))
 
 

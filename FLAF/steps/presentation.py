@@ -7,7 +7,6 @@ from FLAF.config.settings import read_settings
 from FLAF.errors import ConfigError
 from FLAF.physics.histograms.settings import View
 from FLAF.physics.plots.settings import Heading, PlotsSection, luminosity_label
-from FLAF.physics.statistics.settings import StatisticsSection
 from FLAF.steps.planning.plan import Plan, split_eras
 
 _ENERGY_OF_RUN = {"Run2": 13.0, "Run3": 13.6}
@@ -43,16 +42,13 @@ def view_of(plan: Plan, era: str, variable: str, category: str) -> View:
     shown = [config.variable(variable, category) for config in configs]
     others = [{f"{edge:.12g}" for edge in other.rebin_edges} for other in shown[1:]]
     edges = tuple(e for e in shown[0].rebin_edges if all(f"{e:.12g}" in other for other in others))
-    blind = tuple(sorted({span for one in shown for span in one.blind}))
+    blind = tuple(sorted({span for c in configs for span in c.hidden_ranges(variable, category)}))
     return View(edges if len(edges) > 1 else None, configs[0].settings.overflow, blind)
 
 
 def blinded_categories(config: EraConfig) -> list[str]:
-    """Those in which a listed or a fitted variable hides data."""
-    names = list(config.settings.variables)
-    if config.values.get("statistics"):
-        names += config.section("statistics", StatisticsSection).channels.values()
-    return [c for c in config.categories if any(config.variable(n, c).blind for n in names)]
+    """Return the categories that may hold blinded events."""
+    return list(config.blinding.categories)
 
 
 def heading_of(plan: Plan, era: str) -> Heading:

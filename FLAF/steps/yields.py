@@ -52,7 +52,7 @@ class YieldSettings:
         dict[str, dict[str, View]],
         "x_rebin or blinding in plot/histograms.yaml, `overflow` or the categories",
     ]
-    #: The categories in which some variable is blinded, and so every total of data.
+    #: The categories that may hold blinded events, so that their totals of data are hidden.
     blinded: Annotated[tuple[str, ...], "blinding in plot/histograms.yaml"]
     roles: Annotated[dict[str, str], "the model's processes or their datasets"]
     samples: Annotated[
@@ -105,7 +105,7 @@ def plan_tables(plan: Plan, era: str) -> list[Unit]:
     if sections:
         files += [PROCESSED] if settings.certified is None else [PROCESSED, MISSING]
     folder = plan.merged_store(era).join("Yields", era)
-    recipe = Recipe(f"{__name__}:tabulate", 1, settings)
+    recipe = Recipe(f"{__name__}:tabulate", 2 if settings.blinded else 1, settings)
     name = UnitId(STEP, era, plan.selection)
     return [Unit(name, recipe, tuple(map(folder.join, files)), list(dict.fromkeys(needs)))]
 

@@ -19,7 +19,7 @@ def no_named_analysis(monkeypatch):
 
 def test_one_run_makes_every_plot_and_ends_with_their_folder_and_the_limit(demo):
     for era in (*ERAS, COMBINED):
-        assert len(list((demo.store / "Plots" / era).glob("*/*.png"))) == 4 * 6
+        assert len(list((demo.store / "Plots" / era).glob("*/*.png"))) == 4 * 8
     limit = json.loads((demo.store / "Limits" / COMBINED / "Higgs" / "limit.json").read_text())
     assert demo.printed.count("units were made") == 1
     ending = demo.printed.rpartition("units were made")[2]

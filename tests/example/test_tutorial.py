@@ -71,7 +71,7 @@ def test_the_tutorial_leads_from_the_example_to_real_files(demo, shared, tmp_pat
 
     assert "stale" in follow(analysis, "Change a cut")
     follow(analysis, "Add a variable")
-    assert len(list(store.glob("Plots/Run3_2022EE/jet1_pt/*.png"))) == 6
+    assert len(list(store.glob("Plots/Run3_2022EE/jet1_pt/*.png"))) == 8
     tuples = uproot.concatenate(f"{store}/AnaTuples/Run3_2022EE/TTto2Mu2Nu/*.root:Events")
     events = tuples[tuples.selected]
     assert 119 < np.max(events.PuppiMET_pt) < 120

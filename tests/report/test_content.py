@@ -93,7 +93,7 @@ def test_what_was_made_before_the_blinding_is_not_shown_even_if_it_was_accepted(
     page = report(tabled)
     assert page.row("yields", "Data") == ["blinded"] * 3
     assert page.row("cutflows", "two_muons")[-1] == "blinded"
-    assert "Not shown: m_mumu It was made with other settings" in page["plots"]
+    assert "Not shown: m_mumu, mu1_pt It was made with other" in page["plots"]
     assert "1 stale unit kept by --accept-stale" in page["summary"]
     assert page.row("provenance", "HistPlotTask") == ["1", f"HistPlotTask {ERA} m_mumu"]
 

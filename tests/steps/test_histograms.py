@@ -158,7 +158,7 @@ def test_blinding_in_one_era_hides_data_in_every_table_that_includes_it(root):
     run(root, TABLES)
     for table in (rows(root, BOTH, "yields"), rows(root, BOTH, "histogram_yields", at=1)):
         assert table["Data"]["on_z"] == dict.fromkeys(table["Data"]["on_z"])
-        assert table["Data"]["inclusive"]["value"] >= 5
+        assert table["Data"]["inclusive"]["value"] is None  # it contains on_z
     assert rows(root, BOTH, "cutflow")["opposite_charge"]["Data"]["events"] is None
     assert rows(root, "Run3_2022", "yields")["Data"]["on_z"]["value"] is not None
 

@@ -86,7 +86,9 @@ def cutflow(
                 sumw2 += fsum(2 * rho * first[at] * second[at] for rho, first, second in crossed)
                 rows[cut][name] = Cell(sumw, sqrt(sumw2), events=events)
             else:
-                rows[cut][name] = BLINDED if blinded and at else Cell(events, events=events)
+                # If the cuts remove next to nothing, the first row is the blinded total too.
+                hidden = blinded and (at > 0 or sum(f[-1].count for f in own) > 0.9 * events)
+                rows[cut][name] = BLINDED if hidden else Cell(events, events=events)
     return Table(title, "Cut", tuple(name for name, _ in groups), rows, notes)
 
 

@@ -1,0 +1,175 @@
+"""Works out what data must be hidden, so that no blinded count follows from what is shown.
+
+The analyst blinds ranges of a variable in some categories. The events there are the blinded
+events. Any other histogram or yield that may count them would give their number away, by
+subtraction, so it is hidden too.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from math import ceil, floor, inf
+
+from FLAF.config.binning import Ranges, merged_ranges
+from FLAF.expressions.overlap import Bound, Condition, between, condition_of
+from FLAF.expressions.syntax import Expression, parse
+
+_EVERYTHING: Ranges = ((-inf, inf),)
+
+
+@dataclass(frozen=True)
+class BlindingRule:
+    """What histograms.yaml says about blinding one variable."""
+
+    name: str
+    expression: Expression
+    #: The blinded ranges, for each category that has any.
+    ranges: Mapping[str, Ranges]
+    #: The categories in which the variable says `blind: false`.
+    unblinded: frozenset[str] = frozenset()
+    #: Whether no bin is narrower than 1, so that the values may all be whole numbers.
+    may_be_integer: bool = True
+
+
+@dataclass(frozen=True, eq=False)
+class _BlindedRange:
+    """One range of one variable, with the condition for its events in each category."""
+
+    rule: BlindingRule
+    span: tuple[float, float]
+    events: dict[str, Condition]
+
+    @property
+    def past_edge(self) -> Condition:
+        """The condition that the variable is above the lower edge of the range."""
+        return between(self.rule.expression, (self.span[0], 1), (inf, 1))
+
+
+class Blinding:
+    """The data that one era hides. `cuts` are those of its categories, by name."""
+
+    def __init__(self, cuts: Mapping[str, str], rules: Sequence[BlindingRule]) -> None:
+        self._cuts = cuts
+        self._rules = [rule for rule in rules if rule.ranges]
+        self._reached: dict[str, list[_BlindedRange]] = {}
+        #: The variables that have a blinded range in some category.
+        self.variables = tuple(rule.name for rule in self._rules)
+
+    @cached_property
+    def categories(self) -> tuple[str, ...]:
+        """The categories that may hold blinded events, and whose data yields are hidden."""
+        return tuple(name for name in self._cuts if self._ranges_in(name))
+
+    def hidden(self, rule: BlindingRule, category: str) -> Ranges:
+        """Return the ranges in which the variable of `rule` shows no data in `category`."""
+        if rule.ranges and rule.name not in self.variables:
+            # It only matches a pattern, so the other variables took no account of its ranges.
+            return _EVERYTHING
+        own, reached = rule.ranges.get(category, ()), self._ranges_in(category)
+        if not reached:
+            return ()
+        if category in rule.unblinded:
+            return own
+        same = [one.span for one in reached if one.rule.expression == rule.expression]
+        others = [one for one in reached if one.rule.expression != rule.expression]
+        if others and not own:
+            return _EVERYTHING
+        implied = self._unprotected(rule, category, others) if others else ()
+        return merged_ranges((*own, *same, *implied))
+
+    def notes(self) -> list[str]:
+        """Name the categories that are blinded only because they include the edge of a range."""
+        found = []
+        for category in self.categories:
+            reached = self._ranges_in(category)
+            if not any(self._overlap(category, one, one.past_edge) for one in reached):
+                value, edge = reached[0].rule.expression.text, f"{reached[0].span[0]:g}"
+                found.append(
+                    f"the category {category} shows no data, since it includes {value} == {edge}, "
+                    f"which is blinded. Cut on {value} < {edge}, or its opposite {value} >= {edge}."
+                )
+        return found
+
+    def _unprotected(
+        self, rule: BlindingRule, category: str, others: list[_BlindedRange]
+    ) -> Ranges:
+        """Find where a variable's own ranges do not protect the events that others blind.
+
+        A count stays unknown as long as some of its events are in no bin that is shown. The cuts
+        of the categories divide the variable's axis into stretches whose totals can be compared
+        with other plots, so each stretch that holds blinded events needs a hidden part.
+        """
+        term = rule.expression
+        bounds: set[Bound] = {(-inf, 0), (inf, 1)}
+        for other, edges in self._tested.items():
+            if other == term:
+                bounds |= edges
+            elif other.names & term.names:
+                return _EVERYTHING
+        hidden = []
+        for low, high in pairwise(sorted(bounds)):
+            stretch = between(term, low, high)
+            parts = ((max(low, (a, 0)), min(high, (b, 0))) for a, b in rule.ranges[category])
+            if any(_has_value(*part, rule.may_be_integer) for part in parts):
+                continue
+            if any(self._overlap(category, one, stretch) for one in others):
+                hidden.append(_covering(low, high))
+        return tuple(hidden)
+
+    def _ranges_in(self, category: str) -> list[_BlindedRange]:
+        """List the blinded ranges that may have events in a category."""
+        if category not in self._reached:
+            self._reached[category] = [r for r in self._ranges if self._overlap(category, r)]
+        return self._reached[category]
+
+    def _overlap(
+        self, category: str, blinded: _BlindedRange, also: Condition | None = None
+    ) -> bool:
+        cut = self._conditions[category] & (also or Condition())
+        # The category's own blinding comes first, since that usually settles it.
+        if category in blinded.events and (cut & blinded.events[category]).can_hold():
+            return True
+        return any((cut & events).can_hold() for events in blinded.events.values())
+
+    @cached_property
+    def _conditions(self) -> dict[str, Condition]:
+        return {name: condition_of(parse(cut)) for name, cut in self._cuts.items()}
+
+    @cached_property
+    def _ranges(self) -> list[_BlindedRange]:
+        found: dict[tuple[str, tuple[float, float]], _BlindedRange] = {}
+        for rule in self._rules:
+            for category, ranges in rule.ranges.items():
+                for span in ranges:
+                    one = found.setdefault((rule.name, span), _BlindedRange(rule, span, {}))
+                    one.events[category] = self._conditions[category] & _within(rule, *span)
+        return list(found.values())
+
+    @cached_property
+    def _tested(self) -> dict[Expression, set[Bound]]:
+        """The blinded variables and the terms of all cuts, with the values that cuts test."""
+        tested: dict[Expression, set[Bound]] = {rule.expression: set() for rule in self._rules}
+        for condition in self._conditions.values():
+            for term, intervals in condition.comparisons():
+                tested.setdefault(term, set()).update(*intervals)
+        return tested
+
+
+def _within(rule: BlindingRule, low: float, high: float) -> Condition:
+    """A category that is blinded whole includes the events whose value is NaN."""
+    if (low, high) == _EVERYTHING[0]:
+        return Condition()
+    return between(rule.expression, (low, 0), (high, int(high == inf)))
+
+
+def _has_value(low: Bound, high: Bound, whole: bool) -> bool:
+    """Tell whether a number, or with `whole` a whole number, lies between two bounds."""
+    if whole and abs(low[0]) < inf:
+        low = (floor(low[0]) + 1 if low[1] else ceil(low[0]), 0)
+    return low < high
+
+
+def _covering(low: Bound, high: Bound) -> tuple[float, float]:
+    """Ranges leave out their upper end, so one that must include it goes a little further."""
+    return low[0], high[0] + high[1] * 1e-6 * max(1.0, abs(high[0]))
