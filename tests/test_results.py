@@ -8,9 +8,9 @@ import pytest
 
 import FLAF
 from FLAF.errors import StorageError, StorageUnavailable, UsageError
+from FLAF.registry.options import Choices
 from FLAF.results import NotCurrent
 from FLAF.status import reading
-from FLAF.steps.planning.launch import Choices
 from tests.services.analyses import ERAS, Analysis, copy_dimuon
 from tests.services.in_process import made_by
 from tests.services.pages import DOCS

@@ -3,10 +3,11 @@
 from argparse import ArgumentParser, Namespace
 from textwrap import indent
 
-from FLAF.cli.production import add_config_arguments, names, read_overrides
+from FLAF.cli.production import CONFIG_OPTIONS, SELECTIONS
 from FLAF.cli.tables import counted, some
 from FLAF.config.analysis import find_analysis, known_eras
 from FLAF.errors import UsageError
+from FLAF.registry.options import add_options
 from FLAF.status.checks import check
 from FLAF.status.versions import known_versions
 from FLAF.steps.planning.plan import Request
@@ -16,15 +17,12 @@ HELP = "find the faults in the configuration and the code, on a few events of ea
 
 
 def add_arguments(parser: ArgumentParser) -> None:
+    used = "; its file lists from servers and Rucio are used"
+    options = ("era", "version", *SELECTIONS, *CONFIG_OPTIONS)
+    add_options(parser, options, era="; default: all", version=used)
     add = parser.add_argument
-    add("--era", type=names, default=(), help="one era, or several as A,B; default: all")
-    add("--version", help="take the file lists that this version has from servers and Rucio")
-    add("--dataset", type=names, default=(), help="try only these datasets")
-    add("--process", type=names, default=(), help="try only these processes")
-    add("--variables", type=names, default=(), help="these instead of the configured ones")
     add("--events", type=int, default=EVENTS, metavar="N", help=f"0 for none; default: {EVENTS}")
     add("-j", "--jobs", type=int, metavar="N", help="datasets to try at once; default: up to 8")
-    add_config_arguments(parser)
 
 
 def run(args: Namespace) -> int:
@@ -34,15 +32,8 @@ def run(args: Namespace) -> int:
     eras, versions = args.era or known_eras(root), known_versions(root)
     if not eras:
         raise UsageError(f"{root} has no era. Describe one in config/<era>/datasets.yaml.")
-    request = Request(
-        eras=eras,
-        version=args.version or (versions[0] if len(versions) == 1 else "check"),
-        overrides=read_overrides(args),
-        datasets=args.dataset,
-        processes=args.process,
-        variables=args.variables,
-    )
-    found = check(root, request, args.events, args.jobs)
+    version = args.version or (versions[0] if len(versions) == 1 else "check")
+    found = check(root, Request.from_options(args, eras, version), args.events, args.jobs)
     kinds = (
         ("Without effect:", found.notes),
         ("Failed on these few events, and may pass on all:", found.doubts),

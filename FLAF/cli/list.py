@@ -3,23 +3,24 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from FLAF.cli.production import add_config_arguments, names, read_overrides
+from FLAF.cli.production import CONFIG_OPTIONS
 from FLAF.cli.tables import table
 from FLAF.config.analysis import find_analysis, known_eras
 from FLAF.config.era import load_era
 from FLAF.engine.records.workspace import Workspace
 from FLAF.errors import FlafError, UsageError, suggest
+from FLAF.registry.options import add_options
 from FLAF.registry.steps import built_in_tasks
 from FLAF.status.versions import eras_with_work, known_versions, tests_of
 from FLAF.steps.declared.schema import read_steps
+from FLAF.steps.planning.plan import Request
 
 HELP = "list tasks, eras, datasets and versions"
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("what", nargs="?", metavar="WHAT", help=f"one of {', '.join(_LISTS)}")
-    parser.add_argument("--era", type=names, default=(), help="default: all")
-    add_config_arguments(parser)
+    add_options(parser, ("era", *CONFIG_OPTIONS), era="; default: all")
 
 
 def run(args: Namespace) -> int:
@@ -48,7 +49,7 @@ def _tasks(root: Path, args: Namespace) -> str:
 def _eras(root: Path, args: Namespace) -> str:
     rows = []
     for era in args.era or known_eras(root):
-        config = load_era(root, era, read_overrides(args))
+        config = load_era(root, era, Request.from_options(args, (), "").overrides)
         luminosity = config.settings.luminosity
         shown = "" if luminosity is None else f"{luminosity:.10g}"
         rows.append((era, config.settings.phys_model, shown, len(config.datasets)))
@@ -59,7 +60,9 @@ def _datasets(root: Path, args: Namespace) -> str:
     rows = [
         (dataset.name, era, dataset.process, dataset.kind, dataset.cross_section or "")
         for era in args.era or known_eras(root)
-        for dataset in load_era(root, era, read_overrides(args)).datasets.values()
+        for dataset in load_era(
+            root, era, Request.from_options(args, (), "").overrides
+        ).datasets.values()
     ]
     return table(("dataset", "era", "process", "kind", "crossSection"), rows)
 

@@ -6,12 +6,13 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from textwrap import indent
 
-from FLAF.cli.production import add_version_arguments, names, read_version
+from FLAF.cli.production import add_version_arguments, read_version
 from FLAF.cli.tables import counted, some, table
 from FLAF.engine.core.graph import UnitId
 from FLAF.engine.core.jobs import JobState
 from FLAF.engine.records.branches import saved_numbers
 from FLAF.errors import StorageError, UsageError, suggest
+from FLAF.registry.options import split_names
 from FLAF.registry.steps import EVERYTHING, STEPS
 from FLAF.status.attempts import DONE, UnitAttempt, attempts_of, latest, read_text
 from FLAF.status.queue import look_at_queue
@@ -29,7 +30,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("task", nargs="?", metavar="TASK", help="list this task's attempts")
     add("--branch", type=int, metavar="N", help="show the last log of this branch of TASK")
     add("--job", metavar="ID", help="show the log of this job")
-    add("--dataset", type=names, default=(), help="only these datasets")
+    add("--dataset", type=split_names, default=(), help="only these datasets")
     add("--failed", action="store_true", help="only failed attempts, and show the last one's log")
     add("--all", action="store_true", help="shorten no list")
     add_version_arguments(parser)

@@ -5,50 +5,29 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from FLAF.config.analysis import check_name, find_analysis, known_eras, working_root
-from FLAF.config.records import Overrides
 from FLAF.engine.records.workspace import Workspace
 from FLAF.errors import UsageError, suggest
+from FLAF.registry.options import add_options
 from FLAF.status.versions import eras_with_work, known_versions, tests_of
 from FLAF.steps.planning.plan import Plan, Request
+
+CONFIG_OPTIONS = ("model", "user_custom", "customisations")
+SELECTIONS = ("dataset", "process", "variables")
 
 
 def add_version_arguments(parser: ArgumentParser, *, guess: bool = True) -> None:
     """--era, --version and --test. A command that removes things does not `guess`."""
     eras = "; default: all that have work in the version" * guess
-    parser.add_argument("--era", type=names, default=(), help=f"one era, or several as A,B{eras}")
-    parser.add_argument("--version", help="the production" + "; default: the only one" * guess)
-    parser.add_argument("--test", type=int, metavar="N", help="the run made with --test N")
+    version = "; default: the only one" * guess
+    add_options(parser, ("era", "version", "test"), era=eras, version=version)
     parser.set_defaults(guess=guess)
-
-
-def add_config_arguments(parser: ArgumentParser) -> None:
-    add = parser.add_argument
-    add("--model", help="the model in phys_models.yaml; default: phys_model")
-    add("--user-custom", metavar="FILE", help="global settings to lay over the others")
-    add("--customisations", default="", metavar="KEY=VALUE,...", help="global settings")
 
 
 def add_plan_arguments(parser: ArgumentParser, *, guess: bool = True, select: bool = True) -> None:
     """All that `read_plan` reads. Without `select`, the command is about the whole model."""
     add_version_arguments(parser, guess=guess)
-    add_config_arguments(parser)
-    add = parser.add_argument
-    add("--anaTuple-version", metavar="VERSION", help="the version whose AnaTuples are read")
-    add("--anaCache-version", metavar="VERSION", help="the version whose payloads are read")
-    add("--ana-version", metavar="VERSION", help="both of these")
-    parser.set_defaults(dataset=(), process=(), variables=())
-    if select:
-        add("--dataset", type=names, default=(), help="only these datasets")
-        add("--process", type=names, default=(), help="only these processes")
-        add("--variables", type=names, default=(), help="only these variables")
-
-
-def names(text: str) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(filter(None, map(str.strip, text.split(",")))))
-
-
-def read_overrides(args: Namespace) -> Overrides:
-    return Overrides(args.user_custom, args.customisations, args.model)
+    borrowed = ("anaTuple_version", "anaCache_version", "ana_version")
+    add_options(parser, (*CONFIG_OPTIONS, *borrowed, *(SELECTIONS if select else ())))
 
 
 def read_version(args: Namespace) -> tuple[Workspace, tuple[str, ...]]:
@@ -73,29 +52,15 @@ def read_version(args: Namespace) -> tuple[Workspace, tuple[str, ...]]:
     return workspace, args.era or worked or known_eras(root)
 
 
-def read_request(args: Namespace) -> tuple[Path, Request]:
-    """The analysis folder, and the request for configured eras."""
-    workspace, eras = read_version(args)
-    return find_analysis(), request_for(args, workspace, eras)
-
-
 def request_for(args: Namespace, workspace: Workspace, eras: tuple[str, ...]) -> Request:
-    return Request(
-        eras=args.era or configured(workspace.root, eras),
-        version=workspace.version,
-        test=args.test,
-        overrides=read_overrides(args),
-        datasets=args.dataset,
-        processes=args.process,
-        variables=args.variables,
-        ana_tuple_version=args.anaTuple_version or args.ana_version,
-        ana_cache_version=args.anaCache_version or args.ana_version,
-    )
+    eras = args.era or configured(workspace.root, eras)
+    return Request.from_options(args, eras, workspace.version)
 
 
 def read_plan(args: Namespace) -> Plan:
     """A plan that writes nothing."""
-    return Plan(*read_request(args), read_only=True)
+    request = request_for(args, *read_version(args))
+    return Plan(find_analysis(), request, read_only=True)
 
 
 def configured(root: Path, eras: tuple[str, ...]) -> tuple[str, ...]:

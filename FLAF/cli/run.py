@@ -4,10 +4,11 @@ import sys
 from argparse import ArgumentParser, Namespace
 
 from FLAF.cli.own_tasks import import_task, is_own_task
-from FLAF.cli.production import chosen_version, configured
+from FLAF.cli.production import add_version_arguments, chosen_version, configured
 from FLAF.config.analysis import find_analysis
 from FLAF.engine.records.workspace import Workspace
 from FLAF.errors import UsageError, suggest
+from FLAF.registry.options import add_options
 from FLAF.registry.steps import built_in_tasks
 from FLAF.status.versions import eras_with_work
 from FLAF.steps.declared.schema import read_steps
@@ -20,12 +21,10 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.epilog = "Others, such as --workflow, --force, --keep-going and --dry-run, go to law."
     add = parser.add_argument
     add("task", metavar="TASK", help="such as HistPlotTask; `flaf list` has them all")
-    add("--era", help="one era, or several as A,B; default: all that have work in the version")
-    add("--version", help="the production; default: the only one")
-    add("--test", metavar="N", help="read N events per file, into <version>/test_<N>")
+    add_version_arguments(parser)
     add("-j", "--jobs", "--workers", dest="workers", metavar="N", help="local jobs at once")
     add("-t", "--tasks", "--branches", dest="branches", metavar="0:5,7", help="only these branches")
-    add("--fork-tasks", action="store_true", help="give each branch a process of its own")
+    add_options(parser, ["fork_tasks"])
     add("--law-help", action="store_true", help="list the options of TASK")
     parser.set_defaults(passes_on=lambda args: True)
 
@@ -38,7 +37,8 @@ def run(args: Namespace) -> int:
         _fill_in_defaults(args)
     else:
         import_task(args.task)
-    for name in ("era", "version", "test", "workers", "branches"):
+    command += [f"--era={','.join(args.era)}"] if args.era else []
+    for name in ("version", "test", "workers", "branches"):
         if getattr(args, name) is not None:
             command.append(f"--{name}={getattr(args, name)}")
     if args.fork_tasks:
@@ -58,14 +58,14 @@ def _named(name: str) -> list[str]:
 
 
 def _fill_in_defaults(args: Namespace) -> None:
-    if args.era is not None and args.version is not None:
+    if args.era and args.version is not None:
         return
     root = find_analysis()
     args.version = chosen_version(root, args.version, guess=True)
-    if args.era is None:
-        test = int(args.test) if (args.test or "").isdecimal() else None
-        args.era = ",".join(configured(root, eras_with_work(Workspace(root, args.version, test))))
-    print(f"Using --era {args.era} --version {args.version}", flush=True)
+    args.era = args.era or configured(
+        root, eras_with_work(Workspace(root, args.version, args.test))
+    )
+    print(f"Using --era {','.join(args.era)} --version {args.version}", flush=True)
 
 
 def _law(command: list[str]) -> int:

@@ -4,6 +4,7 @@ from pkgutil import resolve_name
 from types import GenericAlias
 from typing import Any, Literal
 
+from FLAF.registry.backends import SITES
 from FLAF.registry.steps import STEPS
 
 Texts = tuple[str, ...]
@@ -49,9 +50,7 @@ SECTIONS = {
     "anaTuple_scheduling": "FLAF.steps.planning.scheduling:Scheduling",
     "bundles": "FLAF.engine.bundles.flavours:Flavour{}",
     "driver": "FLAF.steps.planning.scheduling:DriverSettings",
-    "dask": "FLAF.engine.backends.dask.site:DaskSite",
-    "htcondor": "FLAF.engine.backends.htcondor.site:CondorSite",
-    "slurm": "FLAF.engine.backends.slurm.site:SlurmSite",
+    **SITES,
     **{key: schema for step in STEPS.values() for key, schema in step.sections.items()},
 }
 

@@ -4,6 +4,7 @@ import sys
 from argparse import ArgumentParser
 from collections import Counter
 from copy import copy
+from dataclasses import fields
 from typing import Any, NoReturn
 
 from FLAF.engine.runner.display import open_display
@@ -12,7 +13,7 @@ from FLAF.errors import FlafError, UsageError
 from FLAF.graph.execution import GraphOptions, assignment_of, failures, report
 from FLAF.graph.states import task_states
 from FLAF.graph.tasks import TaskGraph
-from FLAF.steps.planning.scheduling import BACKENDS
+from FLAF.registry.options import OPTIONS, add_options, options_of
 
 _COMMANDS = ("run", "list", "status", "cancel")
 
@@ -21,9 +22,9 @@ class TaskGraphCli:
     @staticmethod
     def add_arguments(parser: ArgumentParser) -> None:
         """Adds the command as an optional positional argument, so add your own before it."""
-        add = parser.add_argument_group("task graph").add_argument
+        group = parser.add_argument_group("task graph")
+        add = group.add_argument
         add("command", nargs="?", choices=_COMMANDS, default="run", help="default: run")
-        add("-j", "--jobs", type=int, help="tasks at once, or batch jobs at once")
         add(
             "-t",
             "--tasks",
@@ -33,21 +34,8 @@ class TaskGraphCli:
             action="extend",
             help="only these tasks and those that they depend on",
         )
-        add("--force", action="store_true", help="run the tasks that are done too")
-        add("--keep-going", action="store_true", help="go on with other tasks after one fails")
-        add("--fork-tasks", action="store_true", help="give each task a process of its own")
-        add("--workflow", choices=BACKENDS, default="local", help="the back end; default: local")
-        add("-c", "--site-config", metavar="FILE", help="YAML settings for the back end")
-        add("--tasks-per-job", type=int, metavar="N", help="instead of packing by cost")
-        add("--n-cpus", type=int, metavar="N", help="cores per job; default: 1")
-        add("--max-runtime", type=float, metavar="HOURS", help="of a batch job")
-        add(
-            "--ignore-submission",
-            action="store_true",
-            help="remove recorded batch jobs first, and redo outputs that were lost",
-        )
-        add("-d", "--task-status-dir", metavar="DIR", help="default: .task-progress")
-        add("--task-log-dir", metavar="DIR", help="default: .task-log")
+        names = (one.name for one in fields(GraphOptions))
+        add_options(group, names, OPTIONS | options_of(GraphOptions))
 
     @staticmethod
     def process_graph(task_graph: TaskGraph, **arguments: Any) -> bool:

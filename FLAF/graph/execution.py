@@ -11,11 +11,10 @@ from typing import Any, TypeVar
 
 from FLAF.config.validation import Place, validate
 from FLAF.config.yaml_file import read_yaml
-from FLAF.engine.backends.contract import JobOptions
 from FLAF.engine.core.jobs import Cause
 from FLAF.engine.core.machine.state import Phase, Work
-from FLAF.engine.core.policy import HOUR, Timeouts
-from FLAF.engine.runner.assignment import BATCH_BACKENDS, Assignment, RunOptions, StepSetup
+from FLAF.engine.core.policy import HOUR
+from FLAF.engine.runner.assignment import Assignment, StepSetup, open_backend
 from FLAF.engine.runner.display import Display
 from FLAF.engine.runner.driver import Run
 from FLAF.errors import AnalysisError, FormatError, RunStopped, UsageError, suggest
@@ -23,12 +22,14 @@ from FLAF.graph.call import Call
 from FLAF.graph.pickling import read_result
 from FLAF.graph.planning import GraphPlan
 from FLAF.graph.tasks import Task, TaskGraph
-from FLAF.steps.planning.backends import open_backend
-from FLAF.steps.planning.scheduling import DriverSettings, Scheduling, StepOptions, step_policy
+from FLAF.registry.backends import BATCH_BACKENDS, SITES
+from FLAF.registry.options import Choices, StepOptions, filled, option
+from FLAF.steps.planning.scheduling import DriverSettings, Scheduling, step_policy
 
 T = TypeVar("T")
+_Path = str | os.PathLike[str]
 
-_SECTIONS = ("htcondor", "slurm", "dask", "driver", "scheduling")
+_SECTIONS = (*SITES, "driver", "scheduling")
 _FROM_THE_WORKER = (Cause.ANALYSIS, Cause.EXCEPTION, Cause.STORAGE, Cause.MEMORY)
 
 
@@ -38,22 +39,21 @@ class TaskFailed(AnalysisError):
 
 @dataclass(frozen=True)
 class GraphOptions:
-    """The fields are those of the command line."""
+    """The options of a task graph's command line. A field that declares none has FLAF's own."""
 
-    #: Tasks at once; by default 1, and on a batch system `scheduling.parallel_jobs` jobs.
-    jobs: int | None = None
+    jobs: int | None = option("tasks at once, or batch jobs at once", "integer", short="-j")
     workflow: str = "local"
-    #: A YAML file with the sections htcondor, slurm, dask, driver and scheduling.
-    site_config: str | os.PathLike[str] | None = None
-    task_status_dir: str | os.PathLike[str] = ".task-progress"
-    task_log_dir: str | os.PathLike[str] = ".task-log"
-    force: bool = False
+    site_config: _Path | None = option("YAML settings for the back end", short="-c", metavar="FILE")
+    task_status_dir: _Path = option(
+        "default: .task-progress", default=".task-progress", short="-d", metavar="DIR"
+    )
+    task_log_dir: _Path = option("default: .task-log", default=".task-log", metavar="DIR")
+    force: bool = option("run the tasks that are done too", "flag", False)
     keep_going: bool = False
     fork_tasks: bool = False
     tasks_per_job: int | None = None
     n_cpus: int = 1
-    #: Of a batch job, in hours.
-    max_runtime: float | None = None
+    max_runtime: float | None = option("of a batch job", "number", metavar="HOURS")
     ignore_submission: bool = False
 
     def __post_init__(self) -> None:
@@ -117,40 +117,23 @@ def report(errors: dict[Task, Exception]) -> None:
 def assignment_of(plan: GraphPlan, options: GraphOptions) -> Assignment:
     section = _site_sections(options.site_config)
     scheduling, driver = section("scheduling", Scheduling), section("driver", DriverSettings)
-    batch, jobs = options.workflow in BATCH_BACKENDS, options.jobs or 1
     # Outside a batch system a job costs little, and a task of its own is yielded as it ends.
-    alone = None if batch and not options.fork_tasks else 1
-    chosen = StepOptions(
-        options.workflow,
-        alone if options.tasks_per_job is None else options.tasks_per_job,
-        None if options.max_runtime is None else options.max_runtime * HOUR,
-        job=JobOptions(options.n_cpus),
-    )
+    alone = None if options.workflow in BATCH_BACKENDS and not options.fork_tasks else 1
+    per_job = alone if options.tasks_per_job is None else options.tasks_per_job
+    seconds = options.max_runtime and options.max_runtime * HOUR
+    chosen = filled(StepOptions, options, tasks_per_job=per_job, max_runtime=seconds)
     # The tasks that could fill a job are often the very ones that wait for it.
     policy = replace(step_policy(chosen, scheduling, driver), fill_wait=0.0)
     setup = StepSetup(policy, chosen.job, plan.store)
-    backend = partial(
-        open_backend,
-        plan.records.workspace,
-        section,
-        in_process=jobs == 1 and not options.fork_tasks,
-        workers=jobs,
-        reuse=not options.fork_tasks,
-    )
-    run_options = RunOptions(
-        workers=jobs,
-        parallel_jobs=options.jobs or scheduling.parallel_jobs or sys.maxsize,
-        timeouts=driver.timeouts(Timeouts.poll_interval),
-        ignore_submission=options.ignore_submission,
-        redo_stale=True,
-        force=options.force,
-        keep_going=options.keep_going,
-    )
+    cap = options.jobs or scheduling.parallel_jobs or sys.maxsize
+    choices = filled(Choices, options, workers=options.jobs, parallel_jobs=cap, redo_stale=True)
+    workspace, run_options = plan.records.workspace, driver.run_options(choices)
+    backend = partial(open_backend, workspace, section, choices=choices, only_local=True)
     units = list(plan.units.values())
     return Assignment(plan.records, units, lambda *_: setup, backend, run_options, plan.superseded)
 
 
-def _site_sections(file: str | os.PathLike[str] | None) -> Callable[[str, type[T]], T]:
+def _site_sections(file: _Path | None) -> Callable[[str, type[T]], T]:
     values, place = read_yaml(Path(file)) if file else {}, Place(str(file))
     for key in values:
         if key not in _SECTIONS:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
 from pathlib import Path
 
-from FLAF.engine.backends.sequential import Tee
+from FLAF.engine.backends.local import Tee
 
 
 @contextmanager

@@ -15,8 +15,8 @@ from FLAF.registry.steps import STEPS, built_in_tasks
 
 if TYPE_CHECKING:
     from FLAF.engine.core.graph import Unit, UnitId
+    from FLAF.registry.options import StepOptions
     from FLAF.steps.planning.plan import Plan
-    from FLAF.steps.planning.scheduling import StepOptions
 
 
 class BuiltInTask(EngineWorkflow):

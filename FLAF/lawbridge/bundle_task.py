@@ -6,7 +6,8 @@ import law
 
 from FLAF.lawbridge.builtin import BuiltInTask, task_class
 from FLAF.lawbridge.defaults import ending_command, failing_task
-from FLAF.lawbridge.parameters import names
+from FLAF.lawbridge.parameters import parameter
+from FLAF.registry.options import RunOption
 
 if TYPE_CHECKING:
     from FLAF.engine.core.graph import Unit
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 class BundleTask(BuiltInTask):
     """One branch per flavour. A bundle's name follows its content, so it needs no receipt."""
 
-    flavour = names("only these flavours of the `bundles` section")
+    flavour = parameter(RunOption("only these flavours of `bundles`", "names", ()), True)
 
     @property
     def step_name(self) -> str:

@@ -28,8 +28,8 @@ from FLAF.lawbridge.options import RunParameters
 if TYPE_CHECKING:
     from FLAF.engine.core.graph import Unit
     from FLAF.engine.runner.assignment import Assignment
+    from FLAF.registry.options import StepOptions
     from FLAF.steps.planning.plan import Plan, Request
-    from FLAF.steps.planning.scheduling import StepOptions
 
 configure_luigi()
 escape_what_cannot_be_shown()

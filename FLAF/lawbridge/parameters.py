@@ -1,6 +1,7 @@
 """Parameters that may be left unset, and that answer a bad value with one line."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import law
@@ -8,6 +9,7 @@ import law
 from FLAF.errors import UsageError
 from FLAF.lawbridge.command_line import refuse_bad_options
 from FLAF.lawbridge.defaults import ending_command
+from FLAF.registry.options import RunOption, split_names
 
 
 class Option(law.Parameter):
@@ -58,28 +60,29 @@ class Flag(Option):
         return {**super()._parser_kwargs(*args, **kwargs), "nargs": "?", "const": "True"}
 
 
-def integer(description: str, **options: Any) -> Option:
-    return Option(description, int, "a whole number", **options)
+def parameter(spec: RunOption, significant: bool = False) -> Option:
+    """Returns the luigi parameter for a declared option."""
+    if spec.kind == "flag":
+        return Flag(spec.help + "; default: True" * spec.default, default=spec.default)
+    read, expected, write = _KINDS[spec.kind]
+    return Option(
+        spec.help, read, expected, default=spec.default, significant=significant, write=write
+    )
 
 
-def names(description: str) -> Option:
-    def read(text: str) -> tuple[str, ...]:
-        return tuple(filter(None, map(str.strip, text.split(","))))
-
-    def write(value: tuple[str, ...]) -> str:
-        return ",".join(value)
-
-    return Option(description, read, default=(), significant=True, write=write)
+def _seconds(bare_unit: str, text: str) -> float:
+    return float(law.util.parse_duration(text, input_unit=bare_unit, unit="s"))
 
 
-def duration(description: str, bare_unit: str, default: float | None = None) -> Option:
-    """Seconds, from law's spellings. A number without a unit is in `bare_unit`, as in law."""
-
-    def read(text: str) -> float:
-        return float(law.util.parse_duration(text, input_unit=bare_unit, unit="s"))
-
-    expected = "a duration such as 30s, 5m or 2h"
-    return Option(description, read, expected, default=default, write=lambda value: f"{value}s")
+#: For each kind of option: how it is read, what to call it in a message, and how it is written.
+_KINDS: dict[str, tuple[Callable[[str], Any], str, Callable[[Any], str]]] = {
+    "text": (str, "text", str),
+    "names": (split_names, "text", ",".join),
+    "integer": (int, "a whole number", str),
+    "number": (float, "a number", str),
+    "hours": (partial(_seconds, "h"), "a duration such as 30s, 5m or 2h", "{}s".format),
+    "minutes": (partial(_seconds, "m"), "a duration such as 30s, 5m or 2h", "{}s".format),
+}
 
 
 def branch_ranges(description: str) -> Option:

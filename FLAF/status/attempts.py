@@ -9,10 +9,10 @@ from FLAF.engine.core.graph import UnitId
 from FLAF.engine.core.jobs import Job, JobState
 from FLAF.engine.records.history import read_history
 from FLAF.engine.records.workspace import Workspace
-from FLAF.engine.runner.assignment import BATCH_BACKENDS
 from FLAF.engine.runner.joblog import read_outcomes
 from FLAF.engine.storage.locations import open_storage, place_of
 from FLAF.errors import StorageError
+from FLAF.registry.backends import BATCH_BACKENDS
 from FLAF.status.queue import LiveJob
 
 DONE = "done"

@@ -15,10 +15,10 @@ from FLAF.engine.records.history import read_history
 from FLAF.engine.records.jobfiles import read_jobs
 from FLAF.engine.records.manifest import SNAPSHOTS
 from FLAF.engine.records.receipts import Published, Receipt, read_receipt
-from FLAF.engine.runner.assignment import BATCH_BACKENDS
 from FLAF.engine.storage.local import TEMPORARY_SUFFIX
 from FLAF.engine.storage.locations import open_storage
 from FLAF.errors import FlafError, FormatError, StorageUnavailable
+from FLAF.registry.backends import BATCH_BACKENDS
 from FLAF.registry.steps import PROBE, STEPS, Scope
 from FLAF.status.inventory import address, folders_under, is_link, tops_of
 from FLAF.status.stages import Stages, plan_stages

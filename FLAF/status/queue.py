@@ -11,8 +11,9 @@ from FLAF.engine.core.jobs import Job, JobState, JobStatus
 from FLAF.engine.records.jobfiles import read_jobs
 from FLAF.engine.records.lease import Holder, Lease, current_holder
 from FLAF.engine.records.workspace import Workspace
-from FLAF.engine.runner.assignment import BATCH_BACKENDS
+from FLAF.engine.runner.assignment import open_backend
 from FLAF.errors import FlafError
+from FLAF.registry.backends import BATCH_BACKENDS
 from FLAF.status.versions import stages_of
 from FLAF.steps.planning.plan import split_eras
 
@@ -82,20 +83,12 @@ def _as_recorded(job: Job) -> JobStatus:
 
 
 def _backend(workspace: Workspace, era: str, name: str) -> Backend:
-    def site(schema: type[T]) -> T:
+    def site(key: str, schema: type[T]) -> T:
         """A job records its scheduler, so the defaults will do where the config is broken."""
         try:
             layers = read_globals(workspace.root, split_eras(era)[0], Overrides())
-            return validate(layers.values.get(name) or {}, schema, layers.place(name))
+            return validate(layers.values.get(key) or {}, schema, layers.place(key))
         except FlafError:
             return schema()
 
-    if name == "htcondor":
-        from FLAF.engine.backends.htcondor.backend import HTCondorBackend
-        from FLAF.engine.backends.htcondor.site import CondorSite
-
-        return HTCondorBackend(workspace, site(CondorSite))
-    from FLAF.engine.backends.slurm.backend import SlurmBackend
-    from FLAF.engine.backends.slurm.site import SlurmSite
-
-    return SlurmBackend(workspace, site(SlurmSite))
+    return open_backend(workspace, site, name)

@@ -11,9 +11,9 @@ from FLAF.engine.core.graph import Recipe, Unit, UnitId, closure
 from FLAF.engine.records.jobfiles import read_jobs
 from FLAF.engine.records.listings import ListingCache
 from FLAF.engine.records.receipts import read_receipt
-from FLAF.engine.runner.assignment import BATCH_BACKENDS
 from FLAF.engine.runner.changes import LINEAGE
 from FLAF.errors import StorageError
+from FLAF.registry.backends import BATCH_BACKENDS
 from FLAF.registry.steps import STEPS
 from FLAF.status.wording import in_users_words
 from FLAF.steps.planning.plan import Plan

@@ -8,10 +8,10 @@ import pytest
 
 from FLAF.engine.runner.changes import explain
 from FLAF.engine.runner.driver import backlog_of
+from FLAF.registry.options import Choices, StepOptions
 from FLAF.steps.planning.branching import numbered
-from FLAF.steps.planning.launch import Choices, assign
+from FLAF.steps.planning.launch import assign
 from FLAF.steps.planning.plan import Plan, Request
-from FLAF.steps.planning.scheduling import StepOptions
 from tests.end_to_end.conftest import ERA
 
 PRODUCER = "AnaProd/anaTupleDef.py"

@@ -7,7 +7,7 @@ from importlib.metadata import version
 import pytest
 from PIL import Image
 
-from FLAF.steps.planning.launch import Choices
+from FLAF.registry.options import Choices
 from tests.services.in_process import made_by
 from tests.services.pages import example_commands
 

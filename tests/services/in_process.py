@@ -4,11 +4,11 @@ from FLAF.engine.core.machine.state import Phase
 from FLAF.engine.runner.conclusion import conclude
 from FLAF.engine.runner.display import Display
 from FLAF.engine.runner.driver import Run
+from FLAF.registry.options import Choices, StepOptions
 from FLAF.registry.steps import STEPS
 from FLAF.steps.declared.planning import declared_units
-from FLAF.steps.planning.launch import Choices, assign
+from FLAF.steps.planning.launch import assign
 from FLAF.steps.planning.plan import Plan, Request
-from FLAF.steps.planning.scheduling import StepOptions
 
 
 def units_of(plan, step):

@@ -9,6 +9,7 @@ from FLAF.engine.core.graph import Place
 from FLAF.engine.core.jobs import Job, JobStatus
 from FLAF.engine.records.manifest import Manifest
 from FLAF.errors import FlafError
+from FLAF.registry.options import JobOptions
 
 #: `python -m WORKER MANIFEST_FILE` runs a job, logs to its standard output, and exits with 0, or
 #: with FAILED_EXIT_CODE if a unit failed.
@@ -29,17 +30,6 @@ class SubmissionPostponed(FlafError):
     """Nothing was submitted, for a reason that may pass, such as an unreadable software tree."""
 
     transient = True
-
-
-@dataclass(frozen=True)
-class JobOptions:
-    """The options of one step that a back end acts on."""
-
-    n_cpus: int = 1
-    priority: int = 0
-    spool: bool = True
-    transfer_logs: bool = True
-    bundle: bool = False
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,28 @@
-"""What the back ends share whose jobs end with the driver: logs in the job folder, and no queue."""
+"""Jobs that end with the driver: what their back ends share, and the simplest of them."""
 
-from collections.abc import Sequence
+import io
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple, TextIO
 
-from FLAF.engine.backends.contract import JobLog
+from FLAF.engine.backends.contract import JobLog, JobRequest, Worker
 from FLAF.engine.core.jobs import Job, JobState, JobStatus
 from FLAF.engine.records.workspace import Workspace
+from FLAF.registry.options import Choices
+
+
+class DriverHooks(NamedTuple):
+    """What a back end is given by the driver that its jobs end with."""
+
+    worker: Worker
+    #: To be called when a job has ended.
+    wake: Callable[[], None]
+    choices: Choices
+    #: Whether the run uses no back end but `local`.
+    only_local: bool
 
 
 class LocalJobs:
@@ -37,3 +53,51 @@ class LocalJobs:
     def release(self, jobs: Sequence[Job]) -> None:
         for job in jobs:
             self._statuses.pop(job.token, None)
+
+
+class SequentialBackend(LocalJobs):
+    """Runs each job in the driver's own process, where prints show and a debugger works."""
+
+    def __init__(self, workspace: Workspace, worker: Worker, wake: Callable[[], None]) -> None:
+        super().__init__(workspace)
+        self._worker = worker
+        self._wake = wake
+
+    def submit(self, requests: Sequence[JobRequest]) -> dict[str, str]:
+        for request in requests:
+            path = self.log_path(request.job)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with (
+                path.open("a", buffering=1, errors="backslashreplace") as log,
+                redirect_stdout(Tee(sys.stdout, log)),
+                redirect_stderr(Tee(sys.stderr, log)),
+            ):
+                code = self._worker(request.manifest, path)
+            self.set_status(request.job.token, JobStatus(JobState.ENDED, exit_code=code))
+        self._wake()
+        return {request.job.token: request.job.token for request in requests}
+
+    def cancel(self, jobs: Sequence[Job]) -> None:
+        """Every job has ended by the time it is known."""
+
+    def close(self) -> None:
+        """Nothing outlives `submit`."""
+
+
+class Tee(io.StringIO):
+    def __init__(self, shown: TextIO, log: TextIO) -> None:
+        super().__init__()
+        self._shown = shown
+        self._log = log
+
+    def write(self, text: str) -> int:
+        # A logging handler that a unit set up keeps this stream after its job.
+        if not self._log.closed:
+            self._log.write(text)
+        return self._shown.write(text)
+
+    def flush(self) -> None:
+        self._shown.flush()
+
+    def fileno(self) -> int:
+        return self._shown.fileno()

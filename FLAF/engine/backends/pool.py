@@ -13,13 +13,22 @@ from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 
-from FLAF.engine.backends.contract import JobRequest, Worker
-from FLAF.engine.backends.local import LocalJobs
+from FLAF.engine.backends.contract import Backend, JobRequest, Worker
+from FLAF.engine.backends.local import DriverHooks, LocalJobs, SequentialBackend
 from FLAF.engine.core.jobs import Job, JobState, JobStatus
 from FLAF.engine.records.workspace import Workspace
 
 #: How long a child gets to remove its scratch folder before it is killed.
 _CLEAN_UP_SECONDS = 2.0
+
+
+def open_local(workspace: Workspace, site: None, hooks: DriverHooks) -> Backend:
+    """Makes the back end of --workflow local. A single worker needs no process of its own."""
+    choices = hooks.choices
+    # Beside other back ends even one local job gets a process, so that polling goes on.
+    if hooks.only_local and choices.workers == 1 and not choices.fork_tasks:
+        return SequentialBackend(workspace, hooks.worker, hooks.wake)
+    return PoolBackend(workspace, hooks.worker, hooks.wake, reuse=not choices.fork_tasks)
 
 
 @dataclass(eq=False)

@@ -3,9 +3,12 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from pkgutil import resolve_name
+from typing import Any, NamedTuple
 
-from FLAF.engine.backends.contract import Backend, JobOptions
+from FLAF.engine.backends.contract import WORKER, Backend
+from FLAF.engine.backends.local import DriverHooks
+from FLAF.engine.bundles.bundle_store import Bundles
 from FLAF.engine.core.graph import Place, Unit, UnitId, closure
 from FLAF.engine.core.policy import StepPolicy, Timeouts
 from FLAF.engine.records.accepted import Accepted
@@ -13,9 +16,8 @@ from FLAF.engine.records.branches import BranchTable
 from FLAF.engine.records.listings import ListingCache
 from FLAF.engine.records.workspace import Workspace
 from FLAF.engine.usercode.library import CodeLibrary
-
-#: The back ends whose jobs outlive the driver.
-BATCH_BACKENDS = ("htcondor", "slurm")
+from FLAF.registry.backends import BACKENDS
+from FLAF.registry.options import Choices, JobOptions
 
 #: Makes a back end from its name and a function for it to call when a job has ended.
 BackendMaker = Callable[[str, Callable[[], None]], Backend]
@@ -29,22 +31,14 @@ class StepSetup(NamedTuple):
 
 
 @dataclass(frozen=True)
-class RunOptions:
-    """The choices that hold for a whole run."""
+class RunOptions(Choices):
+    """The command line's choices, completed from the configuration."""
 
-    #: Local jobs at once, and jobs at once on each other back end.
-    workers: int = 1
+    #: Jobs at once on each back end but `local`.
     parallel_jobs: int = 2000
     timeouts: Timeouts = field(default_factory=Timeouts)
-    #: Cancel the recorded jobs, and redo what is missing without asking whether it was lost.
-    ignore_submission: bool = False
-    #: Redoing stale units beyond this many CPU hours needs one of the two flags.
+    #: Redoing stale units beyond this many CPU hours needs --redo-stale or --accept-stale.
     stale_limit_hours: float = 100.0
-    redo_stale: bool = False
-    accept_stale: bool = False
-    #: Run the targets even if they are fresh.
-    force: bool = False
-    keep_going: bool = True
     #: The steps whose intermediate outputs are deleted once all their consumers are fresh.
     dispose: frozenset[str] = frozenset()
 
@@ -88,3 +82,27 @@ class Assignment:
     @property
     def eras(self) -> list[str]:
         return list(dict.fromkeys(era for _, era in self.stages))
+
+
+def open_backend(
+    workspace: Workspace,
+    section: Callable[[str, Any], Any],
+    name: str,
+    wake: Callable[[], None] = lambda: None,
+    *,
+    bundles: Bundles | None = None,
+    choices: Choices | None = None,
+    only_local: bool = False,
+) -> Backend:
+    """Makes a back end from its record. `section(key, schema)` reads the site's settings.
+
+    A batch system's factory is called with (workspace, site, bundles), and any other with
+    (workspace, site, hooks).
+    """
+    kind = BACKENDS[name]
+    site = section(name, resolve_name(kind.site)) if kind.site else None
+    make: Callable[..., Backend] = resolve_name(kind.factory)
+    if kind.batch:
+        return make(workspace, site, bundles)
+    worker = resolve_name(f"{WORKER}:run_logged")
+    return make(workspace, site, DriverHooks(worker, wake, choices or Choices(), only_local))

@@ -14,7 +14,7 @@ from FLAF.engine.records.costs import read_costs
 from FLAF.engine.records.history import record_removal
 from FLAF.engine.records.jobfiles import read_jobs, require_own, write_jobs
 from FLAF.engine.records.lease import Lease
-from FLAF.engine.runner.assignment import BATCH_BACKENDS, Assignment
+from FLAF.engine.runner.assignment import Assignment
 from FLAF.engine.runner.cancellation import cancel_jobs
 from FLAF.engine.runner.display import Display, open_display
 from FLAF.engine.runner.disposal import disposable, dispose, readers_of
@@ -27,6 +27,7 @@ from FLAF.engine.runner.safeguards import (
 )
 from FLAF.engine.runner.shell import Shell
 from FLAF.engine.runner.signals import interruptible
+from FLAF.registry.backends import BATCH_BACKENDS
 
 
 @dataclass

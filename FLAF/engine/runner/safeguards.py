@@ -15,11 +15,12 @@ from FLAF.engine.core.policy import HOUR, StepPolicy, too_many_lost
 from FLAF.engine.records.history import read_history
 from FLAF.engine.records.jobfiles import recorded_stages
 from FLAF.engine.records.listings import ListingCache
-from FLAF.engine.runner.assignment import BATCH_BACKENDS, Assignment, RunOptions
+from FLAF.engine.runner.assignment import Assignment, RunOptions
 from FLAF.engine.runner.changes import LINEAGE, changed_parts, explain
 from FLAF.engine.storage.local import why_unwritable
 from FLAF.engine.storage.locations import is_local, join
 from FLAF.errors import RunStopped
+from FLAF.registry.backends import BATCH_BACKENDS
 
 
 class EarlierJobs(NamedTuple):

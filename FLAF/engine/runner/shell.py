@@ -16,10 +16,11 @@ from FLAF.engine.records.costs import write_costs
 from FLAF.engine.records.history import record_jobs, record_removal
 from FLAF.engine.records.jobfiles import write_jobs
 from FLAF.engine.records.lease import Lease
-from FLAF.engine.runner.assignment import BATCH_BACKENDS, Assignment
+from FLAF.engine.runner.assignment import Assignment
 from FLAF.engine.runner.joblog import read_outcomes
 from FLAF.engine.runner.unit_specs import manifest_of
 from FLAF.errors import FlafError, StorageUnavailable
+from FLAF.registry.backends import BATCH_BACKENDS
 
 _TICK_SECONDS = 0.25
 

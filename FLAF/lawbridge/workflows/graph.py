@@ -13,9 +13,9 @@ from FLAF.lawbridge.workflows.layout import chosen, layout_of
 from FLAF.lawbridge.workflows.plan import WorkflowPlan
 from FLAF.lawbridge.workflows.stage import Stage
 from FLAF.lawbridge.workflows.task import Workflow
+from FLAF.registry.options import StepOptions
 from FLAF.registry.steps import STEPS
 from FLAF.steps.planning.plan import Plan, Request
-from FLAF.steps.planning.scheduling import StepOptions
 
 
 def graph_of(plan: Plan) -> "Graph":

@@ -18,8 +18,8 @@ if TYPE_CHECKING:
     from FLAF.engine.core.graph import Place, Unit
     from FLAF.lawbridge.files import DirectoryTarget, FileTarget
     from FLAF.lawbridge.workflows.job import Running
+    from FLAF.registry.options import StepOptions
     from FLAF.steps.planning.plan import Plan, Request
-    from FLAF.steps.planning.scheduling import StepOptions
 
 T = TypeVar("T")
 
@@ -262,7 +262,7 @@ class Workflow(EngineWorkflow):
         return graph_of(plan).options_of(step)
 
     def step_options(self) -> "StepOptions":
-        from FLAF.engine.runner.assignment import BATCH_BACKENDS
+        from FLAF.registry.backends import BATCH_BACKENDS
 
         options = super().step_options()
         has_cost = type(self).branch_cost is not Workflow.branch_cost

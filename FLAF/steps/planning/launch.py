@@ -1,46 +1,23 @@
 """Joins a plan with the choices of how to run it, into the driver's assignment."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache, partial
 
 from FLAF.engine.backends.batch.logs import log_folder
 from FLAF.engine.core.cost import Basis
 from FLAF.engine.core.graph import Unit, UnitId, barrier, borrowed, closure
 from FLAF.engine.records.costs import read_costs
-from FLAF.engine.runner.assignment import Assignment, RunOptions, StepSetup
-from FLAF.errors import UsageError
+from FLAF.engine.runner.assignment import Assignment, RunOptions, StepSetup, open_backend
+from FLAF.registry.options import Choices, StepOptions
 from FLAF.registry.steps import PROBE, STEPS
 from FLAF.steps.declared.planning import replaced_units
 from FLAF.steps.planning import bundles
-from FLAF.steps.planning.backends import make_backend
 from FLAF.steps.planning.plan import Plan
-from FLAF.steps.planning.scheduling import StepOptions, sections, step_policy
+from FLAF.steps.planning.scheduling import sections, step_policy
 from FLAF.steps.trial.preflight import try_before_submitting
 
 _TUPLES = "AnaTupleFileTask"
-
-
-@dataclass(frozen=True)
-class Choices:
-    """The command line's choices for a whole run. None leaves one to the configuration."""
-
-    workers: int = 1
-    parallel_jobs: int | None = None
-    poll_interval: float = 60.0
-    ignore_submission: bool = False
-    redo_stale: bool = False
-    accept_stale: bool = False
-    force: bool = False
-    keep_going: bool = True
-    fork_tasks: bool = False
-    delete_inputs_after_merge: bool = False
-
-    def __post_init__(self) -> None:
-        if self.workers < 1 or (self.parallel_jobs or 0) < 0 or self.poll_interval < 0:
-            raise UsageError("--workers, --parallel-jobs and --poll-interval cannot be so small.")
-        if self.redo_stale and self.accept_stale:
-            raise UsageError("--redo-stale and --accept-stale contradict each other.")
 
 
 def assign(
@@ -63,23 +40,20 @@ def assign(
         if job.bundle and policy.batch and (packed := bundles.awaited(plan, step, era)):
             _come_after(units, barrier(UnitId(step, era, "", "the bundles' contents"), packed))
 
-    local_only = all(setup(*stage).policy.backend == "local" for stage in stages)
-    # Beside other back ends even one local job gets a process, so that polling goes on.
-    in_process = local_only and choices.workers == 1 and not choices.fork_tasks
     backend = partial(
-        make_backend,
-        plan,
-        in_process=in_process,
-        workers=choices.workers,
-        reuse=not choices.fork_tasks,
+        open_backend,
+        plan.workspace,
+        plan.config(plan.eras[0]).section,  # a run has one site: that of its first era
+        bundles=bundles.bundles_for_jobs(plan),
+        choices=choices,
+        only_local=all(setup(*stage).policy.backend == "local" for stage in stages),
     )
-    run_options = _run_options(plan, choices)
     return Assignment(
         plan.records,
         targets,
         setup,
         backend,
-        run_options,
+        _run_options(plan, choices),
         superseded=partial(replaced_units, plan),
         preflight=partial(try_before_submitting, plan, setup),
         surplus=partial(_surplus, plan),
@@ -112,18 +86,8 @@ def _run_options(plan: Plan, choices: Choices) -> RunOptions:
     if all(config.settings.remove_merged_inputs for config in configs):
         dispose.add("HistFromNtupleProducerTask")
     driver = sections(configs[0])[1]
-    return RunOptions(
-        workers=choices.workers,
-        parallel_jobs=cap or 10**9,  # as in law, 0 means no cap
-        timeouts=driver.timeouts(choices.poll_interval),
-        ignore_submission=choices.ignore_submission,
-        stale_limit_hours=driver.stale_limit_hours,
-        redo_stale=choices.redo_stale,
-        accept_stale=choices.accept_stale,
-        force=choices.force,
-        keep_going=choices.keep_going,
-        dispose=frozenset(dispose),
-    )
+    # As in law, 0 means no cap.
+    return driver.run_options(choices, parallel_jobs=cap or 10**9, dispose=frozenset(dispose))
 
 
 def _await_probes(plan: Plan, era: str, units: list[Unit], setup: StepSetup) -> None:

@@ -42,6 +42,26 @@ class Request:
     ana_cache_version: str | None = None
     refresh_inputs: bool = False
 
+    @classmethod
+    def from_options(cls, given: Any, eras: Sequence[str], version: str) -> "Request":
+        """Reads the other options from a law task or parsed arguments, which may lack some."""
+
+        def value(name: str) -> Any:
+            return getattr(given, name, None)
+
+        return cls(
+            tuple(eras),
+            version,
+            value("test"),
+            Overrides(value("user_custom"), value("customisations") or "", value("model")),
+            datasets=tuple(value("dataset") or ()),
+            processes=tuple(value("process") or ()),
+            variables=tuple(value("variables") or ()),
+            ana_tuple_version=value("anaTuple_version") or value("ana_version"),
+            ana_cache_version=value("anaCache_version") or value("ana_version"),
+            refresh_inputs=bool(value("refresh_inputs")),
+        )
+
 
 @dataclass(frozen=True)
 class Definition:

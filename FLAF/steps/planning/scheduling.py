@@ -1,25 +1,17 @@
 """From the configuration and a task's options to the policy that the driver follows."""
 
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, fields
+from typing import Any
 
 from FLAF.config.era import EraConfig
-from FLAF.engine.backends.contract import JobOptions
 from FLAF.engine.core.policy import HOUR, StepPolicy, Timeouts
-from FLAF.engine.runner.assignment import BATCH_BACKENDS
-from FLAF.errors import UsageError, suggest
-
-BACKENDS = ("local", "htcondor", "slurm", "dask")
+from FLAF.engine.runner.assignment import RunOptions
+from FLAF.registry.backends import BATCH_BACKENDS
+from FLAF.registry.options import Choices, StepOptions, require_minimum
 
 #: Local units share a job only to spare the driver work, so such a job is kept this short.
 _LOCAL_JOB_SECONDS = 0.5
 _LOCAL_JOB_UNITS = 500
-
-
-def _require(section: object, minimum: float, *names: str, above: bool = False) -> None:
-    for name in names:
-        value = getattr(section, name)
-        if value is not None and not (value > minimum if above else value >= minimum):
-            raise ValueError(f"{name} must be {'above' if above else 'at least'} {minimum:g}")
 
 
 @dataclass(frozen=True)
@@ -41,12 +33,12 @@ class Scheduling:
     request_memory_mb: int | None = None
 
     def __post_init__(self) -> None:
-        _require(self, 0, "target_job_hours", "default_sec_per_event", above=True)
-        _require(self, 0, "overhead_sec", "parallel_jobs")
-        _require(
+        require_minimum(self, 0, "target_job_hours", "default_sec_per_event", above=True)
+        require_minimum(self, 0, "overhead_sec", "parallel_jobs")
+        require_minimum(
             self, 1, "max_units_per_job", "runtime_safety", "probe_events", "request_memory_mb"
         )
-        _require(self, 1, "retry_runtime_factor", "retry_memory_factor", "retry_max_factor")
+        require_minimum(self, 1, "retry_runtime_factor", "retry_memory_factor", "retry_max_factor")
 
 
 @dataclass(frozen=True)
@@ -64,42 +56,20 @@ class DriverSettings:
     silence_limit_sec: float = Timeouts.silence_limit
 
     def __post_init__(self) -> None:
-        _require(self, 0, *(field.name for field in fields(self)))
+        require_minimum(self, 0, *(field.name for field in fields(self)))
 
-    def timeouts(self, poll_interval: float) -> Timeouts:
-        return Timeouts(
-            first_poll=min(Timeouts.first_poll, poll_interval),
-            poll_interval=poll_interval,
+    def run_options(self, choices: Choices, **others: Any) -> RunOptions:
+        """Completes the command line's choices with these settings and with `others`."""
+        timeouts = Timeouts(
+            first_poll=min(Timeouts.first_poll, choices.poll_interval),
+            poll_interval=choices.poll_interval,
             submit_grace=self.submit_grace_sec,
             output_grace=self.output_grace_sec,
             hold_grace=self.hold_grace_sec,
             silence_limit=self.silence_limit_sec,
         )
-
-
-@dataclass(frozen=True)
-class StepOptions:
-    """The command line's choices for one step. Times are in seconds."""
-
-    workflow: str = "local"
-    tasks_per_job: int | None = None
-    max_runtime: float | None = None
-    retries: int = StepPolicy.retries
-    poll: bool = True
-    job: JobOptions = field(default_factory=JobOptions)
-
-    def __post_init__(self) -> None:
-        if self.workflow not in BACKENDS:
-            raise UsageError(
-                f"--workflow {self.workflow}: the choices are {', '.join(BACKENDS)}."
-                + suggest(self.workflow, BACKENDS)
-            )
-        try:
-            _require(self, 0, "tasks_per_job", "max_runtime", above=True)
-            _require(self, 0, "retries")
-            _require(self.job, 1, "n_cpus")
-        except ValueError as error:
-            raise UsageError(f"--{str(error).replace('_', '-')}.") from None
+        given = vars(choices) | others
+        return RunOptions(**given, timeouts=timeouts, stale_limit_hours=self.stale_limit_hours)
 
 
 def step_policy(
@@ -127,7 +97,7 @@ def step_policy(
         retry_runtime_factor=scheduling.retry_runtime_factor,
         retry_memory_factor=scheduling.retry_memory_factor,
         retry_max_factor=scheduling.retry_max_factor,
-        poll=options.poll or not batch,
+        poll=not (batch and options.no_poll),
     )
 
 

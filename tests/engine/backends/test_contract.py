@@ -14,8 +14,8 @@ from FLAF.engine.backends.dask.clusters import open_client
 from FLAF.engine.backends.dask.site import DaskSite
 from FLAF.engine.backends.htcondor.backend import HTCondorBackend
 from FLAF.engine.backends.htcondor.site import CondorSite
+from FLAF.engine.backends.local import SequentialBackend
 from FLAF.engine.backends.pool import PoolBackend
-from FLAF.engine.backends.sequential import SequentialBackend
 from FLAF.engine.backends.slurm.backend import SlurmBackend
 from FLAF.engine.backends.slurm.site import SlurmSite
 from FLAF.engine.core.jobs import Cause, JobState

@@ -1,6 +1,6 @@
 """A deleted intermediate causes no rerun until a consumer needs it."""
 
-from FLAF.steps.planning.launch import Choices
+from FLAF.registry.options import Choices
 from tests.services.in_process import made_by
 
 ERA = "Run2_2018"

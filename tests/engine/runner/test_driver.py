@@ -5,8 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from FLAF.engine.backends.contract import JobOptions
-from FLAF.engine.backends.sequential import SequentialBackend
+from FLAF.engine.backends.local import SequentialBackend
 from FLAF.engine.core.graph import Place, Recipe, Unit, UnitId
 from FLAF.engine.core.jobs import Attempt, Job
 from FLAF.engine.core.machine.state import Phase
@@ -23,6 +22,7 @@ from FLAF.engine.runner.driver import Run
 from FLAF.engine.runner.worker import run_logged
 from FLAF.engine.storage.local import LocalStorage
 from FLAF.errors import InputError, RunStopped, StorageUnavailable
+from FLAF.registry.options import JobOptions
 
 
 def write(context, settings):

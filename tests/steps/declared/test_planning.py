@@ -8,10 +8,10 @@ import yaml
 
 from FLAF.engine.core.patterns import matches
 from FLAF.errors import ConfigError, RunStopped, UsageError
+from FLAF.registry.options import Choices
 from FLAF.registry.steps import OUTPUTS
 from FLAF.steps.declared.planning import declared_steps, declared_units
 from FLAF.steps.declared.schema import fill
-from FLAF.steps.planning.launch import Choices
 from FLAF.steps.planning.plan import Plan, Request
 from tests.services.analyses import ERAS
 from tests.services.in_process import made_by, units_of

@@ -8,7 +8,7 @@ from FLAF.config.era import load_era
 from FLAF.engine.records.history import read_history
 from FLAF.engine.records.workspace import Workspace
 from FLAF.errors import ConfigError, RunStopped
-from FLAF.steps.planning.launch import Choices
+from FLAF.registry.options import Choices
 from tests.services.in_process import made_by
 
 DELETING = Choices(delete_inputs_after_merge=True)

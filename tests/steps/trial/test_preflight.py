@@ -5,9 +5,9 @@ import pytest
 
 from FLAF.engine.runner.driver import backlog_of
 from FLAF.errors import RunStopped
-from FLAF.steps.planning.launch import Choices, assign
+from FLAF.registry.options import Choices, StepOptions
+from FLAF.steps.planning.launch import assign
 from FLAF.steps.planning.plan import Plan, Request
-from FLAF.steps.planning.scheduling import StepOptions
 from tests.services.in_process import units_of
 
 ERA = "Run2_2018"

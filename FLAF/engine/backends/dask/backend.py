@@ -7,6 +7,7 @@ import sys
 import uuid
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack, suppress
+from functools import partial
 from typing import Any
 
 from FLAF.engine.backends.contract import (
@@ -15,8 +16,10 @@ from FLAF.engine.backends.contract import (
     SubmissionPostponed,
     Worker,
 )
+from FLAF.engine.backends.dask.clusters import open_client
 from FLAF.engine.backends.dask.hosting import Run, host_job, stop_jobs
-from FLAF.engine.backends.local import LocalJobs
+from FLAF.engine.backends.dask.site import DaskSite
+from FLAF.engine.backends.local import DriverHooks, LocalJobs
 from FLAF.engine.core.jobs import Job, JobState, JobStatus
 from FLAF.engine.records.workspace import Workspace
 from FLAF.errors import ConfigError
@@ -24,6 +27,13 @@ from FLAF.errors import ConfigError
 #: For a finished job's status to arrive, and for workers to say that they have stopped jobs.
 _GATHER_SECONDS = 10
 _STOP_SECONDS = 60
+
+
+def open_dask(workspace: Workspace, site: DaskSite, hooks: DriverHooks) -> "DaskBackend":
+    """Makes the back end of --workflow dask."""
+    connect = partial(open_client, site, hooks.choices.workers)
+    reuse = not hooks.choices.fork_tasks
+    return DaskBackend(workspace, hooks.worker, hooks.wake, connect, reuse=reuse)
 
 
 class DaskBackend(LocalJobs):

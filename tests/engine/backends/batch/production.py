@@ -4,12 +4,13 @@ import time
 import uuid
 from dataclasses import replace
 
-from FLAF.engine.backends.contract import JobOptions, JobRequest
+from FLAF.engine.backends.contract import JobRequest
 from FLAF.engine.bundles.environment import Environment
 from FLAF.engine.core.graph import Place, UnitId
 from FLAF.engine.core.jobs import Attempt, Job, JobState
 from FLAF.engine.records.manifest import Manifest, UnitSpec
 from FLAF.engine.records.workspace import Workspace
+from FLAF.registry.options import JobOptions
 
 AWKWARD = 'my "best" analysis, it\'s $(touch pwned) $$(Memory) `id` #1 ü\\'
 STEP, ERA = "SomeTask", "Run3_2022"

@@ -1,0 +1,32 @@
+"""One record for each back end. A back end's module is imported only when it is used."""
+
+from typing import NamedTuple
+
+
+class BackendType(NamedTuple):
+    """How to make a back end. Its name is the value of --workflow, and its config section."""
+
+    #: "module:name" of what makes it. `open_backend` has the arguments.
+    factory: str
+    #: "module:Class" of the dataclass that its section is read as.
+    site: str = ""
+    #: Whether its jobs outlive the driver, so that `flaf status` and `flaf cancel` ask its queue.
+    batch: bool = False
+
+
+_HOME = "FLAF.engine.backends"
+
+BACKENDS = {
+    "local": BackendType(f"{_HOME}.pool:open_local"),
+    "htcondor": BackendType(
+        f"{_HOME}.htcondor.backend:HTCondorBackend", f"{_HOME}.htcondor.site:CondorSite", batch=True
+    ),
+    "slurm": BackendType(
+        f"{_HOME}.slurm.backend:SlurmBackend", f"{_HOME}.slurm.site:SlurmSite", batch=True
+    ),
+    "dask": BackendType(f"{_HOME}.dask.backend:open_dask", f"{_HOME}.dask.site:DaskSite"),
+}
+
+BATCH_BACKENDS = tuple(name for name, backend in BACKENDS.items() if backend.batch)
+#: The schema of each back end's section.
+SITES = {name: backend.site for name, backend in BACKENDS.items() if backend.site}
