@@ -88,6 +88,12 @@ def condition_of(cut: Expression, passes: bool = True) -> Condition:
     return _compared(left, sign, number)
 
 
+def is_within(inner: Expression, outer: Expression) -> bool:
+    """Tell whether the cut `inner` can pass, and no event can pass it while `outer` is false."""
+    passing = condition_of(inner)
+    return passing.can_hold() and not (passing & condition_of(outer, False)).can_hold()
+
+
 def between(term: Expression, low: Bound, high: Bound) -> Condition:
     """Return the condition that `term` lies between two places on the number line."""
     above = _compared(term, ">" if low[1] else ">=", low[0])

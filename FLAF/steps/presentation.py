@@ -27,7 +27,12 @@ def processes_of(plan: Plan, era: str) -> list[Process]:
     """Those of any of the eras, each as the first era that has it describes it."""
     processes: dict[str, Process] = {}
     for config in configs_of(plan, era):
-        processes |= {name: p for name, p in config.processes.items() if name not in processes}
+        for name, process in config.processes.items():
+            if (processes.setdefault(name, process).kind == "data") != (process.kind == "data"):
+                raise ConfigError(
+                    f"phys_models.yaml: the process {name!r} is data in only some eras of {era}, "
+                    "so they cannot be added. Give data and simulation different names."
+                )
     return list(processes.values())
 
 
@@ -42,6 +47,11 @@ def view_of(plan: Plan, era: str, variable: str, category: str) -> View:
     shown = [config.variable(variable, category) for config in configs]
     others = [{f"{edge:.12g}" for edge in other.rebin_edges} for other in shown[1:]]
     edges = tuple(e for e in shown[0].rebin_edges if all(f"{e:.12g}" in other for other in others))
+    if len(edges) < 2 and len({one.edges for one in shown}) > 1:
+        raise ConfigError(
+            f"plot/histograms.yaml: {variable} has different bins in the eras of {era}, so they "
+            "cannot be added. Give it the same x_bins, or the same x_rebin, in every era."
+        )
     blind = tuple(sorted({span for c in configs for span in c.hidden_ranges(variable, category)}))
     return View(edges if len(edges) > 1 else None, configs[0].settings.overflow, blind)
 

@@ -12,8 +12,11 @@ from FLAF.config.era import EraConfig
 from FLAF.engine.core.graph import Recipe, Unit, UnitId
 from FLAF.engine.runner.context import Context
 from FLAF.errors import ConfigError, UsageError, suggest
+from FLAF.expressions.overlap import is_within
+from FLAF.expressions.syntax import parse
 from FLAF.physics.histograms.settings import Overlap, linked
 from FLAF.physics.plots.settings import Heading
+from FLAF.physics.statistics import checks
 from FLAF.physics.statistics.settings import CardSettings, ChannelSettings, StatisticsSection
 from FLAF.steps import presentation, sharing, summing
 from FLAF.steps.planning.plan import Plan, split_eras
@@ -53,7 +56,7 @@ def plan_cards(plan: Plan, era: str) -> list[Unit]:
     )
     variables = sorted(set(section.channels.values()))
     needs = [unit for variable in variables for unit in summing.needs(plan, era, variable)]
-    units = []
+    units: list[Unit] = []
     for signal in _signals(section, configs):
         own = (*overlaps[""], *overlaps[signal]) if section.mc_statistics else ()
         mixed = [
@@ -71,11 +74,32 @@ def plan_cards(plan: Plan, era: str) -> list[Unit]:
             (*notes, *map(_fitted_as_independent, mixed)),
             own,
         )
+        _check_card(plan, settings, first=not units)
         folder = plan.store(era).join("Datacards", era, signal)
         recipe = Recipe(f"{__name__}:write_card", 1, settings)
         outputs = tuple(folder.join(file) for file in _CARD_FILES)
         units.append(Unit(UnitId(CARD, era, key=signal), recipe, outputs, needs))
     return units
+
+
+def _check_card(plan: Plan, settings: CardSettings, first: bool) -> None:
+    """Refuse what the configuration alone shows to be wrong, before any job is sent."""
+
+    def one_contains_the_other(era: str, channel: ChannelSettings, other: str) -> bool:
+        one, two = (parse(plan.config(era).categories[c]) for c in (channel.category, other))
+        return is_within(one, two) or is_within(two, one)
+
+    if not first:
+        # The cards differ only in their signal, and a scan has hundreds.
+        alone = replace(settings.channels[0], backgrounds=())
+        checks.check_names(replace(settings, channels=(alone,)), {})
+        return
+    for channel in settings.channels:
+        for config in map(plan.config, channel.eras):
+            if not _present(config, "background") and _present(config, "signal"):
+                raise checks.without_background(channel.category, config.era)
+    checks.check_disjoint(settings.channels, one_contains_the_other)
+    checks.check_names(settings, {})
 
 
 def _channels(

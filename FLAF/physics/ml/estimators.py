@@ -60,9 +60,12 @@ def _make(estimator: Estimator, where: str) -> Any:
                 f"{where}: {kind.__name__} has no parameter {name!r}.{suggest(name, known)}"
             )
     try:
-        return kind(**{key: _value(item, where) for key, item in estimator.parameters.items()})
-    except TypeError as error:
+        made = kind(**{key: _value(item, where) for key, item in estimator.parameters.items()})
+        if hasattr(made, "_parameter_constraints"):
+            made._validate_params()  # which scikit-learn itself leaves until the training
+    except (TypeError, ValueError) as error:
         raise ConfigError(f"{where}: {error}") from error
+    return made
 
 
 def _value(value: Any, where: str) -> Any:

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Mapping
-from itertools import combinations
+from functools import partial
 
 import numpy as np
 
-from FLAF.errors import ConfigError, suggest
+from FLAF.errors import ConfigError
 from FLAF.physics.histograms.eras import Eras
 from FLAF.physics.histograms.results import Histograms
+from FLAF.physics.statistics import checks
 from FLAF.physics.statistics.model import Bins, Channel, Model, Sample
 from FLAF.physics.statistics.settings import CardSettings, ChannelSettings, Shape
 from FLAF.physics.statistics.templates import repaired, supported_bins
@@ -16,44 +17,14 @@ from FLAF.physics.statistics.templates import repaired, supported_bins
 # By variable.
 Inputs = Mapping[str, Eras]
 
-_CARD_WORD = re.compile(r"[A-Za-z_][A-Za-z0-9_.-]*")
-_RESERVED = re.compile(r"r|MH|data_obs|(mcstat_|prop_bin).*")
-
-
-class _Names:
-    """Hands out the names of one kind, and refuses to give two things the same."""
-
-    def __init__(self, kind: str) -> None:
-        self._kind = kind
-        self._owners: dict[str, str] = {}
-
-    def claim(self, name: str, owner: str) -> str:
-        if not _CARD_WORD.fullmatch(name) or _RESERVED.fullmatch(name):
-            raise ConfigError(
-                f"statistics: {name!r} cannot name a {self._kind} in a datacard. Rename {owner}: "
-                "start with a letter, go on with letters, digits and _ . -, and avoid r, MH, "
-                "data_obs, mcstat_* and prop_bin*."
-            )
-        if self._owners.setdefault(name, owner) != owner:
-            raise ConfigError(
-                f"statistics: {self._owners[name]} and {owner} would both be the {self._kind} "
-                f"{name!r}. Rename one of them."
-            )
-        return name
-
 
 def build_model(settings: CardSettings, inputs: Inputs) -> Model:
     """A blind model is built without reading the bins of any data process."""
-    _refuse_shared_events(settings, inputs)
-    _refuse_unknown_shapes(settings, inputs)
-    channel_names, nuisances = _Names("channel"), _Names("nuisance")
+    _check(settings, inputs)
     notes = [*settings.notes, *(note for one in _merged(inputs) for note in one.notes)]
     channels = []
     for wanted in settings.channels:
-        name = channel_names.claim(
-            "_".join((wanted.category, *wanted.eras)),
-            f"the category {wanted.category!r} of {wanted.era}",
-        )
+        name = checks.channel_name(wanted)
         eras = inputs[wanted.variable].only(wanted.eras).shown(wanted.category, wanted.view)
         eras, joined = _with_background_in_each_bin(eras, wanted)
         shown = eras.total()
@@ -63,10 +34,10 @@ def build_model(settings: CardSettings, inputs: Inputs) -> Model:
             )
             for era, one in eras.merged.items():
                 if one.processes.keys().isdisjoint(wanted.backgrounds):
-                    raise _without_background(wanted.category, era)
+                    raise checks.without_background(wanted.category, era)
         signals = [settings.signal] if settings.signal in shown.processes else []
         samples = [
-            _sample(settings, wanted, eras, _variances(wanted, shown, process), process, nuisances)
+            _sample(settings, wanted, eras, _variances(wanted, shown, process), process)
             for process in (*signals, *wanted.backgrounds)
         ]
         channel, changes = _channel(name, wanted, shown, samples, settings.blind)
@@ -123,16 +94,9 @@ def _sample(
     shown: Eras,
     variances: Bins,
     process: str,
-    nuisances: _Names,
 ) -> Sample:
     """A nuisance moves the eras that have it, and the others add their nominal."""
-
-    def nuisance(name: str, kind: str, correlated: bool | None, era: str) -> str:
-        nuisances.claim(name, f"the {kind} {name!r}")
-        if settings.correlate_eras if correlated is None else correlated:
-            return name
-        return nuisances.claim(f"{name}_{era}", f"the {kind} {name!r} of {era}")
-
+    nuisance = partial(checks.nuisance_name, settings)
     nominal: dict[str, Bins] = {}
     pairs: dict[str, dict[str, tuple[float, float]]] = {}
     templates: dict[str, dict[str, list[Bins]]] = {}
@@ -142,14 +106,12 @@ def _sample(
         nominal[era] = one.bins(channel.category, process)[0]
         for name, entry in settings.lnN.items():
             if pair := entry.factors(era, channel.category, process):
-                pairs.setdefault(nuisance(name, "lnN", entry.correlate_eras, era), {})[era] = pair
+                pairs.setdefault(nuisance(name, entry.correlate_eras, era), {})[era] = pair
         for name in _systematics(one, process):
             shape = settings.shapes.get(name, Shape())
             if shape.use:
                 both = [one.bins(channel.category, process, name + w)[0] for w in ("Down", "Up")]
-                templates.setdefault(nuisance(name, "shape", shape.correlate_eras, era), {})[
-                    era
-                ] = both
+                templates.setdefault(nuisance(name, shape.correlate_eras, era), {})[era] = both
     values, shapes = np.sum(list(nominal.values()), axis=0), {}
     for label, varied in templates.items():
         down, up = np.sum([varied.get(era, [own, own]) for era, own in nominal.items()], axis=0)
@@ -175,12 +137,7 @@ def _channel(
     name: str, wanted: ChannelSettings, shown: Histograms, samples: list[Sample], blind: bool
 ) -> tuple[Channel | None, list[str]]:
     notes = []
-    histogram_names = _Names("process or template")
     for sample in samples:
-        histogram_names.claim(sample.name, f"the process {sample.name!r}")
-        for shape in sample.shapes:
-            for way in ("Down", "Up"):
-                histogram_names.claim(f"{sample.name}_{shape}{way}", f"{shape} of {sample.name!r}")
         if sample.rate <= 0:
             notes.append(f"{sample.name} left out: its yield is {sample.rate:.4g}")
         if lost := int(shown.processes[sample.name].nans[0, 0]):
@@ -189,7 +146,7 @@ def _channel(
     if not samples:
         return None, [*notes, "channel left out: nothing is expected in it"]
     if all(sample.is_signal for sample in samples):
-        raise _without_background(wanted.category, wanted.era)
+        raise checks.without_background(wanted.category, wanted.era)
     mended = [repaired(sample) for sample in samples]
     samples = [sample for sample, _ in mended]
     notes += [note for _, changes in mended for note in changes]
@@ -205,44 +162,25 @@ def _channel(
     return Channel(name, shown.edges, tuple(samples), observed), notes
 
 
-def _without_background(category: str, era: str) -> ConfigError:
-    return ConfigError(
-        f"The category {category!r} of {era} expects signal but no background, which would give "
-        "too strong a limit. Give the era its backgrounds, loosen the category, or take it out of "
-        "statistics.channels."
-    )
-
-
 def _systematics(histograms: Histograms, process: str) -> list[str]:
     names = (re.sub("(Up|Down)$", "", name) for name in histograms.variations(process))
     return list(dict.fromkeys(names))
 
 
-def _refuse_shared_events(settings: CardSettings, inputs: Inputs) -> None:
-    for channel in settings.channels:
-        if any(inputs[channel.variable].merged[era].per_object for era in channel.eras):
-            raise ConfigError(
-                f"statistics.channels: {channel.variable!r} has several values per event, so its "
-                "bins share events. Fit a variable with one value per event."
-            )
-    for first, second in combinations(settings.channels, 2):
-        for era in first.eras if first.eras == second.eras else ():
-            if inputs[first.variable].merged[era].shared_events(first.category, second.category):
-                raise ConfigError(
-                    f"statistics.channels: the categories {first.category!r} and "
-                    f"{second.category!r} share events in {era}, which the fit would count twice. "
-                    "Make their cuts exclude each other, or fit only one."
-                )
-
-
-def _refuse_unknown_shapes(settings: CardSettings, inputs: Inputs) -> None:
-    known = {
-        name
-        for histograms in _merged(inputs)
+def _check(settings: CardSettings, inputs: Inputs) -> None:
+    per_object = [
+        v for v, eras in inputs.items() if any(h.per_object for h in eras.merged.values())
+    ]
+    checks.check_one_value_per_event(settings, per_object)
+    checks.check_disjoint(
+        settings.channels,
+        lambda era, one, other: inputs[one.variable].merged[era].shared_events(one.category, other),
+    )
+    systematics = {
+        (era, process): _systematics(histograms, process)
+        for eras in inputs.values()
+        for era, histograms in eras.merged.items()
         for process in histograms.processes
-        for name in _systematics(histograms, process)
     }
-    for name in settings.shapes.keys() - known:
-        raise ConfigError(
-            f"statistics.shapes: the histograms have no variation {name!r}.{suggest(name, known)}"
-        )
+    checks.check_shapes_exist(settings, systematics)
+    checks.check_names(settings, systematics)

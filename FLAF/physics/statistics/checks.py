@@ -1,0 +1,125 @@
+"""Checks of a statistical model that need no bin contents. Standard library only.
+
+Planning, `flaf check` and the step that writes a card all call them, each with what it knows.
+"""
+
+import re
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from itertools import combinations
+
+from FLAF.errors import ConfigError, suggest
+from FLAF.physics.statistics.settings import CardSettings, ChannelSettings, Shape
+
+#: The names of the shape systematics, by era and simulated process.
+Systematics = Mapping[tuple[str, str], Sequence[str]]
+
+_CARD_WORD = re.compile(r"[A-Za-z_][A-Za-z0-9_.-]*")
+_RESERVED = re.compile(r"r|MH|data_obs|(mcstat_|prop_bin).*")
+
+
+class _CardNames:
+    """The names of one kind in a card. Each must be valid there, and mean only one thing."""
+
+    def __init__(self, kind: str) -> None:
+        self._kind = kind
+        self._owners: dict[str, str] = {}
+
+    def claim(self, name: str, owner: str) -> None:
+        if not _CARD_WORD.fullmatch(name) or _RESERVED.fullmatch(name):
+            raise ConfigError(
+                f"statistics: {name!r} cannot name a {self._kind} in a datacard. Rename {owner}: "
+                "start with a letter, go on with letters, digits and _ . -, and avoid r, MH, "
+                "data_obs, mcstat_* and prop_bin*."
+            )
+        if self._owners.setdefault(name, owner) != owner:
+            raise ConfigError(
+                f"statistics: {self._owners[name]} and {owner} would both be the {self._kind} "
+                f"{name!r}. Rename one of them."
+            )
+
+
+def channel_name(channel: ChannelSettings) -> str:
+    """Return the name that a channel has in the card."""
+    return "_".join((channel.category, *channel.eras))
+
+
+def nuisance_name(settings: CardSettings, name: str, correlated: bool | None, era: str) -> str:
+    """Return a nuisance's name in the card. `correlated` is its own `correlate_eras`."""
+    shared = settings.correlate_eras if correlated is None else correlated
+    return name if shared else f"{name}_{era}"
+
+
+def check_names(settings: CardSettings, systematics: Systematics) -> None:
+    """Raise ConfigError for a channel, process or nuisance name that is invalid or taken twice."""
+    channels, nuisances = _CardNames("channel"), _CardNames("nuisance")
+    histograms = _CardNames("process or template")
+
+    def claim_nuisance(name: str, kind: str, correlated: bool | None, era: str) -> str:
+        nuisances.claim(name, f"the {kind} {name!r}")
+        label = nuisance_name(settings, name, correlated, era)
+        if label != name:
+            nuisances.claim(label, f"the {kind} {name!r} of {era}")
+        return label
+
+    categories: dict[tuple[str, str], list[str]] = {}
+    for channel in settings.channels:
+        owner = f"the category {channel.category!r} of {channel.era}"
+        channels.claim(channel_name(channel), owner)
+        for era in channel.eras:
+            for process in (settings.signal, *channel.backgrounds):
+                categories.setdefault((era, process), []).append(channel.category)
+    for (era, process), fitted in categories.items():
+        histograms.claim(process, f"the process {process!r}")
+        for name, entry in settings.lnN.items():
+            if any(entry.factors(era, category, process) for category in fitted):
+                claim_nuisance(name, "lnN", entry.correlate_eras, era)
+        for name in systematics.get((era, process), ()):
+            shape = settings.shapes.get(name, Shape())
+            if shape.use:
+                label = claim_nuisance(name, "shape", shape.correlate_eras, era)
+                for way in ("Down", "Up"):
+                    histograms.claim(f"{process}_{label}{way}", f"{label} of {process!r}")
+
+
+def check_shapes_exist(settings: CardSettings, systematics: Systematics) -> None:
+    """Raise ConfigError if `statistics.shapes` names a systematic that no process has."""
+    known = {name for names in systematics.values() for name in names}
+    for name in settings.shapes:
+        if name not in known:
+            raise ConfigError(
+                f"statistics.shapes: the histograms have no variation {name!r}."
+                + suggest(name, known)
+            )
+
+
+def check_one_value_per_event(settings: CardSettings, per_object: Collection[str]) -> None:
+    """Raise ConfigError if one of the variables `per_object` is fitted."""
+    for channel in settings.channels:
+        if channel.variable in per_object:
+            raise ConfigError(
+                f"statistics.channels: {channel.variable!r} has several values per event, so its "
+                "bins share events. Fit a variable with one value per event."
+            )
+
+
+def check_disjoint(
+    channels: Iterable[ChannelSettings], share: Callable[[str, ChannelSettings, str], object]
+) -> None:
+    """Raise ConfigError if `share(era, channel, category)` is true for two fitted categories."""
+    for first, second in combinations(channels, 2):
+        for era in first.eras if first.eras == second.eras else ():
+            if share(era, first, second.category):
+                raise ConfigError(
+                    f"statistics.channels: the categories {first.category!r} and "
+                    f"{second.category!r} share events in {era}, which the fit would count twice. "
+                    "Make their cuts exclude each other, or fit only one."
+                )
+
+
+def without_background(category: str, era: str) -> ConfigError:
+    """Return the error for a channel that expects signal alone."""
+    return ConfigError(
+        f"The category {category!r} of {era} expects signal but no background, which would give "
+        "too strong a limit. Give the era its backgrounds, loosen the category, or take it out of "
+        "statistics.channels."
+    )
