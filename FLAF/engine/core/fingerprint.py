@@ -1,9 +1,15 @@
-"""Digests of plain values, the same on every machine and Python version."""
+"""Digests of plain values, the same on every machine and Python version.
+
+A field of a settings dataclass is left out while it has its default, so that adding one makes
+nobody's outputs stale. Release 0.1.0 counted every field. A class names those of its fields that
+had a default then in `always_fingerprinted`, which keeps that release's outputs fresh.
+"""
 
 import dataclasses
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from functools import cache
 from typing import Any
 
 
@@ -21,34 +27,36 @@ def field_digests(settings: object) -> dict[str, str]:
     if not dataclasses.is_dataclass(settings):
         return {} if settings is None else {"settings": digest(settings)}
     parts: dict[str, str] = {}
-    for field in _counted_fields(settings):
-        value = getattr(settings, field.name)
-        if field.name == "config":
-            parts |= {f"config key {key}": digest(item) for key, item in value.items()}
+    for key, value in _fingerprinted_fields(settings):
+        if key == "config":
+            parts |= {f"config key {name}": digest(item) for name, item in value.items()}
         elif dataclasses.is_dataclass(value):
             inner = field_digests(value).items()
-            parts |= {f"{name} of {field.name}": part for name, part in inner}
+            parts |= {f"{name} of {key}": part for name, part in inner}
         else:
-            parts[f"setting {field.name}"] = digest(value)
+            parts[f"setting {key}"] = digest(value)
     return parts
 
 
-def _counted_fields(record: Any) -> list[dataclasses.Field[Any]]:
-    """List the fields that enter a digest.
+def _fingerprinted_fields(record: Any) -> Iterator[tuple[str, Any]]:
+    for name, default in _defaults(record.__class__).items():
+        value = getattr(record, name)
+        # Compared as JSON, since 1 == 1.0 == True and their effects may differ.
+        if default is None or default != json.dumps(_plain(value)):
+            yield name, value
 
-    One with `metadata={"since": release}` is left out while it has its default, so that adding it
-    makes no stored result stale.
-    """
 
-    def default(field: dataclasses.Field[Any]) -> object:
-        made = field.default_factory
-        return field.default if made is dataclasses.MISSING else made()
-
-    return [
-        field
-        for field in dataclasses.fields(record)
-        if "since" not in field.metadata or getattr(record, field.name) != default(field)
-    ]
+@cache
+def _defaults(kind: Any) -> dict[str, str | None]:
+    """Return each field's default as JSON, or None for a field that always counts."""
+    always = getattr(kind, "always_fingerprinted", "").split()
+    defaults: dict[str, str | None] = {}
+    for field in dataclasses.fields(kind):
+        factory = field.default_factory
+        default = field.default if factory is dataclasses.MISSING else factory()
+        counts = default is dataclasses.MISSING or field.name in always
+        defaults[field.name] = None if counts else json.dumps(_plain(default))
+    return defaults
 
 
 def _plain(value: Any) -> Any:
@@ -62,7 +70,7 @@ def _plain(value: Any) -> Any:
     if isinstance(value, set | frozenset):
         return sorted(json.dumps(_plain(item)) for item in value)
     if dataclasses.is_dataclass(value):
-        return {f.name: _plain(getattr(value, f.name)) for f in _counted_fields(value)}
+        return {key: _plain(item) for key, item in _fingerprinted_fields(value)}
     if isinstance(value, bytes) or hasattr(value, "isoformat"):  # YAML has binary and dates
         return repr(value)
     raise TypeError(f"cannot fingerprint a {type(value).__name__}")

@@ -31,6 +31,8 @@ class WorkflowSettings:
     #: For a class in an installed package, which is not frozen.
     installed_code: str = ""
 
+    always_fingerprinted = "installed_code"
+
 
 class TaskCode:
     def __init__(self, plan: Plan, cls: type) -> None:

@@ -19,6 +19,8 @@ class View:
     overflow: Overflow = "fold"
     blind: Ranges = ()
 
+    always_fingerprinted = "rebin overflow blind"
+
 
 @dataclass(frozen=True)
 class Axis:
@@ -46,6 +48,8 @@ class FillSettings:
         tuple[str, ...], "`processes` in weights.yaml, or `compute_unc_histograms`"
     ] = ()
 
+    always_fingerprinted = "variations renamed omitted"
+
 
 @dataclass(frozen=True)
 class MergeSettings:
@@ -54,6 +58,8 @@ class MergeSettings:
     variable: Annotated[str, "`variables`"]
     data: Annotated[tuple[str, ...], "the model's processes or their datasets"] = ()
     notes: Annotated[tuple[str, ...], "the selection, `to_plot` or `simulated_toys`"] = ()
+
+    always_fingerprinted = "data notes"
 
 
 @dataclass(frozen=True)
@@ -64,6 +70,8 @@ class Part:
     process: str
     #: Empty for the whole process.
     dataset: str = ""
+
+    always_fingerprinted = "dataset"
 
     @property
     def whole(self) -> "Part":
@@ -78,6 +86,8 @@ class Overlap:
     second: Part
     #: Of their statistical errors: 1 if all their events are the same.
     correlation: float = 1.0
+
+    always_fingerprinted = "correlation"
 
 
 def linked(eras: Iterable[str], overlaps: Iterable[Overlap]) -> tuple[tuple[str, ...], ...]:

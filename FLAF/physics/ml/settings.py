@@ -18,6 +18,8 @@ class Estimator:
     model: str
     parameters: dict[str, Any] = field(default_factory=dict)
 
+    always_fingerprinted = "parameters"
+
 
 @dataclass(frozen=True)
 class ClassifierSection:
@@ -61,6 +63,8 @@ class ScoreSettings:
     selection: str = "true"
     missing: Missing = "error"
 
+    always_fingerprinted = "folds selection missing"
+
 
 @dataclass(frozen=True)
 class TrainSettings:
@@ -73,3 +77,5 @@ class TrainSettings:
     negative_weights: Literal["drop", "absolute"] = "drop"
     balance: Literal["classes", "signals", "none"] = "classes"
     max_events: int = 500_000
+
+    always_fingerprinted = "preprocessing seed negative_weights balance max_events"

@@ -29,6 +29,8 @@ class Style:
     role: Literal["data", "background", "signal"]
     colour: str | None = None
 
+    always_fingerprinted = "colour"
+
 
 @dataclass(frozen=True)
 class Heading:
@@ -37,6 +39,8 @@ class Heading:
     label: Annotated[str, "`plots.label`"] = PlotsSection.label
     luminosity: Annotated[str, "`plots.label`, `luminosity`, `energy` or `simulated_toys`"] = ""
     toys: Annotated[bool, "`simulated_toys`"] = False
+
+    always_fingerprinted = "label luminosity toys"
 
 
 @dataclass(frozen=True)
@@ -60,6 +64,11 @@ class PlotSettings:
     #: Printed in the frame, after the histograms' own notes.
     notes: Annotated[tuple[str, ...], "the selection, `to_plot` or `simulated_toys`"] = ()
     overlaps: tuple[Overlap, ...] = ()
+
+    always_fingerprinted = (
+        "heading x_title y_title log_x log_y max_y_sf divide_by_bin_width signal_scale notes "
+        "overlaps"
+    )
 
 
 def luminosity_label(eras: Sequence[tuple[float, float | None]]) -> str:

@@ -36,6 +36,11 @@ class TupleSettings:
     # --test N
     max_events: Annotated[int | None, "--test"] = None
 
+    always_fingerprinted = (
+        "metadata config variations tree normalization golden met_flags sign_only stitch_bins "
+        "max_events"
+    )
+
     @property
     def generator(self) -> GeneratorSettings:
         """The part that decides how events are counted before any cut."""

@@ -21,6 +21,8 @@ class LogNormal:
     categories: tuple[str, ...] = ()
     correlate_eras: bool | None = None
 
+    always_fingerprinted = "value by_process by_era processes categories correlate_eras"
+
     def __post_init__(self) -> None:
         if [self.value is not None, bool(self.by_process), bool(self.by_era)].count(True) != 1:
             raise ConfigError("give exactly one of value, by_process and by_era.")
@@ -56,6 +58,8 @@ class Shape:
     use: bool = True
     correlate_eras: bool | None = None
 
+    always_fingerprinted = "use correlate_eras"
+
 
 @dataclass(frozen=True)
 class StatisticsSection:
@@ -86,6 +90,8 @@ class ChannelSettings:
     backgrounds: tuple[str, ...]
     data: tuple[str, ...] = ()
 
+    always_fingerprinted = "data"
+
     @property
     def era(self) -> str:
         return "+".join(self.eras)
@@ -107,3 +113,5 @@ class CardSettings:
     correlate_eras: bool = True
     notes: Annotated[tuple[str, ...], "a `compute_unc_` key"] = ()
     overlaps: tuple[Overlap, ...] = ()
+
+    always_fingerprinted = "blind lnN shapes mc_statistics correlate_eras notes overlaps"

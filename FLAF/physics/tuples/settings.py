@@ -55,3 +55,5 @@ class WeighSettings:
     norm: Annotated[
         tuple[NormVariation, ...], "`norm` in weights.yaml, or `compute_unc_variations`"
     ] = ()
+
+    always_fingerprinted = "luminosity cross_sections sign_only norm"
