@@ -1,0 +1,167 @@
+"""A production that release 0.1.0 made (see make_0_1_0.py) opens, whole, with today's code."""
+
+import json
+import shutil
+import subprocess
+import sys
+import tarfile
+import warnings
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import uproot
+
+import FLAF
+from FLAF.engine.bundles import bundle_store
+from FLAF.engine.core.graph import Place
+from FLAF.engine.records.costs import read_costs
+from FLAF.engine.records.history import read_history
+from FLAF.engine.records.jobfiles import read_jobs
+from FLAF.engine.records.receipts import read_receipt
+from FLAF.engine.records.workspace import Workspace
+from FLAF.engine.storage.remote.rucio import site_url
+
+ERA = "Run3_2022EE"
+ERAS = f"Run3_2022,{ERA}"
+#: The steps that an upgrade redoes. The changelog names each, and says how its results change.
+REDONE = {"YieldTableTask"}
+
+
+@pytest.fixture
+def released(tmp_path, monkeypatch):
+    with tarfile.open(Path(__file__).with_name("0.1.0.tar.xz")) as archive:
+        archive.extractall(tmp_path)
+    monkeypatch.delenv("ANALYSIS_PATH", raising=False)
+    return SimpleNamespace(root=tmp_path / "analysis")
+
+
+@pytest.fixture
+def results(released):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        yield FLAF.open_results(version="v1", analysis=released.root, allow_stale=True)
+
+
+def answers(released):
+    return json.loads((released.root / "answers.json").read_text())
+
+
+def run(released, *arguments):
+    command = [sys.executable, "-m", "FLAF", "run", *arguments]
+    return subprocess.check_output(command, cwd=released.root, text=True)
+
+
+def stages(flaf, released, version):
+    status = json.loads(flaf(released, "status", "--version", version, "--json"))
+    assert not status["faults"]
+    return status["stages"]
+
+
+def test_every_step_is_fresh_unless_its_results_have_changed(flaf, released):
+    made = {path.name for path in released.root.glob("data/v1/*Task")} | {"significance"}
+    found = [stage for stage in stages(flaf, released, "v1") if stage["task"] in made]
+    assert {stage["task"] for stage in found} == made
+    assert {stage["task"] for stage in found if stage["stale"] or stage["missing"]} == REDONE
+    assert sum(stage["fresh"] for stage in found if stage["task"] == "AnaTupleFileTask") == 18
+
+
+def test_events_have_the_values_and_weights_that_the_release_read(released, results):
+    for shift, expected in answers(released)["events"].items():
+        columns = [name for name in expected[0] if name != "weight"]
+        events = results.tuples(ERA, "TT", columns, shift=None if shift == "None" else shift)
+        assert events.to_list() == expected
+
+
+def test_every_histogram_has_the_contents_of_its_th1d(released, results):
+    with uproot.open(released.root / f"output/v1/Hists_merged/{ERA}/m_mumu/m_mumu.root") as file:
+        stored = dict(file.items(cycle=False, filter_classname="TH1D"))
+    shifts = {key.partition("/DY_")[2] for key in stored if "/DY_" in key}
+    compared = set()
+    for shift in (None, *shifts):
+        for category, row in results.histograms(ERA, "m_mumu", shift=shift, unblind=True).items():
+            for process, histogram in row.items():
+                key = f"{category}/{process}" + (f"_{shift}" if shift else "")
+                if key in stored:
+                    assert np.array_equal(histogram.values(True), stored[key].values(True))
+                    assert np.array_equal(histogram.variances(True), stored[key].variances(True))
+                    compared.add(key)
+    assert compared == set(stored)
+
+
+def test_what_is_made_again_from_released_files_has_the_released_yields(released):
+    """Each round removes one step more, so that today's code reads the released step before it."""
+    output, kept = released.root / "output/v1", released.root.with_name("kept")
+    shutil.copytree(output, kept)
+    steps = ["Yields", "Hists_merged", "Hists_split", "HistTuples", "AnalysisCache", "AnaTuples"]
+    expected = answers(released)["yields"]
+    for count in (1, 2, 3, 4, 6):
+        shutil.rmtree(output)
+        shutil.copytree(kept, output, ignore=shutil.ignore_patterns(*steps[:count]))
+        run(released, "YieldTableTask", "--era", ERAS, "--version", "v1")
+        rows = FLAF.open_results(version="v1", analysis=released.root).yields(ERAS.split(",")).rows
+        for process in ("DY", "TT", "Higgs"):
+            for category, (value, error) in expected[process].items():
+                cell = rows[process][category]
+                assert (cell.value, cell.stat) == pytest.approx((value, error), rel=1e-9)
+
+
+def test_the_report_shows_the_production(flaf, released):
+    flaf(released, "report", "--version", "v1")
+    page = (released.root / "data/v1/report.html").read_text()
+    assert "toy_1.root" in page and "damaged" not in page
+
+
+def test_receipts_histories_and_costs_open(released):
+    receipts = list(released.root.rglob("*.flaf-receipt"))
+    assert len(receipts) > 140
+    for path in receipts:
+        receipt = read_receipt(Place((str(released.root),), str(path.relative_to(released.root))))
+        assert receipt.fingerprint in path.name
+    workspace = Workspace(released.root, "v1")
+    for path in workspace.data.glob("*/*/history.jsonl"):
+        history = read_history(workspace, *path.parts[-3:-1])
+        assert len(history.jobs) == path.read_text().count('"token"')
+    assert read_costs(workspace, [ERA]).rates
+
+
+def test_jobs_in_flight_are_known_with_their_units(released):
+    jobs = [job for job in read_jobs(Workspace(released.root, "flight")) if job.backend != "local"]
+    assert [job.job_id.partition("@")[0] for job in jobs] == ["1.0", "1.1", "1.2", "1.3", "1.4"]
+    receipts = released.root.glob(f"output/v1/AnaTuples_split/{ERA}/*/.*.flaf-receipt")
+    assert {attempt.fingerprint for job in jobs for attempt in job.units.values()} == {
+        path.name.split(".")[-4] for path in receipts
+    }
+
+
+def test_units_that_were_accepted_stay_accepted(released):
+    options = ("--era", ERAS, "--version", "accepted", "--dataset", "VBFHto2Mu")
+    output = run(released, "AnaTupleFileTask", *options)
+    assert "2 stale units of AnaTupleFileTask are kept" in output and "all is fresh" in output
+
+
+def test_a_bundle_and_a_remembered_site_are_found(released):
+    (archive,) = released.root.glob(f"output/flight/bundles/{ERA}/small_*")
+    found = bundle_store.find(Place((str(archive.parent),), archive.name))
+    assert found.size == archive.stat().st_size
+    memory = released.root / "sites.json"
+    url = site_url("T2_XX_Toy", "/store/user", memory, refresh=False, save=False)
+    assert url == "root://localhost:1094//site/store/user"
+
+
+def test_a_workflow_of_the_user_is_fresh(released):
+    law = Path(sys.executable).with_name("law")
+    before = {path: path.stat().st_mtime_ns for path in released.root.glob("out/*.json")}
+    subprocess.run([law, "run", "sums.Square"], cwd=released.root, check=True)
+    assert len(before) == 3 and before == {path: path.stat().st_mtime_ns for path in before}
+
+
+def test_a_task_graph_has_its_results(released):
+    if sys.version_info[:2] != (3, 11):
+        pytest.skip("another Python version than 3.11 runs a task graph again")
+    script = released.root / "graph/squares.py"
+    show = "import json, FLAF; print(json.dumps(list(FLAF.graph.task_results(graph).values())))"
+    script.write_text(script.read_text().replace("main(graph)", show))
+    shown = subprocess.check_output([sys.executable, script], cwd=script.parent)
+    assert json.loads(shown) == [*({"n": n, "square": n * n} for n in range(3)), 3]
