@@ -47,7 +47,7 @@ class BuiltInTask(EngineWorkflow):
         return select(self.all_units(plan), ranges, self.step_name)
 
     def check_options(self, plan: "Plan") -> None:
-        from FLAF.steps.planning.option_checks import check_options
+        from FLAF.steps.launch import check_options
 
         check_options(plan, self.step_name)
 
@@ -95,7 +95,7 @@ class BuiltInTask(EngineWorkflow):
 
     def collection(self) -> Any:
         from FLAF.lawbridge.targets import Outputs
-        from FLAF.steps.planning.launch import log_folders
+        from FLAF.steps.launch import log_folders
 
         with ending_command():
             plan = self.plan

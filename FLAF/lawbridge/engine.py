@@ -1,19 +1,21 @@
 """A law workflow that runs on FLAF's driver. luigi sees one task, however many stages it needs."""
 
+import atexit
 import signal
 import sys
 import threading
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import law
 import luigi
 from law.workflow.base import BaseWorkflowProxy
 
-from FLAF.engine.runner.console import escape_what_cannot_be_shown
+from FLAF.engine.runner.console import drop_closed_output, escape_what_cannot_be_shown
 from FLAF.engine.runner.tuning import tune_for_planning
 from FLAF.lawbridge.branches import CheapBranches
 from FLAF.lawbridge.defaults import (
@@ -23,17 +25,20 @@ from FLAF.lawbridge.defaults import (
     start_no_further_task,
 )
 from FLAF.lawbridge.options import RunParameters
+from FLAF.registry.backends import BATCH_BACKENDS
 
 # The engine is imported where it is used, so that --help answers at once.
 if TYPE_CHECKING:
     from FLAF.engine.core.graph import Unit
     from FLAF.engine.runner.assignment import Assignment
+    from FLAF.lawbridge.workflows.job import Running
     from FLAF.registry.options import StepOptions
     from FLAF.steps.planning.plan import Plan, Request
 
 configure_luigi()
 escape_what_cannot_be_shown()
 tune_for_planning()
+atexit.register(drop_closed_output)  # before Python's last flush, which would complain
 
 #: The last of these is told of each task whose outputs are asked for, and may object.
 output_watchers: "list[Callable[[EngineWorkflow], None]]" = []
@@ -151,7 +156,7 @@ class EngineWorkflow(RunParameters, CheapBranches):
     def assignment(
         self, *, read_only: bool = False, say: Callable[[str], None] = print
     ) -> "Assignment":
-        from FLAF.steps.planning.launch import assign
+        from FLAF.steps.launch import assign
 
         self.refuse_misplaced_options()
         plan = self.new_plan(read_only=read_only)
@@ -161,6 +166,33 @@ class EngineWorkflow(RunParameters, CheapBranches):
         for remark in plan.remarks():
             say(remark)
         return assignment
+
+
+class UserWorkflow(EngineWorkflow):
+    """The part of `FLAF.Workflow` that its planner knows: the methods that a user may override."""
+
+    exclude_index = True
+
+    #: On a worker, the branch that it is running.
+    _running: "ClassVar[Running | None]" = None
+
+    def branch_cost(self) -> float | None:
+        """The seconds that this branch is thought to take. With it, branches are packed in jobs."""
+        return None
+
+    def eager_branch_dependencies(self) -> Mapping[int, Mapping[str, Any]] | None:
+        """`{branch: {key in workflow_requires(): its branches}}`, instead of reading requires()."""
+        return None
+
+    @property
+    def _has_cost(self) -> bool:
+        return type(self).branch_cost is not UserWorkflow.branch_cost
+
+    def step_options(self) -> "StepOptions":
+        options = super().step_options()
+        if options.workflow in BATCH_BACKENDS and not (self._has_cost or options.tasks_per_job):
+            return replace(options, tasks_per_job=1)
+        return options
 
 
 def _end_quietly_on_interrupt() -> None:

@@ -4,13 +4,11 @@ law imports a task's module before anything of ours is loaded, so this is called
 that is installed beside the package. That file does nothing for any other command.
 """
 
-import atexit
 import sys
 from pathlib import Path
 from types import TracebackType
 
 from FLAF.config.analysis import working_root
-from FLAF.engine.runner.console import drop_closed_output
 from FLAF.errors import suggest
 
 
@@ -20,7 +18,6 @@ def find_task_module(task: str) -> None:
     if is_there and top.isidentifier() and top != "FLAF":
         sys.path.insert(0, str(root))
     _explain_absence(root, task.rpartition(".")[0])
-    atexit.register(drop_closed_output)  # before Python's last flush, which would complain
 
 
 def is_absent(module: str, error: BaseException) -> bool:

@@ -9,7 +9,7 @@ from FLAF.errors import FlafError, UsageError, suggest
 from FLAF.registry.steps import STEPS
 from FLAF.steps.declared.planning import declared_steps, declared_units
 from FLAF.steps.declared.schema import FILE, read_steps
-from FLAF.steps.planning.option_checks import check_options
+from FLAF.steps.launch import check_options
 from FLAF.steps.planning.plan import Plan, split_eras
 
 #: A step and an era.

@@ -9,8 +9,8 @@ import pytest
 from FLAF.engine.runner.changes import explain
 from FLAF.engine.runner.driver import backlog_of
 from FLAF.registry.options import Choices, StepOptions
+from FLAF.steps.launch import assign
 from FLAF.steps.planning.branching import numbered
-from FLAF.steps.planning.launch import assign
 from FLAF.steps.planning.plan import Plan, Request
 from tests.end_to_end.conftest import ERA
 

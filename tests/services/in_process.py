@@ -7,7 +7,7 @@ from FLAF.engine.runner.driver import Run
 from FLAF.registry.options import Choices, StepOptions
 from FLAF.registry.steps import STEPS
 from FLAF.steps.declared.planning import declared_units
-from FLAF.steps.planning.launch import assign
+from FLAF.steps.launch import assign
 from FLAF.steps.planning.plan import Plan, Request
 
 

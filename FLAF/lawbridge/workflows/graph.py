@@ -8,11 +8,10 @@ from contextlib import contextmanager
 from FLAF.engine.core.fingerprint import digest_text
 from FLAF.engine.core.graph import Unit, UnitId, barrier, closure
 from FLAF.errors import UsageError
-from FLAF.lawbridge.engine import EngineWorkflow
+from FLAF.lawbridge.engine import EngineWorkflow, UserWorkflow
 from FLAF.lawbridge.workflows.layout import chosen, layout_of
 from FLAF.lawbridge.workflows.plan import WorkflowPlan
 from FLAF.lawbridge.workflows.stage import Stage
-from FLAF.lawbridge.workflows.task import Workflow
 from FLAF.registry.options import StepOptions
 from FLAF.registry.steps import STEPS
 from FLAF.steps.planning.plan import Plan, Request
@@ -39,7 +38,7 @@ class Graph:
         self._folders: set[str] = set()
         self._parents: dict[str, str] = {}
 
-    def targets(self, task: Workflow) -> dict[int, Unit]:
+    def targets(self, task: UserWorkflow) -> dict[int, Unit]:
         self.meet(task)
         with _without_collecting():
             targets = self.selected(task)
@@ -56,7 +55,7 @@ class Graph:
     def options_of(self, step: str) -> StepOptions:
         if step in self._tasks:
             return self._tasks[step].step_options()
-        others = [item for item in self._tasks.items() if not isinstance(item[1], Workflow)]
+        others = [item for item in self._tasks.items() if not isinstance(item[1], UserWorkflow)]
         task = next((task for name, task in others if _feeds(step, name)), others[0][1])
         return task.options_of(self.plan_for(task.request()), step)
 
@@ -67,7 +66,7 @@ class Graph:
             self._plans[request] = plan
         return self._plans[request]
 
-    def stage(self, task: Workflow) -> Stage:
+    def stage(self, task: UserWorkflow) -> Stage:
         whole = task.whole_workflow
         if whole not in self._stages:
             self.meet(task)
@@ -78,12 +77,12 @@ class Graph:
 
     def pick(self, whole: EngineWorkflow, numbers: Iterable[int]) -> list[Unit]:
         """Raises KeyError for a number that is no branch."""
-        if isinstance(whole, Workflow):
+        if isinstance(whole, UserWorkflow):
             return self.stage(whole).pick(numbers)
         return list(map(self._units_of(whole).__getitem__, numbers))
 
     def selected(self, task: EngineWorkflow) -> dict[int, Unit]:
-        if not isinstance(task, Workflow):
+        if not isinstance(task, UserWorkflow):
             return dict(chosen(self._units_of(task.whole_workflow), task))
         numbers = layout_of(task).selected(task)
         return dict(zip(numbers, self.pick(task.whole_workflow, numbers), strict=True))
@@ -108,7 +107,7 @@ class Graph:
             for task in tasks:
                 if everything:
                     self._gates[task].needs = list(self.selected(task).values())
-                elif isinstance(task, Workflow):
+                elif isinstance(task, UserWorkflow):
                     made, numbers = self.stage(task).made, layout_of(task).selected(task)
                     self._gates[task].needs = [made[n] for n in numbers if n in made]
             filled.update(tasks)

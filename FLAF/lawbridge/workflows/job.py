@@ -20,9 +20,8 @@ from FLAF.engine.records.receipts import Receipt, write_receipt
 from FLAF.engine.runner.context import Context
 from FLAF.engine.storage.locations import open_storage
 from FLAF.errors import AnalysisError
-from FLAF.lawbridge.engine import output_watchers
+from FLAF.lawbridge.engine import UserWorkflow, output_watchers
 from FLAF.lawbridge.workflows.places import Declared
-from FLAF.lawbridge.workflows.task import Workflow
 from FLAF.lawbridge.workflows.written import clear, found, notes_of
 
 if TYPE_CHECKING:
@@ -171,13 +170,13 @@ def _workflow(cls: Any, item: WorkflowItem) -> Any:
 
 @contextmanager
 def _answering(running: Running) -> Iterator[Running]:
-    Workflow._running = running
+    UserWorkflow._running = running
     output_watchers.append(lambda task: running.refuse(f"the output of {task}"))
     try:
         yield running
     finally:
         output_watchers.pop()
-        Workflow._running = None
+        UserWorkflow._running = None
 
 
 @contextmanager

@@ -16,15 +16,14 @@ from FLAF.config.analysis import working_root
 from FLAF.engine.usercode.modules import is_own
 from FLAF.errors import AnalysisError, FlafError, UsageError
 from FLAF.lawbridge.defaults import ending_command
-from FLAF.lawbridge.engine import EngineWorkflow, output_watchers
+from FLAF.lawbridge.engine import EngineWorkflow, UserWorkflow, output_watchers
 from FLAF.lawbridge.workflows.places import Declared, anchored, declared, leaves
 from FLAF.lawbridge.workflows.plan import can_share_run
 from FLAF.lawbridge.workflows.program import code_of
-from FLAF.lawbridge.workflows.task import Workflow
 from FLAF.steps.planning.branching import select
 from FLAF.steps.planning.plan import Plan, Request
 
-_layouts: dict[Workflow, "Layout"] = {}
+_layouts: dict[UserWorkflow, "Layout"] = {}
 _plans: dict[tuple[Path, Request], Plan] = {}
 _complete: set[Any] = set()
 
@@ -38,7 +37,7 @@ class Waiting(UsageError):
         self.tasks = list(tasks)
 
 
-def layout_of(task: Workflow) -> "Layout":
+def layout_of(task: UserWorkflow) -> "Layout":
     whole = task.whole_workflow
     layout = _layouts.get(whole)
     if layout is None:
@@ -58,7 +57,7 @@ def require_complete(tasks: Sequence[Any]) -> None:
         raise Waiting(missing)
 
 
-def own(task: Workflow, method: str) -> Any:
+def own(task: UserWorkflow, method: str) -> Any:
     """The user's method, for which law's proxy or the engine otherwise stands in."""
     return object.__getattribute__(task, method)
 
@@ -88,7 +87,7 @@ class asking:
 class Layout:
     """Of a whole workflow. Whatever needs the branches may raise Waiting."""
 
-    def __init__(self, task: Workflow) -> None:
+    def __init__(self, task: UserWorkflow) -> None:
         self.task = task
         self.name: str = task.task_family
         self.root = working_root()
@@ -175,11 +174,11 @@ class Layout:
         made = create(dict(task.param_kwargs)) if is_classmethod(create, type(task)) else create()
         return dict(task._sanitize_branch_map(made, task.force_contiguous_branches))
 
-    def selected(self, task: Workflow) -> Mapping[int, Any]:
+    def selected(self, task: UserWorkflow) -> Mapping[int, Any]:
         """The part of the branch map that a branch or a selection stands for."""
         return chosen(self.branch_map, task)
 
-    def output_of(self, branch: Workflow) -> Any:
+    def output_of(self, branch: UserWorkflow) -> Any:
         return anchored(own(branch, "output")(), self.root)
 
     @cached_property
@@ -212,7 +211,7 @@ def chosen(branches: Mapping[int, Any], task: EngineWorkflow) -> Mapping[int, An
     return select(branches, ranges, task.task_family)
 
 
-def visible_map(task: Workflow) -> Mapping[int, Any]:
+def visible_map(task: UserWorkflow) -> Mapping[int, Any]:
     """What `branch_map` is to the user's code and to law."""
     if output_watchers:
         branches = layout_of(task).branch_map

@@ -8,14 +8,14 @@ import luigi
 
 from FLAF.engine.core.graph import Unit
 from FLAF.lawbridge.defaults import ending_command
+from FLAF.lawbridge.engine import UserWorkflow
 from FLAF.lawbridge.targets import OfUnit, Outputs
 from FLAF.lawbridge.workflows.layout import Waiting, layout_of
 from FLAF.lawbridge.workflows.places import leaves
-from FLAF.lawbridge.workflows.task import Workflow
-from FLAF.steps.planning.launch import log_folders
+from FLAF.steps.launch import log_folders
 
 
-def _planned(task: Workflow) -> dict[int, Unit] | Waiting:
+def _planned(task: UserWorkflow) -> dict[int, Unit] | Waiting:
     with ending_command():
         try:
             return task.units(task.plan)
@@ -23,7 +23,7 @@ def _planned(task: Workflow) -> dict[int, Unit] | Waiting:
             return waiting
 
 
-def checked_output(branch: Workflow) -> Any:
+def checked_output(branch: UserWorkflow) -> Any:
     """The user's own targets. The branch is planned only if one is asked about its state."""
     output = layout_of(branch).output_of(branch)
     for target in leaves(output):
@@ -32,7 +32,7 @@ def checked_output(branch: Workflow) -> Any:
     return output
 
 
-def _answer(branch: Workflow, method: str, *args: Any, **options: Any) -> Any:
+def _answer(branch: UserWorkflow, method: str, *args: Any, **options: Any) -> Any:
     planned = _planned(branch)
     if isinstance(planned, Waiting):
         return _unplanned(method, planned)
@@ -51,7 +51,7 @@ def _unplanned(method: str, waiting: Waiting) -> Any:
 class BranchOutputs(Outputs):
     """Plans its units only when they are wanted, since a branch map may have to wait."""
 
-    def __init__(self, task: Workflow) -> None:
+    def __init__(self, task: UserWorkflow) -> None:
         super().__init__(task.plan.records, {})
         self._task = task
         for name in ("_units", "_logs"):

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from FLAF.errors import UsageError, suggest
-from FLAF.lawbridge.engine import EngineWorkflow
+from FLAF.lawbridge.engine import EngineWorkflow, UserWorkflow
 from FLAF.lawbridge.workflows.layout import (
     Layout,
     Waiting,
@@ -16,7 +16,6 @@ from FLAF.lawbridge.workflows.layout import (
     require_complete,
     tasks_in,
 )
-from FLAF.lawbridge.workflows.task import Workflow
 
 
 class Needs(NamedTuple):
@@ -30,7 +29,7 @@ class Needs(NamedTuple):
 _NOTHING = Needs({}, (), ())
 
 
-def requirements_of(task: Workflow) -> "Requirements":
+def requirements_of(task: UserWorkflow) -> "Requirements":
     layout = layout_of(task)
     if "requirements" not in layout.memo:
         layout.memo["requirements"] = Requirements(layout)
@@ -45,7 +44,7 @@ class Requirements:
         #: Those of `workflow_requires()`, which hold for every branch.
         self.joined: list[EngineWorkflow] = [task for task in tasks if layout.joins(task)]
         self.ordinary = [task for task in tasks if not layout.joins(task)]
-        self._has_requires = type(layout.task).requires is not Workflow.requires
+        self._has_requires = type(layout.task).requires is not UserWorkflow.requires
         self._needs: dict[int, Needs] = {}
 
     @cached_property
@@ -119,12 +118,12 @@ class Requirements:
 
 def numbers_of(task: EngineWorkflow) -> Iterable[int]:
     """The branches that a workflow, a selection or a single branch stands for."""
-    if isinstance(task, Workflow):
+    if isinstance(task, UserWorkflow):
         return layout_of(task).selected(task).keys()
     return chosen(task.whole_workflow.units(task.plan), task).keys()
 
 
-def pending(task: Workflow) -> list[Any]:
+def pending(task: UserWorkflow) -> list[Any]:
     """The tasks that luigi has yet to run for this one, at any stage of its tree."""
     waiting: dict[Any, None] = {}
     seen: dict[EngineWorkflow, set[int]] = {}
@@ -133,7 +132,7 @@ def pending(task: Workflow) -> list[Any]:
     everything = task.is_workflow() and not task.branches
     while queue:
         workflow, numbers = queue.pop()
-        if not isinstance(workflow, Workflow) or (numbers is None and workflow in taken_whole):
+        if not isinstance(workflow, UserWorkflow) or (numbers is None and workflow in taken_whole):
             continue
         if numbers is None:
             taken_whole.add(workflow)

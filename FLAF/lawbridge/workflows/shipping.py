@@ -12,7 +12,7 @@ import luigi
 
 from FLAF.engine.core.graph import Unit
 from FLAF.errors import UsageError
-from FLAF.lawbridge.engine import EngineWorkflow
+from FLAF.lawbridge.engine import EngineWorkflow, UserWorkflow
 from FLAF.lawbridge.files import DirectoryTarget, FileTarget
 from FLAF.lawbridge.targets import targets_of
 from FLAF.lawbridge.workflows.contents import plain
@@ -20,7 +20,6 @@ from FLAF.lawbridge.workflows.job import BranchItem, WorkflowItem
 from FLAF.lawbridge.workflows.layout import asking, layout_of
 from FLAF.lawbridge.workflows.places import declared, is_folder, local_path
 from FLAF.lawbridge.workflows.requirements import Needs, numbers_of
-from FLAF.lawbridge.workflows.task import Workflow
 
 if TYPE_CHECKING:
     from FLAF.lawbridge.workflows.stage import Stage
@@ -146,6 +145,6 @@ class Shipper:
         return law.util.DotDict(collection=law.TargetCollection(targets))
 
     def _output(self, whole: EngineWorkflow, number: int) -> Any:
-        if isinstance(whole, Workflow):
+        if isinstance(whole, UserWorkflow):
             return layout_of(whole).output_of(whole.with_branches(number))
         return targets_of(self._stage.plan.records, self._stage.graph.pick(whole, [number])[0])

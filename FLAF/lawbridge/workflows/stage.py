@@ -11,7 +11,7 @@ from FLAF.engine.core.fingerprint import digest, digest_text
 from FLAF.engine.core.freshness import ReceiptName
 from FLAF.engine.core.graph import Deferred, Place, Recipe, Unit, UnitId
 from FLAF.errors import UsageError
-from FLAF.lawbridge.engine import EngineWorkflow
+from FLAF.lawbridge.engine import EngineWorkflow, UserWorkflow
 from FLAF.lawbridge.options import RunParameters
 from FLAF.lawbridge.workflows.contents import file_digest, outputs_digest, plain
 from FLAF.lawbridge.workflows.layout import asking, require_complete
@@ -19,7 +19,6 @@ from FLAF.lawbridge.workflows.places import Declared, leaves, local_path
 from FLAF.lawbridge.workflows.program import code_of
 from FLAF.lawbridge.workflows.requirements import requirements_of
 from FLAF.lawbridge.workflows.shipping import Shipper
-from FLAF.lawbridge.workflows.task import Workflow
 
 if TYPE_CHECKING:
     from FLAF.lawbridge.workflows.graph import Graph
@@ -30,7 +29,7 @@ _NOT_OF_THE_RESULT = ("branch", "branches", "workflow", "effective_workflow")
 class Stage:
     """A unit is known by its first output: whatever else changes, two jobs never share a file."""
 
-    def __init__(self, graph: "Graph", task: Workflow) -> None:
+    def __init__(self, graph: "Graph", task: UserWorkflow) -> None:
         self.graph, self.task = graph, task
         self.requirements = requirements_of(task)
         self.layout = self.requirements.layout
@@ -40,7 +39,7 @@ class Stage:
         self.made: dict[int, Unit] = {}
         self._making: set[int] = set()
         self._contents: dict[Any, str] = {}
-        self._has_cost = type(task).branch_cost is not Workflow.branch_cost
+        self._has_cost = task._has_cost
         self._prefix = f"{self.layout.root}/"
         self._item = Deferred(Shipper(self).item)
         self._joined = [(t, t.whole_workflow, t.is_eager) for t in self.requirements.joined]
@@ -213,7 +212,7 @@ class Stage:
 
     @cached_property
     def _kin(self) -> list["Stage"]:
-        required = (task for task in self.requirements.joined if isinstance(task, Workflow))
+        required = (task for task in self.requirements.joined if isinstance(task, UserWorkflow))
         return [self, *map(self.graph.stage, required)]
 
     def _cost(self, number: int) -> float:

@@ -1,7 +1,6 @@
 """`FLAF.Workflow` and `FLAF.eager`. The planner is imported late, so that --help is quick."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
@@ -9,7 +8,7 @@ import luigi
 
 from FLAF.errors import UsageError
 from FLAF.lawbridge.defaults import ending_command, failing_task
-from FLAF.lawbridge.engine import EngineWorkflow
+from FLAF.lawbridge.engine import EngineWorkflow, UserWorkflow
 from FLAF.lawbridge.options import PER_STEP, RunParameters
 from FLAF.lawbridge.parameters import Option
 
@@ -17,7 +16,6 @@ if TYPE_CHECKING:
     from FLAF.config.era import EraConfig
     from FLAF.engine.core.graph import Place, Unit
     from FLAF.lawbridge.files import DirectoryTarget, FileTarget
-    from FLAF.lawbridge.workflows.job import Running
     from FLAF.registry.options import StepOptions
     from FLAF.steps.planning.plan import Plan, Request
 
@@ -39,7 +37,7 @@ def eager(task: T) -> T:
     return task.as_eager() if isinstance(task, EngineWorkflow) else task
 
 
-class Workflow(EngineWorkflow):
+class Workflow(UserWorkflow):
     """A law workflow on any of FLAF's back ends, whose outputs count only while they are fresh."""
 
     era = Option("one era, or several with commas between them", default="", significant=True)
@@ -48,9 +46,6 @@ class Workflow(EngineWorkflow):
     # A branch's fingerprint must not depend on which others were asked for.
     exclude_params_req_get: ClassVar[set[str]] = {"branches"}
     exclude_params_repr_empty: ClassVar[set[str]] = {"version"}
-
-    #: On a worker, the branch that it is running.
-    _running: "ClassVar[Running | None]" = None
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -66,14 +61,6 @@ class Workflow(EngineWorkflow):
         self.__dict__.update(kept_back)
         self._pristine |= kept_back
 
-    def branch_cost(self) -> float | None:
-        """The seconds that this branch is thought to take. With it, branches are packed in jobs."""
-        return None
-
-    def eager_branch_dependencies(self) -> Mapping[int, Mapping[str, Any]] | None:
-        """`{branch: {key in workflow_requires(): its branches}}`, instead of reading requires()."""
-        return None
-
     @property
     def eras(self) -> tuple[str, ...]:
         return tuple(RunParameters.era.parse(self.era or ""))
@@ -84,8 +71,8 @@ class Workflow(EngineWorkflow):
         return self.config_of(self._only_era())
 
     def config_of(self, era: str) -> Mapping[str, Any]:
-        if Workflow._running:
-            return Workflow._running.config_of(era)
+        if UserWorkflow._running:
+            return UserWorkflow._running.config_of(era)
         return self.era_config(era).values
 
     def era_config(self, era: str | None = None) -> "EraConfig":
@@ -124,8 +111,8 @@ class Workflow(EngineWorkflow):
         return self.eras[0] if self.eras else ""
 
     def _refuse_in_job(self, what: str) -> None:
-        if Workflow._running:
-            Workflow._running.refuse(what)
+        if UserWorkflow._running:
+            UserWorkflow._running.refuse(what)
 
     # law's side
 
@@ -136,7 +123,7 @@ class Workflow(EngineWorkflow):
             return object.__getattribute__(self, name)
         if self.branch == -1 and name != "run":
             return super().__getattribute__(name, proxy)
-        if name == "requires" or (Workflow._running and Workflow._running.task is self):
+        if name == "requires" or (UserWorkflow._running and UserWorkflow._running.task is self):
             return object.__getattribute__(self, name)
         return object.__getattribute__(self, _ANSWERS[name])
 
@@ -163,16 +150,16 @@ class Workflow(EngineWorkflow):
         return {name: value for name, value in params.items() if name != "era" or value}
 
     def get_branch_map(self, **_: Any) -> Mapping[int, Any]:
-        if Workflow._running:
-            return Workflow._running.branch_map_of(self)
+        if UserWorkflow._running:
+            return UserWorkflow._running.branch_map_of(self)
         from FLAF.lawbridge.workflows.layout import visible_map
 
         return visible_map(self)
 
     @property
     def branch_data(self) -> Any:
-        if Workflow._running:
-            return Workflow._running.data_of(self)
+        if UserWorkflow._running:
+            return UserWorkflow._running.data_of(self)
         if self.branch == -1:
             raise UsageError(f"{self.task_family}: only a branch has branch_data.")
         branch_map = self.get_branch_map()
@@ -181,11 +168,11 @@ class Workflow(EngineWorkflow):
         return branch_map[self.branch]
 
     def input(self) -> Any:
-        return Workflow._running.input_of(self) if Workflow._running else super().input()
+        return UserWorkflow._running.input_of(self) if UserWorkflow._running else super().input()
 
     def workflow_input(self) -> Any:
-        if Workflow._running:
-            return Workflow._running.workflow_input_of(self)
+        if UserWorkflow._running:
+            return UserWorkflow._running.workflow_input_of(self)
         from FLAF.lawbridge.workflows.outputs import LazyInputs
 
         return LazyInputs(self.whole_workflow.workflow_proxy.requires())
@@ -260,15 +247,6 @@ class Workflow(EngineWorkflow):
         from FLAF.lawbridge.workflows.graph import graph_of
 
         return graph_of(plan).options_of(step)
-
-    def step_options(self) -> "StepOptions":
-        from FLAF.registry.backends import BATCH_BACKENDS
-
-        options = super().step_options()
-        has_cost = type(self).branch_cost is not Workflow.branch_cost
-        if options.workflow in BATCH_BACKENDS and not has_cost and options.tasks_per_job is None:
-            return replace(options, tasks_per_job=1)
-        return options
 
     def collection(self) -> Any:
         from FLAF.lawbridge.workflows.outputs import BranchOutputs

@@ -3,6 +3,8 @@
 Decompression is most of the time spent on NanoAOD, and liblzma 5.8 needs 60% of that of cramjam.
 """
 
+import threading
+from collections.abc import Callable
 from typing import Any
 
 import imagecodecs
@@ -38,8 +40,26 @@ class Zstd(uproot.ZSTD):  # type: ignore[misc]
         return zstandard.ZstdCompressor(self.level, write_checksum=True).compress(data)
 
 
-def use_fast_decoders() -> None:
-    """For the whole process, since uproot has no option for it."""
-    uproot.compression._decompress_LZMA = Lzma(1)
-    uproot.compression._decompress_ZLIB = Zlib(1)
-    uproot.compression._decompress_ZSTD = Zstd(1)
+_FAST = {"_decompress_LZMA": Lzma(1), "_decompress_ZLIB": Zlib(1), "_decompress_ZSTD": Zstd(1)}
+_UPROOTS_OWN = {name: getattr(uproot.compression, name) for name in _FAST}
+_users: set[object] = set()
+_lock = threading.RLock()
+
+
+def use_fast_decoders() -> Callable[[], None]:
+    """Makes uproot use these decoders, and returns the function that ends this use.
+
+    uproot has no option for a single file, so they hold for the process until every use has ended.
+    """
+    user = object()
+
+    def release() -> None:
+        with _lock:
+            _users.discard(user)
+            if not _users:
+                vars(uproot.compression).update(_UPROOTS_OWN)
+
+    with _lock:
+        _users.add(user)
+        vars(uproot.compression).update(_FAST)
+    return release

@@ -1,5 +1,6 @@
 """Opens a ROOT file for reading, as quickly as uproot can."""
 
+import weakref
 from typing import Any
 
 import uproot
@@ -11,9 +12,17 @@ class RootFile(uproot.ReadOnlyFile):  # type: ignore[misc]
     """`source` is a path, a URL or an open file. Starts no thread, and keeps no array."""
 
     def __init__(self, source: Any, **options: Any) -> None:
-        use_fast_decoders()
+        self._release = weakref.finalize(self, use_fast_decoders())
         self._named: dict[tuple[str, Any], Any] = {}
-        super().__init__(source, array_cache=None, use_threads=False, **options)
+        try:
+            super().__init__(source, array_cache=None, use_threads=False, **options)
+        except BaseException:
+            self._release()
+            raise
+
+    def close(self) -> None:
+        self._release()
+        super().close()
 
     def class_named(self, classname: str, version: Any = None) -> Any:
         """Asked some ten times for each branch, and uproot runs several regexes each time."""

@@ -1,5 +1,6 @@
 """The decoders give the bytes that were written, or an error."""
 
+import gc
 import lzma
 import zlib
 from unittest.mock import patch
@@ -8,7 +9,8 @@ import numpy as np
 import pytest
 import uproot
 
-from FLAF.physics.tuples.codecs import Lzma, Zlib, Zstd, use_fast_decoders
+from FLAF.physics.tuples.codecs import Lzma, Zlib, Zstd
+from FLAF.physics.tuples.root_file import RootFile
 
 DATA = np.random.default_rng(1).integers(0, 9, 500).tobytes()
 PACKED = {
@@ -52,10 +54,32 @@ def test_uproot_reads_through_these_decoders(codec, tmp_path):
     values = np.arange(5000) % 7
     with uproot.recreate(tmp_path / "a.root", compression=codec.__base__(1)) as file:
         file.mktree("Events", {"x": values.dtype}).extend({"x": values})
-    use_fast_decoders()
     with (
         patch.object(codec, "decompress", autospec=True, side_effect=codec.decompress) as spy,
-        uproot.open(tmp_path / "a.root") as file,
+        RootFile(str(tmp_path / "a.root")) as file,
     ):
-        assert file["Events/x"].array(library="np").tolist() == values.tolist()
+        assert file.root_directory["Events/x"].array(library="np").tolist() == values.tolist()
     assert spy.called
+
+
+def test_uproot_has_its_own_decoders_again_once_the_last_file_is_closed(tmp_path):
+    path = str(tmp_path / "a.root")
+    with uproot.recreate(path, compression=uproot.LZMA(1)) as file:
+        file.mktree("Events", {"x": int}).extend({"x": np.zeros(5000, int)})
+
+    def uses_ours():
+        with (
+            patch.object(Lzma, "decompress", autospec=True, side_effect=Lzma.decompress) as spy,
+            uproot.open(path) as file,
+        ):
+            file["Events/x"].array()
+        return spy.called
+
+    gc.collect()  # files that other tests left open
+    with RootFile(path):
+        RootFile(path).close()
+        assert uses_ours()
+    assert not uses_ours()
+    with pytest.raises(FileNotFoundError):
+        RootFile(str(tmp_path / "absent.root"))
+    assert not uses_ours()

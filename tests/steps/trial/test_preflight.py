@@ -6,7 +6,7 @@ import pytest
 from FLAF.engine.runner.driver import backlog_of
 from FLAF.errors import RunStopped
 from FLAF.registry.options import Choices, StepOptions
-from FLAF.steps.planning.launch import assign
+from FLAF.steps.launch import assign
 from FLAF.steps.planning.plan import Plan, Request
 from tests.services.in_process import units_of
 

@@ -52,7 +52,7 @@ class RemoteFile(io.RawIOBase):
         """uproot takes these as options of `open`. Without them it would read basket by basket."""
         from FLAF.engine.storage.remote.uproot_source import source_class
 
-        return {"handler": source_class(self)}
+        return {"handler": source_class(self.size, self.read_ranges, self.disconnect)}
 
     def read_ranges(self, ranges: Sequence[Range]) -> list[bytes]:
         """The bytes of each range, in few requests. A range ends with the file at the latest."""

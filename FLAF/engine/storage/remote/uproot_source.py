@@ -1,17 +1,20 @@
 """Hands uproot's requests for many baskets to a remote file in one piece."""
 
 import queue
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from uproot.source.chunk import Chunk, Source
 from uproot.source.futures import TrivialFuture
 
-from FLAF.engine.storage.remote.file import RemoteFile
 from FLAF.engine.storage.remote.server import Range
 
 
-def source_class(file: RemoteFile) -> type:
+def source_class(
+    size: int,
+    read_ranges: Callable[[Sequence[Range]], list[bytes]],
+    disconnect: Callable[[], None],
+) -> type:
     """uproot builds its source from a class and a name, so the class has to carry the file."""
 
     class RemoteSource(Source):  # type: ignore[misc]
@@ -20,7 +23,7 @@ def source_class(file: RemoteFile) -> type:
         def __init__(self, name: str, **options: object) -> None:
             super().__init__()
             self._file_path = name
-            self._num_bytes = file.size
+            self._num_bytes = size
 
         def chunk(self, start: int, stop: int) -> Any:
             return self.chunks([(start, stop)], queue.Queue())[0]
@@ -32,7 +35,7 @@ def source_class(file: RemoteFile) -> type:
             self._num_requested_bytes += sum(stop - start for start, stop in ranges)
             chunks = [
                 Chunk(self, start, stop, TrivialFuture(data))
-                for (start, stop), data in zip(ranges, file.read_ranges(ranges), strict=True)
+                for (start, stop), data in zip(ranges, read_ranges(ranges), strict=True)
             ]
             for chunk in chunks:
                 notifications.put(chunk)
@@ -43,6 +46,6 @@ def source_class(file: RemoteFile) -> type:
 
         def __exit__(self, *error: object) -> None:
             self.closed = True
-            file.disconnect()
+            disconnect()
 
     return RemoteSource
