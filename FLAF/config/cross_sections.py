@@ -34,10 +34,11 @@ class CrossSections:
         #: Where the entries resolved so far give an uncertainty, which nothing acts on.
         self.uncertainties: list[Place] = []
 
-    def positive(self, written: float | str, place: Place) -> float:
+    def nonzero(self, written: float | str, place: Place) -> float:
+        """The cross section of a sample, which is negative for some interference terms."""
         value = self.value(written, place)
-        if value <= 0:
-            raise place.error(f"{written} is {value:g} pb. A cross section must be positive.")
+        if not value:
+            raise place.error(f"{written} is 0 pb. A cross section cannot be zero.")
         return value
 
     def value(self, written: float | str, place: Place, chain: tuple[str, ...] = ()) -> float:

@@ -25,6 +25,8 @@ class _Entry:
     fs_nanoAOD: tuple[str, ...] = ()
     dropFiles: tuple[str, ...] = ()
     normalization: Normalization | None = None
+    genModel: str | None = None
+    allowRepeatedEvents: bool | None = None
     extends: str | None = None
     generator: Any = None
     miniAOD: Any = None
@@ -52,7 +54,14 @@ def read_dataset(
             "files of data cannot be dropped, as the luminosity would no longer be right. "
             "Narrow the golden JSON and the luminosity instead."
         )
+    if entry.normalization == "shared_runs" and entry.dropFiles:
+        raise (place / "dropFiles").error(
+            "with `normalization: shared_runs` the sum of weights would still include a dropped "
+            "piece. List the files without all pieces of that file instead."
+        )
     metadata |= {key: written[key] for key in _METADATA if getattr(entry, key) is not None}
+    if entry.genModel not in (None, "all"):
+        metadata["genModel"] = written["genModel"]
     simulated = kind != "data"
     source, used = _source(name, entry, place, settings.nano_versions[kind], settings)
     notes = [
@@ -62,7 +71,7 @@ def read_dataset(
     ]
     notes += [
         (place / key).note("no effect, as the model makes this dataset data.")
-        for key in ("crossSection", "normalization", "extends")
+        for key in ("crossSection", "normalization", "genModel", "allowRepeatedEvents", "extends")
         if not simulated and getattr(entry, key) is not None
     ]
     has_cross_section = simulated and entry.crossSection is not None
@@ -72,6 +81,10 @@ def read_dataset(
         kind=kind,
         drop_files=entry.dropFiles,
         normalization=entry.normalization if simulated else None,
+        gen_model=entry.genModel.removeprefix("GenModel_")
+        if simulated and entry.genModel
+        else None,
+        allow_repeats=bool(entry.allowRepeatedEvents),
         cross_section=str(entry.crossSection) if has_cross_section else None,
         metadata=metadata,
         **source,

@@ -109,7 +109,7 @@ class EraConfig:
         place, text = self._model.places[name] / "crossSection", self.datasets[name].cross_section
         if text is None:
             raise place.error("missing. Simulation needs the name of a cross section, or a number.")
-        return self._cross_sections.positive(text, place)
+        return self._cross_sections.nonzero(text, place)
 
     def stitching(self, dataset: str) -> Stitching | None:
         """The stitching that weights this dataset, if any."""

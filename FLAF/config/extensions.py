@@ -49,6 +49,8 @@ def fold_extensions(declared: dict[str, Declared], stitched: set[str]) -> Folded
     alike.pop(None, None)
     for first, second in (pair for group in alike.values() for pair in combinations(group, 2)):
         names = first.dataset.name, second.dataset.name
+        if len({first.dataset.gen_model, second.dataset.gen_model} - {None}) == 2:
+            continue
         said = INDEPENDENT in (first.extends, second.extends)
         distinct = first.primary and second.primary and first.primary != second.primary
         if not (said or distinct or stitched.issuperset(names)):
@@ -87,7 +89,13 @@ def _heads(free: dict[str, Declared]) -> dict[str, str]:
             continue
         keys: list[tuple[str | None, str, str]] = [(None, "name", sample_name(name))]
         if entry.primary:
-            keys.append((entry.dataset.cross_section, "primary", entry.primary))
+            keys.append(
+                (
+                    entry.dataset.cross_section,
+                    "primary",
+                    entry.primary + (entry.dataset.gen_model or ""),
+                )
+            )
         head = next((first_with[key] for key in keys if key in first_with), name)
         for key in keys:
             first_with.setdefault(key, head)
@@ -112,6 +120,7 @@ def _joined(head: Dataset, extensions: list[Declared]) -> Dataset:
         for key, theirs, ours in (
             ("crossSection", other.cross_section or head.cross_section, head.cross_section),
             ("normalization", other.normalization or head.normalization, head.normalization),
+            ("genModel", other.gen_model or head.gen_model, head.gen_model),
         ):
             if theirs != ours:
                 raise (entry.place / key).error(
@@ -123,4 +132,5 @@ def _joined(head: Dataset, extensions: list[Declared]) -> Dataset:
         key: tuple(dict.fromkeys(item for part in parts for item in getattr(part, key)))
         for key in ("files", "directories", "das_names", "drop_files")
     }
+    lists["allow_repeats"] = any(part.allow_repeats for part in parts)
     return replace(head, extensions=tuple(part.name for part in parts[1:]), **lists)

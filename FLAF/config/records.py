@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 Kind = Literal["data", "background", "signal"]
-Normalization = Literal["runs", "events"]
+Normalization = Literal["runs", "events", "rescaled", "shared_runs", "runs_per_file"]
 
 
 @dataclass(frozen=True)
@@ -82,6 +82,8 @@ class Dataset:
     das_names: tuple[str, ...] = ()
     drop_files: tuple[str, ...] = ()  # shell patterns; never on data
     normalization: Normalization | None = None
+    gen_model: str | None = None  # its point of a signal scan, or "all"
+    allow_repeats: bool = False  # whether its files may hold events twice, or another dataset's
     cross_section: str | None = None  # as written; `EraConfig.cross_section` gives the value
     metadata: dict[str, Any] = field(default_factory=dict)  # generator, eraLetter, mass, ...
     extensions: tuple[str, ...] = ()  # the declared datasets folded into this one

@@ -55,7 +55,7 @@ def bin_cross_sections(root: Path, file: str, known: CrossSections) -> dict[str,
             raise place.error(f"{values[part.name]:g} pb is negative.")
     if content.totalCrossSection is not None:
         place = Place(file, ("totalCrossSection",))
-        total, summed = known.positive(content.totalCrossSection, place), math.fsum(values.values())
+        total, summed = known.nonzero(content.totalCrossSection, place), math.fsum(values.values())
         if abs(summed - total) > TOLERANCE * total:
             raise place.error(
                 f"it is {total:.6g} pb, but the bins add up to {summed:.6g} pb. "

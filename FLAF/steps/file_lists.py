@@ -10,8 +10,9 @@ from FLAF.engine.records.receipts import read_receipt
 from FLAF.engine.runner.context import Context, Input
 from FLAF.engine.storage.contract import closing_source
 from FLAF.engine.storage.parallel import ask_each
-from FLAF.physics.tuples.normalisation import dataset_summary
+from FLAF.physics.tuples.dataset_checks import ALL_MODELS, Answers, checked_total
 from FLAF.physics.tuples.summary import Summary
+from FLAF.steps.old_tuples import check_once
 from FLAF.steps.planning.plan import Plan
 
 STEP = "AnaTupleFileListTask"
@@ -37,6 +38,16 @@ def data_in_order(plan: Plan, era: str) -> list[str]:
 def _unit(plan: Plan, era: str, name: str, datasets: Sequence[str]) -> Unit:
     borrowed = plan.request.ana_tuple_version is not None
     source = "AnaTupleMergeTask" if borrowed else "AnaTupleFileTask"
+    configs = (plan.config(era).datasets[dataset] for dataset in datasets)
+    # Borrowed files were checked against the answers of their own production.
+    answers = {
+        one.name: Answers(gen_model=ALL_MODELS)
+        if borrowed
+        else Answers(one.normalization, one.gen_model, one.allow_repeats)
+        for one in configs
+    }
+    for dataset in () if borrowed else datasets:
+        check_once(plan, plan.units(source, era, dataset), answers[dataset])
     needs = [unit for dataset in datasets for unit in plan.units(source, era, dataset)]
     # Data lies in a folder of its own, which no dataset's name can clash with. So do the lists of
     # borrowed files: this version's own could be made again only from all its per-file tuples.
@@ -50,6 +61,7 @@ def _unit(plan: Plan, era: str, name: str, datasets: Sequence[str]) -> Unit:
         _SUM_AND_DEDUPLICATE if deduplicate else _SUM,
         (*outputs, folder.join(DROPS)) if deduplicate else tuple(outputs),
         needs,
+        item=answers,
         size=len(needs),
     )
 
@@ -65,7 +77,7 @@ def duplicates_of(file_list: Input, dataset: str) -> int:
 
 
 def sum_files(context: Context, settings: None) -> dict[str, Any]:
-    return _written(context, _totals(context.inputs))
+    return _written(context, _totals(context))
 
 
 def sum_data(context: Context, settings: None) -> dict[str, Any]:
@@ -76,7 +88,7 @@ def sum_data(context: Context, settings: None) -> dict[str, Any]:
             with closing_source(each.source()) as source:
                 yield DataTuple(each.id.dataset, each.id.key, source)
 
-    totals = _totals(context.inputs)
+    totals = _totals(context)
     counts = find_duplicates(tuples(), context.output(DROPS), context.scratch)
     for dataset, count in counts.items():
         totals[dataset]["duplicates"] = count
@@ -87,16 +99,20 @@ def sum_data(context: Context, settings: None) -> dict[str, Any]:
     return _written(context, totals)
 
 
-def _totals(inputs: Sequence[Input]) -> dict[str, dict[str, Any]]:
-    by_dataset: dict[str, list[Any]] = {}
-    found = ask_each(lambda place: read_receipt(place).facts, [i.receipt_place for i in inputs])
-    for source, facts in zip(inputs, found, strict=True):
-        by_dataset.setdefault(source.id.dataset, []).append(facts)
-    return {
-        dataset: dataset_summary(dataset, map(Summary.from_dict, facts)).to_dict()
-        | {"duplicates": sum(fact.get("duplicates", 0) for fact in facts)}
-        for dataset, facts in by_dataset.items()
-    }
+def _totals(context: Context) -> dict[str, dict[str, Any]]:
+    by_dataset: dict[str, dict[str, Any]] = {}
+    places = [source.receipt_place for source in context.inputs]
+    found = ask_each(lambda place: read_receipt(place).facts, places)
+    for source, facts in zip(context.inputs, found, strict=True):
+        by_dataset.setdefault(source.id.dataset, {})[f"{source.id.key}.root"] = facts
+    totals = {}
+    for dataset, files in by_dataset.items():
+        summaries = {name: Summary.from_dict(facts) for name, facts in files.items()}
+        summary, warnings = checked_total(dataset, summaries, context.item[dataset])
+        context.notes += warnings
+        duplicates = sum(facts.get("duplicates", 0) for facts in files.values())
+        totals[dataset] = summary.to_dict() | {"duplicates": duplicates}
+    return totals
 
 
 def _written(context: Context, totals: dict[str, dict[str, Any]]) -> dict[str, Any]:

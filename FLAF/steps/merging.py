@@ -9,9 +9,10 @@ from FLAF.engine.core.graph import Place, Recipe, Unit, UnitId
 from FLAF.engine.records.receipts import read_receipt
 from FLAF.engine.runner.context import Context
 from FLAF.errors import UsageError
+from FLAF.physics.tuples.dataset_checks import ALL_MODELS
 from FLAF.physics.tuples.summary import Summary, total
 from FLAF.steps import file_lists
-from FLAF.steps.inputs import input_files, merge_groups, remark_on_dropped
+from FLAF.steps.inputs import input_files, merge_groups, refuse_copies, remark_on_dropped
 from FLAF.steps.planning.borrowing import borrow
 from FLAF.steps.planning.plan import Plan
 
@@ -88,6 +89,7 @@ def _counting(plan: Plan, era: str, dataset: Dataset) -> dict[str, Any]:
         "data": dataset.is_data,
         "genWeight_sign_only": not dataset.is_data and config.settings.gen_weight_sign_only,
         "stitching bins": [part.selection for part in stitching.bins] if stitching else [],
+        "genModel": None if dataset.gen_model == ALL_MODELS else dataset.gen_model,
     }
 
 
@@ -107,13 +109,15 @@ def _borrowed(plan: Plan, era: str, dataset: Dataset, folder: Place) -> list[Uni
             f"{name.dataset}. It is unfinished, or is being redone."
         )
     for key, own in _counting(plan, era, dataset).items():
-        if (made := facts[0]["counting"][key]) != own:
+        if (made := facts[0]["counting"].get(key)) != own:
             raise UsageError(
                 f"--anaTuple-version: the files in {folder} were made with {key}: {made}, and "
                 f"this run has {own}, so its weights would be wrong. Use the same setting, or "
                 "make your own AnaTuples."
             )
     _check_duplicates(dataset.name, _preferred(plan, era, dataset), facts)
+    files = {key: identity for fact in facts for key, identity in fact["inputs"].items()}
+    refuse_copies(plan, era, dataset, files)
     remark_on_dropped(plan, era, dataset.name, facts[0]["dropped"])
     for unit, fact in zip(units, facts, strict=True):
         unit.size = Summary.from_dict(fact).events

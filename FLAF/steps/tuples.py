@@ -1,8 +1,12 @@
 """One AnaTuple per NanoAOD file, and the probe that measures what that will cost."""
 
+import ast
 import json
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from FLAF.config.era import EraConfig
@@ -16,6 +20,7 @@ from FLAF.engine.storage.catalogue.records import InputFile
 from FLAF.engine.storage.contract import closing_source
 from FLAF.errors import ConfigError
 from FLAF.physics.producer.settings import TupleSettings
+from FLAF.physics.tuples.dataset_checks import ALL_MODELS
 from FLAF.physics.tuples.lumi import LumiRanges
 from FLAF.physics.tuples.settings import StitchBin
 from FLAF.steps.inputs import events_in, input_files, merge_groups
@@ -23,6 +28,8 @@ from FLAF.steps.planning.plan import Plan
 from FLAF.steps.planning.scheduling import Scheduling
 
 STEP = "AnaTupleFileTask"
+
+_TRIGGERS = re.compile(r"(?i)(?<![a-z0-9])(HLT|L1|DST)(?![a-z0-9])")
 
 
 class TupleItem(NamedTuple):
@@ -61,7 +68,9 @@ def _recipe(plan: Plan, era: str, dataset: Dataset) -> Recipe:
         config=definition.config,
         variations=simulated and config.settings.compute_unc_variations,
         tree=config.settings.tree_name,
-        normalization=dataset.normalization,
+        # These two answers only let the file list accept what it finds, and so redo no tuple.
+        normalization="runs" if dataset.normalization == "runs_per_file" else dataset.normalization,
+        gen_model=None if dataset.gen_model == ALL_MODELS else dataset.gen_model,
         golden=None if simulated else certified(plan, era),
         met_flags=config.settings.met_flags,
         sign_only=simulated and config.settings.gen_weight_sign_only,
@@ -70,7 +79,31 @@ def _recipe(plan: Plan, era: str, dataset: Dataset) -> Recipe:
         else (),
         max_events=plan.request.test,
     )
-    return Recipe(f"{__name__}:make_tuple", 1, settings, definition.code, guess=2e-4)
+    modules = plan.records.library.program(config.settings.ana_tuple_def).modules.values()
+    probes = plan.once(("probes triggers", definition.path), lambda: _probes_triggers(modules))
+    return Recipe(
+        f"{__name__}:make_tuple", 2 if probes else 1, settings, definition.code, guess=2e-4
+    )
+
+
+def _probes_triggers(modules: Iterable[Path]) -> bool:
+    """Tell whether code asks if a trigger exists in a way to which 0.1.0 always said yes."""
+    for content in map(Path.read_bytes, modules):
+        if not re.search(rb"[gh]..attr|AttributeError", content):
+            continue
+        for node in ast.walk(ast.parse(content)):
+            match node:
+                case ast.Call(func=ast.Name(id="hasattr"), args=[_, _] as asked):
+                    pass
+                case ast.Call(func=ast.Name(id="getattr"), args=[*asked, _]) if len(asked) == 2:
+                    pass
+                case ast.Try() if "AttributeError" in "".join(map(ast.dump, node.handlers)):
+                    asked = [part for part in ast.walk(node) if isinstance(part, ast.Attribute)]
+                case _:
+                    continue
+            if any(_TRIGGERS.search(ast.unparse(part)) for part in asked):
+                return True
+    return False
 
 
 def certified(plan: Plan, era: str) -> LumiRanges | None:

@@ -256,7 +256,7 @@ PLACEHOLDERS = "".join(f"p{i}: '{{p{i + 1}}}+{{p{i + 1}}}'\n" for i in range(19)
         (cross_sections("TTT: {crossSec: 1}"), "TT.crossSection: .*'TTT'"),
         (cross_sections("TT: {crosSec: 1}"), "TT.crosSec: .*'crossSec'"),
         (cross_sections("TT: {crossSec: '923,6'}"), "TT.crossSec: Cannot read"),
-        (cross_sections("TT: {crossSec: 1 - 2}"), "must be positive"),
+        (cross_sections("TT: {crossSec: 2 - 2}"), "cannot be zero"),
         (cross_sections("TT: {crossSec: 1}\nTT: {crossSec: 2}"), "also on line 1"),
         ({"global.yaml": "crossSectionsFile: config/xs.yaml"}, "luminosity is not set"),
         ({"weights.yaml": "norms: {}"}, "'norm'"),

@@ -13,7 +13,7 @@ from FLAF.physics.producer.settings import TupleSettings
 #: In no tuple's fingerprint, so that a new cross section or location redoes none.
 WITHHELD_KEYS = (
     *("crossSection", "files", "nanoAOD", "dirName", "fileNamePattern", "fs_nanoAOD"),
-    *("dropFiles", "normalization", "extends"),
+    *("dropFiles", "normalization", "extends", "allowRepeatedEvents"),
 )
 
 

@@ -25,7 +25,7 @@ class TupleSettings:
     # False leaves out all shifts and weight variations.
     variations: Annotated[bool, "`compute_unc_variations`"] = True
     tree: Annotated[str, "`treeName`"] = "Events"
-    # "runs", "events", or None to stop where the two disagree.
+    # Where the sum of weights comes from; None stops where the file leaves that open.
     normalization: Annotated[str | None, "`normalization` in datasets.yaml"] = None
     # The certified sections; None stands for `lumiFile: none`. Simulation ignores it.
     golden: Annotated[LumiRanges | None, "`lumiFile` or its content"] = None
@@ -35,6 +35,10 @@ class TupleSettings:
     stitch_bins: Annotated[tuple[StitchBin, ...], "the bins of the stitching"] = ()
     # --test N
     max_events: Annotated[int | None, "--test"] = None
+    # The one model of a signal scan whose events are the dataset.
+    gen_model: Annotated[str | None, "`genModel` in datasets.yaml"] = field(
+        default=None, metadata={"since": "0.2"}
+    )
 
     always_fingerprinted = (
         "metadata config variations tree normalization golden met_flags sign_only stitch_bins "
@@ -52,4 +56,5 @@ class TupleSettings:
             stitch_bins=self.stitch_bins,
             golden=self.golden,
             max_events=self.max_events,
+            gen_model=self.gen_model,
         )

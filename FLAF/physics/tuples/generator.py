@@ -18,14 +18,14 @@ from numpy.typing import NDArray
 
 from FLAF.errors import AnalysisError, ConfigError, InputError
 from FLAF.physics.tuples import golden, runs_tree
+from FLAF.physics.tuples.dataset_checks import ALL_EVENTS, CERTIFIED
+from FLAF.physics.tuples.event_sample import KINEMATICS, EventSample
 from FLAF.physics.tuples.layout import EVENT_IDS, GEN_WEIGHT, NOMINAL, STITCH_BIN
 from FLAF.physics.tuples.settings import GeneratorSettings
 from FLAF.physics.tuples.stitching import bin_of_events
 from FLAF.physics.tuples.summary import CutRow, PerBin, Summary, add_cutflows, total
 
 NOT_SELECTED = "Events_NotSelected"
-ALL_EVENTS = "all events"
-CERTIFIED = "certified"
 NOT_SELECTED_CHUNK = 2**18
 
 # Gives a branch, by its NanoAOD name, for all events of a chunk.
@@ -48,7 +48,7 @@ class CountedChunk:
         bins: int,
         cutflow: list[CutRow],
     ) -> None:
-        # The events to start from. None means all: simulation, or `lumiFile: none`.
+        # The events to start from. Those of the golden JSON or of `genModel`; None means all.
         self.certified: NDArray[np.bool_] | None = None
         self._stored = stored
         self._weights = weights
@@ -56,7 +56,7 @@ class CountedChunk:
         self._bins = bins
         self._cutflow = cutflow
 
-    def columns(self, rows: Rows) -> dict[str, NDArray[Any]]:
+    def columns(self, rows: Rows | slice) -> dict[str, NDArray[Any]]:
         """The columns that every tuple has: event ids, genWeight, and the stitching bin."""
         return {name: values[rows] for name, values in self._stored.items()}
 
@@ -84,7 +84,7 @@ class CountedChunk:
 class Bookkeeper:
     """Counts one file, given as its open directory, its event tree and its name for messages.
 
-    Creating it stops on a file whose normalisation is in doubt, under --test too.
+    Creating it stops on a file whose normalisation is unclear, under --test too.
     """
 
     def __init__(self, settings: GeneratorSettings, file: Any, tree: Any, name: str) -> None:
@@ -101,6 +101,11 @@ class Bookkeeper:
         self._mask: golden.GoldenMask | None = None
         self._runs: runs_tree.RunsTotals | None = None
         self._not_selected: Any = None
+        self._sample = EventSample()
+        self._has_kinematics = _has(tree, KINEMATICS)
+        # The models of a signal scan in this file, and the digest of a Runs tree that is used.
+        self.models: tuple[str, ...] = ()
+        self.runs_record = ""
 
         held: int = tree.num_entries
         # How many events to read, from the first on.
@@ -119,7 +124,9 @@ class Bookkeeper:
         if self._settings.is_data:
             return self._open_data(size, ids)
         chunk = self._count_generated(size, read, preserved or {}, ids)
-        chunk.record_cut(ALL_EVENTS, slice(None))
+        chunk.record_cut(ALL_EVENTS, slice(None) if chunk.certified is None else chunk.certified)
+        kinematics = read(KINEMATICS) if size and self._has_kinematics else None
+        self._sample.add(chunk.columns(slice(None)), kinematics)
         return chunk
 
     def count(self, name: str, amount: int = 1) -> None:
@@ -143,6 +150,8 @@ class Bookkeeper:
         counted = total(self._counted)
         if self._runs is not None:
             counted = Summary(generated=(self._runs.count,), sums={NOMINAL: (self._runs.sumw,)})
+            if self._settings.normalization == "shared_runs":
+                counted.shared_runs[self.runs_record] = self._runs.count, self._runs.sumw
         return replace(
             counted,
             files=1,
@@ -153,6 +162,9 @@ class Bookkeeper:
             counters=dict(self._counters),
             absent_triggers=dict.fromkeys(sorted(self._absent_triggers), self.entries),
             lumis=golden.unpack(self._processed_sections()),
+            models=self.models,
+            runs_record=self.runs_record,
+            sampled_events=self._sample.digests(),
         )
 
     def _prepare_data(self) -> None:
@@ -178,20 +190,26 @@ class Bookkeeper:
             )
         rest = self._file[NOT_SELECTED] if NOT_SELECTED in self._file else None  # noqa: SIM401
         held = tree.num_entries + (0 if rest is None else rest.num_entries)
-        totals = runs_tree.read_totals(self._file)
-        runs = runs_tree.totals_to_use(totals, held, settings, self._name)
+        is_rescaled = _has(tree, runs_tree.RESCALE)
+        runs = runs_tree.totals_to_use(self._file, held, is_rescaled, settings, self._name)
+        self.models = runs_tree.models_in(self._file, tree)
+        flag = f"{runs_tree.MODEL_FLAG}{settings.gen_model}"
+        if self.entries and settings.gen_model in self.models and not _has(tree, flag):
+            raise InputError(f"{self._name} has no branch {flag} to select that model's events by.")
+        if runs is not None:
+            self.runs_record = runs_tree.record_of(self._file)
         if settings.max_events is None:
             self._runs = runs
-            self._not_selected = rest if runs is None else None
+            self._not_selected = rest if settings.normalization in (None, "events") else None
         self._counted.append(
             Summary(generated=(0,) * self._bins, sums={NOMINAL: (0.0,) * self._bins})
         )
 
     def _refuse_runs(self, feature: str) -> None:
-        if self._settings.normalization == "runs":
+        if (chosen := self._settings.normalization) not in (None, "events"):
             raise ConfigError(
-                f"The dataset {self._settings.dataset!r} has `normalization: runs`, but {feature} "
-                "needs every generated event, and the Runs tree has only their total weight. Use "
+                f"The dataset {self._settings.dataset!r} has `normalization: {chosen}`, but "
+                f"{feature} needs every generated event, and a skim has only their total. Use "
                 f"files that are not skimmed, or that keep the other events in {NOT_SELECTED}."
             )
 
@@ -229,9 +247,17 @@ class Bookkeeper:
         factors = {name: np.asarray(values, np.float64) for name, values in preserved.items()}
         self._check_finite(factors.items())
         chunk = CountedChunk(stored, weights, factors.get(NOMINAL), self._bins, self._cutflow)
+        counted = np.ones(size)
+        if (model := self._settings.gen_model) is not None:
+            # A file of a scan has the flags of its own models only.
+            flag = read(runs_tree.MODEL_FLAG + model) if size and model in self.models else None
+            chunk.certified = np.zeros(size, np.bool_) if flag is None else np.asarray(flag, bool)
+            counted, weights = counted * chunk.certified, weights * chunk.certified
+        if size and self._settings.normalization == "rescaled":
+            weights = weights * self._rescaling(read)
         self._counted.append(
             Summary(
-                generated=tuple(map(int, chunk.sum_per_bin(np.ones(size)))),
+                generated=tuple(map(int, chunk.sum_per_bin(counted))),
                 sums={
                     variation: chunk.sum_per_bin(weights * factor)
                     for variation, factor in {NOMINAL: np.ones(1), **factors}.items()
@@ -239,6 +265,14 @@ class Bookkeeper:
             )
         )
         return chunk
+
+    def _rescaling(self, read: Read) -> NDArray[np.float64]:
+        factors = np.asarray(read(runs_tree.RESCALE), np.float64)
+        if not np.isfinite(factors).all():
+            raise InputError(
+                f"{self._name} has a NaN or infinite {runs_tree.RESCALE}. Leave the file out."
+            )
+        return factors
 
     def _check_finite(self, factors: Iterable[tuple[str, NDArray[np.float64]]]) -> None:
         for variation, factor in factors:

@@ -1,6 +1,6 @@
 """From the summaries of exactly the files that are merged to the factor on each event's weight."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import fsum
 
@@ -28,18 +28,6 @@ class CutYield:
     sumw2: float
 
 
-def dataset_summary(dataset: str, files: Iterable[Summary]) -> Summary:
-    """The total of a dataset's files. A trigger that no event has is taken for a mistake."""
-    summary = total(files)
-    for trigger, events in summary.absent_triggers.items():
-        if events and events == summary.events:
-            raise InputError(
-                f"No file of the dataset {dataset!r} has the trigger {trigger}. Check its "
-                "spelling, or choose the triggers by events.era or events.dataset."
-            )
-    return summary
-
-
 def factors(settings: WeighSettings, own: Summary, others: Sequence[Summary] = ()) -> Factors:
     """The factors of a dataset, given its summary and those of the others stitched with it.
 
@@ -55,10 +43,10 @@ def factors(settings: WeighSettings, own: Summary, others: Sequence[Summary] = (
             "Use the stitching that they were made with, or make them again."
         )
     _check_coverage(settings, together)
-    _check_positive(settings, own, together)
+    _check_sign(settings, own, together)
     return {
         variation: tuple(
-            settings.luminosity * cross_section / sumw if sumw > 0 else 0.0
+            settings.luminosity * cross_section / sumw if cross_section * sumw > 0 else 0.0
             for cross_section, sumw in zip(settings.cross_sections, sums, strict=True)
         )
         for variation, sums in together.sums.items()
@@ -72,7 +60,7 @@ def shortfall(settings: WeighSettings, factors: Factors) -> tuple[str, ...]:
         return ()
     lost = f"{fsum(empty.values()):.3g} pb"
     if len(settings.cross_sections) == 1:
-        return (f"no generated events with a positive total weight, so its {lost} are missing",)
+        return (f"no generated events with a usable total weight, so its {lost} are missing",)
     return (f"no events in stitching bin(s) {', '.join(map(str, empty))}, so {lost} are missing",)
 
 
@@ -99,18 +87,28 @@ def normalised_cutflow(summary: Summary, factors: Factors) -> tuple[CutYield, ..
     )
 
 
-def _check_positive(settings: WeighSettings, own: Summary, together: Summary) -> None:
+def _check_sign(settings: WeighSettings, own: Summary, together: Summary) -> None:
+    """The sum of weights estimates the cross section, so the two must have the same sign."""
     if not own.rows:
         return
     for variation, sums in together.sums.items():
-        for position, sumw in enumerate(sums):
-            if own.generated[position] and sumw <= 0:
-                where = f" in stitching bin {position + 1}" if len(sums) > 1 else ""
-                raise InputError(
-                    f"The {together.generated[position]} generated events of {settings.dataset!r}"
-                    f"{where} have a total weight of {sumw:g} ({variation}), so they cannot be "
-                    f"normalised. Use more events{' or a wider bin' if where else ''}."
+        for position, (sumw, pb) in enumerate(zip(sums, settings.cross_sections, strict=True)):
+            if not own.generated[position] or (sumw < 0 if pb < 0 else sumw > 0):
+                continue
+            if len(sums) > 1:
+                where, advice = (
+                    f" in stitching bin {position + 1}",
+                    "Use more events or a wider bin",
                 )
+            elif pb < 0:
+                where, advice = "", "A negative crossSection is for a sample of negative weight"
+            else:
+                where, advice = "", "Use more events, or a negative crossSection for interference"
+            raise InputError(
+                f"The {together.generated[position]} generated events of {settings.dataset!r}"
+                f"{where} have a total weight of {sumw:g} ({variation}), so they cannot be "
+                f"normalised to {pb:g} pb. {advice}."
+            )
 
 
 def _check_coverage(settings: WeighSettings, together: Summary) -> None:

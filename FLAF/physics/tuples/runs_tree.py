@@ -1,5 +1,6 @@
-"""What the Runs tree of a simulated file says, and whether to normalise by it."""
+"""What a simulated file says of its generated events, and which sum of weights to normalise by."""
 
+import hashlib
 from dataclasses import dataclass
 from math import fsum, isfinite
 from typing import Any
@@ -11,6 +12,12 @@ from FLAF.physics.tuples.settings import GeneratorSettings
 
 COUNT = "genEventCount"
 SUMW = "genEventSumw"
+#: In a signal scan, the flag of each model's events is this prefix and the model's name.
+MODEL_FLAG = "GenModel_"
+#: In a skim by PocketCoffea: the sum of genWeight before the skim over that after it.
+RESCALE = "skimRescaleGenWeight"
+#: The values of `normalization` that take the sum of weights from the Runs tree.
+FROM_RUNS = ("runs", "shared_runs")
 
 
 @dataclass(frozen=True)
@@ -19,20 +26,19 @@ class RunsTotals:
     sumw: float
 
 
-def read_totals(file: Any) -> RunsTotals | None:
-    """The totals over all entries, or None if the file has no such record."""
-    if "Runs" not in file:
-        return None
-    runs = file["Runs"]
-    names = set(runs.keys())
-    # NanoAODv6 appends an underscore, and a signal scan the name of each model after it.
-    suffixes = sorted(
-        name.removeprefix(COUNT)
-        for name in names
-        if name.startswith(COUNT) and SUMW + name.removeprefix(COUNT) in names
-    )
+def read_totals(file: Any, model: str | None = None) -> RunsTotals | None:
+    """Add up the entries of a file's Runs tree, for one model of a signal scan or for all.
+
+    Returns None if the file has no such tree, or no counts in it.
+    """
+    suffixes = _suffixes(file)
     if not suffixes:
         return None
+    if model is not None:
+        suffixes = [suffix for suffix in suffixes if suffix == f"_{model}"]
+        if not suffixes:
+            return RunsTotals(0, 0.0)
+    runs = file["Runs"]
     counts = np.array([np.asarray(runs[COUNT + suffix].array()) for suffix in suffixes], np.int64)
     sums = np.array([np.asarray(runs[SUMW + suffix].array()) for suffix in suffixes], np.float64)
     if suffixes[0] == "":
@@ -41,24 +47,67 @@ def read_totals(file: Any) -> RunsTotals | None:
     return RunsTotals(int(counts.sum()), fsum(sums[counts != 0]))
 
 
+def models_in(file: Any, tree: Any) -> tuple[str, ...]:
+    """List the models of a signal scan that the Runs tree counts or the event tree flags."""
+    names = tree.keys()
+    flagged = (name.removeprefix(MODEL_FLAG) for name in names if name.startswith(MODEL_FLAG))
+    counted = (suffix[1:] for suffix in _suffixes(file))
+    return tuple(sorted({*flagged, *counted} - {""}))
+
+
+def record_of(file: Any) -> str:
+    """Digest the Runs tree and the list of luminosity blocks, which pieces of one file share.
+
+    Files of equally many events of weight 1 have equal Runs trees, but not the same blocks.
+    """
+    content = {name: file["Runs"][name].array().tolist() for name in _numeric(file, "Runs")}
+    if "luminosityBlock" in _numeric(file, "LuminosityBlocks"):
+        content["blocks"] = file["LuminosityBlocks"]["luminosityBlock"].array().tolist()
+    return hashlib.sha256(repr(sorted(content.items())).encode()).hexdigest()[:16]
+
+
 def totals_to_use(
-    totals: RunsTotals | None, held: int, settings: GeneratorSettings, name: str
+    file: Any, held: int, is_rescaled: bool, settings: GeneratorSettings, name: str
 ) -> RunsTotals | None:
-    """The totals if they are the denominator, None if the events are. Stops where unsure."""
+    """Choose the sum of weights of one file, and stop where only the analyst can know.
+
+    Args:
+        file: The open ROOT file, which messages call `name`.
+        held: The number of its events, with those in Events_NotSelected.
+        is_rescaled: Whether its events have the branch skimRescaleGenWeight.
+        settings: The dataset's settings.
+
+    Returns:
+        The totals of the Runs tree if they are the sum, and None if the events give it.
+    """
     dataset = f"the dataset {settings.dataset!r} in datasets.yaml"
-    if settings.normalization == "runs":
+    chosen, totals = f"`normalization: {settings.normalization}`", read_totals(file)
+    if settings.normalization in FROM_RUNS:
         if totals is None:
             raise InputError(
-                f"{name} has no Runs tree with {SUMW}, but {dataset} has `normalization: runs`. "
+                f"{name} has no Runs tree with {SUMW}, but {dataset} has {chosen}. "
                 "Use `normalization: events` if the files hold all generated events."
             )
         if totals.count < held or not isfinite(totals.sumw):
             raise InputError(
                 f"{name} holds {held} events, but its Runs tree counts {totals.count} with a "
-                f"weight of {totals.sumw}, so `normalization: runs` on {dataset} cannot be right. "
+                f"weight of {totals.sumw}, so {chosen} on {dataset} cannot be right. "
                 "Use `normalization: events` if no cut was applied to the file."
             )
-        return totals
+        return totals if settings.gen_model is None else read_totals(file, settings.gen_model)
+    if settings.normalization == "rescaled" and settings.gen_model:
+        raise ConfigError(
+            f"{RESCALE} is for all models of a scan together, so {dataset} cannot have both "
+            f"{chosen} and a genModel."
+        )
+    if settings.normalization == "rescaled" and held and not is_rescaled:
+        raise InputError(f"{name} has no branch {RESCALE}, but {dataset} has {chosen}.")
+    if settings.normalization is None and is_rescaled:
+        raise ConfigError(
+            f"{name} is a skim: it has the branch {RESCALE}. Say on {dataset} how to normalise "
+            f"it: `normalization: rescaled` for the sum of genWeight x {RESCALE}, or "
+            "`normalization: events` if its crossSection already includes the skim's efficiency."
+        )
     if settings.normalization is None and totals is not None and totals.count != held:
         raise ConfigError(
             f"{name} holds {held} events, but its Runs tree counts {totals.count}. Say on "
@@ -66,3 +115,19 @@ def totals_to_use(
             "other events), or `normalization: events` for a truncated copy (no cut was applied)."
         )
     return None
+
+
+def _suffixes(file: Any) -> list[str]:
+    """NanoAODv6 appends an underscore to the counts, and a signal scan a model's name after it."""
+    names = set(file["Runs"].keys()) if "Runs" in file else set()
+    return sorted(
+        name.removeprefix(COUNT)
+        for name in names
+        if name.startswith(COUNT) and SUMW + name.removeprefix(COUNT) in names
+    )
+
+
+def _numeric(file: Any, tree: str) -> list[str]:
+    """List the branches of a tree that hold run numbers, block numbers or sums of weights."""
+    names = file[tree].keys() if tree in file else ()
+    return [name for name in names if name.startswith(("run", "lumi", "genEvent", "LHE", "PS"))]

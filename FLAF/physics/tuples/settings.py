@@ -20,7 +20,7 @@ class GeneratorSettings:
 
     dataset: str
     is_data: bool
-    # "runs", "events", or None to stop where the two disagree.
+    # "runs", "shared_runs", "rescaled", "events", or None to stop where the file leaves it open.
     normalization: str | None = None
     sign_only: bool = False
     stitch_bins: tuple[StitchBin, ...] = ()
@@ -28,6 +28,8 @@ class GeneratorSettings:
     golden: LumiRanges | None = None
     # --test N
     max_events: int | None = None
+    # The one model of a signal scan whose events are the dataset.
+    gen_model: str | None = None
 
 
 @dataclass(frozen=True)

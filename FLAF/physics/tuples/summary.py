@@ -45,6 +45,13 @@ class Summary:
     absent_triggers: dict[str, int] = field(default_factory=dict)
     # The certified sections processed.
     lumis: lumi.LumiRanges = field(default_factory=dict)
+    # The models of a signal scan that the files hold.
+    models: tuple[str, ...] = ()
+    # Under `normalization: shared_runs`, the count and weight sum of each different Runs tree.
+    shared_runs: dict[str, tuple[int, float]] = field(default_factory=dict)
+    # For a single file, to compare it with others: digests of its Runs tree and of a few events.
+    runs_record: str = ""
+    sampled_events: tuple[str, ...] = ()
 
     def sums_for(self, variation: str) -> PerBin:
         """The denominators of a variation: the nominal ones, unless it has its own."""
@@ -72,13 +79,20 @@ class Summary:
             counters=dict(stored["counters"]),
             absent_triggers=dict(stored["absent_triggers"]),
             lumis=lumi.from_json(stored["lumis"]),
+            # Receipts of FLAF 0.1.0 lack these.
+            models=tuple(stored.get("models", ())),
+            shared_runs={key: tuple(one) for key, one in stored.get("shared_runs", {}).items()},
+            runs_record=stored.get("runs_record", ""),
+            sampled_events=tuple(stored.get("sampled_events", ())),
         )
 
 
 def total(summaries: Iterable[Summary]) -> Summary:
     """The summary of all. Each sum is rounded once, so the order of the files does not matter."""
     parts = list(summaries)
-    weighed = [part for part in parts if part.sums]
+    shared_runs = dict(sorted(item for part in parts for item in part.shared_runs.items()))
+    weighed = [part for part in parts if part.sums and not part.shared_runs]
+    weighed += [Summary(generated=(n,), sums={NOMINAL: (w,)}) for n, w in shared_runs.values()]
     return Summary(
         files=sum(part.files for part in parts),
         events=sum(part.events for part in parts),
@@ -93,6 +107,8 @@ def total(summaries: Iterable[Summary]) -> Summary:
         counters=_add_counts(part.counters for part in parts),
         absent_triggers=_add_counts(part.absent_triggers for part in parts),
         lumis=lumi.union(part.lumis for part in parts),
+        models=tuple(sorted({model for part in parts for model in part.models})),
+        shared_runs=shared_runs,
     )
 
 

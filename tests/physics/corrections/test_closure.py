@@ -5,9 +5,10 @@ import pytest
 
 from FLAF import Producer, Varied
 from FLAF.physics.tuples.merge import merge
-from FLAF.physics.tuples.normalisation import dataset_summary, factors, normalised_cutflow
+from FLAF.physics.tuples.normalisation import factors, normalised_cutflow
 from FLAF.physics.tuples.reader import open_tuples
 from FLAF.physics.tuples.settings import StitchBin, WeighSettings
+from FLAF.physics.tuples.summary import total
 from FLAF.physics.tuples.weigh import weigh
 
 LUMINOSITY, CROSS_SECTIONS, SLOPES = 10.0, (70.0, 20.0, 10.0), (20.0, 50.0, 90.0)
@@ -43,9 +44,7 @@ def test_a_stitched_sample_matches_the_inclusive_cross_section(run, tmp_path, th
         ]
         for name, sample in SAMPLES.items()
     }
-    sums = {
-        name: dataset_summary(name, [one.summary for one in own]) for name, own in files.items()
-    }
+    sums = {name: total(one.summary for one in own) for name, own in files.items()}
 
     weights, last_rows = {"weight": [], "weight__puUp": [], "weight__puDown": []}, []
     for name, own in files.items():

@@ -3,9 +3,9 @@ from dataclasses import replace
 import pytest
 
 from FLAF.errors import ConfigError, InputError
+from FLAF.physics.tuples.dataset_checks import Answers, checked_total
 from FLAF.physics.tuples.normalisation import (
     CutYield,
-    dataset_summary,
     factors,
     normalised_cutflow,
     shortfall,
@@ -25,9 +25,10 @@ def settings(*cross_sections):
 
 def test_a_trigger_must_be_in_some_file_that_has_events():
     without = Summary(events=5, absent_triggers={"HLT_Mu": 5})
-    assert dataset_summary("A", [without, Summary(events=1)]).absent_triggers == {"HLT_Mu": 5}
+    some = {"a": without, "b": Summary(events=1)}
+    assert checked_total("A", some, Answers())[0].absent_triggers == {"HLT_Mu": 5}
     with pytest.raises(InputError, match="HLT_Mu"):
-        dataset_summary("A", [without, without, Summary(events=0)])
+        checked_total("A", {"a": without, "b": without, "c": Summary(events=0)}, Answers())
 
 
 def test_stitched_datasets_share_each_bin():

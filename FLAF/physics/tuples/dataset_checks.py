@@ -1,0 +1,122 @@
+"""Checks on all files of a dataset together, for faults that no single file shows."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from FLAF.errors import ConfigError, InputError, suggest
+from FLAF.physics.tuples.summary import Summary, total
+
+ALL_EVENTS = "all events"
+CERTIFIED = "certified"
+#: As `genModel`, this takes all models of a signal scan as one sample.
+ALL_MODELS = "all"
+#: Starts the digest of a sampled event that has nothing but its ids and weight to tell it by.
+IDS_ONLY = "?"
+
+
+@dataclass(frozen=True)
+class Answers:
+    """What datasets.yaml says of one dataset, which settles what its files leave open."""
+
+    normalization: str | None = None
+    gen_model: str | None = None
+    allow_repeats: bool = False
+
+
+def checked_total(
+    dataset: str, files: Mapping[str, Summary], answers: Answers
+) -> tuple[Summary, list[str]]:
+    """Add up a dataset's files, and stop if they would be miscounted.
+
+    Args:
+        dataset: The dataset's name.
+        files: The summary of each file, by the name to show for it.
+        answers: The dataset's keys in datasets.yaml.
+
+    Returns:
+        The total, and warnings for the user.
+    """
+    summary = total(files.values())
+    for trigger, events in summary.absent_triggers.items():
+        if events and events == summary.events:
+            raise InputError(
+                f"No file of the dataset {dataset!r} has the trigger {trigger}. Check its "
+                "spelling, or choose the triggers by events.era or events.dataset."
+            )
+    _check_models(dataset, summary, answers.gen_model)
+    if answers.normalization == "runs":
+        _refuse_repeated_runs(dataset, files)
+    if summary.shared_runs and not answers.gen_model and summary.events > sum(summary.generated):
+        raise ConfigError(
+            f"The files of the dataset {dataset!r} hold {summary.events} events, but their "
+            f"different Runs trees count only {sum(summary.generated)}, so they are not pieces of "
+            "the same files. Use `normalization: runs_per_file` in datasets.yaml."
+        )
+    warnings = _check_certified(dataset, summary)
+    return summary, warnings + ([] if answers.allow_repeats else _check_repeats(dataset, files))
+
+
+def _check_certified(dataset: str, summary: Summary) -> list[str]:
+    counts = {row.name: row.count for row in summary.cutflow}
+    if summary.sums or not counts.get(ALL_EVENTS) or counts.get(CERTIFIED) != 0:
+        return []
+    fault = f"The golden JSON rejects all {counts[ALL_EVENTS]} events of the data set {dataset!r}"
+    if summary.partial:
+        # The first events of a file often lie in one section.
+        return [f"{fault} that --test read. Is lumiFile that of this era?"]
+    raise InputError(
+        f"{fault}. Set lumiFile to the file of this era, or remove the data set from "
+        "processes.yaml if none of its runs is certified."
+    )
+
+
+def _check_models(dataset: str, summary: Summary, chosen: str | None) -> None:
+    models = summary.models
+    shown = ", ".join(models[:5]) + (f" and {len(models) - 5} more" if models[5:] else "")
+    if chosen is None and len(models) > 1:
+        raise ConfigError(
+            f"The dataset {dataset!r} is a signal scan of the models {shown}, which would share "
+            f"one cross section. Name its point in datasets.yaml, as in `genModel: {models[0]}`, "
+            f"or write `genModel: {ALL_MODELS}` if the cross section is that of all together."
+        )
+    if chosen is not None and chosen not in (ALL_MODELS, *models):
+        raise ConfigError(
+            f"The dataset {dataset!r} has `genModel: {chosen}` in datasets.yaml, but the models in "
+            f"its files are: {shown or 'none'}.{suggest(chosen, models)}"
+        )
+
+
+def _refuse_repeated_runs(dataset: str, files: Mapping[str, Summary]) -> None:
+    first_with: dict[str, str] = {}
+    for name, summary in files.items():
+        if not summary.runs_record or not any(summary.generated):
+            continue
+        if (first := first_with.setdefault(summary.runs_record, name)) != name:
+            raise ConfigError(
+                f"{first} and {name} of the dataset {dataset!r} have the same Runs tree. Say in "
+                "datasets.yaml what they are: `normalization: shared_runs` for pieces of one file "
+                "that each repeat its tree, or `normalization: runs_per_file` for skims of "
+                "different files whose trees happen to agree."
+            )
+
+
+def _check_repeats(dataset: str, files: Mapping[str, Summary]) -> list[str]:
+    first_with: dict[str, str] = {}
+    warnings = []
+    for name, summary in files.items():
+        for event in summary.sampled_events:
+            if (first := first_with.setdefault(event, name)) == name:
+                continue
+            pair = f"{first} and {name} of the dataset {dataset!r}"
+            if not event.startswith(IDS_ONLY):
+                raise InputError(
+                    f"{pair} hold the same generated events, as after a job that ran twice, so "
+                    "the statistical errors would be too small. Leave one out, or add "
+                    "`allowRepeatedEvents: true` to the dataset if this is meant."
+                )
+            warnings.append(
+                f"{pair} share event ids. If they hold the same events, leave one out: the "
+                "statistical errors are then too small. `allowRepeatedEvents: true` on the "
+                "dataset turns this warning off."
+            )
+    return warnings[:1]

@@ -1,0 +1,273 @@
+"""Inputs that would be miscounted give the right yield or a refusal. Each sample has 100 pb."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+import uproot
+
+from FLAF.errors import FlafError
+from FLAF.physics.tuples import runs_tree
+from FLAF.physics.tuples.summary import total
+from FLAF.steps import file_lists, tuples
+from FLAF.steps.planning.plan import Plan, Request
+from tests.services.analyses import Analysis
+from tests.services.in_process import made_by
+
+PRODUCER = "from FLAF import Producer\nproducer = Producer()\nproducer.keep('x')\n"
+WHOLE = {"run": [1], "genEventCount": [100], "genEventSumw": [100.0]}
+FIRST_FOUR = np.arange(10) < 4
+
+
+class Tiny(Analysis):
+    def nano(self, name, count=10, first=0, trees=None, **more):
+        events = {
+            "run": np.ones(count, "u4"),
+            "luminosityBlock": np.ones(count, "u4"),
+            "event": np.arange(first, first + count, dtype="u8"),
+            "genWeight": np.ones(count, "f4"),
+            "x": np.full(count, 0.5),
+        }
+        with uproot.recreate(self.root / f"{name}.root") as file:
+            for tree, branches in {"Events": events | more, **(trees or {})}.items():
+                file.mktree(tree, {key: np.asarray(one) for key, one in branches.items()})
+
+    def configure(self, data=(), code="", golden=None, **datasets):
+        """Each dataset is a process, given as the stems of its files and its other keys."""
+        entries = {
+            name: {"files": [f"{stem}.root" for stem in stems.split()]}
+            | ({} if name in data else {"crossSection": 100})
+            | keys
+            for name, (stems, keys) in datasets.items()
+        }
+        model = {"backgrounds": [name for name in datasets if name not in data]}
+        processes = {name: {"datasets": [name]} for name in model["backgrounds"]}
+        if data:
+            model["data"], processes["Data"] = ["Data"], {"datasets": list(data)}
+        settings = {"anaTupleDef": "producer.py", "luminosity": 1, "variables": ["x"]}
+        for name, content in {
+            "global.yaml": settings | {"lumiFile": "config/golden.json" if golden else "none"},
+            "golden.json": golden,
+            "E/datasets.yaml": entries,
+            "E/processes.yaml": processes,
+            "phys_models.yaml": {"M": model},
+            "plot/histograms.yaml": {"x": {"x_bins": "1|0:1"}},
+        }.items():
+            self.write(f"config/{name}", json.dumps(content))
+        self.write("producer.py", PRODUCER + code)
+
+    def run(self, step="HistMergerTask", **request):
+        return made_by(self, step, "E", **request)
+
+    def yields(self, **request):
+        self.run(**request)
+        with uproot.open(self.root / "output/v1/Hists_merged/E/x/x.root") as file:
+            return {
+                key: pytest.approx(one.values().sum())
+                for key, one in file["inclusive"].items(cycle=False)
+            }
+
+    def refuses(self, message):
+        with pytest.raises(FlafError, match=message):
+            self.run()
+
+    def scan(self, name="scan", **more):
+        """Four events of weight 2 are of M300, and six of weight 1 of M600."""
+        runs = {"genEventCount_M300": [4], "genEventSumw_M300": [8.0]}
+        runs |= {"genEventCount_M600": [6], "genEventSumw_M600": [6.0]}
+        flags = {"GenModel_M300": FIRST_FOUR, "GenModel_M600": ~FIRST_FOUR}
+        self.nano(name, trees={"Runs": runs | more}, genWeight=1.0 + FIRST_FOUR, **flags)
+
+
+@pytest.fixture
+def tiny(tmp_path):
+    return Tiny(tmp_path)
+
+
+def test_a_data_set_that_the_golden_json_rejects_whole_is_named(tiny, capsys):
+    tiny.nano("b")
+    tiny.nano("c", run=np.full(10, 200, "u4"))
+    tiny.configure(["RunB", "RunC"], golden={"200": [[1, 1]]}, RunB=("b", {}), RunC=("c", {}))
+    tiny.refuses("rejects all 10 events of the data set 'RunB'")
+    tiny.run(test=5)
+    assert "rejects all 5 events of the data set 'RunB' that --test" in capsys.readouterr().out
+    tiny.configure(["Run"], golden={"200": [[1, 1]]}, Run=("b c", {}))
+    assert list(tiny.yields().values()) == [10]
+
+
+def test_a_rescaled_skim_is_normalised_to_the_events_before_it(tiny):
+    tiny.nano("a", skimRescaleGenWeight=np.full(10, 10.0))
+    tiny.nano("b", first=10, skimRescaleGenWeight=np.full(10, 30.0))
+    tiny.configure(S=("a b", {}))
+    tiny.refuses("normalization: rescaled")
+    tiny.configure(S=("a b", {"normalization": "rescaled"}))
+    assert tiny.yields() == {"S": 100 * 20 / 400}
+
+
+def test_pieces_that_repeat_a_runs_tree_count_it_once(tiny):
+    for name, first in (("p1", 0), ("p2", 5)):
+        tiny.nano(name, 5, first, trees={"Runs": WHOLE})
+    tiny.nano("q", 5, 10, trees={"Runs": WHOLE | {"genEventSumw": [50.0]}})
+    tiny.configure(S=("p1 p2 q", {"normalization": "runs"}))
+    tiny.refuses("p1.root and p2.root of the dataset 'S' have the same Runs tree")
+
+    tiny.configure(S=("p1 p2 q", {"normalization": "runs_per_file"}))
+    assert tuples.STEP not in {unit.step for unit in tiny.run()}
+    assert tiny.yields() == {"S": 100 * 15 / 250}
+    tiny.configure(S=("p1 p2 q", {"normalization": "shared_runs"}))
+    assert tiny.yields() == {"S": 100 * 15 / 150}
+
+
+def test_shared_runs_count_once_in_borrowed_tuples_that_were_merged_apart(tiny):
+    for name, first in (("p1", 0), ("p2", 5)):
+        tiny.nano(name, 5, first, trees={"Runs": WHOLE})
+    tiny.configure(S=("p1 p2", {"normalization": "shared_runs"}))
+    tiny.write("config/user_custom.yaml", "nEventsPerFile: 1")
+    assert sum(unit.step == "AnaTupleMergeTask" for unit in tiny.run("AnaTupleMergeTask")) == 2
+    (tiny.root / "output/v1").rename(tiny.root / "output/theirs")
+    shutil.rmtree(tiny.root / "data")
+    assert tiny.yields(ana_tuple_version="theirs") == {"S": 10}
+
+
+def test_skims_of_different_files_with_equal_sums_need_no_answer(tiny):
+    for block in (1, 2):
+        blocks = {"run": [1], "luminosityBlock": [block]}
+        tiny.nano(f"s{block}", 5, 5 * block, trees={"Runs": WHOLE, "LuminosityBlocks": blocks})
+    tiny.configure(S=("s1 s2", {"normalization": "runs"}))
+    assert tiny.yields() == {"S": 5}
+
+
+def test_each_point_of_a_scan_gets_its_own_cross_section(tiny):
+    tiny.scan()
+    tiny.nano("other", first=10, GenModel_M600=np.ones(10, bool))
+    tiny.configure(S=("scan other", {}))
+    tiny.refuses("signal scan of the models M300, M600")
+    tiny.configure(S=("scan other", {"genModel": "all"}))
+    assert tuples.STEP not in {unit.step for unit in tiny.run()}
+    tiny.configure(S=("scan other", {"genModel": "M30"}))
+    tiny.refuses("Did you mean 'M300'")
+
+    # This keeps 3 of the 4 events of M300, and all 16 of M600.
+    code = "producer.cut(lambda e: e.event > 0, name='not_first')"
+    points = {name: ("scan other", {"genModel": name}) for name in ("M300", "M600")}
+    tiny.configure(code=code, **points)
+    assert tiny.yields() == {"M300": 75, "M600": 100}
+
+
+def test_a_point_of_a_skimmed_scan_takes_its_own_sum_from_the_runs_tree(tiny):
+    tiny.scan(genEventCount_M300=[40], genEventSumw_M300=[80.0])
+    tiny.configure(S=("scan", {"genModel": "M300", "normalization": "runs"}))
+    assert tiny.yields() == {"S": 10}
+
+
+def test_a_simulated_file_counts_once_in_an_era(tiny):
+    tiny.nano("a")
+    shutil.copy(tiny.root / "a.root", tiny.root / "retry.root")
+    tiny.configure(S=("a retry", {}))
+    tiny.refuses("retry.root of S is a copy of a.root")
+    tiny.configure(S=("a", {}), T=("retry", {}))
+    tiny.refuses("retry.root of T is also in S")
+    tiny.configure(S=("a", {}), T=("a", {"allowRepeatedEvents": True}))
+    assert tiny.yields() == {"S": 100, "T": 100}
+
+
+def test_files_are_refused_for_the_same_events_and_not_for_the_same_event_numbers(tiny, capsys):
+    x1 = np.random.default_rng(1).random(400)
+    tiny.nano("a", 200, Generator_x1=x1[:200])
+    tiny.nano("renumbered", 200, Generator_x1=x1[200:])
+    tiny.nano("half", 200, 100, Generator_x1=x1[100:300])
+    tiny.configure(S=("a renumbered", {}))
+    assert tiny.yields() == {"S": 100}
+    assert "share event ids" not in capsys.readouterr().out
+    tiny.configure(S=("a half", {}))
+    tiny.refuses("a.root and half.root of the dataset 'S' hold the same generated events")
+
+
+def test_equal_event_ids_without_kinematics_give_a_warning(tiny, capsys):
+    tiny.nano("a")
+    tiny.nano("b", first=5)
+    tiny.configure(S=("a b", {}))
+    tiny.run("AnaTupleFileListTask")
+    assert "a.root and b.root of the dataset 'S' share event ids" in capsys.readouterr().out
+
+
+def test_an_interference_sample_keeps_its_sign(tiny):
+    tiny.nano("a", genWeight=np.array([-1.0] * 7 + [1.0] * 3))
+    tiny.nano("b")
+    tiny.configure(S=("a", {"crossSection": -5}))
+    assert tiny.yields() == {"S": -5}
+    tiny.run("HistPlotTask")
+    tiny.configure(S=("a", {"crossSection": 5}))
+    tiny.refuses("total weight of -4 .* to 5 pb")
+    tiny.configure(S=("b", {"crossSection": -5}))
+    tiny.refuses("total weight of 10 .* to -5 pb")
+
+
+def run_as_the_first_release(tiny):
+    """It made none of the checks, and noted none."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(file_lists, "checked_total", lambda _, f, __: (total(f.values()), []))
+        patch.setattr(runs_tree, "RESCALE", "unknown")
+        patch.setattr(runs_tree, "models_in", lambda *_: ())
+        patch.setattr(runs_tree, "record_of", lambda _: "")
+        patch.setattr(tuples, "_probes_triggers", lambda _: False)
+        tiny.run()
+    shutil.rmtree(tiny.root / "data/v1/InputFileTask/E/checked")
+
+
+def look(tiny):
+    plan = Plan(tiny.root, Request(("E",), "v1"), read_only=True)
+    plan.selected("HistMergerTask", "E")
+    return plan.remarks()
+
+
+@pytest.mark.parametrize(
+    ("files", "keys", "fault"),
+    [
+        ("plain", {"data": ["S"], "golden": {"9": [[1, 1]]}}, "golden JSON rejects"),
+        ("rescaled", {}, "is a skim"),
+        ("p1 p2", {"normalization": "runs"}, "same Runs tree"),
+        ("scan", {}, "signal scan"),
+    ],
+)
+def test_a_wrong_result_of_the_first_release_is_not_called_fresh(tiny, files, keys, fault):
+    tiny.nano("plain")
+    tiny.nano("rescaled", skimRescaleGenWeight=np.full(10, 10.0))
+    tiny.nano("p1", 5, trees={"Runs": WHOLE})
+    tiny.nano("p2", 5, 5, trees={"Runs": WHOLE})
+    tiny.scan()
+    settings, own = (keys, {}) if "data" in keys else ({}, keys)
+    tiny.configure(**settings, S=(files, own))
+    run_as_the_first_release(tiny)
+    assert "the next run checks" in look(tiny)[0]
+    tiny.refuses(fault)
+    with pytest.raises(FlafError, match=fault):
+        look(tiny)
+
+
+def test_a_right_result_of_the_first_release_stays_fresh(tiny):
+    tiny.nano("a")
+    tiny.scan()
+    code = "producer.cut(lambda e: e.x > hasattr(e, 'GenJet'), name='any')"
+    tiny.configure(code=code, A=("a", {}), S=("scan", {}))
+    run_as_the_first_release(tiny)
+    tiny.refuses("signal scan")
+    tiny.configure(code=code, A=("a", {}), S=("scan", {"genModel": "all"}))
+    assert tiny.run() == []
+    assert look(tiny) == []
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "return e.HLT.New if hasattr(e.HLT, 'New') else e.HLT.Old",
+        "return getattr(e, 'HLT_New', e.HLT_Old)",
+        "try:\n  return e.HLT.New\n except AttributeError:\n  return e.HLT.Old",
+    ],
+)
+def test_tuples_of_the_first_release_are_redone_if_their_code_probed_a_trigger(tiny, body):
+    tiny.nano("a", HLT_Old=np.ones(10, bool))
+    tiny.configure(code=f"@producer.cut\ndef fired(e):\n {body}", S=("a", {}))
+    run_as_the_first_release(tiny)
+    assert tuples.STEP in {unit.step for unit in tiny.run("AnaTupleFileTask")}
