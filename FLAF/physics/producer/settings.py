@@ -36,9 +36,7 @@ class TupleSettings:
     # --test N
     max_events: Annotated[int | None, "--test"] = None
     # The one model of a signal scan whose events are the dataset.
-    gen_model: Annotated[str | None, "`genModel` in datasets.yaml"] = field(
-        default=None, metadata={"since": "0.2"}
-    )
+    gen_model: Annotated[str | None, "`genModel` in datasets.yaml"] = None
 
     always_fingerprinted = (
         "metadata config variations tree normalization golden met_flags sign_only stitch_bins "
