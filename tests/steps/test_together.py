@@ -39,7 +39,7 @@ FILES = {
         genWeight_sign_only: true
         max_dropped_fraction: 0.5
         nEventsPerFile: { backgrounds: 5 }
-        min_pt: "25"
+        min_pt: 25
         variables: [ mass ]
         category_definition: { central: abs(eta) < 2 }
         custom_regions: regions
