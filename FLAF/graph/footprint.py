@@ -1,7 +1,8 @@
 """The digest of a value with all the user's code and global values that can be reached from it.
 
 It follows live objects, so it sees a global as the script has set it, and no function that the
-value cannot call. Installed code counts by its name. What cannot be followed is a doubt.
+value cannot call. Installed code counts by its name. A reference that cannot be resolved is
+recorded as untracked, with the reason.
 """
 
 import hashlib
@@ -40,7 +41,7 @@ _FINDS_MODULES = {("importlib", "import_module"), ("importlib", "util"), ("sys",
 class Footprint:
     digest: str = ""
     #: Why an equal digest would not prove an equal value.
-    doubt: str = ""
+    untracked: str = ""
     #: The user's modules that another process has to import, with their files.
     modules: dict[str, str] = field(default_factory=dict)
     #: The data in those modules and their classes, by (module, class or "", name).
@@ -54,7 +55,7 @@ def footprint_of(value: object) -> Footprint:
     try:
         found.digest = _Walk(found, {}).digest(value)
     except RecursionError:
-        found.doubt = "it is nested too deeply"
+        found.untracked = "it is nested too deeply"
     return found
 
 
@@ -124,7 +125,7 @@ class _Walk:
         try:
             state = reducer(value) if reducer else value.__reduce_ex__(4)
         except Exception:
-            self._found.doubt = f"it uses a {type(value).__name__}, which cannot be pickled"
+            self._found.untracked = f"it uses a {type(value).__name__}, which cannot be pickled"
             return
         home = sys.modules.get(getattr(value, "__module__", None) or "")
         if isinstance(state, str):
@@ -188,7 +189,7 @@ class _Walk:
             isinstance(value, ModuleType) and (value.__name__, *attributes[:1]) in _FINDS_MODULES
         )
         if computed:
-            self._found.doubt = "it finds a module by a name that it may compute"
+            self._found.untracked = "it finds a module by a name that it may compute"
         if name in scope:
             self._add_member(home, "", name, value)
 
@@ -203,7 +204,7 @@ class _Walk:
                     return
             self._add(__import__(statement.name, scope, None, statement.names, statement.level))
         except Exception as error:
-            self._found.doubt = f"importing {statement.name} raises {type(error).__name__}"
+            self._found.untracked = f"importing {statement.name} raises {type(error).__name__}"
 
     def _add_members(self, home: ModuleType | None, owner: str, members: dict[str, Any]) -> None:
         self._use(home)

@@ -47,7 +47,7 @@ class GraphPlan:
         self.units: dict[Task, Unit] = {}
         self.calls: dict[Task, Call] = {}
         #: Why a task can never count as done.
-        self.doubts: dict[Task, str] = {}
+        self.untracked: dict[Task, str] = {}
         self._results = self.records.workspace.data / "results"
         self._logs = log_folder.absolute()
         self._writers = graph.writers()
@@ -113,8 +113,10 @@ class GraphPlan:
             [(self._place(path).path, content) for path, content in inputs.items()],
             sorted(place.path for place in places.values()),
         ]
-        if doubt := next((footprint.doubt for footprint in footprints if footprint.doubt), ""):
-            self.doubts[task] = doubt
+        if untracked := next(
+            (footprint.untracked for footprint in footprints if footprint.untracked), ""
+        ):
+            self.untracked[task] = untracked
             identity.append([uuid.uuid4().hex])
         final = {places[name] for name in desc.output_files}
         unit = self.units[task] = Unit(

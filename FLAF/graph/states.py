@@ -2,14 +2,13 @@
 
 from typing import Any, Literal, NamedTuple
 
-from FLAF.engine.core.freshness import Freshness
-from FLAF.engine.records.history import read_history
 from FLAF.engine.records.jobfiles import read_jobs
-from FLAF.engine.runner.changes import changed_parts
+from FLAF.engine.runner.changes import explain
 from FLAF.graph.execution import GraphOptions
 from FLAF.graph.pickling import read_result
 from FLAF.graph.planning import ERA, STEP
 from FLAF.graph.tasks import Task, TaskGraph
+from FLAF.status.attempts import UNFINISHED, attempts_of, latest, still_fails
 
 _PARTS = {"setting code": "code", "input": "arguments or files", "upstream units": "tasks upstream"}
 
@@ -26,28 +25,22 @@ def task_states(graph: TaskGraph, options: GraphOptions | None = None) -> dict[T
     plan = (options or GraphOptions()).plan(graph)
     workspace, listings = plan.records.workspace, plan.records.listings
     verdicts = listings.judge(list(plan.units.values()))
-    jobs = read_history(workspace, STEP, ERA).jobs
-    last = {name: record for job in jobs for name, record in job.units.items() if record.result}
+    attempts = attempts_of(workspace, [(STEP, ERA)], ())
+    last = latest(attempt for attempt in attempts if attempt.result != UNFINISHED)
     held = {name: job for job in read_jobs(workspace, [(STEP, ERA)]) for name in job.units}
     states = {}
     for task in graph.tasks:
         unit, log = plan.units[task], str(plan.calls[task].log)
-        verdict, record = verdicts[unit.id], last.get(unit.id)
-        failed = record and record.result != "done"
+        verdict, tried, untracked = verdicts[unit.id], last.get(unit.id), plan.untracked.get(task)
         if verdict.done:
             states[task] = TaskState("done", "", log)
         elif job := held.get(unit.id):
             states[task] = TaskState("submitted", f"in a {job.backend} job", log)
-        elif record and failed and (record.fingerprint == unit.fingerprint or task in plan.doubts):
-            states[task] = TaskState("error", record.message or record.result, log)
-        elif task in plan.doubts:
-            states[task] = TaskState("pending", f"always runs: {plan.doubts[task]}", log)
+        elif tried and (still_fails(tried, unit, verdict) or (tried.failed and untracked)):
+            states[task] = TaskState("error", tried.message or tried.result, log)
         else:
-            parts = changed_parts(unit, listings) if verdict.state is Freshness.STALE else []
-            changed = ", ".join(_PARTS.get(part, part) for part in parts)
-            states[task] = TaskState(
-                "pending", f"changed: {changed}" if parts else verdict.reason, log
-            )
+            reason = f"always runs: {untracked}" if untracked else explain(unit, listings, _PARTS)
+            states[task] = TaskState("pending", reason, log)
     return states
 
 

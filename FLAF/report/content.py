@@ -52,7 +52,7 @@ def gather(
         status,
         {reason: len(one.direct) + len(one.downstream) for reason, one in changes.items()},
         find_results(status.stages, reasons_by_unit(changes), max_plots),
-        find_failures(status.attempts, status.stages),
+        find_failures(status.attempts, status.failures),
         timeline(jobs),
         accuracies(jobs),
         find_provenance(root, request, status.stages),

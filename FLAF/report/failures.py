@@ -6,9 +6,7 @@ from typing import NamedTuple
 from FLAF.engine.core.graph import UnitId
 from FLAF.engine.runner.joblog import MARK, read_outcomes
 from FLAF.errors import StorageError
-from FLAF.registry.steps import STEPS
-from FLAF.status.attempts import UnitAttempt, latest, read_text
-from FLAF.status.stages import Stages
+from FLAF.status.attempts import UnitAttempt, read_text
 
 MESSAGES_PER_CAUSE = 4
 EXCERPT_LINES = 30
@@ -41,9 +39,8 @@ class Failures(NamedTuple):
         return sum(failure.units for failure in self.standing)
 
 
-def find_failures(attempts: Sequence[UnitAttempt], stages: Stages) -> Failures:
+def find_failures(attempts: Sequence[UnitAttempt], standing: Sequence[UnitAttempt]) -> Failures:
     causes: dict[tuple[str, str], dict[str, list[UnitAttempt]]] = {}
-    standing = _standing([last for last in latest(attempts).values() if last.failed], stages)
     for attempt in standing:
         messages = causes.setdefault((attempt.unit.step, attempt.result), {})
         messages.setdefault(attempt.message, []).append(attempt)
@@ -58,20 +55,6 @@ def find_failures(attempts: Sequence[UnitAttempt], stages: Stages) -> Failures:
         found.append(Failure(step, cause, units, examples, len(ranked) - len(examples)))
     names = {attempt.unit for attempt in standing}
     return Failures(found, sum(one.failed and one.unit not in names for one in attempts))
-
-
-def _standing(failed: Sequence[UnitAttempt], stages: Stages) -> list[UnitAttempt]:
-    """As a status counts them. Without a plan for it, a unit's last attempt is all there is."""
-    planned = {unit.id: unit for unit in stages.all_units()} if failed else {}
-
-    def stands(attempt: UnitAttempt) -> bool:
-        if stages.plan and (unit := planned.get(attempt.unit)):
-            done = stages.plan.records.listings.verdict(unit).done
-            return attempt.fingerprint == unit.fingerprint and not done
-        is_planned = attempt.unit[:2] in stages.units
-        return not is_planned and (attempt.unit.step not in STEPS or bool(stages.faults))
-
-    return list(filter(stands, failed))
 
 
 def _read_excerpt(attempt: UnitAttempt) -> str:

@@ -5,7 +5,8 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from FLAF.engine.backends.batch.staging import Staging
-from FLAF.engine.core.graph import UnitId
+from FLAF.engine.core.freshness import Verdict
+from FLAF.engine.core.graph import Unit, UnitId
 from FLAF.engine.core.jobs import Job, JobState
 from FLAF.engine.records.history import read_history
 from FLAF.engine.records.workspace import Workspace
@@ -66,6 +67,11 @@ def attempts_of(
 
 def latest(attempts: Iterable[UnitAttempt]) -> dict[UnitId, UnitAttempt]:
     return {attempt.unit: attempt for attempt in attempts}
+
+
+def still_fails(attempt: UnitAttempt, unit: Unit, verdict: Verdict) -> bool:
+    """Whether a unit's last attempt failed, with the present code, and it is still not made."""
+    return attempt.failed and attempt.fingerprint == unit.fingerprint and not verdict.done
 
 
 def read_text(log: str) -> str:

@@ -6,14 +6,14 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from FLAF.engine.core.freshness import Freshness
-from FLAF.engine.core.graph import Unit
+from FLAF.engine.core.graph import UnitId
 from FLAF.engine.core.jobs import JobState
 from FLAF.engine.records.lease import Holder
 from FLAF.engine.records.listings import ListingCache
 from FLAF.engine.records.workspace import Workspace
 from FLAF.errors import FlafError
 from FLAF.registry.steps import STEPS
-from FLAF.status.attempts import UNCOLLECTED, UnitAttempt, attempts_of, latest
+from FLAF.status.attempts import UnitAttempt, attempts_of, still_fails
 from FLAF.status.queue import look_at_queue
 from FLAF.status.stages import Stage, Stages, plan_stages
 from FLAF.status.versions import stages_of
@@ -48,6 +48,8 @@ class Status:
     #: What the rows were counted from: the units, and all attempts at them, oldest first.
     stages: Stages = field(default_factory=Stages)
     attempts: list[UnitAttempt] = field(default_factory=list)
+    #: The last attempts of the units that count as failed.
+    failures: list[UnitAttempt] = field(default_factory=list)
 
 
 def status_of(root: Path, request: Request, job_eras: Collection[str], now: float) -> Status:
@@ -62,10 +64,10 @@ def status_of(root: Path, request: Request, job_eras: Collection[str], now: floa
         status.uncollected += found.state in (JobState.ENDED, JobState.ABSENT)
 
     recorded = stages_of(workspace, job_eras)
-    attempts: dict[Stage, list[UnitAttempt]] = {stage: [] for stage in recorded}
+    attempts: dict[Stage, dict[UnitId, UnitAttempt]] = {stage: {} for stage in recorded}
     status.attempts = attempts_of(workspace, recorded, queue.jobs)
-    for attempt in latest(status.attempts).values():
-        attempts[attempt.unit[:2]].append(attempt)
+    for attempt in status.attempts:
+        attempts[attempt.unit[:2]][attempt.unit] = attempt
 
     stages = status.stages = _planned(root, request) if request.eras else Stages()
     listings = stages.plan.records.listings if stages.plan else ListingCache()
@@ -74,12 +76,25 @@ def status_of(root: Path, request: Request, job_eras: Collection[str], now: floa
     silent = (verdict.reason for verdict in verdicts.values() if verdict.state is Freshness.UNKNOWN)
     status.silences += list(dict.fromkeys(silent))[:3]
     for stage, units in stages.units.items():
-        status.rows.append(Row(*stage, True, _counts(units, attempts.pop(stage, []), listings)))
+        counts, last = Counter[str](), attempts.pop(stage, {})
+        for unit in units:
+            verdict = verdicts[unit.id]
+            counts["fresh" if verdict.done else verdict.state.value] += 1
+            if not (tried := last.get(unit.id)):
+                continue
+            if still_fails(tried, unit, verdict):
+                status.failures.append(tried)
+                counts["failed"] += 1
+            elif not (tried.failed or (verdict.done and tried.fingerprint == unit.fingerprint)):
+                counts[tried.result] += 1
+        status.rows.append(Row(*stage, True, counts))
     for stage, last in attempts.items():
-        counts = Counter(map(_doing, last))
+        # Without a plan for a unit, its last attempt is all that is known.
+        counts = Counter("failed" if one.failed else one.result for one in last.values())
         # A built-in stage outside this request, such as other combined eras, counts while it runs.
-        shown = IN_JOBS[:3] if stage[0] in STEPS and not status.faults else IN_JOBS
-        if any(counts[key] for key in shown) or stage[0] not in STEPS:
+        is_outside = stage[0] in STEPS and not status.faults
+        status.failures += [one for one in last.values() if one.failed and not is_outside]
+        if any(counts[key] for key in IN_JOBS[: 3 if is_outside else 4]) or stage[0] not in STEPS:
             status.rows.append(Row(*stage, False, counts))
     return status
 
@@ -100,21 +115,3 @@ def _planned(root: Path, request: Request) -> Stages:
     stages = _planned(root, replace(request, eras=tuple(loading))) if loading else Stages()
     stages.faults |= faults
     return stages
-
-
-def _counts(units: list[Unit], last: list[UnitAttempt], listings: ListingCache) -> Counter[str]:
-    counts: Counter[str] = Counter()
-    attempts = latest(last)
-    for unit in units:
-        verdict = listings.verdicts[unit.id]
-        counts["fresh" if verdict.done else verdict.state.value] += 1
-        attempt = attempts.get(unit.id)
-        if attempt and not (verdict.done and attempt.fingerprint == unit.fingerprint):
-            # A failure of other code or settings says nothing of the present ones.
-            outdated = attempt.failed and attempt.fingerprint != unit.fingerprint
-            counts[UNCOLLECTED if outdated else _doing(attempt)] += 1
-    return counts
-
-
-def _doing(attempt: UnitAttempt) -> str:
-    return "failed" if attempt.failed else attempt.result

@@ -129,9 +129,9 @@ def test_what_it_cannot_reach_does_not(footprint, old, new):
         ("SCALE = 4", "import sqlite3; SCALE = sqlite3.connect(':memory:')", "Connection"),
     ],
 )
-def test_what_cannot_be_followed_is_a_doubt(footprint, old, new, words):
-    assert footprint().doubt == ""
-    assert words in footprint(old, new).doubt
+def test_what_cannot_be_followed_is_untracked(footprint, old, new, words):
+    assert footprint().untracked == ""
+    assert words in footprint(old, new).untracked
 
 
 def test_another_process_finds_the_same_digest(footprint, tmp_path):

@@ -8,9 +8,12 @@ had a default then in `always_fingerprinted`, which keeps that release's outputs
 import dataclasses
 import hashlib
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from enum import Enum
 from functools import cache
 from typing import Any
+
+_NUMBERS = {int, float, bool, type(None)}
 
 
 def digest_text(text: str) -> str:
@@ -19,7 +22,7 @@ def digest_text(text: str) -> str:
 
 def digest(value: object) -> str:
     """A digest of nested dataclasses, mappings, sequences, sets and scalars."""
-    return digest_text(json.dumps(_plain(value)))
+    return digest_text(json.dumps(canonical(value)))
 
 
 def field_digests(settings: object) -> dict[str, str]:
@@ -42,7 +45,7 @@ def _fingerprinted_fields(record: Any) -> Iterator[tuple[str, Any]]:
     for name, default in _defaults(record.__class__).items():
         value = getattr(record, name)
         # Compared as JSON, since 1 == 1.0 == True and their effects may differ.
-        if default is None or default != json.dumps(_plain(value)):
+        if default is None or default != json.dumps(canonical(value)):
             yield name, value
 
 
@@ -55,22 +58,48 @@ def _defaults(kind: Any) -> dict[str, str | None]:
         factory = field.default_factory
         default = field.default if factory is dataclasses.MISSING else factory()
         counts = default is dataclasses.MISSING or field.name in always
-        defaults[field.name] = None if counts else json.dumps(_plain(default))
+        defaults[field.name] = None if counts else json.dumps(canonical(default))
     return defaults
 
 
-def _plain(value: Any) -> Any:
-    if value is None or isinstance(value, str | int | float):
+def _refuse(value: object) -> None:
+    raise TypeError(f"cannot fingerprint a {type(value).__name__}")
+
+
+def canonical(
+    value: Any, texts: list[str] | None = None, other: Callable[[Any], Any] = _refuse
+) -> Any:
+    """Returns a value as JSON values that are equal only if the values are.
+
+    `texts` is given for data of the user's, and receives the strings and paths in it. Every field
+    of the user's dataclasses counts. `other` turns a value of an unknown type into a known one.
+    """
+    if type(value) in _NUMBERS or (type(value) is str and texts is None):
         return value
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
+    if type(value) in (list, tuple) and _NUMBERS.issuperset(map(type, value)):
+        return value
+    if isinstance(value, Enum):
+        return [value.name, canonical(value.value, texts, other)]
+    if isinstance(value, int | float):
+        return value
+    if isinstance(value, str) or hasattr(value, "__fspath__"):
+        text = value if isinstance(value, str) else value.__fspath__()
+        if texts is not None:
+            texts.append(text)
+        return text
+    if isinstance(value, list | tuple | range):
+        return [canonical(item, texts, other) for item in value]
     if isinstance(value, Mapping):
         # Order counts: code may loop over a mapping, and categories or cuts follow it.
-        return {"": [[_plain(key), _plain(item)] for key, item in value.items()]}
+        keys = (canonical(key, None if texts is None else [], other) for key in value)
+        items = (canonical(item, texts, other) for item in value.values())
+        return {"": list(map(list, zip(keys, items, strict=True)))}
     if isinstance(value, set | frozenset):
-        return sorted(json.dumps(_plain(item)) for item in value)
+        return sorted(digest(canonical(item, texts, other)) for item in value)
     if dataclasses.is_dataclass(value):
-        return {key: _plain(item) for key, item in _fingerprinted_fields(value)}
+        every = ((field.name, getattr(value, field.name)) for field in dataclasses.fields(value))
+        fields = _fingerprinted_fields(value) if texts is None else every
+        return {key: canonical(item, texts, other) for key, item in fields}
     if isinstance(value, bytes) or hasattr(value, "isoformat"):  # YAML has binary and dates
         return repr(value)
-    raise TypeError(f"cannot fingerprint a {type(value).__name__}")
+    return canonical(other(value), texts, other)

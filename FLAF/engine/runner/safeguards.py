@@ -1,4 +1,5 @@
-"""Reasons not to start: faulty storage, lost or foreign outputs, and dear work gone stale."""
+"""Checks that stop a run before it submits: storage errors, lost outputs, outputs of another
+analysis, or too much stale work."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -16,7 +17,7 @@ from FLAF.engine.records.history import read_history
 from FLAF.engine.records.jobfiles import recorded_stages
 from FLAF.engine.records.listings import ListingCache
 from FLAF.engine.runner.assignment import Assignment, RunOptions
-from FLAF.engine.runner.changes import LINEAGE, changed_parts, explain
+from FLAF.engine.runner.changes import LINEAGE, Changes, explain
 from FLAF.engine.storage.local import why_unwritable
 from FLAF.engine.storage.locations import is_local, join
 from FLAF.errors import RunStopped
@@ -128,26 +129,26 @@ def guard_stale(
     if total <= options.stale_limit_hours:
         return {}
 
-    step = max(hours, key=hours.__getitem__)
-    dearest = [unit for unit in redone if unit.id.step == step]
+    step, changes = max(hours, key=hours.__getitem__), Changes(listings)
+    costliest = [unit for unit in redone if unit.id.step == step]
     if options.accept_stale:
         kept = {
             unit: receipts[0].fingerprint
-            for unit in dearest
+            for unit in costliest
             if len(receipts := verdicts[unit.id].receipts) == 1
-            and (changed := changed_parts(unit, listings))
+            and (changed := changes.of(unit))
             and set(changed).isdisjoint(LINEAGE)
         }
         if kept:
             return kept
     keep = (
         "They cannot be accepted, because what they are made from has changed."
-        if options.accept_stale or not set(changed_parts(dearest[0], listings)).isdisjoint(LINEAGE)
+        if options.accept_stale or not set(changes.of(costliest[0])).isdisjoint(LINEAGE)
         else f"If the change cannot alter the results of {step}, add --accept-stale to keep them."
     )
     raise RunStopped(
         f"{len(redone)} units, done or in live jobs, would be redone, for about {total:.3g} CPU "
         f"hours; the limit (driver.stale_limit_hours) is {options.stale_limit_hours:g}. Most is "
-        f"{step}: {dearest[0].id}, for one, {explain(dearest[0], listings)}.\n"
+        f"{step}: {costliest[0].id}, for one, {explain(costliest[0], listings)}.\n"
         f"Add --redo-stale to redo them, or use a new --version. {keep}"
     )

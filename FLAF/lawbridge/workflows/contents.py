@@ -1,17 +1,14 @@
 """Digests of what a branch reads that no unit makes: its data, and files from elsewhere."""
 
-import dataclasses
 import hashlib
 import os
 import stat
-from collections.abc import Mapping
-from enum import Enum
 from pathlib import Path
 from typing import Any
 
 import luigi
 
-from FLAF.engine.core.fingerprint import digest
+from FLAF.engine.core.fingerprint import canonical, digest
 from FLAF.engine.storage.digests import DigestCache
 from FLAF.engine.storage.locations import open_storage
 from FLAF.errors import InputError, UsageError
@@ -20,34 +17,18 @@ from FLAF.lawbridge.workflows.places import leaves, local_path, place_of
 
 #: A larger file is known by its size and, on a local disk, its modification time.
 MAX_HASHED_BYTES = 1 << 28
-_NUMBERS = {int, float, bool, type(None)}
 
 
 def plain(value: Any, texts: list[str]) -> Any:
     """Branch data as JSON values. Adds the strings in it to `texts`."""
-    if type(value) in (list, tuple) and _NUMBERS.issuperset(map(type, value)):
-        return value
-    if isinstance(value, Enum):
-        return [value.name, plain(value.value, texts)]
-    if value is None or isinstance(value, int | float):
-        return value
-    if isinstance(value, str | os.PathLike):
-        texts.append(os.fspath(value))
-        return texts[-1]
-    if isinstance(value, list | tuple | range):
-        return [plain(item, texts) for item in value]
-    if isinstance(value, Mapping):
-        return {"": [[plain(key, []), plain(item, texts)] for key, item in value.items()]}
-    if isinstance(value, set | frozenset):
-        return sorted(digest(plain(item, texts)) for item in value)
-    if dataclasses.is_dataclass(value):
-        return {f.name: plain(getattr(value, f.name), texts) for f in dataclasses.fields(value)}
-    if isinstance(value, bytes) or hasattr(value, "isoformat"):
-        return repr(value)
+    return canonical(value, texts, _array_or_target)
+
+
+def _array_or_target(value: Any) -> Any:
     if hasattr(value, "tolist"):
-        return plain(value.tolist(), texts)
+        return value.tolist()
     if isinstance(value, luigi.Target):
-        return plain(local_path(value) or str(place_of(value)), texts)
+        return local_path(value) or str(place_of(value))
     raise UsageError(
         f"FLAF cannot tell when a {type(value).__name__} in the branch data changes. Use numbers, "
         "strings, paths, lists, dicts and dataclasses of them."
