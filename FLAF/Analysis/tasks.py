@@ -3,9 +3,9 @@
 from typing import Any
 
 import FLAF.AnaProd.tasks  # noqa: F401 - luigi knows --<Task>-<parameter> only of imported tasks
-from FLAF.lawbridge.analysis_task import AnalysisTask as AnalysisTask
+from FLAF.lawbridge.builtin import AnalysisTask as AnalysisTask
 from FLAF.lawbridge.builtin import BuiltInTask, no_such_task
-from FLAF.lawbridge.step_task import StepTask as StepTask
+from FLAF.lawbridge.builtin import StepTask as StepTask
 
 
 class ClassifierTrainTask(BuiltInTask):

@@ -3,14 +3,15 @@
 A module has `HELP`, `add_arguments(parser)` and `run(args) -> int`, and may raise FlafError.
 """
 
+import argparse
 import signal
 import sys
 from collections.abc import Sequence
 from importlib import import_module
 from types import ModuleType
+from typing import Any, NoReturn
 
-from FLAF.cli.parser import Parser
-from FLAF.engine.runner.console import drop_closed_output, escape_what_cannot_be_shown
+from FLAF.engine.runner.process import drop_closed_output, escape_what_cannot_be_shown
 from FLAF.errors import FlafError, UsageError, suggest
 
 COMMANDS = (
@@ -65,3 +66,25 @@ def _overview() -> str:
     lines = [f"  {name:8}{_module(name).HELP}" for name in COMMANDS]
     closing = "`flaf COMMAND --help` lists a command's options."
     return "\n".join(["usage: flaf COMMAND [OPTIONS]", "", *lines, "", closing])
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(allow_abbrev=False, **options)
+
+    def read(self, arguments: Sequence[str]) -> argparse.Namespace:
+        """A command whose default `passes_on(args)` is true gets `typed`, and as `passed_on` what
+        it does not know."""
+        args, unknown = self.parse_known_args(arguments)
+        if "passes_on" in args and args.passes_on(args):
+            args.typed, args.passed_on = arguments, unknown
+        elif unknown:
+            word = unknown[0].partition("=")[0]
+            if not word.startswith("-"):
+                self.error(f"did not expect {word!r}. A list takes commas and no spaces")
+            hint = suggest(word, self._option_string_actions) or f" See `{self.prog} --help`."
+            raise UsageError(f"{self.prog} has no option {word}.{hint}")
+        return args
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{self.prog}: {message}.")

@@ -4,8 +4,8 @@ from argparse import ArgumentParser, Namespace
 from collections import Counter
 from textwrap import fill, indent
 
-from FLAF.cli.own_tasks import import_task, is_own_task
 from FLAF.cli.production import add_plan_arguments, read_plan
+from FLAF.cli.run import import_task, is_own_task
 from FLAF.cli.tables import counted, some
 from FLAF.engine.core.graph import Unit
 from FLAF.errors import UsageError
@@ -57,7 +57,7 @@ def _reasons_of_workflow(args: Namespace) -> tuple[int, dict[str, Effects]]:
     """The task is made as `law run` would make it, from the same options."""
     from luigi.cmdline_parser import CmdlineParser
 
-    from FLAF.lawbridge.command_line import refuse_bad_options_of
+    from FLAF.lawbridge.parameters import refuse_bad_options_of
     from FLAF.lawbridge.workflows.task import Workflow
 
     cls = import_task(args.task)

@@ -1,10 +1,22 @@
 """Graphs of Python functions, run by the same driver and back ends as the built-in steps."""
 
-from FLAF.graph.cli import TaskGraphCli, main
-from FLAF.graph.execution import GraphOptions, TaskFailed, execute, run_graph
-from FLAF.graph.states import TaskState, task_results, task_states
+from FLAF.graph.cli import (
+    TaskGraphCli,
+    absolutize_path_args,
+    apply_work_dir_defaults,
+    main,
+    maybe_remove_work_dir,
+)
+from FLAF.graph.execution import (
+    GraphOptions,
+    TaskFailed,
+    TaskState,
+    execute,
+    run_graph,
+    task_results,
+    task_states,
+)
 from FLAF.graph.tasks import Task, TaskDesc, TaskGraph, chain_tasks, sync_tasks
-from FLAF.graph.work_dir import absolutize_path_args, apply_work_dir_defaults, maybe_remove_work_dir
 
 __all__ = [
     "GraphOptions",

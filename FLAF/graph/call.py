@@ -1,19 +1,21 @@
 """Calls a task's function on a worker."""
 
+import logging
 import os
 import pickle
+import sys
 import traceback
-from collections.abc import Mapping
-from contextlib import chdir, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, chdir, contextmanager, redirect_stderr, redirect_stdout, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+from FLAF.engine.backends.local import Tee
 from FLAF.engine.runner.context import Context
 from FLAF.engine.storage.digests import DigestCache
 from FLAF.errors import AnalysisError, FlafError, InputError
-from FLAF.graph.logs import printing_to
 from FLAF.graph.pickling import read_result, write_result
 from FLAF.graph.shipping import Surroundings, enter
 from FLAF.graph.tasks import with_results
@@ -112,3 +114,30 @@ def _verify_inputs(call: Call) -> None:
                 f"The input {path} {fault}. If a task writes it, list it in that task's "
                 "output_files."
             )
+
+
+@contextmanager
+def printing_to(path: Path, *, shown: bool) -> Iterator[None]:
+    """Replaces the log. If `shown`, the terminal stays attached, so that a debugger works."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.unlink(missing_ok=True)
+    with ExitStack() as stack:
+        log = stack.enter_context(path.open("a", buffering=1, errors="backslashreplace"))
+        if shown:
+            stack.enter_context(redirect_stdout(Tee(sys.stdout, log)))
+            stack.enter_context(redirect_stderr(Tee(sys.stderr, log)))
+            # Without a handler, logging writes to the present sys.stderr by itself.
+            if logging.root.handlers:
+                handler = logging.StreamHandler(log)
+                handler.setFormatter(logging.root.handlers[0].formatter)
+                logging.root.addHandler(handler)
+                stack.callback(logging.root.removeHandler, handler)
+        else:
+            for number, stream in ((1, sys.stdout), (2, sys.stderr)):
+                stream.flush()
+                original = os.dup(number)
+                stack.callback(os.close, original)
+                stack.callback(os.dup2, original, number)
+                stack.callback(stream.flush)
+                os.dup2(log.fileno(), number)
+        yield

@@ -1,4 +1,4 @@
-"""Runs a task graph on the engine's driver."""
+"""Runs a task graph on the engine's driver, or says how far it has come."""
 
 import os
 import sys
@@ -7,23 +7,26 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, fields, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from FLAF.config.validation import Place, validate
 from FLAF.config.yaml_file import read_yaml
 from FLAF.engine.core.jobs import Cause
 from FLAF.engine.core.machine.state import Phase, Work
 from FLAF.engine.core.policy import HOUR
+from FLAF.engine.records.jobfiles import read_jobs
 from FLAF.engine.runner.assignment import Assignment, StepSetup, open_backend
+from FLAF.engine.runner.changes import explain
 from FLAF.engine.runner.display import Display
 from FLAF.engine.runner.driver import Run
 from FLAF.errors import AnalysisError, FormatError, RunStopped, UsageError, suggest
 from FLAF.graph.call import Call
 from FLAF.graph.pickling import read_result
-from FLAF.graph.planning import GraphPlan
+from FLAF.graph.planning import ERA, STEP, GraphPlan
 from FLAF.graph.tasks import Task, TaskGraph
 from FLAF.registry.backends import BATCH_BACKENDS, SITES
 from FLAF.registry.options import Choices, StepOptions, filled, option
+from FLAF.status.attempts import UNFINISHED, attempts_of, latest, still_fails
 from FLAF.steps.planning.scheduling import DriverSettings, Scheduling, step_policy
 
 T = TypeVar("T")
@@ -31,6 +34,7 @@ _Path = str | os.PathLike[str]
 
 _SECTIONS = (*SITES, "driver", "scheduling")
 _FROM_THE_WORKER = (Cause.ANALYSIS, Cause.EXCEPTION, Cause.STORAGE, Cause.MEMORY)
+_PARTS = {"setting code": "code", "input": "arguments or files", "upstream units": "tasks upstream"}
 
 
 class TaskFailed(AnalysisError):
@@ -169,3 +173,42 @@ def _error(work: Work, call: Call) -> Exception:
         log = str(call.log)
     error.add_note(f"Log of the task {work.unit.id.key!r}: {log}")
     return error
+
+
+class TaskState(NamedTuple):
+    state: Literal["done", "pending", "submitted", "error"]
+    #: Why it has to run, or its error.
+    reason: str
+    log: str
+
+
+def task_states(graph: TaskGraph, options: GraphOptions | None = None) -> dict[Task, TaskState]:
+    """In the order in which the tasks were added."""
+    plan = (options or GraphOptions()).plan(graph)
+    workspace, listings = plan.records.workspace, plan.records.listings
+    verdicts = listings.judge(list(plan.units.values()))
+    attempts = attempts_of(workspace, [(STEP, ERA)], ())
+    last = latest(attempt for attempt in attempts if attempt.result != UNFINISHED)
+    held = {name: job for job in read_jobs(workspace, [(STEP, ERA)]) for name in job.units}
+    states = {}
+    for task in graph.tasks:
+        unit, log = plan.units[task], str(plan.calls[task].log)
+        verdict, tried, untracked = verdicts[unit.id], last.get(unit.id), plan.untracked.get(task)
+        if verdict.done:
+            states[task] = TaskState("done", "", log)
+        elif job := held.get(unit.id):
+            states[task] = TaskState("submitted", f"in a {job.backend} job", log)
+        elif tried and (still_fails(tried, unit, verdict) or (tried.failed and untracked)):
+            states[task] = TaskState("error", tried.message or tried.result, log)
+        else:
+            reason = f"always runs: {untracked}" if untracked else explain(unit, listings, _PARTS)
+            states[task] = TaskState("pending", reason, log)
+    return states
+
+
+def task_results(graph: TaskGraph, options: GraphOptions | None = None) -> dict[Task, Any]:
+    """The stored results of the tasks that are done."""
+    plan = (options or GraphOptions()).plan(graph)
+    verdicts = plan.records.listings.judge(list(plan.units.values()))
+    done = (task for task in graph.tasks if verdicts[plan.units[task].id].done)
+    return {task: read_result(plan.calls[task].result) for task in done}

@@ -13,7 +13,7 @@ from FLAF.engine.core.fingerprint import digest, digest_text
 from FLAF.engine.core.graph import Place, Recipe, Unit, UnitId, borrowed
 from FLAF.engine.records.workspace import Workspace
 from FLAF.engine.runner.assignment import Records
-from FLAF.engine.runner.replaced_units import replaced
+from FLAF.engine.runner.disposal import replaced
 from FLAF.graph.call import ACTION, Call, content_digest
 from FLAF.graph.shipping import Packer, Parcel
 from FLAF.graph.tasks import GraphError, Task, TaskDesc, TaskGraph, in_order

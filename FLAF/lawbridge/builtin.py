@@ -1,4 +1,4 @@
-"""The law task of a built-in step. It never makes a task per branch."""
+"""The law tasks of the built-in and the YAML steps. They never make a task per branch."""
 
 import sys
 from collections.abc import Iterable
@@ -11,11 +11,18 @@ import luigi
 from FLAF.errors import UsageError, suggest
 from FLAF.lawbridge.defaults import ending_command
 from FLAF.lawbridge.engine import EngineWorkflow
+from FLAF.lawbridge.parameters import Option
 from FLAF.registry.steps import STEPS, built_in_tasks
 
 if TYPE_CHECKING:
     from FLAF.engine.core.graph import Unit, UnitId
     from FLAF.registry.options import StepOptions
+    from FLAF.steps.planning.plan import Plan
+if TYPE_CHECKING:
+    from FLAF.engine.core.graph import Unit
+    from FLAF.steps.planning.plan import Plan
+if TYPE_CHECKING:
+    from FLAF.engine.core.graph import Unit
     from FLAF.steps.planning.plan import Plan
 
 
@@ -138,3 +145,72 @@ def no_such_task(module: str, name: str) -> AttributeError:
         with ending_command():
             raise UsageError(f"{module} has no task {name}.{hint}")
     return AttributeError(f"module {module!r} has no attribute {name!r}")
+
+
+class StepTask(BuiltInTask):
+    """Runs a step of config/steps.yaml, after whatever makes its inputs."""
+
+    step = Option("the name of a step in config/steps.yaml", significant=True)
+
+    @property
+    def step_name(self) -> str:
+        if not self.step:
+            raise UsageError("Name a step of config/steps.yaml with --step.")
+        return str(self.step)
+
+    def all_units(self, plan: "Plan") -> "dict[int, Unit]":
+        from FLAF.steps.declared.planning import declared_units
+        from FLAF.steps.planning.branching import with_numbers
+
+        def planned() -> "dict[int, Unit]":
+            units = declared_units(plan, self.step_name)
+            eras = plan.eras if all(u.id.era in plan.eras for u in units) else [plan.combined_era]
+            return with_numbers(plan, [[u for u in units if u.id.era == era] for era in eras])
+
+        return plan.once(("declared branches", self.step_name), planned)
+
+    def upstream_steps(self) -> Iterable[str]:
+        from FLAF.steps.declared.planning import upstream_steps
+
+        return upstream_steps(self.plan, self.step_name)
+
+    def task_of(self, step: str, origin: BuiltInTask, **parameters: Any) -> Any:
+        if step in STEPS:
+            return super().task_of(step, origin, **parameters)
+        return StepTask.req(origin, step=step, **parameters)
+
+
+class AnalysisTask(BuiltInTask):
+    """Makes the plots, the tables, the limits if there is a `statistics` section, and all steps."""
+
+    @property
+    def step_name(self) -> str:
+        return "AnalysisTask"
+
+    def upstream_steps(self) -> list[str]:
+        return _last_steps(self.plan)
+
+    def units(self, plan: "Plan") -> "dict[int, Unit]":
+        if self.is_branch() or self.branches:
+            raise UsageError(
+                "AnalysisTask has no branch numbers of its own. Select branches of one of "
+                f"{', '.join(_last_steps(plan))}."
+            )
+        tasks = (self.task_of(step, self) for step in _last_steps(plan))
+        return dict(enumerate(unit for task in tasks for unit in task.units(plan).values()))
+
+    def task_of(self, step: str, origin: BuiltInTask, **parameters: Any) -> Any:
+        if step in _last_steps(self.plan):
+            # These hold for the task that is asked for, and are not passed upstream.
+            parameters |= {"no_poll": origin.no_poll, "tasks_per_job": origin.tasks_per_job}
+        if step in STEPS:
+            return super().task_of(step, origin, **parameters)
+        return StepTask.req(origin, step=step, **parameters)
+
+
+def _last_steps(plan: "Plan") -> list[str]:
+    from FLAF.steps.declared.planning import declared_steps
+
+    final = (name for name, step in STEPS.items() if step.final)
+    wanted = [name for name in final if STEPS[name].applies(plan, plan.combined_era)]
+    return [*wanted, *declared_steps(plan)]

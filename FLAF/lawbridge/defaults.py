@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import law
 import luigi
 
-from FLAF.engine.runner.console import drop_closed_output
+from FLAF.engine.runner.process import drop_closed_output
 from FLAF.errors import FlafError
 
 _INTERRUPTED = "Interrupted."

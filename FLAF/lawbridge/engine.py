@@ -15,8 +15,11 @@ import law
 import luigi
 from law.workflow.base import BaseWorkflowProxy
 
-from FLAF.engine.runner.console import drop_closed_output, escape_what_cannot_be_shown
-from FLAF.engine.runner.tuning import tune_for_planning
+from FLAF.engine.runner.process import (
+    drop_closed_output,
+    escape_what_cannot_be_shown,
+    tune_for_planning,
+)
 from FLAF.lawbridge.branches import CheapBranches
 from FLAF.lawbridge.defaults import (
     configure_luigi,
@@ -133,9 +136,8 @@ class EngineWorkflow(RunParameters, CheapBranches):
             return all_done(self.plan.records, list(self.units(self.plan).values()))
 
     def drive(self) -> None:
-        from FLAF.engine.runner.conclusion import conclude
         from FLAF.engine.runner.driver import Run, cancel
-        from FLAF.engine.runner.forecast import forecast
+        from FLAF.engine.runner.summaries import conclude, forecast
 
         with failing_task():
             if self.dry_run:

@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from FLAF.engine.runner.tuning import tuned_for_units
+from FLAF.engine.runner.process import tuned_for_units
 from FLAF.physics.tuples.merge import merge
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 import pytest
 
-from FLAF.status import reasons
+from FLAF.engine.runner import changes
 from tests.services.in_process import made_by
 
 ERA = "Run2_2018"
@@ -64,8 +64,8 @@ def test_a_deleted_output_is_no_cause_for_what_was_made_from_it(finished, flaf):
 
 
 def test_one_receipt_explains_all_units_that_were_made_alike(finished, flaf, monkeypatch):
-    opened, read = [], reasons.read_receipt
-    monkeypatch.setattr(reasons, "read_receipt", lambda place: opened.append(place) or read(place))
+    opened, read = [], changes.read_receipt
+    monkeypatch.setattr(changes, "read_receipt", lambda place: opened.append(place) or read(place))
     finished.edit("AnaProd/thresholds.py", "60", "61")
     assert "2 units" in flaf(finished, "why", "AnaTupleFileTask", "--dataset", "DYto2L")
     assert len(opened) == 1

@@ -1,9 +1,9 @@
 """Runs steps of an analysis in the test's own process, which is quicker than `law run`."""
 
 from FLAF.engine.core.machine.state import Phase
-from FLAF.engine.runner.conclusion import conclude
 from FLAF.engine.runner.display import Display
 from FLAF.engine.runner.driver import Run
+from FLAF.engine.runner.summaries import conclude
 from FLAF.registry.options import Choices, StepOptions
 from FLAF.registry.steps import STEPS
 from FLAF.steps.declared.planning import declared_units

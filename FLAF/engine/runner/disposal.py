@@ -1,12 +1,13 @@
 """Deletes outputs on purpose, and records it, so that no later run takes them for lost."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from FLAF.engine.core.freshness import Freshness
-from FLAF.engine.core.graph import Unit, UnitId
+from FLAF.engine.core.graph import Place, Unit, UnitId
 from FLAF.engine.core.machine.state import Phase, Work
 from FLAF.engine.records.history import record_removal
 from FLAF.engine.records.lease import Lease
+from FLAF.engine.records.listings import ListingCache
 from FLAF.engine.runner.assignment import Assignment, Records
 from FLAF.engine.storage.locations import open_storage
 from FLAF.errors import StorageError, StorageUnavailable
@@ -65,3 +66,20 @@ def remove_outputs(records: Records, units: Sequence[Unit]) -> None:
         record_removal(records.workspace, (unit.id for unit in own))
         for unit in own:
             records.listings.remove(unit)
+
+
+def replaced(
+    listings: ListingCache,
+    folders: Iterable[Place],
+    todo: Iterable[Unit],
+    is_rewritten: Callable[[Place], bool],
+) -> Iterator[Place]:
+    """What such receipts in these folders are named after."""
+    own = {unit.receipt_base for unit in todo}
+    for folder in folders:
+        for base, receipts in listings.folder(folder).receipts.items():
+            listed = (
+                out for name in receipts for out in listings.published(folder.join(str(name)))
+            )
+            if folder.join(base) not in own and any(map(is_rewritten, listed)):
+                yield folder.join(base)

@@ -18,6 +18,7 @@ from FLAF.engine.runner.assignment import Assignment
 from FLAF.engine.runner.cancellation import cancel_jobs
 from FLAF.engine.runner.display import Display, open_display
 from FLAF.engine.runner.disposal import disposable, dispose, readers_of
+from FLAF.engine.runner.process import interruptible
 from FLAF.engine.runner.safeguards import (
     count_lost,
     guard_stale,
@@ -26,7 +27,6 @@ from FLAF.engine.runner.safeguards import (
     require_writable,
 )
 from FLAF.engine.runner.shell import Shell
-from FLAF.engine.runner.signals import interruptible
 from FLAF.registry.backends import BATCH_BACKENDS
 
 

@@ -22,8 +22,8 @@ from FLAF.engine.runner import publication
 from FLAF.engine.runner.context import Context
 from FLAF.engine.runner.isolation import inside
 from FLAF.engine.runner.joblog import write_outcome
+from FLAF.engine.runner.process import tuned_for_units
 from FLAF.engine.runner.scratch import Scratch
-from FLAF.engine.runner.tuning import tuned_for_units
 from FLAF.engine.storage.locations import open_storage
 from FLAF.errors import FlafError
 

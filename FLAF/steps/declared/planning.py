@@ -8,7 +8,7 @@ from typing import NamedTuple
 from FLAF.engine.core.fingerprint import digest
 from FLAF.engine.core.graph import Code, Place, Recipe, Unit, UnitId
 from FLAF.engine.core.patterns import PatternIndex, matches
-from FLAF.engine.runner.replaced_units import replaced
+from FLAF.engine.runner.disposal import replaced
 from FLAF.errors import UsageError, suggest
 from FLAF.steps.declared.command import ACTION, Command, Source, Staging
 from FLAF.steps.declared.schema import FILE, Declared, fill, place_of

@@ -1,8 +1,7 @@
 import pytest
 from rich.console import Console
 
-from FLAF.engine.runner.display import _fitting, _table
-from FLAF.engine.runner.progress import Row
+from FLAF.engine.runner.display import Row, _fitting, _table
 
 
 def at_80_columns(*eras):

@@ -16,9 +16,9 @@ from FLAF.engine.records.listings import ListingCache
 from FLAF.engine.records.workspace import Workspace
 from FLAF.engine.runner import shell
 from FLAF.engine.runner.assignment import Assignment, Records, RunOptions, StepSetup
-from FLAF.engine.runner.conclusion import conclude
 from FLAF.engine.runner.display import Display
 from FLAF.engine.runner.driver import Run
+from FLAF.engine.runner.summaries import conclude
 from FLAF.engine.runner.worker import run_logged
 from FLAF.engine.storage.local import LocalStorage
 from FLAF.errors import InputError, RunStopped, StorageUnavailable

@@ -1,8 +1,10 @@
 """The folder that holds a job's files from its submission until the driver is done with it."""
 
+import errno
 import json
 import os
 import shutil
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -11,9 +13,9 @@ from pathlib import Path
 
 from FLAF.engine.backends.batch.logs import complete_log, log_folder, logged_exit_code, read_log
 from FLAF.engine.backends.batch.script import BOOTSTRAP_EXIT_CODE, Cargo, exit_status, job_script
-from FLAF.engine.backends.batch.software import read_bootstrap
-from FLAF.engine.backends.contract import JobLog, JobRequest, SubmissionPostponed
+from FLAF.engine.backends.contract import WORKER, JobLog, JobRequest, SubmissionPostponed
 from FLAF.engine.bundles.bundle_store import Bundles, withdraw_if_damaged
+from FLAF.engine.bundles.environment import FRAMEWORK
 from FLAF.engine.bundles.worker_files import WorkerFiles
 from FLAF.engine.core.graph import Place
 from FLAF.engine.core.jobs import Job, JobStatus
@@ -29,6 +31,10 @@ OUTPUT = "output.txt"
 _STAGED = "staged"
 _RECORD = "job.json"
 _FORMAT = 1
+_HINT = (
+    "If it is on AFS or EOS, your Kerberos ticket or AFS token may have expired: `klist -f` and "
+    "`tokens` show them, and `kinit && aklog` renews them."
+)
 
 
 @dataclass(frozen=True)
@@ -179,3 +185,24 @@ def _read_record(path: Path) -> Staged | None:
         raise FormatError(f"{path} comes from a newer release of FLAF. Upgrade to go on.")
     logs, *uses = (Place(tuple(roots), name) for roots, name in (values["logs"], *values["uses"]))
     return Staged(**values | {"logs": logs, "uses": tuple(uses)})
+
+
+def read_bootstrap() -> bytes:
+    """bootstrap.sh, once the rest of the software tree has proved readable too.
+
+    Raises SubmissionPostponed if any of it is not.
+    """
+    # A wheel has the script inside the package, and a checkout beside it.
+    places = (FRAMEWORK / "bootstrap.sh", FRAMEWORK.parent / "bootstrap.sh")
+    worker = FRAMEWORK.parent / f"{WORKER.replace('.', '/')}.py"
+    try:
+        for path in (worker, Path(sys.executable)):
+            with path.open("rb") as file:
+                file.read(1)
+        return next(filter(Path.exists, places), places[-1]).read_bytes()
+    except OSError as error:
+        code = errno.errorcode.get(error.errno or 0, "")
+        raise SubmissionPostponed(
+            f"Cannot read {error.filename or FRAMEWORK}: {error.strerror} "
+            f"(errno {error.errno}, {code}). {_HINT}"
+        ) from None

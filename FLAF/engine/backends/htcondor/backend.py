@@ -4,11 +4,11 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-from FLAF.engine.backends.batch.access import credentials_for, written_folders
-from FLAF.engine.backends.batch.commands import Reply
+from FLAF.engine.backends.batch.backend import BatchBackend, Reply, credentials_for, written_folders
 from FLAF.engine.backends.batch.script import STOPPED_EXIT_CODE
 from FLAF.engine.backends.batch.staging import Staging
 from FLAF.engine.backends.contract import (
@@ -17,33 +17,33 @@ from FLAF.engine.backends.contract import (
     JobRequest,
     SubmissionPostponed,
 )
-from FLAF.engine.backends.htcondor.description import TOKEN, Extras, describe
-from FLAF.engine.backends.htcondor.orphan_jobs import refuse_to_double
-from FLAF.engine.backends.htcondor.schedd import Schedd, default_schedd, sends_credentials
+from FLAF.engine.backends.htcondor.description import TOKEN, Extras, batch_name, describe, scope
+from FLAF.engine.backends.htcondor.schedd import (
+    Schedd,
+    default_schedd,
+    job_status,
+    sends_credentials,
+)
 from FLAF.engine.backends.htcondor.sharing import share_folders
 from FLAF.engine.backends.htcondor.site import CondorSite
-from FLAF.engine.backends.htcondor.status import job_status
 from FLAF.engine.bundles.bundle_store import Bundles
 from FLAF.engine.core.jobs import Job, JobState, JobStatus
+from FLAF.engine.records.history import read_history
 from FLAF.engine.records.workspace import Workspace
 from FLAF.engine.storage.local import replacing, write_atomically
-from FLAF.errors import FlafError, UsageError
+from FLAF.errors import FlafError, RunStopped, UsageError
 
 _NO_ANSWER = re.compile(r"failed to connect|can't find address|timed? ?out|CEDAR:|SECMAN:", re.I)
 _QUEUE_FULL = re.compile(r"MAX_JOBS_(PER_OWNER|SUBMITTED)")
 
 
-class HTCondorBackend:
-    """A job's id is `<cluster>.<proc>@<schedd>`. `bundles` is needed for bundle jobs only."""
+class HTCondorBackend(BatchBackend[CondorSite]):
+    """A job's id is `<cluster>.<proc>@<schedd>`."""
 
     def __init__(
         self, workspace: Workspace, site: CondorSite, bundles: Bundles | None = None
     ) -> None:
-        self._workspace = workspace
-        self._site = site
-        self._staging = Staging(workspace, bundles)
-        #: Jobs that have left the queue for good, so that the history is asked about each once.
-        self._left: dict[str, JobStatus] = {}
+        super().__init__(workspace, site, bundles)
         #: Jobs that have ended and wait in the queue with their output.
         self._spooled: dict[str, Job] = {}
         #: The steps and eras that are known to have no unrecorded jobs.
@@ -52,17 +52,12 @@ class HTCondorBackend:
     def submit(self, requests: Sequence[JobRequest]) -> dict[str, str]:
         requests = sorted(requests, key=lambda request: request.job.memory_mb is not None)
         jobs = [request.job for request in requests]
-        try:
+        with self._preparing(jobs):
             schedd = self._schedd(self._site.schedd)
             if (jobs[0].step, jobs[0].era) not in self._looked_at:
                 refuse_to_double(self._workspace, schedd, jobs[0])
                 self._looked_at.add((jobs[0].step, jobs[0].era))
             description = self._prepare(requests, schedd)
-        except FlafError as error:
-            self._unstage(jobs)
-            if isinstance(error, BackendUnavailable):
-                raise SubmissionPostponed(str(error)) from None
-            raise
         reply = schedd.submit(description, requests[0].options.spool, self._workspace.data)
         ids = [
             f"{cluster}.{proc}@{schedd.name}"
@@ -76,7 +71,7 @@ class HTCondorBackend:
         return {job.token: job_id for job, job_id in zip(jobs, ids, strict=True)}
 
     def query(self, jobs: Sequence[Job]) -> dict[str, JobStatus]:
-        statuses = {job.token: self._left[job.token] for job in jobs if job.token in self._left}
+        statuses = {job.token: self._ended[job.token] for job in jobs if job.token in self._ended}
         for schedd, own in self._by_schedd([j for j in jobs if j.token not in statuses]).items():
             statuses |= self._query(schedd, own)
         return statuses
@@ -97,15 +92,12 @@ class HTCondorBackend:
     def release(self, jobs: Sequence[Job]) -> None:
         by_schedd = {}
         with suppress(FlafError):
-            by_schedd = self._by_schedd([job for job in jobs if job.token not in self._left])
+            by_schedd = self._by_schedd([job for job in jobs if job.token not in self._ended])
         # Files first: a submission that is still on its way then has nothing to run.
         self._unstage(jobs)
         for schedd, own in by_schedd.items():
             with suppress(FlafError):
                 schedd.remove(own)
-
-    def close(self) -> None:
-        """Batch jobs outlive the driver."""
 
     def _prepare(self, requests: Sequence[JobRequest], schedd: Schedd) -> Path:
         credentials = credentials_for(requests)
@@ -158,10 +150,10 @@ class HTCondorBackend:
                 past = {ad.get("FlafToken"): ad for ad in schedd.history(gone)}
             for job in gone:
                 if ad := past.get(job.token):
-                    self._left[job.token] = job_status(ad, schedd.name, queued=False)
+                    self._ended[job.token] = job_status(ad, schedd.name, queued=False)
                 elif job.job_id and (logged := self._staging.logged_status(job)):
-                    self._left[job.token] = logged
-                statuses[job.token] = self._left.get(job.token, JobStatus(JobState.ABSENT))
+                    self._ended[job.token] = logged
+                statuses[job.token] = self._ended.get(job.token, JobStatus(JobState.ABSENT))
         return statuses
 
     def _has_whole_log(self, job: Job) -> bool:
@@ -170,21 +162,15 @@ class HTCondorBackend:
         return logged is not None and logged.exit_code != STOPPED_EXIT_CODE
 
     def _unstage(self, jobs: Sequence[Job]) -> None:
+        super()._unstage(jobs)
         for job in jobs:
-            self._staging.release(job)
-            self._left.pop(job.token, None)
             self._spooled.pop(job.token, None)
 
     def _by_schedd(self, jobs: Sequence[Job]) -> dict[Schedd, list[Job]]:
         """Each job with the schedd that it was sent to, which may not be this host's default."""
         by_name = defaultdict(list)
         for job in jobs:
-            name = job.job_id.partition("@")[2]
-            try:
-                if not name and (record := self._staging.record(job)):
-                    name = record.scheduler
-            except OSError as error:
-                raise BackendUnavailable(f"Cannot tell which schedd has a job: {error}.") from None
+            name = self._scheduler_of(job, "schedd")
             by_name[name or self._site.schedd or self._default].append(job)
         return {self._schedd(name): own for name, own in by_name.items()}
 
@@ -206,3 +192,31 @@ class HTCondorBackend:
     def _kerberos(self) -> bool:
         wanted = self._site.send_credential
         return sends_credentials() if wanted is None else wanted
+
+
+def refuse_to_double(workspace: Workspace, schedd: Schedd, job: Job) -> None:
+    """Raises if the queue has such jobs of this job's step and era. Which units they hold is lost
+    with the records, so they can be neither adopted nor told from the one about to be sent."""
+    import classad2
+
+    own = (
+        f"FlafScope == {classad2.quote(scope(workspace))}"
+        f" && JobBatchName =?= {classad2.quote(batch_name(job, workspace))}"
+    )
+    staging = Staging(workspace)
+    ads = [
+        ad
+        for ad in schedd.alive(own)
+        if not staging.folder(replace(job, token=ad["FlafToken"])).exists()
+    ]
+    # A submission that was given up may have arrived late. It cannot run.
+    ended = read_history(workspace, job.step, job.era).jobs if ads else []
+    known = {record.token for record in ended}
+    if orphan_jobs := [ad for ad in ads if ad["FlafToken"] not in known]:
+        clusters = " ".join(map(str, sorted({ad["ClusterId"] for ad in orphan_jobs})))
+        name = "" if schedd.is_default else f" -name {schedd.name}"
+        raise RunStopped(
+            f"The queue has {len(orphan_jobs)} jobs of {job.step} {job.era} from this folder that "
+            f"{workspace.data} has no record of. Was it deleted or restored? More would do their "
+            f"work twice, so none was sent. Let them end, or run `condor_rm{name} {clusters}`."
+        )

@@ -1,16 +1,16 @@
-"""One schedd, through the site's own commands: bindings of another version may be refused."""
+"""A schedd's commands, and what the ClassAds of its jobs mean for the driver."""
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from FLAF.engine.backends.batch.commands import Reply, run_command
+from FLAF.engine.backends.batch.backend import Reply, run_command
+from FLAF.engine.backends.batch.script import exit_status
 from FLAF.engine.backends.contract import BackendUnavailable
-from FLAF.engine.backends.htcondor.status import ATTRIBUTES, COMPLETED, REMOVED, SUBMIT_SECONDS
-from FLAF.engine.core.jobs import Job
+from FLAF.engine.core.jobs import Cause, Job, JobState, JobStatus
 
 Ad = dict[str, Any]
 
@@ -20,6 +20,19 @@ _HISTORY_SCAN = 50_000
 #: One argument of a command may hold 128 kB.
 _TOKENS_PER_COMMAND = 1000
 _LONGEST_CONSTRAINT = 100_000
+ATTRIBUTES = (
+    *("FlafToken", "ClusterId", "ProcId", "JobStatus", "EnteredCurrentStatus", "ServerTime"),
+    *("ExitCode", "ExitBySignal", "ExitSignal", "CompletionDate", "RemoveReason"),
+    *("HoldReason", "HoldReasonCode"),
+)
+#: A submission that takes longer is ended, so no job is spooling for longer than this.
+SUBMIT_SECONDS = 1800.0
+
+IDLE, REMOVED, COMPLETED, HELD = 1, 3, 4, 5
+_SPOOLING = 16
+_HOLD_CAUSES = {34: Cause.MEMORY, 46: Cause.RUNTIME, 47: Cause.RUNTIME}
+_RUNTIME = re.compile(r"FlafRuntime|wall[ _-]?(clock|time)|run[ _-]?time|job duration", re.I)
+_MEMORY = re.compile(r"memory|ResidentSetSize", re.I)
 
 
 def default_schedd() -> str:
@@ -111,3 +124,38 @@ def _covering(jobs: Sequence[Job]) -> str:
 def _chunks(jobs: Sequence[Job]) -> Iterator[Sequence[Job]]:
     for start in range(0, len(jobs), _TOKENS_PER_COMMAND):
         yield jobs[start : start + _TOKENS_PER_COMMAND]
+
+
+def job_status(ad: Mapping[str, Any], schedd: str, queued: bool) -> JobStatus:
+    """`queued` says whether the ad comes from the queue or from the history."""
+    job_id, status = f"{ad['ClusterId']}.{ad['ProcId']}@{schedd}", ad["JobStatus"]
+    if queued and status == HELD:
+        return _held(ad, job_id)
+    if queued and status != COMPLETED:
+        # A removed job stays in the queue for as long as it may be running.
+        return JobStatus(JobState.IDLE if status == IDLE else JobState.RUNNING, job_id)
+    stopped_at = ad.get("CompletionDate") or ad.get("EnteredCurrentStatus")
+    if not ad.get("CompletionDate") and status != COMPLETED:
+        reason = ad.get("RemoveReason") or "The job was removed."
+        return JobStatus(JobState.ENDED, job_id, None, _cause(reason), reason, stopped_at)
+    if ad.get("ExitBySignal") or ad.get("ExitCode") is None:
+        reason = f"The job was killed by signal {ad.get('ExitSignal')}."
+        return JobStatus(JobState.ENDED, job_id, None, None, reason, stopped_at)
+    return exit_status(job_id, ad["ExitCode"], stopped_at)
+
+
+def _held(ad: Mapping[str, Any], job_id: str) -> JobStatus:
+    reason, code = ad.get("HoldReason") or "", ad.get("HoldReasonCode", 0)
+    if code == _SPOOLING:
+        if ad.get("ServerTime", 0) - ad.get("EnteredCurrentStatus", 0) <= SUBMIT_SECONDS:
+            return JobStatus(JobState.IDLE, job_id)
+        reason = "Its submission broke off before its input files were spooled."
+    return JobStatus(JobState.HELD, job_id, None, _HOLD_CAUSES.get(code) or _cause(reason), reason)
+
+
+def _cause(reason: str) -> Cause | None:
+    """Pools word their own limits. A path in the reason says nothing of the cause."""
+    words = re.sub(r"(?<!\w)/\S+", "", reason)
+    if _MEMORY.search(words):
+        return Cause.MEMORY
+    return Cause.RUNTIME if _RUNTIME.search(words) else None

@@ -7,22 +7,18 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-from FLAF.engine.backends.batch.access import credentials_for
-from FLAF.engine.backends.batch.commands import Reply
-from FLAF.engine.backends.batch.staging import OUTPUT, Staging
+from FLAF.engine.backends.batch.backend import BatchBackend, Reply, credentials_for
+from FLAF.engine.backends.batch.staging import OUTPUT
 from FLAF.engine.backends.contract import (
     BackendUnavailable,
-    JobLog,
     JobRequest,
     SubmissionPostponed,
 )
 from FLAF.engine.backends.slurm import cluster
+from FLAF.engine.backends.slurm.cluster import job_name, sbatch_arguments
 from FLAF.engine.backends.slurm.site import SlurmSite
 from FLAF.engine.backends.slurm.status import Row, job_status, limit_status
-from FLAF.engine.backends.slurm.submission import job_name, sbatch_arguments
-from FLAF.engine.bundles.bundle_store import Bundles
 from FLAF.engine.core.jobs import Job, JobState, JobStatus
-from FLAF.engine.records.workspace import Workspace
 from FLAF.engine.storage.local import replacing
 from FLAF.errors import FlafError, UsageError
 
@@ -33,27 +29,14 @@ _UNSHARED = ("/tmp/", "/var/tmp/", "/run/", "/dev/shm/")
 _DAY = 86400.0
 
 
-class SlurmBackend:
-    """A job's id is `<number>@<cluster>`. `bundles` is needed for bundle jobs only."""
-
-    def __init__(
-        self, workspace: Workspace, site: SlurmSite, bundles: Bundles | None = None
-    ) -> None:
-        self._site = site
-        self._staging = Staging(workspace, bundles)
-        #: Jobs that have ended for good, so that the accounts are asked about each once.
-        self._ended: dict[str, JobStatus] = {}
+class SlurmBackend(BatchBackend[SlurmSite]):
+    """A job's id is `<number>@<cluster>`."""
 
     def submit(self, requests: Sequence[JobRequest]) -> dict[str, str]:
         jobs = [request.job for request in requests]
         ids: dict[str, str] = {}
-        try:
+        with self._preparing(jobs):
             self._stage(requests)
-        except FlafError as error:
-            self._unstage(jobs)
-            if isinstance(error, BackendUnavailable):
-                raise SubmissionPostponed(str(error)) from None
-            raise
         # Not as an array: each job has its own limits, and its token.
         for request in requests:
             folder = self._staging.folder(request.job)
@@ -88,17 +71,11 @@ class SlurmBackend:
             [row.number for row in rows if job_status(row, "").state is not JobState.ENDED]
         )
 
-    def collect(self, job: Job) -> JobLog:
-        return self._staging.collect(job)
-
     def release(self, jobs: Sequence[Job]) -> None:
         with suppress(FlafError):
             self.cancel([job for job in jobs if job.token not in self._ended])
         # A submission that is still on its way then has nothing to run.
         self._unstage(jobs)
-
-    def close(self) -> None:
-        """Batch jobs outlive the driver."""
 
     def _stage(self, requests: Sequence[JobRequest]) -> None:
         credentials = credentials_for(requests)
@@ -108,11 +85,6 @@ class SlurmBackend:
         environment |= {name: str(value) for name, value in self._site.environment.items()}
         token_file = _for_the_nodes(credentials.token_file) if credentials.token_file else ""
         self._staging.stage(requests, environment, self._cluster, token_file)
-
-    def _unstage(self, jobs: Sequence[Job]) -> None:
-        for job in jobs:
-            self._staging.release(job)
-            self._ended.pop(job.token, None)
 
     def _failure(self, reply: Reply, has_ids: bool, jobs: list[Job]) -> FlafError:
         """Only a refusal that left the queue without these jobs is certain."""
@@ -149,12 +121,7 @@ class SlurmBackend:
 
     def _require_this_cluster(self, job: Job) -> None:
         """Clusters may share a disk, and a job that runs on another one is not lost."""
-        name = job.job_id.partition("@")[2]
-        try:
-            if not name and (record := self._staging.record(job)):
-                name = record.scheduler
-        except OSError as error:
-            raise BackendUnavailable(f"Cannot tell which cluster has a job: {error}.") from None
+        name = self._scheduler_of(job, "cluster")
         if name and name != self._cluster:
             raise UsageError(
                 f"Jobs of {job.step} {job.era} were sent to the Slurm cluster {name}, and this "

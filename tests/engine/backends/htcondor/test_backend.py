@@ -249,7 +249,7 @@ def test_a_refused_submit_file_is_a_plain_error_with_htcondors_words(production,
 
 
 def test_an_unreadable_software_tree_postpones_the_round(production, condor, monkeypatch):
-    monkeypatch.setattr("FLAF.engine.backends.batch.software.FRAMEWORK", Path("/nonexistent/FLAF"))
+    monkeypatch.setattr("FLAF.engine.backends.batch.staging.FRAMEWORK", Path("/nonexistent/FLAF"))
     request = production.request()
     with pytest.raises(SubmissionPostponed, match=r"/nonexistent/FLAF/.*errno 2.*klist -f"):
         backend_of(production).submit([request])
@@ -277,7 +277,7 @@ def test_a_proxy_and_a_token_reach_the_job_and_no_file_of_the_analysis(
     proxy.write_bytes(issued.cert_chain_pems[0].bytes() + issued.private_key_pem.bytes())
     token.write_text("s3cret")
     found = JobCredentials(proxy, token)
-    monkeypatch.setattr("FLAF.engine.backends.batch.access.job_credentials", lambda *_: found)
+    monkeypatch.setattr("FLAF.engine.backends.batch.backend.job_credentials", lambda *_: found)
     code = """
 paths = [pathlib.Path(os.environ[name]) for name in ("X509_USER_PROXY", "BEARER_TOKEN_FILE")]
 context.output().write_text(str([(p.stat().st_size, "execute" in p.parts) for p in paths]))"""

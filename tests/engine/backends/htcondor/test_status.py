@@ -1,6 +1,6 @@
 import pytest
 
-from FLAF.engine.backends.htcondor.status import job_status
+from FLAF.engine.backends.htcondor.schedd import job_status
 from FLAF.engine.core.jobs import Cause, JobState
 
 CERN_TIME = "Job removed by SYSTEM_PERIODIC_REMOVE due to wall time exceeded allowed max."

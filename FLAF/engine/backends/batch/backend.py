@@ -1,0 +1,152 @@
+"""What all batch back ends share: staging, credentials, and running the system's commands."""
+
+import dataclasses
+import os
+import signal
+import subprocess
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Generic, NamedTuple, TypeVar
+
+from FLAF.engine.backends.batch.staging import Staging
+from FLAF.engine.backends.contract import (
+    BackendUnavailable,
+    JobLog,
+    JobRequest,
+    SubmissionPostponed,
+)
+from FLAF.engine.bundles.bundle_store import Bundles
+from FLAF.engine.core.graph import Place
+from FLAF.engine.core.jobs import Job, JobStatus
+from FLAF.engine.records.workspace import Workspace
+from FLAF.engine.storage.credentials import JobCredentials, job_credentials
+from FLAF.engine.storage.locations import is_local
+from FLAF.errors import FlafError, UsageError
+
+Site = TypeVar("Site")
+
+
+class BatchBackend(Generic[Site]):
+    """The base of a back end whose jobs outlive the driver. `bundles` is for bundle jobs only."""
+
+    def __init__(self, workspace: Workspace, site: Site, bundles: Bundles | None = None) -> None:
+        self._workspace = workspace
+        self._site = site
+        self._staging = Staging(workspace, bundles)
+        #: Jobs that have ended for good, so that the system's history is asked about each once.
+        self._ended: dict[str, JobStatus] = {}
+
+    def collect(self, job: Job) -> JobLog:
+        return self._staging.collect(job)
+
+    def close(self) -> None:
+        """Batch jobs outlive the driver."""
+
+    @contextmanager
+    def _preparing(self, jobs: Sequence[Job]) -> Iterator[None]:
+        """Wraps the work before a submission, whose failure means that no job is queued."""
+        try:
+            yield
+        except FlafError as error:
+            self._unstage(jobs)
+            if isinstance(error, BackendUnavailable):
+                raise SubmissionPostponed(str(error)) from None
+            raise
+
+    def _unstage(self, jobs: Sequence[Job]) -> None:
+        for job in jobs:
+            self._staging.release(job)
+            self._ended.pop(job.token, None)
+
+    def _scheduler_of(self, job: Job, what: str) -> str:
+        """Returns the name of the schedd or cluster that a job was sent to, or "" if unknown."""
+        name = job.job_id.partition("@")[2]
+        try:
+            return name or (record.scheduler if (record := self._staging.record(job)) else "")
+        except OSError as error:
+            raise BackendUnavailable(f"Cannot tell which {what} has a job: {error}.") from None
+
+
+class Reply(NamedTuple):
+    code: int
+    output: str
+    errors: str
+
+    @property
+    def message(self) -> str:
+        """What a failed command said, on one line."""
+        return " ".join((self.errors.strip() or self.output).split()) or f"exit code {self.code}"
+
+
+def run_command(arguments: Sequence[str], limit: float, cwd: Path | None = None) -> Reply:
+    """Runs a command without a shell, and raises BackendUnavailable after `limit` seconds.
+
+    The command outlives a driver that is interrupted or killed, so that no submission is left half
+    made: it has a session of its own, and writes to files, which unlike pipes cannot break.
+    """
+    with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
+        try:
+            process = subprocess.Popen(
+                arguments,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=errors,
+                cwd=cwd,
+                start_new_session=True,
+            )
+        except OSError as error:
+            if isinstance(error, FileNotFoundError) and error.filename == arguments[0]:
+                raise UsageError(
+                    f"{arguments[0]} is not on the PATH. Run this on a submit host of the batch "
+                    "system, or use --workflow local."
+                ) from None
+            raise BackendUnavailable(f"Cannot start {arguments[0]}: {error}.") from None
+        try:
+            code = process.wait(limit)
+        except subprocess.TimeoutExpired:
+            # The site's command may be a wrapper, whose children must not go on without it.
+            os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+            raise BackendUnavailable(f"{arguments[0]} did not answer in {limit:g} s.") from None
+        output.seek(0)
+        errors.seek(0)
+        texts = (file.read().decode(errors="replace") for file in (output, errors))
+        return Reply(code, *texts)
+
+
+def credentials_for(requests: Sequence[JobRequest]) -> JobCredentials:
+    """Raises UsageError if a server wants credentials that are missing or expire too soon."""
+    roots = set(requests[0].store.roots)
+    for spec in (spec for request in requests for spec in request.manifest.specs):
+        inputs = (place for source in spec.inputs for place in source.outputs)
+        for place in (spec.receipt_base, *spec.outputs, *inputs):
+            roots.update(place.roots)
+        roots.update(_urls(spec.item))
+    return job_credentials(sorted(roots), max(request.job.runtime for request in requests))
+
+
+def written_folders(requests: Sequence[JobRequest], logs: Place) -> set[tuple[Path, Path]]:
+    """The folders on mounted disks that the jobs write in, each with its storage root."""
+    places = {logs} | {
+        place.folder
+        for request in requests
+        for spec in request.manifest.specs
+        for place in (spec.receipt_base, *spec.outputs)
+    }
+    return {(Path(p.roots[0]), Path(p.roots[0], p.path)) for p in places if is_local(p.roots[0])}
+
+
+def _urls(item: object) -> Iterator[str]:
+    """The addresses of external inputs, which each step keeps in a record of its own."""
+    if isinstance(item, str):
+        if item.startswith(("root://", "roots://", "davs://", "https://")):
+            yield item
+    elif isinstance(item, Mapping):
+        yield from _urls(list(item.values()))
+    elif isinstance(item, list | tuple):
+        for part in item:
+            yield from _urls(part)
+    elif dataclasses.is_dataclass(item):
+        yield from _urls([getattr(item, field.name) for field in dataclasses.fields(item)])

@@ -1,0 +1,100 @@
+"""Sets up a process that plans or runs units: its output, signals and memory management."""
+
+import atexit
+import ctypes
+import gc
+import io
+import multiprocessing
+import os
+import select
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from multiprocessing.process import BaseProcess
+
+_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_MEGABYTE = 2**20
+_USUAL_THRESHOLD = gc.get_threshold()
+
+
+def escape_what_cannot_be_shown() -> None:
+    """A title with a Greek letter must not end a run in a Latin-1 terminal."""
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="backslashreplace")
+
+
+def drop_closed_output() -> bool:
+    """Whether the reader has left, as `head` does. All further output is then discarded."""
+    watch = select.poll()
+    watch.register(1, 0)
+    if not any(event & (select.POLLERR | select.POLLHUP) for _, event in watch.poll(0)):
+        return False
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+    return True
+
+
+@contextmanager
+def interruptible() -> Iterator[None]:
+    """Turns the first Ctrl-C, kill or hang-up into KeyboardInterrupt, and ignores further ones."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    # Under nohup, or in the background of a script, a signal is ignored on purpose.
+    handlers = {n: h for n in _SIGNALS if (h := signal.getsignal(n)) is not signal.SIG_IGN}
+
+    def interrupt(*_: object) -> None:
+        for number in handlers:
+            signal.signal(number, signal.SIG_IGN)
+        raise KeyboardInterrupt
+
+    for number in handlers:
+        signal.signal(number, interrupt)
+    if parent := multiprocessing.parent_process():
+        threading.Thread(target=_follow, args=(parent,), daemon=True).start()
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+
+
+def _follow(parent: BaseProcess) -> None:
+    """With --workers, luigi forks the driver, which must not outlive a killed command."""
+    parent.join()
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def tune_for_planning() -> None:
+    """A plan is many small objects and no garbage, so the collector may look far less often."""
+    gc.set_threshold(20_000)
+    _skip_last_collection()
+
+
+@contextmanager
+def tuned_for_units() -> Iterator[None]:
+    """The collector runs as usual, since one cycle in a unit's code can hold large arrays."""
+    _skip_last_collection()
+    _keep_freed_memory()
+    before = gc.get_threshold()
+    gc.set_threshold(*_USUAL_THRESHOLD)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)
+
+
+@cache
+def _skip_last_collection() -> None:
+    atexit.register(gc.freeze)
+
+
+@cache
+def _keep_freed_memory() -> None:
+    """glibc would hand each large array back to the kernel, and fault in new pages for the next."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_MMAP_THRESHOLD, 32 * _MEGABYTE)
+        mallopt(_M_TRIM_THRESHOLD, 256 * _MEGABYTE)
