@@ -1,5 +1,6 @@
 """The numbers in one plot, worked out before anything is drawn."""
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +11,8 @@ from FLAF.physics.histograms.results import Floats, Histograms
 from FLAF.physics.histograms.uncertainty import estimate, total
 from FLAF.physics.plots.settings import PlotSettings, Style
 
+# Anything in square brackets is a unit. Round ones also hold arguments, as in "pT (jet)".
+_UNIT = re.compile(r"\s(?:\[([^\[\]]+)\]|\(([kMGT]eV|[cm]m|rad)\))\s*$")
 _ONE_SIGMA_TAIL = 0.15865525393145707
 
 
@@ -22,13 +25,15 @@ class Band:
     high: Floats
 
     def divided_by(self, divisor: Floats) -> "Band":
-        """NaN where the divisor is not positive."""
+        """Divide all three arrays. The result is NaN where the divisor is not positive."""
         safe = np.where(divisor > 0, divisor, np.nan)
         return Band(self.value / safe, self.low / safe, self.high / safe)
 
 
 @dataclass(frozen=True)
 class Curve:
+    """The bins of one process. `scale` is the factor that they already contain, for the legend."""
+
     style: Style
     values: Floats
     scale: float = 1.0
@@ -36,17 +41,25 @@ class Curve:
 
 @dataclass(frozen=True)
 class Content:
+    """All the numbers of a stacked plot, already divided by the bin widths if that is wanted."""
+
     edges: Floats
+    #: What is stacked, from the top. It may include signals.
     backgrounds: list[Curve]
     signals: list[Curve]
     prediction: Band | None
     has_systematics: bool
     data: Band | None  # NaN where it is blinded
     blinded: NDArray[np.bool_]
+    variable: str = ""
+    per_object: bool = False
+    notes: tuple[str, ...] = ()
+    #: The legend's text for the band, if it is not the usual one.
+    band_title: str = ""
 
 
 def content_of(histograms: Histograms, category: str, settings: PlotSettings) -> Content:
-    """Rebinned, blinded and scaled. A process needs a style and histograms to be drawn."""
+    """Rebin, blind and scale one category. A process without a style or histograms is left out."""
     shown = histograms.shown(category, settings.views[category])
     widths = np.diff(shown.edges) if settings.divide_by_bin_width else np.ones(len(shown.edges) - 1)
     present = [style for style in settings.styles if style.process in shown.processes]
@@ -54,6 +67,8 @@ def content_of(histograms: Histograms, category: str, settings: PlotSettings) ->
         [style for style in present if style.role == role]
         for role in ("data", "background", "signal")
     )
+    backgrounds = [style for style in signals if style.stacked] + backgrounds
+    signals = [style for style in signals if not style.stacked]
     prediction, observed, varied, expected = None, None, False, 0.0
     if backgrounds:
         sums = total(shown, [style.process for style in backgrounds])
@@ -67,9 +82,9 @@ def content_of(histograms: Histograms, category: str, settings: PlotSettings) ->
 
     def curve(style: Style) -> Curve:
         values, scale = shown.bins(category, style.process)[0], 1.0
-        if style.role == "signal" and settings.signal_scale != "bkg":
+        if style in signals and settings.signal_scale != "bkg":
             scale = settings.signal_scale
-        elif style.role == "signal" and expected > 0 and values.sum() > 0:
+        elif style in signals and expected > 0 and values.sum() > 0:
             scale = expected / float(values.sum())
         return Curve(style, values * scale / widths, scale)
 
@@ -81,10 +96,29 @@ def content_of(histograms: Histograms, category: str, settings: PlotSettings) ->
         varied,
         observed,
         np.isnan(observed.value) if observed else np.zeros(len(widths), bool),
+        histograms.variable,
+        histograms.per_object,
+        histograms.notes,
     )
 
 
+def is_uneven(edges: Floats) -> bool:
+    """Tell whether the bins differ in width."""
+    return not np.allclose(np.diff(edges), edges[1] - edges[0], rtol=1e-6, atol=0)
+
+
+def y_title_of(edges: Floats, per_object: bool, settings: PlotSettings) -> str:
+    """Return the title of the y axis. It takes the unit from the end of the x axis's title."""
+    counted = "Entries" if per_object else "Events"
+    if settings.y_title:
+        return settings.y_title
+    if settings.divide_by_bin_width:
+        unit = _UNIT.search(settings.x_title or "")
+        return f"{counted} / {unit[1] or unit[2] if unit else 'bin width'}"
+    return f"{counted} / bin" if is_uneven(edges) else counted
+
+
 def poisson_interval(counts: Floats) -> Band:
-    """Garwood's central 68% interval."""
+    """Return the counts with Garwood's central 68% interval."""
     low = np.where(counts == 0, 0.0, gammaincinv(counts, _ONE_SIGMA_TAIL))
     return Band(counts, low, gammaincinv(counts + 1, 1 - _ONE_SIGMA_TAIL))

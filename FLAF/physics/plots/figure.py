@@ -5,17 +5,19 @@ from contextlib import AbstractContextManager
 from itertools import cycle
 from math import dist
 from pathlib import Path
+from typing import Any
 
 import matplotlib
 import mplhep
 from matplotlib.axes import Axes
-from matplotlib.colors import is_color_like, to_rgb
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.colors import is_color_like, to_hex, to_rgb
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
 from FLAF.errors import ConfigError, suggest
 from FLAF.physics.plots.colours import NAMES, root_colour
-from FLAF.physics.plots.markup import typeset
+from FLAF.physics.plots.markup import FORMULAS, typeset
 from FLAF.physics.plots.settings import Heading, Style
 
 # Petroff's ten colours, which stay distinct with a colour vision deficiency.
@@ -23,15 +25,31 @@ _PALETTE = "#3f90da #ffa90e #bd1f01 #94a4a2 #832db6 #a96b59 #e76300 #b9ac70 #717
 _DOTS_PER_INCH = 100
 
 
+class PlotFigure(Figure):
+    """A figure that typesets each formula once per process, not again for every file."""
+
+    def __init__(self, figsize: tuple[float, float]) -> None:
+        super().__init__(figsize=figsize, dpi=_DOTS_PER_INCH)
+        canvas: Any = FigureCanvasAgg(self)
+        canvas.get_renderer().mathtext_parser = FORMULAS
+
+    def draw(self, renderer: Any) -> None:
+        # The PDF and SVG renderers are made anew for each file, and keep their parser here.
+        renderer._text2path.mathtext_parser = FORMULAS
+        super().draw(renderer)
+
+
 def cms_style() -> AbstractContextManager[None]:
-    """Build and save a figure inside this."""
+    """Return the context in which to build and save a figure."""
     # The second family has the symbols that the CMS font lacks.
     fonts = ["TeX Gyre Heros", "DejaVu Sans"]
-    return matplotlib.rc_context(mplhep.style.CMS | {"font.family": fonts, "text.usetex": False})
+    # A fixed place for the unused title spares matplotlib from measuring the axes.
+    own = {"font.family": fonts, "text.usetex": False, "axes.titley": 1.0}
+    return matplotlib.rc_context(mplhep.style.CMS | own)
 
 
 def draw_heading(axes: Axes, heading: Heading) -> None:
-    """The line above the frame, which shrinks until both its ends fit."""
+    """Draw the line above the frame, in a font small enough for both its ends to fit."""
     label = "Simulated toys" if heading.toys else heading.label
     above = {"textcoords": "offset points", "va": "baseline", "annotation_clip": False}
     cms = axes.annotate("CMS", (0, 1), (0, 9), "axes fraction", weight="bold", size=33, **above)  # type: ignore[arg-type]
@@ -51,7 +69,7 @@ def shrink_to_fit(texts: Sequence[Text], room: float) -> None:
 
 
 def colours_of(styles: Sequence[Style]) -> dict[str, str]:
-    """Each process's own colour, or else the next of the palette that is unlike the chosen ones."""
+    """Give each process its own colour, or else one of the palette that is unlike those."""
     chosen = {
         style.process: _colour(style.colour, style.process) for style in styles if style.colour
     }
@@ -60,7 +78,9 @@ def colours_of(styles: Sequence[Style]) -> dict[str, str]:
         for colour in _PALETTE.split()
         if all(dist(to_rgb(colour), to_rgb(taken)) > 0.35 for taken in chosen.values())
     ]
-    palette = cycle(unused or _PALETTE.split())
+    first = unused or _PALETTE.split()
+    # With more processes than colours, lighter shades follow.
+    palette = cycle([*first, *map(_lighter, first)])
     return {
         style.process: chosen.get(style.process) or next(palette)
         for style in styles
@@ -69,10 +89,15 @@ def colours_of(styles: Sequence[Style]) -> dict[str, str]:
 
 
 def save(figure: Figure, targets: Iterable[Path]) -> None:
-    """In the format that each target's suffix names."""
+    """Save the figure to each target, in the format that its suffix names."""
     for target in targets:
         quick = {"pil_kwargs": {"compress_level": 3}} if target.suffix == ".png" else {}
         figure.savefig(target, dpi=_DOTS_PER_INCH, **quick)  # type: ignore[arg-type]
+
+
+def _lighter(colour: str) -> str:
+    red, green, blue = ((1 + part) / 2 for part in to_rgb(colour))
+    return to_hex((red, green, blue))
 
 
 def _colour(text: str, process: str) -> str:

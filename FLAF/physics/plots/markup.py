@@ -1,6 +1,9 @@
 """Titles in LaTeX, ROOT markup or both, as text that matplotlib is sure to draw."""
 
 import re
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
 
 from matplotlib.mathtext import MathTextParser
 
@@ -29,25 +32,44 @@ _ROOT_COMMAND = re.compile(
 _GROUP = r"\{(?:[^{}]|\{(?:[^{}]|\{[^{}]*\})*\})*\}"
 _MARKUP = re.compile(rf"(?:(?:{_ROOT_COMMAND.pattern}|\\[A-Za-z]+)(?:{_GROUP})*|[_^]{_GROUP})+")
 _FORMULA = re.compile(r"(?<!\\)\$(.+?)(?<!\\)\$")
-_PARSER = MathTextParser("path")
 
 
+class _FormulaCache(MathTextParser):  # type: ignore[type-arg]
+    """matplotlib's own cache is per file written, and parsing takes longer than drawing."""
+
+    def parse(self, s: str, dpi: float = 72, prop: Any = None, **options: Any) -> Any:
+        return self._parse(s, dpi, prop and prop.copy())
+
+    @lru_cache(maxsize=4096)  # noqa: B019 - the one instance lives as long as the process
+    def _parse(self, text: str, dpi: float, font: Any) -> Any:
+        return super().parse(text, dpi, font)
+
+
+FORMULAS = _FormulaCache("path")
+
+
+def caption_of(category: str, titles: Mapping[str, str]) -> str:
+    """Return the title of a category as mathtext, or its name if it has no title."""
+    return typeset(titles[category]) if category in titles else literal(category)
+
+
+@lru_cache(maxsize=4096)
 def typeset(title: str) -> str:
-    """The title as mathtext. One that cannot be typeset is shown as it was written."""
+    """Return the title as mathtext. One that cannot be typeset is shown as it was written."""
     pieces = _FORMULA.split(title)
     text = "".join(
         f"${_formula(piece)}$" if at % 2 else _words(piece) for at, piece in enumerate(pieces)
     )
     try:
         for line in text.split("\n"):
-            _PARSER.parse(line or " ")
+            FORMULAS.parse(line or " ")
     except (ValueError, RecursionError):
         return literal(title)
     return text
 
 
 def literal(text: str) -> str:
-    """Text that matplotlib draws character by character."""
+    """Escape text, so that matplotlib draws it character by character."""
     return text.replace("$", r"\$")
 
 

@@ -1,10 +1,11 @@
 """The records that decide a plot. Standard library only, so that the driver can build them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import fsum
 from typing import Annotated, Literal
 
+from FLAF.errors import ConfigError
 from FLAF.physics.histograms.settings import Overlap, View
 
 
@@ -14,6 +15,12 @@ class PlotsSection:
 
     label: str = "Private work"
     formats: tuple[Literal["png", "pdf", "svg"], ...] = ("png", "pdf")
+    #: Whether to stack the signals on the backgrounds, or the names of those to stack.
+    stack_signals: bool | tuple[str, ...] = False
+    #: By the name of a category, of a region, or of a pair of them.
+    category_titles: dict[str, str] = field(default_factory=dict)
+    #: Those to draw against the nominal: for all backgrounds, or for each of the named processes.
+    systematics: tuple[str, ...] | dict[str, tuple[str, ...] | None] = ()
 
     def __post_init__(self) -> None:
         if not self.formats or len(set(self.formats)) < len(self.formats):
@@ -28,6 +35,8 @@ class Style:
     title: str
     role: Literal["data", "background", "signal"]
     colour: str | None = None
+    #: Whether a signal is part of the stack and of the prediction.
+    stacked: bool = False
 
     always_fingerprinted = "colour"
 
@@ -64,6 +73,10 @@ class PlotSettings:
     #: Printed in the frame, after the histograms' own notes.
     notes: Annotated[tuple[str, ...], "the selection, `to_plot` or `simulated_toys`"] = ()
     overlaps: tuple[Overlap, ...] = ()
+    #: The captions of the categories that have one other than their name.
+    titles: Annotated[dict[str, str], "`plots.category_titles`"] = field(default_factory=dict)
+    #: If set, the plot compares this systematic with the nominal, for the sum of `styles`.
+    systematic: Annotated[str, "`plots.systematics`"] = ""
 
     always_fingerprinted = (
         "heading x_title y_title log_x log_y max_y_sf divide_by_bin_width signal_scale notes "
@@ -71,8 +84,17 @@ class PlotSettings:
     )
 
 
+def check_log_axis(variable: str, edges: Sequence[float]) -> None:
+    """Raise ConfigError if a logarithmic x axis cannot show all these bins."""
+    if edges[1] <= 0:
+        raise ConfigError(
+            f"plot/histograms.yaml: {variable}: use_log_x would hide the bins below zero. "
+            "Remove it, or start x_rebin at zero or above."
+        )
+
+
 def luminosity_label(eras: Sequence[tuple[float, float | None]]) -> str:
-    """From each era's luminosity in 1/pb and energy in TeV. Only equal energies are added up."""
+    """Add up the eras' luminosities (in 1/pb) for each energy (in TeV), and return the text."""
     terms = []
     for energy in dict.fromkeys(energy for _, energy in eras):
         total = fsum(luminosity for luminosity, of in eras if of == energy)

@@ -12,6 +12,7 @@ from FLAF.physics.plots.figure import cms_style, colours_of
 from FLAF.physics.plots.markup import typeset
 from FLAF.physics.plots.settings import Heading, PlotSettings, Style, luminosity_label
 from FLAF.physics.plots.stack import draw_plot, stack_figure
+from FLAF.physics.plots.systematic import systematic_figure
 from tests.physics.histograms.samples import histograms, sums
 
 MADE = histograms(
@@ -127,3 +128,80 @@ def test_root_colours_have_roots_values():
 def test_luminosities_add_up_only_at_the_same_energy():
     label = luminosity_label([(59830, 13), (7980, 13.6), (26670, 13.6), (27.4, None)])
     assert label == "59.8 fb$^{-1}$ (13 TeV) + 34.6 fb$^{-1}$ (13.6 TeV) + 27.4 pb$^{-1}$"
+
+
+def texts_of(figure):
+    return {text.get_text(): text for text in figure.findobj(Text)}
+
+
+def test_a_stacked_signal_is_part_of_the_prediction_and_is_not_scaled():
+    styles = (*STYLES[:2], replace(STYLES[2], stacked=True))
+    content = content_of(MADE, "all", replace(SETTINGS, styles=styles, signal_scale=50))
+    assert [curve.values.tolist() for curve in content.backgrounds] == [[1, 2], [10, 20]]
+    assert (content.prediction.value.tolist(), content.signals) == ([11, 22], [])
+    figure = figure_of(styles=styles, signal_scale=50)
+    assert points(figure.axes[1]) == pytest.approx([12 / 11, 30 / 22])
+    assert {"H", "Data / Pred."} <= texts_of(figure).keys()
+
+
+@pytest.mark.parametrize(
+    ("edges", "changes", "title"),
+    [
+        ((0.1, 0.2, 0.3), {}, "Events"),
+        ((1, 2, 4), {}, "Events / bin"),
+        ((1, 2, 4), {"divide_by_bin_width": True, "x_title": "$m$ [GeV]"}, "Events / GeV"),
+        ((1, 2, 4), {"divide_by_bin_width": True, "x_title": "m (TeV)"}, "Events / TeV"),
+        ((1, 2, 4), {"divide_by_bin_width": True, "x_title": "y (jet)"}, "Events / bin width"),
+        ((1, 2, 4), {"y_title": "Pairs"}, "Pairs"),
+    ],
+)
+def test_uneven_bins_get_horizontal_bars_and_say_what_the_height_is(edges, changes, title):
+    figure = figure_of(replace(MADE, edges=np.array(edges, float)), **changes)
+    assert figure.axes[0].get_ylabel() == title
+    for axes in figure.axes:
+        (drawn,) = axes.containers
+        bars = drawn.lines[2][0].get_segments() if drawn.has_xerr else []
+        assert [bar[:, 0].tolist() for bar in bars] == ([[1, 2], [2, 4]] if edges[0] == 1 else [])
+
+
+def test_the_blinded_band_ends_below_the_legend_and_the_caption():
+    titles = {"all": "Signal region\n#mu#mu\nthird\nline"}
+    figure = figure_of(views={"all": View(blind=((1, 2),))}, titles=titles)
+    (band,) = (patch for patch in figure.axes[0].patches if patch.get_zorder() == 0)
+    texts = texts_of(figure)
+    for text in ("Blinded", "Stat. + syst.", typeset(titles["all"])):
+        assert texts[text].get_window_extent().y0 > band.get_window_extent().y1
+
+
+def test_a_plot_whose_data_is_all_hidden_says_so_and_has_no_ratio_panel():
+    figure = figure_of(views={"all": View(blind=EVERYTHING)})
+    assert len(figure.axes) == 1
+    assert texts_of(figure).keys() & {"Data", "Data blinded"} == {"Data blinded"}
+
+
+@pytest.mark.parametrize(("log_y", "number", "value"), [(False, "20", 20), (True, "10^{1}", 10)])
+def test_a_number_on_the_axis_stands_at_its_value(log_y, number, value):
+    main = figure_of(log_y=log_y).axes[0]
+    (text,) = (text for text in main.texts if number in text.get_text())
+    place = text.get_transform().transform(text.get_position())
+    assert main.transData.inverted().transform(place)[1] == pytest.approx(value)
+
+
+def test_a_long_legend_stays_within_the_frame():
+    names = [f"A rather long name, number {at}" for at in range(20)]
+    made = replace(MADE, processes=dict.fromkeys(names, MADE.processes["H"]))
+    figure = figure_of(made, styles=tuple(Style(name, name, "background") for name in names))
+    boxes = [texts_of(figure)[name].get_window_extent() for name in (*names, "all")]
+    assert all(figure.axes[0].bbox.contains(*corner) for box in boxes for corner in box.corners())
+    assert [box.count_overlaps(boxes) for box in boxes] == [1] * len(boxes)
+
+
+def test_a_systematic_is_drawn_against_the_nominal():
+    with cms_style():
+        settings = replace(SETTINGS, styles=STYLES[1:2], systematic="a")
+        figure = systematic_figure(MADE, "all", settings)
+        absent = systematic_figure(MADE, "all", replace(settings, styles=STYLES[2:]))
+    ratios = [patch.get_data().values.tolist() for patch in figure.axes[1].patches[1:]]
+    assert ratios == [[1.4, 1.2], [1, 1]]
+    assert {"Up (+26.7%)", "Down (+0.0%)"} <= texts_of(figure).keys()
+    assert "No variation a here" in texts_of(absent).keys() - texts_of(figure).keys()
