@@ -2,7 +2,7 @@
 
 import gc
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -35,24 +35,29 @@ class EventTree:
             self.reader = TTreeReader(tree, file, pool) if is_ttree else RNTupleReader(tree)
         self.catalogue = Catalogue(file.name, self.reader.names, self._type_of)
 
-    def chunks(self, entries: int, size: int | None) -> Iterator["TreeChunk"]:
-        """The first `entries` events. No events give one empty chunk, so that types are known."""
-        edges = [0]
-        while len(edges) < 2 or edges[-1] < entries:
-            edges.append(min(edges[-1] + size if size else self._end(edges[-1]), entries))
-        used: list[str] = []
-        for start, stop, following in zip(edges, edges[1:], [*edges[2:], None], strict=False):
-            chunk = TreeChunk(self, start, stop, following if self._ahead else None)
+    def chunks(self, entries: int, size: Callable[[], int]) -> Iterator["TreeChunk"]:
+        """The first `entries` events, in chunks of at most `size()`, which is asked each time.
+
+        No events give one empty chunk, so that types are known.
+        """
+        start, used = 0, list[str]()
+        while True:
+            stop = min(self._end(start, size()), entries)
+            following = min(self._end(stop, size()), entries)
+            ahead = following if self._ahead and stop < entries else None
+            chunk = TreeChunk(self, start, stop, ahead)
             # One request for what the last chunk used suits both remote reads and threads.
             chunk.load(used)
             yield chunk
-            used = list(chunk.used)
+            if stop == entries:
+                return
+            start, used = stop, list(chunk.used)
 
-    def _end(self, start: int) -> int:
+    def _end(self, start: int, size: int) -> int:
         """Where a chunk ends: with a cluster if possible, since uproot reads those whole."""
         starts = [0, *self.reader.cluster_starts]
-        boundary = starts[bisect_right(starts, start + CHUNK_EVENTS) - 1]
-        return boundary if boundary > start + CHUNK_EVENTS // 4 else start + CHUNK_EVENTS
+        boundary = starts[bisect_right(starts, start + size) - 1]
+        return boundary if boundary > start + size // 4 else start + size
 
     def _type_of(self, name: str) -> ColumnType | None:
         with self.file.decoding():

@@ -17,6 +17,11 @@ class Rows:
         self._picks: dict[Lists, Pick] = {}
         # Two rows that held each other would keep their arrays until the collector came by.
         self._places: WeakKeyDictionary[Rows, Index] = WeakKeyDictionary()
+        self._joined: WeakKeyDictionary[Rows, Rows] = WeakKeyDictionary()
+
+    @classmethod
+    def all(cls, total: int) -> "Rows":
+        return cls(np.arange(total), total)
 
     @classmethod
     def where(cls, mask: Mask) -> "Rows":
@@ -36,6 +41,12 @@ class Rows:
         size = np.count_nonzero(mask)
         covering = [rows for rows in (self, *others) if len(rows) == size]
         return covering[0] if covering else Rows.where(mask)
+
+    def joined_with(self, other: "Rows") -> "Rows":
+        """The union with rows that these lack. Asking again gives the same object."""
+        if other not in self._joined:
+            self._joined[other] = Rows(np.union1d(self.index, other.index), self.total)
+        return self._joined[other]
 
     def places_in(self, other: "Rows") -> Index:
         """For each row its position among `other`, or -1."""
@@ -57,9 +68,6 @@ class Rows:
         if lists not in self._picks:
             self._picks[lists] = pick_events(lists, self.index)
         return self._picks[lists]
-
-    def forget_picks(self) -> None:
-        self._picks.clear()
 
     @cached_property
     def _place_of(self) -> Index:

@@ -18,9 +18,8 @@ from FLAF.physics.histograms.settings import FillSettings
 from FLAF.physics.histograms.split_file import EVENTS
 from FLAF.physics.histograms.values import Values, jagged_columns
 from FLAF.physics.tuples.layout import NOMINAL, SELECTED, Layout, variations_of
-from FLAF.physics.tuples.reader import Source, Tuples, open_tuples
+from FLAF.physics.tuples.reader import CHUNK_ROWS, Source, Tuples, open_tuples
 from FLAF.physics.tuples.required import require_columns
-from FLAF.physics.tuples.writer import MAX_BASKET_ROWS
 
 # These two bound the memory of a pass, however many variations and categories there are.
 _WEIGHTS_AT_ONCE = 32
@@ -30,7 +29,7 @@ _VARIABLES_AT_ONCE = 5
 
 
 def fill(
-    settings: FillSettings, inputs: Iterable[Sequence[Source]], chunk_rows: int = MAX_BASKET_ROWS
+    settings: FillSettings, inputs: Iterable[Sequence[Source]], chunk_rows: int = CHUNK_ROWS
 ) -> dict[str, Histograms]:
     """Histograms by variable, for `write_split`. An input is a tuple followed by its friends."""
     filled: dict[str, Histograms] = {}

@@ -1,132 +1,183 @@
-"""Runs the variations one after another, and joins their results into the columns of a tuple."""
+"""Collects the nominal results and those of each batch, and joins them into a tuple's columns."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
+import awkward as ak
 import numpy as np
 
 from FLAF.errors import AnalysisError
+from FLAF.physics.events.layouts import numbers_layout
 from FLAF.physics.events.rows import Rows
-from FLAF.physics.kernels.lists import Array
+from FLAF.physics.kernels.lists import Array, Index
 from FLAF.physics.kernels.numbers import Numbers, scatter
 from FLAF.physics.producer.api import Rule
+from FLAF.physics.producer.batches import Batch, in_batches, unchanged_cuts
 from FLAF.physics.producer.evaluation import Evaluation, NoEvents
-from FLAF.physics.producer.variations import CORRECTED, Variation
-from FLAF.physics.producer.weights import WeightProducts, weights_of
-from FLAF.physics.tuples.layout import NOMINAL, SELECTED, WEIGHT, varied_name
+from FLAF.physics.producer.variations import Variation, alike
+from FLAF.physics.producer.weights import WeightProducts, finite, weights_of
+from FLAF.physics.tuples import columns
+from FLAF.physics.tuples.columns import Column, ColumnType, VariedColumn
+from FLAF.physics.tuples.layout import NOMINAL, SELECTED, WEIGHT
 
 
 class ColumnPart(NamedTuple):
-    """A column on the events that one variation selects."""
+    """A column for the selected rows of a batch if its shifts change it, else for their events."""
 
     numbers: Numbers
-    # Whether the variation's shift can change the column.
     changed: bool
 
 
-@dataclass(frozen=True)
-class VariationResult:
-    """What the analyst's functions give in one variation."""
+@dataclass(frozen=True, eq=False)
+class Selected:
+    """What the analyst's functions give for the nominal, or for one batch of shifts."""
 
-    variation: Variation
-    rows: Rows
-    selection_changed: bool
+    names: tuple[str, ...]
+    #: For each selected row, the position of its variation in `names`, and of its event.
+    origins: tuple[Index, Index]
+    #: The events that any of the variations selects.
+    events: Rows
+    #: The analyst's columns, `selected` and `weight`.
     columns: dict[str, ColumnPart]
     weights: WeightProducts
 
-    @property
-    def weight_changed(self) -> bool:
-        return WEIGHT in self.variation.changes or not self.weights.reads.isdisjoint(
-            self.variation.changes
-        )
 
-
-def outcome_of(
-    evaluation: Evaluation, variation: Variation, branches: Sequence[str] = ()
-) -> VariationResult:
-    """Run the nominal first, so that shifts can reuse it. `branches` are stored as columns too."""
+def select(evaluation: Evaluation, branches: Sequence[str] = ()) -> Selected:
+    """Run all cuts, columns and weights. The input `branches` become columns too."""
     program = evaluation.program
-    stage = evaluation.stage(variation, len(program.cuts))
-    rows, columns = stage.rows, {}
+    stage = evaluation.stage(len(program.cuts))
+    rows, distinct, parts = stage.rows, evaluation.distinct(stage.rows), {}
+
+    def part(numbers: Numbers, changed: bool) -> ColumnPart:
+        if not changed and distinct.samples is not None:
+            numbers = numbers.take(distinct.samples)
+        return ColumnPart(numbers, changed)
+
+    changes = evaluation.changes
+    moved = SELECTED in changes or not stage.reads.isdisjoint(changes)
+    parts[SELECTED] = part(Numbers(np.ones(len(rows), np.bool_)), moved)
     for rule in program.columns:
         with suppress(NoEvents):
-            known = evaluation.result(rule, variation, rows)
-            stored = _stored(rule, known.value[NOMINAL], evaluation)
-            columns[rule.name] = ColumnPart(stored, not known.reads.isdisjoint(variation.changes))
+            shared = evaluation.unshifted(rule, rows)
+            numbers = (shared or evaluation.result(rule, rows)).value[NOMINAL]
+            parts[rule.name] = ColumnPart(_stored(rule, numbers, evaluation), not shared)
+            evaluation.forget(rule)
     for name in branches:
         with suppress(NoEvents):
-            columns[name] = ColumnPart(
-                evaluation.branch(name, variation, rows), name in variation.changes
-            )
-    weights = weights_of(evaluation, program.weights, variation, rows)
-    if variation != CORRECTED:
-        evaluation.forget(variation)
-    changed = SELECTED in variation.changes or not stage.reads.isdisjoint(variation.changes)
-    return VariationResult(variation, rows, changed, columns, weights)
+            parts[name] = part(evaluation.branch(name, rows), name in changes)
+    weights = weights_of(evaluation, program.weights, rows)
+    product = weights.product
+    if evaluation.catalogue.is_tuple and program.weights:
+        product = finite(evaluation.branch(WEIGHT, rows).data * product, evaluation.context)
+    parts[WEIGHT] = part(Numbers(product), weights.changed or WEIGHT in changes)
+    return Selected(evaluation.names, evaluation.origins(rows), distinct.rows, parts, weights)
 
 
-def selected_columns(outcomes: Sequence[VariationResult], rows: Rows) -> dict[str, Numbers]:
-    """The masks of the nominal, and of each shift that can change the selection."""
-    return {
-        varied_name(SELECTED, one.variation.name): Numbers(rows.places_in(one.rows) >= 0)
-        for one in outcomes
-        if one.variation == CORRECTED or one.selection_changed
-    }
+def select_shifted(
+    nominal: Evaluation, variations: Sequence[Variation], branches: Sequence[str] = ()
+) -> Iterator[Selected]:
+    """Do the same under the producer's shifts, after `select` has run on the nominal."""
+    for group in alike(variations):
+        cuts = unchanged_cuts(nominal, group[0].changes)
+        start = nominal.stage(cuts).rows
+        make = partial(Batch, nominal, start=start, cuts=cuts)
+        yield from in_batches(group, len(start), make, partial(select, branches=branches))
 
 
-def analyst_columns(outcomes: Sequence[VariationResult], rows: Rows) -> dict[str, Numbers]:
-    """Every column, and its variations."""
-    stored: dict[str, Numbers] = {}
-    for name in dict.fromkeys(name for one in outcomes for name in one.columns):
-        parts = [(one, one.columns[name]) for one in outcomes if name in one.columns]
-        stored |= _laid_out(name, parts, rows)
-    return stored
+class Assembly:
+    """Lays the results out on `rows`, the events of the chunk that go into the tuple.
 
-
-def weight_columns(
-    outcomes: Sequence[VariationResult],
-    products: Sequence[Array],
-    varied: Mapping[str, Array],
-    rows: Rows,
-) -> dict[str, Numbers]:
-    """`weight` from a product per outcome, and its `varied` values on the nominal's events."""
-    parts = [
-        (one, ColumnPart(Numbers(product), one.weight_changed))
-        for one, product in zip(outcomes, products, strict=True)
-    ]
-    places = outcomes[0].rows.places_in(rows)
-    return _laid_out(WEIGHT, parts, rows) | {
-        varied_name(WEIGHT, variation): scatter(len(rows), [(places, Numbers(product))])
-        for variation, product in varied.items()
-    }
-
-
-def _laid_out(
-    name: str, parts: Sequence[tuple[VariationResult, ColumnPart]], rows: Rows
-) -> dict[str, Numbers]:
-    """The stored columns on `rows`. An unused row holds zero or an empty list.
-
-    The nominal column also serves each shift that does not change it, on that shift's rows too.
+    A row that a variation rejects holds zero or an empty list. The nominal column also serves
+    each shift that does not change it, on that shift's rows too.
     """
-    if len({part.numbers.lists is None for one, part in parts if len(one.rows)}) > 1:
-        raise AnalysisError(f"The column {name!r} is a list for some events, a number for others.")
-    unchanged = {one.rows: part.numbers for one, part in parts if not part.changed}
-    placed = [(at.places_in(rows), numbers) for at, numbers in unchanged.items()]
-    nowhere = rows.index[:0]
-    stored = {name: scatter(len(rows), placed or [(nowhere, parts[0][1].numbers.take(nowhere))])}
-    for one, (numbers, changed) in parts:
-        if changed:
-            places = one.rows.places_in(rows)
-            stored[varied_name(name, one.variation.name)] = scatter(len(rows), [(places, numbers)])
-    return stored
+
+    def __init__(self, selections: Sequence[Selected], rows: Rows) -> None:
+        self._selections = selections
+        self._rows = rows
+        self._slots: dict[tuple[Selected, tuple[str, ...]], Index] = {}
+
+    def analyst_columns(self) -> dict[str, VariedColumn]:
+        names = dict.fromkeys(name for one in self._selections for name in one.columns)
+        return {name: self.column(name) for name in names if name not in (SELECTED, WEIGHT)}
+
+    def selected(self) -> VariedColumn:
+        """Return the masks of the nominal, and of each shift that can change the selection."""
+        nominal, *shifted = self._selections
+        return self._laid_out(SELECTED, [nominal, *(o for o in shifted if o.columns[SELECTED][1])])
+
+    def weight(self, varied: Mapping[str, Array]) -> VariedColumn:
+        """Return `weight`, with the variations `varied`, given for the nominal's events."""
+        return self._laid_out(WEIGHT, self._selections, varied)
+
+    def column(self, name: str) -> VariedColumn:
+        return self._laid_out(name, [one for one in self._selections if name in one.columns])
+
+    def _laid_out(
+        self, name: str, selections: Sequence[Selected], more: Mapping[str, Array] | None = None
+    ) -> VariedColumn:
+        # Each part is freed as soon as it is copied.
+        parts = [(one, *one.columns.pop(name)) for one in selections]
+        kinds = {_type_of(numbers) for _, numbers, _ in parts if len(numbers)}
+        if len({kind.jagged for kind in kinds}) > 1:
+            raise AnalysisError(
+                f"The column {name!r} is a list for some events, a number for others."
+            )
+        kind = columns.common_type(list(kinds)) if kinds else _type_of(parts[0][1])
+        unchanged = {one.events: numbers for one, numbers, changed in parts if not changed}
+        nominal = [(events.places_in(self._rows), numbers) for events, numbers in unchanged.items()]
+        shifts = (variation for one, _, changed in parts if changed for variation in one.names)
+        names = tuple(sorted([*shifts, *(more or ())]))
+        varied = [
+            (self._slots_of(one, names), numbers) for one, numbers, changed in parts if changed
+        ]
+        if more:
+            first = selections[0].events.places_in(self._rows) * len(names)
+            varied += [(first + at, Numbers(more[n])) for at, n in enumerate(names) if n in more]
+        size = len(self._rows)
+        return VariedColumn(
+            _filled(size, nominal, kind), names, _filled(size * len(names), varied, kind)
+        )
+
+    def _slots_of(self, selection: Selected, names: tuple[str, ...]) -> Index:
+        """Return where a batch's rows go among the values of a column with these variations."""
+        if (selection, names) not in self._slots:
+            variation, event = selection.origins
+            places = np.array([names.index(name) for name in selection.names])
+            row = np.searchsorted(self._rows.index, event)
+            self._slots[selection, names] = row * len(names) + places.take(variation)
+        return self._slots[selection, names]
+
+
+def _filled(size: int, parts: Sequence[tuple[Index, Numbers]], kind: ColumnType) -> Column:
+    """Return `size` values, of which each part gives those at its positions."""
+    parts = [(places, numbers) for places, numbers in parts if len(places)]
+    if not kind.jagged:
+        data = np.zeros(size, kind.dtype)
+        for places, numbers in parts:
+            data[places] = numbers.data
+        return data
+    if not parts:
+        return columns.blank(size, kind)
+    if len(parts[0][0]) == size:
+        lists = parts[0][1].take(np.argsort(parts[0][0]))
+    else:
+        lists = scatter(size, parts)
+    return columns.cast(ak.Array(numbers_layout(lists)), kind.dtype)
+
+
+def _type_of(numbers: Numbers) -> ColumnType:
+    dtype = numbers.data.dtype.newbyteorder("=")
+    return ColumnType(np.dtype("f4") if dtype == np.float16 else dtype, numbers.lists is not None)
 
 
 def _stored(rule: Rule, numbers: Numbers, evaluation: Evaluation) -> Numbers:
+    """Return a column's values in the type that it is stored in."""
     dtype = rule.dtype
     if rule.kept and rule.name in evaluation.catalogue:
-        replaced = any(rule.name in other.targets for other in evaluation.program.declared)
+        replaced = rule.name in evaluation.program.replaced
         dtype = None if replaced else str(evaluation.catalogue.type_of(rule.name).dtype)
     if dtype is None:
         return numbers

@@ -1,10 +1,10 @@
-"""Runs the analyst's functions on one chunk, on demand, and each only where it must.
+"""Runs the analyst's functions on one chunk of events, on demand, and each only once per event.
 
-Every result carries the trace of the branches behind it. Under a shift, a result whose trace the
-shift does not touch is the nominal one, and only events that the nominal lacks are computed.
+Every result carries its trace: the names of the branches that it was computed from. `batches`
+uses the traces to tell which results a shift leaves unchanged.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Generic, Protocol, TypeVar
@@ -15,7 +15,7 @@ from FLAF.errors import FlafError
 from FLAF.physics.events.arrays import Values
 from FLAF.physics.events.branches import Branches, Catalogue
 from FLAF.physics.events.rows import Rows
-from FLAF.physics.kernels.lists import Lists
+from FLAF.physics.kernels.lists import Index, Lists
 from FLAF.physics.kernels.numbers import Numbers, scatter, wide
 from FLAF.physics.producer import results
 from FLAF.physics.producer.api import Rule
@@ -23,7 +23,6 @@ from FLAF.physics.producer.context import ProducerContext
 from FLAF.physics.producer.faults import explain
 from FLAF.physics.producer.program import ProducerProgram
 from FLAF.physics.producer.results import Result
-from FLAF.physics.producer.variations import CORRECTED, Variation
 from FLAF.physics.producer.view import Events, FunctionCall
 from FLAF.physics.tuples.layout import NOMINAL
 
@@ -31,15 +30,14 @@ T = TypeVar("T")
 
 
 class EventSource(Protocol):
-    """A chunk of NanoAOD, or of a tuple with its shifts."""
+    """A chunk of NanoAOD or of a tuple."""
 
     catalogue: Catalogue
+    #: The events that the first cut sees.
+    rows: Rows
 
-    def branches(self, variation: Variation) -> Branches:
-        """The stored values that a variation starts from."""
-
-    def selected(self, variation: Variation) -> Rows:
-        """The events that a variation starts from."""
+    @property
+    def branches(self) -> Branches: ...
 
     def check(self) -> None:
         """Raise if reading has failed, even though the analyst's code caught that."""
@@ -51,193 +49,233 @@ class NoEvents(BaseException):
 
 @dataclass(frozen=True)
 class Known(Generic[T]):
+    """A value for some rows, and its trace."""
+
     rows: Rows
     value: T
     reads: frozenset[str]
 
 
+@dataclass(frozen=True)
+class DistinctEvents:
+    """The events of the chunk that some rows stand for. In a batch, an event has several rows."""
+
+    rows: Rows
+    #: For each row, the position of its event; None where rows and events are the same.
+    places: Index | None = None
+    #: For each event, the position of one of its rows.
+    samples: Index | None = None
+
+
 class Evaluation:
+    """The nominal results. With `corrections`, only that many of the corrections apply."""
+
+    #: The variations that are evaluated, and the branches that they change.
+    names: tuple[str, ...] = (NOMINAL,)
+    changes: frozenset[str] = frozenset()
+
     def __init__(
-        self, program: ProducerProgram, context: ProducerContext, chunk: EventSource
+        self,
+        program: ProducerProgram,
+        context: ProducerContext,
+        source: EventSource,
+        corrections: int | None = None,
+        family: "dict[int, Evaluation] | None" = None,
     ) -> None:
         self.program = program
         self.context = context
-        self.catalogue = chunk.catalogue
-        self.start = chunk.branches(CORRECTED).start
-        self._chunk = chunk
-        self._results: dict[tuple[Rule, Variation], Known[Result]] = {}
-        self._defined: dict[tuple[Rule, Variation], list[Known[Any]]] = {}
-        self._stages: dict[Variation, list[Known[None]]] = {}
-        self._passed: dict[tuple[Rows, Numbers], Rows] = {}
-        self._gathered: dict[tuple[str, Branches, Rows], Numbers] = {}
-        self._counted: set[Rule] = set()
+        self.source = source
+        self.catalogue = source.catalogue
+        self.results: dict[Rule, Known[Result]] = {}
+        self.defined: dict[Rule, list[Known[Any]]] = {}
+        self.memo: dict[tuple[Hashable, Rows], Any] = {}
+        self._corrections = program.corrections[:corrections]
+        # The evaluations of this chunk, by their number of corrections.
+        self._family = {len(self._corrections): self} if family is None else family
+        self._stages: list[Known[None]] = []
+        self._gathered: dict[tuple[str, Rows], Numbers] = {}
 
     def release(self) -> None:
         """Free the arrays now: lazy fields refer back here, and cycles are collected late."""
-        vars(self).clear()
+        for evaluation in list(self._family.values()):
+            vars(evaluation).clear()
 
-    def forget(self, variation: Variation) -> None:
-        """Free what only a shift needed, so that memory does not grow with their number."""
-        nominal = {stage.rows for stage in self._stages[CORRECTED]}
-        self._results = {key: one for key, one in self._results.items() if key[1] != variation}
-        self._defined = {key: one for key, one in self._defined.items() if key[1] != variation}
-        self._passed = {key: one for key, one in self._passed.items() if one in nominal}
-        shared = self._chunk.branches(CORRECTED)
-        self._gathered = {
-            (name, branches, rows): numbers
-            for (name, branches, rows), numbers in self._gathered.items()
-            if branches is shared and rows in nominal
-        }
-        for stage in self._stages.pop(variation):
-            if stage.rows not in nominal:
-                stage.rows.forget_picks()
+    def uncorrected(self) -> "Evaluation":
+        """Return the evaluation of the same rows without corrections or shifts."""
+        return self._with_corrections(0)
 
-    def stage(self, variation: Variation, cuts: int) -> Known[None]:
-        """The events that pass the first `cuts` cuts."""
-        if variation not in self._stages:
-            self._stages[variation] = [Known(self._chunk.selected(variation), None, frozenset())]
-        stages = self._stages[variation]
+    def stage(self, cuts: int) -> Known[None]:
+        """Return the rows that pass the first `cuts` cuts."""
+        stages = self._stages
+        if not stages:
+            stages.append(Known(self.source.rows, None, frozenset()))
         while len(stages) <= cuts:
             rows, reads = stages[-1].rows, stages[-1].reads
             try:
-                cut = self.result(self.program.cuts[len(stages) - 1], variation, rows)
+                cut = self.result(self.program.cuts[len(stages) - 1], rows)
+                stages.append(Known(rows.subset(cut.value[NOMINAL].data), None, reads | cut.reads))
             except NoEvents:
                 stages.append(stages[-1])
-                continue
-            mask = cut.value[NOMINAL]
-            if (rows, mask) not in self._passed:
-                self._passed[rows, mask] = rows.subset(mask.data)
-            stages.append(Known(self._passed[rows, mask], None, reads | cut.reads))
         return stages[cuts]
 
-    def result(self, rule: Rule, variation: Variation, rows: Rows) -> Known[Result]:
-        """What any rule but a define gives for `rows`. No event is computed twice."""
-        known = self._results.get((rule, variation))
-        if known is None and variation.name != NOMINAL and rule.kind != "shift":
-            nominal = self._results.get((rule, CORRECTED))
-            known = nominal if nominal and nominal.reads.isdisjoint(variation.changes) else None
+    def result(self, rule: Rule, rows: Rows) -> Known[Result]:
+        """Return what a cut, column, weight or correction gives for `rows`."""
+        known = self.results.get(rule)
         if known is None or (len(rows) and not len(known.rows)):
-            known = self._compute(rule, variation, rows)
+            known = self._compute(rule, rows)
         elif not rows.within(known.rows):
-            known = _joined(known, self._compute(rule, variation, rows.outside(known.rows)))
-        self._results[rule, variation] = known
-        if known.rows is rows or len(known.rows) == len(rows):
-            return Known(rows, known.value, known.reads)
-        places = rows.places_in(known.rows)
-        return Known(rows, {key: one.take(places) for key, one in known.value.items()}, known.reads)
+            known = joined(known, self._compute(rule, rows.outside(known.rows)))
+        self.results[rule] = known
+        return narrowed(known, rows)
 
-    def named(self, rule: Rule, variation: Variation, rows: Rows) -> tuple[Any, frozenset[str]]:
-        """`events.<name>` for a define or a column, and its trace."""
+    def unshifted(self, rule: Rule, rows: Rows) -> Known[Result] | None:
+        """Return the result for the distinct events of `rows`; None if a shift changes it."""
+        return self.result(rule, rows)
+
+    def forget(self, rule: Rule) -> None:
+        """Free a column that is stored. The nominal one stays, for the shifts to share."""
+
+    def distinct(self, rows: Rows) -> DistinctEvents:
+        return DistinctEvents(rows)
+
+    def origins(self, rows: Rows) -> tuple[Index, Index]:
+        """Return for each row the position of its variation in `names`, and of its event."""
+        return np.zeros(len(rows), np.int64), rows.index
+
+    def entries(self, rows: Rows) -> Index:
+        """Return the position of each row's event in the input file."""
+        return self.origins(rows)[1] + self.source.branches.start
+
+    def named(self, rule: Rule, rows: Rows) -> tuple[Any, frozenset[str]]:
+        """Return `events.<name>` for a define or a column, and its trace."""
         if rule.kind == "column":
-            column = self.result(rule, variation, rows)
+            self.program.reused.add(rule)
+            column = self.result(rule, rows)
             return Values(column.value[NOMINAL].widened()), column.reads
-        known = self._define(rule, variation, rows)
+        made = self.defined.setdefault(rule, [])
+        fitting = [known for known in made if rows.within(known.rows)]
+        if not fitting:
+            fitting.append(self._define(rule, rows))
+            made += fitting
+        known = min(fitting, key=lambda known: len(known.rows))
         if len(known.rows) != len(rows):
             value = results.defined_at(known.value, rows.places_in(known.rows))
             # The next function at this stage finds the fields that this one gathers.
             known = Known(rows, value, known.reads)
-            self._defined[rule, variation].insert(0, known)
+            made.insert(0, known)
         return results.defined_at(known.value, None), known.reads
 
-    def branch(self, name: str, variation: Variation, rows: Rows) -> Numbers:
-        """An input branch with its corrections and shift, in the type to compute in."""
-        if variation.shift is not None and name in variation.changes:
-            return self.result(variation.shift, variation, rows).value[name]
-        corrections = self.program.corrections[: variation.corrections]
-        for place, rule in reversed(list(enumerate(corrections))):
-            if name in rule.targets:
-                return self.result(rule, Variation(corrections=place), rows).value[name]
-        branches = self._chunk.branches(variation)
-        if (name, branches, rows) not in self._gathered:
-            self.catalogue.type_of(name)
-            numbers = Numbers(branches.content(name), branches.lists(name))
-            if len(rows) < rows.total:
-                numbers = numbers.pick(rows.pick(numbers.lists))
-            self._gathered[name, branches, rows] = numbers.widened()
-        return self._gathered[name, branches, rows]
+    def branch(self, name: str, rows: Rows) -> Numbers:
+        """Return an input branch with its corrections and shift, in the type to compute in."""
+        if (name, rows) not in self._gathered:
+            self._gathered[name, rows] = self._gather(name, rows)
+        return self._gathered[name, rows]
 
-    def lists(self, name: str, variation: Variation, rows: Rows) -> Lists | None:
-        """The lengths of a branch's lists, which no correction or shift of ours changes."""
-        lists = self._chunk.branches(variation).lists(name)
+    def lists(self, name: str, rows: Rows) -> Lists | None:
+        """Return the lengths of a branch's lists, which no correction or shift of ours changes."""
+        lists = self.source.branches.lists(name)
         return lists if len(rows) == rows.total else rows.pick(lists).lists
 
-    def _define(self, rule: Rule, variation: Variation, rows: Rows) -> Known[Any]:
-        own = self._defined.setdefault((rule, variation), [])
-        nominal = self._defined.get((rule, CORRECTED), []) if variation.name != NOMINAL else []
-        reusable = [known for known in nominal if known.reads.isdisjoint(variation.changes)]
-        fitting = [known for known in (*own, *reusable) if rows.within(known.rows)]
-        if fitting:
-            return min(fitting, key=lambda known: len(known.rows))
-        # Computing for all events at the define's own stage serves every later request too.
-        stages, stage = self._stages.get(variation, []), self.program.stage[rule]
-        if not reusable and stage < len(stages) and rows.within(stages[stage].rows):
-            rows = stages[stage].rows
-        counting = variation.name == NOMINAL and rule not in self._counted
-        if counting:
-            self._counted.add(rule)
-        call = FunctionCall(self, rule, variation, rows, counting)
-        value = self._run(call, variation, (), results.as_defined)
-        later = call.offered if results.may_read_later(value) else set()
-        own.append(Known(rows, value, frozenset(call.reads | later)))
-        return own[-1]
+    def shifted(self, rule: Rule, sign: int, rows: Rows, counting: bool) -> Result:
+        """Return the branches that a shift replaces."""
+        check = partial(results.as_replacements, rule, shape=partial(self._shape, rows))
+        under = f" under {rule.name}{'Up' if sign > 0 else 'Down'}"
+        return self._run(FunctionCall(self, rule, rows, counting), check, under, sign)
 
-    def _compute(self, rule: Rule, variation: Variation, rows: Rows) -> Known[Result]:
-        is_shift = rule.kind == "shift"
-        counting = (
-            variation.sign > 0 if is_shift else rule.kind == "correct" or variation == CORRECTED
-        )
-        call = FunctionCall(self, rule, CORRECTED if is_shift else variation, rows, counting)
+    def _gather(self, name: str, rows: Rows) -> Numbers:
+        for place, rule in reversed(list(enumerate(self._corrections))):
+            if name in rule.targets:
+                corrected = self._with_corrections(place).result(rule, rows).value[name]
+                return Numbers(corrected.data, self.lists(name, rows))
+        if self._corrections:
+            return self.uncorrected().branch(name, rows)
+        self.catalogue.type_of(name)
+        numbers = Numbers(self.source.branches.content(name), self.source.branches.lists(name))
+        if len(rows) < rows.total:
+            numbers = numbers.pick(rows.pick(numbers.lists))
+        return numbers.widened()
+
+    def _with_corrections(self, count: int) -> "Evaluation":
+        if count not in self._family:
+            arguments = self.program, self.context, self.source, count, self._family
+            self._family[count] = Evaluation(*arguments)
+        return self._family[count]
+
+    def _define(self, rule: Rule, rows: Rows) -> Known[Any]:
+        # Computing for all events at the define's own stage serves every later request too.
+        stage = self.program.stage[rule]
+        if stage < len(self._stages) and rows.within(self._stages[stage].rows):
+            rows = self._stages[stage].rows
+        first = not any(one.defined.get(rule) for one in self._family.values())
+        return self._run_define(FunctionCall(self, rule, rows, counting=first))
+
+    def _run_define(self, call: FunctionCall) -> Known[Any]:
+        value = self._run(call, results.as_defined, self._under())
+        later = call.offered if results.may_read_later(value) else set()
+        return Known(call.rows, value, frozenset(call.reads | later))
+
+    def _compute(self, rule: Rule, rows: Rows) -> Known[Result]:
+        all_corrected = len(self._corrections) == len(self.program.corrections)
+        nominal = all_corrected and self.names == (NOMINAL,)
+        call = FunctionCall(self, rule, rows, counting=nominal or rule.kind == "correct")
         check: Callable[[Any, int], Result]
         if rule.kind == "cut":
             check = results.as_mask
         elif rule.kind == "column":
             check = results.as_column
         elif rule.kind == "weight":
-            varied = self.context.settings.variations and variation == CORRECTED
+            varied = self.context.settings.variations and nominal
             check = partial(results.as_factors, rule, varied=varied)
         else:
             check = partial(results.as_replacements, rule, shape=partial(self._shape, rows))
-        value = self._run(call, variation, (variation.sign,) if is_shift else (), check)
-        return Known(rows, value, frozenset(call.reads))
+        return Known(rows, self._run(call, check, self._under()), frozenset(call.reads))
 
     def _shape(self, rows: Rows, name: str) -> Numbers:
         dtype = wide(self.catalogue.type_of(name).dtype)
-        return Numbers(np.empty(0, dtype), self.lists(name, CORRECTED, rows))
+        return Numbers(np.empty(0, dtype), self.lists(name, rows))
+
+    def _under(self) -> str:
+        return ""
 
     def _run(
-        self,
-        call: FunctionCall,
-        variation: Variation,
-        extra: tuple[int, ...],
-        check: Callable[[Any, int], T],
+        self, call: FunctionCall, check: Callable[[Any, int], T], under: str, *arguments: int
     ) -> T:
         try:
-            value = check(call.rule.function(Events(call), *extra), len(call.rows))
+            value = check(call.rule.function(Events(call), *arguments), len(call.rows))
         except MemoryError:
             raise
         except (Exception, SystemExit) as error:
-            self._chunk.check()
+            self.source.check()
             typical = isinstance(error, ValueError | IndexError | ZeroDivisionError)
             if typical and not len(call.rows) and not isinstance(error, FlafError):
                 raise NoEvents from error
-            under = "" if variation.name == NOMINAL else f" under {variation.name}"
             situation = f"{call.rule} failed{under} ({self.context.where})"
             explained = explain(error, situation, self.context.advice_on_quotes())
             raise explained from (error.__cause__ if explained is error else error)
-        self._chunk.check()
+        self.source.check()
         return value
 
 
-def _joined(old: Known[Result], new: Known[Result]) -> Known[Result]:
-    rows = old.rows.union(new.rows)
+def narrowed(known: Known[Result], rows: Rows) -> Known[Result]:
+    """Return a result for `rows`, which are among those that it is known for."""
+    if len(known.rows) == len(rows):
+        return Known(rows, known.value, known.reads)
+    places = rows.places_in(known.rows)
+    return Known(rows, {key: one.take(places) for key, one in known.value.items()}, known.reads)
+
+
+def joined(old: Known[Result], new: Known[Result]) -> Known[Result]:
+    """Return the result for the rows of both, without the variations of a weight."""
+    if not len(old.rows):
+        return Known(new.rows, new.value, old.reads | new.reads)
+    rows = old.rows.joined_with(new.rows)
     places = [(known.rows.places_in(rows), known.value) for known in (old, new)]
     # Only a weight's keys can differ, and a factor that is not given is one.
-    keys = [key for key in old.value | new.value if not key.endswith((results.UP, results.DOWN))]
     value = {
         key: scatter(
             len(rows),
             [(at, one[key] if key in one else Numbers(np.ones(len(at)))) for at, one in places],
         )
-        for key in keys
+        for key in results.without_variations(old.value | new.value)
     }
     return Known(rows, value, old.reads | new.reads)

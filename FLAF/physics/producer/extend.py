@@ -2,39 +2,37 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from functools import cache
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from FLAF.errors import AnalysisError
-from FLAF.physics.events.branches import Catalogue, SharedLists
+from FLAF.physics.events.branches import Branches, Catalogue, SharedLists
 from FLAF.physics.events.rows import Rows
-from FLAF.physics.events.trees import Flat, flat_of
+from FLAF.physics.events.trees import flat_of
 from FLAF.physics.kernels.lists import Array, Lists
 from FLAF.physics.kernels.numbers import Numbers
-from FLAF.physics.producer import assembly
-from FLAF.physics.producer.assembly import VariationResult
+from FLAF.physics.producer.assembly import Assembly, Selected, select, select_shifted
+from FLAF.physics.producer.batches import Batch, in_batches, unchanged_cuts
 from FLAF.physics.producer.context import ProducerContext
 from FLAF.physics.producer.evaluation import Evaluation
 from FLAF.physics.producer.loading import load_producer
 from FLAF.physics.producer.output import Output
 from FLAF.physics.producer.program import ProducerProgram
 from FLAF.physics.producer.settings import TupleSettings
-from FLAF.physics.producer.variations import CORRECTED, Variation, lengths_of
+from FLAF.physics.producer.variations import Variation, alike, lengths_of
 from FLAF.physics.producer.weights import finite
+from FLAF.physics.tuples.columns import VariedColumn
 from FLAF.physics.tuples.layout import (
     GEN_WEIGHT,
-    NOMINAL,
     SELECTED,
     WEIGHT,
     Layout,
-    split_name,
     variations_of,
 )
 from FLAF.physics.tuples.reader import Chunk, Source, Tuples, open_tuples
 from FLAF.physics.tuples.summary import CutRow, Summary, add_cutflows
-from FLAF.physics.tuples.writer import MAX_BASKET_ROWS
 
 
 def extend(
@@ -58,8 +56,12 @@ def extend(
         output = Output(target, names, stack, compressed=False)
         context = ProducerContext(settings, tuples.name, files)
         extension = _Extension(program, context, tuples)
-        for chunk in tuples.chunks(chunk_events or MAX_BASKET_ROWS):
-            output.write(extension.columns(chunk))
+        start, longest = 0, chunk_events or tuples.chunk_rows()
+        while True:
+            size = min(longest, output.next_chunk(extension.shifts), tuples.rows - start)
+            output.write(extension.columns(Chunk(tuples, start, start + size)), size)
+            if (start := start + size) == tuples.rows:
+                break
         output.finish(extension.layout())
     return Summary(
         events=tuples.rows,
@@ -69,60 +71,65 @@ def extend(
     )
 
 
-class _Columns:
-    """A chunk of a tuple under one variation, with the interface of `Branches`."""
+class _TupleChunk:
+    """A chunk of a tuple as the input of an evaluation, and its nominal `Branches`."""
 
-    def __init__(self, chunk: Chunk, variation: str, shared: SharedLists) -> None:
+    def __init__(self, catalogue: Catalogue, chunk: Chunk) -> None:
+        self.catalogue = catalogue
+        self.chunk = chunk
         self.start = chunk.start
-        self._chunk = chunk
-        self._variation = variation
-        self._shared = shared
-        self._read: dict[str, tuple[Flat, Lists | None]] = {}
+        self.rows = Rows.where(chunk.selected())
+        self._shared = SharedLists()
+        self._read: dict[tuple[str, bool], Numbers] = {}
 
     def __len__(self) -> int:
-        return len(self._chunk)
+        return len(self.chunk)
+
+    @property
+    def branches(self) -> Branches:
+        return self
 
     def content(self, name: str) -> Array:
-        return self._column(name)[0].content
+        return self.numbers(name).data
 
     def lists(self, name: str) -> Lists | None:
-        return self._column(name)[1]
+        return self.numbers(name).lists
 
-    def _column(self, name: str) -> tuple[Flat, Lists | None]:
-        if name not in self._read:
-            flat = flat_of(self._chunk.column(name, self._variation))
-            self._read[name] = (
-                flat,
-                None if flat.counts is None else self._shared(name, flat.counts),
-            )
-        return self._read[name]
-
-
-class _TupleChunk:
-    """A chunk of a tuple as the input of an evaluation."""
-
-    def __init__(self, tuples: Tuples, catalogue: Catalogue, chunk: Chunk) -> None:
-        self.catalogue = catalogue
-        self._tuples = tuples
-        self._chunk = chunk
-        self._shared = SharedLists()
-        self._columns: dict[str, _Columns] = {}
-        self._selected: dict[str, Rows] = {}
-
-    def branches(self, variation: Variation) -> _Columns:
-        name = _stored_variation(variation)
-        if name not in self._columns:
-            self._columns[name] = _Columns(self._chunk, name, self._shared)
-        return self._columns[name]
-
-    def selected(self, variation: Variation) -> Rows:
-        stored = self._tuples.resolve(SELECTED, _stored_variation(variation))
-        if stored not in self._selected:
-            self._selected[stored] = Rows.where(self._chunk.selected(_stored_variation(variation)))
-        return self._selected[stored]
+    def numbers(self, name: str, varied: bool = False) -> Numbers:
+        """Return a column, or all its variations as `VariedColumn.varied` has them."""
+        if (name, varied) not in self._read:
+            column = self.chunk.with_variations(name).varied if varied else self.chunk.column(name)
+            content, counts = flat_of(column)
+            lists = None if counts is None else self._shared(name, counts)
+            self._read[name, varied] = Numbers(content, lists)
+        return self._read[name, varied]
 
     def check(self) -> None:
         """The reader's errors pass through the analyst's code as they are."""
+
+
+class _StoredBatch(Batch):
+    """A batch of the shifts that the tuple holds."""
+
+    source: _TupleChunk
+
+    def lists(self, name: str, rows: Rows) -> Lists | None:
+        if lengths_of(name) in self.changes:
+            return self.branch(name, rows).lists
+        return super().lists(name, rows)
+
+    def _first_rows(self) -> Rows:
+        if SELECTED not in self.changes:
+            return self.everything
+        return self.everything.subset(self.branch(SELECTED, self.everything).data)
+
+    def _changed(self, name: str, rows: Rows) -> Numbers:
+        stored = self.source.chunk.with_variations(name).names
+        if (stored, rows) not in self.memo:
+            variation, event = self.origins(rows)
+            places = np.array([stored.index(one) for one in self.names])
+            self.memo[stored, rows] = event * len(stored) + places.take(variation)
+        return self.source.numbers(name, varied=True).take(self.memo[stored, rows]).widened()
 
 
 class _Extension:
@@ -136,11 +143,9 @@ class _Extension:
         varied = context.settings.variations
         self._own_shifts = tuple(rule.name for rule in program.shifts if varied)
         # The tuple's shifts are always followed: a friend without them would pass for unshifted.
-        self._variations = [
-            CORRECTED,
-            *map(self._from_tuple, variations_of(tuples.layout.shifts)),
-            *(program.shifted_variations() if varied else ()),
-        ]
+        self._stored = _stored_variations(tuples)
+        self._own = program.shifted_variations() if varied else []
+        self.shifts = len(self._stored) + len(self._own)
         for rule in (*program.corrections, *program.preserving):
             raise AnalysisError(
                 f"{context.settings.definition}: {rule} needs the events before any cut, so it "
@@ -149,31 +154,33 @@ class _Extension:
         self._refuse_known(self._own_shifts)
         program.check_targets(self._catalogue, varied)
 
-    def columns(self, chunk: Chunk) -> dict[str, Numbers]:
-        program, variations = self._program, self._variations
-        source = _TupleChunk(self._tuples, self._catalogue, chunk)
+    def columns(self, chunk: Chunk) -> dict[str, VariedColumn]:
+        program, source = self._program, _TupleChunk(self._catalogue, chunk)
         evaluation = Evaluation(program, self._context, source)
-        rows = Rows(np.arange(len(chunk)), len(chunk))
         for passed, cut in enumerate(program.cuts, start=1):
-            count = len(evaluation.stage(CORRECTED, passed).rows)
-            self.cutflow.append(CutRow(cut.name, count, (), ()))
+            self.cutflow.append(CutRow(cut.name, len(evaluation.stage(passed).rows), (), ()))
         # A column of the tuple that a shift of ours changes is stored again, with its variations.
-        shifted = {
-            name for variation in variations if variation.shift for name in variation.changes
-        }
+        shifted = {name for variation in self._own for name in variation.changes}
         branches = sorted(shifted - {rule.name for rule in program.columns})
-        outcomes = [
-            assembly.outcome_of(evaluation, variation, branches) for variation in variations
-        ]
+        nominal, rows = select(evaluation, branches), Rows.all(len(chunk))
+        selections = [nominal, *select_shifted(evaluation, self._own, branches)]
+        for group in alike(self._stored):
+            start, cuts = rows, 0
+            if SELECTED not in group[0].changes:
+                cuts = unchanged_cuts(evaluation, group[0].changes)
+                start = evaluation.stage(cuts).rows
+            make = partial(_StoredBatch, evaluation, start=start, cuts=cuts)
+            selections += in_batches(group, len(start), make, partial(select, branches=branches))
+        evaluation.release()
+        assembly = Assembly(selections, rows)
         # Without event ids, another unchanged column still gives the friend its rows.
         copied = self._tuples.event_ids or (GEN_WEIGHT,)
-        columns = {name: Numbers(chunk.column(name)) for name in copied}
+        columns = {name: VariedColumn.of(chunk.column(name)) for name in copied}
         if program.cuts:
-            columns |= assembly.selected_columns(outcomes, rows)
+            columns[SELECTED] = assembly.selected()
         if program.weights:
-            columns |= self._weight_columns(outcomes, chunk, rows)
-        evaluation.release()
-        return columns | assembly.analyst_columns(outcomes, rows)
+            columns[WEIGHT] = assembly.weight(self._varied_weights(nominal, chunk))
+        return columns | assembly.analyst_columns()
 
     def layout(self) -> Layout:
         old = self._tuples.layout
@@ -181,31 +188,16 @@ class _Extension:
         weights = (*old.weight_variations, *sorted(self._weight_names))
         return Layout(old.is_data, shifts, weights, old.normalised)
 
-    def _weight_columns(
-        self, outcomes: Sequence[VariationResult], chunk: Chunk, rows: Rows
-    ) -> dict[str, Numbers]:
-        """The tuple's weights times ours, where each variation is one's or the other's."""
-
-        @cache
-        def stored(variation: str, selected: Rows) -> Array:
-            return chunk.weight(variation).take(selected.index)
-
-        def times(variation: str, outcome: VariationResult, factor: Array) -> Array:
-            return finite(stored(variation, outcome.rows) * factor, self._context)
-
-        nominal, ours = outcomes[0], outcomes[0].weights
+    def _varied_weights(self, nominal: Selected, chunk: Chunk) -> dict[str, Array]:
+        """Return the tuple's weights times ours, where each variation is one's or the other's."""
+        ours, index = nominal.weights, nominal.events.index
         self._refuse_known(ours.names)
         self._weight_names.update(ours.names)
-        products = [times(_stored_variation(o.variation), o, o.weights.product) for o in outcomes]
         theirs = variations_of(self._tuples.layout.weight_variations)
-        varied = {name: times(name, nominal, ours.product) for name in theirs}
-        varied |= {name: times(NOMINAL, nominal, one) for name, one in ours.varied.items()}
-        return assembly.weight_columns(outcomes, products, varied, rows)
-
-    def _from_tuple(self, variation: str) -> Variation:
-        changed = [name for name, own in map(split_name, self._tuples.stored) if own == variation]
-        lengths = [lengths_of(name) for name in changed if self._tuples.type_of(name).jagged]
-        return Variation(variation, frozenset([*changed, *lengths]))
+        varied = {name: chunk.weight(name).take(index) * ours.product for name in theirs}
+        stored = chunk.weight().take(index)
+        varied |= {name: stored * product for name, product in ours.varied.items()}
+        return {name: finite(product, self._context) for name, product in varied.items()}
 
     def _refuse_known(self, names: Sequence[str]) -> None:
         layout = self._tuples.layout
@@ -216,5 +208,11 @@ class _Extension:
             )
 
 
-def _stored_variation(variation: Variation) -> str:
-    return NOMINAL if variation.shift else variation.name
+def _stored_variations(tuples: Tuples) -> list[Variation]:
+    """Return the tuple's shifts, each with the columns that it changes."""
+    changes: dict[str, set[str]] = {name: set() for name in variations_of(tuples.layout.shifts)}
+    for column in tuples.columns:
+        traces = [column, lengths_of(column)] if tuples.type_of(column).jagged else [column]
+        for name in changes.keys() & tuples.variations_of(column):
+            changes[name].update(traces)
+    return [Variation(name, frozenset(columns)) for name, columns in changes.items()]

@@ -4,22 +4,17 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
-
-import awkward as ak
-import numpy as np
 
 from FLAF.errors import AnalysisError
-from FLAF.physics.events.layouts import numbers_layout
-from FLAF.physics.kernels.numbers import Numbers
 from FLAF.physics.tuples import columns
-from FLAF.physics.tuples.columns import Column, ColumnType
-from FLAF.physics.tuples.layout import NOMINAL, Layout, split_name
+from FLAF.physics.tuples.columns import ColumnSchema, ColumnType, VariedColumn
+from FLAF.physics.tuples.layout import Layout
 from FLAF.physics.tuples.reader import open_tuples
 from FLAF.physics.tuples.writer import TupleWriter
 
-# The type of a column whose function was given no events and could not cope with that.
-UNKNOWN = ColumnType(np.dtype(np.float64), jagged=False)
+# About this many bytes of columns and variations are computed before they are written.
+OUTPUT_BYTES = 100_000_000
+FIRST_CHUNK_EVENTS = 25_000
 
 
 class Output:
@@ -37,60 +32,67 @@ class Output:
         self._compressed = compressed
         self._stack = stack.enter_context(ExitStack())
         self._writer: TupleWriter | None = None
-        self._names = names
-        self._stored: set[str] = set()
-        # By column, for all its variations. Chunks without rows only suggest a type.
+        self._order = {name: place for place, name in enumerate(names)}
+        self._variations: dict[str, tuple[str, ...]] = dict.fromkeys(names, ())
+        # Chunks without rows only suggest a type.
         self._types: dict[str, ColumnType] = {}
         self._suggested: dict[str, ColumnType] = {}
-        self._written: dict[str, ColumnType] = {}
+        self._written: dict[str, ColumnSchema] = {}
+        self._events = self._bytes = 0
 
-    def write(self, chunk: Mapping[str, Numbers]) -> None:
+    def next_chunk(self, shifts: int) -> int:
+        """Return how many input events to take next, so that their output fits in memory.
+
+        At first every event is assumed to be stored under all of the `shifts` variations. Later
+        the output so far tells, with limits in case the events that follow are unlike those.
+        """
+        safe = max(1, OUTPUT_BYTES // (8 * len(self._order) * (1 + shifts) + 1))
+        if not self._events:
+            return min(safe, FIRST_CHUNK_EVENTS)
+        expected = OUTPUT_BYTES * self._events // max(self._bytes, 1)
+        return max(1, min(expected, 8 * self._events, 64 * safe))
+
+    def write(self, chunk: Mapping[str, VariedColumn], events: int) -> None:
+        """Append the rows that a chunk of this many input `events` gave."""
         rows = len(next(iter(chunk.values())))
-        self._stored.update(chunk)
-        for stored, numbers in chunk.items():
-            self._widen(self._types if rows else self._suggested, stored, numbers, strict=rows > 0)
+        for name, column in chunk.items():
+            self._widen(name, column.schema, strict=rows > 0)
+        self._events += events
+        self._bytes += sum(one.nominal.nbytes + one.varied.nbytes for one in chunk.values())
         if rows:
-            self._append({name: _column(numbers) for name, numbers in chunk.items()}, rows)
+            self._append(chunk, rows)
             self.rows += rows
 
     def finish(self, layout: Layout) -> None:
         self._append({}, 0).layout = layout
 
-    def _widen(
-        self, types: dict[str, ColumnType], stored: str, numbers: Numbers, strict: bool
-    ) -> None:
-        name, kind = (
-            split_name(stored)[0],
-            ColumnType(numbers.data.dtype, numbers.lists is not None),
-        )
-        common = kind if types.get(name, kind) == kind else columns.common_type([types[name], kind])
-        if common is None and strict:
-            raise AnalysisError(
-                f"The column {name!r} is a list for some events, a number for others."
-            )
-        types[name] = common or kind
+    def _widen(self, name: str, schema: ColumnSchema, strict: bool) -> None:
+        types, kind = self._types if strict else self._suggested, schema.type
+        if (known := types.get(name, kind)) != kind:
+            if known.jagged != kind.jagged and strict:
+                raise AnalysisError(
+                    f"The column {name!r} is a list for some events, a number for others."
+                )
+            kind = columns.common_type([known, kind])
+        types[name] = kind
+        if (variations := self._variations.get(name)) != schema.variations:
+            self._variations[name] = tuple(sorted({*(variations or ()), *schema.variations}))
 
-    def _schema(self) -> dict[str, ColumnType]:
-        order = {name: place for place, name in enumerate(self._names)}
-
-        def place(stored: str) -> tuple[int, str, bool, str]:
-            name, variation = split_name(stored)
-            return order.get(name, -1), name, variation != NOMINAL, variation
-
+    def _schema(self) -> dict[str, ColumnSchema]:
         types = self._suggested | self._types
         return {
-            stored: types.get(split_name(stored)[0], UNKNOWN)
-            for stored in sorted(self._stored.union(self._names), key=place)
+            name: ColumnSchema(types.get(name, columns.UNKNOWN), self._variations[name])
+            for name in sorted(self._variations, key=lambda name: (self._order.get(name, -1), name))
         }
 
-    def _append(self, chunk: Mapping[str, Column], rows: int) -> TupleWriter:
+    def _append(self, chunk: Mapping[str, VariedColumn], rows: int) -> TupleWriter:
         schema = self._schema()
         if self._writer is None or schema != self._written:
             self._writer = self._start_again(schema)
         self._writer.write(_conformed(chunk, rows, schema))
         return self._writer
 
-    def _start_again(self, schema: dict[str, ColumnType]) -> TupleWriter:
+    def _start_again(self, schema: dict[str, ColumnSchema]) -> TupleWriter:
         self._stack.close()
         self._written = schema
         with TemporaryDirectory(dir=self._target.parent) as folder:
@@ -102,40 +104,23 @@ class Output:
         return writer
 
 
-def _chunks_of(path: Path) -> Iterable[tuple[dict[str, Column], int]]:
+def _chunks_of(path: Path) -> Iterable[tuple[dict[str, VariedColumn], int]]:
     with open_tuples([path]) as tuples:
         for chunk in tuples.chunks():
-            stored = {name: tuples.read(name, chunk.start, chunk.stop) for name in tuples.stored}
-            yield stored, len(chunk)
+            yield {name: chunk.with_variations(name) for name in tuples.columns}, len(chunk)
 
 
 def _conformed(
-    chunk: Mapping[str, Column], rows: int, schema: Mapping[str, ColumnType]
-) -> dict[str, Column]:
-    if not rows:
-        return {stored: columns.empty(kind) for stored, kind in schema.items()}
+    chunk: Mapping[str, VariedColumn], rows: int, schema: Mapping[str, ColumnSchema]
+) -> dict[str, VariedColumn]:
     conformed = {}
-    for stored, kind in schema.items():
-        name = split_name(stored)[0]
+    for name, wanted in schema.items():
+        column = chunk.get(name)
+        # A column is absent, or of the wrong shape, only where its type was still unknown.
+        if column is None or column.schema.type.jagged != wanted.type.jagged:
+            column = VariedColumn.of(columns.blank(rows, wanted.type))
         try:
-            values = chunk.get(stored, chunk.get(name))
-            conformed[stored] = _blank(rows, kind) if values is None else _cast(values, kind)
+            conformed[name] = column.conformed(wanted)
         except ValueError as error:
             raise AnalysisError(f"The column {name!r} changes its type, and {error}.") from error
     return conformed
-
-
-def _cast(values: Column, kind: ColumnType) -> Column:
-    if columns.type_of(values).jagged != kind.jagged:
-        # Only a blank can differ so, written while the column's type was still unknown.
-        return _blank(len(values), kind)
-    return columns.cast(values, kind.dtype)
-
-
-def _blank(rows: int, kind: ColumnType) -> Column:
-    zeros = np.zeros(rows, np.int64 if kind.jagged else kind.dtype)
-    return ak.unflatten(np.empty(0, kind.dtype), zeros) if kind.jagged else zeros
-
-
-def _column(numbers: Numbers) -> Any:
-    return numbers.data if numbers.lists is None else ak.Array(numbers_layout(numbers))

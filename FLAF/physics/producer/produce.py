@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from operator import and_
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -13,21 +13,23 @@ from typing import Any
 import numpy as np
 
 from FLAF.physics.events.arrays import Values, plain
-from FLAF.physics.events.nanoaod import EventTree, TreeChunk, open_events
+from FLAF.physics.events.nanoaod import CHUNK_EVENTS, EventTree, TreeChunk, open_events
 from FLAF.physics.events.rows import Rows
 from FLAF.physics.events.source import Source
 from FLAF.physics.kernels.lists import Array
 from FLAF.physics.kernels.numbers import Numbers
-from FLAF.physics.producer import assembly
 from FLAF.physics.producer.api import MET_FLAGS, Rule
+from FLAF.physics.producer.assembly import Assembly, select, select_shifted
+from FLAF.physics.producer.batches import Batch, in_batches
 from FLAF.physics.producer.context import ProducerContext
 from FLAF.physics.producer.evaluation import Evaluation
 from FLAF.physics.producer.loading import load_producer
 from FLAF.physics.producer.output import Output
 from FLAF.physics.producer.program import ProducerProgram
 from FLAF.physics.producer.settings import TupleSettings
-from FLAF.physics.producer.variations import CORRECTED, Variation
+from FLAF.physics.producer.variations import alike
 from FLAF.physics.producer.weights import weights_of
+from FLAF.physics.tuples.columns import VariedColumn
 from FLAF.physics.tuples.generator import Bookkeeper
 from FLAF.physics.tuples.layout import NOMINAL, SELECTED, WEIGHT, Layout
 from FLAF.physics.tuples.summary import Summary
@@ -52,7 +54,7 @@ def produce(
     on `threads`, which decompress.
     """
     with _production(settings, source, name, target, files, threads) as production:
-        for chunk in production.events.chunks(production.book.entries, chunk_events):
+        for chunk in production.chunks(chunk_events):
             production.process(chunk)
         return production.finish()
 
@@ -72,7 +74,7 @@ def probe(
             # A run on no events pays for imports and correction files, and reads no basket.
             production.process(TreeChunk(tree, 0, 0))
             started = perf_counter()
-            for chunk in tree.chunks(entries, None):
+            for chunk in production.chunks(None):
                 production.process(chunk)
             per_event = (perf_counter() - started) / entries if entries else 0.0
             production.finish()
@@ -80,23 +82,17 @@ def probe(
 
 
 class _NanoChunk:
-    """A chunk of NanoAOD as the input of an evaluation: the same in every variation."""
+    """A chunk of NanoAOD as the input of an evaluation."""
 
     def __init__(self, events: EventTree, chunk: TreeChunk) -> None:
         self.catalogue = events.catalogue
         self.check: Callable[[], None] = events.file.check
-        self.rows = Rows(np.arange(len(chunk)), len(chunk))
-        self._chunk = chunk
-
-    def branches(self, variation: Variation) -> TreeChunk:
-        return self._chunk
-
-    def selected(self, variation: Variation) -> Rows:
-        return self.rows
+        self.rows = Rows.all(len(chunk))
+        self.branches = chunk
 
     def read(self, name: str) -> Any:
         """A branch as the file has it, for the bookkeeping."""
-        content, lists = self._chunk.content(name), self._chunk.lists(name)
+        content, lists = self.branches.content(name), self.branches.lists(name)
         return content if lists is None else plain(Values(Numbers(content, lists)))
 
 
@@ -116,33 +112,38 @@ class _Production:
         self._program = program
         self._context = context
         self._output = output
-        self._variations = [
-            CORRECTED,
-            *(program.shifted_variations() if settings.variations else ()),
-        ]
+        self._variations = program.shifted_variations() if settings.variations else []
         self._weight_names: set[str] = set()
         program.check_targets(events.catalogue, settings.variations)
+
+    def chunks(self, size: int | None) -> Iterator[TreeChunk]:
+        """Yield the input in chunks of `size` events, or fewer if their output needs the memory."""
+        return self.events.chunks(
+            self.book.entries,
+            lambda: min(size or CHUNK_EVENTS, self._output.next_chunk(len(self._variations))),
+        )
 
     def process(self, chunk: TreeChunk) -> None:
         source = _NanoChunk(self.events, chunk)
         evaluation = Evaluation(self._program, self._context, source)
-        counted = self.book.open_chunk(len(chunk), source.read, self._preserved(evaluation, source))
+        counted = self.book.open_chunk(len(chunk), source.read, self._preserved(evaluation))
         if counted.certified is not None:
             source.rows = Rows.where(counted.certified)
         for passed, cut in enumerate(self._program.cuts, start=1):
-            counted.record_cut(cut.name, evaluation.stage(CORRECTED, passed).rows.index)
-        outcomes = [assembly.outcome_of(evaluation, variation) for variation in self._variations]
+            counted.record_cut(cut.name, evaluation.stage(passed).rows.index)
+        nominal = select(evaluation)
+        selections = [nominal, *select_shifted(evaluation, self._variations)]
         evaluation.release()
-        nominal, products = outcomes[0], [one.weights.product for one in outcomes]
         if any(rule.kind == "weight" for rule in self._program.declared):
-            counted.record_cut(ALL_WEIGHTS, nominal.rows.index, nominal.weights.product)
+            counted.record_cut(ALL_WEIGHTS, nominal.events.index, nominal.weights.product)
         self._weight_names.update(nominal.weights.names)
-        rows = Rows.union(*(one.rows for one in outcomes))
+        rows = Rows.union(*(one.events for one in selections))
+        assembly = Assembly(selections, rows)
         self._output.write(
-            {name: Numbers(values) for name, values in counted.columns(rows.index).items()}
-            | assembly.selected_columns(outcomes, rows)
-            | assembly.analyst_columns(outcomes, rows)
-            | assembly.weight_columns(outcomes, products, nominal.weights.varied, rows)
+            {name: VariedColumn.of(values) for name, values in counted.columns(rows.index).items()}
+            | {SELECTED: assembly.selected(), WEIGHT: assembly.weight(nominal.weights.varied)}
+            | assembly.analyst_columns(),
+            len(chunk),
         )
 
     def finish(self) -> Summary:
@@ -154,23 +155,28 @@ class _Production:
         preserved_in = self._preserved_in if self._program.preserving else None
         with self.events.file.decoding():
             summary = self.book.finish(self._output.rows, preserved_in)
-        shifts = tuple(
-            dict.fromkeys(variation.shift.name for variation in self._variations if variation.shift)
-        )
+        shifts = tuple(rule.name for rule in self._program.shifts if self._variations)
         names = tuple(sorted(self._weight_names))
         self._output.finish(Layout(context.settings.is_data, shifts, names))
         return summary
 
-    def _preserved(self, evaluation: Evaluation, source: _NanoChunk) -> dict[str, Array]:
-        """On all events, the product of the weights that preserve the normalisation."""
-        rules = self._program.preserving
-        products: dict[str, Array] = {}
-        for variation in self._variations if rules else ():
-            weights = weights_of(evaluation, rules, variation, source.rows)
-            if variation is CORRECTED:
-                products = {NOMINAL: weights.product, **weights.varied}
-            elif not weights.reads.isdisjoint(variation.changes):
-                products[variation.name] = weights.product
+    def _preserved(self, nominal: Evaluation) -> dict[str, Array]:
+        """Return the product of the weights that preserve the normalisation, on all events."""
+        rules, rows = self._program.preserving, nominal.source.rows
+        if not rules:
+            return {}
+        weights = weights_of(nominal, rules, rows)
+        products = {NOMINAL: weights.product, **weights.varied}
+
+        def shifted(batch: Batch) -> dict[str, Array]:
+            product = weights_of(batch, rules, batch.everything).product
+            return dict(zip(batch.names, np.split(product, len(batch.names)), strict=True))
+
+        for group in alike(self._variations):
+            if not weights.reads.isdisjoint(group[0].changes):
+                make = partial(Batch, nominal, start=rows, cuts=0)
+                for found in in_batches(group, len(rows), make, shifted):
+                    products |= found
         return products
 
     def _preserved_in(self, tree: Any, start: int, stop: int) -> dict[str, Array]:
@@ -178,7 +184,7 @@ class _Production:
         events.catalogue.where = f"The tree {tree.name} of {self._context.name}"
         source = _NanoChunk(events, TreeChunk(events, start, stop))
         evaluation = Evaluation(self._program, self._context, source)
-        products = self._preserved(evaluation, source)
+        products = self._preserved(evaluation)
         evaluation.release()
         return products
 

@@ -26,10 +26,13 @@ class ProducerProgram:
         self.weights = self._of("weight")
         self.shifts = self._of("shift")
         self.corrections = self._of("correct")
+        self.replaced = {branch for rule in rules for branch in rule.targets}
         self.preserving = [rule for rule in self.weights if rule.preserve_normalization]
         self.named = {
             rule.name: rule for rule in (*self._of("define"), *self.columns) if not rule.kept
         }
+        # The columns that other functions have read so far.
+        self.reused: set[Rule] = set()
         # How many cuts stand above each rule.
         self.stage = {
             rule: sum(self._place[cut] < place for cut in self.cuts)

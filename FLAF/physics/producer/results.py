@@ -1,7 +1,7 @@
 """Checks what each kind of function returned, and brings it into flat form."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import awkward as ak
 import numpy as np
@@ -17,6 +17,13 @@ from FLAF.physics.tuples.layout import NOMINAL
 # `<name>` for each factor, with `<name>__Up` and `<name>__Down` if it is varied.
 Result = dict[str, Numbers]
 UP, DOWN = "__Up", "__Down"
+
+T = TypeVar("T")
+
+
+def without_variations(result: Mapping[str, T]) -> dict[str, T]:
+    """Return a result without the Up and Down factors of a weight."""
+    return {key: value for key, value in result.items() if not key.endswith((UP, DOWN))}
 
 
 def as_mask(value: Any, events: int) -> Result:

@@ -1,29 +1,31 @@
-"""The versions of the input that the analyst's functions are run on."""
+"""The shifted versions of the input, and how they are grouped into batches."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from FLAF.physics.producer.api import Rule
-from FLAF.physics.tuples.layout import NOMINAL
 
 
 @dataclass(frozen=True)
 class Variation:
-    """The input with its corrections, and perhaps one shift on top."""
+    """One direction of a shift."""
 
-    name: str = NOMINAL
+    name: str
     # A function whose trace holds none of these gives the nominal result.
-    changes: frozenset[str] = frozenset()
-    # None for the nominal, and for a shift that the input tuple already holds.
+    changes: frozenset[str]
+    # None for a shift that the input tuple already holds.
     shift: Rule | None = None
     sign: int = 0
-    # How many of the corrections apply; None for all.
-    corrections: int | None = None
 
 
-CORRECTED = Variation()
-UNCORRECTED = Variation(corrections=0)
+def alike(variations: Iterable[Variation]) -> list[list[Variation]]:
+    """Group the variations that change the same branches, and so rerun the same functions."""
+    groups: dict[tuple[frozenset[str], bool], list[Variation]] = {}
+    for variation in variations:
+        groups.setdefault((variation.changes, variation.shift is None), []).append(variation)
+    return list(groups.values())
 
 
 def lengths_of(branch: str) -> str:
-    """What a trace holds for a function that used only the lengths of a branch's lists."""
+    """Return what a trace holds for a function that used only the lengths of a branch's lists."""
     return f"len({branch})"

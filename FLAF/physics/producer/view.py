@@ -1,12 +1,12 @@
 """`events`, as one call of one of the analyst's functions sees it."""
 
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 from operator import or_
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar, cast
 
 import awkward as ak
 import numpy as np
@@ -23,8 +23,10 @@ from FLAF.physics.kernels.numbers import Numbers, wide
 from FLAF.physics.producer.api import Rule
 from FLAF.physics.producer.context import ProducerContext
 from FLAF.physics.producer.program import ProducerProgram
-from FLAF.physics.producer.variations import UNCORRECTED, Variation, lengths_of
+from FLAF.physics.producer.variations import lengths_of
 from FLAF.physics.tuples.layout import EVENT_IDS
+
+T = TypeVar("T")
 
 
 class Evaluator(Protocol):
@@ -33,13 +35,18 @@ class Evaluator(Protocol):
     program: ProducerProgram
     context: ProducerContext
     catalogue: Catalogue
-    start: int
+    #: For `computed_once`.
+    memo: dict[tuple[Hashable, Rows], Any]
 
-    def named(self, rule: Rule, variation: Variation, rows: Rows) -> tuple[Any, frozenset[str]]: ...
+    def named(self, rule: Rule, rows: Rows) -> tuple[Any, frozenset[str]]: ...
 
-    def branch(self, name: str, variation: Variation, rows: Rows) -> Numbers: ...
+    def branch(self, name: str, rows: Rows) -> Numbers: ...
 
-    def lists(self, name: str, variation: Variation, rows: Rows) -> Lists | None: ...
+    def lists(self, name: str, rows: Rows) -> Lists | None: ...
+
+    def entries(self, rows: Rows) -> Array: ...
+
+    def uncorrected(self) -> "Evaluator": ...
 
 
 @dataclass
@@ -48,7 +55,6 @@ class FunctionCall:
 
     evaluation: Evaluator
     rule: Rule
-    variation: Variation
     rows: Rows
     counting: bool
     reads: set[str] = field(default_factory=set)
@@ -62,11 +68,11 @@ class FunctionCall:
             self.evaluation.context.absent_triggers.add(name)
             return Numbers(np.zeros(len(self.rows), np.bool_))
         self.reads.add(name)
-        return self.evaluation.branch(name, self.variation, self.rows)
+        return self.evaluation.branch(name, self.rows)
 
     def lists(self, name: str) -> Lists | None:
         self.reads.add(lengths_of(name))
-        return self.evaluation.lists(name, self.variation, self.rows)
+        return self.evaluation.lists(name, self.rows)
 
 
 class Group:
@@ -133,7 +139,7 @@ class Events:
         call = self._call
         evaluation, catalogue = call.evaluation, call.evaluation.catalogue
         if (rule := evaluation.program.visible(name, call.rule)) is not None:
-            value, reads = evaluation.named(rule, call.variation, call.rows)
+            value, reads = evaluation.named(rule, call.rows)
             call.reads |= reads
             return value
         if name in catalogue or is_trigger(name):
@@ -166,7 +172,7 @@ class Events:
     @property
     def entry(self) -> Any:
         """Each event's position in the input file."""
-        return Values(Numbers(self._call.rows.index + self._call.evaluation.start))
+        return Values(Numbers(self._call.evaluation.entries(self._call.rows)))
 
     @property
     def identity(self) -> Array:
@@ -189,7 +195,7 @@ class Events:
         if call.evaluation.catalogue.is_tuple:
             raise AnalysisError("A tuple has no events.uncorrected. Store what you need of it.")
         return Events(
-            FunctionCall(call.evaluation, call.rule, UNCORRECTED, call.rows, call.counting)
+            FunctionCall(call.evaluation.uncorrected(), call.rule, call.rows, call.counting)
         )
 
     def file(self, name: str | Path) -> Path:
@@ -221,3 +227,17 @@ class Events:
             size = len(self) if group.lists is None else group.lists.size
             self._groups[name] = Records(group, size, group.lists)
         return self._groups[name]
+
+
+def computed_once(events: Events, key: Hashable, compute: Callable[[], T]) -> T:
+    """Return `compute()`, or what it gave an earlier function that had the very same events.
+
+    This lets the sources and directions of a shift share their common work. The value must not
+    be changed, and must hold no objects whose fields are yet to be read.
+    """
+    call = events._call
+    if (key, call.rows) not in call.evaluation.memo:
+        call.evaluation.memo[key, call.rows] = compute(), frozenset(call.reads)
+    value, reads = call.evaluation.memo[key, call.rows]
+    call.reads |= reads
+    return cast(T, value)

@@ -1,11 +1,12 @@
 """The arrays that a tuple can hold: a number, or a list of numbers, per event."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import awkward as ak
 import numpy as np
+from numpy.typing import NDArray
 
 from FLAF.errors import AnalysisError
 
@@ -20,6 +21,78 @@ class ColumnType:
 
     def __str__(self) -> str:
         return f"var * {self.dtype}" if self.jagged else str(self.dtype)
+
+
+# The type of a column whose function was given no events and could not cope with that.
+UNKNOWN = ColumnType(np.dtype(np.float64), jagged=False)
+
+
+class ColumnSchema(NamedTuple):
+    """The type of a column, and the variations that it has values of its own for."""
+
+    type: ColumnType
+    variations: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class VariedColumn:
+    """Some rows of a column, with their values under each variation that changes the column.
+
+    `varied` has the type of `nominal`. It holds the first row under all of `names`, then the
+    second row, and so on: for numbers, `varied.reshape(rows, len(names))` is a table.
+    """
+
+    nominal: Column
+    names: tuple[str, ...]
+    varied: Column
+
+    @classmethod
+    def of(cls, nominal: Column, varied: Mapping[str, Column] | None = None) -> "VariedColumn":
+        """Join separate arrays, given by variation. They are promoted to a common type."""
+        if not varied:
+            return cls(nominal, (), nominal[:0])
+        names = tuple(sorted(varied))
+        parts = [nominal, *(varied[name] for name in names)]
+        kind = common_type([type_of(part) for part in parts])
+        nominal, *parts = (cast(part, kind.dtype) for part in parts)
+        if not kind.jagged:
+            return cls(nominal, names, np.stack(parts, axis=1).ravel())
+        order = np.arange(len(nominal) * len(names)).reshape(len(names), len(nominal)).T
+        return cls(nominal, names, ak.concatenate(parts)[order.ravel()])
+
+    def __len__(self) -> int:
+        return len(self.nominal)
+
+    @property
+    def schema(self) -> ColumnSchema:
+        return ColumnSchema(type_of(self.nominal), self.names)
+
+    def under(self, variation: str) -> Column:
+        """Return the values under a variation, which are the nominal if it is not in `names`."""
+        if variation not in self.names:
+            return self.nominal
+        values = self.varied[self.names.index(variation) :: len(self.names)]
+        return values.copy() if isinstance(values, np.ndarray) else ak.to_packed(values)
+
+    def rows(self, mask: NDArray[np.bool_]) -> "VariedColumn":
+        """Return the rows where `mask` is true."""
+        varied = self.varied[np.repeat(mask, len(self.names))]
+        return VariedColumn(self.nominal[mask], self.names, varied)
+
+    def conformed(self, schema: ColumnSchema) -> "VariedColumn":
+        """Return the column in a wider type, or with more variations, which repeat the nominal.
+
+        Raises ValueError if a value does not fit the type.
+        """
+        dtype, names = schema.type.dtype, schema.variations
+        nominal, varied = cast(self.nominal, dtype), cast(self.varied, dtype)
+        if names != self.names:
+            own = {name: place for place, name in enumerate(self.names)}
+            places = np.array([own.get(name, -1) for name in names], np.int64)
+            row = np.arange(len(self))[:, None]
+            index = np.where(places < 0, row, len(self) + row * len(own) + places)
+            varied = concatenate([nominal, varied])[index.ravel()]
+        return VariedColumn(nominal, names, varied)
 
 
 def as_column(name: str, values: Any) -> Column:
@@ -40,7 +113,7 @@ def type_of(column: Column) -> ColumnType:
     """The type of what `as_column` or a reader returned."""
     if isinstance(column, np.ndarray):
         return ColumnType(column.dtype.newbyteorder("="), jagged=False)
-    return ColumnType(np.dtype(column.type.content.content.primitive), jagged=True)
+    return ColumnType(np.dtype(column.layout.content.dtype), jagged=True)
 
 
 def common_type(types: Sequence[ColumnType]) -> ColumnType:
@@ -53,12 +126,19 @@ def common_type(types: Sequence[ColumnType]) -> ColumnType:
     return ColumnType(dtype, types[0].jagged)
 
 
+def common_schema(schemas: Sequence[ColumnSchema]) -> ColumnSchema:
+    """Return the common type, with every variation that any of the schemas has."""
+    variations = sorted(set().union(*{one.variations for one in schemas}))
+    return ColumnSchema(common_type([one.type for one in schemas]), tuple(variations))
+
+
 def cast(column: Column, dtype: np.dtype[Any]) -> Column:
     """The same values in another type. Raises ValueError if that would change one."""
     if type_of(column).dtype == dtype:
         return column
     if not isinstance(column, np.ndarray):
-        return ak.unflatten(cast(ak.to_numpy(ak.flatten(column)), dtype), ak.num(column))
+        content, counts = flattened(column)
+        return as_lists(cast(content, dtype), counts)
     with np.errstate(invalid="ignore", over="ignore"):
         converted = column.astype(dtype)
         restored = converted.astype(column.dtype)
@@ -70,17 +150,30 @@ def cast(column: Column, dtype: np.dtype[Any]) -> Column:
     return converted
 
 
-def empty(kind: ColumnType) -> Column:
-    """A column of no rows."""
-    content = np.empty(0, kind.dtype)
-    return _lists(content, np.empty(0, np.int64)) if kind.jagged else content
+def blank(rows: int, kind: ColumnType) -> Column:
+    """Return a column of zeros, or of empty lists."""
+    if kind.jagged:
+        return as_lists(np.empty(0, kind.dtype), np.zeros(rows, np.int64))
+    return np.zeros(rows, kind.dtype)
+
+
+def without_rows(schema: ColumnSchema) -> VariedColumn:
+    """Return a column of no rows that has this type and these variations."""
+    return VariedColumn(blank(0, schema.type), schema.variations, blank(0, schema.type))
 
 
 def concatenate(parts: Sequence[Column]) -> Column:
-    """Columns of one type, end to end. Flat ones get ROOT's byte order, sparing uproot a copy."""
+    """Columns of one type, end to end."""
     if isinstance(parts[0], np.ndarray):
-        return np.concatenate(parts, dtype=parts[0].dtype.newbyteorder(">"))
-    return parts[0] if len(parts) == 1 else ak.concatenate(parts)
+        return np.concatenate(parts)
+    return as_lists(*map(np.concatenate, zip(*map(flattened, parts), strict=True)))
+
+
+def flattened(column: Column) -> tuple[NDArray[Any], NDArray[np.int64]]:
+    """Return the numbers of a column of lists end to end, and the length of each list."""
+    packed = column.layout.to_ListOffsetArray64(True)
+    offsets = np.asarray(packed.offsets.data)
+    return np.asarray(packed.content.data[: offsets[-1]]), np.diff(offsets)
 
 
 def _plain(values: Any) -> Column:
@@ -90,7 +183,7 @@ def _plain(values: Any) -> Column:
     if array.ndim == 1:
         return _numbers(array)
     counts = _numbers(ak.num(array, axis=1))
-    return _lists(_numbers(ak.flatten(array, axis=1)), counts)
+    return as_lists(_numbers(ak.flatten(array, axis=1)), counts)
 
 
 def _numbers(array: Any) -> Column:
@@ -100,7 +193,8 @@ def _numbers(array: Any) -> Column:
     return numbers
 
 
-def _lists(content: Column, counts: Column) -> Column:
+def as_lists(content: Column, counts: Column) -> Column:
+    """Return the column of lists that `flattened` takes apart."""
     offsets = np.zeros(len(counts) + 1, np.int64)
     np.cumsum(counts, out=offsets[1:])
     return ak.Array(

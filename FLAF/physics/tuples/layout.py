@@ -6,13 +6,18 @@ from dataclasses import asdict, dataclass, field
 
 from FLAF.errors import FormatError
 
-FORMAT_VERSION = 1
+# Version 1 had a branch for each variation of each column.
+FORMAT_VERSION = 2
 TREE = "Events"
 RECORD = "FLAF_layout"
 
 NOMINAL = "nominal"
 SEPARATOR = "__"
+# The branches beside a column: the lengths of its lists, its values under all variations that
+# change it, and the length of each variation's list.
 COUNTER_SUFFIX = f"{SEPARATOR}n"
+VARIATIONS_SUFFIX = f"{SEPARATOR}variations"
+LENGTHS_SUFFIX = f"{SEPARATOR}lengths"
 
 SELECTED = "selected"
 WEIGHT = "weight"
@@ -28,7 +33,7 @@ def variations_of(names: Iterable[str]) -> tuple[str, ...]:
 
 
 def varied_name(column: str, variation: str) -> str:
-    """The name under which a column is stored for a variation that changes it."""
+    """Return the name that expressions and the reader use for a column under a variation."""
     return column if variation == NOMINAL else f"{column}{SEPARATOR}{variation}"
 
 
@@ -75,9 +80,11 @@ class Record:
 
     layout: Layout
     id_checksums: dict[str, int] = field(default_factory=dict)
+    #: For each column with a branch `<column>__variations`, the variations in it, in order.
+    variations: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
     def to_json(self) -> str:
-        return json.dumps({"version": FORMAT_VERSION, **asdict(self)})
+        return json.dumps({"version": FORMAT_VERSION, **vars(self), "layout": asdict(self.layout)})
 
     @classmethod
     def from_json(cls, text: str, where: str) -> "Record":
@@ -85,6 +92,7 @@ class Record:
             stored = json.loads(text)
             check_version(stored["version"], FORMAT_VERSION, where)
             layout = stored["layout"]
+            variations = stored["variations"] if stored["version"] > 1 else {}
             return cls(
                 Layout(
                     layout["is_data"],
@@ -93,6 +101,7 @@ class Record:
                     layout["normalised"],
                 ),
                 stored["id_checksums"],
+                {column: tuple(names) for column, names in variations.items()},
             )
         except (ValueError, KeyError, TypeError) as error:
             raise FormatError(f"{where}: its {RECORD} record is damaged. Remove it.") from error

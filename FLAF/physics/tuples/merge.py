@@ -6,19 +6,19 @@ from pathlib import Path
 
 from FLAF.errors import FormatError, InputError
 from FLAF.physics.tuples import columns
-from FLAF.physics.tuples.columns import Column, ColumnType
+from FLAF.physics.tuples.columns import ColumnSchema, VariedColumn
 from FLAF.physics.tuples.drops import Drop
-from FLAF.physics.tuples.layout import NOMINAL, Layout, combine, split_name
+from FLAF.physics.tuples.layout import Layout, combine
 from FLAF.physics.tuples.reader import Chunk, Source, Tuples, open_tuples
 from FLAF.physics.tuples.writer import TupleWriter
 
 
 @dataclass(frozen=True)
-class _Input:
+class _TupleHeader:
     name: str
     rows: int
     layout: Layout
-    types: dict[str, ColumnType]
+    schema: dict[str, ColumnSchema]
 
 
 def merge(sources: Sequence[Source], target: Path, drop: Sequence[Drop] | None = None) -> int:
@@ -28,43 +28,43 @@ def merge(sources: Sequence[Source], target: Path, drop: Sequence[Drop] | None =
     column, the others give their nominal. Inputs without rows have no say in the columns.
     """
     inputs = [_describe(source) for source in sources]
-    types = _merged_types([one for one in inputs if one.rows] or inputs[:1])
+    schema = _merged_schema([one for one in inputs if one.rows] or inputs[:1])
     drops = [None] * len(sources) if drop is None else drop
     with TupleWriter(target, combine(one.layout for one in inputs)) as writer:
-        writer.write({name: columns.empty(kind) for name, kind in types.items()})
+        writer.write({name: columns.without_rows(one) for name, one in schema.items()})
         for source, dropped in zip(sources, drops, strict=True):
             with open_tuples([source]) as tuples:
-                _copy(tuples, dropped, types, writer)
+                _copy(tuples, dropped, schema, writer)
     return writer.rows
 
 
-def _describe(source: Source) -> _Input:
+def _describe(source: Source) -> _TupleHeader:
     with open_tuples([source]) as tuples:
-        types = {name: tuples.type_of(name) for name in tuples.stored}
-        return _Input(tuples.name, tuples.rows, tuples.layout, types)
+        schema = {name: tuples.schema_of(name) for name in tuples.columns}
+        return _TupleHeader(tuples.name, tuples.rows, tuples.layout, schema)
 
 
-def _merged_types(inputs: Sequence[_Input]) -> dict[str, ColumnType]:
-    holders = {name: one for one in inputs for name in one.types}
-    merged = {}
+def _merged_schema(inputs: Sequence[_TupleHeader]) -> dict[str, ColumnSchema]:
+    holders = {name: one for one in inputs for name in one.schema}
     for name, holder in holders.items():
-        found = []
+        kind = holder.schema[name].type
         for one in inputs:
-            kind = one.types.get(name) or one.types.get(split_name(name)[0])
-            if kind is None or kind.jagged != holder.types[name].jagged:
-                has = "does not have it" if kind is None else f"has it as {kind}"
+            if name not in one.schema or one.schema[name].type.jagged != kind.jagged:
+                has = (
+                    f"has it as {one.schema[name].type}"
+                    if name in one.schema
+                    else "does not have it"
+                )
                 raise InputError(
-                    f"{holder.name} has the column {name!r} as {holder.types[name]}, but "
+                    f"{holder.name} has the column {name!r} as {kind}, but "
                     f"{one.name} {has}. The files of a dataset must give the same columns: "
                     "make the producer store the same for all, or split the dataset."
                 )
-            found.append(kind)
-        merged[name] = columns.common_type(found)
-    return merged
+    return {name: columns.common_schema([one.schema[name] for one in inputs]) for name in holders}
 
 
 def _copy(
-    tuples: Tuples, drop: Drop | None, types: dict[str, ColumnType], writer: TupleWriter
+    tuples: Tuples, drop: Drop | None, schema: dict[str, ColumnSchema], writer: TupleWriter
 ) -> None:
     if drop and (drop.rows, drop.id_checksums) != (tuples.rows, tuples.id_checksums):
         raise FormatError(
@@ -74,17 +74,19 @@ def _copy(
     if not tuples.rows:
         return
     kept = drop.kept() if drop and drop.bits.any() else None
-    for chunk in tuples.baskets():
-        rows = slice(None) if kept is None else kept[chunk.start : chunk.stop]
-        writer.write(
-            {name: _promoted(tuples, chunk, name, kind)[rows] for name, kind in types.items()}
-        )
+    for chunk in tuples.chunks():
+        copied = {name: _promoted(tuples, chunk, name, one) for name, one in schema.items()}
+        if kept is not None:
+            copied = {
+                name: one.rows(kept[chunk.start : chunk.stop]) for name, one in copied.items()
+            }
+        writer.write(copied)
+        del copied
 
 
-def _promoted(tuples: Tuples, chunk: Chunk, name: str, kind: ColumnType) -> Column:
-    column, variation = (name, NOMINAL) if name in tuples else split_name(name)
+def _promoted(tuples: Tuples, chunk: Chunk, name: str, schema: ColumnSchema) -> VariedColumn:
     try:
-        return columns.cast(chunk.column(column, variation), kind.dtype)
+        return chunk.with_variations(name).conformed(schema)
     except ValueError as error:
         raise InputError(
             f"The column {name!r} of {tuples.name} cannot be merged with the other files: {error}. "

@@ -43,11 +43,11 @@ def write_payload(
                 f"payload_producers.{name}: a payload producer only adds columns. Store a mask or "
                 "a factor as a column, and move its cuts, weights and shifts to the histTupleDef."
             )
-        names = {old: old if old in _CARRIED else f"{name}_{old}" for old in added.stored}
+        names = {old: old if old in _CARRIED else f"{name}_{old}" for old in added.columns}
         _refuse_taken(name, [new for old, new in names.items() if new != old], reserved, before)
         with TupleWriter(target, added.layout) as writer:
             for chunk in added.chunks():
-                writer.write({new: chunk.column(old) for old, new in names.items()})
+                writer.write({new: chunk.with_variations(old) for old, new in names.items()})
 
 
 def dataset_sums(expressions: Mapping[str, str], files: Iterable[Sequence[Source]]) -> Sums:
@@ -58,8 +58,8 @@ def dataset_sums(expressions: Mapping[str, str], files: Iterable[Sequence[Source
     parts: list[dict[str, dict[str, float]]] = []
     for sources in files:
         with open_tuples(sources) as tuples:
-            require_columns(tuples, *expressions.values())
-            for chunk in tuples.chunks():
+            read = require_columns(tuples, *expressions.values())
+            for chunk in tuples.chunks(columns=read):
                 parts.append({})
                 for variation in (NOMINAL, *variations_of(tuples.layout.shifts)):
                     lookup, rows = partial(chunk.column, variation=variation), chunk.selected
@@ -91,7 +91,7 @@ def write_sums(
     with open_tuples(sources) as tuples:
         _refuse_taken(name, list(sums), reserved, tuples)
         with TupleWriter(target, Layout(tuples.layout.is_data, tuples.layout.shifts)) as writer:
-            for chunk in tuples.chunks():
+            for chunk in tuples.chunks(columns=()):
                 ids = {column: chunk.column(column) for column in tuples.event_ids}
                 writer.write(ids | {n: np.full(len(chunk), value) for n, value in values.items()})
 

@@ -1,89 +1,37 @@
 """Reads a tuple and its row-aligned friends as one table."""
 
-from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from itertools import pairwise
-from pathlib import Path
-from types import SimpleNamespace
-from typing import IO, Any
+from functools import cached_property
+from typing import Any
 
 import numpy as np
-import uproot
 from numpy.typing import NDArray
 
-from FLAF.errors import AnalysisError, FlafError, FormatError, suggest
-from FLAF.physics.tuples import columns
-from FLAF.physics.tuples.columns import Column, ColumnType
+from FLAF.errors import AnalysisError, FormatError, suggest
+from FLAF.physics.tuples.columns import Column, ColumnSchema, ColumnType, VariedColumn, concatenate
 from FLAF.physics.tuples.layout import (
-    COUNTER_SUFFIX,
     EVENT_IDS,
     NOMINAL,
-    RECORD,
     SELECTED,
-    TREE,
     WEIGHT,
-    Record,
     combine,
     split_name,
     varied_name,
 )
-from FLAF.physics.tuples.root_file import RootFile
-from FLAF.physics.tuples.writer import MAX_BASKET_ROWS
+from FLAF.physics.tuples.tuple_file import Source as Source
+from FLAF.physics.tuples.tuple_file import TupleFile
 
-Source = Path | str | IO[bytes]
-
-
-def name_of(source: Source) -> str:
-    """What to call a source in a message."""
-    return str(source if isinstance(source, Path | str) else getattr(source, "name", source))
-
-
-class TupleFile:
-    """One open tuple."""
-
-    def __init__(self, source: Source, stack: ExitStack) -> None:
-        self.name = name_of(source)
-        with self._reading():
-            file = stack.enter_context(_open(source)).root_directory
-            self.record = Record.from_json(str(file[RECORD]), self.name)
-            tree = file[TREE]
-        self.rows: int = tree.num_entries
-        self.branches = {
-            branch.name: branch
-            for branch in tree.branches
-            if not branch.name.endswith(COUNTER_SUFFIX)
-        }
-
-    def type_of(self, stored: str) -> ColumnType:
-        interpretation = self.branches[stored].interpretation
-        jagged = isinstance(interpretation, uproot.AsJagged)
-        return ColumnType((interpretation.content if jagged else interpretation).to_dtype, jagged)
-
-    def read(self, stored: str, start: int, stop: int) -> Column:
-        kind = self.type_of(stored)
-        if start == stop:
-            return columns.empty(kind)
-        branch = self.branches[stored]
-        with self._reading():
-            if kind.jagged:
-                return branch.array(entry_start=start, entry_stop=stop)
-            return np.concatenate(list(_pieces(branch, start, stop)), dtype=kind.dtype)
-
-    @contextmanager
-    def _reading(self) -> Iterator[None]:
-        try:
-            yield
-        except (FlafError, MemoryError):
-            raise
-        except Exception as error:
-            # uproot and the decompressors raise many types for a damaged file.
-            reason = str(error).partition("\n")[0]
-            raise FormatError(f"{self.name} cannot be read as a FLAF tuple: {reason}") from error
+# A chunk has at most this many rows, and its columns with their variations about this many bytes.
+CHUNK_ROWS = 2**17
+CHUNK_BYTES = 200_000_000
 
 
 class Tuples:
-    """A column, with all its variations, comes from the last file that has it."""
+    """A tuple and its friends. A column and its variations come from the last file that has it.
+
+    Wherever a column is named, `<column>__<variation>` names its values under that variation.
+    """
 
     def __init__(self, files: Sequence[TupleFile]) -> None:
         for friend in files[1:]:
@@ -93,50 +41,79 @@ class Tuples:
         self.id_checksums = files[0].record.id_checksums
         self.rows = files[0].rows
         self.layout = combine(file.record.layout for file in files)
-        self._owners: dict[str, TupleFile] = {}
-        for file in files:
-            # The variations of a replaced column belong to its old values.
-            self._owners = {
-                stored: owner
-                for stored, owner in self._owners.items()
-                if split_name(stored)[0] not in file.branches
-            } | dict.fromkeys(file.branches, file)
-        # Every name in the files, and those of them that are not variations.
-        self.stored = tuple(self._owners)
-        self.columns = tuple(name for name in self.stored if split_name(name)[1] == NOMINAL)
+        self._owners = {column: file for file in files for column in file.columns}
+        self._variations = {name: set(file.columns[name]) for name, file in self._owners.items()}
+        self.columns = tuple(self._owners)
         self.event_ids = tuple(name for name in EVENT_IDS if name in self._owners)
 
-    def __contains__(self, stored: str) -> bool:
-        return stored in self._owners
+    def __contains__(self, name: str) -> bool:
+        column, variation = split_name(name)
+        return name in self._owners or variation in self._variations.get(column, ())
 
-    def resolve(self, column: str, variation: str = NOMINAL) -> str:
-        """The stored name that holds a column under a variation: its own, or the nominal."""
-        for stored in (varied_name(column, variation), column):
-            if stored in self._owners:
-                return stored
-        raise AnalysisError(
-            f"There is no column {column!r} in {self.name}.{suggest(column, self.columns)} "
-            "A column is stored by @producer.column."
+    @cached_property
+    def stored(self) -> tuple[str, ...]:
+        """The names of all columns, each followed by those of its variations."""
+        return tuple(
+            varied_name(column, variation)
+            for column in self.columns
+            for variation in (NOMINAL, *self.variations_of(column))
         )
 
-    def type_of(self, stored: str) -> ColumnType:
-        return self._owners[self.resolve(stored)].type_of(stored)
+    def resolve(self, column: str, variation: str = NOMINAL) -> str:
+        """Return `<column>__<variation>` if the variation changes the column, else `column`."""
+        if variation in self._variations.get(column, ()):
+            return varied_name(column, variation)
+        if column not in self:
+            raise AnalysisError(
+                f"There is no column {column!r} in {self.name}.{suggest(column, self.columns)} "
+                "A column is stored by @producer.column."
+            )
+        return column
 
-    def read(self, stored: str, start: int = 0, stop: int | None = None) -> Column:
-        """Rows of one stored column: a numpy array, or an awkward array if it holds lists."""
+    def file_of(self, name: str) -> TupleFile:
+        """Return the file that a column, or a variation of it, is read from."""
+        return self._owners[split_name(self.resolve(name))[0]]
+
+    def variations_of(self, column: str) -> tuple[str, ...]:
+        """Return the variations that change a column."""
+        return self.file_of(column).columns.get(column, ())
+
+    def type_of(self, name: str) -> ColumnType:
+        return self.file_of(name).type_of(split_name(name)[0])
+
+    def schema_of(self, column: str) -> ColumnSchema:
+        return ColumnSchema(self.type_of(column), self.variations_of(column))
+
+    def read(self, name: str, start: int = 0, stop: int | None = None) -> Column:
+        """Return rows of one column: a numpy array, or an awkward array if it holds lists.
+
+        A variation is stored together with the column's others. To read several, use `chunks`.
+        """
         stop = self.rows if stop is None else min(stop, self.rows)
-        return self._owners[self.resolve(stored)].read(stored, start, stop)
+        if name in self._owners:
+            return self._owners[name].read(name, start, stop)
+        size = self.chunk_rows([name])
+        starts = range(start, max(stop, start + 1), size)
+        return concatenate([Chunk(self, at, min(at + size, stop)).column(name) for at in starts])
 
-    def chunks(self, rows: int = MAX_BASKET_ROWS) -> Iterator["Chunk"]:
-        """All rows in order. A tuple without rows gives one empty chunk, so types are known."""
+    def chunk_rows(self, columns: Iterable[str] | None = None) -> int:
+        """Return how many rows of these columns, or of all, suit memory with their variations."""
+        wanted = self.columns if columns is None else (SELECTED, WEIGHT, *columns)
+        known = {split_name(name)[0] for name in wanted if name in self}
+        size = sum(self._owners[name].bytes_per_row(name) for name in known)
+        return max(1, min(CHUNK_ROWS, int(CHUNK_BYTES / max(size, 1))))
+
+    def chunks(
+        self, rows: int | None = None, *, columns: Iterable[str] | None = None
+    ) -> Iterator["Chunk"]:
+        """Yield all rows in order. A tuple without rows gives one empty chunk.
+
+        Unless `rows` gives their length, the chunks are as long as memory allows. Naming the
+        `columns` that will be read makes them longer, which is faster.
+        """
+        rows = rows or self.chunk_rows(columns)
         for start in range(0, max(self.rows, 1), rows):
             yield Chunk(self, start, min(start + rows, self.rows))
-
-    def baskets(self) -> Iterator["Chunk"]:
-        """Chunks as small as the writer made them, for reading every column of a wide tuple."""
-        offsets = next(iter(self.files[0].branches.values())).entry_offsets
-        for start, stop in pairwise(offsets if self.rows else (0, 0)):
-            yield Chunk(self, start, stop)
 
 
 class Chunk:
@@ -146,54 +123,53 @@ class Chunk:
         self.start = start
         self.stop = stop
         self._tuples = tuples
-        self._read: dict[str, Column] = {}
+        self._nominal: dict[str, Column] = {}
+        self._varied: dict[str, VariedColumn] = {}
+        # For each column, the variation that was last asked for.
+        self._latest: dict[str, tuple[str, Column]] = {}
 
     def __len__(self) -> int:
         return self.stop - self.start
 
     def column(self, name: str, variation: str = NOMINAL) -> Column:
-        """The very same array as the nominal, where the variation does not change the column."""
-        stored = self._tuples.resolve(name, variation)
-        if stored not in self._read:
-            self._read[stored] = self._tuples.read(stored, self.start, self.stop)
-        return self._read[stored]
+        """Return a column under a variation: the very nominal array, if that does not change it."""
+        name, variation = split_name(self._tuples.resolve(name, variation))
+        if variation == NOMINAL:
+            if name not in self._nominal:
+                self._nominal[name] = self._tuples.read(name, self.start, self.stop)
+            return self._nominal[name]
+        if name not in self._latest or self._latest[name][0] != variation:
+            self._latest[name] = variation, self.with_variations(name).under(variation)
+        return self._latest[name][1]
+
+    def with_variations(self, name: str) -> VariedColumn:
+        """Return a column together with all variations that change it."""
+        if name not in self._varied:
+            file, nominal = self._tuples.file_of(name), self.column(name)
+            self._varied[name] = (
+                file.with_variations(name, nominal, self.start, self.stop)
+                if name in file.columns
+                else VariedColumn.of(nominal)
+            )
+        return self._varied[name]
 
     def selected(self, variation: str = NOMINAL) -> NDArray[np.bool_]:
-        """Which rows pass the cuts under a variation."""
+        """Return which rows pass the cuts under a variation."""
         return np.asarray(self.column(SELECTED, variation))
 
     def weight(self, variation: str = NOMINAL) -> NDArray[Any]:
-        """The weight under a variation. It has a meaning only on the rows selected under it."""
+        """Return the weight under a variation. It has a meaning only on the selected rows."""
         return np.asarray(self.column(WEIGHT, variation))
 
 
 @contextmanager
 def open_tuples(sources: Sequence[Source]) -> Iterator[Tuples]:
-    """Open a tuple and its friends. Files that differ in their events or order are refused."""
+    """Open a tuple and its friends, given as paths, URLs or open files, as one `Tuples`.
+
+    Files that differ in their events or in their order are refused.
+    """
     with ExitStack() as stack:
         yield Tuples([TupleFile(source, stack) for source in sources])
-
-
-def _pieces(branch: Any, start: int, stop: int) -> Iterator[NDArray[Any]]:
-    """Rows of a flat column, straight from its baskets."""
-    offsets = branch.entry_offsets
-    for number in range(bisect_right(offsets, start) - 1, bisect_left(offsets, stop)):
-        first, end = offsets[number : number + 2]
-        values = branch.basket(number).data.view(branch.interpretation.from_dtype)
-        if len(values) != end - first:
-            raise ValueError(f"a basket of {branch.name} has the wrong number of rows")
-        yield values[max(start - first, 0) : stop - first]
-
-
-def _open(source: Source) -> RootFile:
-    if isinstance(source, str):
-        return RootFile(source)
-    if isinstance(source, Path):
-        # A plain file has the least overhead, and unlike a memory map it keeps memory flat.
-        return RootFile(str(source), handler=uproot.MultithreadedFileSource)
-    # uproot would close the caller's file, which may be read again.
-    methods = ("read", "seek", "tell", "seekable", "readable")
-    return RootFile(SimpleNamespace(**{m: getattr(source, m) for m in methods}))
 
 
 def _check_aligned(first: TupleFile, friend: TupleFile) -> None:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from FLAF.errors import AnalysisError, ConfigError, suggest
 from FLAF.expressions.evaluate import evaluate
 from FLAF.expressions.syntax import parse
+from FLAF.physics.tuples.columns import ColumnSchema, ColumnType, VariedColumn
 from FLAF.physics.tuples.layout import (
     GEN_WEIGHT,
     NOMINAL,
@@ -18,6 +19,7 @@ from FLAF.physics.tuples.layout import (
     WEIGHT,
     Layout,
     split_name,
+    variations_of,
     varied_name,
 )
 from FLAF.physics.tuples.normalisation import Factors
@@ -29,7 +31,7 @@ from FLAF.physics.tuples.writer import TupleWriter
 # What weights.yaml files written for CMS FLAF call the nominal weight.
 FINAL_WEIGHT = "final_weight"
 
-Weights = dict[str, NDArray[np.float64]]
+_FLOAT = ColumnType(np.dtype(np.float64), jagged=False)
 
 
 def weigh(
@@ -44,17 +46,22 @@ def weigh(
     `extension` is the friend that histTupleDef made. It is copied in, and not needed afterwards.
     """
     with open_tuples(sources if extension is None else [*sources, extension]) as tuples:
-        added = () if extension is None else tuples.files[-1].branches
-        copied = [*tuples.event_ids, *(name for name in added if split_name(name)[0] != WEIGHT)]
+        added = () if extension is None else tuples.files[-1].columns
+        copied = [*tuples.event_ids, *(name for name in added if name != WEIGHT)]
         norm = () if tuples.layout.is_data else settings.norm
         layout = _final_layout(tuples.layout, factors, norm)
+        read = [name for one in norm for name in parse(one.up).names]
         with TupleWriter(target, layout) as writer, np.errstate(all="ignore"):
-            for chunk in tuples.baskets():
-                weights = _normalised(tuples, chunk, settings, factors)
+            for chunk in tuples.chunks(min(tuples.chunk_rows([*copied, *read]), _rows_for(layout))):
+                weights = _normalised(
+                    tuples, chunk, settings, factors, variations_of(one.name for one in norm)
+                )
                 for one in norm:
-                    weights |= _norm_weights(one, tuples, chunk, weights)
+                    _set_norm_weights(one, tuples, chunk, weights)
                 _settle_non_finite(weights, tuples, chunk, settings.dataset)
-                writer.write({name: chunk.column(name) for name in copied} | weights)
+                writer.write(
+                    {name: chunk.with_variations(name) for name in copied} | {WEIGHT: weights}
+                )
     return layout
 
 
@@ -62,14 +69,20 @@ def nominal_weights(
     settings: WeighSettings, factors: Factors, tuples: Tuples, chunk: Chunk
 ) -> NDArray[np.float64]:
     """The final weights of simulated rows, without those that histTupleDef adds."""
-    return np.asarray(_scaled(tuples, chunk, settings, factors[NOMINAL]) * chunk.weight())
+    return np.asarray(_scaled(tuples, chunk, settings, [factors[NOMINAL]])[:, 0] * chunk.weight())
+
+
+def _rows_for(layout: Layout) -> int:
+    """Return a number of rows whose weights stay in the processor's cache."""
+    return max(2**12, 2**19 // (1 + len(layout.variations)))
 
 
 def _scaled(
-    tuples: Tuples, chunk: Chunk, settings: WeighSettings, factor: PerBin
+    tuples: Tuples, chunk: Chunk, settings: WeighSettings, factors: Sequence[PerBin]
 ) -> NDArray[np.float64]:
-    generated = chunk.column(GEN_WEIGHT).astype(np.float64)
-    scale = np.array(factor)[chunk.column(STITCH_BIN) if STITCH_BIN in tuples else 0]
+    """Return genWeight times each of the factors, as a table of (row, factor)."""
+    generated = chunk.column(GEN_WEIGHT).astype(np.float64)[:, None]
+    scale = np.array(factors).T[chunk.column(STITCH_BIN) if STITCH_BIN in tuples else 0]
     return np.asarray((np.sign(generated) if settings.sign_only else generated) * scale)
 
 
@@ -91,21 +104,35 @@ def _final_layout(layout: Layout, factors: Factors, norm: Sequence[NormVariation
     return replace(layout, weight_variations=tuple(names), normalised=True)
 
 
-def _normalised(tuples: Tuples, chunk: Chunk, settings: WeighSettings, factors: Factors) -> Weights:
+def _normalised(
+    tuples: Tuples, chunk: Chunk, settings: WeighSettings, factors: Factors, more: Sequence[str]
+) -> VariedColumn:
+    """Return the final weights in new arrays, with room for `more` variations."""
     if tuples.layout.is_data:
-        return {WEIGHT: np.ones(len(chunk))}
-    scaled = {name: _scaled(tuples, chunk, settings, factor) for name, factor in factors.items()}
-    stored = [name for name in tuples.layout.variations if varied_name(WEIGHT, name) in tuples]
-    return {
-        varied_name(WEIGHT, name): scaled.get(name, scaled[NOMINAL]) * chunk.weight(name)
-        for name in dict.fromkeys([NOMINAL, *stored, *factors])
-    }
+        return VariedColumn.of(np.ones(len(chunk)))
+    stored = chunk.with_variations(WEIGHT)
+    names = tuple(sorted({*stored.names, *factors, *more} - {NOMINAL}))
+    stored = stored.conformed(ColumnSchema(_FLOAT, names))
+    scale = nominal = _scaled(tuples, chunk, settings, [factors[NOMINAL]])
+    if len(factors) > 1:
+        scale = _scaled(tuples, chunk, settings, [factors.get(n, factors[NOMINAL]) for n in names])
+    varied = scale * stored.varied.reshape(len(chunk), len(names))
+    return VariedColumn(nominal[:, 0] * stored.nominal, names, varied.ravel())
 
 
-def _norm_weights(norm: NormVariation, tuples: Tuples, chunk: Chunk, weights: Weights) -> Weights:
-    """The nominal weight times the expression over its Central value, so that no factor counts
-    twice. Without Central columns, the expression must be the whole varied weight."""
-    final = weights if FINAL_WEIGHT in tuples else {**weights, FINAL_WEIGHT: weights[WEIGHT]}
+def _set_norm_weights(
+    norm: NormVariation, tuples: Tuples, chunk: Chunk, weights: VariedColumn
+) -> None:
+    """Fill in the Up and Down weights of an expression in weights.yaml.
+
+    They are the nominal weight times the expression over its Central value, so that no factor
+    counts twice. Without Central columns, the expression must be the whole varied weight.
+    """
+
+    def is_final(name: str) -> bool:
+        column, variation = split_name(name)
+        own = column == WEIGHT and variation in (NOMINAL, *weights.names)
+        return own or (name == FINAL_WEIGHT and name not in tuples)
 
     def value(text: str) -> NDArray[np.float64]:
         for name in sorted(missing(text)):
@@ -116,36 +143,39 @@ def _norm_weights(norm: NormVariation, tuples: Tuples, chunk: Chunk, weights: We
         return evaluate(text, lookup, len(chunk)).astype(np.float64)
 
     def lookup(name: str) -> Any:
-        return final[name] if name in final else chunk.column(name)
+        return weights.under(split_name(name)[1]) if is_final(name) else chunk.column(name)
 
     def missing(text: str) -> list[str]:
-        return [name for name in parse(text).names if name not in final and name not in tuples]
+        return [name for name in parse(text).names if name not in tuples and not is_final(name)]
 
     varied = {"Up": value(norm.up), "Down": value(norm.down)}
     if not missing(norm.nominal):
         central = value(norm.nominal)
         varied = {
-            direction: weights[WEIGHT] * np.where(values == central, 1.0, values / central)
+            direction: weights.nominal * np.where(values == central, 1.0, values / central)
             for direction, values in varied.items()
         }
-    elif not parse(norm.up).names & final.keys():
+    elif not any(map(is_final, parse(norm.up).names)):
         raise ConfigError(
             f"The expression of {norm.name!r} in weights.yaml may be a factor or a ratio to its "
             f"nominal. For a factor, store the column {min(missing(norm.nominal))!r} too. For a "
             f"ratio, write `{WEIGHT} * (...)`."
         )
-    return {varied_name(WEIGHT, norm.name + way): values for way, values in varied.items()}
+    for direction, values in varied.items():
+        weights.varied[weights.names.index(norm.name + direction) :: len(weights.names)] = values
 
 
-def _settle_non_finite(weights: Weights, tuples: Tuples, chunk: Chunk, dataset: str) -> None:
+def _settle_non_finite(weights: VariedColumn, tuples: Tuples, chunk: Chunk, dataset: str) -> None:
     """Refuse a weight that would be filled. One on a row that its variation rejects becomes 0."""
-    for name, values in weights.items():
-        bad = ~np.isfinite(values)
-        if not bad.any():
-            continue
-        users = [split_name(name)[1]]
-        if name == WEIGHT:
-            users += [v for v in tuples.layout.variations if varied_name(WEIGHT, v) not in weights]
+    if np.isfinite(weights.nominal).all() and np.isfinite(weights.varied).all():
+        return
+    table = weights.varied.reshape(len(chunk), len(weights.names))
+    for variation, values in zip(
+        (NOMINAL, *weights.names), (weights.nominal, *table.T), strict=True
+    ):
+        name, bad, users = varied_name(WEIGHT, variation), ~np.isfinite(values), [variation]
+        if variation == NOMINAL:
+            users += [other for other in tuples.layout.variations if other not in weights.names]
         for row in np.flatnonzero(bad & np.any([chunk.selected(v) for v in users], axis=0))[:1]:
             ids = "".join(f", {key} {chunk.column(key)[row]}" for key in tuples.event_ids)
             raise AnalysisError(

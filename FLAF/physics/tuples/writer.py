@@ -2,31 +2,30 @@
 
 import zlib
 from collections.abc import Mapping
-from copy import deepcopy
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
 
+import numpy as np
 import uproot
 
 from FLAF.errors import AnalysisError
 from FLAF.physics.tuples import columns
 from FLAF.physics.tuples.codecs import Zstd
-from FLAF.physics.tuples.columns import Column, ColumnType
+from FLAF.physics.tuples.columns import Column, ColumnSchema, VariedColumn
 from FLAF.physics.tuples.layout import (
     COUNTER_SUFFIX,
     EVENT_IDS,
+    LENGTHS_SUFFIX,
     NOMINAL,
     RECORD,
     TREE,
+    VARIATIONS_SUFFIX,
     Layout,
     Record,
     split_name,
 )
-
-# Baskets hold a power of two of rows, so a reader's chunk never splits one in any friend.
-MAX_BASKET_ROWS = 2**17
-BUFFER_BYTES = 2**25
+from FLAF.physics.tuples.tree_writer import Branch, TreeWriter
 
 
 class TupleWriter:
@@ -41,36 +40,31 @@ class TupleWriter:
         self._target = Path(target)
         compression = Zstd(1) if compressed else None
         self._file = uproot.recreate(self._target.open("w+b"), compression=compression)
-        self._tree: Any = None
-        self._types: dict[str, ColumnType] = {}
-        self._pending: list[dict[str, Column]] = []
-        self._pending_rows = 0
-        self._pending_bytes = 0
+        self._tree = TreeWriter(self._file, TREE)
+        self._schema: dict[str, ColumnSchema] = {}
+        self._branches: dict[str, Branch] = {}
         self._checksums: dict[str, int] = {}
 
     def write(self, chunk: Mapping[str, Any]) -> None:
-        """Append rows, given as equally long numpy or awkward arrays by stored name.
+        """Append rows. The first chunk that has rows settles the columns, types and variations.
 
-        The arrays must not be changed afterwards. A variation that a chunk leaves out takes its
-        nominal values. Names and types are settled by the chunks that fill the first basket.
+        `chunk` has a VariedColumn or a numpy or awkward array for each name, all equally long.
+        An array named `<column>__<variation>` is that variation of the column; one that a later
+        chunk leaves out takes the nominal values. The arrays must not be changed afterwards.
         """
-        arrays = {name: columns.as_column(name, values) for name, values in chunk.items()}
-        lengths = {len(array): name for name, array in arrays.items()}
-        if len(lengths) != 1:
-            found = ", ".join(f"{name!r} has {length}" for length, name in lengths.items())
-            raise AnalysisError(f"Columns must have one value per event, but {found}.")
-        (rows,) = lengths
-        if not rows and (self._pending or self.rows):
+        given = _by_column(chunk)
+        rows = len(next(iter(given.values())))
+        if not self.rows and (rows or not self._schema):
+            self._schema = {name: column.schema for name, column in given.items()}
+        if not rows:
             return
-        if not self._pending_rows:
-            # What was computed from no events says little about types.
-            self._pending.clear()
-        self._pending.append(arrays)
+        if not self.rows:
+            self._add_branches()
+        for name in given.keys() - self._schema.keys():
+            raise _unsteady(name, "appears only in later chunks")
+        for name in self._schema:
+            self._append(name, self._conformed(name, given.get(name)))
         self.rows += rows
-        self._pending_rows += rows
-        self._pending_bytes += sum(array.nbytes for array in arrays.values())
-        if self._pending_rows >= MAX_BASKET_ROWS or self._pending_bytes >= BUFFER_BYTES:
-            self._flush(everything=False)
 
     def __enter__(self) -> Self:
         return self
@@ -84,78 +78,90 @@ class TupleWriter:
         complete = False
         try:
             if error is None:
-                self._flush(everything=True)
-                self._file[RECORD] = Record(self.layout, self._checksums).to_json()
+                self._finish()
                 complete = True
         finally:
             self._file.close()
             if not complete:
                 self._target.unlink()
 
-    def _flush(self, everything: bool) -> None:
-        if self._tree is None:
-            self._make_tree(whole=everything)
-        rows = self._pending_rows
-        if not rows:
+    def _finish(self) -> None:
+        if not self.rows:
+            self._add_branches()
+        self._tree.finish()
+        varied = {name: one.variations for name, one in self._schema.items() if one.variations}
+        self._file[RECORD] = Record(self.layout, self._checksums, varied).to_json()
+
+    def _add_branches(self) -> None:
+        self._checksums = {name: 0 for name in EVENT_IDS if name in self._schema}
+        tree, added = self._tree, []
+        for name, (kind, variations) in self._schema.items():
+            varied, width = name + VARIATIONS_SUFFIX, len(variations)
+            if kind.jagged:
+                added.append(tree.add_lists(name, kind.dtype, name + COUNTER_SUFFIX))
+                if variations:
+                    added.append(tree.add_lists(varied, kind.dtype, varied + COUNTER_SUFFIX))
+                    added.append(tree.add_numbers(name + LENGTHS_SUFFIX, np.dtype("i4"), width))
+            else:
+                added.append(tree.add_numbers(name, kind.dtype))
+                if variations:
+                    added.append(tree.add_numbers(varied, kind.dtype, width))
+        self._branches = {branch.name: branch for branch in added}
+
+    def _conformed(self, name: str, column: VariedColumn | None) -> VariedColumn:
+        schema = self._schema[name]
+        if column is None:
+            raise _unsteady(name, "is missing from some chunks")
+        if column.schema == schema:
+            return column
+        if column.schema.type.jagged != schema.type.jagged:
+            raise _unsteady(name, "is a list in some chunks and a number in others")
+        for variation in sorted(set(column.names) - set(schema.variations)):
+            raise _unsteady(name, f"depends on {variation} only in later chunks")
+        try:
+            return column.conformed(schema)
+        except ValueError as error:
+            raise _unsteady(name, f"changes its type, and {error}") from error
+
+    def _append(self, name: str, column: VariedColumn) -> None:
+        def append(suffix: str, *arrays: Any) -> None:
+            self._tree.append(self._branches[name + suffix], *arrays)
+
+        if name in self._checksums:
+            ids = column.nominal.astype("<u8")
+            self._checksums[name] = zlib.crc32(ids.data, self._checksums[name])
+        if not self._schema[name].type.jagged:
+            append("", column.nominal)
+            if column.names:
+                append(VARIATIONS_SUFFIX, column.varied)
             return
-        joined = self._join_pending()
-        basket = min(MAX_BASKET_ROWS, 1 << (rows.bit_length() - 1))
-        if everything:
-            basket, stop = MAX_BASKET_ROWS, rows
-        else:
-            stop = rows - rows % basket
-        for start in range(0, stop, basket):
-            self._write_basket({name: one[start : start + basket] for name, one in joined.items()})
-        # A slice would keep all of the joined column in memory.
-        left = {name: deepcopy(one[stop:]) for name, one in joined.items()}
-        self._pending = [left] if stop < rows else []
-        self._pending_bytes = self._pending_bytes * (rows - stop) // rows
-        self._pending_rows = rows - stop
-
-    def _make_tree(self, whole: bool) -> None:
-        for name in dict.fromkeys(name for chunk in self._pending for name in chunk):
-            found = [columns.type_of(_column_of(chunk, name)) for chunk in self._pending]
-            self._types[name] = columns.common_type(found)
-        self._checksums = {name: 0 for name in EVENT_IDS if name in self._types}
-        self._tree = self._file.mktree(
-            TREE,
-            {name: str(kind) if kind.jagged else kind.dtype for name, kind in self._types.items()},
-            # uproot's own n<name> could be the name of a column.
-            counter_name=lambda name: name + COUNTER_SUFFIX,
-            # To make more room uproot lays the tree out again, in time quadratic in its columns.
-            initial_basket_capacity=10 if whole else 100,
-        )
-
-    def _join_pending(self) -> dict[str, Column]:
-        for chunk in self._pending:
-            for name in chunk.keys() - self._types.keys():
-                raise _unsteady(name, "appears only in later chunks")
-        joined = {}
-        for name, kind in self._types.items():
-            parts = [_column_of(chunk, name) for chunk in self._pending]
-            if any(columns.type_of(part).jagged != kind.jagged for part in parts):
-                raise _unsteady(name, "is a list in some chunks and a number in others")
-            try:
-                joined[name] = columns.concatenate([columns.cast(p, kind.dtype) for p in parts])
-            except ValueError as error:
-                raise _unsteady(name, f"changes its type, and {error}") from error
-            if split_name(name)[1] != NOMINAL:
-                # No other column falls back on it, so the next can have its memory.
-                for chunk in self._pending:
-                    chunk.pop(name, None)
-        return joined
-
-    def _write_basket(self, basket: dict[str, Column]) -> None:
-        for name, checksum in self._checksums.items():
-            self._checksums[name] = zlib.crc32(basket[name].astype("<u8").data, checksum)
-        self._tree.extend(basket)
+        append("", *columns.flattened(column.nominal))
+        if column.names:
+            content, lengths = columns.flattened(column.varied)
+            append(VARIATIONS_SUFFIX, content, lengths.reshape(len(column), -1).sum(axis=1))
+            append(LENGTHS_SUFFIX, lengths)
 
 
-def _column_of(chunk: Mapping[str, Column], name: str) -> Column:
-    for candidate in (name, split_name(name)[0]):
-        if candidate in chunk:
-            return chunk[candidate]
-    raise _unsteady(name, "is missing from some chunks")
+def _by_column(chunk: Mapping[str, Any]) -> dict[str, VariedColumn]:
+    """Check the arrays of a chunk, and join those that are variations of one column."""
+    arrays = {
+        name: values if isinstance(values, VariedColumn) else columns.as_column(name, values)
+        for name, values in chunk.items()
+    }
+    lengths = {len(array): name for name, array in arrays.items()}
+    if len(lengths) != 1:
+        found = ", ".join(f"{name!r} has {length}" for length, name in lengths.items())
+        raise AnalysisError(f"Columns must have one value per event, but {found}.")
+    grouped: dict[str, dict[str, Column]] = {}
+    for stored, array in arrays.items():
+        name, variation = split_name(stored)
+        grouped.setdefault(name, {})[variation] = array
+    joined = {}
+    for name, parts in grouped.items():
+        nominal = parts.pop(NOMINAL)
+        is_joined = isinstance(nominal, VariedColumn)
+        joined[name] = nominal if is_joined else VariedColumn.of(nominal, parts)
+    return joined
 
 
 def _unsteady(name: str, fault: str) -> AnalysisError:

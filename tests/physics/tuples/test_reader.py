@@ -57,7 +57,7 @@ def test_a_path_a_url_and_an_open_file_read_alike(make_tuple, read_all):
 def test_a_newer_format_is_refused(make_tuple, read_all):
     path = make_tuple(x=[1])
     with uproot.update(path) as file:
-        file[RECORD] = json.dumps({"version": 2})
+        file[RECORD] = json.dumps({"version": 3})
     with pytest.raises(FormatError, match="Upgrade FLAF"):
         read_all(path)
 

@@ -98,7 +98,7 @@ def test_a_norm_expression_in_doubt_is_refused(weighed):
         weighed(expression="sf_{scale}", **RELATIVE)
     with pytest.raises(ConfigError, match="already has"):
         weighed(expression="sf{scale}", layout=Layout(False, ("id",)), **ABSOLUTE)
-    with pytest.raises(AnalysisError, match="weight__idUp"):
+    with pytest.raises(AnalysisError, match="weight__idDown"):
         weighed(expression="sf{scale}", **(ABSOLUTE | {"sfCentral": [0.0, 1.0]}))
 
 
