@@ -11,6 +11,7 @@ import pytest
 import uproot
 
 from FLAF.config.era import load_era
+from FLAF.physics.tuples.reader import open_tuples
 from tests.services.analyses import Analysis
 from tests.services.pages import DOCS
 
@@ -84,6 +85,6 @@ def test_the_tutorial_leads_from_the_example_to_real_files(demo, shared, tmp_pat
     follow(analysis, "Use your own NanoAOD")
     made = sorted((analysis.root / "output/v2/test_1000/AnaTuples/Run3_2022").glob("*/*.root"))
     assert [path.parent.name for path in made] == ["DYto2L", "GluGluHto2Mu", "Muon", "TTto2L2Nu"]
-    with uproot.open(made[0]) as file:
-        assert {"jet1_pt__JERUp", "weight__muon_idDown"} <= set(file["Events"].keys())
+    with open_tuples([made[0]]) as tuples:
+        assert {"jet1_pt__JERUp", "weight__muon_idDown"} <= set(tuples.stored)
     assert not load_era(analysis.root, "Run3_2022").settings.gen_weight_sign_only
