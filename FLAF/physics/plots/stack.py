@@ -167,4 +167,4 @@ def _values_to_fit(content: Content) -> tuple[Floats, Floats]:
         *(one.max(keepdims=True) / 10 for one in signals),
     ]
     others = [stack.clip(min=0).sum(0), stack.clip(max=0).sum(0), *(band.high for band in bands)]
-    return np.concatenate(main), np.concatenate(others + signals)
+    return np.concatenate([np.zeros(0), *main]), np.concatenate(others + signals)
