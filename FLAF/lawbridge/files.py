@@ -196,7 +196,7 @@ class DirectoryTarget(_StorageTarget):
             return [pattern] if self.child(pattern).exists() else []
         start = "" if search.start == "." else search.start
         folders = [join(folder, start) for folder in self.uri(return_all=True)]
-        paths = {path for folder in folders for path in matches_below(folder, search.levels)}
+        paths = {path for folder in folders for path in matches_below(folder, search.levels, {})}
         return sorted(posixpath.join(start, path) for path in paths)
 
     def files(self) -> list[str]:

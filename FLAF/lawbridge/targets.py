@@ -1,10 +1,12 @@
 """The outputs of units as law targets, whose `exists()` means that the unit is fresh."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
 import law
+from law.task.interactive import fetch_task_output
 
 from FLAF.engine.core.freshness import Freshness, Verdict
 from FLAF.engine.core.graph import Place, Unit
@@ -55,6 +57,19 @@ class OfUnit:
 
     unit: Unit
     records: Records
+    place: Place
+
+    @property
+    def basename(self) -> str:
+        """The file's name, or for law's --fetch-output its whole path below the version as one.
+
+        law fetches all outputs of a task into one folder, and every dataset has an anaTuple_0.root.
+        It offers no other hook for the name, and users' code must get the true one.
+        """
+        if sys._getframe(1).f_code is not fetch_task_output.__code__:
+            return self.place.name
+        version = f"{self.records.workspace.prefix}/"
+        return self.place.path.removeprefix(version).replace("/", "__")
 
     def exists(self, **_: Any) -> bool:
         with ending_command():
@@ -87,7 +102,7 @@ def targets_of(records: Records, unit: Unit) -> Any:
 def _target(records: Records, unit: Unit, place: Place) -> OfUnit:
     local = len(place.roots) == 1 and is_local(place.roots[0])
     target = LocalOutput(str(place)) if local else RemoteOutput(place)
-    target.unit, target.records = unit, records
+    target.unit, target.records, target.place = unit, records, place
     return target
 
 

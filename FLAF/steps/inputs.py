@@ -1,7 +1,10 @@
 """A dataset's input files, and the groups that their tuples are merged in."""
 
 import json
+import time
 from collections.abc import Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from os.path import expandvars
 from typing import Any
 
 from FLAF.config.records import Dataset
@@ -10,6 +13,7 @@ from FLAF.engine.core.graph import Recipe, Unit, UnitId
 from FLAF.engine.runner.context import Context
 from FLAF.engine.storage.catalogue.discovery import discover
 from FLAF.engine.storage.catalogue.identity import checksum_in, size_in
+from FLAF.engine.storage.catalogue.on_servers import PARALLEL_QUERIES, Servers
 from FLAF.engine.storage.catalogue.records import InputFile, InputFolder, InputSource
 from FLAF.errors import ConfigError
 from FLAF.physics.tuples.dataset_checks import ALL_MODELS
@@ -31,19 +35,56 @@ def input_files(plan: Plan, era: str, dataset: Dataset) -> list[InputFile]:
 
 
 def _discover(plan: Plan, era: str, dataset: Dataset) -> list[InputFile]:
+    remark_on_dropped(plan, era, dataset.name, dataset.drop_files)
+    servers = plan.once(("servers", era), Servers)
+    listed = plan.once(("listed", era), lambda: _list_on_servers(plan, era, servers))
+    early = listed.get(dataset.name)
+    files = early.result() if early else _files_of(plan, era, dataset, servers)
+    for reason, datasets in servers.remembered.items():
+        first, more = min(datasets), len(datasets) - 1
+        plan.remark(
+            f"The input files of {first}{f' and {more} more' if more else ''} are as they were "
+            f"listed {_age(time.time() - min(datasets.values()))} ago. {reason}",
+            topic=(era, reason),
+        )
+    refuse_copies(plan, era, dataset, {file.key: file.identity for file in files})
+    return files
+
+
+def _list_on_servers(plan: Plan, era: str, servers: Servers) -> dict[str, Future[list[InputFile]]]:
+    """List the folders of all datasets at once, so that a server's round trips do not add up."""
+
+    def is_on_a_server(dataset: Dataset) -> bool:
+        entries = (*dataset.files, *(folder.mirrors for folder in dataset.directories))
+        addresses = (expandvars(address) for mirrors in entries for address in mirrors)
+        return not dataset.das_names and any(":/" in address for address in addresses)
+
+    with ThreadPoolExecutor(PARALLEL_QUERIES) as pool:
+        return {
+            dataset.name: pool.submit(_files_of, plan, era, dataset, servers)
+            for dataset in filter(is_on_a_server, plan.datasets(era))
+        }
+
+
+def _files_of(plan: Plan, era: str, dataset: Dataset, servers: Servers) -> list[InputFile]:
     folders = tuple(InputFolder(d.mirrors, d.name, d.pattern) for d in dataset.directories)
     most = plan.config(era).settings.max_dropped_fraction
-    remark_on_dropped(plan, era, dataset.name, dataset.drop_files)
-    files = discover(
+    return discover(
         InputSource(dataset.files, folders, dataset.das_names, dataset.drop_files, most),
         analysis=plan.workspace.root,
         memory=plan.workspace.job_folder("InputFileTask", era) / "answers" / f"{dataset.name}.json",
         refresh=plan.request.refresh_inputs,
         save=not plan.read_only,
         what=f"dataset {dataset.name} of {era}",
+        servers=servers,
     )
-    refuse_copies(plan, era, dataset, {file.key: file.identity for file in files})
-    return files
+
+
+def _age(seconds: float) -> str:
+    for unit, length in (("days", 86400), ("hours", 3600), ("minutes", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds // length:.0f} {unit}"
+    return "a moment"
 
 
 def refuse_copies(plan: Plan, era: str, dataset: Dataset, files: Mapping[str, str]) -> None:

@@ -57,11 +57,11 @@ class Tiny(Analysis):
             self.write(f"config/{name}", json.dumps(content))
         self.write("producer.py", PRODUCER + code)
 
-    def run(self, step="HistMergerTask", **request):
+    def make(self, step="HistMergerTask", **request):
         return made_by(self, step, "E", **request)
 
     def yields(self, **request):
-        self.run(**request)
+        self.make(**request)
         with uproot.open(self.root / "output/v1/Hists_merged/E/x/x.root") as file:
             return {
                 key: pytest.approx(one.values().sum())
@@ -70,7 +70,7 @@ class Tiny(Analysis):
 
     def refuses(self, message):
         with pytest.raises(FlafError, match=message):
-            self.run()
+            self.make()
 
     def scan(self, name="scan", **more):
         """Four events of weight 2 are of M300, and six of weight 1 of M600."""
@@ -90,7 +90,7 @@ def test_a_data_set_that_the_golden_json_rejects_whole_is_named(tiny, capsys):
     tiny.nano("c", run=np.full(10, 200, "u4"))
     tiny.configure(["RunB", "RunC"], golden={"200": [[1, 1]]}, RunB=("b", {}), RunC=("c", {}))
     tiny.refuses("rejects all 10 events of the data set 'RunB'")
-    tiny.run(test=5)
+    tiny.make(test=5)
     assert "rejects all 5 events of the data set 'RunB' that --test" in capsys.readouterr().out
     tiny.configure(["Run"], golden={"200": [[1, 1]]}, Run=("b c", {}))
     assert list(tiny.yields().values()) == [10]
@@ -113,7 +113,7 @@ def test_pieces_that_repeat_a_runs_tree_count_it_once(tiny):
     tiny.refuses("p1.root and p2.root of the dataset 'S' have the same Runs tree")
 
     tiny.configure(S=("p1 p2 q", {"normalization": "runs_per_file"}))
-    assert tuples.STEP not in {unit.step for unit in tiny.run()}
+    assert tuples.STEP not in {unit.step for unit in tiny.make()}
     assert tiny.yields() == {"S": 100 * 15 / 250}
     tiny.configure(S=("p1 p2 q", {"normalization": "shared_runs"}))
     assert tiny.yields() == {"S": 100 * 15 / 150}
@@ -124,7 +124,7 @@ def test_shared_runs_count_once_in_borrowed_tuples_that_were_merged_apart(tiny):
         tiny.nano(name, 5, first, trees={"Runs": WHOLE})
     tiny.configure(S=("p1 p2", {"normalization": "shared_runs"}))
     tiny.write("config/user_custom.yaml", "nEventsPerFile: 1")
-    assert sum(unit.step == "AnaTupleMergeTask" for unit in tiny.run("AnaTupleMergeTask")) == 2
+    assert sum(unit.step == "AnaTupleMergeTask" for unit in tiny.make("AnaTupleMergeTask")) == 2
     (tiny.root / "output/v1").rename(tiny.root / "output/theirs")
     shutil.rmtree(tiny.root / "data")
     assert tiny.yields(ana_tuple_version="theirs") == {"S": 10}
@@ -144,7 +144,7 @@ def test_each_point_of_a_scan_gets_its_own_cross_section(tiny):
     tiny.configure(S=("scan other", {}))
     tiny.refuses("signal scan of the models M300, M600")
     tiny.configure(S=("scan other", {"genModel": "all"}))
-    assert tuples.STEP not in {unit.step for unit in tiny.run()}
+    assert tuples.STEP not in {unit.step for unit in tiny.make()}
     tiny.configure(S=("scan other", {"genModel": "M30"}))
     tiny.refuses("Did you mean 'M300'")
 
@@ -188,7 +188,7 @@ def test_equal_event_ids_without_kinematics_give_a_warning(tiny, capsys):
     tiny.nano("a")
     tiny.nano("b", first=5)
     tiny.configure(S=("a b", {}))
-    tiny.run("AnaTupleFileListTask")
+    tiny.make("AnaTupleFileListTask")
     assert "a.root and b.root of the dataset 'S' share event ids" in capsys.readouterr().out
 
 
@@ -197,7 +197,7 @@ def test_an_interference_sample_keeps_its_sign(tiny):
     tiny.nano("b")
     tiny.configure(S=("a", {"crossSection": -5}))
     assert tiny.yields() == {"S": -5}
-    tiny.run("HistPlotTask")
+    tiny.make("HistPlotTask")
     tiny.configure(S=("a", {"crossSection": 5}))
     tiny.refuses("total weight of -4 .* to 5 pb")
     tiny.configure(S=("b", {"crossSection": -5}))
@@ -212,7 +212,7 @@ def run_as_the_first_release(tiny):
         patch.setattr(runs_tree, "models_in", lambda *_: ())
         patch.setattr(runs_tree, "record_of", lambda _: "")
         patch.setattr(tuples, "_probes_triggers", lambda _: False)
-        tiny.run()
+        tiny.make()
     shutil.rmtree(tiny.root / "data/v1/InputFileTask/E/checked")
 
 
@@ -254,7 +254,7 @@ def test_a_right_result_of_the_first_release_stays_fresh(tiny):
     run_as_the_first_release(tiny)
     tiny.refuses("signal scan")
     tiny.configure(code=code, A=("a", {}), S=("scan", {"genModel": "all"}))
-    assert tiny.run() == []
+    assert tiny.make() == []
     assert look(tiny) == []
 
 
@@ -270,4 +270,44 @@ def test_tuples_of_the_first_release_are_redone_if_their_code_probed_a_trigger(t
     tiny.nano("a", HLT_Old=np.ones(10, bool))
     tiny.configure(code=f"@producer.cut\ndef fired(e):\n {body}", S=("a", {}))
     run_as_the_first_release(tiny)
-    assert tuples.STEP in {unit.step for unit in tiny.run("AnaTupleFileTask")}
+    assert tuples.STEP in {unit.step for unit in tiny.make("AnaTupleFileTask")}
+
+
+def test_a_file_that_is_replaced_on_a_server_is_made_again(tiny, webdav):
+    for name in ("S", "T"):
+        tiny.nano(name)
+        webdav.put(tiny.root / f"{name}.root", f"{name}/a.root")
+    code = "producer.cut(lambda e: e.event < 10, name='low')"
+    tiny.configure(code=code, **{n: ("", {"files": [f"{webdav.url}{n}/*.root"]}) for n in "ST"})
+    assert tiny.yields() == {"S": 100, "T": 100}
+    tiny.nano("S", first=7)
+    webdav.put(tiny.root / "S.root", "S/a.root")
+    assert tiny.yields() == {"S": 30, "T": 100}
+
+
+def test_runs_and_status_say_how_old_an_answer_of_rucio_is(tiny, rucio):
+    names = {name: f"/{name}/Campaign/NANOAODSIM" for name in "ST"}
+    for name, das in names.items():
+        url = f"root://127.0.0.1:1//store/{name}.root"
+        rucio.add_file(das, f"/store/{name}.root", name.encode(), 1, disk=[url])
+    tiny.configure(**{name: ("", {"files": None, "nanoAOD": das}) for name, das in names.items()})
+    tiny.make("InputFileTask")
+    memory = tiny.root / "data/v1/InputFileTask/E/answers/T.json"
+    stored = json.loads(memory.read_text())
+    stored["asked"][names["T"]] -= 12.5 * 86400
+    memory.write_text(json.dumps(stored))
+    said = "dataset S of E and 1 more are as they were listed 12 days ago. --refresh-inputs"
+    assert said in look(tiny)[0]
+    assert said in tiny.flaf("status", "--era", "E", "--version", "v1")
+
+
+def test_fetched_outputs_each_have_their_own_name(tiny):
+    tiny.nano("a", 3)
+    tiny.nano("b", 4)
+    tiny.configure(S=("a", {}), T=("b", {}))
+    tiny.make("AnaTupleMergeTask")
+    tiny.law("AnaTupleMergeTask", "--fetch-output", "0,a,fetched", era="E")
+    assert {
+        path.name.partition("__")[2]: uproot.open(path)["Events"].num_entries
+        for path in (tiny.root / "fetched").iterdir()
+    } == {"AnaTuples__E__S__anaTuple_0.root": 3, "AnaTuples__E__T__anaTuple_0.root": 4}

@@ -93,7 +93,7 @@ class Plan:
         self.workspace = Workspace(root, request.version, request.test)
         self.records = Records(self.workspace)
         self._memo: dict[Hashable, Any] = {}
-        self._remarks: dict[str, None] = {}
+        self._remarks: dict[Hashable, str] = {}
         self._check_selection()
 
     def once(self, key: Hashable, make: Callable[[], T]) -> T:
@@ -192,13 +192,13 @@ class Plan:
             units.update((unit.id, unit) for unit in self.units(step, era, dataset.name))
         return list(units.values())
 
-    def remark(self, text: str) -> None:
-        """Something that a planner wants every run to say."""
-        self._remarks[text] = None
+    def remark(self, text: str, topic: Hashable = None) -> None:
+        """Note something for every run to say. It replaces an earlier remark on the same topic."""
+        self._remarks[topic or text] = text
 
     def remarks(self) -> list[str]:
         notes = (note for era in self.eras for note in self.config(era).notes() if note.important)
-        return list(dict.fromkeys([*map(str, notes), *self._remarks]))
+        return list(dict.fromkeys([*map(str, notes), *self._remarks.values()]))
 
     def _check_selection(self) -> None:
         configs = [self.config(era) for era in self.eras]

@@ -4,6 +4,7 @@ import fnmatch
 import json
 import os
 import re
+import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from statistics import fmean
@@ -12,7 +13,7 @@ from FLAF.engine.storage.catalogue.identity import UNREAD
 from FLAF.engine.storage.catalogue.keys import keyed
 from FLAF.engine.storage.catalogue.memory import Memory, load_memory, save_memory
 from FLAF.engine.storage.catalogue.on_disk import look_at
-from FLAF.engine.storage.catalogue.on_servers import ask_rucio, ask_servers
+from FLAF.engine.storage.catalogue.on_servers import Identifier, Servers, ask_rucio
 from FLAF.engine.storage.catalogue.patterns import (
     Search,
     folder_search,
@@ -22,24 +23,54 @@ from FLAF.engine.storage.catalogue.patterns import (
 )
 from FLAF.engine.storage.catalogue.records import Found, InputFile, InputSource
 from FLAF.engine.storage.locations import expand, is_local, join, resolve_roots
-from FLAF.errors import FlafError, InputError
+from FLAF.engine.storage.remote.server import AccessDenied, split_url
+from FLAF.errors import FlafError, InputError, StorageUnavailable
+
+#: A command that only looks asks about no more files of a dataset than this, one by one.
+_MAX_NAMED_TO_LOOK_AT = 20
+#: The time of an unchanged answer is renewed only this often, so that most runs write nothing.
+_RENEWAL_SECONDS = 3600
+
+#: Why an earlier answer is used, each as the end of a sentence.
+FROM_RUCIO = "--refresh-inputs asks Rucio again."
+NOT_ASKED = "A run asks their server again."
+GONE = "They are gone from their server; --refresh-inputs goes on without them."
 
 
 def discover(
-    source: InputSource, *, analysis: Path, memory: Path, refresh: bool, save: bool, what: str
+    source: InputSource,
+    *,
+    analysis: Path,
+    memory: Path,
+    refresh: bool,
+    save: bool,
+    what: str,
+    servers: Servers | None = None,
 ) -> list[InputFile]:
-    """The dataset's files, sorted by key and each once. `what` names the dataset in messages.
+    """Find a dataset's files. Folders on disks and on servers are listed every time.
 
-    Local entries are looked at afresh. Other answers are kept in the file `memory` until
-    `refresh`; it is written only if `save` and if it changed. A file that is named outright is
-    returned even if it cannot be read, so that only its own unit fails.
+    Args:
+        source: Where the files are.
+        analysis: The folder that relative paths start at.
+        memory: The file that keeps the last answers. Rucio's are used again, and so are those of a
+            server that is down.
+        refresh: Use no earlier answer.
+        save: Whether `memory` may be written.
+        what: Names the dataset in messages.
+        servers: Shared by the datasets of one command. It is told of each earlier answer used.
+
+    Returns:
+        The files, sorted by key and each once. A file that is named outright is returned even if
+        it cannot be read, so that only its own unit fails.
     """
     try:
         before = load_memory(memory, refresh=refresh)
-        run = _Discovery(source, analysis, before, refresh, save)
+        run = _Discovery(source, analysis, before, refresh, save, servers or Servers())
         files = run.files()
     except FlafError as error:
         raise type(error)(f"{what}: {error}") from None
+    for reason, asked in run.remembered.items():
+        run.servers.remembered.setdefault(reason, {})[what] = asked
     if save and run.after != before:
         save_memory(memory, run.after)
     return files
@@ -47,10 +78,23 @@ def discover(
 
 class _Discovery:
     def __init__(
-        self, source: InputSource, analysis: Path, before: Memory, refresh: bool, save: bool
+        self,
+        source: InputSource,
+        analysis: Path,
+        before: Memory,
+        refresh: bool,
+        save: bool,
+        servers: Servers,
     ) -> None:
         self.source, self.analysis, self.refresh, self.save = source, analysis, refresh, save
-        self.before, self.after = before, Memory()
+        self.servers = servers
+        self.stamps = {} if refresh else before.stamps or {}
+        known = {file.name: file.identity for files in before.remote.values() for file in files}
+        self.identifier = Identifier(servers, known, self.stamps)
+        if before.stamps is None and not save and not refresh:
+            # After an upgrade, `flaf status` must not wait for the checksum of every file.
+            self.identifier.trusted_until = min(before.asked.values(), default=0)
+        self.before, self.after = before, Memory(stamps=self.identifier.stamps)
         self.notes: dict[str, str] = {}
         for notes in () if refresh else before.local.values():
             self.notes |= notes
@@ -60,17 +104,21 @@ class _Discovery:
         self.unmatched: list[str] = []
         #: Per entry, the replicas of each file that servers are still to be asked about.
         self.questions: dict[str, dict[str, tuple[str, ...]]] = {}
+        #: The entries among those that name one file.
+        self.named: list[str] = []
+        #: By reason, the time of the oldest earlier answer that was used.
+        self.remembered: dict[str, float] = {}
 
     def files(self) -> list[InputFile]:
         for label, searches in self._entries():
             self._search(label, searches)
         self._ask_servers()
         for name in self.source.das_names:
-            kept = None if self.refresh else self.before.remote.get(name)
-            if kept and not all(file.replicas or self._dropped(file.name) for file in kept):
-                kept = None
-            self.after.remote[name] = kept or ask_rucio(name)
-            self.found += self.after.remote[name]
+            kept = self._kept(name)
+            if kept and all(file.replicas or self._dropped(file.name) for file in kept):
+                self._remember(name, FROM_RUCIO)
+            else:
+                self._take(name, ask_rucio(name))
         self._refuse_vanished()
         if self.unmatched:
             raise InputError(f"no file matches {_some(self.unmatched)}. Check the path.")
@@ -105,16 +153,20 @@ class _Discovery:
     def _search(self, label: str, searches: Sequence[Search]) -> None:
         starts = [search.start for search in searches]
         roots = resolve_roots(starts, self.analysis, refresh=self.refresh, save=self.save)
-        if all(map(is_local, roots)):
-            self._look_on_disk(label, self._replicas(label, searches, roots))
+        entry = "" if all(map(is_local, roots)) else json.dumps([label, *roots])
+        try:
+            files = self._replicas(label, searches, roots)
+        except StorageUnavailable as error:
+            self._remember_or_raise(entry, error)
             return
-        entry = json.dumps([label, *roots])
-        kept = self.before.remote.get(entry)
-        if kept and not self.refresh and all(file.identity != UNREAD for file in kept):
-            self.after.remote[entry] = kept
-            self.found += kept
-        else:
-            self.questions[entry] = self._replicas(label, searches, roots)
+        if not files and not self._kept(entry):
+            self.unmatched.append(label)
+        if not entry:
+            self._look_on_disk(label, files)
+            return
+        self.questions[entry] = files
+        if not searches[0].levels:
+            self.named.append(entry)
 
     def _replicas(
         self, label: str, searches: Sequence[Search], roots: Sequence[str]
@@ -128,11 +180,11 @@ class _Discovery:
         shown = "" if searches[0].start == "." else join(searches[0].start, "")
         for search, root in zip(searches, roots, strict=True):
             folder = join(root, "")
-            for path in matches_below(root, search.levels):
+            with self.servers.asking(root):
+                paths = matches_below(root, search.levels, self.identifier.listed)
+            for path in paths:
                 name = shown + path
                 files[name] = (*files.get(name, ()), folder + path)
-        if not files:
-            self.unmatched.append(label)
         return files
 
     def _look_on_disk(self, label: str, files: dict[str, tuple[str, ...]]) -> None:
@@ -147,14 +199,58 @@ class _Discovery:
             self.missed |= {name: known[name].split()[0] for name in known.keys() - notes.keys()}
 
     def _ask_servers(self) -> None:
-        if not self.questions:
-            return
+        if not self.save and len(self.named) > _MAX_NAMED_TO_LOOK_AT:
+            for entry in filter(self._kept, dict.fromkeys(self.named)):
+                self._remember(entry, NOT_ASKED)
+                del self.questions[entry]
         asked = {name: urls for files in self.questions.values() for name, urls in files.items()}
-        known = [file for files in self.before.remote.values() for file in files]
-        answers = {file.name: file for file in ask_servers(asked, known)}
-        self.found += answers.values()
-        for entry, files in self.questions.items():
-            self.after.remote[entry] = [answers[name] for name in files]
+        answers = self.identifier.identify(asked)
+        for entry, names in self.questions.items():
+            replies = [answers[name] for name in names]
+            files = [reply for reply in replies if isinstance(reply, Found)]
+            there = {file.name for file in files if file.identity != UNREAD}
+            if failures := [reply for reply in replies if isinstance(reply, StorageUnavailable)]:
+                self._remember_or_raise(entry, failures[0])
+            elif not there and self._kept(entry):
+                # Inputs are often deleted once their tuples are made, which stay right.
+                self._remember(entry, GONE)
+            else:
+                self.missed |= {
+                    f.name: f.identity for f in self._kept(entry) if f.name not in there
+                }
+                self._take(entry, files)
+
+    def _kept(self, entry: str) -> list[Found]:
+        """The earlier answer for a remote entry, if there is a whole one that may be used."""
+        kept = [] if self.refresh else self.before.remote.get(entry, [])
+        return kept if all(file.identity != UNREAD for file in kept) else []
+
+    def _take(self, entry: str, files: list[Found]) -> None:
+        now, then = time.time(), self.before.asked.get(entry, 0)
+        is_recent = now - then < _RENEWAL_SECONDS and files == self._kept(entry)
+        self.after.asked[entry] = then if is_recent else now
+        self.after.remote[entry] = files
+        self.found += files
+
+    def _remember(self, entry: str, reason: str) -> None:
+        asked = self.after.asked[entry] = self.before.asked[entry]
+        self.remembered[reason] = min(asked, self.remembered.get(reason, asked))
+        files = self.after.remote[entry] = self._kept(entry)
+        self.identifier.stamps |= {
+            f.name: self.stamps[f.name] for f in files if f.name in self.stamps
+        }
+        self.found += files
+
+    def _remember_or_raise(self, entry: str, error: StorageUnavailable) -> None:
+        """Later steps need no input file, so a server that is down must not stop them."""
+        if not self._kept(entry):
+            raise error
+        urls = (url for url in json.loads(entry)[1:] if not is_local(url))
+        hosts = " or ".join(dict.fromkeys(split_url(url)[0] for url in urls))
+        denied = "refuses access; check your proxy or token"
+        self._remember(
+            entry, f"{hosts} {denied if isinstance(error, AccessDenied) else 'did not answer'}."
+        )
 
     def _refuse_vanished(self) -> None:
         if not self.missed:

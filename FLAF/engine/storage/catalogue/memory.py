@@ -17,6 +17,10 @@ class Memory:
     local: dict[str, dict[str, str]] = field(default_factory=dict)
     #: Per entry, the answer of a server or of Rucio.
     remote: dict[str, list[Found]] = field(default_factory=dict)
+    #: Per entry, when that answer was given, in seconds since 1970.
+    asked: dict[str, float] = field(default_factory=dict)
+    #: Per remote file, its state on the server when it was identified. FLAF 0.1.0 kept none.
+    stamps: dict[str, str] | None = field(default_factory=dict)
 
 
 def load_memory(path: Path, *, refresh: bool) -> Memory:
@@ -29,7 +33,8 @@ def load_memory(path: Path, *, refresh: bool) -> Memory:
             entry: [Found(name, tuple(replicas), *rest) for name, replicas, *rest in files]
             for entry, files in stored["remote"].items()
         }
-        return Memory(dict(stored["local"]), remote)
+        asked = dict.fromkeys(remote, path.stat().st_mtime) | stored.get("asked", {})
+        return Memory(dict(stored["local"]), remote, asked, stored.get("stamps"))
     except FileNotFoundError:
         return Memory()
     except (ValueError, KeyError, TypeError, AttributeError):
@@ -39,5 +44,5 @@ def load_memory(path: Path, *, refresh: bool) -> Memory:
 
 
 def save_memory(path: Path, memory: Memory) -> None:
-    stored = {"version": _VERSION, "local": memory.local, "remote": memory.remote}
+    stored = {"version": _VERSION, **vars(memory)}
     write_atomically(path, json.dumps(stored).encode())

@@ -1,25 +1,108 @@
 """Asks servers and Rucio about input files."""
 
-from collections.abc import Iterable, Mapping
+import os
+import time
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from FLAF.engine.storage.catalogue.identity import UNREAD, by_checksum, by_ends, size_in
 from FLAF.engine.storage.catalogue.records import Found
 from FLAF.engine.storage.locations import is_local, open_remote, open_storage, place_of
 from FLAF.engine.storage.remote import rucio
-from FLAF.engine.storage.remote.server import AccessDenied
+from FLAF.engine.storage.remote.server import AccessDenied, Stat
 from FLAF.errors import ConfigError, StorageError, StorageUnavailable
 
-_PARALLEL_QUERIES = 16
+PARALLEL_QUERIES = 16
+#: Servers give times in whole seconds, by their own clocks. A file that is newer than this many
+#: seconds could change again unnoticed, so it is identified again by the next run.
+_SETTLED_SECONDS = 60
 
 
-def ask_servers(files: Mapping[str, tuple[str, ...]], known: Iterable[Found]) -> list[Found]:
-    """Identifies each file, given by name with its replicas, at the first replica that has it."""
-    identities = {file.name: file.identity for file in known}
-    silent: dict[tuple[str, ...], StorageUnavailable] = {}
-    with ThreadPoolExecutor(_PARALLEL_QUERIES) as pool:
-        return list(pool.map(lambda n: _ask(n, files[n], identities.get(n, UNREAD), silent), files))
+@dataclass
+class Servers:
+    """What one command has learnt of servers, shared by all its datasets."""
+
+    #: The servers that did not answer, so that the command waits for each only once.
+    unavailable: dict[tuple[str, ...], StorageUnavailable] = field(default_factory=dict)
+    #: Where an earlier answer was used: by reason and dataset, when that answer was given.
+    remembered: dict[str, dict[str, float]] = field(default_factory=dict)
+
+    @contextmanager
+    def asking(self, address: str) -> Iterator[None]:
+        """Raise at once for a server that did not answer before, and note one that does not now."""
+        server = place_of(address).roots
+        if server in self.unavailable:
+            raise StorageUnavailable(str(self.unavailable[server]))
+        try:
+            yield
+        except StorageUnavailable as error:
+            if not isinstance(error, AccessDenied) and not is_local(address):
+                self.unavailable[server] = error
+            raise
+
+
+class Identifier:
+    """Identifies remote files, and asks for a checksum only where size or time have changed."""
+
+    def __init__(self, servers: Servers, known: Mapping[str, str], stamps: Mapping[str, str]):
+        """`known` has the earlier identities by file name, and `stamps` when they were valid."""
+        self._servers, self._known, self._stamps = servers, known, stamps
+        #: What listings have said of files, by URL.
+        self.listed: dict[str, Stat] = {}
+        #: The stamps to keep for the next run, by file name.
+        self.stamps: dict[str, str] = {}
+        #: A file without a stamp is taken as known if it is older than this and has the same size.
+        self.trusted_until = 0.0
+
+    def identify(
+        self, files: Mapping[str, tuple[str, ...]]
+    ) -> dict[str, Found | StorageUnavailable]:
+        """Identify each file, given by name with its replicas, at the first replica that has it."""
+        answers: dict[str, Found | StorageUnavailable] = {}
+        for name, replicas in files.items():
+            stat = self.listed.get(replicas[0])
+            if stat and self._is_unchanged(name, replicas, stat):
+                answers[name] = Found(name, replicas, stat.size, None, self._known[name])
+        if rest := {name: replicas for name, replicas in files.items() if name not in answers}:
+            with ThreadPoolExecutor(PARALLEL_QUERIES) as pool:
+                answers.update(zip(rest, pool.map(self._ask, rest, rest.values()), strict=True))
+        return answers
+
+    def _is_unchanged(self, name: str, replicas: tuple[str, ...], stat: Stat) -> bool:
+        """Compare a file's state with its stamp, and keep the stamp if they agree."""
+        known, stamp = self._known.get(name, UNREAD), _stamp(replicas, stat)
+        if known == UNREAD or not stamp or size_in(known) != stat.size:
+            return False
+        if stamp != self._stamps.get(name) and stat.modified > self.trusted_until:
+            return False
+        self.stamps[name] = stamp
+        return True
+
+    def _ask(self, name: str, replicas: tuple[str, ...]) -> Found | StorageUnavailable:
+        known = self._known.get(name, UNREAD)
+        # A local copy has no checksum, and every mirror must give the same identity.
+        use_ends = any(map(is_local, replicas)) or ":ends:" in known
+        failure = None
+        for replica in replicas:
+            try:
+                with self._servers.asking(replica):
+                    if (stat := self.listed.get(replica) or _stat(replica)) is None:
+                        continue
+                    if self._is_unchanged(name, replicas, stat):
+                        return Found(name, replicas, stat.size, None, known)
+                    identity = _identity(replica, stat, use_ends)
+            except StorageUnavailable as error:
+                failure = error
+                continue
+            if failure and ":adler32:" in known and ":ends:" in identity:
+                break  # Only the mirror that is down could tell whether the file has changed.
+            if stamp := _stamp(replicas, stat):
+                self.stamps[name] = stamp
+            return Found(name, replicas, size_in(identity), None, identity)
+        return failure or Found(name, replicas, 0, None, UNREAD)
 
 
 def ask_rucio(das_name: str) -> list[Found]:
@@ -31,53 +114,37 @@ def ask_rucio(das_name: str) -> list[Found]:
     ]
 
 
-def _ask(
-    name: str,
-    replicas: tuple[str, ...],
-    known: str,
-    silent: dict[tuple[str, ...], StorageUnavailable],
-) -> Found:
-    # A local copy has no checksum, and every mirror must give the same identity.
-    use_ends = any(map(is_local, replicas)) or ":ends:" in known
-    silence = None
-    for replica in replicas:
-        server = place_of(replica).roots
-        if server in silent:
-            silence = silent[server]
-            continue
-        try:
-            identity = _identify(replica, use_ends)
-        except StorageUnavailable as error:
-            silence = error
-            if not isinstance(error, AccessDenied):
-                silent[server] = error
-            continue
-        if identity is None:
-            continue
-        if silence and ":adler32:" in known and ":ends:" in identity:
-            break  # Only the silent mirror could tell whether the file has changed.
-        return Found(name, replicas, size_in(identity), None, identity)
-    if silence:
-        raise silence
-    return Found(name, replicas, 0, None, UNREAD)
+def _stamp(replicas: tuple[str, ...], stat: Stat) -> str:
+    """A text that changes whenever the file does, or "" if the server gives none that is safe."""
+    if not 0 < stat.modified < time.time() - _SETTLED_SECONDS:
+        return ""
+    # A new mirror may call for another kind of identity.
+    return f"{stat.modified:.0f} {stat.tag} {len(replicas)}"
 
 
-def _identify(replica: str, use_ends: bool) -> str | None:
+def _stat(replica: str) -> Stat | None:
+    (root,), path = place_of(replica)
+    if not is_local(replica):
+        return open_remote(root).stat(path)
+    if open_storage((root,)).size(path) is not None:
+        with suppress(FileNotFoundError):
+            info = os.stat(replica)
+            return Stat(info.st_size, os.path.isdir(replica), info.st_ctime, str(info.st_ino))
+    return None
+
+
+def _identity(replica: str, stat: Stat, use_ends: bool) -> str:
     roots, path = place_of(replica)
-    storage = open_storage(roots)
-    size = storage.size(path)
-    if size is None:
-        return None
-    if size == 0 and not is_local(replica) and open_remote(roots[0]).is_folder(path):
+    if stat.is_folder:
         raise ConfigError(f"{replica} is not a file. For a folder, write {replica}/*.root.")
     try:
         if not use_ends and (checksum := open_remote(roots[0]).checksum(path)):
-            return by_checksum(size, checksum)
-        source = storage.open(path)
+            return by_checksum(stat.size, checksum)
+        source = open_storage(roots).open(path)
         with source.open("rb") if isinstance(source, Path) else source as file:
             return by_ends(file)
     except StorageUnavailable:
         raise
     except StorageError as error:
-        # The file is there, so a failed read says nothing of what it holds.
-        raise StorageUnavailable(str(error)) from None
+        # The file is there, so a failed read says nothing of what it holds. Nor is its server down.
+        raise AccessDenied(str(error)) from None

@@ -78,5 +78,6 @@ def _open_remote(url: str, file: InputFile, later: list[str]) -> RemoteFile:
 
 def _changed(replica: str) -> InputError:
     return InputError(
-        f"{replica} has changed since the inputs were listed. Run again with --refresh-inputs."
+        f"{replica} has changed since the inputs were listed. "
+        "Run again; for a dataset from Rucio, with --refresh-inputs."
     )

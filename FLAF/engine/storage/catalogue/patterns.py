@@ -6,7 +6,8 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from FLAF.engine.storage.locations import is_local, open_remote
+from FLAF.engine.storage.locations import is_local, join, open_remote
+from FLAF.engine.storage.remote.server import Stat
 from FLAF.errors import ConfigError, StorageUnavailable
 
 _WILDCARD = re.compile(r"[*?]|\[.+\]")
@@ -55,9 +56,12 @@ def folder_search(folder: str, pattern: str) -> Search:
     return Search(folder, (matches,))
 
 
-def matches_below(root: str, levels: Sequence[Level]) -> list[str]:
-    """The paths, relative to a resolved root, of the files that pass all levels."""
-    return list(dict.fromkeys(_walk(root, "", levels)))
+def matches_below(root: str, levels: Sequence[Level], listed: dict[str, Stat]) -> list[str]:
+    """The paths, relative to a resolved root, of the files that pass all levels.
+
+    `listed` gains what a server says of each entry that it lists, by URL.
+    """
+    return list(dict.fromkeys(_walk(root, "", levels, listed)))
 
 
 def _glob_level(part: str) -> Level:
@@ -67,28 +71,32 @@ def _glob_level(part: str) -> Level:
     return re.compile(visible + fnmatch.translate(part)).match
 
 
-def _walk(root: str, folder: str, levels: Sequence[Level]) -> Iterator[str]:
+def _walk(
+    root: str, folder: str, levels: Sequence[Level], listed: dict[str, Stat]
+) -> Iterator[str]:
     if folder.count("/") > _MAX_DEPTH:
         raise ConfigError(f"{root} has folders over {_MAX_DEPTH} deep. Does a link form a loop?")
     level, rest = levels[0], levels[1:]
-    entries = _entries(root, folder)
+    entries = _entries(root, folder, listed)
     if level is None:
-        yield from _walk(root, folder, rest)
+        yield from _walk(root, folder, rest, listed)
         for name, is_folder in entries.items():
             if is_folder and not name.startswith("."):
-                yield from _walk(root, f"{folder}{name}/", levels)
+                yield from _walk(root, f"{folder}{name}/", levels, listed)
     elif rest:
         for name, is_folder in entries.items():
             if is_folder and level(name):
-                yield from _walk(root, f"{folder}{name}/", rest)
+                yield from _walk(root, f"{folder}{name}/", rest, listed)
     else:
         yield from [folder + n for n, is_folder in entries.items() if not is_folder and level(n)]
 
 
-def _entries(root: str, folder: str) -> Mapping[str, bool]:
+def _entries(root: str, folder: str, listed: dict[str, Stat]) -> Mapping[str, bool]:
     """Whether each entry is a folder."""
     if not is_local(root):
-        return {name: size is None for name, size in open_remote(root).entries(folder).items()}
+        stats, url = open_remote(root).entries(folder), join(root, folder)
+        listed.update((url + name, stat) for name, stat in stats.items())
+        return {name: stat.is_folder for name, stat in stats.items()}
     path = os.path.join(root, folder)
     try:
         with os.scandir(path) as entries:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -15,6 +16,8 @@ T = TypeVar("T")
 
 _SCOPE = "cms"
 _SITES_VERSION = 1
+#: Datasets are listed in threads, and each may add a site to the same file.
+_SITES_LOCK = threading.Lock()
 # In the order of preference: XRootD reads many baskets in one request.
 _SCHEMES = ["root", "davs", "https"]
 
@@ -54,13 +57,14 @@ def site_url(site: str, path: str, memory: Path, *, refresh: bool, save: bool) -
     parts = [f"/{part}" for part in path.split("/") if part]
     top, rest = "".join(parts[:3]), "".join(parts[3:])
     key = f"{site}:{top}"
-    known = _load_sites(memory)
-    if refresh or key not in known:
-        url = _ask(lambda client: _site_folder(client, site, top), f"the site {site}")
-        if save and known.get(key) != url:
-            stored = {"version": _SITES_VERSION, "sites": known | {key: url}}
-            write_atomically(memory, json.dumps(stored, indent=1).encode())
-        known[key] = url
+    with _SITES_LOCK:
+        known = _load_sites(memory)
+        if refresh or key not in known:
+            url = _ask(lambda client: _site_folder(client, site, top), f"the site {site}")
+            if save and known.get(key) != url:
+                stored = {"version": _SITES_VERSION, "sites": known | {key: url}}
+                write_atomically(memory, json.dumps(stored, indent=1).encode())
+            known[key] = url
     return known[key] + rest
 
 

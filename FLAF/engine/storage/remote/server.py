@@ -25,6 +25,10 @@ class AccessDenied(StorageUnavailable):
 class Stat(NamedTuple):
     size: int
     is_folder: bool
+    #: When it was last changed, in seconds since 1970; 0 if the server does not say.
+    modified: float = 0
+    #: Whatever else the server offers that tells a file from its replacement, such as an ETag.
+    tag: str = ""
 
 
 class Reader(Protocol):

@@ -14,7 +14,14 @@ from typing import BinaryIO, TypeVar, cast
 from FLAF.engine.storage.contract import Listing
 from FLAF.engine.storage.local import replacing, temporary_name
 from FLAF.engine.storage.remote.file import RemoteFile
-from FLAF.engine.storage.remote.server import Absent, Damaged, Server, needing_extra, split_url
+from FLAF.engine.storage.remote.server import (
+    Absent,
+    Damaged,
+    Server,
+    Stat,
+    needing_extra,
+    split_url,
+)
 from FLAF.engine.storage.remote.timeouts import retried
 from FLAF.errors import StorageError
 
@@ -26,21 +33,20 @@ class RemoteStorage:
         self.root = root
         self._address, self._folder = split_url(root)
 
-    def entries(self, folder: str) -> dict[str, int | None]:
-        """The size of each entry by name, and None for a folder."""
-        found = _unless_absent(lambda: self._server.entries(self._path(folder))) or {}
-        return {name: None if entry.is_folder else entry.size for name, entry in found.items()}
+    def entries(self, folder: str) -> dict[str, Stat]:
+        """The state of each entry by name. A folder that does not exist has none."""
+        return _unless_absent(lambda: self._server.entries(self._path(folder))) or {}
 
     def listing(self, folder: str) -> Listing:
-        return Listing({name: size or 0 for name, size in self.entries(folder).items()})
+        entries = self.entries(folder).items()
+        return Listing({name: 0 if stat.is_folder else stat.size for name, stat in entries})
+
+    def stat(self, path: str) -> Stat | None:
+        return _unless_absent(lambda: self._server.stat(self._path(path)))
 
     def size(self, path: str) -> int | None:
-        found = _unless_absent(lambda: self._server.stat(self._path(path)))
+        found = self.stat(path)
         return None if found is None else 0 if found.is_folder else found.size
-
-    def is_folder(self, path: str) -> bool:
-        found = _unless_absent(lambda: self._server.stat(self._path(path)))
-        return found is not None and found.is_folder
 
     def checksum(self, path: str) -> str | None:
         """Adler-32, or None if the server offers none."""

@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from email.utils import mktime_tz, parsedate_tz
 from typing import IO, BinaryIO
 from urllib.parse import unquote, urlsplit
 from xml.etree import ElementTree
@@ -19,7 +20,7 @@ from FLAF.errors import StorageError, StorageUnavailable
 
 _PROPERTIES = (
     b'<?xml version="1.0"?><propfind xmlns="DAV:">'
-    b"<prop><getcontentlength/><resourcetype/></prop></propfind>"
+    b"<prop><getcontentlength/><resourcetype/><getlastmodified/><getetag/></prop></propfind>"
 )
 #: What servers that do not know WebDAV say to it.
 _NO_WEBDAV = (400, 403, 405, 501)
@@ -38,7 +39,9 @@ class WebDav:
         with self._http.request("HEAD", path, "look at") as response:
             if "Content-Length" not in response.headers:
                 raise StorageError(f"{self._http.address}{path} has no size. Is it a file?")
-            return Stat(int(response.headers["Content-Length"]), False)
+            headers = response.headers
+            modified = _seconds(headers.get("Last-Modified", ""))
+            return Stat(int(headers["Content-Length"]), False, modified, headers.get("ETag", ""))
 
     def entries(self, folder: str) -> dict[str, Stat]:
         found = self._properties(folder, "1", (405, 501))
@@ -126,7 +129,15 @@ def _entry(response: ElementTree.Element) -> tuple[str, Stat]:
     if response.find(".//{DAV:}resourcetype/{DAV:}collection") is not None:
         return path, Stat(0, True)
     sizes = [size.text for size in response.iter("{DAV:}getcontentlength") if size.text]
-    return path, Stat(int("".join(sizes[:1])), False)
+    modified = _seconds(response.findtext(".//{DAV:}getlastmodified", ""))
+    tag = response.findtext(".//{DAV:}getetag", "")
+    return path, Stat(int("".join(sizes[:1])), False, modified, tag)
+
+
+def _seconds(date: str) -> float:
+    """An HTTP date in seconds since 1970, or 0 if there is none."""
+    parsed = parsedate_tz(date)
+    return mktime_tz(parsed) if parsed else 0
 
 
 class _Reader:

@@ -162,7 +162,9 @@ def _seconds() -> int:
 
 
 def _stat(info: Any) -> Stat:
-    return Stat(info.size, bool(info.flags & StatInfoFlags.IS_DIR))
+    # The time of change is 0 from servers that do not give it, and absent from older clients.
+    modified = max(info.modtime, getattr(info, "ctime", 0))
+    return Stat(info.size, bool(info.flags & StatInfoFlags.IS_DIR), modified, str(info.id))
 
 
 def _answer(verb: str, url: str, reply: tuple[Any, Any]) -> Any:
