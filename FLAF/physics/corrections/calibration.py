@@ -14,6 +14,7 @@ from FLAF.physics.events.arrays import Values
 from FLAF.physics.kernels.kinematics import delta_r2
 from FLAF.physics.kernels.lists import Lists
 from FLAF.physics.kernels.numbers import Numbers
+from FLAF.physics.kernels.random import normal_numbers
 
 Floats = NDArray[np.float64]
 
@@ -131,16 +132,3 @@ class Calibration:
     def _normal_numbers(self) -> Floats:
         jets = self.jets
         return normal_numbers(jets.of_event(jets.events.identity), jets.lists.positions)
-
-
-def normal_numbers(seeds: NDArray[np.uint64], positions: NDArray[np.int64]) -> Floats:
-    """A standard normal number that depends on nothing but each seed and position."""
-
-    def uniform(draw: int) -> Floats:
-        # The n-th number of the SplitMix64 stream that starts at the seed.
-        state = seeds + (2 * positions + draw).astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
-        for bits, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
-            state = (state ^ (state >> np.uint64(bits))) * np.uint64(factor)
-        return np.asarray((state >> np.uint64(11)) * 2.0**-53)
-
-    return np.asarray(np.sqrt(-2 * np.log1p(-uniform(1))) * np.cos(2 * np.pi * uniform(2)))

@@ -1,10 +1,12 @@
-"""Awkward arrays that do the common operations on flat numpy content.
+"""Awkward arrays that keep their values in flat numpy content, and their objects unread.
 
-Each is a true `ak.Array`, whose layout is built on demand. Whatever has no fast path here or in
-`functions` is done by awkward itself, so both ways give the same values.
+Each is a true `ak.Array`, whose layout is built on demand. The most common operations are done on
+the flat content, and awkward does all others: on the numbers themselves, or, to rearrange
+objects, on the numbers of their slots. Values and types are those of plain awkward either way.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,20 +14,31 @@ from typing import Any
 import awkward as ak
 import numpy as np
 
-from FLAF.physics.events.layouts import numbers_from, numbers_layout
-from FLAF.physics.events.records import Records
+from FLAF.physics.events.layouts import layout_of, numbers_from, numbers_layout
+from FLAF.physics.events.records import Flat, FlatRecords
 from FLAF.physics.kernels import lists as kernels
 from FLAF.physics.kernels.lists import Array, Lists, Pick
 from FLAF.physics.kernels.numbers import Numbers, both_valid
 
 SCALARS = (bool, int, float, np.bool_, np.integer, np.floating)
-# By awkward function: one with the same arguments that gives None for a case it leaves to awkward.
-FAST_PATHS: dict[Callable[..., Any], Callable[..., Any]] = {}
+# It takes the arguments of an awkward function, and gives None for a case that it does not handle.
+FastPath = Callable[..., Any]
+_FAST_PATHS: dict[Callable[..., Any], list[FastPath]] = {}
+
+
+def instead_of(function: Callable[..., Any]) -> Callable[[FastPath], FastPath]:
+    """A decorator for a fast path, which is tried before awkward's own `function`."""
+
+    def register(fast: FastPath) -> FastPath:
+        _FAST_PATHS.setdefault(function, []).append(fast)
+        return fast
+
+    return register
 
 
 @dataclass(frozen=True)
 class _Masker:
-    """Unlike awkward's own it keeps its array alive, so `events.Jet.mask[...]` works."""
+    """`array.mask`. Unlike awkward's it keeps its array alive, so `events.Jet.mask[...]` works."""
 
     array: Any
 
@@ -38,37 +51,49 @@ class FlatBacked(ak.Array):  # type: ignore[misc]
 
     _behavior = None
     _attrs = None
-    _flat: Numbers | Records
+    _flat: Flat
 
-    def __init__(self, flat: Numbers | Records) -> None:
+    def __init__(self, flat: Flat) -> None:
         self.__dict__["_flat"] = flat
 
     def __len__(self) -> int:
         return len(self._flat)
 
+    @cached_property
+    def _layout(self) -> Any:
+        return layout_of(self._flat)
+
     @property
     def ndim(self) -> int:
-        return 1 if self._flat.lists is None else 2
+        return 1 if self._flat.lists is None else 1 + self._flat.lists.depth
 
     @property
     def mask(self) -> "_Masker":
         return _Masker(self)
 
     def __getitem__(self, where: Any) -> Any:
-        pick = _pick_for(self._flat, where)
-        return adopted(plain(self)[plain(where)]) if pick is None else picked(self, pick)
+        flat = self._flat
+        if (pick := _pick_for(flat, where)) is not None:
+            return picked(self, pick)
+        if isinstance(flat, FlatRecords) and not _names_fields(where):
+            # If this fails, awkward's message below shows the objects, and not their slots.
+            with suppress(IndexError, ValueError):
+                if (found := rearranged(flat, slots_of(flat)[plain(where)])) is not None:
+                    return wrapped(found)
+        return adopted(plain(self)[plain(where)])
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
         simple = method == "__call__" and not options and ufunc.nout == 1 and not ufunc.signature
-        result = elementwise(ufunc, inputs) if simple else None
+        result = _elementwise(ufunc, inputs, any_numbers_of) if simple else None
         if result is not None:
             return Values(result)
         return adopted(getattr(ufunc, method)(*plain(inputs), **plain(options)))
 
     def __awkward_function__(self, function: Any, arrays: Any, args: Any, options: Any) -> Any:
-        fast = FAST_PATHS.get(function)
-        result = None if fast is None else fast(*args, **options)
-        return adopted(function(*plain(args), **plain(options))) if result is None else result
+        for fast in _FAST_PATHS.get(function, ()):
+            if (result := fast(*args, **options)) is not None:
+                return result
+        return adopted(function(*plain(args), **plain(options)))
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return ak.Array, (ak.to_packed(ak.materialize(plain(self)), highlevel=False),)
@@ -80,15 +105,11 @@ for _operator in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and
 
 
 class Values(FlatBacked):
-    """A number or a list of numbers per event."""
+    """A number, or lists of numbers, per event."""
 
     # correctionlib recognises an awkward array by the module of its class.
     __module__ = "awkward.highlevel"
     _flat: Numbers
-
-    @cached_property
-    def _layout(self) -> Any:
-        return numbers_layout(self._flat)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         numbers = self._flat
@@ -97,13 +118,74 @@ class Values(FlatBacked):
         return plain(self).__array__(dtype, copy)
 
 
+class RecordsArray(FlatBacked):
+    """FlatRecords without methods, such as the pairs that `ak.combinations` gives."""
+
+    _flat: FlatRecords
+
+    @property
+    def fields(self) -> list[str]:
+        return list(self._flat.fields)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return self[name] if name in self._flat else getattr(plain(self), name)
+
+    def __getitem__(self, where: Any) -> Any:
+        if isinstance(where, str) and where in self._flat:
+            return wrapped(self._flat.column(where))
+        return super().__getitem__(where)
+
+    def __setitem__(self, where: Any, what: Any) -> None:
+        self._become(ak.with_field(self, what, where))
+
+    def __delitem__(self, where: Any) -> None:
+        self._become(ak.without_field(self, where))
+
+    def _become(self, changed: Any) -> None:
+        # Only this handle changes: `events` hands out a new one each time.
+        self.__dict__.clear()
+        object.__setattr__(self, "__class__", type(changed))
+        self.__dict__.update(changed.__dict__)
+
+
+# The class of records by the name of their type. The module of four-vectors adds its own.
+RECORD_CLASSES: dict[str | None, type[RecordsArray]] = {None: RecordsArray}
+
+
+def wrapped(flat: Flat) -> Any:
+    """The awkward array of a flat form."""
+    return Values(flat) if isinstance(flat, Numbers) else RECORD_CLASSES[flat.name](flat)
+
+
 def picked(array: FlatBacked, pick: Pick) -> Any:
     """An array of the same kind that holds the picked slots."""
     return type(array)(array._flat.pick(pick))
 
 
 def take_events(array: FlatBacked, rows: kernels.Index) -> Any:
+    """An array of the same kind that holds the events `rows`."""
     return picked(array, kernels.pick_events(array._flat.lists, rows))
+
+
+def slots_of(flat: Flat, start: int = 0) -> Any:
+    """A plain awkward array like `flat`, with the slot's number, from `start`, for each value."""
+    slots = np.arange(start, start + flat.size)
+    return ak.Array(numbers_layout(Numbers(slots, flat.lists, flat.valid)))
+
+
+def rearranged(flat: Flat, slots: Any) -> Flat | None:
+    """The values of `flat` in the arrangement that awkward gave to `slots_of(flat)`.
+
+    The result is None if `slots` is not an ordinary array of numbers.
+    """
+    found = slots if isinstance(slots, Numbers) else any_numbers_of(slots)
+    if found is None or found.data.dtype != np.int64 or getattr(slots, "_attrs", None):
+        return None
+    # The slots tell which values are None, so the type loses its option where awkward drops it.
+    whole = flat if flat.valid is None else flat.arranged(flat.lists, None)
+    return whole.pick(Pick(found.data, found.lists, found.valid))
 
 
 def plain(value: Any) -> Any:
@@ -125,10 +207,10 @@ def adopted(value: Any) -> Any:
     return value if numbers is None else Values(numbers)
 
 
-def numbers_of(value: Any) -> Numbers | None:
-    """The flat form of an awkward or numpy array; None if it has none."""
+def flat_of(value: Any) -> Flat | None:
+    """The flat form of our records, or of an awkward or numpy array of numbers; else None."""
     if isinstance(value, FlatBacked):
-        return value._flat if isinstance(value._flat, Numbers) else None
+        return value._flat
     if isinstance(value, ak.Array):
         return numbers_from(value.layout)
     if type(value) is np.ndarray and value.ndim == 1 and value.dtype.kind in "biuf":
@@ -136,24 +218,58 @@ def numbers_of(value: Any) -> Numbers | None:
     return None
 
 
+def any_numbers_of(value: Any) -> Numbers | None:
+    """The flat form of numbers in lists of any depth; None for everything else."""
+    flat = flat_of(value)
+    return flat if isinstance(flat, Numbers) else None
+
+
+def numbers_of(value: Any) -> Numbers | None:
+    """The flat form of a number or one list of numbers per event; None for everything else."""
+    numbers = any_numbers_of(value)
+    return numbers if numbers is None or numbers.lists is None or numbers.lists.simple else None
+
+
 def elementwise(function: Callable[..., Array], inputs: tuple[Any, ...]) -> Numbers | None:
-    """`function` of the flat contents, broadcast as awkward does; None if that is not simple."""
-    operands = [one if isinstance(one, SCALARS) else numbers_of(one) for one in inputs]
-    arrays = [one for one in operands if isinstance(one, Numbers)]
-    if any(one is None for one in operands) or len({len(one) for one in arrays}) != 1:
+    """`function` of the flat contents of scalars and of arrays that `numbers_of` accepts.
+
+    They are broadcast as awkward does it. The result is None if that is not simple.
+    """
+    return _elementwise(function, inputs, numbers_of)
+
+
+def spread(flat: Flat, lists: Lists | None) -> Flat | None:
+    """`flat` with a value for each slot of `lists`; None if that takes awkward's broadcasting."""
+    if lists is None or lists.same(flat.lists):
+        return flat if lists is not None or flat.lists is None else None
+    # A missing value would make a whole list missing.
+    slots = lists.enclosing(flat.lists) if flat.valid is None else None
+    return None if slots is None else flat.pick(Pick(slots, lists))
+
+
+def spread_all(flats: Sequence[Flat]) -> list[Flat] | None:
+    """All of `flats` in the deepest of their lists; None if that takes awkward's broadcasting."""
+    if len({len(one) for one in flats}) != 1:
         return None
-    lists = next((one.lists for one in arrays if one.lists is not None), None)
-    valid = None
-    contents: list[Any] = []
-    for one in operands:
-        if not isinstance(one, Numbers):
-            contents.append(one)
-            continue
-        content = spread(one, lists)
-        if content is None:
-            return None
-        contents.append(content)
+    nested = [one.lists for one in flats if one.lists is not None]
+    if not nested:
+        return list(flats)
+    lists = max(nested, key=lambda one: one.depth)
+    found = [one for flat in flats if (one := spread(flat, lists)) is not None]
+    return found if len(found) == len(flats) else None
+
+
+def _elementwise(
+    function: Callable[..., Array], inputs: tuple[Any, ...], read: Callable[[Any], Numbers | None]
+) -> Numbers | None:
+    given = [read(one) for one in inputs if not isinstance(one, SCALARS)]
+    arrays: Any = None if None in given else spread_all(given)  # type: ignore[arg-type]
+    if arrays is None:
+        return None
+    lists, valid, data = arrays[0].lists, None, (one.data for one in arrays)
+    for one in arrays:
         valid = both_valid(valid, one.valid)
+    contents = [one if isinstance(one, SCALARS) else next(data) for one in inputs]
     if valid is None:
         return Numbers(function(*contents), lists)
     # The slots of missing values hold arbitrary numbers, which must not raise warnings.
@@ -161,32 +277,30 @@ def elementwise(function: Callable[..., Array], inputs: tuple[Any, ...]) -> Numb
         return Numbers(function(*contents), lists, valid)
 
 
-def spread(numbers: Numbers, lists: Lists | None) -> Array | None:
-    """A value for each slot of `lists`; None if the shapes differ or a whole list is missing."""
-    if numbers.lists is not None:
-        return numbers.data if numbers.lists.same(lists) else None
-    if lists is None:
-        return numbers.data
-    return numbers.data.take(lists.parents) if numbers.valid is None else None
+def _names_fields(where: Any) -> bool:
+    if isinstance(where, tuple | list):
+        return any(map(_names_fields, where))
+    return isinstance(where, str)
 
 
-def _pick_for(flat: Numbers | Records, where: Any) -> Pick | None:
+def _pick_for(flat: Flat, where: Any) -> Pick | None:
+    lists = flat.lists
     if isinstance(where, tuple):
         all_events = len(where) == 2 and isinstance(where[0], slice) and where[0] == slice(None)
-        if flat.lists is None or not all_events:
+        if lists is None or not lists.simple or not all_events:
             return None
-        return _pick_in_lists(flat.lists, where[1])
+        return _pick_in_lists(lists, where[1])
     index = numbers_of(where)
     if index is None or index.valid is not None or len(index) != len(flat):
         return None
     kind = index.data.dtype.kind
     if index.lists is None:
-        return kernels.pick_events(flat.lists, np.flatnonzero(index.data)) if kind == "b" else None
-    if flat.lists is None:
+        return kernels.pick_events(lists, np.flatnonzero(index.data)) if kind == "b" else None
+    if lists is None or not lists.simple:
         return None
     if kind == "b":
-        return kernels.pick_masked(flat.lists, index.data) if flat.lists.same(index.lists) else None
-    return kernels.pick_positions(flat.lists, index.data, index.lists) if kind == "i" else None
+        return kernels.pick_masked(lists, index.data) if lists.same(index.lists) else None
+    return kernels.pick_positions(lists, index.data, index.lists) if kind == "i" else None
 
 
 def _pick_in_lists(lists: Lists, where: Any) -> Pick | None:

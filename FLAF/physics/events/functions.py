@@ -1,7 +1,7 @@
-"""Fast paths for the awkward functions that analyses call most, on numbers and objects.
+"""Numpy versions of the awkward functions that analyses call most, on one list per event.
 
-Each takes the arguments of the function that it stands in for, and gives None for a case that it
-leaves to awkward.
+On short lists they are several times faster than awkward's. Each takes the arguments of the
+function that it stands in for, and gives None for a case that it leaves to awkward.
 """
 
 from collections.abc import Callable
@@ -11,53 +11,44 @@ import awkward as ak
 import numpy as np
 
 from FLAF.physics.events.arrays import (
-    FAST_PATHS,
     SCALARS,
+    FastPath,
     FlatBacked,
     Values,
     elementwise,
-    numbers_of,
+    instead_of,
     picked,
-    spread,
 )
-from FLAF.physics.events.records import Records
 from FLAF.physics.kernels import lists as kernels
 from FLAF.physics.kernels.lists import Array, Lists
 from FLAF.physics.kernels.numbers import Numbers
-
-FastPath = Callable[..., Any]
-
-
-def _instead_of(function: Any) -> Callable[[FastPath], FastPath]:
-    def register(fast: FastPath) -> FastPath:
-        FAST_PATHS[function] = fast
-        return fast
-
-    return register
 
 
 def _lists(array: Any, axis: Any, other: dict[str, Any]) -> Lists | None:
     """The lists of `array`, if a call acts within them and has no further options."""
     within = isinstance(array, FlatBacked) and axis in (1, -1) and not other
-    return array._flat.lists if within else None
+    lists = array._flat.lists if within else None
+    return lists if lists is not None and lists.simple else None
 
 
 def _complete(array: Any, axis: Any, other: dict[str, Any]) -> tuple[Lists, Array] | None:
-    """The same with the content, for lists of numbers of which none is missing."""
+    """The lists and their content, for short lists of numbers of which none is missing."""
     lists = _lists(array, axis, other)
-    if lists is None or not isinstance(array, Values) or array._flat.valid is not None:
+    if lists is None or lists.long or not isinstance(array, Values):
+        return None
+    if array._flat.valid is not None:
         return None
     return lists, array._flat.data
 
 
-@_instead_of(ak.num)
+@instead_of(ak.num)
 def _num(array: Any, axis: Any = 1, **other: Any) -> Any:
     # For objects, awkward takes axis=-1 to mean a count for each field.
     lists = _lists(array, axis, other) if axis == 1 else None
     return None if lists is None else Values(Numbers(lists.counts))
 
 
-@_instead_of(ak.sum)
+@instead_of(ak.sum)
 def _sum(array: Any, axis: Any = None, **other: Any) -> Any:
     found = _complete(array, axis, other)
     if found is None or found[1].dtype not in (np.bool_, np.int64, np.float64):
@@ -75,12 +66,12 @@ def _counting(finish: Callable[[Array, Lists], Array]) -> FastPath:
     return fast
 
 
-FAST_PATHS[ak.count_nonzero] = _counting(lambda true, lists: true)
-FAST_PATHS[ak.any] = _counting(lambda true, lists: true > 0)
-FAST_PATHS[ak.all] = _counting(lambda true, lists: true == lists.counts)
+instead_of(ak.count_nonzero)(_counting(lambda true, lists: true))
+instead_of(ak.any)(_counting(lambda true, lists: true > 0))
+instead_of(ak.all)(_counting(lambda true, lists: true == lists.counts))
 
 
-@_instead_of(ak.argsort)
+@instead_of(ak.argsort)
 def _argsort(array: Any, axis: Any = -1, *, ascending: bool = True, **other: Any) -> Any:
     found = _complete(array, axis, other)
     if found is None or found[1].dtype.kind != "f" or np.isnan(found[1]).any():
@@ -90,20 +81,13 @@ def _argsort(array: Any, axis: Any = -1, *, ascending: bool = True, **other: Any
     return Values(Numbers(slots - lists.starts.take(lists.parents), lists))
 
 
-@_instead_of(ak.firsts)
+@instead_of(ak.firsts)
 def _firsts(array: Any, axis: Any = 1, **other: Any) -> Any:
     lists = _lists(array, axis, other) if axis == 1 else None
     return None if lists is None else picked(array, kernels.pick_nth(lists, 0))
 
 
-@_instead_of(ak.pad_none)
-def _pad_none(array: Any, target: Any, axis: Any = 1, *, clip: bool = False, **other: Any) -> Any:
-    # With `clip` the lists get a regular type, which broadcasts by other rules.
-    lists = _lists(array, axis, other) if axis == 1 and not clip else None
-    return None if lists is None else picked(array, kernels.pick_padded(lists, target))
-
-
-@_instead_of(ak.fill_none)
+@instead_of(ak.fill_none)
 def _fill_none(array: Any, value: Any, axis: Any = -1, **other: Any) -> Any:
     if other or axis != -1 or not isinstance(array, Values) or not isinstance(value, SCALARS):
         return None
@@ -115,17 +99,19 @@ def _fill_none(array: Any, value: Any, axis: Any = -1, **other: Any) -> Any:
     return Values(Numbers(np.where(numbers.valid, numbers.data, filler), numbers.lists))
 
 
-@_instead_of(ak.is_none)
+@instead_of(ak.is_none)
 def _is_none(array: Any, axis: Any = 0, **other: Any) -> Any:
     if other or axis != 0 or not isinstance(array, FlatBacked):
         return None
     flat = array._flat
+    if flat.lists is not None and not flat.lists.simple:
+        return None
     if flat.lists is not None or flat.valid is None:
         return Values(Numbers(np.zeros(len(flat), bool)))
     return Values(Numbers(~flat.valid))
 
 
-@_instead_of(ak.where)
+@instead_of(ak.where)
 def _where(condition: Any, *choices: Any, **other: Any) -> Any:
     if other or len(choices) != 2:
         return None
@@ -135,24 +121,13 @@ def _where(condition: Any, *choices: Any, **other: Any) -> Any:
     return Values(result) if result is not None and result.valid is None else None
 
 
-@_instead_of(ak.flatten)
+@instead_of(ak.flatten)
 def _flatten(array: Any, axis: Any = 1, **other: Any) -> Any:
-    found = _complete(array, axis, other)
-    return None if found is None else Values(Numbers(found[1]))
+    lists = _lists(array, axis, other) if axis == 1 else None
+    return None if lists is None else type(array)(array._flat.arranged(None, array._flat.valid))
 
 
-@_instead_of(ak.to_numpy)
+@instead_of(ak.to_numpy)
 def _to_numpy(array: Any, **other: Any) -> Any:
     simple = isinstance(array, Values) and array._flat.lists is None and array._flat.valid is None
     return np.asarray(array) if simple else None
-
-
-@_instead_of(ak.with_field)
-def _with_field(array: Any, what: Any, where: Any = None, **other: Any) -> Any:
-    if other or not isinstance(array, FlatBacked) or not isinstance(where, str):
-        return None
-    records, numbers = array._flat, numbers_of(what)
-    if not isinstance(records, Records) or numbers is None or len(numbers) != len(records):
-        return None
-    data = spread(numbers, records.lists) if numbers.valid is records.valid else None
-    return None if data is None else type(array)(records.with_field(where, data))

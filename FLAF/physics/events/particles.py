@@ -1,31 +1,45 @@
 """Collections of objects, their four-vector behaviour, and the selection tools."""
 
-import operator
 import sys
 from collections.abc import Callable
-from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 import awkward as ak
 import numpy as np
 
 from FLAF.errors import AnalysisError, suggest
-from FLAF.physics.events import functions  # noqa: F401  (registers the fast paths)
-from FLAF.physics.events.arrays import FlatBacked, Values, adopted, numbers_of, picked, plain
-from FLAF.physics.events.branches import is_trigger
-from FLAF.physics.events.layouts import PARTICLE, is_particle, records_layout
+from FLAF.physics.events import flags, momenta, neighbours, references
+from FLAF.physics.events.arrays import (
+    RECORD_CLASSES,
+    FlatBacked,
+    RecordsArray,
+    Values,
+    instead_of,
+    picked,
+    plain,
+    wrapped,
+)
+from FLAF.physics.events.branches import MissingBranch, is_trigger
 from FLAF.physics.events.probing import refuse_probe
-from FLAF.physics.events.records import Records
-from FLAF.physics.kernels import kinematics, matching
-from FLAF.physics.kernels.lists import Pick, pick_nth
-from FLAF.physics.kernels.numbers import Numbers, both_valid
+from FLAF.physics.events.records import PARTICLE
+from FLAF.physics.kernels import kinematics
+from FLAF.physics.kernels.lists import pick_nth
+from FLAF.physics.kernels.numbers import Numbers
 
-SYNONYMS = {"E": "energy", "e": "energy", "M": "mass", "m": "mass"}
+SYNONYMS = {"E": "energy", "e": "energy", "M": "mass", "m": "mass"} | {
+    theirs: ours for ours, theirs in kinematics.CARTESIAN.items()
+}
+# The names that make four-vectors in `ak.zip(..., with_name=)`: ours, and coffea's.
+VECTOR_NAMES = (
+    *(PARTICLE, "Candidate", "PtEtaPhiMCandidate", "PtEtaPhiECandidate", "PtEtaPhiMCollection"),
+    *("LorentzVector", "PtEtaPhiMLorentzVector", "PtEtaPhiELorentzVector"),
+    *("TwoVector", "PolarTwoVector", "ThreeVector", "MissingET"),
+    *("Electron", "Muon", "Tau", "Photon", "Jet", "FatJet", "GenParticle"),
+)
 
 
-class FourVector:
-    """For records with pt and phi, or px and py. What is not defined here, `vector` provides."""
+class FourVector(neighbours.Matching):
+    """Methods of objects with pt and phi, or px and py. The `vector` library provides the rest."""
 
     fields: list[str]
     # This makes an array on the left of an operator leave the operation to the methods here.
@@ -40,26 +54,30 @@ class FourVector:
         fields = self.fields
         if name in fields:
             return self[name]
-        if is_particle(fields):
-            if name in SYNONYMS:
-                return getattr(self, SYNONYMS[name])
+        if self._is_vector():
             if (formula := kinematics.formula_for(name, fields)) is not None:
                 return self._derived(name, formula)
+            if name in SYNONYMS:
+                return getattr(self, SYNONYMS[name])
             if name == "p4":
-                return _as_vector(self)
-            if name not in ("eta", "pz") and _vector_offers(name):
-                return _delegated(getattr(_as_vector(self), name))
+                return self.to_vector()
+            if name in ("boostvec", "pvec"):
+                return getattr(self.to_vector(), "to_beta3" if name == "boostvec" else "to_xyz")()
+            from FLAF.physics.events import vectors
+
+            if name not in ("eta", "pz") and vectors.offers(name):
+                return vectors.delegated(getattr(self.to_vector(), name))
         return self._missing(name)
 
     def __add__(self, other: Any) -> Any:
-        return _combined(operator.add, self, other)
+        return _combined(np.add, self, other)
 
     def __radd__(self, other: Any) -> Any:
         # Python's sum() starts from zero.
         return self if isinstance(other, int) and not other else self + other
 
     def __sub__(self, other: Any) -> Any:
-        return _combined(operator.sub, self, other)
+        return _combined(np.subtract, self, other)
 
     def __mul__(self, factor: Any) -> Any:
         scaled = {name: getattr(self, name) for name in _summed_fields(self)}
@@ -74,112 +92,125 @@ class FourVector:
         return self * -1
 
     def sum(self, axis: int = -1) -> Any:
-        """The four-vector sum of each event's objects, with their total charge."""
+        """The four-vector sum of each list of objects, with their total charge."""
         return _particles({n: ak.sum(getattr(self, n), axis=axis) for n in _summed_fields(self)})
 
     def delta_phi(self, other: Any) -> Any:
-        """This phi minus the other's, in [-pi, pi)."""
-        return kinematics.delta_phi(self.phi, other.phi)
+        """This phi minus that of `other`, in [-pi, pi), object by object."""
+        return _between(kinematics.delta_phi, self, other, ("phi",))
 
     def delta_r(self, other: Any) -> Any:
-        """The distance in eta and phi, object by object."""
-        return np.sqrt(kinematics.delta_r2(self.eta, self.phi, other.eta, other.phi))
+        """The distance in eta and phi to `other`, object by object."""
+        return _between(kinematics.delta_r, self, other, ("eta", "phi"))
+
+    def delta_r2(self, other: Any) -> Any:
+        """The square of `delta_r`."""
+        return _between(kinematics.delta_r2, self, other, ("eta", "phi"))
 
     deltaphi = delta_phi
     deltaR = delta_r
 
     def sorted_by(self, field: str = "pt", *, ascending: bool = False) -> Any:
-        """Each event's objects in order of a field, the highest first."""
+        """Each event's objects in order of `field`, the highest first unless `ascending`."""
         return self[ak.argsort(getattr(self, field), ascending=ascending)]
 
     def nth(self, position: int) -> Any:
         """Each event's object at `position`, or None where there are too few."""
-        if isinstance(self, FlatBacked) and self._flat.lists is not None:
-            return picked(self, pick_nth(self._flat.lists, position))
+        lists = self._flat.lists if isinstance(self, FlatBacked) else None
+        if isinstance(self, FlatBacked) and lists is not None and lists.simple:
+            return picked(self, pick_nth(lists, position))
         return ak.firsts(self[:, position : position + 1 or None])
 
-    def min_delta_r(self, others: Any) -> Any:
-        """Each object's distance to the nearest of its event's `others`; infinite without any."""
-        eta, phi = _directions(self)
-        distance, _ = matching.nearest(eta, phi, *_directions(others, len(eta)))
-        return Values(Numbers(distance, eta.lists, eta.valid))
+    def hasFlags(self, *names: Any) -> Any:
+        """A mask of the generated particles that have all the status flags `names`."""
+        return flags.has_flags(self, names)
 
-    def far_from(self, *others: Any, dr: float = 0.4) -> Any:
-        """A mask of the objects that are more than `dr` from every object in all of `others`."""
-        mask = self.min_delta_r(others[0]) > dr
-        return mask & self.far_from(*others[1:], dr=dr) if others[1:] else mask
+    def random_uniform(self, label: str) -> Any:
+        """A random number in [0, 1) for each object, the same in every run and under every shift.
 
-    def matched_to(self, others: Any, *, dr: float) -> Any:
-        """A mask of the objects that have one of `others` closer than `dr`."""
-        return self.min_delta_r(others) < dr
+        Numbers with different `label` are independent.
+        """
+        return self._random(label, normal=False)
 
-    def nearest(self, others: Any, *, dr: float = np.inf) -> Any:
-        """For each object the nearest of `others`, or None if none is closer than `dr`."""
-        eta, phi = _directions(self)
-        other_eta, other_phi = _directions(others, len(eta))
-        distance, slots = matching.nearest(eta, phi, other_eta, other_phi)
-        found = distance < dr if eta.valid is None else (distance < dr) & eta.valid
-        if isinstance(others, FlatBacked):
-            return picked(others, Pick(slots, eta.lists, found))
-        content = others if other_eta.lists is None else ak.flatten(others)
-        matches = content[ak.mask(slots, found)]
-        return matches if eta.lists is None else ak.unflatten(matches, eta.lists.counts)
+    def random_normal(self, label: str) -> Any:
+        """A standard normal number for each object, as reproducible as `random_uniform`."""
+        return self._random(label, normal=True)
+
+    def to_vector(self) -> Any:
+        """These objects as an array of the `vector` library."""
+        from FLAF.physics.events import vectors
+
+        spatial = "pz" in _summed_fields(self)
+        if "pt" in self.fields and "phi" in self.fields:
+            names = ("pt", "phi", "eta", "mass") if spatial else ("pt", "phi")
+        else:
+            names = ("px", "py", "pz", "energy") if spatial else ("px", "py")
+        return vectors.as_vector({name: getattr(self, name) for name in names})
+
+    def _is_vector(self) -> bool:
+        return kinematics.has_momentum(self.fields) or {"x", "y"}.issubset(self.fields)
 
     def _derived(self, name: str, formula: kinematics.Formula) -> Any:
         return formula(self)
 
+    def _random(self, label: str, normal: bool) -> Any:
+        raise references.not_from_a_collection("Random numbers")
+
     def _missing(self, name: str) -> Any:
-        raise AttributeError(f"These objects have no field {name!r}.{suggest(name, self.fields)}")
+        if name in references.REFERENCES:
+            raise MissingBranch(str(references.not_from_a_collection(name)))
+        advice = f" {flags.ADVICE[name]}" if name in flags.ADVICE else suggest(name, self.fields)
+        raise AttributeError(f"These objects have no field {name!r}.{advice}")
 
 
-class Objects(FourVector, FlatBacked):
-    """One object or a list of objects per event, whose fields are read when first used."""
+class Objects(FourVector, RecordsArray):
+    """One object or lists of objects per event, whose fields are read when first used."""
 
-    _flat: Records
-
-    @cached_property
-    def _layout(self) -> Any:
-        return records_layout(self._flat)
-
-    @property
-    def fields(self) -> list[str]:  # type: ignore[override]
-        return self._flat.fields
+    fields = RecordsArray.fields
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        table = self._flat.table
-        if table and is_trigger(branch := f"{table.name}_{name}") and name not in self._flat:
-            refuse_probe(branch, sys._getframe(1))
-        if name in self._flat.cache or name in self._flat:
-            return Values(self._flat.column(name))
+        records = self._flat
+        if name in records:
+            return wrapped(records.column(name))
+        if (branches := records.branches) is not None:
+            if is_trigger(branch := f"{branches.name}_{name}"):
+                refuse_probe(branch, sys._getframe(1))
+            if (found := references.referenced(records, name)) is not None:
+                return found
+            if (found := flags.working_point(self, branches.name, name)) is not None:
+                return found
         return super().__getattr__(name)
 
     def __getitem__(self, where: Any) -> Any:
-        if not isinstance(where, str):
-            return super().__getitem__(where)
-        return Values(self._flat.column(where)) if where in self._flat else self._missing(where)
+        if isinstance(where, str) and where not in self._flat:
+            return self._missing(where)
+        return super().__getitem__(where)
 
-    def __setitem__(self, where: Any, what: Any) -> None:
-        changed = ak.with_field(self, what, where)
-        # Only this handle changes: `events` hands out a new one each time.
-        self.__dict__.clear()
-        object.__setattr__(self, "__class__", type(changed))
-        self.__dict__.update(changed.__dict__)
+    def _is_vector(self) -> bool:
+        # The x and y of a collection such as PV are a position.
+        records = self._flat
+        return kinematics.has_momentum(records) or (
+            records.name != PARTICLE and super()._is_vector()
+        )
 
     def _derived(self, name: str, formula: kinematics.Formula) -> Any:
-        result = formula(self)
-        self._flat.cache[name] = result._flat
-        return result
+        records = self._flat
+        return Values(Numbers(momenta.coordinate(records, name), records.lists, records.valid))
+
+    def _random(self, label: str, normal: bool) -> Any:
+        return references.random_numbers(self._flat, label, normal)
 
     def _missing(self, name: str) -> Any:
-        if self._flat.table is None:
+        if self._flat.branches is None or name in flags.ADVICE:
             return super()._missing(name)
+        # The collection says which branch the file lacks, or gives False for a trigger.
         return Values(self._flat.column(name))
 
 
 class ParticleArray(FourVector, ak.Array):  # type: ignore[misc]
-    """What awkward makes of objects, for instance in `ak.combinations`."""
+    """Objects in an ordinary awkward array, as the functions without a fast path give them."""
 
     def _derived(self, name: str, formula: kinematics.Formula) -> Any:
         # Joined collections list only their common fields, yet each keeps its own mass.
@@ -190,9 +221,18 @@ class ParticleRecord(FourVector, ak.Record):  # type: ignore[misc]
     """A single object."""
 
 
-ak.behavior["*", PARTICLE] = ParticleArray
-ak.behavior[PARTICLE] = ParticleRecord
-ak.behavior[ak.sum, PARTICLE] = lambda array, mask_identity: plain(array.sum())
+for _name in VECTOR_NAMES:
+    RECORD_CLASSES[_name] = Objects
+    ak.behavior["*", _name] = ParticleArray
+    ak.behavior[_name] = ParticleRecord
+    ak.behavior[ak.sum, _name] = lambda array, mask_identity: plain(array.sum())
+
+
+@instead_of(ak.sum)
+def _sum_of_objects(array: Any, axis: Any = None, **options: Any) -> Any:
+    if options or not isinstance(array, Objects) or not array._is_vector():
+        return None
+    return array.sum() if array.ndim > 1 and axis in (-1, array.ndim - 1) else None
 
 
 def _own_mass(layout: Any, **_: Any) -> Any:
@@ -216,78 +256,29 @@ def _summed_fields(particles: Any) -> tuple[str, ...]:
     return (*names, "charge") if "charge" in fields else names
 
 
-def _combined(operation: Callable[[Any, Any], Any], first: Any, second: Any) -> Any:
-    if all(isinstance(one, Objects) and one._flat.lists is None for one in (first, second)):
-        same_events = len(first) == len(second)
-        valid = both_valid(first._flat.valid, second._flat.valid) if same_events else None
-        if valid is not None:
-            # Trigonometry is the main cost, and most events lack, say, a second jet.
-            present = Pick(np.flatnonzero(valid), None)
-            pair = (replace(one._flat.pick(present), valid=None) for one in (first, second))
-            total = _combined(operation, *map(Objects, pair))
-            return picked(total, Pick(np.cumsum(valid) - 1, None, valid))
+def _combined(operation: np.ufunc, first: Any, second: Any) -> Any:
     ours, theirs = _summed_fields(first), _summed_fields(second)
     names = [name for name in ours if name in theirs]
+    if _flat_vectors(first, second):
+        total = momenta.summed(operation, first._flat, second._flat, names)
+        if total is not None:
+            return Objects(total)
     return _particles({n: operation(getattr(first, n), getattr(second, n)) for n in names})
 
 
+def _between(formula: Callable[..., Any], first: Any, second: Any, names: tuple[str, ...]) -> Any:
+    if _flat_vectors(first, second):
+        numbers = momenta.between(formula, first._flat, second._flat, names)
+        if numbers is not None:
+            return Values(numbers)
+    return formula(*(getattr(one, name) for one in (first, second) for name in names))
+
+
+def _flat_vectors(*arrays: Any) -> bool:
+    return all(isinstance(one, Objects) and one._is_vector() for one in arrays)
+
+
 def _particles(fields: dict[str, Any]) -> Any:
-    px = fields["px"]
-    if not all(isinstance(one, Values) and one.ndim == px.ndim for one in fields.values()):
-        if not isinstance(px, ak.Array):
-            return ak.Record(fields, with_name=PARTICLE)
-        return ak.zip(fields, with_name=PARTICLE, optiontype_outside_record=True)
-    valid = None
-    for one in fields.values():
-        valid = both_valid(valid, one._flat.valid)
-    own = {name: one._flat.data for name, one in fields.items()}
-    return Objects(Records(None, len(own["px"]), px._flat.lists, valid, own=own))
-
-
-def _directions(objects: Any, events: int | None = None) -> tuple[Numbers, Numbers]:
-    eta, phi = (numbers_of(_without_missing_lists(one)) for one in (objects.eta, objects.phi))
-    if eta is None or phi is None or events not in (None, len(eta)):
-        raise TypeError(
-            "Matching expects one object or one list of objects for each of the same events, "
-            f"not {objects.eta.type}."
-        )
-    return eta, phi
-
-
-def _without_missing_lists(numbers: Any) -> Any:
-    if isinstance(numbers, Values) or numbers.ndim != 2:
-        return numbers
-    return ak.fill_none(ak.from_regular(numbers), [], axis=0)
-
-
-def _vector_offers(name: str) -> bool:
-    import vector
-
-    return hasattr(vector.MomentumObject4D, name)
-
-
-def _as_vector(particles: Any) -> Any:
-    # Importing `vector` takes time that most analyses need not spend.
-    import vector
-
-    spatial = "pz" in _summed_fields(particles)
-    if "pt" in particles.fields and "phi" in particles.fields:
-        names = ("pt", "phi", "eta", "mass") if spatial else ("pt", "phi")
-    else:
-        names = ("px", "py", "pz", "energy") if spatial else ("px", "py")
-    coordinates = {name: plain(getattr(particles, name)) for name in names}
-    if isinstance(particles, ak.Record):
-        return vector.obj(**coordinates)
-    return vector.zip(coordinates)
-
-
-def _delegated(attribute: Any) -> Any:
-    if not callable(attribute):
-        return adopted(attribute)
-
-    def convert(value: Any) -> Any:
-        return _as_vector(value) if isinstance(value, FourVector) else plain(value)
-
-    return lambda *args, **options: adopted(
-        attribute(*map(convert, args), **{key: convert(one) for key, one in options.items()})
-    )
+    if not isinstance(fields["px"], ak.Array):
+        return ak.Record(fields, with_name=PARTICLE)
+    return ak.zip(fields, with_name=PARTICLE, optiontype_outside_record=True)

@@ -1,81 +1,268 @@
-"""Objects as positions in a table whose columns are read only when asked for."""
+"""Objects as positions among other objects, whose fields are gathered only when asked for.
 
-from collections.abc import Mapping, Sequence
+Selecting, sorting or combining objects copies no field: it makes a `FlatRecords` that holds the
+slots it picked from its source. A field, or a coordinate such as px, is worked out once where the
+objects are fewest, kept there, and gathered from there by every selection and combination.
+"""
+
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
 
+from FLAF.physics.kernels.lazy import LazyColumn, in_blocks
 from FLAF.physics.kernels.lists import Array, Index, Lists, Mask, Pick, gather
-from FLAF.physics.kernels.numbers import Numbers, picked_validity
+from FLAF.physics.kernels.numbers import Numbers, both_valid, picked_validity
+
+PARTICLE = "Particle"
 
 
-class Table(Protocol):
-    """The fields of a collection, such as all Muon_ branches, as flat content."""
+class BranchGroup(Protocol):
+    """The branches of a collection, such as all Muon_ ones, as flat content."""
 
-    #: What the names of its branches start with, such as "Muon".
+    #: What the names of the branches start with, such as "Muon".
     name: str
 
     @property
-    def fields(self) -> Sequence[str]: ...
+    def fields(self) -> Collection[str]: ...
 
     def dtype(self, name: str) -> np.dtype[Any]: ...
 
     def column(self, name: str) -> Array:
-        """Also asked for names that are not fields, and then says what is missing."""
+        """A field's values. For a name that is not a field it says what is missing."""
 
 
 @dataclass(frozen=True, eq=False)
-class Records:
-    """One object or a list of objects per event. `valid` marks the slots that are not None."""
+class VectorSums:
+    """The components of sums of four-vectors, which are added when they are read."""
 
-    table: Table | None
+    size: int
+    fields: Mapping[str, LazyColumn]
+
+    def dtype(self, name: str) -> np.dtype[Any]:
+        return self.fields[name].dtype
+
+    def column(self, name: str) -> Array:
+        return in_blocks(self.size, self.fields[name].at)
+
+
+@dataclass(frozen=True, eq=False)
+class Joined:
+    """Several collections end to end, with the fields that all of them have."""
+
+    parts: "tuple[FlatRecords, ...]"
+
+    @cached_property
+    def fields(self) -> list[str]:
+        return [name for name in self.parts[0].fields if all(name in one for one in self.parts)]
+
+    @property
+    def mixed(self) -> bool:
+        """Whether the parts differ in their fields or names, which makes the type a union."""
+        first = self.parts[0]
+        return any(
+            one.name != first.name or one.fields.keys() != first.fields.keys() for one in self.parts
+        )
+
+    def dtype(self, name: str) -> np.dtype[Any]:
+        return np.result_type(*(one.dtype(name) for one in self.parts))
+
+    def column(self, name: str) -> Array:
+        return np.concatenate([one.numbers(name) for one in self.parts])
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Which events objects belong to, as the function that now holds them sees those events."""
+
+    events: Any
+    #: Gives a whole collection of `events` by its name, even if a define hides it.
+    collection: "Callable[[str], FlatRecords]"
+    #: Gives each slot's position among `events`.
+    rows: Callable[[], Index]
+
+
+@dataclass(frozen=True, eq=False)
+class FlatRecords:
+    """One object or lists of objects per event. `valid` is false for the slots that are None."""
+
+    source: "BranchGroup | VectorSums | Joined | FlatRecords | None"
     size: int
     lists: Lists | None
     valid: Mask | None = None
-    # The table's row for each slot; None if they are the same.
+    #: Where each slot is among the records `source`; None if they are the same slots.
     slots: Index | None = None
-    # Fields that were computed, by slot. They hide those of the table.
-    own: Mapping[str, Array] = field(default_factory=dict)
-    # Gathered fields and derived quantities.
-    cache: dict[str, Numbers] = field(default_factory=dict, init=False)
+    #: Further fields by slot, without lists. They hide those of the source.
+    own: "Mapping[str, Numbers | FlatRecords]" = field(default_factory=dict)
+    #: The name of the awkward type. FlatRecords without one have no methods.
+    name: str | None = PARTICLE
+    #: Whether the awkward type is a tuple, whose fields are "0", "1", ...
+    numbered: bool = False
+    origin: Origin | None = None
+    #: Gathered fields and derived coordinates by slot, without lists.
+    cache: "dict[str, Numbers | FlatRecords]" = field(default_factory=dict, init=False)
+    _paths: "dict[FlatRecords, Index | None]" = field(default_factory=dict, init=False)
 
     def __len__(self) -> int:
-        return self.size if self.lists is None else len(self.lists)
+        return self.size if self.lists is None else self.lists.events
 
-    def __contains__(self, name: str) -> bool:
-        return name in self.own or (self.table is not None and name in self.table.fields)
+    def __contains__(self, name: object) -> bool:
+        return name in self.fields
+
+    @cached_property
+    def fields(self) -> dict[str, None]:
+        """The names of the fields, in order."""
+        if isinstance(self.source, FlatRecords) and not self.own:
+            return self.source.fields
+        return dict.fromkeys([*(self.source.fields if self.source is not None else ()), *self.own])
 
     @property
-    def fields(self) -> list[str]:
-        return list(dict.fromkeys([*(self.table.fields if self.table else ()), *self.own]))
+    def root(self) -> "FlatRecords":
+        """The records that these were picked from in the first place."""
+        return self.lineage()[-1]
+
+    @property
+    def branches(self) -> BranchGroup | None:
+        """The input collection that these objects are from, if they are from one."""
+        source = self.root.source
+        return None if isinstance(source, VectorSums | Joined | FlatRecords) else source
+
+    @property
+    def is_union(self) -> bool:
+        """Whether the objects are from joined collections that differ in their fields."""
+        source = self.root.source
+        return isinstance(source, Joined) and source.mixed
+
+    @property
+    def reads_later(self) -> bool:
+        """Whether asking for a field can still read an input branch."""
+        lineage = self.lineage()
+        inner = [
+            part for one in lineage for part in one.own.values() if isinstance(part, FlatRecords)
+        ]
+        if isinstance(joined := lineage[-1].source, Joined):
+            inner += joined.parts
+        return self.branches is not None or any(one.reads_later for one in inner)
+
+    def lineage(self, names: Iterable[str] = ()) -> "list[FlatRecords]":
+        """These records, their source, and so on, up to the first that sets one of `names`."""
+        found = [self]
+        while isinstance((last := found[-1]).source, FlatRecords):
+            if last.own and not last.own.keys().isdisjoint(names):
+                break
+            found.append(last.source)
+        return found
+
+    def holder(self, name: str, lineage: "list[FlatRecords]") -> "FlatRecords":
+        """The records of `lineage` from which the quantity `name` is cheapest to get."""
+        if known := [one for one in lineage if name in one.cache]:
+            return known[0]
+        # A source that is not much larger is preferred, since other selections share its cache.
+        limit = 2 * min(one.size for one in lineage)
+        return next(one for one in reversed(lineage) if one.size <= limit)
+
+    def slots_in(self, ancestor: "FlatRecords") -> Index | None:
+        """Where each slot is among records of the lineage; None if they are the same slots."""
+        if ancestor is self:
+            return None
+        assert isinstance(self.source, FlatRecords)
+        if self.slots is None:
+            return self.source.slots_in(ancestor)
+        if ancestor not in self._paths:
+            slots, step = self.slots, self.source
+            while step is not ancestor:
+                slots = slots if step.slots is None else gather(step.slots, slots)
+                assert isinstance(step.source, FlatRecords)
+                step = step.source
+            self._paths[ancestor] = slots
+        return self._paths[ancestor]
 
     def dtype(self, name: str) -> np.dtype[Any]:
-        if name in self.own or self.table is None:
-            return self.own[name].dtype
-        return self.table.dtype(name)
+        """The type of a field of numbers. It reads no branch."""
+        if (own := self.own_field(name)) is not None:
+            assert isinstance(own, Numbers)
+            return own.data.dtype
+        source = self.root.source
+        assert source is not None and not isinstance(source, FlatRecords)
+        return source.dtype(name)
 
-    def column(self, name: str) -> Numbers:
+    def own_field(self, name: str) -> "Numbers | FlatRecords | None":
+        """The field as it was set, here or on a source; None if the root's source gives it."""
+        return self.lineage([name])[-1].own.get(name)
+
+    def is_plain(self, name: str) -> bool:
+        """Whether a field holds numbers, none of which can be None in an existing object."""
+        own = self.own_field(name)
+        return own is None or (isinstance(own, Numbers) and own.valid is None)
+
+    def flat_field(self, name: str) -> "Numbers | FlatRecords":
+        """A field by slot, without the lists and the missing slots of these records."""
         if name not in self.cache:
-            if name in self.own or self.table is None:
-                data = self.own[name]
-            else:
-                data = self.table.column(name)
-                if self.slots is not None:
-                    data = gather(data, self.slots, self.valid is not None)
-            self.cache[name] = Numbers(data, self.lists, self.valid)
+            self.cache[name] = self.own[name] if name in self.own else self._gather(name)
         return self.cache[name]
 
-    def pick(self, pick: Pick) -> "Records":
-        padded = pick.valid is not None
-        return Records(
-            self.table,
-            len(pick.slots),
-            pick.lists,
-            picked_validity(self.valid, pick),
-            pick.slots if self.slots is None else gather(self.slots, pick.slots, padded),
-            {name: gather(data, pick.slots, padded) for name, data in self.own.items()},
+    def numbers(self, name: str) -> Array:
+        """A plain field by slot."""
+        found = self.flat_field(name)
+        assert isinstance(found, Numbers)
+        return found.data
+
+    def column(self, name: str) -> "Numbers | FlatRecords":
+        """A field as awkward gives it: in these lists, and None where the object is."""
+        found = self.flat_field(name)
+        valid = both_valid(self.valid, found.valid)
+        if isinstance(found, FlatRecords):
+            return found.arranged(self.lists, valid, self.found_origin())
+        return Numbers(found.data, self.lists, valid)
+
+    def found_origin(self) -> Origin | None:
+        """The nearest origin in the lineage, with its rows for the slots of these records."""
+        nearest = next((one for one in self.lineage() if one.origin is not None), self)
+        if (origin := nearest.origin) is None:
+            return None
+        return replace(origin, rows=lambda: self.take_from(nearest, origin.rows()))
+
+    def take_from(self, ancestor: "FlatRecords", values: Array) -> Array:
+        """`values`, which has an entry per slot of records of the lineage, for these slots."""
+        slots = self.slots_in(ancestor)
+        return values if slots is None else gather(values, slots)
+
+    def pick(self, pick: Pick) -> "FlatRecords":
+        """The picked slots. An object is missing if it was before, or if its slot is invalid."""
+        valid, slots = picked_validity(self.valid, pick), pick.slots
+        return FlatRecords(self, len(slots), pick.lists, valid, slots, {}, self.name, self.numbered)
+
+    def arranged(
+        self, lists: Lists | None, valid: Mask | None, origin: Origin | None = None
+    ) -> "FlatRecords":
+        """The same slots in other lists, with `valid` in place of the present mask."""
+        return FlatRecords(
+            self, self.size, lists, valid, None, {}, self.name, self.numbered, origin
         )
 
-    def with_field(self, name: str, data: Array) -> "Records":
-        return replace(self, own={**self.own, name: data})
+    def with_field(self, name: str, values: "Numbers | FlatRecords") -> "FlatRecords":
+        """These records with a further field, given by slot."""
+        # Setting many fields in a row does not lengthen the lineage.
+        base = self if self.own and self.slots is None else self.arranged(self.lists, self.valid)
+        return replace(base, own={**base.own, name: values})
+
+    def _gather(self, name: str) -> "Numbers | FlatRecords":
+        if not isinstance(self.source, FlatRecords):
+            assert self.source is not None
+            return Numbers(self.source.column(name))
+        if self.slots is None:
+            return self.source.flat_field(name)
+        lineage = self.lineage([name])
+        holder = self.holder(name, lineage)
+        few = holder is self
+        holder = lineage[-1] if few else holder
+        slots = self.slots_in(holder)
+        assert slots is not None
+        if few and isinstance(holder.source, VectorSums) and name not in holder.own:
+            return Numbers(holder.source.fields[name].at(slots))
+        return holder.flat_field(name).pick(Pick(slots, None))
+
+
+Flat = Numbers | FlatRecords

@@ -26,6 +26,11 @@ def delta_r2(eta1: Any, phi1: Any, eta2: Any, phi2: Any) -> Any:
     return eta * eta + phi * phi
 
 
+def delta_r(eta1: Any, phi1: Any, eta2: Any, phi2: Any) -> Any:
+    """The distance in eta and phi."""
+    return np.sqrt(delta_r2(eta1, phi1, eta2, phi2))
+
+
 def _sinh(x: Any) -> Any:
     # Several times faster than np.sinh, and its absolute error near zero is 1e-16.
     growth = np.exp(x)
@@ -79,10 +84,30 @@ _WAYS: dict[str, list[tuple[str | None, Formula]]] = {
     ],
 }
 _REDUNDANT = (*product(("px", "py"), ("pt", "phi")), ("pz", "eta"), *product(["energy"], _MASSES))
+# What coffea calls the Cartesian components.
+CARTESIAN = {"px": "x", "py": "y", "pz": "z", "energy": "t"}
+#: The fields that a formula may use, or whose presence decides which formula applies.
+COORDINATES = frozenset([*_WAYS, *_MASSES, "E", "e", *CARTESIAN.values()])
+
+
+def has_momentum(fields: Container[str]) -> bool:
+    """Whether objects with these fields have pt and phi, or px and py."""
+    return ("pt" in fields and "phi" in fields) or ("px" in fields and "py" in fields)
 
 
 def formula_for(name: str, fields: Container[str]) -> Formula | None:
-    """How a quantity follows from objects that have pt and phi, or px and py, among `fields`."""
+    """How the quantity `name` follows from the `fields` of a four-vector; None if it does not.
+
+    The fields x, y, z and t count only where no other gives the momentum: for a secondary vertex
+    they are its position.
+    """
+    if "x" in fields and not has_momentum(fields):
+        if CARTESIAN.get(name, "") in fields:
+            return itemgetter(CARTESIAN[name])
+        fields = {
+            *(one for one in COORDINATES if one in fields),
+            *(ours for ours, theirs in CARTESIAN.items() if theirs in fields),
+        }
     ways = _WAYS.get(name, ())
     return next((formula for needed, formula in ways if needed is None or needed in fields), None)
 

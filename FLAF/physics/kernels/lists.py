@@ -12,10 +12,30 @@ Mask = NDArray[np.bool_]
 
 
 class Lists:
-    """Where each event's objects lie in the flat content. Never changed once made."""
+    """Where the objects of each list lie in the flat content. It is never changed once made.
 
-    def __init__(self, counts: Array, parents: Index | None = None) -> None:
+    There is one list per event, unless `outer` groups these lists into lists of lists. `valid`
+    is false for a list that is None, whose count is zero. `width` is the length of every list, if
+    the awkward type fixes it.
+    """
+
+    def __init__(
+        self,
+        counts: Array,
+        parents: Index | None = None,
+        *,
+        outer: "Lists | None" = None,
+        valid: Mask | None = None,
+        width: int | None = None,
+    ) -> None:
         self.counts: Index = counts.astype(np.int64, copy=False)
+        self.outer = outer
+        self.valid = valid
+        self.width = width
+        #: Whether each event has one list, of any length.
+        self.simple = outer is None and valid is None and width is None
+        self.events: int = len(counts) if outer is None else outer.events
+        self.depth: int = 1 if outer is None else outer.depth + 1
         if parents is not None:
             self.parents = parents
 
@@ -37,19 +57,58 @@ class Lists:
         """The number of objects in all events."""
         return int(self.offsets[-1])
 
+    @property
+    def long(self) -> bool:
+        """Whether a loop over the lists is faster than numpy's passes over their content."""
+        return self.size > 8 * len(self)
+
     @cached_property
     def parents(self) -> Index:
-        """The event of each object."""
-        # Counting list ends is several times faster than np.repeat on lists this short.
+        """The list, and so usually the event, of each object."""
+        if self.long:
+            return np.repeat(np.arange(len(self)), self.counts)
+        # Counting list ends is several times faster than np.repeat on short lists.
         return np.cumsum(np.bincount(self.offsets[1:], minlength=self.size + 1)[:-1])
+
+    @property
+    def event_of(self) -> Index:
+        """The event of each object, through all levels of lists."""
+        return self.parents if self.outer is None else self.outer.event_of.take(self.parents)
 
     @cached_property
     def positions(self) -> Index:
-        """The place of each object in its event."""
+        """The place of each object in its list."""
         return np.arange(self.size) - self.starts.take(self.parents)
 
     def same(self, other: "Lists | None") -> bool:
-        return other is self or (other is not None and np.array_equal(self.counts, other.counts))
+        """Whether `other` has lists of the same lengths and type."""
+        if other is self or other is None:
+            return other is self
+        return (
+            self.width == other.width
+            and np.array_equal(self.counts, other.counts)
+            and (self.valid is other.valid or np.array_equal(self.valid, other.valid))  # type: ignore[arg-type]
+            and (other.outer is None if self.outer is None else self.outer.same(other.outer))
+        )
+
+    def enclosing(self, around: "Lists | None") -> Index | None:
+        """For each object, the slot of `around` that holds it, or its event if that is None.
+
+        The result is None unless `around` is an outer level of these lists. It is None for lists
+        of fixed length too, which awkward broadcasts by other rules.
+        """
+        levels = [self]
+        while (outer := levels[-1].outer) is not None:
+            levels.append(outer)
+        inside = self.depth - (0 if around is None else around.depth)
+        if inside < 1 or any(level.width is not None for level in levels):
+            return None
+        if around is not None and not around.same(levels[inside]):
+            return None
+        slots = self.parents
+        for level in levels[1:inside]:
+            slots = level.parents.take(slots)
+        return slots
 
 
 class Pick(NamedTuple):
@@ -64,7 +123,10 @@ def pick_events(lists: Lists | None, rows: Index) -> Pick:
     """The events `rows`, with all their objects."""
     if lists is None:
         return Pick(rows, None)
-    return _ranges(lists.starts.take(rows), lists.counts.take(rows))
+    rows, outer, _ = pick_events(lists.outer, rows)
+    valid = None if lists.valid is None else lists.valid.take(rows)
+    kept = Lists(lists.counts.take(rows), outer=outer, valid=valid, width=lists.width)
+    return pick_ranges(lists.starts.take(rows), kept)
 
 
 def pick_masked(lists: Lists, mask: Mask) -> Pick:
@@ -76,7 +138,7 @@ def pick_masked(lists: Lists, mask: Mask) -> Pick:
 
 def pick_first(lists: Lists, number: int) -> Pick:
     """At most the first `number` objects of each event."""
-    return _ranges(lists.starts, np.minimum(lists.counts, number))
+    return pick_ranges(lists.starts, Lists(np.minimum(lists.counts, number)))
 
 
 def pick_nth(lists: Lists, position: int) -> Pick:
@@ -84,13 +146,6 @@ def pick_nth(lists: Lists, position: int) -> Pick:
     if position < 0:
         return Pick(lists.offsets[1:] + position, None, lists.counts >= -position)
     return Pick(lists.starts + position, None, lists.counts > position)
-
-
-def pick_padded(lists: Lists, number: int) -> Pick:
-    """All objects, with invalid ones added so that each event has at least `number`."""
-    slots, padded, _ = _ranges(lists.starts, np.maximum(lists.counts, number))
-    assert padded is not None
-    return Pick(slots, padded, slots < lists.offsets[1:].take(padded.parents))
 
 
 def pick_positions(lists: Lists, positions: Array, arrangement: Lists) -> Pick | None:
@@ -101,11 +156,18 @@ def pick_positions(lists: Lists, positions: Array, arrangement: Lists) -> Pick |
     return Pick(lists.starts.take(parents) + positions.astype(np.int64, copy=False), arrangement)
 
 
-def gather(content: Array, slots: Index, padded: bool) -> Array:
-    """`content[slots]`. With `padded`, a slot may be out of range and then gives any value."""
-    if padded and not len(content):
+def pick_ranges(starts: Index, lists: Lists) -> Pick:
+    """For each of `lists`, as many consecutive slots as it holds, from its entry of `starts`."""
+    slots = (starts - lists.starts).take(lists.parents)
+    slots += np.arange(len(slots))
+    return Pick(slots, lists)
+
+
+def gather(content: Array, slots: Index) -> Array:
+    """`content[slots]`. The slot of a missing value may be out of range, and gives any value."""
+    if not len(content):
         return np.zeros(len(slots), content.dtype)
-    return content.take(slots, mode="clip" if padded else "raise")
+    return content.take(slots, mode="clip")
 
 
 def sums(lists: Lists, content: Array) -> Array:
@@ -130,10 +192,3 @@ def sorting(lists: Lists, keys: Array) -> Index:
         some = np.flatnonzero(unsorted.take(parents))
         slots[some] = some[np.lexsort((keys[some], parents[some]))]
     return slots
-
-
-def _ranges(starts: Index, counts: Index) -> Pick:
-    lists = Lists(counts)
-    slots = (starts - lists.starts).take(lists.parents)
-    slots += np.arange(len(slots))
-    return Pick(slots, lists)

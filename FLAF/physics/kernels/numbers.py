@@ -10,18 +10,30 @@ from FLAF.physics.kernels.lists import Array, Index, Lists, Mask, Pick, gather, 
 
 @dataclass(frozen=True, eq=False)
 class Numbers:
-    """`valid` has an entry per number. The arrays are shared, and never written to."""
+    """Numbers end to end. `valid` is false for those that are None.
+
+    The arrays are shared, and never written to.
+    """
 
     data: Array
     lists: Lists | None = None
     valid: Mask | None = None
 
     def __len__(self) -> int:
-        return len(self.data if self.lists is None else self.lists)
+        return len(self.data) if self.lists is None else self.lists.events
+
+    @property
+    def size(self) -> int:
+        """The number of slots."""
+        return len(self.data)
 
     def pick(self, pick: Pick) -> "Numbers":
-        data = gather(self.data, pick.slots, pick.valid is not None)
-        return Numbers(data, pick.lists, picked_validity(self.valid, pick))
+        """The picked slots. A value is missing if it was before, or if its slot is invalid."""
+        return Numbers(gather(self.data, pick.slots), pick.lists, picked_validity(self.valid, pick))
+
+    def arranged(self, lists: Lists | None, valid: Mask | None) -> "Numbers":
+        """The same slots in other lists, with `valid` in place of the present mask."""
+        return Numbers(self.data, lists, valid)
 
     def take(self, rows: Index) -> "Numbers":
         """The events `rows`."""
@@ -40,7 +52,7 @@ def wide(dtype: np.dtype[np.generic]) -> np.dtype[np.generic]:
 
 
 def both_valid(first: Mask | None, second: Mask | None) -> Mask | None:
-    """None stands for a type that cannot be missing."""
+    """The slots that are valid in both masks. None stands for a type that cannot be missing."""
     if first is None or first is second:
         return second
     return first if second is None else first & second
@@ -50,7 +62,7 @@ def picked_validity(valid: Mask | None, pick: Pick) -> Mask | None:
     """Which slots hold a value after `pick`."""
     if valid is None:
         return pick.valid
-    return both_valid(gather(valid, pick.slots, pick.valid is not None), pick.valid)
+    return both_valid(gather(valid, pick.slots), pick.valid)
 
 
 def scatter(length: int, parts: Sequence[tuple[Index, Numbers]]) -> Numbers:

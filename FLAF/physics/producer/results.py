@@ -81,19 +81,28 @@ def as_defined(value: Any, events: int) -> Any:
     return array
 
 
+def each_array(value: Any, change: Callable[[Any], Any]) -> Any:
+    """A defined value with `change` applied to it, or to everything in its dicts and tuples."""
+    if isinstance(value, dict):
+        return {key: each_array(one, change) for key, one in value.items()}
+    if isinstance(value, tuple):
+        return _same_tuple(value, [each_array(one, change) for one in value])
+    return change(value)
+
+
 def defined_at(value: Any, places: Index | None) -> Any:
     """The events `places` of a defined value, or all, in handles that the caller may change."""
-    if isinstance(value, dict):
-        return {key: defined_at(one, places) for key, one in value.items()}
-    if isinstance(value, tuple):
-        return _same_tuple(value, [defined_at(one, places) for one in value])
-    if isinstance(value, FlatBacked):
-        return type(value)(value._flat) if places is None else take_events(value, places)
-    if isinstance(value, ak.Array):
-        return ak.Array(value) if places is None else value[places]
-    if isinstance(value, np.ndarray):
-        return value.copy() if places is None else value[places]
-    return value
+
+    def at(array: Any) -> Any:
+        if isinstance(array, FlatBacked):
+            return type(array)(array._flat) if places is None else take_events(array, places)
+        if isinstance(array, ak.Array):
+            return ak.Array(array) if places is None else array[places]
+        if isinstance(array, np.ndarray):
+            return array.copy() if places is None else array[places]
+        return array
+
+    return each_array(value, at)
 
 
 def may_read_later(value: Any) -> bool:
@@ -101,7 +110,7 @@ def may_read_later(value: Any) -> bool:
     if isinstance(value, dict | tuple):
         return any(map(may_read_later, value.values() if isinstance(value, dict) else value))
     if isinstance(value, FlatBacked):
-        return getattr(value._flat, "table", None) is not None
+        return not isinstance(value._flat, Numbers) and value._flat.reads_later
     return isinstance(value, ak.Array)
 
 

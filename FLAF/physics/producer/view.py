@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
-from operator import or_
+from operator import getitem, or_
 from pathlib import Path
 from typing import Any, Protocol, TypeVar, cast
 
@@ -13,13 +13,17 @@ import numpy as np
 
 from FLAF.errors import AnalysisError
 from FLAF.physics.events.arrays import Values
-from FLAF.physics.events.branches import TRIGGER_GROUPS, Catalogue, is_trigger
+from FLAF.physics.events.branches import TRIGGER_GROUPS, Catalogue, MissingBranch, is_trigger
+from FLAF.physics.events.flags import ADVICE
 from FLAF.physics.events.particles import Objects
 from FLAF.physics.events.probing import refuse_probe
-from FLAF.physics.events.records import Records
+from FLAF.physics.events.records import FlatRecords
+from FLAF.physics.events.references import attached
 from FLAF.physics.events.rows import Rows
+from FLAF.physics.kernels import random
 from FLAF.physics.kernels.lists import Array, Lists
 from FLAF.physics.kernels.numbers import Numbers, wide
+from FLAF.physics.producer import results
 from FLAF.physics.producer.api import Rule
 from FLAF.physics.producer.context import ProducerContext
 from FLAF.physics.producer.program import ProducerProgram
@@ -118,13 +122,25 @@ class Events:
         )
 
     _call: FunctionCall
-    _groups: dict[str, Records]
+    _groups: dict[str, FlatRecords]
 
     def __len__(self) -> int:
         return len(self._call.rows)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        raise AnalysisError(f"events.{name} cannot be set. Use @producer.define.")
+        raise AnalysisError(
+            f"events.{name} cannot be set. Use @producer.define for a new name, and "
+            "@producer.correct to change a branch."
+        )
+
+    def __setitem__(self, name: str | tuple[str, ...], value: Any) -> None:
+        setattr(self, name if isinstance(name, str) else ".".join(name), value)
+
+    def __awkward_function__(self, function: Any, *_: Any) -> None:
+        raise AnalysisError(
+            f"ak.{function.__name__} takes arrays such as events.Jet, and `events` is not one. "
+            "Use len(events), events.fields, @producer.cut or @producer.define."
+        )
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
@@ -133,24 +149,31 @@ class Events:
             refuse_probe(name, sys._getframe(1))
         return self[name]
 
-    def __getitem__(self, name: str) -> Any:
+    def __getitem__(self, name: str | tuple[str, ...]) -> Any:
+        if isinstance(name, tuple) and name and all(isinstance(one, str) for one in name):
+            return reduce(getitem, name, self)
         if not isinstance(name, str):
-            raise AnalysisError("`events` cannot be sliced. Select events with @producer.cut.")
+            raise AnalysisError(
+                "`events` cannot be sliced. In place of events[mask], return the mask from a "
+                "@producer.cut: the functions below it see only the events that pass."
+            )
         call = self._call
         evaluation, catalogue = call.evaluation, call.evaluation.catalogue
         if (rule := evaluation.program.visible(name, call.rule)) is not None:
             value, reads = evaluation.named(rule, call.rows)
             call.reads |= reads
-            return value
+            return results.each_array(value, self._attached)
         if name in catalogue or is_trigger(name):
             return Values(call.branch(name))
         if name in TRIGGER_GROUPS or catalogue.fields_of(name):
-            return Objects(self._group(name))
+            return self._attached(Objects(self._group(name)))
         if name.startswith("n") and catalogue.fields_of(name[1:]):
             lists = self._group(name[1:]).lists
             if lists is not None:
                 return Values(Numbers(lists.counts))
         evaluation.program.explain_hidden(name, call.rule)
+        if name in ADVICE:
+            raise MissingBranch(f"There is no events.{name}. {ADVICE[name]}")
         raise catalogue.missing(name, evaluation.program.named)
 
     def __contains__(self, name: str) -> bool:
@@ -180,13 +203,10 @@ class Events:
         ids = (
             [self[name] for name in EVENT_IDS if name in self] if "event" in self else [self.entry]
         )
-        mixed = np.zeros(len(self), np.uint64)
+        state = np.zeros(len(self), np.uint64)
         for part in ids:
-            # The SplitMix64 finaliser.
-            mixed += np.asarray(part).astype(np.uint64) + np.uint64(0x9E3779B97F4A7C15)
-            for bits, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
-                mixed = (mixed ^ (mixed >> np.uint64(bits))) * np.uint64(factor)
-        return mixed
+            state = random.mixed(state + np.asarray(part).astype(np.uint64) + random.STEP)
+        return state
 
     @property
     def uncorrected(self) -> "Events":
@@ -221,11 +241,26 @@ class Events:
         chosen = (objects.id == id) & (objects.pt > min_pt)
         return objects[chosen & ((objects.filterBits & wanted) == wanted) if wanted else chosen]
 
-    def _group(self, name: str) -> Records:
+    def _attached(self, value: Any) -> Any:
+        return attached(value, self, self._referenced)
+
+    def _referenced(self, name: str) -> FlatRecords:
+        """The collection that a cross-reference points into, whatever define may hide it."""
+        catalogue = self._call.evaluation.catalogue
+        if catalogue.is_tuple:
+            raise AnalysisError(
+                f"A tuple may hold only some of each event's {name}, so an index cannot be "
+                "followed there. Follow it in anaTupleDef, and store what you need."
+            )
+        if not catalogue.fields_of(name):
+            raise catalogue.missing(name)
+        return self._group(name)
+
+    def _group(self, name: str) -> FlatRecords:
         if name not in self._groups:
             group = Group(self._call, name)
             size = len(self) if group.lists is None else group.lists.size
-            self._groups[name] = Records(group, size, group.lists)
+            self._groups[name] = FlatRecords(group, size, group.lists)
         return self._groups[name]
 
 

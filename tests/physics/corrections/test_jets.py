@@ -10,7 +10,7 @@ from scipy import stats
 
 from FLAF import Producer, corrections
 from FLAF.errors import AnalysisError
-from FLAF.physics.corrections.calibration import normal_numbers
+from FLAF.physics.kernels.random import normal_numbers
 
 JERC = "jet_jerc_Summer22_V3.json.gz"
 MC = corrections.JetTags(JERC, "Summer22_22Sep2023_V3_MC", "Summer22_22Sep2023_JRV1_MC")

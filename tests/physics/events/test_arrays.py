@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from FLAF.physics.events.arrays import FlatBacked, Values, plain
 from FLAF.physics.events.particles import Objects
-from FLAF.physics.events.records import Records
+from FLAF.physics.events.records import FlatRecords
 from FLAF.physics.kernels.lists import Lists
 from FLAF.physics.kernels.numbers import Numbers
 
@@ -26,7 +26,8 @@ def both(events):
         "x": np.array([x for event in events for x, _ in event], np.float64),
         "q": np.array([q for event in events for _, q in event], np.int64),
     }
-    ours = Objects(Records(None, counts.sum(), Lists(counts), own=fields))
+    own = {name: Numbers(values) for name, values in fields.items()}
+    ours = Objects(FlatRecords(None, int(counts.sum()), Lists(counts), own=own))
     return ours, ak.unflatten(ak.zip(fields), counts)
 
 

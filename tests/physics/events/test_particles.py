@@ -12,8 +12,9 @@ from hypothesis import strategies as st
 from FLAF.errors import AnalysisError
 from FLAF.physics.events.arrays import plain
 from FLAF.physics.events.particles import Objects
-from FLAF.physics.events.records import Records
+from FLAF.physics.events.records import FlatRecords
 from FLAF.physics.kernels.lists import Lists
+from FLAF.physics.kernels.numbers import Numbers
 
 NAMES = ("pt", "eta", "phi", "mass", "charge")
 PARTICLE = st.tuples(
@@ -26,11 +27,15 @@ PARTICLE = st.tuples(
 LIST = st.lists(PARTICLE, max_size=4)
 
 
+def flat_fields(fields):
+    return {name: Numbers(values) for name, values in fields.items()}
+
+
 def objects(events, names=NAMES):
     flat = np.array([one for event in events for one in event], float).reshape(-1, len(NAMES))
     fields = {name: flat[:, NAMES.index(name)].copy() for name in names}
     counts = np.array([len(event) for event in events], np.int64)
-    return Objects(Records(None, len(flat), Lists(counts), own=fields))
+    return Objects(FlatRecords(None, len(flat), Lists(counts), own=flat_fields(fields)))
 
 
 def as_vector(particles):
@@ -186,7 +191,7 @@ def test_objects_are_the_same_in_any_coordinates(names):
     reference = as_vector(muons)
     fields = {name: getattr(reference, name) for name in names.split()}
     own = {name: ak.to_numpy(ak.flatten(values)) for name, values in fields.items()}
-    flat = Objects(Records(None, 5, muons._flat.lists, own=own))
+    flat = Objects(FlatRecords(None, 5, muons._flat.lists, own=flat_fields(own)))
     for particles in (flat, plain(flat), ak.zip(fields, with_name="Particle")):
         for name in ("pt", "eta", "phi", "mass", "px", "pz", "energy", "mt"):
             assert close(getattr(particles, name), getattr(reference, name)), name

@@ -1,0 +1,110 @@
+"""Coordinates, sums and distances of four-vectors in flat form, each worked out once per object."""
+
+from collections.abc import Callable, Container, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from FLAF.physics.events.rearranging import aligned
+from FLAF.physics.events.records import FlatRecords, VectorSums
+from FLAF.physics.kernels import kinematics
+from FLAF.physics.kernels.lazy import Combined, Gathered, LazyColumn, in_blocks
+from FLAF.physics.kernels.lists import Array
+from FLAF.physics.kernels.numbers import Numbers, both_valid
+
+
+class _Coordinates:
+    """What a formula takes: a numpy array for each coordinate, found when first asked for.
+
+    `stored` gives the coordinates among `known`, and formulas give the others.
+    """
+
+    def __init__(
+        self, fields: Container[str], known: Container[str], stored: Callable[[str], Array]
+    ) -> None:
+        self._fields = fields
+        self._known = known
+        self._stored = stored
+
+    def __getattr__(self, name: str) -> Array:
+        vars(self)[name] = values = self._stored(name) if name in self._known else self.derive(name)
+        return values
+
+    def __getitem__(self, name: str) -> Any:
+        return getattr(self, name)
+
+    def derive(self, name: str) -> Array:
+        if (formula := kinematics.formula_for(name, self._fields)) is None:
+            raise AttributeError(f"These objects have no field {name!r}.")
+        values: Array = formula(self)
+        return values
+
+
+def coordinate(records: FlatRecords, name: str) -> Array:
+    """A field or a derived coordinate, such as px or mass, for each slot of `records`."""
+    if name not in records.cache and name not in records:
+        holder = records.holder(name, records.lineage(kinematics.COORDINATES))
+        if holder is records:
+            # Objects that are None, or that no selection keeps, must not raise warnings.
+            with np.errstate(all="ignore"):
+                values = _derived(records, name)
+        else:
+            values = records.take_from(holder, coordinate(holder, name))
+        records.cache[name] = Numbers(values)
+    return records.numbers(name)
+
+
+def summed(
+    operation: np.ufunc, first: FlatRecords, second: FlatRecords, names: Sequence[str]
+) -> FlatRecords | None:
+    """The sum or difference of objects, with the fields `names`; None for an unusual shape.
+
+    It reads the branches that it needs at once, and adds the components only when asked.
+    """
+    if (pair := aligned([first, second])) is None:
+        return None
+    first, second = pair
+    fields = {name: Combined(operation, _lazy(first, name), _lazy(second, name)) for name in names}
+    valid = both_valid(first.valid, second.valid)
+    return FlatRecords(VectorSums(first.size, fields), first.size, first.lists, valid)
+
+
+def between(
+    formula: Callable[..., Array], first: FlatRecords, second: FlatRecords, names: Sequence[str]
+) -> Numbers | None:
+    """`formula` of the coordinates `names` of one object and then of the other, pair by pair.
+
+    The result is None for an unusual shape.
+    """
+    if (pair := aligned([first, second])) is None:
+        return None
+    first, second = pair
+    columns = [_lazy(one, name) for one in pair for name in names]
+    with np.errstate(all="ignore"):
+        data = in_blocks(first.size, lambda block: formula(*(one.at(block) for one in columns)))
+    return Numbers(data, first.lists, both_valid(first.valid, second.valid))
+
+
+def _lazy(records: FlatRecords, name: str) -> LazyColumn:
+    """A coordinate, not yet gathered if the records repeat objects, nor added if they are sums."""
+    lineage = records.lineage([name] if name in records else kinematics.COORDINATES)
+    holder = records.holder(name, lineage)
+    slots = records.slots_in(holder)
+    is_stored = name in holder.cache or name in holder.own
+    if isinstance(holder.source, VectorSums) and name in holder and slots is None and not is_stored:
+        return holder.source.fields[name]
+    return Gathered(coordinate(holder, name), slots)
+
+
+def _derived(records: FlatRecords, name: str) -> Array:
+    sums = records.source
+    if not isinstance(sums, VectorSums) or records.own:
+        # Every intermediate coordinate is kept too: px and py share one call of the tangent.
+        kept = _Coordinates(records, kinematics.COORDINATES, partial(coordinate, records))
+        return kept.derive(name)
+
+    def in_block(block: slice) -> Array:
+        return _Coordinates(records, records, lambda one: sums.fields[one].at(block)).derive(name)
+
+    return in_blocks(records.size, in_block)

@@ -1,0 +1,57 @@
+"""The family tree of generated particles. `parents` has each one's mother's slot, or -1."""
+
+import numpy as np
+
+from FLAF.physics.kernels.lists import Array, Index, Lists, Mask, gather, pick_ranges
+
+
+def first_copies(parents: Index, ids: Array, slots: Index, longest: int) -> Index:
+    """For each of `slots`, the earliest particle that leads to it through copies with its id.
+
+    `longest` is the most particles that an event has, which ends the search in a damaged record.
+    """
+    found, climbing = slots.copy(), np.arange(len(slots))
+    for _ in range(longest):
+        at = found.take(climbing)
+        mothers = gather(parents, at)
+        copies = np.flatnonzero((mothers >= 0) & (gather(ids, mothers) == gather(ids, at)))
+        if not len(copies):
+            break
+        climbing = climbing.take(copies)
+        found[climbing] = mothers.take(copies)
+    return found
+
+
+def final_products(parents: Index, ids: Array, longest: int) -> tuple[Index, Index]:
+    """What chains of copies decay to, as the slots of the products and of the first copies.
+
+    A last copy that does not decay counts too, after the others. Chains without a mother are
+    left out.
+    """
+    daughters = np.flatnonzero(parents >= 0)
+    mothers = parents.take(daughters)
+    is_copy = ids.take(daughters) == ids.take(mothers)
+    stable = np.bincount(mothers, minlength=len(parents)).take(daughters) == 0
+    products = np.concatenate([daughters[~is_copy], daughters[is_copy & stable]])
+    heads = first_copies(parents, ids, parents.take(products), longest)
+    return products, np.where(parents.take(heads) >= 0, heads, -1)
+
+
+def members_of(
+    wanted: Index, valid: Mask | None, members: Index, owners: Index, size: int
+) -> tuple[Index, Index]:
+    """For each `wanted` slot, the `members` whose entry in `owners` is that slot, in their order.
+
+    `size` is the number of slots, and an owner of -1 is nobody. The result has the count for each
+    wanted slot, which is zero where `valid` is false, and all their members end to end.
+    """
+    is_wanted = np.zeros(size + 1, np.bool_)
+    is_wanted[wanted if valid is None else wanted[valid]] = True
+    chosen = np.flatnonzero(is_wanted[owners])
+    owners = owners.take(chosen)
+    by_owner = Lists(np.bincount(owners, minlength=size))
+    counts = gather(by_owner.counts, wanted)
+    if valid is not None:
+        counts[~valid] = 0
+    places = pick_ranges(gather(by_owner.starts, wanted), Lists(counts)).slots
+    return counts, members.take(chosen).take(np.argsort(owners, kind="stable")).take(places)
