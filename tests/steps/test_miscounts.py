@@ -308,6 +308,6 @@ def test_fetched_outputs_each_have_their_own_name(tiny):
     tiny.make("AnaTupleMergeTask")
     tiny.law("AnaTupleMergeTask", "--fetch-output", "0,a,fetched", era="E")
     assert {
-        path.name.partition("__")[2]: uproot.open(path)["Events"].num_entries
+        path.name[path.name.index("AnaTuples") :]: uproot.open(path)["Events"].num_entries
         for path in (tiny.root / "fetched").iterdir()
     } == {"AnaTuples__E__S__anaTuple_0.root": 3, "AnaTuples__E__T__anaTuple_0.root": 4}
