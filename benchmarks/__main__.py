@@ -18,6 +18,7 @@ ROWS = {
     "weights": events.weights,
     "status-10k": bookkeeping.status_small,
     "status-100k": bookkeeping.status_large,
+    "status-chain": bookkeeping.status_chain,
     "local": bookkeeping.local,
     "poll": polling.poll,
     "startup": bookkeeping.startup,

@@ -143,7 +143,8 @@ class Bench:
         """One process, DY, with the files of `datasets`. Earlier outputs stay."""
         folder = self.folder("analyses", name)
         shutil.copytree(HERE / "analysis", folder, dirs_exist_ok=True)
-        keys = {"eraLetter": "A"} if data else {"crossSection": 1, "allowRepeatedEvents": True}
+        simulated = {"crossSection": 1, "allowRepeatedEvents": True, "extends": "none"}
+        keys = {"eraLetter": "A"} if data else simulated
         config = {
             "phys_models.yaml": {"Model": {"data" if data else "backgrounds": ["DY"]}},
             f"{ERA}/processes.yaml": {"DY": {"datasets": list(datasets)}},

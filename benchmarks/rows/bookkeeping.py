@@ -23,6 +23,18 @@ def status_large(bench: Bench) -> list[Figure]:
     return _status(bench, 100_000, at_least=25)
 
 
+def status_chain(bench: Bench, count: int = 96_000) -> list[Figure]:
+    """Every step is done, from the tuples, merged twenty at a time, to the plots and tables."""
+    analysis, flaf = many_files(bench, "chain", count, size=75), bench.python.with_name("flaf")
+    run(analysis.law("FLAF.AnaProd.tasks.InputFileTask"))
+    run(replace(bench.script("scripts.placeholders", ERA, "v", "chain"), folder=analysis.folder))
+    commands = {name: Command([flaf, name], analysis.folder) for name in ("status", "why")}
+    used = interleave(commands, bench.repeats)
+    if "all is fresh" not in used["why"].output or str(count) not in used["status"].output:
+        raise BenchmarkError(f"Not every output was found:\n{used['status'].output}")
+    return [Figure(f"flaf {name}", usage.cpu, "s", at_most=6) for name, usage in used.items()]
+
+
 def local(bench: Bench) -> list[Figure]:
     count = 10_000
     analysis, folder = _touch_analysis(bench, "local"), bench.folder("stock", "local")
@@ -56,13 +68,13 @@ def startup(bench: Bench) -> list[Figure]:
     return [Figure(label, usage.cpu, "s", at_most=1) for label, usage in used.items()]
 
 
-def many_files(bench: Bench, name: str, count: int) -> Analysis:
+def many_files(bench: Bench, name: str, count: int, size: int = 0) -> Analysis:
     """An analysis whose inputs are placeholders of a few bytes, in 100 datasets."""
-    top = bench.work / "inputs" / f"many_{count}"
+    top = bench.work / "inputs" / f"many_{count}_{size}"
     if not top.exists():
         for number in range(count):
             folder = bench.folder("inputs", "many", f"D{number % DATASETS}")
-            (folder / f"{number}.root").write_text(str(number))
+            (folder / f"{number}.root").write_text(str(number).rjust(size))
         folder.parent.rename(top)
     datasets = {f"D{number}": [f"{top}/D{number}/*.root"] for number in range(DATASETS)}
     return bench.analysis(f"{name}_{count}", datasets)
