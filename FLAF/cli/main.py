@@ -11,7 +11,11 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any, NoReturn
 
-from FLAF.engine.runner.process import drop_closed_output, escape_what_cannot_be_shown
+from FLAF.engine.runner.process import (
+    drop_closed_output,
+    escape_what_cannot_be_shown,
+    tune_for_planning,
+)
 from FLAF.errors import FlafError, UsageError, suggest
 
 COMMANDS = (
@@ -22,6 +26,7 @@ COMMANDS = (
 
 def main(arguments: Sequence[str] | None = None) -> int:
     escape_what_cannot_be_shown()
+    tune_for_planning()
     try:
         code = _dispatch(list(sys.argv[1:] if arguments is None else arguments))
         sys.stdout.flush()

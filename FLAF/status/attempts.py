@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from operator import attrgetter
 from typing import NamedTuple
 
 from FLAF.engine.backends.batch.staging import Staging
@@ -45,24 +46,18 @@ def attempts_of(
     for stage in sorted(wanted):
         for job in read_history(workspace, *stage).jobs:
             ended.add(job.token)
-            found += [
-                UnitAttempt(
-                    name,
-                    unit.fingerprint,
-                    job.job_id or job.token,
-                    job.submitted_at,
-                    unit.result or UNFINISHED,
-                    unit.result not in ("", DONE),
-                    unit.message,
-                    unit.seconds,
-                    _moved(workspace, stage, job.log),
-                )
-                for name, unit in job.units.items()
-            ]
+            job_id, at, log = (
+                job.job_id or job.token,
+                job.submitted_at,
+                _moved(workspace, stage, job.log),
+            )
+            for name, (fingerprint, result, message, _, seconds) in job.units.items():
+                outcome = (result or UNFINISHED, result not in ("", DONE), message, seconds)
+                found.append(UnitAttempt(name, fingerprint, job_id, at, *outcome, log))
     for one in live:
         if one.job.token not in ended and (one.job.step, one.job.era) in wanted:
             found += _in_flight(workspace, one)
-    return sorted(found, key=lambda attempt: attempt.submitted_at)
+    return sorted(found, key=attrgetter("submitted_at"))
 
 
 def latest(attempts: Iterable[UnitAttempt]) -> dict[UnitId, UnitAttempt]:
