@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.bench import HERE, Bench
-from benchmarks.rows import bookkeeping, events, polling, resources
+from benchmarks.rows import bookkeeping, events, plots, polling, resources
 from benchmarks.timing import BenchmarkError
 
 ROWS = {
@@ -16,6 +16,7 @@ ROWS = {
     "histograms-261k": events.histograms_small,
     "histograms-2M": events.histograms_large,
     "weights": events.weights,
+    "plots": plots.plots,
     "status-10k": bookkeeping.status_small,
     "status-100k": bookkeeping.status_large,
     "status-chain": bookkeeping.status_chain,
