@@ -1,6 +1,7 @@
 """The example in docs/workflows.md, and the options that a workflow's jobs get."""
 
 import re
+import sys
 from pathlib import Path
 
 import pytest
@@ -82,3 +83,11 @@ def test_the_example_runs_on_other_back_ends(project, backend, request):
     assert [project.read(f"out/sum_{n}.json") for n in (0, 1)] == ["14", "77"]
     for step in ("Square", "Sum"):
         assert (project.root / f"data/default/{step}/any/{backend}_jobs.json").exists()
+
+
+def test_luigi_still_knows_one_class_of_each_name_after_a_job_ran_in_its_process(project):
+    from luigi.task_register import Register
+
+    project.define(EXAMPLE)
+    assert project.build("Square", count=1)
+    assert Register.get_task_cls("Square") is sys.modules["flow"].Square
