@@ -52,7 +52,7 @@ def run(args: Namespace) -> int:
 
 
 def prepare_folder(named: Path | None) -> Path:
-    """A folder that holds the example, copied there if need be. Another analysis is never run."""
+    """Returns a folder with the example, copied there if needed. Refuses any other analysis."""
     from FLAF.config.analysis import find_analysis
 
     if named is None:
@@ -85,7 +85,7 @@ def _reads_toys(root: Path) -> bool:
 
 @contextmanager
 def _analysis(root: Path) -> Iterator[None]:
-    """Whatever $ANALYSIS_PATH and the working folder are."""
+    """Makes `root` the analysis folder, whatever $ANALYSIS_PATH and the working folder are."""
     before = os.environ.get("ANALYSIS_PATH")
     os.environ["ANALYSIS_PATH"] = str(root)
     try:

@@ -37,13 +37,13 @@ def run(args: Namespace) -> int:
 
 
 def example_folder() -> Path:
-    """Inside the package if that came from a wheel, and beside it in a checkout."""
+    """Returns the example's folder: inside an installed package, or beside a checked-out one."""
     package = Path(__file__).parents[1]
     return package / "example" if (package / "example").is_dir() else package.parent
 
 
 def copy_example(root: Path) -> None:
-    """The folder may hold other things, such as a new git repository. Nothing is replaced."""
+    """Copies the example into a folder, which may hold other files. It replaces none."""
     try:
         if root.exists() and not root.is_dir():
             raise UsageError(f"{root} is a file. Name a folder for the analysis.")
@@ -77,7 +77,7 @@ def add_toys(root: Path) -> None:
 
 
 def _copy(source: Path, target: Path) -> None:
-    """Content only: shutil.copytree would pass on the modes of a read-only installation."""
+    """Copies the content only, since a read-only installation's file modes must not carry over."""
     target.mkdir()
     names = [path.name for path in source.iterdir()]
     for name in set(names) - _NOT_COPIED(source, names):

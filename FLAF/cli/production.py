@@ -16,7 +16,7 @@ SELECTIONS = ("dataset", "process", "variables")
 
 
 def add_version_arguments(parser: ArgumentParser, *, guess: bool = True) -> None:
-    """--era, --version and --test. A command that removes things does not `guess`."""
+    """Adds --era, --version and --test. A command that removes things must not `guess` them."""
     eras = "; default: all that have work in the version" * guess
     version = "; default: the only one" * guess
     add_options(parser, ("era", "version", "test"), era=eras, version=version)
@@ -24,7 +24,7 @@ def add_version_arguments(parser: ArgumentParser, *, guess: bool = True) -> None
 
 
 def add_plan_arguments(parser: ArgumentParser, *, guess: bool = True, select: bool = True) -> None:
-    """All that `read_plan` reads. Without `select`, the command is about the whole model."""
+    """Adds the options that `read_plan` reads; --dataset and the like only with `select`."""
     add_version_arguments(parser, guess=guess)
     borrowed = ("anaTuple_version", "anaCache_version", "ana_version")
     add_options(parser, (*CONFIG_OPTIONS, *borrowed, *(SELECTIONS if select else ())))
@@ -58,13 +58,13 @@ def request_for(args: Namespace, workspace: Workspace, eras: tuple[str, ...]) ->
 
 
 def read_plan(args: Namespace) -> Plan:
-    """A plan that writes nothing."""
+    """Returns a read-only plan for the parsed options."""
     request = request_for(args, *read_version(args))
     return Plan(find_analysis(), request, read_only=True)
 
 
 def configured(root: Path, eras: tuple[str, ...]) -> tuple[str, ...]:
-    """Those of the eras that are configured; if none is, all that are."""
+    """Returns those of `eras` that are configured, or all configured eras if none of them is."""
     known = known_eras(root)
     return tuple(era for era in eras if era in known) or known
 
@@ -80,7 +80,7 @@ def chosen_version(root: Path, given: str | None, guess: bool) -> str:
 
 
 def _mention_others(workspace: Workspace) -> None:
-    """A misspelt version would otherwise look like one that has lost all its work."""
+    """Suggests similar versions, since a misspelt one looks as if it had lost all its work."""
     tests = [f"--test {n}" for n in tests_of(workspace.root, workspace.version)]
     others = set(known_versions(workspace.root)) - {workspace.version}
     hint = f" It has with {' and '.join(tests)}." if tests else suggest(workspace.version, others)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 
 def table(heads: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    """Numbers are set flush right, and a zero is shown as a dash."""
+    """Formats rows as aligned text. Numbers are aligned right, and a zero is shown as a dash."""
     body = list(rows)
     numeric = [any(isinstance(row[n], int) for row in body) for n in range(len(heads))]
     cells = [list(heads), *([str(cell) if cell != 0 else "-" for cell in row] for row in body)]
@@ -19,7 +19,7 @@ def table(heads: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 
 def some(names: Sequence[object], limit: int = 3) -> str:
-    """The first few, and how many more there are."""
+    """Lists the first few names, and says how many more there are."""
     more = f" and {len(names) - limit:,} more" if len(names) > limit else ""
     return ", ".join(map(str, names[:limit])) + more
 

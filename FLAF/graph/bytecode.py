@@ -24,7 +24,7 @@ class Reading(NamedTuple):
 
 @cache
 def read(code: CodeType) -> Reading:
-    """Includes the functions, classes and comprehensions within."""
+    """Returns what a code object does and names, with its inner functions and classes."""
     steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
     inner = [read(step.argval) for step in steps if isinstance(step.argval, CodeType)]
     imports = [

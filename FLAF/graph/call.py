@@ -27,7 +27,7 @@ _digests = cache(DigestCache)
 
 @dataclass(frozen=True)
 class Call:
-    """All paths are absolute."""
+    """All that a worker needs to call one task's function. Paths are absolute."""
 
     surroundings: Surroundings
     func: bytes
@@ -118,7 +118,7 @@ def _verify_inputs(call: Call) -> None:
 
 @contextmanager
 def printing_to(path: Path, *, shown: bool) -> Iterator[None]:
-    """Replaces the log. If `shown`, the terminal stays attached, so that a debugger works."""
+    """Sends all output to a new log. With `shown` it reaches the terminal too, for a debugger."""
     path.parent.mkdir(parents=True, exist_ok=True)
     path.unlink(missing_ok=True)
     with ExitStack() as stack:

@@ -44,7 +44,7 @@ class TaskGraphCli:
 
     @staticmethod
     def process_graph(task_graph: TaskGraph, **arguments: Any) -> bool:
-        """Follows the parsed arguments. False if that failed, with the reason already printed."""
+        """Runs the parsed command. Returns False if it failed, after printing the reason."""
         try:
             return _process(task_graph, arguments)
         except FlafError as error:
@@ -53,7 +53,7 @@ class TaskGraphCli:
 
 
 def main(graph: TaskGraph) -> NoReturn:
-    """For a script that has no options of its own. Exits with 1 if the command fails."""
+    """Runs the command line of a script without options of its own. Exits with 1 on failure."""
     parser = ArgumentParser()
     TaskGraphCli.add_arguments(parser)
     sys.exit(0 if TaskGraphCli.process_graph(graph, **vars(parser.parse_args())) else 1)
@@ -91,7 +91,7 @@ def _show(graph: TaskGraph, options: GraphOptions, *, explained: bool) -> None:
 def absolutize_path_args(
     args: dict[str, Any], *, input_key: str, extra_keys: Iterable[str] = ()
 ) -> None:
-    """So that the tool can change into its work folder. Keys without a value are left alone."""
+    """Makes the paths in `args` absolute, so that the tool can change into its work folder."""
     for key in (input_key, *_PATHS, *extra_keys):
         if args.get(key):
             args[key] = os.path.abspath(args[key])

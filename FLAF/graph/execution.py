@@ -38,7 +38,7 @@ _PARTS = {"setting code": "code", "input": "arguments or files", "upstream units
 
 
 class TaskFailed(AnalysisError):
-    """Stands in where there is no exception to show: the task's process died, or it never ran."""
+    """The error of a task that raised nothing itself: its process died, or it never ran."""
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ class GraphOptions:
 
     @classmethod
     def from_arguments(cls, arguments: dict[str, Any]) -> "GraphOptions":
-        """Takes its own from parsed arguments. None leaves the default."""
+        """Makes the options from parsed arguments. An argument that is None keeps its default."""
         given = {one.name: arguments.get(one.name) for one in fields(cls)}
         return cls(**{name: value for name, value in given.items() if value is not None})
 
@@ -94,7 +94,7 @@ def execute(
 def run_graph(
     graph: TaskGraph, options: GraphOptions | None = None, display: Callable[[], Display] = Display
 ) -> bool:
-    """Whether all tasks are done. Raises the first failure, or with `keep_going` prints each."""
+    """Runs a graph and says if all is done. Raises on a failure, or prints it if `keep_going`."""
     options = options or GraphOptions()
     errors = failures(graph, options, display)
     if errors and not options.keep_going:
@@ -183,7 +183,7 @@ class TaskState(NamedTuple):
 
 
 def task_states(graph: TaskGraph, options: GraphOptions | None = None) -> dict[Task, TaskState]:
-    """In the order in which the tasks were added."""
+    """Returns the state of each task without running any, in the order they were added."""
     plan = (options or GraphOptions()).plan(graph)
     workspace, listings = plan.records.workspace, plan.records.listings
     verdicts = listings.judge(list(plan.units.values()))
@@ -207,7 +207,7 @@ def task_states(graph: TaskGraph, options: GraphOptions | None = None) -> dict[T
 
 
 def task_results(graph: TaskGraph, options: GraphOptions | None = None) -> dict[Task, Any]:
-    """The stored results of the tasks that are done."""
+    """Returns the stored result of each task that is done."""
     plan = (options or GraphOptions()).plan(graph)
     verdicts = plan.records.listings.judge(list(plan.units.values()))
     done = (task for task in graph.tasks if verdicts[plan.units[task].id].done)

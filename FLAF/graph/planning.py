@@ -145,7 +145,7 @@ class GraphPlan:
         return self._recipes[code]
 
     def _external_inputs(self, desc: TaskDesc) -> Mapping[Path, str]:
-        """A folder stands for its files. One that a task writes counts by its fingerprint."""
+        """Returns the digest of each input file that no task writes. A folder means its files."""
         paths: set[Path] = set()
         for path in (Path(name).resolve() for name in desc.input_files):
             if path.is_dir() or path in self._written_folders:

@@ -43,7 +43,7 @@ class TaskDesc:
 
 
 class TaskGraph:
-    """Running a graph does not change it."""
+    """A set of tasks and their dependencies. Running a graph does not change it."""
 
     def __init__(self) -> None:
         #: Inputs of every task.
@@ -91,7 +91,7 @@ class TaskGraph:
         )
 
     def create_task(self, task_id: str, func: Callable[..., Any], **description: Any) -> Task:
-        """`make_task`, then `add_task`."""
+        """Adds a task and returns its handle. The arguments are those of `make_task`."""
         return self.add_task(self.make_task(task_id, func, **description))
 
     def add_task(self, task_desc: TaskDesc) -> Task:
@@ -118,7 +118,7 @@ class TaskGraph:
         return task in self._descs
 
     def get_task_desc(self, task: Task) -> TaskDesc:
-        """Its `input_files` start with the graph's."""
+        """Returns a task's description, with the graph's `input_files` before its own."""
         desc = self._descs[self._known(task, "")]
         return replace(desc, input_files=[*map(os.fspath, self.input_files), *desc.input_files])
 
@@ -178,7 +178,7 @@ def in_order(upstream: Mapping[Task, Sequence[Task]]) -> list[Task]:
 
 
 def handles_in(value: object) -> Iterator[Task]:
-    """At any depth of plain lists, tuples and dict values."""
+    """Yields the tasks in a value, at any depth of plain lists, tuples and dict values."""
     if isinstance(value, Task):
         yield value
     elif isinstance(value, list | tuple | dict) and type(value) in (list, tuple, dict):
@@ -187,7 +187,7 @@ def handles_in(value: object) -> Iterator[Task]:
 
 
 def with_results(value: Any, result_of: Callable[[Task], Any]) -> Any:
-    """Replaces what `handles_in` finds."""
+    """Returns the value with each task in it replaced by that task's result."""
     if isinstance(value, Task):
         return result_of(value)
     if type(value) in (list, tuple):

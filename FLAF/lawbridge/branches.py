@@ -65,7 +65,7 @@ class CheapBranches(law.BaseWorkflow):
         return self._whole
 
     def with_branches(self, branch: int, branches: Any = ()) -> Self:
-        """Of a whole workflow: one branch, or with -1 a selection of them."""
+        """Returns one branch of this whole workflow, or with -1 the selection `branches`."""
         if branch == -1 and not branches:
             return self
         if not _is_copyable(type(self)):
@@ -130,7 +130,7 @@ _is_copyable: Callable[[Any], bool] = cache(_copies_will_do)
 
 
 def _ranges(branches: Any) -> tuple[tuple[int | None, ...], ...]:
-    """law also takes bare numbers, and a selection as the command line spells it."""
+    """Normalises a branch selection, which law also takes as bare numbers or as text."""
     if isinstance(branches, str):
         branches = law.BaseWorkflow.branches.parse(branches) if branches else ()
     return tuple(tuple(part) if isinstance(part, Iterable) else (int(part),) for part in branches)

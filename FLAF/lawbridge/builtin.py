@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 
 class BuiltInTask(EngineWorkflow):
-    """A subclass is named after its step."""
+    """The law task of a built-in step. A subclass has the name of its step."""
 
     exclude_index = True
     # Branch numbers of one step mean nothing to another.
@@ -71,7 +71,7 @@ class BuiltInTask(EngineWorkflow):
             return {number: unit.id for number, unit in self.units(self.plan).items()}
 
     def get_branch_map(self, **_: Any) -> "dict[int, UnitId]":
-        """Already selected: law would expand every range in --branches to do that."""
+        """Returns the selected branches directly, since law would expand every range to select."""
         return self.create_branch_map()
 
     def upstream_steps(self) -> Iterable[str]:
@@ -80,7 +80,7 @@ class BuiltInTask(EngineWorkflow):
         return STEPS[self.step_name].upstream
 
     def workflow_requires(self) -> Any:
-        """Of a selection of branches, exactly the branches that it needs."""
+        """Returns the upstream tasks; for a selection, exactly the branches that it needs."""
         from FLAF.engine.core.graph import closure
         from FLAF.steps.planning.branching import as_ranges
 
@@ -138,7 +138,7 @@ def task_class(step: str) -> Any:
 
 
 def no_such_task(module: str, name: str) -> AttributeError:
-    """For a module's `__getattr__`: law itself would say only that the task was not found."""
+    """Returns the error for a module's `__getattr__`; in `law run` it suggests the right task."""
     if f"{module}.{name}" in sys.argv:
         tasks = built_in_tasks()
         hint = f" It is {tasks[name]}." if name in tasks else suggest(name, tasks)

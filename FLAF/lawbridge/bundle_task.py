@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 class BundleTask(BuiltInTask):
-    """One branch per flavour. A bundle's name follows its content, so it needs no receipt."""
+    """Builds each flavour's bundle. A bundle is named after its content, and has no receipt."""
 
     flavour = parameter(RunOption("only these flavours of `bundles`", "names", ()), True)
 
@@ -38,7 +38,7 @@ class BundleTask(BuiltInTask):
         )
 
     def units(self, plan: "Plan") -> "dict[int, Unit]":
-        """Those whose outputs the flavours pack."""
+        """Returns the units whose outputs the flavours pack."""
         from FLAF.steps.planning.bundles import packed_units
 
         packed = (

@@ -42,7 +42,7 @@ def _is_news(record: logging.LogRecord) -> bool:
 
 
 def start_no_further_task() -> None:
-    """After Ctrl-C, which luigi sees as one failed task. This signal is its way to wind down."""
+    """Tells luigi to start no more tasks after Ctrl-C, which it takes for one failed task."""
     handler = signal.getsignal(signal.SIGUSR1)
     if isinstance(getattr(handler, "__self__", None), luigi.worker.Worker):
         signal.raise_signal(signal.SIGUSR1)
@@ -56,7 +56,7 @@ def _show(error: FlafError | str) -> None:
 
 @contextmanager
 def ending_command() -> Iterator[None]:
-    """For planning: luigi would turn an exception there into pages of traceback."""
+    """Ends the command with one message for a user's error in planning, without a traceback."""
     try:
         yield
     except FlafError as error:
@@ -69,7 +69,7 @@ def ending_command() -> Iterator[None]:
 
 @contextmanager
 def failing_task() -> Iterator[None]:
-    """For running: luigi goes on with its other tasks, and exits with an error."""
+    """Shows a user's error as one message, and fails the task. luigi goes on with the others."""
     try:
         yield
     except FlafError as error:

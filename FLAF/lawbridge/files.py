@@ -42,7 +42,7 @@ def target(address: Address | Sequence[Address], **options: Any) -> FileTarget:
 
 
 def directory_target(address: Address | Sequence[Address], **options: Any) -> DirectoryTarget:
-    """As `target`, for a folder."""
+    """Returns a target for a folder. The arguments are those of `target`."""
     return DirectoryTarget(Place(_resolved(address)), **options)
 
 

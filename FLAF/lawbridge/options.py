@@ -70,7 +70,7 @@ class RunParameters(law.BaseWorkflow):
         return replace(choices, delete_inputs_after_merge=True) if delete else choices
 
     def refuse_misplaced_options(self) -> None:
-        """luigi accepts --<Task>-<parameter> for anything, and most would be ignored silently."""
+        """Raises for a --<Task>-<parameter> that luigi would accept and FLAF would ignore."""
         for (family, name), value in _given_per_task().items():
             if name == "workflow" and value and family in STEPS:
                 StepOptions(value)  # it refuses a slip even if that task has no part in this run

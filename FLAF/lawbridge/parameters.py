@@ -17,7 +17,7 @@ _read: list[list[str]] = []
 
 
 class Option(law.Parameter):
-    """`read` turns text into the value, and `write` turns it back."""
+    """A luigi parameter. `read` turns text into its value, and `write` turns that back."""
 
     def __init__(
         self,
@@ -47,14 +47,14 @@ class Option(law.Parameter):
         return "" if value is None else self._write(value)
 
     def _parser_kwargs(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
-        """luigi asks this as it builds its parser, the last moment before it would complain."""
+        """Checks the command line while luigi builds its parser, before luigi prints its usage."""
         with ending_command():
             refuse_bad_options()
         return dict(super()._parser_kwargs(*args, **kwargs))
 
 
 class Flag(Option):
-    """Set by its name alone, or followed by True or False."""
+    """A parameter that is set by its name alone, or followed by True or False."""
 
     def __init__(self, description: str, *, default: bool = False) -> None:
         read = law.OptionalBoolParameter().parse
@@ -130,7 +130,7 @@ def refuse_bad_options() -> None:
 
 
 def refuse_bad_options_of(family: str, arguments: list[str]) -> None:
-    """The same for the options of a task that has been imported."""
+    """Raises UsageError for an unknown or malformed option of an imported task."""
     register = luigi.task_register.Register
     luigis = luigi.cmdline_parser.CmdlineParser._build_parser(root_task=family)
     parser = _Parser(prog=family, parents=[luigis], add_help=False)

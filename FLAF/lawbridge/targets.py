@@ -27,7 +27,7 @@ _WORDS = {
 
 
 def all_done(records: Records, units: Sequence[Unit]) -> bool:
-    """From new listings. Raises if storage does not say, since law takes False for "run it"."""
+    """Says whether the units are done now. Raises if storage fails, lest law run them again."""
     if len(units) == 1 and _is_still_fresh(records, units[0]):
         return True
     verdicts = records.listings.judge(units, afresh=True).values()
@@ -38,7 +38,7 @@ def all_done(records: Records, units: Sequence[Unit]) -> bool:
 
 
 def _is_still_fresh(records: Records, unit: Unit) -> bool:
-    """Spares a listing for each of many branches that are asked about one by one."""
+    """Checks one unit by its files' sizes, which spares a folder listing for each branch."""
     verdict = records.listings.judge([unit])[unit.id]
     if verdict.state is not Freshness.FRESH or unit.is_barrier:
         return False
@@ -53,7 +53,7 @@ def _status(verdict: Verdict, color: bool) -> str:
 
 
 class OfUnit:
-    """Replaces the methods of a file target that go by the file alone."""
+    """Makes a file target answer by its unit's freshness, not by the file's presence."""
 
     unit: Unit
     records: Records

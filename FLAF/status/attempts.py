@@ -41,7 +41,7 @@ class UnitAttempt(NamedTuple):
 def attempts_of(
     workspace: Workspace, stages: Iterable[tuple[str, str]], live: Sequence[LiveJob]
 ) -> list[UnitAttempt]:
-    """Of these (step, era) pairs, oldest first."""
+    """Returns all attempts at the units of these (step, era) pairs, oldest first."""
     wanted, found, ended = set(stages), [], set()
     for stage in sorted(wanted):
         for job in read_history(workspace, *stage).jobs:
@@ -70,7 +70,7 @@ def still_fails(attempt: UnitAttempt, unit: Unit, verdict: Verdict) -> bool:
 
 
 def read_text(log: str) -> str:
-    """A log from its path or URL. Raises StorageError."""
+    """Reads a log from its path or URL. Raises StorageError."""
     place = place_of(log)
     return open_storage(place.roots).read(place.path).decode(errors="replace")
 
@@ -100,7 +100,7 @@ def _log_of(workspace: Workspace, job: Job) -> str:
 
 
 def _moved(workspace: Workspace, stage: tuple[str, str], log: str) -> str:
-    """Logs in the bookkeeping move with the analysis folder."""
+    """Returns where a log in `data/` is now, since the analysis folder may have been moved."""
     folder, _, name = log.rpartition("/")
     is_here = folder.endswith("/".join(("/data", workspace.prefix, *stage)))
     return str(workspace.job_folder(*stage) / name) if is_here else log

@@ -20,7 +20,7 @@ _TEST_RUN = re.compile(r"test_\d+")
 
 
 def tops_of(plan: Plan) -> list[Place]:
-    """The version's folder on each storage that it writes to, and its bookkeeping."""
+    """Returns the version's folder on each storage that it writes to, and in `data/`."""
     request = plan.request
     read_only = {
         "fs_ana_tuple": request.ana_tuple_version,
@@ -32,13 +32,13 @@ def tops_of(plan: Plan) -> list[Place]:
 
 
 def address(place: Place) -> str:
-    """The same for two spellings of one place."""
+    """Returns a text that is the same for all spellings of a place."""
     text = str(place)
     return os.path.normpath(text) if is_local(text) else text
 
 
 def folders_under(top: Place, other_eras: Collection[str]) -> Iterator[tuple[Place, Folder]]:
-    """It follows no link, and enters no folder of `other_eras`. Raises if storage is silent."""
+    """Lists all folders below `top`, except links and `other_eras`. Raises if a listing fails."""
     level = [top]
     with ThreadPoolExecutor(_PARALLEL_LISTINGS) as pool:
         while level:

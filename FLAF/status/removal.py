@@ -14,7 +14,7 @@ from FLAF.status.leftovers import Leftover
 
 
 def remove(workspace: Workspace, leftovers: Sequence[Leftover]) -> None:
-    """The caller holds the version's leases."""
+    """Deletes leftovers and records their removal. The caller holds the version's leases."""
     record_removal(workspace, (leftover.unit for leftover in leftovers if leftover.unit))
     for leftover in leftovers:
         for place in leftover.files:
@@ -29,7 +29,7 @@ def remove(workspace: Workspace, leftovers: Sequence[Leftover]) -> None:
 
 
 def _remove_if_empty(folder: Place) -> None:
-    """And its parents likewise, up to but without the first folder under the root."""
+    """Removes a folder and its parents while they are empty, but not the version's folder."""
     for root in filter(is_local, folder.roots):
         place = folder
         with suppress(OSError):

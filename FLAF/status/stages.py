@@ -57,7 +57,7 @@ def plan_stages(plan: Plan) -> Stages:
 
 
 def units_of_task(plan: Plan, task: str) -> list[Unit]:
-    """Of a built-in task, by its short or its full name, or of a declared step."""
+    """Returns the units of a built-in task, by its short or full name, or of a YAML step."""
     step = task.rpartition(".")[2] if task.startswith("FLAF.") else task
     if step in STEPS:
         units = [unit for era in plan.scopes(step) for unit in plan.selected(step, era)]

@@ -53,7 +53,7 @@ class Status:
 
 
 def status_of(root: Path, request: Request, job_eras: Collection[str], now: float) -> Status:
-    """`job_eras` may hold more than the request's: those that users' own workflows file under."""
+    """Counts each stage's units by state. `job_eras` also has the eras of users' workflows."""
     workspace = Workspace(root, request.version, request.test)
     queue = look_at_queue(workspace, job_eras, now)
     status = Status(drivers=queue.drivers, silences=queue.silences)
@@ -100,7 +100,7 @@ def status_of(root: Path, request: Request, job_eras: Collection[str], now: floa
 
 
 def _planned(root: Path, request: Request) -> Stages:
-    """An era whose configuration does not load is left out, and the others are planned."""
+    """Plans all stages, leaving out any era whose configuration does not load."""
     try:
         return plan_stages(Plan(root, request, read_only=True))
     except FlafError as error:

@@ -26,7 +26,7 @@ _TUPLES = "AnaTupleFileTask"
 def assign(
     plan: Plan, targets: Sequence[Unit], options: Callable[[str], StepOptions], choices: Choices
 ) -> Assignment:
-    """`options` gives those of any step by its name."""
+    """Returns the driver's assignment for `targets`. `options` gives each step's options."""
     setup = cache(partial(_setup, plan, options))
     stages: dict[tuple[str, str], list[Unit]] = {}
     for unit in closure(targets).values():
@@ -94,7 +94,7 @@ def _run_options(plan: Plan, choices: Choices) -> RunOptions:
 
 
 def _await_probes(plan: Plan, era: str, units: list[Unit], setup: StepSetup) -> None:
-    """Only a dataset whose cost is still a guess is probed, and only if it has work."""
+    """Makes each dataset whose cost is still a guess wait for a probe that measures it."""
     if plan.request.test or not sections(plan.config(era))[0].probe_enabled:
         return
     costs = replace(read_costs(plan.workspace, [era]), timeouts={})
@@ -126,7 +126,7 @@ def _surplus(plan: Plan, todo: Sequence[Unit]) -> list[Unit]:
 
 
 def check_options(plan: Plan, step: str) -> None:
-    """For the step that was asked for. Raises UsageError for a name that means nothing."""
+    """Raises UsageError for an unknown variable or version, even if the step ignores it."""
     request = plan.request
     if request.variables:
         _check_variables(plan, step)

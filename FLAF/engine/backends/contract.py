@@ -48,7 +48,7 @@ class JobLog(NamedTuple):
 
 
 class Backend(Protocol):
-    """A batch back end keeps no state that matters: a restarted driver brings only `Job`s."""
+    """Submits, queries and cancels jobs. A batch back end must work from `Job` records alone."""
 
     def submit(self, requests: Sequence[JobRequest]) -> dict[str, str]:
         """Submits jobs of one step and era, and returns their ids by token.

@@ -78,10 +78,10 @@ class SequentialBackend(LocalJobs):
         return {request.job.token: request.job.token for request in requests}
 
     def cancel(self, jobs: Sequence[Job]) -> None:
-        """Every job has ended by the time it is known."""
+        """Does nothing: every job has ended by the time `submit` returns."""
 
     def close(self) -> None:
-        """Nothing outlives `submit`."""
+        """Does nothing: no job outlives `submit`."""
 
 
 class Tee(io.StringIO):

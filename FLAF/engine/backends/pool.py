@@ -99,7 +99,7 @@ class PoolBackend(LocalJobs):
 
 
 def death_status(code: int) -> JobStatus:
-    """For a job whose process ended without an answer."""
+    """Returns the status of a job whose process ended without an answer."""
     how = signal.strsignal(-code) if code < 0 else f"exit code {code}"
     return JobStatus(JobState.ENDED, exit_code=code, reason=f"Its process died: {how}.")
 
@@ -119,7 +119,7 @@ def _end(children: Sequence[_Child]) -> None:
 
 
 def serve(connection: Connection, worker: Worker, driver: int) -> None:
-    """A child's life: runs each job it is sent, until its parent `driver` is gone."""
+    """Runs in a child process each job that it is sent, until its parent `driver` is gone."""
     # In a group of its own, Ctrl-C reaches only the driver, which then ends the whole group.
     os.setpgid(0, 0)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -142,7 +142,7 @@ def _print_to(log: Path) -> None:
 
 
 def _die_with(driver: int) -> None:
-    """A driver killed outright must leave nothing behind that still writes outputs."""
+    """Kills this process group when the driver dies, so that nothing goes on writing outputs."""
     while os.getppid() == driver:
         time.sleep(0.1)
     os.killpg(0, signal.SIGKILL)

@@ -20,7 +20,7 @@ class Backlog:
 
     @property
     def forced(self) -> set[UnitId]:
-        """The units to run whose earlier outputs are fresh, and so prove nothing."""
+        """The units that run although they are fresh, so their old outputs confirm no job."""
         fresh = (name for name, v in self.verdicts.items() if v.state is Freshness.FRESH)
         return {unit.id for unit in self.todo}.intersection(fresh)
 

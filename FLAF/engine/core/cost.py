@@ -26,7 +26,7 @@ class Estimate(NamedTuple):
 
     @property
     def padded(self) -> float:
-        """What packing reserves: the less an estimate is known, the more."""
+        """The time that packing reserves. A less certain estimate gets a larger margin."""
         return self.seconds * _HEADROOM[self.basis]
 
 
@@ -51,7 +51,7 @@ class Rate:
 
 @dataclass
 class CostModel:
-    """By (step, era), then by dataset."""
+    """The measured speeds, by step and era and then by dataset."""
 
     rates: dict[tuple[str, str], dict[str, Rate]] = field(default_factory=dict)
     #: The seconds that a unit had run when its job ran out of time.
@@ -98,7 +98,7 @@ class CostModel:
         return self._rate(unit.id.step, unit.id.era, unit.id.dataset, unit.recipe.digest)
 
     def _rate(self, step: str, era: str, dataset: str, recipe: str) -> Rate:
-        """The rate to add to. What other code measured serves as a guess only until now."""
+        """Returns the rate to add a measurement to. One measured with other code is replaced."""
         self._typical.clear()
         rates = self.rates.setdefault((step, era), {})
         if dataset not in rates or rates[dataset].recipe != recipe:

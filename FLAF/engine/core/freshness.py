@@ -24,7 +24,7 @@ class Freshness(StrEnum):
 
 
 class ReceiptName(NamedTuple):
-    """All that a listing tells of a receipt: whose it is, and the total size of the outputs."""
+    """What a receipt's file name says: its unit, the fingerprint and the outputs' total size."""
 
     base: str
     fingerprint: str
@@ -48,7 +48,7 @@ class Verdict(NamedTuple):
 
 
 class Folder:
-    """One listing. Where `silence` says why it may lack entries, absence proves nothing."""
+    """A folder's listing. If it failed, `silence` has the error, and entries may be lacking."""
 
     def __init__(
         self,

@@ -106,7 +106,7 @@ class ReadyUnits:
 
 
 def runtime_limit(units: Sequence[tuple[Estimate, Attempt]], policy: StepPolicy) -> float:
-    """Enough for the estimates with a margin, and more for each attempt that has failed."""
+    """Returns a job's time limit: its estimate with a margin, and more after each failure."""
     if policy.tasks_per_job:
         return policy.max_runtime or policy.target * policy.runtime_safety
     needed, escalated = 0.0, 0.0
@@ -123,7 +123,7 @@ def runtime_limit(units: Sequence[tuple[Estimate, Attempt]], policy: StepPolicy)
 
 
 def memory_limit(attempts: Sequence[Attempt], policy: StepPolicy) -> int | None:
-    """A configured request grows with every failure; otherwise only running out of it does."""
+    """Returns the memory to request. Unless configured, it grows only on running out of it."""
     if policy.tasks_per_job:
         return policy.memory_mb
     steps = max(a.failures if policy.memory_mb else a.memory_failures for a in attempts)

@@ -42,7 +42,7 @@ _Name = tuple[_Piece[_Characters], ...]
 
 
 def fault_in(pattern: str) -> str | None:
-    """Why a text is no pattern, as the end of a sentence. All else here takes good ones."""
+    """Says why a text is not a valid pattern. The other functions here assume valid ones."""
     if len(pattern) > MAX_PATTERN_LENGTH:
         return f"is over {MAX_PATTERN_LENGTH} characters long"
     names = pattern.split("/")
@@ -102,7 +102,7 @@ class PatternIndex(Generic[T]):
         self._lengths = sorted(set(map(len, self._starts)))
 
     def overlapping(self, pattern: str) -> Iterator[tuple[T, str]]:
-        """The value of each such pattern, with a file that both match."""
+        """Yields the value of each pattern that overlaps this one, with a file that both match."""
         start = fixed_start(pattern)
         starts = [start[:length] for length in self._lengths if length < len(start)]
         position = bisect_left(self._starts, start)
@@ -175,7 +175,7 @@ def _common(
     second: Sequence[_Piece[T]],
     meet: Callable[[T, T, bool], str | None],
 ) -> tuple[str, ...] | None:
-    """A sequence that both spell and that is not empty, by a search over pairs of positions."""
+    """Finds a non-empty sequence that both match, by a search over pairs of positions."""
     queue: deque[tuple[int, int, tuple[str, ...]]] = deque([(0, 0, ())])
     seen = set()
     while queue:

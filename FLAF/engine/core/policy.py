@@ -7,7 +7,7 @@ HOUR = 3600.0
 
 @dataclass(frozen=True)
 class StepPolicy:
-    """For the units of one step and one era. Times are in seconds."""
+    """How the units of one step and era are packed and retried. Times are in seconds."""
 
     backend: str
     #: Whether jobs run on a batch system: they outlive the driver, and storage may lag behind them.
@@ -51,5 +51,5 @@ class Timeouts:
 
 
 def too_many_lost(lost: int, jobs: int) -> bool:
-    """Whether so many finished jobs lack outputs that storage is the likelier culprit."""
+    """Says whether so many finished jobs lack outputs that storage is probably at fault."""
     return lost >= 2 and lost > 0.1 * jobs

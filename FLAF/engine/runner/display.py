@@ -106,7 +106,7 @@ class Display:
 
 
 class Lines(Display):
-    """A line when a stage ends, and lines for those under way, ever less often."""
+    """Prints a line when a stage ends, and progress lines at growing intervals."""
 
     def __init__(self) -> None:
         self._next = 0.0
@@ -167,7 +167,7 @@ class LiveTable(Display):
 
 
 def _fitting(rows: list[Row], height: int) -> list[Row]:
-    """A live table is cut off at the terminal's height, so quiet stages give way to busy ones."""
+    """Picks the rows that fit the terminal's height. Stages with jobs or failures come first."""
     busy = [row for row in rows if row.running or row.idle or row.failed]
     quiet = [row for row in rows if row not in busy]
     room = max(height - _FRAME_LINES, len(busy))

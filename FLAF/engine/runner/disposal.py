@@ -57,7 +57,7 @@ def dispose(
 
 
 def remove_outputs(records: Records, units: Sequence[Unit]) -> None:
-    """On the user's request. It never touches another production, nor one that is running."""
+    """Removes units' outputs for the user. It spares other productions and running ones."""
     own = [unit for unit in units if unit.recipe]
     with Lease(records.workspace, {unit.id.era for unit in own}):
         for verdict in records.listings.judge(own, afresh=True).values():

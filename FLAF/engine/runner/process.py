@@ -22,13 +22,13 @@ _USUAL_THRESHOLD = gc.get_threshold()
 
 
 def escape_what_cannot_be_shown() -> None:
-    """A title with a Greek letter must not end a run in a Latin-1 terminal."""
+    """Makes stdout escape what it cannot encode, such as a Greek letter in a Latin-1 terminal."""
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
         sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def drop_closed_output() -> bool:
-    """Whether the reader has left, as `head` does. All further output is then discarded."""
+    """Says whether stdout's reader has left, as `head` does, and if so discards further output."""
     watch = select.poll()
     watch.register(1, 0)
     if not any(event & (select.POLLERR | select.POLLHUP) for _, event in watch.poll(0)):
@@ -63,20 +63,20 @@ def interruptible() -> Iterator[None]:
 
 
 def _follow(parent: BaseProcess) -> None:
-    """With --workers, luigi forks the driver, which must not outlive a killed command."""
+    """Kills this process when its parent dies: with --workers, luigi forks the driver."""
     parent.join()
     os.kill(os.getpid(), signal.SIGKILL)
 
 
 def tune_for_planning() -> None:
-    """A plan is many small objects and no garbage, so the collector may look far less often."""
+    """Makes the garbage collector run rarely: a plan is many small objects and no garbage."""
     gc.set_threshold(20_000)
     _skip_last_collection()
 
 
 @contextmanager
 def tuned_for_units() -> Iterator[None]:
-    """The collector runs as usual, since one cycle in a unit's code can hold large arrays."""
+    """Restores the usual garbage collection, since a cycle in a unit can hold large arrays."""
     _skip_last_collection()
     _keep_freed_memory()
     before = gc.get_threshold()
@@ -94,7 +94,7 @@ def _skip_last_collection() -> None:
 
 @cache
 def _keep_freed_memory() -> None:
-    """glibc would hand each large array back to the kernel, and fault in new pages for the next."""
+    """Stops glibc from returning each large array to the kernel and faulting in new pages."""
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(_M_MMAP_THRESHOLD, 32 * _MEGABYTE)
         mallopt(_M_TRIM_THRESHOLD, 256 * _MEGABYTE)

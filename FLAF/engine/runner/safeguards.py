@@ -45,7 +45,7 @@ def require_answers(backlog: Backlog) -> None:
 
 
 def require_writable(backlog: Backlog) -> None:
-    """Otherwise every unit would be computed, and retried, only to be thrown away."""
+    """Raises if an output folder is not writable, before any unit is computed in vain."""
     samples = {unit.id[:3]: unit for unit in backlog.todo if unit.recipe}
     for folder in dict.fromkeys(unit.receipt_base.folder for unit in samples.values()):
         faults = [
@@ -59,7 +59,7 @@ def require_writable(backlog: Backlog) -> None:
 
 
 def refuse_to_replace_foreign(assignment: Assignment, backlog: Backlog) -> None:
-    """Stale outputs of a step that this folder has never run may be another analysis's results."""
+    """Raises for stale outputs of a step never run here: they may be another analysis's."""
     if assignment.options.redo_stale:
         return
     ran = set(recorded_stages(assignment.records.workspace))

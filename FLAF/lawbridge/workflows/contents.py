@@ -36,7 +36,7 @@ def _array_or_target(value: Any) -> Any:
 
 
 def file_digest(path: str, digests: DigestCache) -> str | None:
-    """None if there is no such file."""
+    """Returns the digest of a local file, or None if there is no such file."""
     try:
         info = os.stat(path)
     except (FileNotFoundError, NotADirectoryError, ValueError):
@@ -56,7 +56,7 @@ def file_digest(path: str, digests: DigestCache) -> str | None:
 
 
 def outputs_digest(task: Any, digests: DigestCache) -> str:
-    """Of the content of an ordinary task's outputs."""
+    """Returns a digest of the content of an ordinary law task's outputs."""
     if isinstance(task, luigi.WrapperTask):
         return digest([outputs_digest(other, digests) for other in leaves(task.requires())])
     return digest([_target_digest(target, digests) for target in leaves(task.output())])

@@ -22,7 +22,7 @@ def graph_of(plan: Plan) -> "Graph":
 
 
 class Graph:
-    """Units are made as they are asked for, so that one branch brings in only what it needs."""
+    """The units of a run's workflows. They are made on demand, so one branch plans little."""
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
@@ -76,7 +76,7 @@ class Graph:
         return self._stages[whole]
 
     def pick(self, whole: EngineWorkflow, numbers: Iterable[int]) -> list[Unit]:
-        """Raises KeyError for a number that is no branch."""
+        """Returns the units of these branches. Raises KeyError for a number that is no branch."""
         if isinstance(whole, UserWorkflow):
             return self.stage(whole).pick(numbers)
         return list(map(self._units_of(whole).__getitem__, numbers))
@@ -88,20 +88,20 @@ class Graph:
         return dict(zip(numbers, self.pick(task.whole_workflow, numbers), strict=True))
 
     def barrier(self, task: EngineWorkflow) -> Unit:
-        """For a unit that may read all that the task makes."""
+        """Returns the unit that stands for all of a task's branches, as inputs."""
         if task not in self._barriers:
             units = list(self.selected(task).values())
             self._barriers[task] = barrier(_name("all of", task), units)
         return self._barriers[task]
 
     def gate(self, task: EngineWorkflow) -> Unit:
-        """For a unit that waits for the task, and names what it reads of it by itself."""
+        """Returns a unit that waits for a task's branches, and is in no fingerprint."""
         if task not in self._gates:
             self._gates[task] = Unit(_name("the end of", task), None, fingerprint="gate")
         return self._gates[task]
 
     def _fill_gates(self, *, everything: bool) -> None:
-        """A run of some branches waits only for those upstream branches that it makes anyway."""
+        """Says what each gate waits for. A run of some branches waits only for those it makes."""
         filled: set[EngineWorkflow] = set()
         while tasks := [task for task in self._gates if task not in filled]:
             for task in tasks:
@@ -119,7 +119,7 @@ class Graph:
         return self._built_in[whole]
 
     def _claim_outputs(self, stage: Stage) -> None:
-        """A folder is emptied before its branch runs, so it may hold nothing else that matters."""
+        """Raises if two branches share an output, or one lies in another's output folder."""
         for address, is_folder in stage.addresses():
             if address in self.owners:
                 raise _shared(address, self.owners[address], address, stage)
@@ -162,7 +162,7 @@ class Graph:
 
 @contextmanager
 def _without_collecting() -> Iterator[None]:
-    """Planning makes many objects that all stay, and the collector would visit them in vain."""
+    """Pauses the garbage collector, since planning makes many objects and no garbage."""
     was_on = gc.isenabled()
     gc.disable()
     try:

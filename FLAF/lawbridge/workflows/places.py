@@ -39,7 +39,7 @@ def leaves(structure: Any) -> Iterator[Any]:
 
 
 def local_path(target: Any) -> str | None:
-    """None for a target that is not one of law's or luigi's local ones."""
+    """Returns the absolute path of a local law or luigi target, and None for any other."""
     kind = _kind(target)
     if kind is law.LocalTarget:
         # Unlike `abspath`, which expands the variables in it a second time, this costs nothing.
@@ -97,7 +97,7 @@ def is_folder(target: Any) -> bool:
 
 
 def _kind(target: Any) -> Any:
-    """Not by isinstance, which is slow for abstract classes."""
+    """Returns the local target class that a target derives from. isinstance would be slow."""
     bases = type(target).__mro__
     if law.LocalTarget in bases:
         return law.LocalTarget

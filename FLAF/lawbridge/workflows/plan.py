@@ -15,7 +15,7 @@ from FLAF.steps.planning.plan import NO_ERA, NO_VERSION, Plan, Request
 
 class WorkflowPlan(Plan):
     def config(self, era: str) -> EraConfig:
-        """Without an era, the global settings alone, or their defaults."""
+        """Returns an era's configuration, or without an era just the global settings."""
         return (
             super().config(era) if era not in ("", NO_ERA) else self.once("globals", self._globals)
         )
@@ -33,7 +33,7 @@ class WorkflowPlan(Plan):
 
 
 class _Parameters:
-    """A workflow's values of FLAF's parameters. One that the user redefined means what they say."""
+    """A workflow's values of FLAF's parameters, with the default for any that it redefines."""
 
     def __init__(self, task: Any, **values: Any) -> None:
         self._task = task
@@ -46,7 +46,7 @@ class _Parameters:
 
 
 def request_of(task: Any) -> Request:
-    """Where no era is configured, `era` is a parameter like any other."""
+    """Returns a workflow's request. If no era is configured, `era` is an ordinary parameter."""
     eras = task.eras if task.eras and known_eras(working_root()) else ()
     if eras and not task.version:
         raise UsageError("Name the production with --version, such as --version v1.")
@@ -55,6 +55,6 @@ def request_of(task: Any) -> Request:
 
 
 def can_share_run(first: Request, second: Request) -> bool:
-    """Whether they differ only in what they select, so that one identity means one unit."""
+    """Says whether two requests differ only in their selections, and so share their units."""
     selections: dict[str, Any] = dict.fromkeys(("eras", "datasets", "processes", "variables"), ())
     return replace(first, **selections) == replace(second, **selections)

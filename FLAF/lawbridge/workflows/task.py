@@ -142,7 +142,7 @@ class Workflow(UserWorkflow):
 
     @classmethod
     def find_workflow_cls(cls, name: str | None = None, fallback_to_first: bool = False) -> Any:
-        """Even if one of law's own workflow classes is still among the bases."""
+        """Returns FLAF's workflow class, even if one of law's own is among the bases."""
         return EngineWorkflow
 
     def _repr_params(self, *args: Any, **kwargs: Any) -> Any:
@@ -184,7 +184,7 @@ class Workflow(UserWorkflow):
         return checked_output(self)
 
     def _run_on_engine(self) -> Iterator[list[Any]]:
-        """Some requirements come to light only once others have run."""
+        """Yields ordinary requirements to luigi until none is left, and then runs the driver."""
         from FLAF.lawbridge.workflows.layout import forget
 
         asked: list[Any] = []
@@ -210,7 +210,7 @@ class Workflow(UserWorkflow):
         return self._pending()
 
     def deps(self) -> list[Any]:
-        """Asked once only: luigi fails a task that has gained a requirement by the time it runs."""
+        """Returns luigi's share of the requirements, once: luigi fails a task that gains one."""
         return self._deps
 
     def process_resources(self) -> dict[str, int]:

@@ -47,7 +47,7 @@ def found(output: Declared) -> list[Place]:
 
 
 def notes_of(outputs: Iterable[Declared]) -> list[Place]:
-    """To remove once a receipt accounts for the folders' files: any other is then not ours."""
+    """Returns the markers of unfinished output folders, to remove once there is a receipt."""
     return [_note(output.place) for output in outputs if output.is_folder]
 
 
@@ -78,7 +78,7 @@ def _remove(path: str) -> None:
 
 
 def _files(place: Place) -> Iterator[str]:
-    """Hidden ones too, and none behind a link to a folder."""
+    """Yields a folder's files, hidden ones included. It follows no link to a folder."""
     if not all(map(is_local, place.roots)):
         yield from DirectoryTarget(place).files()
         return
@@ -89,7 +89,7 @@ def _files(place: Place) -> Iterator[str]:
 
 
 def _note(place: Place) -> Place:
-    """Lies beside a folder that an attempt has begun to fill, and says where that led."""
+    """Returns the marker beside a folder that an attempt has begun to fill."""
     return place.folder.join(f".{place.name}.flaf-unfinished")
 
 

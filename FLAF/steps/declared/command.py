@@ -77,13 +77,13 @@ def run_command(context: Context, _: Command) -> None:
 
 
 def _copy_executable(source: str, target: str) -> None:
-    """A file's mode is not fingerprinted, so it must not matter."""
+    """Copies a file and makes it executable, since its mode is not in the fingerprint."""
     shutil.copyfile(source, target)
     os.chmod(target, 0o755)
 
 
 def _stage_inputs(context: Context, staging: Staging, folder: Path) -> set[str]:
-    """Copies, since through a link the command could change the original."""
+    """Copies the inputs into the folder. A link would let the command change the original."""
     staged = set()
     for upstream, source in zip(context.inputs, staging.sources, strict=True):
         for place in upstream.outputs:

@@ -29,7 +29,7 @@ class Declared:
 
     @property
     def placeholders(self) -> set[str]:
-        """The step has one unit for each combination of their values."""
+        """The placeholders used. The step has one unit for each combination of their values."""
         return placeholders_in(" ".join((*self.inputs, *self.outputs, *self.code)))
 
 
@@ -47,7 +47,7 @@ def placeholders_in(text: str) -> set[str]:
 
 
 def fill(text: str, values: Mapping[str, str]) -> str:
-    """Leaves all other braces alone. Values are names, which mean nothing to a glob or a shell."""
+    """Fills in {era}, {dataset} and {variable}. Their values are safe in a glob or a shell."""
     return _PLACEHOLDER.sub(lambda found: values[found[1]], text)
 
 

@@ -47,7 +47,7 @@ class Writer(NamedTuple):
 
 
 class Writers:
-    """Covers the whole model, whatever is selected. Making one validates the declared steps."""
+    """Knows which step writes which files, for the whole model. It validates the YAML steps."""
 
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
@@ -86,13 +86,13 @@ class Writers:
             ) from None
 
     def of_pattern(self, pattern: str) -> list[Writer]:
-        """Those whose outputs may match a pattern that has no placeholder left."""
+        """Returns the writers whose outputs may match a pattern without placeholders."""
         if pattern not in self._found:
             self._found[pattern] = sorted({one for one, _ in self._index.overlapping(pattern)})
         return self._found[pattern]
 
     def of_step(self, step: str, reader: Writer) -> list[Writer]:
-        """For `needs`: those that agree with the reader on the placeholders that both have."""
+        """Returns a needed step's writers that have the reader's era, dataset and variable."""
         shared = self.steps[reader.step].placeholders & self._placeholders(step)
         return sorted(
             writer
@@ -144,7 +144,7 @@ class Writers:
                             )
 
     def _refuse_shared_outputs(self) -> None:
-        """Also against the eras outside this run, which write to the same store."""
+        """Raises if two steps could write one file, also in eras that are not part of this run."""
         claims = [(pattern, f"FLAF, for {use},") for pattern, use in _RESERVED.items()]
         claims += [(_widened(one), name) for name, all_ in OUTPUTS.items() for one in all_]
         own = {
@@ -194,5 +194,5 @@ def nearest_output(pattern: str, steps: Mapping[str, Declared], values: Mapping[
 
 
 def _widened(template: str) -> str:
-    """Matches all that the template can, whatever its placeholders' values."""
+    """Returns a pattern that matches the template for any values of its placeholders."""
     return fill(template, dict.fromkeys(PLACEHOLDERS, "?*"))

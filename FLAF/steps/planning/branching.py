@@ -34,7 +34,7 @@ def with_numbers(plan: Plan, by_era: Sequence[Sequence[Unit]]) -> dict[int, Unit
 
 
 def select(branches: Mapping[int, T], ranges: Ranges, step: str) -> dict[int, T]:
-    """Never expands a range, so its width costs nothing. No ranges select everything."""
+    """Returns the branches within `ranges`, or all if there are none. No range is expanded."""
     if not ranges:
         return dict(branches)
     singles = {part[0] for part in ranges if len(part) == 1}

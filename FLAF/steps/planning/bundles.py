@@ -39,7 +39,7 @@ def awaited(plan: Plan, step: str, era: str) -> list[Unit]:
 
 
 def bundles_for_jobs(plan: Plan) -> Bundles:
-    """For a batch back end, which calls it for each round of bundle jobs."""
+    """Returns the function that a batch back end calls to publish a step's bundles."""
 
     def publish(step: str, era: str) -> list[Shipped]:
         return _packer(plan).publish(shipped_flavours(plan, step, era), era, plan.store(era))
@@ -53,7 +53,7 @@ def packed_units(plan: Plan, era: str, name: str) -> list[Unit]:
 
 
 def bundle_place(plan: Plan, era: str, name: str) -> Place:
-    """Where the flavour belongs as its files are now. It may not be there yet."""
+    """Returns where a flavour's bundle of the present files belongs. It may not exist yet."""
     together = _together_with(plan, era, name)
     bundle = _packer(plan).bundles(together, era)[name]
     return bundle_folder(plan.store(era), era).join(bundle.file_name)
@@ -90,7 +90,7 @@ def _flavour(plan: Plan, era: str, name: str) -> Flavour:
 
 
 def _together_with(plan: Plan, era: str, name: str) -> dict[str, Flavour]:
-    """The flavours that every job with this one also has, and that its links may lead into."""
+    """Returns the flavours that are always shipped with this one, so its links may use them."""
     steps = _producers(plan, era, name, _flavour(plan, era, name))
     return _made_by(plan, era, steps.union(*map(_upstream, steps)))
 

@@ -77,7 +77,7 @@ class Definition:
 
 
 class Plan:
-    """Planning reads storage and catalogues, and with `read_only` it writes nothing at all."""
+    """Makes and caches the units of a request. With `read_only` it writes nothing at all."""
 
     def __init__(self, root: Path, request: Request, *, read_only: bool = False) -> None:
         if not request.eras:
@@ -104,7 +104,7 @@ class Plan:
         return value
 
     def config(self, era: str) -> EraConfig:
-        """For combined eras, that of the first of them."""
+        """Returns an era's configuration; for combined eras, that of the first."""
         era = split_eras(era)[0]
         return self.once(
             ("config", era), lambda: load_era(self.workspace.root, era, self.request.overrides)
@@ -116,7 +116,7 @@ class Plan:
         return "+".join(sorted(self.eras))
 
     def store(self, era: str, setting: str = "fs_default", version: str | None = None) -> Place:
-        """`<fs>/<version>`. `setting` is a field of the settings, such as "fs_plots"."""
+        """Returns the folder `<fs>/<version>`. `setting` names the storage, such as "fs_plots"."""
 
         def resolved() -> tuple[str, ...]:
             roots = getattr(self.config(era).settings, setting)
@@ -152,7 +152,7 @@ class Plan:
         ]
 
     def definition(self, key: str, file: str, era: str, dataset: Dataset) -> Definition:
-        """`key` is the global setting that names the file."""
+        """Returns a Producer's file with its code and visible config. `key` is its setting."""
         config, library = self.config(era), self.records.library
         self.once(("is file", file), lambda: config.existing(key, file))
         program = library.program(file)

@@ -98,11 +98,11 @@ class Staging:
         return records
 
     def record(self, job: Job) -> Staged | None:
-        """None for a job that was never staged or has been released. May raise OSError."""
+        """Reads a job's record: None if it was never staged or is released. May raise OSError."""
         return _read_record(self.folder(job) / _RECORD)
 
     def logged_status(self, job: Job) -> JobStatus | None:
-        """How a job ended, by the log that it left on storage; None unless that is whole."""
+        """Returns how a job ended according to its log, or None if the log is incomplete."""
         code = logged_exit_code(read_log(self._log_places(job)[0]).text)
         return None if code is None else exit_status(job.job_id, code)
 

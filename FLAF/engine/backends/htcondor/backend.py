@@ -38,7 +38,7 @@ _QUEUE_FULL = re.compile(r"MAX_JOBS_(PER_OWNER|SUBMITTED)")
 
 
 class HTCondorBackend(BatchBackend[CondorSite]):
-    """A job's id is `<cluster>.<proc>@<schedd>`."""
+    """Runs jobs on an HTCondor pool. A job's id is `<cluster>.<proc>@<schedd>`."""
 
     def __init__(
         self, workspace: Workspace, site: CondorSite, bundles: Bundles | None = None
@@ -121,7 +121,7 @@ class HTCondorBackend(BatchBackend[CondorSite]):
         return description
 
     def _failure(self, reply: Reply, has_ids: bool, jobs: list[Job], file: Path) -> FlafError:
-        """Only a refusal that left the queue without these jobs is certain."""
+        """Returns the error for a failed submission. It is certain only if no job was queued."""
         unclear = has_ids or reply.code <= 0 or _NO_ANSWER.search(reply.message)
         if unclear or self._schedd(self._site.schedd).queue(jobs):
             return BackendUnavailable(f"condor_submit failed: {reply.message}")
@@ -157,7 +157,7 @@ class HTCondorBackend(BatchBackend[CondorSite]):
         return statuses
 
     def _has_whole_log(self, job: Job) -> bool:
-        """A restarted job's log may be whole up to its eviction, and lack the last start."""
+        """Says whether the log covers the last start: an evicted job's may end at the eviction."""
         logged = self._staging.logged_status(job)
         return logged is not None and logged.exit_code != STOPPED_EXIT_CODE
 

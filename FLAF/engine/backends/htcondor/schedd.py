@@ -113,7 +113,7 @@ def _exactly(jobs: Sequence[Job]) -> str:
 
 
 def _covering(jobs: Sequence[Job]) -> str:
-    """Matches these jobs, and is cheaper for the schedd than a list of their tokens."""
+    """Returns a constraint that matches these jobs, and is cheaper than a list of tokens."""
     clusters = sorted({job.job_id.partition(".")[0] for job in jobs if job.job_id})
     constraint = f"member(ClusterId, {{{','.join(clusters)}}})"
     if nameless := [job for job in jobs if not job.job_id]:
@@ -127,7 +127,7 @@ def _chunks(jobs: Sequence[Job]) -> Iterator[Sequence[Job]]:
 
 
 def job_status(ad: Mapping[str, Any], schedd: str, queued: bool) -> JobStatus:
-    """`queued` says whether the ad comes from the queue or from the history."""
+    """Returns the status that an ad shows. `queued` is false for an ad from the history."""
     job_id, status = f"{ad['ClusterId']}.{ad['ProcId']}@{schedd}", ad["JobStatus"]
     if queued and status == HELD:
         return _held(ad, job_id)
@@ -154,7 +154,7 @@ def _held(ad: Mapping[str, Any], job_id: str) -> JobStatus:
 
 
 def _cause(reason: str) -> Cause | None:
-    """Pools word their own limits. A path in the reason says nothing of the cause."""
+    """Guesses from a pool's own wording whether a limit was hit. Paths in it are ignored."""
     words = re.sub(r"(?<!\w)/\S+", "", reason)
     if _MEMORY.search(words):
         return Cause.MEMORY

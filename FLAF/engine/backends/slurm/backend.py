@@ -30,7 +30,7 @@ _DAY = 86400.0
 
 
 class SlurmBackend(BatchBackend[SlurmSite]):
-    """A job's id is `<number>@<cluster>`."""
+    """Runs jobs on a Slurm cluster. A job's id is `<number>@<cluster>`."""
 
     def submit(self, requests: Sequence[JobRequest]) -> dict[str, str]:
         jobs = [request.job for request in requests]
@@ -87,7 +87,7 @@ class SlurmBackend(BatchBackend[SlurmSite]):
         self._staging.stage(requests, environment, self._cluster, token_file)
 
     def _failure(self, reply: Reply, has_ids: bool, jobs: list[Job]) -> FlafError:
-        """Only a refusal that left the queue without these jobs is certain."""
+        """Returns the error for a failed submission. It is certain only if no job was queued."""
         unclear = has_ids or reply.code <= 0 or _NO_ANSWER.search(reply.message)
         # Slurm lists some jobs that it has refused, as failed.
         if unclear or any(row.state != "FAILED" for row in self._queued(jobs).values()):
@@ -101,7 +101,7 @@ class SlurmBackend(BatchBackend[SlurmSite]):
         )
 
     def _queued(self, jobs: Sequence[Job]) -> dict[str, Row]:
-        """By token, from one squeue."""
+        """Returns the queue's rows for these jobs by token, from one squeue."""
         if not jobs:
             return {}
         rows = cluster.queue({os.getuid(), *map(self._submitter, jobs)})
@@ -111,7 +111,7 @@ class SlurmBackend(BatchBackend[SlurmSite]):
         return {job.token: rows[name] for job in jobs if (name := job_name(job)) in rows}
 
     def _submitter(self, job: Job) -> int:
-        """A colleague may take over a production whose jobs are still running."""
+        """Returns the user who submitted a job, who may be a colleague."""
         try:
             return self._staging.folder(job).stat().st_uid
         except FileNotFoundError:
@@ -120,7 +120,7 @@ class SlurmBackend(BatchBackend[SlurmSite]):
             raise BackendUnavailable(f"Cannot tell whose job this is: {error}.") from None
 
     def _require_this_cluster(self, job: Job) -> None:
-        """Clusters may share a disk, and a job that runs on another one is not lost."""
+        """Raises if a job was sent to another cluster, where it may still be running."""
         name = self._scheduler_of(job, "cluster")
         if name and name != self._cluster:
             raise UsageError(
@@ -129,7 +129,7 @@ class SlurmBackend(BatchBackend[SlurmSite]):
             )
 
     def _history(self, jobs: Sequence[Job]) -> dict[str, Row]:
-        """The queue alone proves that jobs write no more. The accounts, if any, only add why."""
+        """Asks sacct why jobs that left the queue ended. Without an answer, it returns nothing."""
         if jobs:
             with suppress(FlafError):
                 since = min(job.submitted_at for job in jobs) - _DAY
@@ -156,7 +156,7 @@ class SlurmBackend(BatchBackend[SlurmSite]):
 
 
 def _for_the_nodes(credential: Path) -> str:
-    """Slurm carries no files, so one on this host's own disk is copied to the home folder."""
+    """Returns a path that the nodes can read, copying a host-local file to the home folder."""
     if not str(credential).startswith(_UNSHARED):
         return str(credential)
     # Outside the analysis, so that no bundle can pack it and no colleague can read it.

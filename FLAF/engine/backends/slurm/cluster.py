@@ -51,7 +51,7 @@ def queue(users: Collection[int]) -> dict[str, Row]:
 
 
 def history(names: Sequence[str], since: float) -> dict[str, Row]:
-    """Raises BackendUnavailable also where the cluster keeps no accounts."""
+    """Returns sacct's rows by job name. Raises BackendUnavailable, also if it keeps none."""
     rows: dict[str, Row] = {}
     for start in range(0, len(names), _JOBS_PER_COMMAND):
         options = (
@@ -93,12 +93,12 @@ def _run(command: str, *arguments: str) -> Reply:
 
 
 def job_name(job: Job) -> str:
-    """Holds the token: the name is the one free text that both squeue and sacct always keep."""
+    """Returns a job's name, which holds its token: both squeue and sacct always keep it."""
     return f"{re.sub(r'[^A-Za-z0-9_-]', '_', job.step)[:60]}.{job.token}"
 
 
 def sbatch_arguments(request: JobRequest, folder: Path, site: SlurmSite) -> list[str]:
-    """`folder` holds the job's staged files."""
+    """Returns the arguments of sbatch for a job whose staged files are in `folder`."""
     job = request.job
     minutes = math.ceil(job.runtime / 60) + _GRACE_MINUTES
     if site.max_hours:

@@ -45,7 +45,7 @@ class Row(NamedTuple):
 
 
 def job_status(row: Row, cluster: str) -> JobStatus:
-    """A state that is not known here counts as running, which can cause no second attempt."""
+    """Returns a row's status. An unknown state counts as running, so the job is not repeated."""
     job_id, state = f"{row.number}@{cluster}", row.state.partition(" ")[0]
     if state in _HELD or (state == "PENDING" and _STUCK.match(row.reason)):
         advice = _MAX_HOURS if _TOO_LONG.search(row.reason) else ""

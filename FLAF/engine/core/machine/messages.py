@@ -73,14 +73,14 @@ class Save:
 
 @dataclass(frozen=True)
 class Submit:
-    """Answered by Submitted or SubmitFailed. The jobs share a step, an era and a back end."""
+    """Submit these jobs of one step, era and back end. The answer is Submitted or SubmitFailed."""
 
     jobs: Sequence[Job]
 
 
 @dataclass(frozen=True)
 class Query:
-    """Answered by Polled or PollFailed."""
+    """Ask the back end about these jobs. The answer is Polled or PollFailed."""
 
     backend: str
     jobs: Sequence[Job]
@@ -88,7 +88,7 @@ class Query:
 
 @dataclass(frozen=True)
 class Cancel:
-    """Not answered: a later poll shows whether the jobs are gone."""
+    """Remove these jobs. There is no answer: a later poll shows whether they are gone."""
 
     backend: str
     jobs: Sequence[Job]
@@ -96,7 +96,7 @@ class Cancel:
 
 @dataclass(frozen=True)
 class Check:
-    """Answered by Checked, from listings taken after this action was issued."""
+    """List storage anew for these units. The answer is Checked."""
 
     jobs: Sequence[Job]
     units: Sequence[Unit]

@@ -9,7 +9,7 @@ OUTDATED = "its code, config or inputs have changed"
 
 
 def poll_due(state: State, now: float) -> list[Action]:
-    """One query per back end, or only a check of storage if all its jobs have ended."""
+    """Sends one query per back end, or only checks storage if all its jobs have ended."""
     actions: list[Action] = []
     for backend, link in state.links.items():
         tracked = [t for t in state.jobs.values() if t.job.backend == backend]
@@ -107,7 +107,7 @@ def _check_ended(state: State, backend: str) -> list[Action]:
 
 
 def poll_failed(state: State, event: PollFailed) -> list[Action]:
-    """Says nothing of any job, so every job stays as it was."""
+    """Handles a failed query, which tells nothing about any job and so changes none."""
     link = state.links[event.backend]
     if link.silent_since is None:
         link.silent_since = event.now

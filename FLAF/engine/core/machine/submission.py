@@ -14,7 +14,7 @@ _BATCH = 500
 
 
 def submit_ready(state: State, now: float) -> list[Submit]:
-    """The caller saves the job files first, so that no job exists whose token is not recorded."""
+    """Packs ready units into jobs. The caller saves their tokens before they are submitted."""
     due = [work for at, work in state.backoff if at <= now]
     state.backoff = [(at, work) for at, work in state.backoff if at > now]
     for work in due:
@@ -91,7 +91,7 @@ def submitted(state: State, event: Submitted) -> list[Action]:
 
 
 def identify(state: State, tracked: Tracked, job_id: str) -> None:
-    """The back end has the job."""
+    """Notes that the back end has accepted a job."""
     tracked.job.job_id = job_id
     state.links[tracked.job.backend].refusing_since = None
     if tracked.batch:
@@ -124,6 +124,6 @@ def submit_failed(state: State, event: SubmitFailed) -> list[Action]:
 
 
 def poll_gap(state: State, now: float) -> float:
-    """A tenth of the run's age: quick for a short run, gentle on the scheduler for a long one."""
+    """Returns the time between polls: a tenth of the run's age, so a long run polls rarely."""
     timeouts = state.timeouts
     return min(max((now - state.started_at) / 10, timeouts.first_poll), timeouts.poll_interval)
