@@ -159,14 +159,17 @@ class Results:
             others = set(histograms.configured_variables(plan, era))
             hint = "" if variable in others else suggest(variable, others)
             raise type(error)(f"{error}{hint}") from None
-        eras = summing.read(_merged(plan, units), sharing.overlaps(plan, era))
-        reading.confirm_unchanged(plan, units)
         found = {}
-        for category in presentation.categories_of(plan, era):
-            view = presentation.view_of(plan, era, variable, category)
-            view = replace(view, blind=()) if unblind else view
-            total = eras.each(partial(_viewed, category, view, as_plotted)).total()
-            found[category] = {p: total.to_hist(category, p, shift or "") for p in total.processes}
+        with summing.opened(_merged(plan, units), sharing.overlaps(plan, era)) as files:
+            for category in presentation.categories_of(plan, era, variable):
+                view = presentation.view_of(plan, era, variable, category)
+                view = replace(view, blind=(), y_blind=()) if unblind else view
+                eras = files.read(categories=[category])
+                total = eras.each(partial(_viewed, category, view, as_plotted)).total()
+                found[category] = {
+                    name: total.to_hist(category, name, shift or "") for name in total.processes
+                }
+        reading.confirm_unchanged(plan, units)
         return found
 
     def yields(self, era: Names) -> Table:
@@ -271,11 +274,10 @@ def _merged(plan: Plan, units: Sequence[Unit]) -> Iterator[tuple[UnitId, Path | 
     for unit in units:
         (place,) = unit.outputs
         facts = read_receipt(plan.records.listings.receipts(unit)[0]).facts
-        with closing_source(open_storage(place.roots).open(place.path)) as source:
-            yield unit.id, source, facts
+        yield unit.id, open_storage(place.roots).open(place.path), facts
 
 
 def _viewed(category: str, view: View, as_plotted: bool, merged: Histograms) -> Histograms:
     if as_plotted:
         return merged.shown(category, view)
-    return merged.only([category]).blinded(view.blind)
+    return merged.only([category]).blinded(view.blind, view.y_blind)

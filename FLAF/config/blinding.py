@@ -78,6 +78,26 @@ class Blinding:
         implied = self._unprotected(rule, category, others) if others else ()
         return merged_ranges((*own, *same, *implied))
 
+    def hidden_in_map(
+        self, rule: BlindingRule, axes: Sequence[BlindingRule], category: str
+    ) -> tuple[Ranges, Ranges]:
+        """Return the ranges along x and along y in which a two-dimensional variable shows no data.
+
+        It shows data beside blinded events only if the ranges of one axis hold them all. With two
+        blinded variables, the plot of one less the map's visible part would count blinded events.
+        """
+        if category in rule.ranges or any(a.ranges and a.name not in self.variables for a in axes):
+            return _EVERYTHING, ()
+        reached = self._ranges_in(category)
+        x, y = (
+            merged_ranges(tuple(r.span for r in reached if r.rule.expression == axis.expression))
+            for axis in axes
+        )
+        blinded = {one.rule.expression for one in reached}
+        if category in rule.unblinded or any(blinded <= {axis.expression} for axis in axes):
+            return x, y
+        return _EVERYTHING, ()
+
     def notes(self) -> list[str]:
         """Name the categories that are blinded only because they include the edge of a range."""
         found = []

@@ -144,7 +144,14 @@ class EraConfig:
 
     def hidden_ranges(self, variable: str, category: str) -> Ranges:
         """Return where a variable shows no data: its own blinded ranges, and what follows."""
-        return self.blinding.hidden(self._variables.blinding_rule(variable), category)
+        return self.hidden_by_axis(variable, category)[0]
+
+    def hidden_by_axis(self, variable: str, category: str) -> tuple[Ranges, Ranges]:
+        """Return the same along x and, for a two-dimensional variable, along y."""
+        rule = self._variables.blinding_rule(variable)
+        if self.variable(variable).y is None:
+            return self.blinding.hidden(rule, category), ()
+        return self.blinding.hidden_in_map(rule, self._variables.axis_rules(variable), category)
 
     def place(self, key: str) -> Place:
         """Where a global setting is written."""

@@ -144,6 +144,20 @@ class Variable:
     max_y_sf: float | None = None
     divide_by_bin_width: bool = False
     blind: tuple[tuple[float, float], ...] = ()  # sorted and disjoint; (-inf, inf) hides all
+    categories: tuple[str, ...] | None = None  # those that it is filled in; None for all
+    plot_categories: tuple[str, ...] = ()  # those of them that it is drawn in
+    systematics: bool = True
+    #: By name, the categories of the numerator and of the denominator.
+    efficiencies: dict[str, tuple[str, str]] = field(default_factory=dict)
+    #: For two dimensions: the names of the two variables, and the second as a variable of its own.
+    var_list: tuple[str, ...] = ()
+    y: "Variable | None" = None
+    log_z: bool = False
+
+    @property
+    def expressions(self) -> tuple[str, ...]:
+        """The expression of each dimension."""
+        return (self.expression,) if self.y is None else (self.expression, self.y.expression)
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any
 
 from FLAF.config.binning import Ranges, merged_ranges, on_grid, read_edges, read_ranges
@@ -14,7 +14,8 @@ from FLAF.config.categories import Category, defined_labels
 from FLAF.config.cuts import read_expression
 from FLAF.config.layers import Layered
 from FLAF.config.records import Note, Variable
-from FLAF.config.validation import Place, misspelling_of, unread_notes, validate_known
+from FLAF.config.validation import Place, misspelling_of, unread_notes
+from FLAF.config.variable_entry import VariableEntry, read_entry, with_categories
 from FLAF.errors import ConfigError, suggest
 from FLAF.expressions.syntax import Expression, parse
 
@@ -23,29 +24,9 @@ _FALLBACKS = ("other", "default")
 
 
 @dataclass(frozen=True)
-class _Entry:
-    x_bins: Any
-    expression: str | None = None
-    x_rebin: Any = None
-    x_title: str | None = None
-    y_title: str | None = None
-    use_log_x: bool = False
-    use_log_y: bool = False
-    max_y_sf: float | None = None
-    divide_by_bin_width: bool = False
-    blind: Any = None
-    blind_region: Any = None
-    blind_ranges: Any = None
-
-    def __post_init__(self) -> None:
-        if self.max_y_sf is not None and not 0 < self.max_y_sf < math.inf:
-            raise ValueError(f"max_y_sf must be a positive number, not {self.max_y_sf}.")
-
-
-@dataclass(frozen=True)
 class _Read:
     variable: Variable
-    entry: _Entry
+    entry: VariableEntry
     place: Place
     notes: list[Note]
 
@@ -69,14 +50,28 @@ class Variables:
         variable = replace(read.variable, blind=merged_ranges(blind))
         if category is None:
             return variable
+        if variable.y is not None:
+            y = self._rebinned(variable.y, read.entry.y_rebin, category, read.place / "y_rebin")
+            variable = replace(variable, y=y)
+        return self._rebinned(variable, read.entry.x_rebin, category, read.place / "x_rebin")
+
+    def _rebinned(self, variable: Variable, written: Any, category: str, at: Place) -> Variable:
         labels = self._categories[category].labels
-        written, place = next(
-            _applying(read.entry.x_rebin, labels, read.place / "x_rebin"), (None, read.place)
-        )
+        written, place = next(_applying(written, labels, at), (None, at))
         if written is None:
             return variable
         edges = on_grid(read_edges(written, place), variable.edges, place)
         return replace(variable, rebin_edges=edges)
+
+    def axis_rules(self, name: str) -> list[BlindingRule]:
+        """Return the blinding rules of the two variables in an entry's `var_list`."""
+        variable = self._entry(name).variable
+        return [
+            self.blinding_rule(own)
+            if self._has_entry(own)
+            else BlindingRule(own, parse(axis.expression), {})
+            for own, axis in zip(variable.var_list, (variable, variable.y or variable), strict=True)
+        ]
 
     def blinding_rule(self, name: str) -> BlindingRule:
         """Return what the entry of the variable `name` says about blinding."""
@@ -91,7 +86,9 @@ class Variables:
 
         Any entry can be drawn with --variables, so its blinding counts even if it is not listed.
         """
-        names = list(dict.fromkeys(used))
+        names = list(used)
+        axes = [own for name in names for own in self._entry(name).variable.var_list]
+        names = list(dict.fromkeys([*names, *filter(self._has_entry, axes)]))
         rules = [self.blinding_rule(name) for name in names]
         keys = set(map(self._key, names))
         for key, written in self._entries.values.items():
@@ -100,7 +97,7 @@ class Variables:
             # An entry with a fault cannot be drawn, so it does no harm.
             with suppress(ConfigError):
                 place = self._entries.place(key)
-                entry, _ = validate_known(self._entries.entry(key), _Entry, place)
+                entry = read_entry(self._entries.entry(key), place)[0]
                 column = Expression("name", value=key)
                 text = entry.expression
                 expression = read_expression(text, self._values, place) if text else column
@@ -109,10 +106,15 @@ class Variables:
 
     def expression_place(self, name: str) -> Place | None:
         read = self._entry(name)
+        if read.entry.var_list:
+            return read.place / "var_list"
         return read.place / "expression" if read.entry.expression else None
 
     def notes(self, names: Iterable[str]) -> list[Note]:
         return [note for name in names for note in self._entry(name).notes]
+
+    def _has_entry(self, name: str) -> bool:
+        return any(key == name or _matches(key, name) for key in self._entries.values)
 
     def _key(self, name: str) -> str:
         """The entry with exactly this name, else the one whose pattern matches all of it."""
@@ -135,36 +137,62 @@ class Variables:
             return self._read[name]
         key = self._key(Place(self._entries.default_file).name("variable", name))
         place = self._entries.place(key)
-        entry, others = validate_known(self._entries.entry(key), _Entry, place)
+        entry, own_bins, others = read_entry(self._entries.entry(key), place)
         for other in others:
             if "blind" in other.lower():
                 raise (place / other).error(f"unknown key. Use {' or '.join(_BLINDING_KEYS)}.")
-        notes = unread_notes(others, _Entry, place)
-        for label, where in _keys_within(entry.x_rebin, place / "x_rebin"):
+        notes = unread_notes(others, VariableEntry, place)
+        if entry.var_list and entry.x_bins is not None:
+            notes.append((place / "x_bins").note(f"has no effect. Use {entry.var_list[0]}_bins."))
+        rebins = (_keys_within(getattr(entry, key), place / key) for key in ("x_rebin", "y_rebin"))
+        for label, where in chain(*rebins):
             if label not in self._labels and label not in _FALLBACKS:
                 meant = misspelling_of(label, tuple(sorted(self._labels)))
                 near = f" Did you mean {meant!r}?" if meant else ""
                 notes.append(where.note(f"no category or region has this name.{near}", bool(meant)))
-        if entry.expression is None and not name.isidentifier():
-            raise place.error(f"{name!r} cannot be a column, so it needs an 'expression'.")
-        edges = read_edges(entry.x_bins, place / "x_bins")
-        expression = read_expression(entry.expression or name, self._values, place / "expression")
-        variable = Variable(
-            name=name,
-            expression=expression.text,
-            edges=edges,
-            rebin_edges=edges,
-            x_title=name if entry.x_title is None else entry.x_title,
-            y_title=entry.y_title,
+        if entry.var_list:
+            x, y = (self._axis(own, own_bins.get(own), place) for own in entry.var_list)
+            variable = replace(x, name=name, var_list=entry.var_list, y=y, y_title=y.x_title)
+        else:
+            variable = self._binned(name, entry.expression, entry.x_bins, place, "x_bins")
+        variable = replace(
+            with_categories(variable, entry, self._categories, self._labels, place),
+            x_title=variable.x_title if entry.x_title is None else entry.x_title,
+            y_title=variable.y_title if entry.y_title is None else entry.y_title,
             log_x=entry.use_log_x,
             log_y=entry.use_log_y,
+            log_z=entry.use_log_z,
             max_y_sf=entry.max_y_sf,
             divide_by_bin_width=entry.divide_by_bin_width,
+            systematics=entry.systematics,
         )
         self._read[name] = _Read(variable, entry, place, notes)
         return self._read[name]
 
-    def _rule(self, name: str, expression: Expression, entry: _Entry, place: Place) -> BlindingRule:
+    def _binned(self, name: str, text: str | None, bins: Any, place: Place, key: str) -> Variable:
+        if text is None and not name.isidentifier():
+            raise place.error(f"{name!r} cannot be a column, so it needs an 'expression'.")
+        edges = read_edges(bins, place / key)
+        expression = read_expression(text or name, self._values, place / "expression")
+        return Variable(name, expression.text, edges, edges, x_title=name)
+
+    def _axis(self, name: str, bins: Any, place: Place) -> Variable:
+        """Read one variable of a `var_list`: a column, unless it has an entry of its own."""
+        if not self._has_entry(name):
+            if bins is None:
+                near = suggest(name, self._entries.values)
+                raise place.error(f"give {name}_bins here, or {name} an entry with x_bins.{near}")
+            return self._binned(name, None, bins, place, f"{name}_bins")
+        written = self._entries.entry(self._key(name))
+        if isinstance(written, dict) and written.get("var_list"):
+            raise (place / "var_list").error(f"{name} has two dimensions itself.")
+        own = self._entry(name).variable
+        edges = own.edges if bins is None else read_edges(bins, place / f"{name}_bins")
+        return Variable(name, own.expression, edges, edges, own.x_title)
+
+    def _rule(
+        self, name: str, expression: Expression, entry: VariableEntry, place: Place
+    ) -> BlindingRule:
         ranges: dict[str, Ranges] = {}
         unblinded = set()
         for key in _BLINDING_KEYS:
@@ -177,6 +205,13 @@ class Variables:
                         ranges[category] = merged_ranges(ranges.get(category, ()) + found)
                     elif part not in (None, []):
                         unblinded.add(category)
+        if entry.var_list:
+            if any(math.isfinite(end) for own in ranges.values() for span in own for end in span):
+                raise place.error(
+                    "a two-dimensional variable is blinded whole or not at all. Put the range in "
+                    f"the entry of {' or '.join(entry.var_list)}, and it applies here too."
+                )
+            return BlindingRule(name, expression, ranges, frozenset(unblinded))
         edges = read_edges(entry.x_bins, place / "x_bins")
         coarse = all(high - low > 0.999 for low, high in pairwise(edges))
         return BlindingRule(name, expression, ranges, frozenset(unblinded), coarse)

@@ -10,7 +10,8 @@ from FLAF.engine.storage.locations import open_storage
 from FLAF.errors import StorageError
 from FLAF.physics.statistics.settings import StatisticsSection
 from FLAF.physics.tables.formats import FORMAT as TABLE_FORMAT
-from FLAF.physics.tables.table import Cell, Table
+from FLAF.physics.tables.formats import from_json
+from FLAF.physics.tables.table import Table
 from FLAF.registry.steps import STEPS
 from FLAF.status.reasons import Effects
 from FLAF.steps import statistics, yields
@@ -78,13 +79,8 @@ def read_table(plan: Plan, unit: Unit, stem: str) -> Table:
     place = next(place for place in unit.outputs if place.name == f"{stem}.json")
     advice = f"Delete it, and run {yields.STEP} again."
     with decoded(read_output(plan, unit, place), TABLE_FORMAT, place, advice) as document:
-        (table,) = document["tables"]
-        rows = {
-            row: {column: Cell(**cell) for column, cell in cells.items()}
-            for row, cells in table["rows"].items()
-        }
-        columns, notes = tuple(table["columns"]), tuple(table["notes"])
-        return Table(table["title"], table["corner"], columns, rows, notes)
+        (table,) = from_json(document)
+        return table
 
 
 def read_limit(plan: Plan, unit: Unit) -> dict[str, Any]:

@@ -1,39 +1,28 @@
-"""Split histograms for each dataset and chunk of files, and one merged file for each variable."""
+"""Which variables are filled, and the units that merge each one's split files into one file."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, BinaryIO, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, BinaryIO
 
-from FLAF.config.era import EraConfig
 from FLAF.config.records import Dataset
-from FLAF.engine.core.graph import Deferred, Place, Recipe, Unit, UnitId
-from FLAF.engine.runner.context import Context, Input
+from FLAF.engine.core.graph import Place, Recipe, Unit, UnitId
+from FLAF.engine.runner.context import Context
+from FLAF.engine.storage.contract import closing_source
 from FLAF.errors import ConfigError
-from FLAF.physics.histograms.settings import Axis, FillSettings, MergeSettings
-from FLAF.physics.tuples import lumi
-from FLAF.steps import hist_tuples, merging, places, sharing
+from FLAF.physics.histograms.settings import Axis, MergeSettings
+from FLAF.steps import filling, sharing
 from FLAF.steps.planning.plan import Plan, split_eras
 
-FILL = "HistFromNtupleProducerTask"
-MERGE = "HistMergerTask"
+if TYPE_CHECKING:
+    from FLAF.physics.histograms.results import Histograms
 
-FILES_PER_CHUNK = 8
+FILL = filling.STEP
+MERGE = "HistMergerTask"
 
 #: Leads the key of a unit that keeps datasets apart. No variable's name starts with a dot.
 BY_DATASET = ".by_dataset."
-
-# Names the split files that hold all of `variables`.
-_LISTED = "hists"
-
-# No category can have this name.
-_SELECTED = " "
-
-
-class FillItem(NamedTuple):
-    is_data: bool
-    places: places.Places
 
 
 @dataclass(frozen=True)
@@ -46,7 +35,7 @@ class Merger:
 
 
 def configured_variables(plan: Plan, era: str) -> tuple[str, ...]:
-    """Those of `variables`; for combined eras, those that all of them list."""
+    """Return the names in `variables`; for combined eras, those that all of them list."""
 
     def common() -> tuple[str, ...]:
         first, *others = (plan.config(one).settings.variables for one in split_eras(era))
@@ -56,7 +45,7 @@ def configured_variables(plan: Plan, era: str) -> tuple[str, ...]:
 
 
 def chosen_variables(plan: Plan, era: str) -> tuple[str, ...]:
-    """Those of --variables, or else the configured ones."""
+    """Return the names in --variables, or else the configured ones."""
     chosen = tuple(dict.fromkeys(plan.request.variables)) or configured_variables(plan, era)
     if not chosen and era in plan.eras:
         raise ConfigError(
@@ -66,121 +55,56 @@ def chosen_variables(plan: Plan, era: str) -> tuple[str, ...]:
     return chosen
 
 
+def counting_variable(plan: Plan, era: str) -> str:
+    """Return a variable with all categories and systematics, whose file has all event yields."""
+
+    def is_complete(name: str) -> bool:
+        axes = (filling.axis_of(plan, one, name) for one in split_eras(era))
+        return all(axis.categories is None and axis.variations for axis in axes)
+
+    def found() -> str:
+        complete = filter(is_complete, reversed(configured_variables(plan, era)))
+        return next(complete, filling.EVENT_COUNT)
+
+    return plan.once(("counting variable", era), found)
+
+
 def plan_splits(plan: Plan, era: str, dataset: Dataset) -> list[Unit]:
     units = (u for name in chosen_variables(plan, era) for u in splits(plan, era, dataset, name))
     return list(dict.fromkeys(units))
 
 
 def splits(plan: Plan, era: str, dataset: Dataset, variable: str) -> list[Unit]:
-    """The units that fill a variable. All configured variables share theirs; another has its own,
-    so that trying one out refills nothing else."""
-    configured = configured_variables(plan, era)
-    stem, variables = (
-        (_LISTED, configured) if variable in configured else (f"only_{variable}", (variable,))
-    )
-    return plan.once(
-        (FILL, era, dataset.name, stem), lambda: _splits(plan, era, dataset, stem, variables)
-    )
+    """Return the units that fill a variable for one dataset, whether it is listed or not."""
 
-
-def _splits(
-    plan: Plan, era: str, dataset: Dataset, stem: str, variables: Sequence[str]
-) -> list[Unit]:
-    settings = _fill_settings(plan, era, dataset, variables)
-    recipe = Recipe(f"{__name__}:fill_chunk", 1, settings, guess=1e-6)
-    folder = plan.store(era).join("Hists_split", era, dataset.name)
-    tuples = plan.units(hist_tuples.STEP, era, dataset.name)
-
-    def consumers() -> list[Unit]:
-        units = [_merger(plan, era, variable) for variable in variables]
-        if dataset.is_data or era not in sharing.partly_shared(plan, plan.combined_era):
+    def consumers(name: str) -> list[Unit]:
+        units, eras = [_merger(plan, era, name)], plan.combined_era
+        if dataset.is_data or era not in sharing.partly_shared(plan, eras):
             return units
-        summed = configured_variables(plan, plan.combined_era) if stem == _LISTED else variables
-        return units + [_dataset_merger(plan, era, variable) for variable in summed]
+        summed = (*configured_variables(plan, eras), counting_variable(plan, eras))
+        is_summed = name in summed or name not in listed
+        return [*units, _dataset_merger(plan, era, name)] if is_summed else units
 
-    def item(_: Unit) -> FillItem:
-        written = plan.once(
-            ("places", era, stem), lambda: places.of_histograms(plan, era, variables)
-        )
-        return FillItem(dataset.is_data, written)
-
-    units = []
-    for index, first in enumerate(range(0, len(tuples), FILES_PER_CHUNK)):
-        chunk = tuples[first : first + FILES_PER_CHUNK]
-        outputs = (folder.join(f"{stem}_{index}.npz"),)
-        units.append(
-            Unit(
-                UnitId(FILL, era, dataset.name, f"{stem}_{index}"),
-                recipe,
-                outputs,
-                [file for hist_tuple in chunk for file in hist_tuples.files_of(hist_tuple)],
-                item=Deferred(item),
-                size=sum(unit.size for unit in chunk),
-                intermediates=outputs,
-                # The mergers of a selection do not use up what those of the whole still need.
-                consumers=None if plan.selection else consumers,
-            )
-        )
-    plan.records.accepted.apply(units)
-    return units
-
-
-def _fill_settings(plan: Plan, era: str, dataset: Dataset, names: Sequence[str]) -> FillSettings:
-    config = plan.config(era)
-
-    def axes() -> dict[str, Axis]:
-        # Sorted, so that reordering the list refills nothing.
-        return {v.name: Axis(v.expression, v.edges) for v in map(config.variable, sorted(names))}
-
-    plain = FillSettings(plan.once(("axes", era, tuple(names)), axes), config.categories, False)
-    if dataset.is_data or not config.settings.fills_variations:
-        return plain
-    return replace(
-        plain,
-        variations=True,
-        renamed={key: name for key, name in _systematic_names(config) if name != key},
-        omitted=tuple(
-            one.key for one in config.systematics.norm if dataset.name not in one.datasets
-        ),
+    listed = configured_variables(plan, era)
+    if listed and counting_variable(plan, era) == filling.EVENT_COUNT:
+        listed += (filling.EVENT_COUNT,)
+    planned = plan.once(
+        (FILL, era, dataset.name), lambda: filling.Splits(plan, era, dataset, listed, consumers)
     )
+    return planned.units(variable)
 
 
-def _systematic_names(config: EraConfig) -> list[tuple[str, str]]:
-    """The key and the name of each entry of weights.yaml."""
-    norm, shape = config.systematics.norm, config.systematics.shape
-    return [(one.key, one.name) for one in norm] + [(one.key, one.name) for one in shape]
+def histogram_count(plan: Plan, era: str, variable: str) -> float:
+    """Estimate the work of reading one category of a variable, for all processes and these eras.
 
-
-def fill_chunk(context: Context, settings: FillSettings) -> dict[str, Any]:
-    """The facts give the events that pass all cuts, whatever their category, and the luminosity
-    sections of data."""
-    from FLAF.physics.histograms.fill import fill
-    from FLAF.physics.histograms.split_file import EVENTS, write_split
-
-    with_all = replace(settings, categories=settings.categories | {_SELECTED: "true"})
-    item: FillItem = context.item
-    with places.naming(item.places):
-        filled = fill(with_all, _with_friends(context.inputs))
-    wanted = list(settings.categories)
-    write_split({name: one.only(wanted) for name, one in filled.items()}, context.output())
-    some = next(iter(filled.values()))
-    sumw, sumw2 = some.event_yield(_SELECTED, EVENTS)
-    context.events = count = some.shared_events(_SELECTED, _SELECTED)
-    sections = _sections(context.inputs_of(merging.STEP) if item.is_data else (), "lumis")
-    return {"count": count, "sumw": sumw, "sumw2": sumw2, "sections": sections}
-
-
-def _sections(inputs: Iterable[Input], fact: str) -> dict[str, list[list[int]]]:
-    return lumi.to_json(lumi.union(lumi.from_json(one.facts[fact]) for one in inputs))
-
-
-def _with_friends(inputs: Sequence[Input]) -> Iterator[list[Path | BinaryIO]]:
-    sources = []
-    for source in inputs:
-        sources.append(source.source())
-        if source.id.step == hist_tuples.STEP:
-            yield sources
-            sources = []
+    The result counts histograms of 50 bins.
+    """
+    total = 0.0
+    for one in split_eras(era):
+        axis, config = filling.axis_of(plan, one, variable), plan.config(one)
+        variations = filling.variation_count(config) if axis.variations else 1
+        total += len(config.processes) * variations * (0.5 + axis.bins / 100)
+    return total
 
 
 def plan_mergers(plan: Plan, era: str) -> list[Unit]:
@@ -188,13 +112,12 @@ def plan_mergers(plan: Plan, era: str) -> list[Unit]:
 
 
 def mergers(plan: Plan, era: str, variable: str) -> list[Unit]:
-    """The units whose outputs are a variable's merged files, whether it is configured or not: one
-    for each of these eras that has a selected dataset."""
+    """Return a variable's merger for each of these eras that has a selected dataset."""
     return [_merger(plan, one, variable) for one in split_eras(era) if plan.datasets(one)]
 
 
 def dataset_mergers(plan: Plan, era: str, variable: str) -> list[Unit]:
-    """One for each of these eras that shares only some datasets of a process with another."""
+    """Return a merger by dataset for each era that shares only part of a process with another."""
     return [_dataset_merger(plan, one, variable) for one in sharing.partly_shared(plan, era)]
 
 
@@ -212,13 +135,15 @@ def _merger(plan: Plan, era: str, variable: str) -> Unit:
     def planned() -> Unit:
         config, datasets = plan.config(era), plan.datasets(era)
         data = tuple(dict.fromkeys(dataset.process for dataset in datasets if dataset.is_data))
-        named = _systematic_names(config) if config.settings.fills_variations else []
+        named = filling.systematic_names(config) if config.settings.fills_variations else []
         settings = Merger(
             MergeSettings(variable, data, _notes(plan)),
             {dataset.name: dataset.process for dataset in datasets},
             () if plan.selection else tuple(name for _, name in named),
         )
         output = plan.merged_store(era).join("Hists_merged", era, variable, f"{variable}.root")
+        if variable == filling.EVENT_COUNT:
+            output = plan.merged_store(era).join("Yields_split", era, "events.root")
         return _merging(plan, era, variable, settings, output)
 
     return plan.once((MERGE, era, variable), planned)
@@ -227,8 +152,19 @@ def _merger(plan: Plan, era: str, variable: str) -> Unit:
 def _merging(plan: Plan, era: str, key: str, settings: Merger, output: Place) -> Unit:
     datasets, variable = plan.config(era).datasets, settings.histograms.variable
     needs = [u for name in settings.processes for u in splits(plan, era, datasets[name], variable)]
-    recipe = Recipe(f"{__name__}:merge_variable", 1, settings, guess=0.1)
-    unit = Unit(UnitId(MERGE, era, plan.selection, key), recipe, (output,), needs, size=len(needs))
+    axis, config = filling.axis_of(plan, era, variable), plan.config(era)
+    per_process = histogram_count(plan, era, variable) / len(config.processes)
+    per_process *= len(axis.categories or config.categories)
+    # Writing a process takes about as long as reading and adding ten split files.
+    files = len(needs) + 10 * len(set(settings.processes.values()))
+    unit = Unit(
+        UnitId(MERGE, era, plan.selection, key),
+        Recipe(f"{__name__}:merge_variable", 1, settings, guess=0.02),
+        (output,),
+        needs,
+        item=axis,
+        size=files * (1 + per_process / 4000),
+    )
     plan.records.accepted.apply([unit])
     return unit
 
@@ -243,28 +179,40 @@ def _notes(plan: Plan) -> tuple[str, ...]:
 
 
 def merge_variable(context: Context, settings: Merger) -> dict[str, Any]:
+    """Merge and write one process at a time.
+
+    Returns:
+        The number of simulated NaN values by category, and the luminosity sections of the data.
+    """
     from FLAF.physics.histograms.merged_file import write_merged
     from FLAF.physics.histograms.split_file import merge
 
-    def sources() -> Iterator[tuple[str, Path | BinaryIO]]:
-        for split in context.inputs:
-            source = split.source()
-            with nullcontext() if isinstance(source, Path) else source:
-                yield settings.processes[split.id.dataset], source
+    variable, process_of = settings.histograms.variable, settings.processes
+    nans, variations = Counter[str](), set[str]()
 
-    merged = merge(settings.histograms, sources())
-    write_merged(merged, context.output())
-    nans = merged.nan_counts()
+    def sources() -> Iterator[tuple[str, Path | BinaryIO]]:
+        order = {name: at for at, name in enumerate(dict.fromkeys(process_of.values()))}
+        for split in sorted(context.inputs, key=lambda one: order[process_of[one.id.dataset]]):
+            with closing_source(split.source()) as source:
+                yield process_of[split.id.dataset], source
+
+    def counted(part: "Histograms") -> "Histograms":
+        if part.processes.keys().isdisjoint(settings.histograms.data):  # data may be blinded
+            nans.update(part.nan_counts())
+        variations.update(part.known_variations())
+        return part
+
+    axis: Axis = context.item
+    write_merged(map(counted, merge(settings.histograms, sources(), axis)), context.output())
     if nans and not context.unit.key.startswith(BY_DATASET):
         counts = ", ".join(f"{count} in {category}" for category, count in nans.items())
-        context.notes.append(f"Values of {merged.variable} that are NaN, so in no bin: {counts}.")
-    found = {variation for name in merged.processes for variation in merged.variations(name)}
+        context.notes.append(
+            f"Simulated values of {variable} that are NaN, so in no bin: {counts}."
+        )
     context.notes += [
         f"weights.yaml names the systematic {name}, but no process has it."
         for name in settings.systematics
-        if f"{name}Up" not in found
+        if axis.variations and f"{name}Up" not in variations
     ]
-    data = (
-        i for i in context.inputs if settings.processes[i.id.dataset] in settings.histograms.data
-    )
-    return {"nans": nans, "sections": _sections(data, "sections")}
+    data = (i for i in context.inputs if process_of[i.id.dataset] in settings.histograms.data)
+    return {"nans": dict(nans), "sections": filling.sections_of(data, "sections")}

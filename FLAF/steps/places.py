@@ -18,7 +18,11 @@ Places = Mapping[str, Sequence[Place]]
 
 def of_histograms(plan: Plan, era: str, variables: Iterable[str]) -> Places:
     config = plan.config(era)
-    written = ((of_variable(plan, era, n), config.variable(n).expression) for n in variables)
+    written = (
+        (of_variable(plan, era, name), text)
+        for name in variables
+        for text in config.variable(name).expressions
+    )
     own, cuts = _by_column(written), config.cut_places
     return {column: (*own.get(column, ()), *cuts.get(column, ())) for column in {*own, *cuts}}
 
@@ -58,5 +62,5 @@ def naming(places: Places) -> Iterator[None]:
     try:
         yield
     except MissingColumn as error:
-        where = " and ".join(map(str, places[error.column]))
+        where = " and ".join(map(str, places.get(error.column, ["plot/histograms.yaml"])))
         raise ConfigError(f"{where}: {error}") from None

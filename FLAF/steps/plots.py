@@ -4,21 +4,28 @@ from FLAF.engine.core.graph import Recipe, Unit, UnitId
 from FLAF.engine.runner.context import Context
 from FLAF.physics.plots.settings import PlotSettings, PlotsSection, Style
 from FLAF.steps import presentation, sharing, summing
-from FLAF.steps.histograms import chosen_variables
+from FLAF.steps.histograms import chosen_variables, histogram_count
 from FLAF.steps.planning.plan import Plan
 
 STEP = "HistPlotTask"
 
 
 def plan_plots(plan: Plan, era: str) -> list[Unit]:
-    if not presentation.configs_of(plan, era) or not presentation.categories_of(plan, era):
+    if not presentation.configs_of(plan, era):
         return []
-    return [_unit(plan, era, name) for name in chosen_variables(plan, era)]
+    names = chosen_variables(plan, era)
+    return [_unit(plan, era, name) for name in names if _drawn_in(plan, era, name)]
+
+
+def _drawn_in(plan: Plan, era: str, name: str) -> list[str]:
+    """Return the categories in which all these eras draw a variable."""
+    each = [set(c.variable(name).plot_categories) for c in presentation.configs_of(plan, era)]
+    return [c for c in presentation.categories_of(plan, era, name) if all(c in own for own in each)]
 
 
 def _unit(plan: Plan, era: str, name: str) -> Unit:
     config = presentation.configs_of(plan, era)[0]
-    categories = presentation.categories_of(plan, era)
+    categories = _drawn_in(plan, era, name)
     variable, formats = config.variable(name), config.section("plots", PlotsSection).formats
     processes = presentation.processes_of(plan, era)
     # The ratio is not what it seems without one of the backgrounds.
@@ -50,15 +57,15 @@ def _unit(plan: Plan, era: str, name: str) -> Unit:
         tuple(folder.join(f"{name}_{c}.{suffix}") for c in categories for suffix in formats),
         summing.needs(plan, era, name),
         identity=" ".join(formats),
-        size=len(categories),
+        size=len(categories) * (1 + 2e-5 * histogram_count(plan, era, name)),
     )
 
 
 def draw_variable(context: Context, settings: PlotSettings) -> None:
     from FLAF.physics.plots.stack import draw_plot
 
-    eras = summing.inputs(context, context.unit.key, settings.overlaps)
-    for category, view in settings.views.items():
+    views = settings.views
+    for category, eras in summing.by_category(context, context.unit.key, settings.overlaps, views):
         stem = f"{context.unit.key}_{category}"
         files = [f for place, f in context.outputs.items() if place.name.rpartition(".")[0] == stem]
-        draw_plot(eras.shown(category, view).total(), category, settings, files)
+        draw_plot(eras.shown(category, views[category]).total(), category, settings, files)

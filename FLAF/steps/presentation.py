@@ -2,11 +2,12 @@
 
 from FLAF.config.era import EraConfig
 from FLAF.config.layers import read_globals
-from FLAF.config.records import Overrides, Process
+from FLAF.config.records import Overrides, Process, Variable
 from FLAF.config.settings import read_settings
 from FLAF.errors import ConfigError
 from FLAF.physics.histograms.settings import View
 from FLAF.physics.plots.settings import Heading, PlotsSection, luminosity_label
+from FLAF.steps.filling import EVENT_COUNT, axis_of
 from FLAF.steps.planning.plan import Plan, split_eras
 
 _ENERGY_OF_RUN = {"Run2": 13.0, "Run3": 13.6}
@@ -17,10 +18,13 @@ def configs_of(plan: Plan, era: str) -> list[EraConfig]:
     return [plan.config(one) for one in split_eras(era) if plan.datasets(one)]
 
 
-def categories_of(plan: Plan, era: str) -> list[str]:
-    """Those that all the eras have."""
-    first, *others = configs_of(plan, era)
-    return [name for name in first.categories if all(name in other.categories for other in others)]
+def categories_of(plan: Plan, era: str, variable: str | None = None) -> list[str]:
+    """Return the categories that all the eras have, or those in which all fill a variable."""
+    first, *others = (
+        (variable and axis_of(plan, config.era, variable).categories) or config.categories
+        for config in configs_of(plan, era)
+    )
+    return [name for name in first if all(name in other for other in others)]
 
 
 def processes_of(plan: Plan, era: str) -> list[Process]:
@@ -44,16 +48,27 @@ def view_of(plan: Plan, era: str, variable: str, category: str) -> View:
             f"global.yaml: overflow differs between the eras of {era}, so their sum would not be "
             "what each of them shows. Set it once, in config/global.yaml."
         )
+    overflow = configs[0].settings.overflow
+    if variable == EVENT_COUNT:
+        return View(None, overflow)
     shown = [config.variable(variable, category) for config in configs]
-    others = [{f"{edge:.12g}" for edge in other.rebin_edges} for other in shown[1:]]
-    edges = tuple(e for e in shown[0].rebin_edges if all(f"{e:.12g}" in other for other in others))
-    if len(edges) < 2 and len({one.edges for one in shown}) > 1:
-        raise ConfigError(
-            f"plot/histograms.yaml: {variable} has different bins in the eras of {era}, so they "
-            "cannot be added. Give it the same x_bins, or the same x_rebin, in every era."
-        )
-    blind = tuple(sorted({span for c in configs for span in c.hidden_ranges(variable, category)}))
-    return View(edges if len(edges) > 1 else None, configs[0].settings.overflow, blind)
+    for config, one in zip(configs, shown, strict=True):
+        if category not in (one.categories or (category,)):
+            raise ConfigError(
+                f"plot/histograms.yaml: {variable} is needed in the category {category} of "
+                f"{config.era}, but its `categories` leave that out. Add it there."
+            )
+    hidden = [config.hidden_by_axis(variable, category) for config in configs]
+    x, y = (tuple(sorted({span for one in hidden for span in one[at]})) for at in (0, 1))
+    y_edges = _common_edges([one.y for one in shown if one.y])
+    return View(_common_edges(shown), overflow, x, y_edges, y)
+
+
+def _common_edges(shown: list[Variable]) -> tuple[float, ...] | None:
+    each = [{f"{edge:.12g}" for edge in one.rebin_edges} for one in shown]
+    first = shown[0].rebin_edges if shown else ()
+    edges = tuple(edge for edge in first if all(f"{edge:.12g}" in own for own in each))
+    return edges if len(edges) > 1 else None
 
 
 def blinded_categories(config: EraConfig) -> list[str]:

@@ -5,6 +5,7 @@ import json
 from collections import defaultdict
 from dataclasses import asdict, dataclass, replace
 from functools import cache, partial
+from itertools import product
 from typing import Annotated, Any
 
 from FLAF.config.analysis import known_eras
@@ -19,6 +20,7 @@ from FLAF.physics.plots.settings import Heading
 from FLAF.physics.statistics import checks
 from FLAF.physics.statistics.settings import CardSettings, ChannelSettings, StatisticsSection
 from FLAF.steps import presentation, sharing, summing
+from FLAF.steps.histograms import BY_DATASET, counting_variable, histogram_count
 from FLAF.steps.planning.plan import Plan, split_eras
 
 CARD = "DatacardTask"
@@ -54,8 +56,12 @@ def plan_cards(plan: Plan, era: str) -> list[Unit]:
         for config in configs
         if not config.settings.fills_variations
     )
-    variables = sorted(set(section.channels.values()))
+    variables = _variables(plan, era, section)
     needs = [unit for variable in variables for unit in summing.needs(plan, era, variable)]
+    templates = sum(histogram_count(plan, era, name) for name in section.channels.values())
+    kinds = [process.kind for process in presentation.processes_of(plan, era)]
+    # A card reads only one of the signals.
+    seconds = 1 + 1e-4 * templates * (1 + kinds.count("background")) / len(kinds)
     units: list[Unit] = []
     for signal in _signals(section, configs):
         own = (*overlaps[""], *overlaps[signal]) if section.mc_statistics else ()
@@ -78,7 +84,7 @@ def plan_cards(plan: Plan, era: str) -> list[Unit]:
         folder = plan.store(era).join("Datacards", era, signal)
         recipe = Recipe(f"{__name__}:write_card", 1, settings)
         outputs = tuple(folder.join(file) for file in _CARD_FILES)
-        units.append(Unit(UnitId(CARD, era, key=signal), recipe, outputs, needs))
+        units.append(Unit(UnitId(CARD, era, key=signal), recipe, outputs, needs, size=seconds))
     return units
 
 
@@ -100,6 +106,23 @@ def _check_card(plan: Plan, settings: CardSettings, first: bool) -> None:
                 raise checks.without_background(channel.category, config.era)
     checks.check_disjoint(settings.channels, one_contains_the_other)
     checks.check_names(settings, {})
+
+
+def _variables(plan: Plan, era: str, section: StatisticsSection) -> list[str]:
+    """Return the variables whose merged files a card reads."""
+    fitted = sorted(set(section.channels.values()))
+    for config, name in product(presentation.configs_of(plan, era), fitted):
+        if config.settings.fills_variations and not config.variable(name).systematics:
+            raise ConfigError(
+                f"{_WHERE}.channels fits {name}, which has `systematics: false` in "
+                "plot/histograms.yaml, so the limit would lack its shape uncertainties. Remove "
+                "that key, or fit another variable."
+            )
+    filled_in = (set(presentation.categories_of(plan, era, name)) for name in fitted)
+    if any(categories >= section.channels.keys() for categories in filled_in):
+        return fitted
+    # Only a file that has two categories can tell whether they share events.
+    return [*fitted, counting_variable(plan, era)]
 
 
 def _channels(
@@ -213,8 +236,13 @@ def write_card(context: Context, settings: CardSettings) -> dict[str, Any]:
     from FLAF.physics.statistics.likelihood import Likelihood
     from FLAF.physics.statistics.workspace import workspace
 
-    variables = dict.fromkeys(channel.variable for channel in settings.channels)
-    merged = {name: summing.inputs(context, name, settings.overlaps) for name in variables}
+    variables = dict.fromkeys(one.id.key.removeprefix(BY_DATASET) for one in context.inputs)
+    processes = {settings.signal}.union(*((*c.backgrounds, *c.data) for c in settings.channels))
+    categories = [channel.category for channel in settings.channels]
+    merged = {
+        name: summing.inputs(context, name, settings.overlaps, processes, categories)
+        for name in variables
+    }
     model = build_model(settings, merged)
     card, shapes, spec = map(context.output, _CARD_FILES)
     card.write_text(datacard(model, _CARD_FILES[1]), encoding="utf-8")

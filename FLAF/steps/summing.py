@@ -1,12 +1,14 @@
-"""The merged histograms that plots, tables, cards and notebooks add up over eras."""
+"""Reads the merged histograms that plots, tables, cards and notebooks add up over eras."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from itertools import combinations
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 from FLAF.engine.core.graph import Unit, UnitId
-from FLAF.engine.runner.context import Context
+from FLAF.engine.runner.context import Context, Input
+from FLAF.engine.storage.contract import closing_source
 from FLAF.errors import ConfigError
 from FLAF.physics.histograms.settings import Overlap
 from FLAF.physics.tuples import lumi
@@ -14,42 +16,77 @@ from FLAF.steps import histograms
 from FLAF.steps.planning.plan import Plan
 
 if TYPE_CHECKING:
-    from FLAF.physics.histograms.eras import Eras
+    from FLAF.physics.histograms.eras import EraFiles, Eras
 
 # All simulation has this run number, and so has pseudo-data that is made from it.
 _SIMULATED_RUN = 1
 
 
 def needs(plan: Plan, era: str, variable: str) -> list[Unit]:
-    """The units that a variable's sum over these eras is made from."""
+    """Return the units that a variable's sum over these eras is made from."""
     by_dataset = histograms.dataset_mergers(plan, era, variable)
     return [*histograms.mergers(plan, era, variable), *by_dataset]
 
 
-def inputs(context: Context, variable: str, overlaps: tuple[Overlap, ...]) -> "Eras":
-    """For the action of a unit that has `needs`."""
+def inputs(
+    context: Context,
+    variable: str,
+    overlaps: tuple[Overlap, ...],
+    processes: Collection[str] | None = None,
+    categories: Sequence[str] | None = None,
+) -> "Eras":
+    """Load a variable's histograms, in the action of a unit that has `needs`.
+
+    Args:
+        context: The unit's context.
+        variable: The variable's name.
+        overlaps: The simulated events that the eras share.
+        processes: Those to load; by default all. One that an era lacks is skipped there.
+        categories: Likewise.
+    """
+    merged = ((one.id, one.source(), one.facts) for one in _inputs_of(context, variable))
+    with opened(merged, overlaps) as files:
+        return files.read(processes, categories)
+
+
+def by_category(
+    context: Context, variable: str, overlaps: tuple[Overlap, ...], categories: Iterable[str]
+) -> Iterator[tuple[str, "Eras"]]:
+    """Like `inputs`, but yield each category with its histograms, and hold only one in memory."""
+    merged = ((one.id, one.path(), one.facts) for one in _inputs_of(context, variable))
+    with opened(merged, overlaps) as files:
+        for category in categories:
+            yield category, files.read(categories=[category])
+
+
+def _inputs_of(context: Context, variable: str) -> list[Input]:
     keys = variable, histograms.BY_DATASET + variable
-    merged = (one for one in context.inputs_of(histograms.MERGE) if one.id.key in keys)
-    return read(((one.id, one.path(), one.facts) for one in merged), overlaps)
+    return [one for one in context.inputs_of(histograms.MERGE) if one.id.key in keys]
 
 
-def read(
+@contextmanager
+def opened(
     merged: Iterable[tuple[UnitId, Path | BinaryIO, Mapping[str, Any]]],
     overlaps: tuple[Overlap, ...],
-) -> "Eras":
-    """From the name, output and facts of each of `needs`. Raises if the eras share data."""
-    from FLAF.physics.histograms.eras import Eras
-    from FLAF.physics.histograms.merged_file import read_merged
+) -> Iterator["EraFiles"]:
+    """Open the outputs of `needs`, each given with its unit's name and facts, and close them after.
+
+    Raises ConfigError if the eras share data.
+    """
+    from FLAF.physics.histograms.eras import EraFiles
+    from FLAF.physics.histograms.merged_file import open_merged
 
     by_process, by_dataset, sections = {}, {}, []
-    for name, source, facts in merged:
-        if name.key.startswith(histograms.BY_DATASET):
-            by_dataset[name.era] = read_merged(source)
-        else:
-            by_process[name.era] = read_merged(source)
-            sections.append((name.era, lumi.from_json(facts["sections"])))
-    _refuse_shared_sections(sections)
-    return Eras(by_process, by_dataset, overlaps)
+    with ExitStack() as stack:
+        for name, source, facts in merged:
+            file = stack.enter_context(open_merged(stack.enter_context(closing_source(source))))
+            if name.key.startswith(histograms.BY_DATASET):
+                by_dataset[name.era] = file
+            else:
+                by_process[name.era] = file
+                sections.append((name.era, lumi.from_json(facts["sections"])))
+        _refuse_shared_sections(sections)
+        yield EraFiles(by_process, by_dataset, overlaps)
 
 
 def _refuse_shared_sections(sections: Sequence[tuple[str, lumi.LumiRanges]]) -> None:

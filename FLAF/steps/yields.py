@@ -21,11 +21,12 @@ from FLAF.steps import (
     file_lists,
     hist_tuples,
     histograms,
+    integrals,
     merging,
     presentation,
     sharing,
-    summing,
 )
+from FLAF.steps.integrals import Integration
 from FLAF.steps.planning.plan import Plan
 from FLAF.steps.tuples import certified
 
@@ -64,6 +65,8 @@ class YieldSettings:
     certified: Annotated[lumi.LumiRanges | None, "`lumiFile` or its content"]
     notes: Annotated[tuple[str, ...], "the selection, `to_plot` or `simulated_toys`"]
     overlaps: tuple[Overlap, ...]
+    #: The variable that gives the event yields, unless that is the last one of `views`.
+    counting: Annotated[str, "`categories` or `systematics` in plot/histograms.yaml"] = ""
 
 
 def plan_tables(plan: Plan, era: str) -> list[Unit]:
@@ -77,7 +80,20 @@ def plan_tables(plan: Plan, era: str) -> list[Unit]:
             f"config/global.yaml: the tables of {era} need an entry of `variables` and one of "
             "`categories` that every era has."
         )
-    needs = [unit for name in variables for unit in summing.needs(plan, era, name)]
+    counting = histograms.counting_variable(plan, era)
+    views = {
+        name: {c: presentation.view_of(plan, era, name, c) for c in own}
+        for name in dict.fromkeys([*variables, counting])
+        if (own := presentation.categories_of(plan, era, name))
+    }
+    integration = Integration(
+        views,
+        tuple(name for config in configs for name in presentation.blinded_categories(config)),
+        {process.name: process.kind for process in presentation.processes_of(plan, era)},
+        sharing.overlaps(plan, era),
+        counting,
+    )
+    needs, work = integrals.plan_inputs(plan, STEP, era, integration)
     samples = []
     for config in configs:
         for dataset in plan.datasets(config.era):
@@ -91,14 +107,15 @@ def plan_tables(plan: Plan, era: str) -> list[Unit]:
     sections = era in plan.eras and any(dataset.is_data for dataset in plan.datasets(era))
     toys = ("Simulated toys",) if presentation.has_toys(plan, era) else ()
     settings = YieldSettings(
-        {v: {c: presentation.view_of(plan, era, v, c) for c in categories} for v in variables},
-        tuple(name for config in configs for name in presentation.blinded_categories(config)),
-        {process.name: process.kind for process in presentation.processes_of(plan, era)},
+        views,
+        integration.blinded,
+        integration.roles,
         tuple(samples),
         sections,
         certified(plan, era) if sections else None,
         toys + presentation.caveats_of(plan, era) + _dropped(plan, configs),
-        sharing.overlaps(plan, era),
+        integration.overlaps,
+        "" if counting == list(views)[-1] else counting,
     )
     stems = ["yields", "histogram_yields", "cutflow", *(["lumi_sections"] if sections else [])]
     files = [f"{stem}.{suffix}" for stem in stems for suffix in BY_SUFFIX]
@@ -106,8 +123,9 @@ def plan_tables(plan: Plan, era: str) -> list[Unit]:
         files += [PROCESSED] if settings.certified is None else [PROCESSED, MISSING]
     folder = plan.merged_store(era).join("Yields", era)
     recipe = Recipe(f"{__name__}:tabulate", 2 if settings.blinded else 1, settings)
-    name = UnitId(STEP, era, plan.selection)
-    return [Unit(name, recipe, tuple(map(folder.join, files)), list(dict.fromkeys(needs)))]
+    name, outputs = UnitId(STEP, era, plan.selection), tuple(map(folder.join, files))
+    size = 1 + work + len(samples) / 100
+    return [Unit(name, recipe, outputs, list(dict.fromkeys(needs)), size=size)]
 
 
 def _dropped(plan: Plan, configs: Sequence[EraConfig]) -> tuple[str, ...]:
@@ -121,21 +139,12 @@ def _dropped(plan: Plan, configs: Sequence[EraConfig]) -> tuple[str, ...]:
 
 
 def tabulate(context: Context, settings: YieldSettings) -> None:
-    from FLAF.physics.tables.yields import cutflow, event_yields, histogram_yields
+    from FLAF.physics.tables.yields import cutflow
 
     era, roles, blinded = context.unit.era, settings.roles, settings.blinded
-    integrals = []
-    for variable, views in settings.views.items():
-        eras = summing.inputs(context, variable, settings.overlaps)
-        shown = {
-            category: eras.shown(category, view).integrated().total()
-            for category, view in views.items()
-        }
-        policy = next(iter(views.values())).overflow
-        title = f"Integral of {variable}, {era} (overflow: {policy})"
-        integrals.append(histogram_yields(title, shown, roles, blinded))
-    # Event yields are the same in every variable's file, so the last one serves.
-    yields = event_yields(f"Event yields, {era}", shown, roles, blinded)
+    counting = settings.counting or list(settings.views)[-1]
+    integration = Integration(settings.views, blinded, roles, settings.overlaps, counting)
+    yields, by_variable = integrals.tables(context, integration)
     flows: dict[Part, Sequence[CutYield]] = {}
     lost: list[str] = []
     for sample in settings.samples:
@@ -147,7 +156,7 @@ def tabulate(context: Context, settings: YieldSettings) -> None:
         lost += [f"{name} in {sample.era}: {text}" for text in shortfall(sample.weights, scale)]
     notes = (*settings.notes, *dict.fromkeys(lost))
     flow = cutflow(f"Cutflow, {era}", flows, roles, bool(blinded), yields.notes, settings.overlaps)
-    tables = {"yields": [yields], "histogram_yields": integrals, "cutflow": [flow]}
+    tables = {"yields": [yields], "histogram_yields": by_variable, "cutflow": [flow]}
     if settings.sections:
         tables["lumi_sections"] = [_sections(context, settings, yields.notes)]
     for stem, of_file in tables.items():

@@ -25,10 +25,12 @@ class Accepted:
     def apply(self, units: Iterable[Unit]) -> None:
         """To be called on new units before any unit that needs them is made."""
         for unit in units:
-            if unit.id not in self.applied and (
-                kept := self._of(unit.id.era).get(unit.fingerprint)
-            ):
+            if unit.id not in self.applied and (kept := self.kept(unit)):
                 self.applied[unit.id], unit.fingerprint = unit.fingerprint, kept
+
+    def kept(self, unit: Unit) -> str | None:
+        """Return the fingerprint that `apply` would give a unit, if it would change it."""
+        return self._of(unit.id.era).get(unit.fingerprint)
 
     def record(self, kept: Mapping[Unit, str]) -> None:
         for unit, fingerprint in kept.items():

@@ -32,6 +32,10 @@ class ListingCache:
         self.verdicts |= verdicts
         return verdicts
 
+    def prefetch(self, folders: Iterable[Place]) -> None:
+        """List the folders that are not known yet, remote ones in parallel."""
+        self._list(set(folders) - self._folders.keys())
+
     def forget(self) -> None:
         self._folders.clear()
         self.verdicts.clear()

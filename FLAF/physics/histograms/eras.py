@@ -5,11 +5,12 @@ do not tell which event is which, so the sum of ab over a bin is taken as the pr
 errors. That is exact if the weights are proportional, and never too small.
 """
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from FLAF.physics.histograms.merged_file import MergedFile
 from FLAF.physics.histograms.results import Floats, Histograms, Sums, add
 from FLAF.physics.histograms.settings import Overlap, Part, View
 
@@ -42,7 +43,9 @@ class Eras:
         return self.each(lambda one: one.shown(category, view))
 
     def integrated(self) -> "Eras":
-        return self.each(lambda one: one.rebinned((one.edges[0], one.edges[-1])))
+        """Join all bins into one."""
+        flat = self.each(Histograms.unrolled)
+        return flat.each(lambda one: one.rebinned((one.edges[0], one.edges[-1])))
 
     def total(self) -> Histograms:
         total = add(self.merged.values())
@@ -68,8 +71,34 @@ class Eras:
         return alone.only(categories).processes[name]
 
 
+@dataclass(frozen=True)
+class EraFiles:
+    """The open merged files of one variable, by era, in the same two forms as in `Eras`."""
+
+    merged: Mapping[str, MergedFile]
+    by_dataset: Mapping[str, MergedFile]
+    overlaps: tuple[Overlap, ...]
+
+    def read(
+        self, processes: Collection[str] | None = None, categories: Sequence[str] | None = None
+    ) -> Eras:
+        """Load some processes and categories, and only those datasets that the eras share."""
+        overlaps = tuple(
+            one
+            for one in self.overlaps
+            if processes is None or {one.first.process, one.second.process}.issubset(processes)
+        )
+        parts = [part for one in overlaps for part in (one.first, one.second)]
+        by_dataset = {
+            era: file.read({part.dataset for part in parts if part.era == era}, categories)
+            for era, file in self.by_dataset.items()
+        }
+        merged = {era: file.read(processes, categories) for era, file in self.merged.items()}
+        return Eras(merged, by_dataset, overlaps)
+
+
 def _cross_term(first: Sums, second: Sums, correlation: float) -> Sums:
-    """No events, and twice the covariance as their sumw2."""
+    """Return sums without events, whose sumw2 is twice the covariance of the two parts."""
     names = tuple(dict.fromkeys(first.variations + second.variations))
     mine, theirs = first.rows(names), second.rows(names)
 

@@ -1,74 +1,187 @@
-"""The merged file: TH1D named `<category>/<process>[_<variation>]`, and no other key.
+"""The merged file of one variable: histograms for ROOT, followed by the same numbers as arrays.
 
-Names alone cannot tell a process `DY_jetUp` from a variation of `DY`, and hold no event yields.
-So a versioned JSON index rides as a TObjString in the list of functions of one histogram, the
-first by name, where it is in nobody's way.
+The ROOT part is for users. It has a TH1D or TH2D named `<category>/<process>[_<variation>]` and no
+other key. Names alone cannot tell a process `DY_jetUp` from a variation of `DY`, and hold no event
+yields, so a JSON index is attached to the list of functions of the first histogram by name.
+
+FLAF reads the archive that follows the ROOT part, where ROOT does not look. It has one array for
+each process and category, so a reader loads only those that it needs. The histograms themselves
+are parsed only in a file without that archive: one of release 0.1, or one that ROOT has rewritten.
 """
 
-import io
 import json
+import shutil
+import tempfile
+import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
-import uproot
-from uproot.writing.identify import to_TAxis, to_TH1x, to_TObjString
 
 from FLAF.errors import ConfigError, FlafError, FormatError
+from FLAF.physics.histograms.archive import ArrayArchive, require_format
 from FLAF.physics.histograms.results import Floats, Histograms, Sums
-from FLAF.physics.tuples.codecs import Zstd
 
-FORMAT = 1
+#: Of the JSON index. Format 2 added the second dimension, and 1D files are still written as 1.
+FORMAT = 2
+# ROOT rewrites this much of a file's start whenever it changes the file.
+_ROOT_HEADER_BYTES = 100
 
-
-class _Buffer(io.BytesIO):
-    def close(self) -> None:
-        """uproot closes what it wrote to, which would discard the bytes."""
+Source = Path | str | IO[bytes]
 
 
 def histogram_name(process: str, variation: str) -> str:
+    """Return the name of a histogram within its category's directory."""
     return f"{process}_{variation}" if variation else process
 
 
-def write_merged(histograms: Histograms, target: Path) -> None:
-    """Writes every histogram, empty ones too."""
-    names = _names(histograms)
-    carrier = min(f"{category}/{name}" for category in histograms.categories for name in names)
-    index = json.dumps(_index(histograms))
-    edges = histograms.edges
-    axis = to_TAxis("xaxis", histograms.variable, len(edges) - 1, edges[0], edges[-1], edges)
-    unused = [to_TAxis(name, "", 1, 0.0, 1.0) for name in ("yaxis", "zaxis")]
-    centres = (edges[:-1] + edges[1:]) / 2
+def write_merged(histograms: Histograms | Iterable[Histograms], target: Path) -> None:
+    """Write every histogram of one variable, empty ones too.
 
-    def th1d(cells: Floats, attached: list[Any]) -> Any:
-        sumw, sumw2 = np.ascontiguousarray(cells.T, dtype=">f8")
-        inside, total2 = cells[1:-1, 0], float(sumw2.sum())
-        # The effective number of entries, which for data is the count.
-        entries = float(sumw.sum()) ** 2 / total2 if total2 else 0.0
-        moments = inside.sum(), sumw2[1:-1].sum(), inside @ centres, inside @ centres**2
-        return to_TH1x(None, "", sumw, entries, *moments, sumw2, axis, *unused, fFunctions=attached)
+    Args:
+        histograms: The variable's histograms, or parts of them with different processes and the
+            same categories. Only one part is in memory at a time.
+        target: The file to write.
+    """
+    from FLAF.physics.histograms.root_writer import HistogramWriter
 
-    def contents(at: int, category: str) -> Iterator[tuple[str, Any]]:
-        for name, (process, row) in names.items():
-            attached = [to_TObjString(index)] if f"{category}/{name}" == carrier else []
-            yield name, th1d(histograms.processes[process].bins[at, row], attached)
+    parts = [histograms] if isinstance(histograms, Histograms) else histograms
+    index: dict[str, Any] = {"checksum": 0, "per_object": False, "processes": {}}
+    owners: dict[str, str] = {}
+    firsts: dict[str, Floats] = {}
+    with tempfile.TemporaryFile(dir=target.parent) as arrays:
+        with ArrayArchive(arrays, writing=True) as archive:
+            with HistogramWriter(target) as writer:
+                for part in parts:
+                    axes, titles = (part.edges, part.y_edges), part.axis_names
+                    first = min(part.categories, key=lambda category: f"{category}/")
+                    index |= _description(part, index["per_object"])
+                    for process, sums in part.processes.items():
+                        names = _claim_names(process, sums, owners)
+                        number = len(index["processes"])
+                        for at, category in enumerate(part.categories):
+                            writer.add(category, names, sums.bins[at], *axes, titles=titles)
+                            archive.write_array(f"{number}/bins_{at}", sums.bins[at])
+                        for key in ("yields", "shared", "nans"):
+                            archive.write_array(f"{number}/{key}", getattr(sums, key))
+                        index["processes"][process] = _entry(sums)
+                        index["checksum"] = _checksum(sums.bins, index["checksum"])
+                        firsts[process] = sums.bins[part.categories.index(first), :1].copy()
+                name, text = min(firsts), json.dumps(index)
+                writer.add(first, [name], firsts[name], *axes, titles=titles, attached=text)
+            archive.write_index(_archive_index(index, part, target))
+        arrays.seek(0)
+        with target.open("ab") as file:
+            shutil.copyfileobj(arrays, file)
 
-    # uproot seeks, writes and flushes some ten times for each key, which is cheapest in memory.
-    buffer = _Buffer()
-    room = sum(2 * len(name.encode()) + 64 for name in names)
-    with uproot.recreate(buffer, compression=Zstd(1)) as file:
-        for at, category in enumerate(histograms.categories):
-            file.mkdir(category, initial_directory_bytes=room).update(contents(at, category))
-    target.write_bytes(buffer.getvalue())
+
+def _description(part: Histograms, per_object: bool) -> dict[str, Any]:
+    for category in part.categories:
+        if set(category) & set("/;:"):
+            raise ConfigError(f"'{category}' cannot name a directory: leave out '/', ';' and ':'.")
+    return {
+        "format": 1 if part.y_edges is None else FORMAT,
+        "variable": part.variable,
+        "categories": part.categories,
+        "per_object": per_object or part.per_object,
+        "notes": part.notes,
+    }
 
 
-def read_merged(source: Path | str | IO[bytes]) -> Histograms:
-    """What `write_merged` wrote. FormatError if it is damaged, foreign, or from a newer release."""
+def _entry(sums: Sums) -> dict[str, Any]:
+    counts = {key: getattr(sums, key).tolist() for key in ("yields", "shared", "nans")}
+    return {"variations": sums.variations, **counts, "is_data": sums.is_data}
+
+
+def _archive_index(index: dict[str, Any], part: Histograms, root_file: Path) -> dict[str, Any]:
+    with root_file.open("rb") as file:
+        header = file.read(_ROOT_HEADER_BYTES)
+    processes = {
+        name: {"variations": entry["variations"], "is_data": entry["is_data"]}
+        for name, entry in index["processes"].items()
+    }
+    edges = [one.tolist() for one in part.axes]
+    added = {"edges": edges, "axis_names": part.axis_names, "root_header": header.hex()}
+    return index | added | {"processes": processes}
+
+
+def _claim_names(process: str, sums: Sums, owners: dict[str, str]) -> list[str]:
+    """Return the names of a process's histograms, and note in `owners` that they are taken."""
+    names = [histogram_name(process, variation) for variation in sums.variations]
+    for name in names:
+        if name in owners:
+            raise ConfigError(
+                f"The processes '{owners[name]}' and '{process}' would both have a histogram "
+                f"named '{name}'. Rename one of them, or the systematic."
+            )
+        if set(name) & set("/;:"):
+            raise ConfigError(f"'{name}' cannot name a histogram: leave out '/', ';' and ':'.")
+        owners[name] = process
+    return names
+
+
+def _checksum(bins: Floats, start: int) -> int:
+    return zlib.crc32(np.ascontiguousarray(bins, ">f8").data, start)
+
+
+class MergedFile:
+    """An open merged file, from which any processes and categories can be read."""
+
+    def __init__(
+        self,
+        empty: Histograms,
+        processes: Sequence[str],
+        load: Callable[[str, list[int]], Sums],
+    ) -> None:
+        self.processes = tuple(processes)
+        self.categories = empty.categories
+        self._empty = empty
+        self._load = load
+
+    def read(
+        self, processes: Collection[str] | None = None, categories: Sequence[str] | None = None
+    ) -> Histograms:
+        """Load some processes and categories, by default all. One that it lacks is skipped."""
+        asked = self.categories if categories is None else dict.fromkeys(categories)
+        part = self._empty.only([name for name in asked if name in self.categories])
+        at = [self.categories.index(category) for category in part.categories]
+        wanted = [name for name in self.processes if processes is None or name in processes]
+        return replace(part, processes={name: self._load(name, at) for name in wanted})
+
+
+@contextmanager
+def open_merged(source: Source) -> Iterator[MergedFile]:
+    """Open a merged file. Raises FormatError if it is damaged, foreign, or from a newer release."""
+    with ExitStack() as stack:
+        with _reading(source):
+            file = source
+            if isinstance(file, Path | str):
+                file = stack.enter_context(Path(file).open("rb"))
+            opened = _from_arrays(file, source, stack) or _from_histograms(file, source)
+        yield opened
+
+
+def read_merged(
+    source: Source,
+    processes: Collection[str] | None = None,
+    categories: Sequence[str] | None = None,
+) -> Histograms:
+    """Read a merged file, or only some of its processes and categories.
+
+    Raises FormatError if the file is damaged, foreign, or from a newer release.
+    """
+    with open_merged(source) as file:
+        return file.read(processes, categories)
+
+
+@contextmanager
+def _reading(source: Source) -> Iterator[None]:
     try:
-        with uproot.open(source) as file:
-            return _read(file, source)
+        yield
     except (FlafError, FileNotFoundError, MemoryError):
         raise
     except Exception as error:
@@ -80,84 +193,80 @@ def read_merged(source: Path | str | IO[bytes]) -> Histograms:
         ) from error
 
 
-def _names(histograms: Histograms) -> dict[str, tuple[str, int]]:
-    names: dict[str, tuple[str, int]] = {}
-    for process, sums in histograms.processes.items():
-        for row, variation in enumerate(sums.variations):
-            name = histogram_name(process, variation)
-            if name in names:
-                raise ConfigError(
-                    f"The processes '{names[name][0]}' and '{process}' would both have a histogram "
-                    f"named '{name}'. Rename one of them, or the systematic."
-                )
-            if set(name) & set("/;:"):
-                raise ConfigError(f"'{name}' cannot name a histogram: leave out '/', ';' and ':'.")
-            names[name] = process, row
-    for category in histograms.categories:
-        if set(category) & set(";:"):
-            raise ConfigError(f"'{category}' cannot name a ROOT directory: leave out ';' and ':'.")
-    return names
+def _without_processes(index: dict[str, Any]) -> Histograms:
+    edges = [np.array(one, np.float64) for one in index["edges"]]
+    variations = (name for entry in index["processes"].values() for name in entry["variations"])
+    return Histograms(
+        index["variable"],
+        edges[0],
+        tuple(index["categories"]),
+        {},
+        index["per_object"],
+        tuple(index["notes"]),
+        y_edges=edges[1] if len(edges) > 1 else None,
+        var_list=tuple(index["axis_names"]) if len(edges) > 1 else (),
+        stored_variations=tuple(dict.fromkeys(variations)),
+    )
 
 
-def _index(histograms: Histograms) -> dict[str, Any]:
-    return {
-        "format": FORMAT,
-        "variable": histograms.variable,
-        "categories": histograms.categories,
-        "per_object": histograms.per_object,
-        "notes": histograms.notes,
-        "checksum": _checksum(histograms.processes),
-        "processes": {
-            name: {
-                "variations": sums.variations,
-                "yields": sums.yields.tolist(),
-                "shared": sums.shared.tolist(),
-                "nans": sums.nans.tolist(),
-                "is_data": sums.is_data,
-            }
-            for name, sums in histograms.processes.items()
-        },
-    }
+def _from_arrays(file: IO[bytes], source: Source, stack: ExitStack) -> MergedFile | None:
+    """Return None if the file has no archive, or if its histograms were changed afterwards."""
+    try:
+        archive = stack.enter_context(ArrayArchive(file))
+        index = archive.read_index()
+    except (zipfile.BadZipFile, KeyError):
+        return None
+    require_format(index["format"], FORMAT, source)
+    file.seek(0)
+    if file.read(_ROOT_HEADER_BYTES).hex() != index["root_header"]:
+        return None
+    numbers = {name: number for number, name in enumerate(index["processes"])}
+    totals: dict[str, list[Any]] = {}
+
+    def load(process: str, at: list[int]) -> Sums:
+        number, entry = numbers[process], index["processes"][process]
+        with _reading(source):
+            if process not in totals:
+                keys = "yields", "shared", "nans"
+                totals[process] = [archive.read_array(f"{number}/{key}") for key in keys]
+            bins = np.array([archive.read_array(f"{number}/bins_{one}") for one in at])
+        yields, shared, nans = totals[process]
+        counts = yields[at], shared[np.ix_(at, at)], nans[at]
+        return Sums(tuple(entry["variations"]), bins, *counts, entry["is_data"])
+
+    return MergedFile(_without_processes(index), list(numbers), load)
 
 
-def _checksum(processes: dict[str, Sums]) -> int:
-    return zlib.crc32(b"".join(sums.bins.astype(">f8").tobytes() for sums in processes.values()))
+def _from_histograms(file: IO[bytes], source: Source) -> MergedFile:
+    """Parse every histogram, since only all of them together can be checked against the index."""
+    import uproot
 
+    def cells(histogram: Any) -> Floats:
+        return np.stack([histogram.values(flow=True).T.ravel(), histogram.member("fSumw2")], -1)
 
-def _read(file: Any, source: object) -> Histograms:
-    carrier = file[min(file.keys(filter_classname="TH1D", cycle=False))]
-    index = json.loads(str(carrier.member("fFunctions")[0]))
-    if index["format"] > FORMAT:
-        raise FormatError(
-            f"{source} has histogram format {index['format']}, and this release reads up to "
-            f"{FORMAT}. Update FLAF."
-        )
-    folders = [file[category] for category in index["categories"]]
-
-    def cells(th1d: Any) -> Floats:
-        return np.stack([th1d.values(flow=True), th1d.member("fSumw2")], axis=-1)
-
-    processes = {}
-    for process, entry in index["processes"].items():
-        names = [histogram_name(process, variation) for variation in entry["variations"]]
-        processes[process] = Sums(
-            tuple(entry["variations"]),
-            np.array([[cells(folder[name]) for name in names] for folder in folders], np.float64),
-            np.array(entry["yields"], np.float64),
-            np.array(entry["shared"], np.int64),
-            np.array(entry["nans"], np.int64),
-            entry["is_data"],
-        )
-    if _checksum(processes) != index["checksum"]:
+    with uproot.open(file) as top:
+        first = top[min(top.keys(filter_classname=["TH1D", "TH2D"], cycle=False))]
+        index = json.loads(str(first.member("fFunctions")[0]))
+        require_format(index["format"], FORMAT, source)
+        index["edges"] = [axis.edges() for axis in first.axes]
+        index["axis_names"] = [axis.member("fTitle") for axis in first.axes]
+        folders = [top[category] for category in index["categories"]]
+        processes, checksum = {}, 0
+        for process, entry in index["processes"].items():
+            names = [histogram_name(process, variation) for variation in entry["variations"]]
+            processes[process] = Sums(
+                tuple(entry["variations"]),
+                np.array([[cells(one[name]) for name in names] for one in folders], np.float64),
+                np.array(entry["yields"], np.float64),
+                np.array(entry["shared"], np.int64),
+                np.array(entry["nans"], np.int64),
+                entry["is_data"],
+            )
+            checksum = _checksum(processes[process].bins, checksum)
+    if checksum != index["checksum"]:
         raise FormatError(
             f"The histograms in {source} were changed after they were written, as by hadd, so its "
             "event yields no longer fit them. Add up the original files with FLAF.open_results."
         )
-    return Histograms(
-        index["variable"],
-        np.array(carrier.axis().edges(), np.float64),
-        tuple(index["categories"]),
-        processes,
-        index["per_object"],
-        tuple(index["notes"]),
-    )
+    empty = _without_processes(index)
+    return MergedFile(empty, list(processes), lambda name, at: processes[name].in_categories(at))

@@ -35,20 +35,34 @@ class Sums:
     """
 
     variations: tuple[str, ...]  # NOMINAL first, then such as "pileupUp"
-    bins: Floats  # category, variation, bin (underflow first, overflow last), 2
+    # category, variation, bin, 2. The underflow is first and the overflow last. In two dimensions
+    # the bins are in ROOT's order: x runs fastest, and both axes have their flow bins.
+    bins: Floats
     yields: Floats  # category, variation, 2: every event once, whatever the variable's value
     shared: Counts  # category, category: nominal events in both
     nans: Counts  # category, variation: values that are NaN and so in no bin
     is_data: bool = False
 
     def rows(self, variations: Iterable[str]) -> list[int]:
-        """Positions along the variation axis. The nominal stands in for a variation it lacks."""
+        """Return the positions of variations. The nominal stands in for one that is absent."""
         known = {name: row for row, name in enumerate(self.variations)}
         return [known.get(name, 0) for name in variations]
 
+    def in_categories(self, at: list[int]) -> "Sums":
+        """Return the sums of the categories at these positions."""
+        return replace(
+            self,
+            bins=self.bins[at],
+            yields=self.yields[at],
+            shared=self.shared[np.ix_(at, at)],
+            nans=self.nans[at],
+        )
+
     def __add__(self, other: "Sums") -> "Sums":
         names = tuple(dict.fromkeys(self.variations + other.variations))
-        mine, theirs = self.rows(names), other.rows(names)
+        mine, theirs = (
+            slice(None) if one.variations == names else one.rows(names) for one in (self, other)
+        )
         return Sums(
             names,
             self.bins[:, mine] + other.bins[:, theirs],
@@ -71,64 +85,87 @@ class Histograms:
     notes: tuple[str, ...] = ()  # why this is not the whole result: a selection, a test run
     #: For two processes that share simulated events: what their sum's sumw2 has beyond their own.
     crossed: tuple[tuple[frozenset[str], Sums], ...] = ()
+    #: For two dimensions: the edges along y, and the names of the two variables.
+    y_edges: Floats | None = None
+    var_list: tuple[str, ...] = ()
+    #: The variations of all processes in the merged file, also of those that were not loaded.
+    stored_variations: tuple[str, ...] = ()
+
+    @property
+    def axes(self) -> tuple[Floats, ...]:
+        """The edges along x and, in two dimensions, along y."""
+        return (self.edges,) if self.y_edges is None else (self.edges, self.y_edges)
+
+    @property
+    def axis_names(self) -> tuple[str, str]:
+        """The names of the variables along x and y. The second is empty in one dimension."""
+        return (self.var_list[0], self.var_list[1]) if self.var_list else (self.variable, "")
+
+    def known_variations(self) -> tuple[str, ...]:
+        """Return the variations that any process has, loaded or not, without the nominal."""
+        loaded = (name for sums in self.processes.values() for name in sums.variations)
+        return tuple(filter(None, dict.fromkeys((*self.stored_variations, *loaded))))
 
     def variations(self, process: str) -> tuple[str, ...]:
-        """Those that some dataset of the process has, without the nominal."""
+        """Return the variations that some dataset of the process has, without the nominal."""
         return self._sums(process).variations[1:]
 
     def bins(
         self, category: str, process: str, variation: str = NOMINAL, *, flow: bool = False
     ) -> tuple[Floats, Floats]:
-        """sumw and sumw2. A variation that only other processes have gives the nominal."""
+        """Return sumw and sumw2 by bin. In two dimensions they are indexed by x, then y.
+
+        A variation that only other processes have gives the nominal.
+        """
         cells = self._sums(process).bins[self._at(category), self._row(process, variation)]
-        cells = cells.copy() if flow else cells[1:-1].copy()
-        return cells[:, 0], cells[:, 1]
+        sumw, sumw2 = cells.reshape(*self._grid, 2).T.copy()
+        inner = tuple(slice(None) if flow else slice(1, -1) for _ in self.axes)
+        return sumw[inner], sumw2[inner]
 
     def event_yield(
         self, category: str, process: str, variation: str = NOMINAL
     ) -> tuple[float, float]:
-        """sumw and sumw2 of the category's events, which do not depend on the variable."""
+        """Return sumw and sumw2 of the category's events, which do not depend on the variable."""
         sumw, sumw2 = self._sums(process).yields[self._at(category), self._row(process, variation)]
         return float(sumw), float(sumw2)
 
     def shared_events(self, first: str, second: str) -> int:
-        """How many unweighted events of all processes are in both categories."""
+        """Return how many unweighted events of the loaded processes are in both categories."""
         at = self._at(first), self._at(second)
         return sum(int(sums.shared[at]) for sums in self.processes.values())
 
     def nan_counts(self) -> dict[str, int]:
-        """For each category that has some, the nominal values that are NaN and so in no bin."""
+        """Count the nominal values that are NaN, and so in no bin, for each category with some."""
         counts = np.sum([sums.nans[:, 0] for sums in self.processes.values()], axis=0)
         return {name: int(n) for name, n in zip(self.categories, counts, strict=True) if n}
 
     def only(self, categories: Sequence[str]) -> "Histograms":
-        """These categories, in this order."""
+        """Return these categories, in this order."""
+        if tuple(categories) == self.categories:
+            return self
         at = [self._at(name) for name in categories]
-        narrowed = self._each(
-            lambda sums: replace(
-                sums,
-                bins=sums.bins[at],
-                yields=sums.yields[at],
-                shared=sums.shared[np.ix_(at, at)],
-                nans=sums.nans[at],
-            )
-        )
+        narrowed = self._each(lambda sums: sums.in_categories(at))
         return replace(narrowed, categories=tuple(categories))
 
     def shown(self, category: str, view: View) -> "Histograms":
-        """One category as it is presented: blinded, rebinned, and with empty flow bins."""
-        result = self.only([category]).blinded(view.blind)
+        """Return one category as it is presented: blinded, rebinned, and with empty flow bins."""
+        result = self.only([category]).blinded(view.blind, view.y_blind)
         if view.rebin is not None:
             result = result.rebinned(view.rebin)
+        if view.y_rebin is not None:
+            result = result.rebinned(view.y_rebin, axis=1)
         return result.without_flow(view.overflow)
 
-    def blinded(self, ranges: Ranges) -> "Histograms":
-        """Data is NaN in each bin that overlaps a range, and in the yields that would betray it."""
-        if not ranges:
+    def blinded(self, ranges: Ranges, y_ranges: Ranges = ()) -> "Histograms":
+        """Set data to NaN in each bin that overlaps a range, and in the event yields.
+
+        In two dimensions a bin is hidden if it overlaps a range along either axis.
+        """
+        if not ranges and not y_ranges:
             return self
-        bounds = np.concatenate([[-np.inf], self.edges, [np.inf]])
-        starts, ends = bounds[:-1] + self._slack, bounds[1:] - self._slack
-        hidden = np.any([(starts < hi) & (ends > lo) for lo, hi in ranges], axis=0)
+        hidden = _overlapping(self.edges, ranges)
+        if self.y_edges is not None:
+            hidden = (_overlapping(self.y_edges, y_ranges)[:, None] | hidden).ravel()
 
         def hide(sums: Sums) -> Sums:
             if not sums.is_data:
@@ -138,50 +175,86 @@ class Histograms:
 
         return self._each(hide)
 
-    def rebinned(self, edges: Sequence[float]) -> "Histograms":
-        """Coarser bins, whose edges must be among the present ones. What is outside is flow."""
-        wanted = np.asarray(edges, dtype=np.float64)
+    def rebinned(self, edges: Sequence[float], axis: int = 0) -> "Histograms":
+        """Join bins along x, or along y with `axis=1`. What lies outside the new edges is flow.
+
+        The new edges must be among the present ones.
+        """
+        wanted, present = np.asarray(edges, dtype=np.float64), self.axes[axis]
         if len(wanted) < 2 or not np.all(np.diff(wanted) > 0):
             raise ConfigError(f"x_rebin of '{self.variable}': expected two or more rising edges.")
-        nearest = np.abs(self.edges - wanted[:, None]).argmin(axis=1)
-        off = np.abs(self.edges[nearest] - wanted) > self._slack
+        nearest = np.abs(present - wanted[:, None]).argmin(axis=1)
+        off = np.abs(present[nearest] - wanted) > _slack(present)
         off[1:] |= np.diff(nearest) == 0
         if off.any():
             raise ConfigError(
                 f"x_rebin of '{self.variable}': {wanted[off][0]:.10g} is not an edge of x_bins, so "
                 f"a bin would have to be split. Use the nearest edge, "
-                f"{self.edges[nearest][off][0]:.10g}, or make x_bins finer."
+                f"{present[nearest][off][0]:.10g}, or make x_bins finer."
             )
+        if len(wanted) == len(present):
+            return self
         starts = np.concatenate([[0], nearest + 1])
-        coarse = self._each(lambda s: replace(s, bins=np.add.reduceat(s.bins, starts, axis=2)))
-        return replace(coarse, edges=self.edges[nearest])
+        coarse = self._on_grid(lambda grid: np.add.reduceat(grid, starts, axis=-2 - axis))
+        kept = present[nearest]
+        return replace(coarse, y_edges=kept) if axis else replace(coarse, edges=kept)
 
     def without_flow(self, policy: Overflow) -> "Histograms":
-        """Empty flow bins: their content is folded into the first and last bin, or dropped."""
+        """Empty the flow bins: fold their content into the first and last bin, or drop it."""
 
-        def settle(sums: Sums) -> Sums:
-            bins = sums.bins.copy()
-            if policy == "fold":
-                bins[:, :, 1] += bins[:, :, 0]
-                bins[:, :, -2] += bins[:, :, -1]
-            bins[:, :, [0, -1]] = 0
-            return replace(sums, bins=bins)
+        def emptied(grid: Floats) -> Floats:
+            grid = grid.copy()
+            for axis in range(len(self.axes)):
+                bins = np.moveaxis(grid, -2 - axis, 0)
+                if policy == "fold":
+                    bins[1] += bins[0]
+                    bins[-2] += bins[-1]
+                bins[0] = bins[-1] = 0
+            return grid
 
-        return self._each(settle)
+        return self._on_grid(emptied)
+
+    def unrolled(self) -> "Histograms":
+        """Return two-dimensional histograms as one row of bins with the edges 0, 1, 2 and so on.
+
+        x runs fastest. The flow bins are left out, so call `shown` first. Histograms of one
+        dimension are returned as they are.
+        """
+        if self.y_edges is None:
+            return self
+        count = (len(self.edges) - 1) * (len(self.y_edges) - 1)
+
+        def in_a_row(grid: Floats) -> Floats:
+            inner = grid[:, :, 1:-1, 1:-1].reshape(*grid.shape[:2], count, 2)
+            return np.pad(inner, [(0, 0), (0, 0), (1, 1), (0, 0)])
+
+        edges = np.arange(count + 1.0)
+        return replace(self._on_grid(in_a_row), edges=edges, y_edges=None, var_list=())
 
     def to_hist(self, category: str, process: str, variation: str = NOMINAL) -> "hist.Hist":  # type: ignore[type-arg]
-        """One histogram, with weight storage and flow bins."""
+        """Return one histogram, with weight storage, flow bins, and the axes `x` and maybe `y`."""
         import hist
 
-        axis = hist.axis.Variable(self.edges, name="x", label=self.variable)
-        result = hist.Hist(axis, storage=hist.storage.Weight())
+        axes = zip(self.axes, "xy", self.axis_names, strict=False)
+        made = (hist.axis.Variable(edges, name=name, label=label) for edges, name, label in axes)
+        result = hist.Hist(*made, storage=hist.storage.Weight())
         result[...] = np.stack(self.bins(category, process, variation, flow=True), axis=-1)
         return result
 
     @property
-    def _slack(self) -> float:
-        """Forgives only the rounding of a decimal edge such as 0.3."""
-        return 1e-9 * float(np.diff(self.edges).min())
+    def _grid(self) -> tuple[int, ...]:
+        """The number of bins along y, if there is such an axis, and along x, with flow bins."""
+        return tuple(len(edges) + 1 for edges in reversed(self.axes))
+
+    def _on_grid(self, change: Callable[[Floats], Floats]) -> "Histograms":
+        """Apply a function to arrays that are shaped (category, variation, [y,] x, 2)."""
+
+        def changed(sums: Sums) -> Sums:
+            outer = sums.bins.shape[:2]
+            grid = change(sums.bins.reshape(*outer, *self._grid, 2))
+            return replace(sums, bins=grid.reshape(*outer, -1, 2))
+
+        return self._each(changed)
 
     def _each(self, change: Callable[[Sums], Sums]) -> "Histograms":
         return replace(
@@ -201,8 +274,7 @@ class Histograms:
     def _row(self, process: str, variation: str) -> int:
         sums = self._sums(process)
         if variation not in sums.variations:
-            known = [name for other in self.processes.values() for name in other.variations]
-            self._require("variation", variation, known)
+            self._require("variation", variation, self.known_variations())
         return sums.rows([variation])[0]
 
     def _require(self, kind: str, name: str, known: Sequence[str]) -> None:
@@ -213,15 +285,30 @@ class Histograms:
             )
 
 
+def _slack(edges: Floats) -> float:
+    """Return a distance that forgives only the rounding of a decimal edge such as 0.3."""
+    return 1e-9 * float(np.diff(edges).min())
+
+
+def _overlapping(edges: Floats, ranges: Ranges) -> NDArray[np.bool_]:
+    """Return which bins, flow bins included, overlap any of the ranges."""
+    bounds = np.concatenate([[-np.inf], edges, [np.inf]])
+    starts, ends = bounds[:-1] + _slack(edges), bounds[1:] - _slack(edges)
+    found = np.zeros(len(starts), bool)
+    for low, high in ranges:
+        found |= (starts < high) & (ends > low)
+    return found
+
+
 def add(parts: Iterable[Histograms]) -> Histograms:
-    """The sum of parts that share no event. They must have the same bins and categories.
+    """Add up parts that share no event. They must have the same bins and categories.
 
     A part without a process adds nothing to it; one without a variation adds its nominal to it.
     """
     remaining = iter(parts)
     total = next(remaining)
     for part in remaining:
-        if not np.array_equal(part.edges, total.edges):
+        if [one.tolist() for one in part.axes] != [one.tolist() for one in total.axes]:
             raise ConfigError(
                 f"The histograms of '{total.variable}' have different bins and cannot be added. "
                 "Give it the same x_bins, or the same x_rebin, in every era."
@@ -242,5 +329,8 @@ def add(parts: Iterable[Histograms]) -> Histograms:
             per_object=total.per_object or part.per_object,
             notes=tuple(dict.fromkeys(total.notes + part.notes)),
             crossed=total.crossed + ordered.crossed,
+            stored_variations=tuple(
+                dict.fromkeys(total.stored_variations + part.stored_variations)
+            ),
         )
     return total

@@ -1,9 +1,9 @@
 """The records that decide a histogram. Standard library only, so that the driver can build them."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
-from math import inf
-from typing import Annotated, Literal
+from dataclasses import dataclass, field, replace
+from math import inf, prod
+from typing import Annotated, Any, Literal
 
 Overflow = Literal["fold", "drop"]
 Ranges = tuple[tuple[float, float], ...]
@@ -18,16 +18,44 @@ class View:
     rebin: tuple[float, ...] | None = None
     overflow: Overflow = "fold"
     blind: Ranges = ()
+    #: The same for the y axis of a two-dimensional variable.
+    y_rebin: tuple[float, ...] | None = None
+    y_blind: Ranges = ()
 
     always_fingerprinted = "rebin overflow blind"
 
 
 @dataclass(frozen=True)
 class Axis:
-    """An expression over tuple columns, and its bin edges."""
+    """What is filled for one variable: an expression over tuple columns, and its bin edges."""
 
     expression: str
     edges: tuple[float, ...]
+    #: For two dimensions: the second axis, and the names of the two variables.
+    y: "Axis | None" = None
+    var_list: tuple[str, ...] = ()
+    #: The categories to fill it in; None for all.
+    categories: tuple[str, ...] | None = None
+    #: Whether to fill its systematic variations.
+    variations: bool = True
+
+    @property
+    def dimensions(self) -> tuple["Axis", ...]:
+        """This axis and, in two dimensions, the second."""
+        return (self,) if self.y is None else (self, self.y)
+
+    @property
+    def bins(self) -> int:
+        """The number of bins of one histogram, with the flow bins."""
+        return prod(len(axis.edges) + 1 for axis in self.dimensions)
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> "Axis":
+        """Rebuild an axis from the result of `dataclasses.asdict`, after a trip through JSON."""
+        fields: dict[str, Any] = {
+            k: tuple(v) if isinstance(v, list) else v for k, v in stored.items()
+        }
+        return replace(cls(**fields), y=cls.from_dict(stored["y"]) if stored["y"] else None)
 
 
 @dataclass(frozen=True)

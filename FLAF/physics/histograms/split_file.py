@@ -1,82 +1,111 @@
-"""The split file: all variables of some events, dense, as a zip that `numpy.load` also opens.
+"""The split file: some variables' histograms for some events, as arrays in an archive.
 
-Each variable is a member of its own, so a merger unpacks only the one it needs.
+Each variable has arrays of its own, so a merger unpacks only the one it needs.
 """
 
-import json
-import zipfile
-import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import groupby
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
-from numpy.typing import NDArray
 
 from FLAF.errors import FormatError
+from FLAF.physics.histograms.archive import DAMAGE, ArrayArchive, require_format
 from FLAF.physics.histograms.results import Histograms, Sums, add
-from FLAF.physics.histograms.settings import MergeSettings
+from FLAF.physics.histograms.settings import Axis, MergeSettings
 
-FORMAT = 1
+#: In format 1 all variables had one dimension, and the same categories and variations.
+FORMAT = 2
 
-# A split file does not know its process, so regrouping datasets refills nothing.
+#: The one process in a split file. It does not know its real one, so regrouping refills nothing.
 EVENTS = "events"
 
-
-def write_split(filled: Mapping[str, Histograms], target: Path) -> None:
-    """`filled` is what `fill` returns."""
-    first = next(iter(filled.values()))
-    common = first.processes[EVENTS]
-    index = {
-        "format": FORMAT,
-        "categories": first.categories,
-        "variations": common.variations,
-        "variables": {
-            name: {"member": at, "edges": one.edges.tolist(), "per_object": one.per_object}
-            for at, (name, one) in enumerate(filled.items())
-        },
-    }
-    arrays: dict[str, NDArray[Any]] = {"yields": common.yields, "shared": common.shared}
-    for at, one in enumerate(filled.values()):
-        sums = one.processes[EVENTS]
-        arrays |= {f"bins_{at}": sums.bins, f"nans_{at}": sums.nans}
-    with zipfile.ZipFile(target, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-        archive.writestr("index.json", json.dumps(index))
-        for name, array in arrays.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, array)
+_ARRAYS = ("bins", "yields", "shared", "nans")
 
 
-def read_split(source: Path | IO[bytes], variable: str) -> Histograms:
-    """One variable, with the single process `EVENTS`."""
+def write_split(filled: Iterable[tuple[Axis, Histograms]], target: Path) -> None:
+    """Write each variable's histograms, with the axis that they were filled for."""
+    variables = {}
+    with ArrayArchive(target, writing=True) as archive:
+        for member, (axis, one) in enumerate(filled):
+            sums = one.processes[EVENTS]
+            for name in _ARRAYS:
+                archive.write_array(f"{name}_{member}", getattr(sums, name))
+            variables[one.variable] = {
+                "member": member,
+                "expressions": [each.expression for each in axis.dimensions],
+                "edges": one.edges.tolist(),
+                "y_edges": None if one.y_edges is None else one.y_edges.tolist(),
+                "var_list": one.var_list,
+                "per_object": one.per_object,
+                "categories": one.categories,
+                "variations": sums.variations,
+            }
+        archive.write_index({"format": FORMAT, "variables": variables})
+
+
+def read_split(source: Path | IO[bytes], variable: str, axis: Axis | None = None) -> Histograms:
+    """Read one variable, with the single process `EVENTS`.
+
+    Args:
+        source: The split file.
+        variable: The variable's name.
+        axis: If given, the file must have been filled with its expressions and bins.
+    """
     try:
-        with zipfile.ZipFile(source) as archive:
-            index = json.loads(archive.read("index.json"))
-            if index["format"] > FORMAT:
-                raise FormatError(
-                    f"{source} has histogram format {index['format']}, and this release reads up "
-                    f"to {FORMAT}. Update FLAF."
-                )
-            entry = index["variables"][variable]
-            names = f"bins_{entry['member']}", "yields", "shared", f"nans_{entry['member']}"
-            bins, yields, shared, nans = (np.load(archive.open(f"{name}.npy")) for name in names)
-    except (zipfile.BadZipFile, zlib.error, KeyError, ValueError, EOFError) as error:
+        with ArrayArchive(source) as archive:
+            index = archive.read_index()
+            require_format(index["format"], FORMAT, source)
+            entry = index | index["variables"][variable]
+            common = ("yields", "shared") if index["format"] == 1 else ()
+            names = (name if name in common else f"{name}_{entry['member']}" for name in _ARRAYS)
+            bins, yields, shared, nans = map(archive.read_array, names)
+    except DAMAGE as error:
         raise FormatError(
             f"{source} is damaged, or holds no histograms of '{variable}' ({error}). "
             "Remove it and run HistFromNtupleProducerTask again."
         ) from error
-    sums = Sums(tuple(index["variations"]), bins, yields, shared, nans)
-    edges, categories = np.array(entry["edges"]), tuple(index["categories"])
-    return Histograms(variable, edges, categories, {EVENTS: sums}, entry["per_object"])
+    found = Histograms(
+        variable,
+        np.array(entry["edges"]),
+        tuple(entry["categories"]),
+        {EVENTS: Sums(tuple(entry["variations"]), bins, yields, shared, nans)},
+        entry["per_object"],
+        y_edges=np.array(entry["y_edges"]) if entry.get("y_edges") else None,
+        var_list=tuple(entry.get("var_list", ())),
+    )
+    if axis is not None and not _fits(axis, found, entry.get("expressions")):
+        raise FormatError(
+            f"{source} holds '{variable}' with other bins or another expression than "
+            "plot/histograms.yaml gives, so --accept-stale cannot keep it. Run with --redo-stale."
+        )
+    return found
 
 
-def merge(settings: MergeSettings, sources: Iterable[tuple[str, Path | IO[bytes]]]) -> Histograms:
-    """The sum of split files, each given with its process. One is in memory at a time."""
+def _fits(axis: Axis, found: Histograms, expressions: list[str] | None) -> bool:
+    edges = [one.tolist() for one in found.axes] == [list(one.edges) for one in axis.dimensions]
+    return edges and expressions in (None, [one.expression for one in axis.dimensions])
 
-    def of_process(process: str, source: Path | IO[bytes]) -> Histograms:
-        part = read_split(source, settings.variable)
-        sums = replace(part.processes[EVENTS], is_data=process in settings.data)
-        return replace(part, processes={process: sums}, notes=settings.notes)
 
-    return add(of_process(process, source) for process, source in sources)
+def merge(
+    settings: MergeSettings,
+    sources: Iterable[tuple[str, Path | IO[bytes]]],
+    axis: Axis | None = None,
+) -> Iterator[Histograms]:
+    """Add up split files, and yield the histograms of one process at a time.
+
+    Args:
+        settings: The variable, and which processes are data.
+        sources: Each split file with its process. Those of a process must be adjacent.
+        axis: As for `read_split`.
+    """
+    first = None
+    for process, group in groupby(sources, key=lambda source: source[0]):
+        total = add(read_split(source, settings.variable, axis) for _, source in group)
+        sums = replace(total.processes[EVENTS], is_data=process in settings.data)
+        total = replace(total, processes={process: sums}, notes=settings.notes)
+        first = first or replace(total, processes={})
+        # This checks the bins, and gives every process the same order of categories.
+        yield add([first, total])

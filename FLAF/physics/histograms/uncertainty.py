@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import lru_cache, reduce
+from itertools import accumulate
 from operator import add
 
 import numpy as np
@@ -12,7 +13,10 @@ from FLAF.physics.histograms.results import Floats, Histograms, Sums
 
 @dataclass(frozen=True)
 class Estimate:
-    """All four have the same shape. `up` and `down` are systematic, and never negative."""
+    """A value with its uncertainties, all of one shape.
+
+    `up` and `down` are systematic, and never negative.
+    """
 
     value: Floats
     stat: Floats
@@ -21,23 +25,34 @@ class Estimate:
 
 
 def total(histograms: Histograms, processes: Sequence[str]) -> Sums:
-    """Their sum, in which a systematic moves all of them together."""
+    """Add up some processes. A systematic moves all of them together."""
     crossed = (term for pair, term in histograms.crossed if pair.issubset(processes))
     return reduce(add, (*(histograms.processes[name] for name in processes), *crossed))
 
 
 def estimate(variations: Sequence[str], cells: Floats) -> Estimate:
-    """From sumw and sumw2 laid out as (variation, ..., 2), the nominal first.
+    """Work out the uncertainties from sumw and sumw2, shaped (variation, ..., 2), nominal first.
 
     Each systematic gives its largest rise to `up` and its largest fall to `down`, so one whose
     two variations go the same way counts once. Systematics add in quadrature.
     """
     nominal = cells[0, ..., 0]
-    moves: dict[str, list[Floats]] = {}
-    for name, varied in zip(variations[1:], cells[1:], strict=True):
-        systematic = name.removesuffix("Up") if name.endswith("Up") else name.removesuffix("Down")
-        moves.setdefault(systematic, [np.zeros_like(nominal)]).append(varied[..., 0] - nominal)
+    order, starts = _by_systematic(tuple(variations))
+    moves = cells[order, ..., 0] - nominal
     up, down = np.zeros_like(nominal), np.zeros_like(nominal)
-    for move in moves.values():
-        up, down = np.hypot(up, np.max(move, axis=0)), np.hypot(down, np.min(move, axis=0))
+    if order:
+        rises = np.maximum.reduceat(np.maximum(moves, 0), starts)
+        falls = np.minimum.reduceat(np.minimum(moves, 0), starts)
+        up, down = np.sqrt((rises**2).sum(axis=0)), np.sqrt((falls**2).sum(axis=0))
     return Estimate(nominal, np.sqrt(cells[0, ..., 1]), up, down)
+
+
+@lru_cache(256)
+def _by_systematic(variations: tuple[str, ...]) -> tuple[list[int], list[int]]:
+    """Return the rows of the variations, sorted by systematic, and where each systematic starts."""
+    rows: dict[str, list[int]] = {}
+    for row, name in enumerate(variations[1:], 1):
+        systematic = name.removesuffix("Up") if name.endswith("Up") else name.removesuffix("Down")
+        rows.setdefault(systematic, []).append(row)
+    starts = [0, *accumulate(map(len, rows.values()))][:-1]
+    return [row for own in rows.values() for row in own], starts

@@ -1,7 +1,8 @@
-"""Cuts and variables of one chunk, worked out once for all variations that share them."""
+"""Cuts and bins of one chunk of rows, worked out once for all variations that share them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache, reduce
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,8 @@ from FLAF.errors import AnalysisError
 from FLAF.expressions.evaluate import evaluate, evaluate_cut
 from FLAF.expressions.syntax import Expression, parse
 from FLAF.physics.histograms.binning import Binning, Indices
+from FLAF.physics.histograms.cells import Mask
+from FLAF.physics.histograms.settings import Axis
 from FLAF.physics.tuples.layout import NOMINAL, SELECTED, WEIGHT
 from FLAF.physics.tuples.reader import Tuples
 
@@ -24,97 +27,122 @@ class Binned:
     has_nan: bool
 
 
+class Grid:
+    """The bins of a variable in ROOT's order, followed by one slot for NaN."""
+
+    def __init__(self, axis: Axis) -> None:
+        self.texts = [one.expression for one in axis.dimensions]
+        self.columns = frozenset().union(*(parse(text).names for text in self.texts))
+        self.size = axis.bins + 1
+        self._binnings = [Binning(one.edges) for one in axis.dimensions]
+
+    def index(self, values: Sequence[NDArray[Any]]) -> Indices:
+        """Return the slot of each entry, given its value along each axis."""
+        x, *others = (binning(one) for binning, one in zip(self._binnings, values, strict=True))
+        if not others:
+            return x
+        (y,), (x_nan, y_nan) = others, (binning.size - 1 for binning in self._binnings)
+        return np.where((x == x_nan) | (y == y_nan), self.size - 1, y * x_nan + x)
+
+
 class Values:
-    """Nominal results are kept for the whole chunk, shifted columns only until `vary`."""
+    """A range of rows. A column is read once, with its variations, and kept until `keep_only`."""
 
     def __init__(self, tuples: Tuples, start: int, stop: int) -> None:
         self.rows = stop - start
         self._tuples, self._start, self._stop = tuples, start, stop
-        self._variation = NOMINAL
-        self._columns: dict[str, Any] = {}
-        self._shifted: dict[str, Any] = {}
-        self._cuts: dict[str, NDArray[np.bool_]] = {}
-        self._binned: dict[tuple[str, Binning], Binned] = {}
+        self._columns: dict[str, dict[str, Any]] = {}
+        self._nominal_cuts: dict[str, Mask] = {}
 
-    def vary(self, variation: str) -> None:
-        """From now on, columns are those of this variation."""
-        self._variation, self._shifted = variation, {}
+    def keep_only(self, columns: Iterable[str]) -> None:
+        """Free the memory of all other columns."""
+        self._columns = {name: self._columns[name] for name in self._columns.keys() & columns}
 
-    def selected(self) -> NDArray[np.bool_]:
-        return np.asarray(self._column(SELECTED))
+    def masks(self, cuts: Iterable[str], variation: str) -> list[Mask]:
+        """Return the selected events that pass each cut. Cuts share their common terms."""
+        shifted: dict[str, Mask] = {}
 
-    def weight(self, variation: str, selected: NDArray[np.bool_]) -> NDArray[np.float64]:
-        """Finite on every row: the stored value means nothing on a row that is not selected."""
-        weight = np.asarray(self._read(self._tuples.resolve(WEIGHT, variation)), np.float64)
-        # Unlike the weight itself, this also catches one whose square would overflow.
-        if np.isfinite(weight @ weight):
-            return weight
-        weight = np.where(selected, weight, 0.0)
-        if not np.isfinite(weight @ weight):
-            raise AnalysisError(
-                f"{self._tuples.name}: a selected event has a NaN or infinite {variation} weight."
-            )
-        return weight
+        def passing(term: str) -> Mask:
+            known = shifted if self.changes(parse(term).names, variation) else self._nominal_cuts
+            if term not in known:
+                known[term] = evaluate_cut(term, lambda n: self.column(n, variation), self.rows)
+            return known[term]
 
-    def cut(self, text: str) -> NDArray[np.bool_]:
-        if not self._is_nominal(text):
-            return evaluate_cut(text, self._column, self.rows)
-        if text not in self._cuts:
-            self._cuts[text] = evaluate_cut(text, self._column, self.rows)
-        return self._cuts[text]
+        selected = np.asarray(self.column(SELECTED, variation))
+        return [reduce(np.logical_and, map(passing, _terms(cut)), selected) for cut in cuts]
 
-    def binned(self, text: str, binning: Binning) -> Binned:
-        nominal = self._is_nominal(text)
-        if nominal and (text, binning) in self._binned:
-            return self._binned[text, binning]
-        values, events = self._entries(text)
-        index = binning(values)
-        has_nan = bool(index.max(initial=0) == binning.size - 1)
-        if nominal:
-            narrow = index.astype(np.min_scalar_type(binning.size))
-            self._binned[text, binning] = Binned(narrow, events, has_nan)
-        return Binned(index, events, has_nan)
+    def weights(self, variations: Sequence[str], rows: Indices) -> NDArray[Any]:
+        """Return the weights of some rows, with a column for each variation."""
+        return np.stack([self.column(WEIGHT, name)[rows] for name in variations], axis=1)
 
-    def _entries(self, text: str) -> tuple[NDArray[Any], Indices | None]:
-        expression = parse(text)
-        jagged = jagged_columns(self._tuples, expression)
+    def binned(self, grid: Grid, variation: str) -> Binned:
+        """Return the slots of a variable's entries."""
+        values, events = self._entries(grid.texts, variation)
+        index = grid.index(values)
+        return Binned(index, events, bool(index.max(initial=0) == grid.size - 1))
+
+    def changes(self, columns: Iterable[str], variation: str) -> bool:
+        """Tell whether a variation changes any of the columns."""
+        return any(self._tuples.resolve(name, variation) != name for name in columns)
+
+    def column(self, name: str, variation: str = NOMINAL) -> Any:
+        stored, kept = self._tuples.resolve(name, variation), self._columns.setdefault(name, {})
+        if stored not in kept:
+            kept[stored] = self._tuples.read(stored, self._start, self._stop)
+        return kept[stored]
+
+    def _entries(
+        self, texts: Sequence[str], variation: str
+    ) -> tuple[list[NDArray[Any]], Indices | None]:
+        def per_event(name: str) -> Any:
+            return self.column(name, variation)
+
+        jagged = jagged_columns(self._tuples, texts)
         if not jagged:
-            if expression.op == "name":
-                return np.asarray(self._column(expression.text)), None
-            return evaluate(text, self._column, self.rows), None
+            return [_evaluated(text, per_event, self.rows) for text in texts], None
         import awkward as ak
 
-        counts = [ak.to_numpy(ak.num(self._column(name))) for name in jagged]
+        counts = [ak.to_numpy(ak.num(per_event(name))) for name in jagged]
         if any(not np.array_equal(counts[0], other) for other in counts[1:]):
             raise AnalysisError(
-                f"In {text!r}: {' and '.join(jagged)} differ in length, so they are not about the "
-                "same objects. Pick one element, as in x[0]."
+                f"In {' and '.join(map(repr, texts))}: {' and '.join(jagged)} differ in length, so "
+                "they are not about the same objects. Pick one element, as in x[0]."
             )
         events = np.repeat(np.arange(self.rows), counts[0])
 
-        def per_object(name: str) -> Any:
-            column = self._column(name)
-            return ak.to_numpy(ak.flatten(column)) if name in jagged else column[events]
+        def per_object(text: str) -> NDArray[Any]:
+            own = jagged_columns(self._tuples, [text])
 
-        return evaluate(text, per_object, len(events)), events
+            def lookup(name: str) -> Any:
+                column = per_event(name)
+                return ak.to_numpy(ak.flatten(column)) if name in own else column[events]
 
-    def _is_nominal(self, text: str) -> bool:
-        return all(self._tuples.resolve(n, self._variation) == n for n in parse(text).names)
+            return _evaluated(text, lookup, len(events))
 
-    def _column(self, name: str) -> Any:
-        stored = self._tuples.resolve(name, self._variation)
-        kept = self._columns if stored == name else self._shifted
-        if stored not in kept:
-            kept[stored] = self._read(stored)
-        return kept[stored]
-
-    def _read(self, stored: str) -> Any:
-        return self._tuples.read(stored, self._start, self._stop)
+        return list(map(per_object, texts)), events
 
 
-def jagged_columns(tuples: Tuples, expression: Expression) -> list[str]:
-    """The list columns that an expression uses whole. With any, it has a value per object."""
-    return sorted({name for name in _used_whole(expression) if tuples.type_of(name).jagged})
+def _evaluated(text: str, lookup: Any, length: int) -> NDArray[Any]:
+    """Evaluate an expression. A bare column keeps its type, in which it is binned faster."""
+    expression = parse(text)
+    if expression.op == "name":
+        return np.asarray(lookup(expression.text))
+    return evaluate(text, lookup, length)
+
+
+@cache
+def _terms(cut: str) -> tuple[str, ...]:
+    """Split a cut into the terms that `&&` joins."""
+    expression = parse(cut)
+    if expression.op != "&&":
+        return () if expression.text == "true" else (cut,)
+    return tuple(term for part in expression.args for term in _terms(part.text))
+
+
+def jagged_columns(tuples: Tuples, texts: Iterable[str]) -> list[str]:
+    """List the list columns that expressions use whole. With any, there is a value per object."""
+    names = {name for text in texts for name in _used_whole(parse(text))}
+    return sorted(name for name in names if tuples.type_of(name).jagged)
 
 
 def _used_whole(expression: Expression) -> Iterator[str]:

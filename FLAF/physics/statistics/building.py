@@ -1,7 +1,7 @@
 """Builds the model of one signal from merged histograms."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 import numpy as np
@@ -26,6 +26,7 @@ def build_model(settings: CardSettings, inputs: Inputs) -> Model:
     for wanted in settings.channels:
         name = checks.channel_name(wanted)
         eras = inputs[wanted.variable].only(wanted.eras).shown(wanted.category, wanted.view)
+        eras = eras.each(Histograms.unrolled)
         eras, joined = _with_background_in_each_bin(eras, wanted)
         shown = eras.total()
         if len(wanted.eras) > 1:
@@ -107,7 +108,7 @@ def _sample(
         for name, entry in settings.lnN.items():
             if pair := entry.factors(era, channel.category, process):
                 pairs.setdefault(nuisance(name, entry.correlate_eras, era), {})[era] = pair
-        for name in _systematics(one, process):
+        for name in _systematics(one.variations(process)):
             shape = settings.shapes.get(name, Shape())
             if shape.use:
                 both = [one.bins(channel.category, process, name + w)[0] for w in ("Down", "Up")]
@@ -162,8 +163,8 @@ def _channel(
     return Channel(name, shown.edges, tuple(samples), observed), notes
 
 
-def _systematics(histograms: Histograms, process: str) -> list[str]:
-    names = (re.sub("(Up|Down)$", "", name) for name in histograms.variations(process))
+def _systematics(variations: Sequence[str]) -> list[str]:
+    names = (re.sub("(Up|Down)$", "", name) for name in variations)
     return list(dict.fromkeys(names))
 
 
@@ -172,15 +173,19 @@ def _check(settings: CardSettings, inputs: Inputs) -> None:
         v for v, eras in inputs.items() if any(h.per_object for h in eras.merged.values())
     ]
     checks.check_one_value_per_event(settings, per_object)
-    checks.check_disjoint(
-        settings.channels,
-        lambda era, one, other: inputs[one.variable].merged[era].shared_events(one.category, other),
-    )
+
+    def shared_events(era: str, channel: ChannelSettings, other: str) -> int:
+        both, files = (channel.category, other), (one.merged[era] for one in inputs.values())
+        return next(one for one in files if set(both) <= set(one.categories)).shared_events(*both)
+
+    checks.check_disjoint(settings.channels, shared_events)
     systematics = {
-        (era, process): _systematics(histograms, process)
+        (era, process): _systematics(histograms.variations(process))
         for eras in inputs.values()
         for era, histograms in eras.merged.items()
         for process in histograms.processes
     }
-    checks.check_shapes_exist(settings, systematics)
+    # Another signal, which this card does not load, may have a systematic of its own.
+    stored = [name for one in _merged(inputs) for name in _systematics(one.known_variations())]
+    checks.check_shapes_exist(settings, {("", ""): stored})
     checks.check_names(settings, systematics)

@@ -2,11 +2,10 @@
 
 from pathlib import Path
 
-import boost_histogram as bh
 import numpy as np
-import uproot
 
-from FLAF.physics.statistics.model import Bins, Model, Sample
+from FLAF.physics.histograms.root_writer import HistogramWriter
+from FLAF.physics.statistics.model import Model, Sample
 
 _RULE = "-" * 80
 
@@ -55,7 +54,7 @@ def datacard(model: Model, shape_file: str) -> str:
 
 
 def write_shapes(model: Model, target: Path) -> None:
-    with uproot.recreate(target) as file:
+    with HistogramWriter(target) as file:
         for channel in model.channels:
             contents = {"data_obs": (channel.observed, channel.observed)}
             for sample in channel.samples:
@@ -64,15 +63,8 @@ def write_shapes(model: Model, target: Path) -> None:
                 for name, (down, up) in sample.shapes.items():
                     contents[f"{sample.name}_{name}Down"] = (down, sample.variances)
                     contents[f"{sample.name}_{name}Up"] = (up, sample.variances)
-            file.mkdir(channel.name).update(
-                {name: _histogram(channel.edges, *bins) for name, bins in contents.items()}
-            )
-
-
-def _histogram(edges: Bins, values: Bins, variances: Bins) -> object:
-    histogram = bh.Histogram(bh.axis.Variable(edges), storage=bh.storage.Weight())
-    histogram[...] = np.stack([values, variances], axis=-1)
-    return histogram
+            cells = np.pad(np.array(list(contents.values())), [(0, 0), (0, 0), (1, 1)])
+            file.add(channel.name, list(contents), cells.swapaxes(1, 2), channel.edges)
 
 
 def _factor(sample: Sample, name: str) -> str:

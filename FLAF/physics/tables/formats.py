@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, astuple, fields
 from math import floor, log10
+from typing import Any
 
 from FLAF.physics.tables.table import Cell, Table
 
@@ -108,6 +109,23 @@ def as_json(tables: Sequence[Table]) -> str:
     """At full precision. The value of a blinded cell is null."""
     content = {"format": FORMAT, "tables": [asdict(table) for table in tables]}
     return json.dumps(content, indent=1, allow_nan=False) + "\n"
+
+
+def from_json(document: dict[str, Any]) -> list[Table]:
+    """Return the tables in the parsed result of `as_json`."""
+    return [
+        Table(
+            table["title"],
+            table["corner"],
+            tuple(table["columns"]),
+            {
+                row: {column: Cell(**cell) for column, cell in cells.items()}
+                for row, cells in table["rows"].items()
+            },
+            tuple(table["notes"]),
+        )
+        for table in document["tables"]
+    ]
 
 
 BY_SUFFIX = {"txt": as_text, "md": as_markdown, "tex": as_latex, "csv": as_csv, "json": as_json}

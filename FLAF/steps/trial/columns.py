@@ -23,7 +23,9 @@ def histogram_faults(plan: Plan, era: str, sources: Sequence[Path]) -> list[str]
     fills: dict[str, tuple[str, str]] = {}
     for name in _variables(plan, era):
         with suppress(FlafError):
-            text = config.variable(name).expression
+            texts = config.variable(name).expressions
+            # A sum has the columns of both dimensions, and needs lists of one length as they do.
+            text = " + ".join(f"({one})" for one in texts) if len(texts) > 1 else texts[0]
             absent = sorted(parse(text).names - stored)
             faults += [_absent(places.of_variable(plan, era, name), one, shown) for one in absent]
             fills |= {} if absent else {f"variable {name}": (text, "true")}

@@ -7,6 +7,7 @@ import pytest
 
 from FLAF.errors import AnalysisError, ConfigError, FormatError
 from FLAF.physics.histograms.fill import fill
+from FLAF.physics.histograms.results import add
 from FLAF.physics.histograms.settings import Axis, FillSettings, MergeSettings
 from FLAF.physics.histograms.split_file import EVENTS, merge, read_split, write_split
 from FLAF.physics.tuples.layout import Layout
@@ -151,10 +152,11 @@ def test_a_dataset_without_a_variation_adds_its_nominal_to_it(tmp_path):
     }
     settings = FillSettings({"other": Axis("2 * x", (0.0, 9.0)), "x": Axis("x", EDGES)}, ALL)
     for name, source in inputs.items():
-        write_split(fill(settings, [source]), tmp_path / name)
+        filled = fill(settings, [source])
+        write_split(((settings.variables[n], filled[n]) for n in filled), tmp_path / name)
     sources = [("DY", "plain"), ("DY", "varied"), ("TT", "plain"), ("Data", "data")]
 
-    merged = merge(MergeSettings("x", ("Data",)), [(p, tmp_path / f) for p, f in sources])
+    merged = add(merge(MergeSettings("x", ("Data",)), [(p, tmp_path / f) for p, f in sources]))
 
     assert [column[2] for column in merged.bins("all", "DY", "puUp")] == [13, 109]
     assert merged.variations("TT") == merged.variations("Data") == ()
@@ -168,9 +170,9 @@ def test_two_systematics_cannot_be_given_one_name(tmp_path):
 
 
 def test_a_truncated_or_newer_split_file_is_refused(tmp_path, monkeypatch):
-    filled = {"v": one("x", write(tmp_path / "t.root", {"x": np.zeros(1)}))}
+    filled = [(Axis("x", EDGES), one("x", write(tmp_path / "t.root", {"x": np.zeros(1)})))]
     with monkeypatch.context() as patch:
-        patch.setattr("FLAF.physics.histograms.split_file.FORMAT", 2)
+        patch.setattr("FLAF.physics.histograms.split_file.FORMAT", 3)
         write_split(filled, tmp_path / "split")
     with pytest.raises(FormatError, match="Update FLAF"):
         read_split(tmp_path / "split", "v")

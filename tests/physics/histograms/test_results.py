@@ -13,6 +13,12 @@ from tests.physics.histograms.samples import histograms, sums
 
 ROW = [1, 2, 4, 8, 16, 32]
 FOUR = histograms(np.linspace(0, 0.4, 5), DY=sums(ROW), Data=sums(ROW, data=True))
+# Two bins along x and one along y. With the flow bins, the bin (x, y) holds 4 * y + x.
+MAP = replace(
+    histograms(DY=sums(range(12)), Data=sums(range(12), data=True)),
+    y_edges=np.array([5.0, 7]),
+    var_list=("a", "b"),
+)
 
 
 def test_the_file_holds_th1d_under_the_agreed_names_and_nothing_else(tmp_path):
@@ -46,8 +52,8 @@ def test_a_process_named_like_a_variation_of_another_is_refused(tmp_path):
 
 def test_a_newer_foreign_or_truncated_file_is_refused(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("FLAF.physics.histograms.merged_file.FORMAT", 2)
-        write_merged(FOUR, tmp_path / "x.root")
+        patch.setattr("FLAF.physics.histograms.merged_file.FORMAT", 3)
+        write_merged(MAP, tmp_path / "x.root")
     with pytest.raises(FormatError, match="Update FLAF"):
         read_merged(tmp_path / "x.root")
     with uproot.recreate(tmp_path / "y.root") as file:
