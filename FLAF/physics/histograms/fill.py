@@ -107,7 +107,8 @@ class _Filler:
             name for name, sums in self._sums.items() if jagged_columns(tuples, sums.grid.texts)
         }
         read = cut_columns.union(*(one.grid.columns for one in self._sums.values() if one.varies))
-        chunk_rows = chunk_rows or 2**17
+        # A variable's columns are read only while it is filled, so they do not shorten a chunk.
+        chunk_rows = chunk_rows or tuples.chunk_rows(cut_columns)
         for start in range(0, tuples.rows, chunk_rows):
             values = Values(tuples, start, min(start + chunk_rows, tuples.rows))
             rows = range(1, len(self._stored))

@@ -1,6 +1,6 @@
 """Cuts and bins of one chunk of rows, worked out once for all variations that share them."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, reduce
 from typing import Any
@@ -14,8 +14,10 @@ from FLAF.expressions.syntax import Expression, parse
 from FLAF.physics.histograms.binning import Binning, Indices
 from FLAF.physics.histograms.cells import Mask
 from FLAF.physics.histograms.settings import Axis
-from FLAF.physics.tuples.layout import NOMINAL, SELECTED, WEIGHT
-from FLAF.physics.tuples.reader import Tuples
+from FLAF.physics.tuples.layout import NOMINAL, SELECTED, WEIGHT, split_name
+from FLAF.physics.tuples.reader import Chunk, Tuples
+
+_CACHED_ROWS = 1024
 
 
 @dataclass(frozen=True)
@@ -51,12 +53,16 @@ class Values:
     def __init__(self, tuples: Tuples, start: int, stop: int) -> None:
         self.rows = stop - start
         self._tuples, self._start, self._stop = tuples, start, stop
-        self._columns: dict[str, dict[str, Any]] = {}
+        # A chunk keeps all that it has read, so each column has one of its own.
+        self._chunks: dict[str, Chunk] = {}
+        #: By column, then by variation.
+        self._tables: dict[str, dict[str, NDArray[Any]]] = {}
         self._nominal_cuts: dict[str, Mask] = {}
 
-    def keep_only(self, columns: Iterable[str]) -> None:
+    def keep_only(self, columns: Collection[str]) -> None:
         """Free the memory of all other columns."""
-        self._columns = {name: self._columns[name] for name in self._columns.keys() & columns}
+        self._chunks = {name: one for name, one in self._chunks.items() if name in columns}
+        self._tables = {name: one for name, one in self._tables.items() if name in columns}
 
     def masks(self, cuts: Iterable[str], variation: str) -> list[Mask]:
         """Return the selected events that pass each cut. Cuts share their common terms."""
@@ -73,7 +79,11 @@ class Values:
 
     def weights(self, variations: Sequence[str], rows: Indices) -> NDArray[Any]:
         """Return the weights of some rows, with a column for each variation."""
-        return np.stack([self.column(WEIGHT, name)[rows] for name in variations], axis=1)
+        stored = self._chunk(WEIGHT).with_variations(WEIGHT)
+        if not set(variations) <= set(stored.names):
+            return np.stack([self.column(WEIGHT, name)[rows] for name in variations], axis=1)
+        table = stored.varied.reshape(self.rows, len(stored.names))
+        return np.asarray(table.take(list(map(stored.names.index, variations)), 1).take(rows, 0))
 
     def binned(self, grid: Grid, variation: str) -> Binned:
         """Return the slots of a variable's entries."""
@@ -86,10 +96,23 @@ class Values:
         return any(self._tuples.resolve(name, variation) != name for name in columns)
 
     def column(self, name: str, variation: str = NOMINAL) -> Any:
-        stored, kept = self._tuples.resolve(name, variation), self._columns.setdefault(name, {})
-        if stored not in kept:
-            kept[stored] = self._tuples.read(stored, self._start, self._stop)
-        return kept[stored]
+        """Return a column under a variation."""
+        name, variation = split_name(self._tuples.resolve(name, variation))
+        if name in self._tables:
+            return self._tables[name][variation]
+        chunk = self._chunk(name)
+        if variation == NOMINAL or name == WEIGHT or self._tuples.type_of(name).jagged:
+            return chunk.column(name, variation)
+        stored = self._chunks.pop(name).with_variations(name)
+        table = _transposed(stored.varied.reshape(self.rows, len(stored.names)))
+        self._tables[name] = dict(zip(stored.names, table, strict=True))
+        self._tables[name][NOMINAL] = stored.nominal
+        return self._tables[name][variation]
+
+    def _chunk(self, name: str) -> Chunk:
+        if name not in self._chunks:
+            self._chunks[name] = Chunk(self._tuples, self._start, self._stop)
+        return self._chunks[name]
 
     def _entries(
         self, texts: Sequence[str], variation: str
@@ -120,6 +143,14 @@ class Values:
             return _evaluated(text, lookup, len(events))
 
         return list(map(per_object, texts)), events
+
+
+def _transposed(table: NDArray[Any]) -> NDArray[Any]:
+    """Return a transposed copy. It is made in blocks of rows that stay in the processor's cache."""
+    copy = np.empty(table.shape[::-1], table.dtype)
+    for start in range(0, len(table), _CACHED_ROWS):
+        copy[:, start : start + _CACHED_ROWS] = table[start : start + _CACHED_ROWS].T
+    return copy
 
 
 def _evaluated(text: str, lookup: Any, length: int) -> NDArray[Any]:
