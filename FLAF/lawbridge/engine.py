@@ -145,7 +145,7 @@ class EngineWorkflow(RunParameters, CheapBranches):
             elif self.cancel_jobs:
                 print(f"Removed {cancel(self.assignment())} jobs.")
             else:
-                run = Run(partial(self.assignment, say=cache(print)))
+                run = Run(partial(self.assignment, say=cache(print), tidy=True))
                 for _ in run:
                     pass
                 if run.interrupted:
@@ -156,9 +156,11 @@ class EngineWorkflow(RunParameters, CheapBranches):
         _plan_to_look_at.cache_clear()
 
     def assignment(
-        self, *, read_only: bool = False, say: Callable[[str], None] = print
+        self, *, read_only: bool = False, say: Callable[[str], None] = print, tidy: bool = False
     ) -> "Assignment":
+        """Plan a run. With `tidy`, results that are no longer configured are moved away."""
         from FLAF.steps.launch import assign
+        from FLAF.steps.outdated import set_outdated_aside
 
         self.refuse_misplaced_options()
         plan = self.new_plan(read_only=read_only)
@@ -167,6 +169,8 @@ class EngineWorkflow(RunParameters, CheapBranches):
         assignment = assign(plan, targets, partial(self.options_of, plan), self.choices())
         for remark in plan.remarks():
             say(remark)
+        for notice in set_outdated_aside(plan, assignment.units.values()) if tidy else ():
+            say(notice)
         return assignment
 
 

@@ -23,6 +23,7 @@ from FLAF.registry.steps import PROBE, STEPS, Scope
 from FLAF.status.inventory import address, folders_under, is_link, tops_of
 from FLAF.status.stages import Stages, plan_stages
 from FLAF.status.versions import eras_with_work
+from FLAF.steps.outdated import OUTDATED
 from FLAF.steps.planning import bundles
 from FLAF.steps.planning.plan import Plan, split_eras
 
@@ -137,6 +138,8 @@ class _Outputs:
             return Kind.KEPT, "Outputs of your own workflows; remove them with --remove-output"
         places = [output.place for output in receipt.outputs]
         is_inside = all(address(place).startswith(f"{address(top)}/") for place in places)
+        if address(base).startswith(f"{address(top.join(OUTDATED))}/") and is_inside:
+            return Kind.OTHERS, f"Results that a run has moved to {OUTDATED}/"
         if not is_inside or (receipt.moved and not current):
             return Kind.KEPT, "Files that were copied or moved here with their receipts"
         if not set(split_eras(era)) <= set(plan.eras):

@@ -83,7 +83,7 @@ def test_stale_outputs_stay_unless_asked_for(finished, removed_by):
 def test_another_models_outputs_are_kept_and_said_to_be(finished, removed_by):
     finished.edit("config/phys_models.yaml", "[ DY, TT ]", "[ DY ]")
     own = {name for name in files(finished) if "TT_v5" in name and "receipt" not in name}
-    own -= {f"data/v1/InputFileTask/{ERA}/answers/TT_v5.json"}
+    own -= {f"data/v1/InputFileTask/{ERA}/{kind}/TT_v5.json" for kind in ("answers", "checked")}
     assert not removed_by(finished, "--yes") & own
     assert "datasets that the model BaseModel does not have" in removed_by.output
     assert removed_by(finished, "--others", "--yes") == own

@@ -8,6 +8,7 @@ from FLAF.registry.options import Choices, StepOptions
 from FLAF.registry.steps import STEPS
 from FLAF.steps.declared.planning import declared_units
 from FLAF.steps.launch import assign
+from FLAF.steps.outdated import set_outdated_aside
 from FLAF.steps.planning.plan import Plan, Request
 
 
@@ -22,7 +23,9 @@ def made_by(analysis, step, eras="Run2_2018", choices=None, **request):
 
     def assignment():
         plan = Plan(analysis.root, Request(tuple(eras.split(",")), "v1", **request))
-        return assign(plan, units_of(plan, step), lambda _: StepOptions(), choices or Choices())
+        work = assign(plan, units_of(plan, step), lambda _: StepOptions(), choices or Choices())
+        set_outdated_aside(plan, work.units.values())
+        return work
 
     run = Run(assignment, Display)
     made = [work.unit.id for work in run if work.phase is Phase.DONE]

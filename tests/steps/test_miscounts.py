@@ -12,72 +12,18 @@ from FLAF.physics.tuples import runs_tree
 from FLAF.physics.tuples.summary import total
 from FLAF.steps import file_lists, tuples
 from FLAF.steps.planning.plan import Plan, Request
-from tests.services.analyses import Analysis
-from tests.services.in_process import made_by
+from tests.services.tiny import Tiny
 
-PRODUCER = "from FLAF import Producer\nproducer = Producer()\nproducer.keep('x')\n"
 WHOLE = {"run": [1], "genEventCount": [100], "genEventSumw": [100.0]}
 FIRST_FOUR = np.arange(10) < 4
 
 
-class Tiny(Analysis):
-    def nano(self, name, count=10, first=0, trees=None, **more):
-        events = {
-            "run": np.ones(count, "u4"),
-            "luminosityBlock": np.ones(count, "u4"),
-            "event": np.arange(first, first + count, dtype="u8"),
-            "genWeight": np.ones(count, "f4"),
-            "x": np.full(count, 0.5),
-        }
-        with uproot.recreate(self.root / f"{name}.root") as file:
-            for tree, branches in {"Events": events | more, **(trees or {})}.items():
-                file.mktree(tree, {key: np.asarray(one) for key, one in branches.items()})
-
-    def configure(self, data=(), code="", golden=None, **datasets):
-        """Each dataset is a process, given as the stems of its files and its other keys."""
-        entries = {
-            name: {"files": [f"{stem}.root" for stem in stems.split()]}
-            | ({} if name in data else {"crossSection": 100})
-            | keys
-            for name, (stems, keys) in datasets.items()
-        }
-        model = {"backgrounds": [name for name in datasets if name not in data]}
-        processes = {name: {"datasets": [name]} for name in model["backgrounds"]}
-        if data:
-            model["data"], processes["Data"] = ["Data"], {"datasets": list(data)}
-        settings = {"anaTupleDef": "producer.py", "luminosity": 1, "variables": ["x"]}
-        for name, content in {
-            "global.yaml": settings | {"lumiFile": "config/golden.json" if golden else "none"},
-            "golden.json": golden,
-            "E/datasets.yaml": entries,
-            "E/processes.yaml": processes,
-            "phys_models.yaml": {"M": model},
-            "plot/histograms.yaml": {"x": {"x_bins": "1|0:1"}},
-        }.items():
-            self.write(f"config/{name}", json.dumps(content))
-        self.write("producer.py", PRODUCER + code)
-
-    def make(self, step="HistMergerTask", **request):
-        return made_by(self, step, "E", **request)
-
-    def yields(self, **request):
-        self.make(**request)
-        with uproot.open(self.root / "output/v1/Hists_merged/E/x/x.root") as file:
-            return {
-                key: pytest.approx(one.values().sum())
-                for key, one in file["inclusive"].items(cycle=False)
-            }
-
-    def refuses(self, message):
-        with pytest.raises(FlafError, match=message):
-            self.make()
-
-    def scan(self, name="scan", **more):
-        """Four events of weight 2 are of M300, and six of weight 1 of M600."""
-        runs = {"genEventCount_M300": [4], "genEventSumw_M300": [8.0]}
-        runs |= {"genEventCount_M600": [6], "genEventSumw_M600": [6.0]}
-        flags = {"GenModel_M300": FIRST_FOUR, "GenModel_M600": ~FIRST_FOUR}
-        self.nano(name, trees={"Runs": runs | more}, genWeight=1.0 + FIRST_FOUR, **flags)
+def scan(tiny, **more):
+    """Four events of weight 2 are of M300, and six of weight 1 of M600."""
+    runs = {"genEventCount_M300": [4], "genEventSumw_M300": [8.0]}
+    runs |= {"genEventCount_M600": [6], "genEventSumw_M600": [6.0]}
+    flags = {"GenModel_M300": FIRST_FOUR, "GenModel_M600": ~FIRST_FOUR}
+    tiny.nano("scan", trees={"Runs": runs | more}, genWeight=1.0 + FIRST_FOUR, **flags)
 
 
 @pytest.fixture
@@ -139,7 +85,7 @@ def test_skims_of_different_files_with_equal_sums_need_no_answer(tiny):
 
 
 def test_each_point_of_a_scan_gets_its_own_cross_section(tiny):
-    tiny.scan()
+    scan(tiny)
     tiny.nano("other", first=10, GenModel_M600=np.ones(10, bool))
     tiny.configure(S=("scan other", {}))
     tiny.refuses("signal scan of the models M300, M600")
@@ -156,7 +102,7 @@ def test_each_point_of_a_scan_gets_its_own_cross_section(tiny):
 
 
 def test_a_point_of_a_skimmed_scan_takes_its_own_sum_from_the_runs_tree(tiny):
-    tiny.scan(genEventCount_M300=[40], genEventSumw_M300=[80.0])
+    scan(tiny, genEventCount_M300=[40], genEventSumw_M300=[80.0])
     tiny.configure(S=("scan", {"genModel": "M300", "normalization": "runs"}))
     assert tiny.yields() == {"S": 10}
 
@@ -236,7 +182,7 @@ def test_a_wrong_result_of_the_first_release_is_not_called_fresh(tiny, files, ke
     tiny.nano("rescaled", skimRescaleGenWeight=np.full(10, 10.0))
     tiny.nano("p1", 5, trees={"Runs": WHOLE})
     tiny.nano("p2", 5, 5, trees={"Runs": WHOLE})
-    tiny.scan()
+    scan(tiny)
     settings, own = (keys, {}) if "data" in keys else ({}, keys)
     tiny.configure(**settings, S=(files, own))
     run_as_the_first_release(tiny)
@@ -248,7 +194,7 @@ def test_a_wrong_result_of_the_first_release_is_not_called_fresh(tiny, files, ke
 
 def test_a_right_result_of_the_first_release_stays_fresh(tiny):
     tiny.nano("a")
-    tiny.scan()
+    scan(tiny)
     code = "producer.cut(lambda e: e.x > hasattr(e, 'GenJet'), name='any')"
     tiny.configure(code=code, A=("a", {}), S=("scan", {}))
     run_as_the_first_release(tiny)

@@ -17,7 +17,7 @@ from FLAF.steps.histograms import configured_variables
 from FLAF.steps.planning.plan import Plan
 
 #: One folder for all steps' receipts, so that a file's earlier producer is found under any name.
-_RECEIPTS = ".steps"
+RECEIPTS = ".steps"
 
 
 class _Producer(NamedTuple):
@@ -97,7 +97,7 @@ def _plan_unit(plan: Plan, writer: Writer) -> _Producer:
         identity=digest([writer.values, [producer.unit.id for producer in producers]]),
         # Not named after the eras: a run over other eras replaces this receipt with its outputs.
         anchor=plan.store(writer.era).join(
-            _RECEIPTS, f"{writer.step}.{digest([label, sorted(outputs)])}"
+            RECEIPTS, f"{writer.step}.{digest([label, sorted(outputs)])}"
         ),
     )
     plan.records.accepted.apply([unit])
