@@ -14,6 +14,7 @@ import uproot
 import yaml
 
 from FLAF.errors import ConfigError, UsageError
+from FLAF.physics.tuples.reader import open_tuples
 from FLAF.steps.planning.plan import Plan, Request
 
 ERAS = ("A", "B")
@@ -166,7 +167,11 @@ def inputs_of(root, era, name, branch):
 
 def stored(root, era, name, payload, pattern="anaTuple_?.root"):
     files = sorted((root / "output/v1/AnalysisCache" / era / name / payload).glob(pattern))
-    return uproot.concatenate({str(file): "Events" for file in files}, library="np"), len(files)
+    parts = []
+    for file in files:
+        with open_tuples([file]) as tuples:
+            parts.append({name: tuples.read(name) for name in tuples.stored})
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}, len(files)
 
 
 def test_the_injected_signal_strength_is_recovered(produced):

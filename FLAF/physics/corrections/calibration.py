@@ -2,15 +2,14 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
-import awkward as ak
 import numpy as np
 from numpy.typing import NDArray
 
 from FLAF.errors import AnalysisError
 from FLAF.physics.corrections.lookups import Lookup, table_in
-from FLAF.physics.events.arrays import Values
+from FLAF.physics.events.arrays import Values, numbers_of
 from FLAF.physics.kernels.kinematics import delta_r2
 from FLAF.physics.kernels.lists import Lists
 from FLAF.physics.kernels.numbers import Numbers
@@ -41,13 +40,14 @@ class FlatJets:
     def __init__(self, events: Any, collection: str) -> None:
         self.events = events
         self._collection = collection
-        self.lists = Lists(np.asarray(ak.num(events[f"{collection}_eta"]), np.int64))
+        self.lists = cast(Lists, self._numbers("eta").lists)
 
     def __contains__(self, field: str) -> bool:
         return f"{self._collection}_{field}" in self.events
 
     def __getitem__(self, field: str) -> NDArray[Any]:
-        return np.asarray(ak.flatten(self.events[f"{self._collection}_{field}"]))
+        """Return a field of all jets. The array is shared, and must not be changed."""
+        return self._numbers(field).data
 
     def of_event(self, values: Any) -> NDArray[Any]:
         """For each jet, its event's value."""
@@ -56,6 +56,13 @@ class FlatJets:
     def per_event(self, values: Floats) -> Any:
         """The values in lists, one per event."""
         return Values(Numbers(values, self.lists))
+
+    def _numbers(self, field: str) -> Numbers:
+        name = f"{self._collection}_{field}"
+        numbers = numbers_of(self.events[name])
+        if numbers is None or numbers.lists is None:
+            raise AnalysisError(f"{name} must hold a list of numbers per event.")
+        return numbers
 
 
 @dataclass(frozen=True)

@@ -1,16 +1,16 @@
 """Jet energy correction, smearing and their uncertainties, each carried through to MET."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from FLAF.errors import AnalysisError
 from FLAF.physics.corrections.calibration import Calibration, FlatJets, Floats, JetTags
 from FLAF.physics.producer.api import Producer
+from FLAF.physics.producer.view import computed_once
 
 # The jets too soft for the Jet collection, which NanoAOD keeps for MET alone.
 SOFT_JETS = "CorrT1METJet"
@@ -50,7 +50,45 @@ def calibrate_jets(
         producer.shift(*branches, name="JER")(steps.resolution_shift)
 
 
-@dataclass(frozen=True)
+class _MetJets:
+    """The jets of one collection that enter MET when they have this `pt`."""
+
+    def __init__(self, jets: FlatJets, pt: Floats) -> None:
+        em_fraction = sum(jets[field] for field in ("chEmEF", "neEmEF", "EmEF") if field in jets)
+        without_muons = 1 - jets["muonSubtrFactor"]
+        hard = pt * without_muons > MET_MIN_PT
+        self.used = np.flatnonzero(hard & (em_fraction < MET_MAX_EM_FRACTION))
+        phi = jets["phi"][self.used]
+        if "muonSubtrDeltaPhi" in jets:
+            phi = phi + jets["muonSubtrDeltaPhi"][self.used]
+        self._axes = [without_muons[self.used] * f(phi) for f in (np.cos, np.sin)]
+        self._parents, self._events = jets.lists.parents[self.used], len(jets.lists)
+
+    def push(self, change: Floats) -> Floats:
+        """Return the x and y momentum per event that this change in the used jets' pt adds."""
+        sums = [np.bincount(self._parents, change * axis, self._events) for axis in self._axes]
+        return np.array(sums, np.float64)
+
+
+class _Met:
+    """A missing momentum, to be moved by changes in the jets."""
+
+    def __init__(self, events: Any, name: str) -> None:
+        self._pt, self._phi = np.asarray(events[f"{name}_pt"]), np.asarray(events[f"{name}_phi"])
+        self._xy = self._pt * np.array([np.cos(self._phi), np.sin(self._phi)])
+
+    def moved(self, name: str, push: Floats) -> dict[str, Floats]:
+        """Return the branches of the MET `name`, after the jets have gained the momentum `push`."""
+        x, y = self._xy - push
+        # Going through x and y would change the last digit of a MET that nothing moves.
+        still = ~push.any(axis=0)
+        return {
+            f"{name}_pt": np.where(still, self._pt, np.sqrt(x * x + y * y)),
+            f"{name}_phi": np.where(still, self._phi, np.arctan2(y, x)),
+        }
+
+
+@dataclass(frozen=True, eq=False)
 class _Steps:
     choose: Callable[[Any], JetTags]
     met: str | None
@@ -74,32 +112,52 @@ class _Steps:
         soft = self._calibration(events, SOFT_JETS)
         soft_raw = soft.jets["rawPt"]
         soft_pt = soft_raw * soft.energy(ALL_LEVELS, soft_raw)
-        pushes = []
+        push = np.zeros((2, len(events)))
         for calibration, before, after in ((hard, raw, pt), (soft, soft_raw, soft_pt)):
-            used = _in_met(calibration.jets, after)
+            in_met = _MetJets(calibration.jets, after)
+            used = in_met.used
             pileup_free = before[used] * calibration.energy(PILEUP_LEVEL, before, used)
-            pushes.append(_push(calibration.jets, used, after[used] - pileup_free))
-        return replaced | self._moved_met(events, f"Raw{self.met}", pushes)
+            push += in_met.push(after[used] - pileup_free)
+        return replaced | _Met(events, f"Raw{self.met}").moved(self.met, push)
 
     def scale_shift(self, source: str, events: Any, sign: int) -> dict[str, Any]:
-        hard = self._calibration(events, "Jet")
-        factor = 1 + sign * hard.energy(source, hard.jets["pt"])
-        if not self.met:
-            return self._scaled(hard.jets, factor, [])
-        soft = self._calibration(events, SOFT_JETS)
-        raw = soft.jets["rawPt"]
-        pt = raw * replace(soft, counted=False).energy(ALL_LEVELS, raw)
-        used = _in_met(soft.jets, pt)
-        push = _push(soft.jets, used, sign * pt[used] * soft.energy(source, pt, used))
-        return self._scaled(hard.jets, factor, [push])
+        """Return the jets and MET with one source of uncertainty added or subtracted."""
+
+        def soft_jets() -> tuple[_MetJets, Floats]:
+            soft = self._calibration(events, SOFT_JETS, counted=False)
+            pt = soft.jets["rawPt"] * soft.energy(ALL_LEVELS, soft.jets["rawPt"])
+            return _MetJets(soft.jets, pt), pt
+
+        def upwards() -> tuple[Floats, Floats]:
+            hard = self._calibration(events, "Jet")
+            uncertainty = hard.energy(source, hard.jets["pt"])
+            if not self.met:
+                return uncertainty, np.zeros(0)
+            soft, pt = computed_once(events, (self, SOFT_JETS), soft_jets)
+            soft_uncertainty = self._calibration(events, SOFT_JETS).energy(source, pt, soft.used)
+            push = self._push(events, uncertainty) + soft.push(pt[soft.used] * soft_uncertainty)
+            return uncertainty, push
+
+        # Only the latest source is kept, which is the one that the other direction needs.
+        latest = computed_once(events, (self, "source"), dict[str, tuple[Floats, Floats]])
+        if source not in latest:
+            latest.clear()
+            latest[source] = upwards()
+        uncertainty, push = latest[source]
+        return self._scaled(events, 1 + sign * uncertainty, sign * push)
 
     def resolution_shift(self, events: Any, sign: int) -> dict[str, Any]:
-        """Smears again with the same random numbers, and the scale factor moved."""
-        stored = self._calibration(events.uncorrected, "Jet", counted=False)
-        raw = _raw_pt(stored.jets)
-        pt = raw * stored.energy(ALL_LEVELS, raw)
-        nominal, varied = stored.smearing(pt, ("nom", "up" if sign > 0 else "down"))
-        return self._scaled(FlatJets(events, "Jet"), varied / nominal, [])
+        """Smear again with the same random numbers, and the scale factor moved."""
+
+        def factors() -> list[Floats]:
+            stored = self._calibration(events.uncorrected, "Jet", counted=False)
+            raw = _raw_pt(stored.jets)
+            return stored.smearing(raw * stored.energy(ALL_LEVELS, raw), ("nom", "up", "down"))
+
+        nominal, up, down = computed_once(events, (self, "smearing"), factors)
+        factor = (up if sign > 0 else down) / nominal
+        push = self._push(events, factor - 1) if self.met else np.zeros(0)
+        return self._scaled(events, factor, push)
 
     def _calibration(self, events: Any, collection: str, counted: bool = True) -> Calibration:
         tags = self.choose(events)
@@ -118,46 +176,25 @@ class _Steps:
             )
         return Calibration(FlatJets(events, collection), tags, self.clamp, counted)
 
-    def _scaled(self, jets: FlatJets, factor: Floats, pushes: list[Floats]) -> dict[str, Any]:
-        pt, raw_factor = jets["pt"], jets["rawFactor"]
+    def _push(self, events: Any, relative_change: Floats) -> Floats:
+        """Return what a relative change of the calibrated jets adds to each event's momentum."""
+        jets = FlatJets(events, "Jet")
+        in_met = computed_once(events, (self, "Jet"), lambda: _MetJets(jets, jets["pt"]))
+        return in_met.push((jets["pt"] * relative_change)[in_met.used])
+
+    def _scaled(self, events: Any, factor: Floats, push: Floats) -> dict[str, Any]:
+        jets = FlatJets(events, "Jet")
+        raw_factor = jets["rawFactor"]
         replaced = {
-            "Jet_pt": jets.per_event(pt * factor),
+            "Jet_pt": jets.per_event(jets["pt"] * factor),
             "Jet_mass": jets.per_event(jets["mass"] * factor),
             "Jet_rawFactor": jets.per_event(raw_factor + (1 - raw_factor) * (1 - 1 / factor)),
         }
-        if not self.met:
+        if not (name := self.met):
             return replaced
-        used = _in_met(jets, pt)
-        push = _push(jets, used, (pt * (factor - 1))[used])
-        return replaced | self._moved_met(jets.events, self.met, [push, *pushes])
-
-    def _moved_met(self, events: Any, start: str, pushes: list[Floats]) -> dict[str, Floats]:
-        pt, phi = np.asarray(events[f"{start}_pt"]), np.asarray(events[f"{start}_phi"])
-        dx, dy = np.sum(pushes, axis=0)
-        x, y = pt * np.cos(phi) - dx, pt * np.sin(phi) - dy
-        # Going through x and y would change the last digit of a MET that nothing moves.
-        still = (dx == 0) & (dy == 0)
-        return {
-            f"{self.met}_pt": np.where(still, pt, np.hypot(x, y)),
-            f"{self.met}_phi": np.where(still, phi, np.arctan2(y, x)),
-        }
+        met = computed_once(events, (self, name), lambda: _Met(events, name))
+        return replaced | met.moved(name, push)
 
 
 def _raw_pt(jets: FlatJets) -> Floats:
     return np.asarray(jets["pt"] * (1 - jets["rawFactor"]))
-
-
-def _in_met(jets: FlatJets, pt: Floats) -> NDArray[np.bool_]:
-    em_fraction = sum(jets[field] for field in ("chEmEF", "neEmEF", "EmEF") if field in jets)
-    hard = pt * (1 - jets["muonSubtrFactor"]) > MET_MIN_PT
-    return np.asarray(hard & (em_fraction < MET_MAX_EM_FRACTION))
-
-
-def _push(jets: FlatJets, used: NDArray[np.bool_], change: Floats) -> Floats:
-    """The x and y momentum per event that this change in the pt of the used jets adds."""
-    phi = jets["phi"]
-    if "muonSubtrDeltaPhi" in jets:
-        phi = phi + jets["muonSubtrDeltaPhi"]
-    change = change * (1 - jets["muonSubtrFactor"][used])
-    parents, size = jets.lists.parents[used], len(jets.events)
-    return np.array([np.bincount(parents, change * f(phi[used]), size) for f in (np.cos, np.sin)])

@@ -66,7 +66,9 @@ class Lookup:
         """For strings and flat arrays of `size`. Inputs that it does not take are ignored."""
         inputs = {name: self._typed(name, inputs[name]) for name in self.table.inputs}
         found = self.table.evaluate(inputs, size, locate=self.counted or not self.clamp)
-        unusable = found.unusable | np.isin(found.values, self.sentinels)
+        unusable = found.unusable
+        for sentinel in self.sentinels:
+            unusable = unusable | (found.values == sentinel)
         without_value = unusable if self.clamp else unusable | found.outside
         if without_value.any():
             if self.default is None:
@@ -95,7 +97,11 @@ class Lookup:
             raise AnalysisError(f"The input {name} of {self.table.name!r} must be of type {kind}.")
         if kind == "string":
             return value
-        if kind == "int" and np.any(value != np.floor(value)):
+        if (
+            kind == "int"
+            and np.asarray(value).dtype.kind == "f"
+            and np.any(value != np.floor(value))
+        ):
             raise AnalysisError(f"The input {name} of {self.table.name!r} must be whole numbers.")
         return np.asarray(value, np.int64 if kind == "int" else np.float64)
 

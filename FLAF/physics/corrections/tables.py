@@ -1,7 +1,8 @@
 """Evaluates a correctionlib file, and tells where its values have no basis.
 
 A file may raise, clamp or return a made-up number outside its bins. To treat all alike, each
-correction is compiled twice: once clamped, and once as a map that is 1 outside and 0 inside.
+correction is compiled clamped. What lies outside is told from the range of each input, or, where
+the bins form no box, by a second compiled correction that is 1 outside and 0 inside.
 """
 
 import gzip
@@ -49,24 +50,27 @@ class Table:
         # The type of each input: "real", "int" or "string".
         self.inputs: dict[str, str] = {one["name"]: one["type"] for one in stored["inputs"]}
         self._data = stored["data"]
+        self._keys: dict[str, list[Any]] = {}
         self._clamped = _compile({**stored, "data": _rewrite(self._data, as_map=False)})
-        self._outside = _compile({**stored, "data": _rewrite(self._data, as_map=True)})
+        self._box = _box(self._data)
+        if self._box is None:
+            self._outside = _compile({**stored, "data": _rewrite(self._data, as_map=True)})
 
     def evaluate(self, inputs: Inputs, size: int, locate: bool) -> Evaluated:
         """Without `locate`, nothing is marked as outside, which saves a second evaluation."""
         arguments = [inputs[name] for name in self.inputs]
         known = np.ones(size, np.bool_)
         for argument in arguments:
-            if not isinstance(argument, str):
+            if not isinstance(argument, str) and argument.dtype.kind == "f":
                 known &= ~np.isnan(argument)
-        if not known.all():
-            arguments = [one if isinstance(one, str) else one[known] for one in arguments]
+        where: Any = slice(None) if known.all() else known
+        arguments = [one if isinstance(one, str) else one[where] for one in arguments]
         values, outside = np.full(size, np.nan), np.zeros(size, np.bool_)
         if known.any():
             try:
-                values[known] = self._clamped.evaluate(*arguments)
-                if locate:
-                    outside[known] = self._outside.evaluate(*arguments)
+                values[where] = self._clamped.evaluate(*arguments)
+                if locate and self._box is None:
+                    outside[where] = self._outside.evaluate(*arguments)
             except (IndexError, RuntimeError, ValueError) as error:
                 keys = "".join(
                     f" {name} is one of {', '.join(map(repr, self.keys(name)))}."
@@ -74,18 +78,20 @@ class Table:
                     if self.keys(name)
                 )
                 raise AnalysisError(f"The correction {self.name!r}: {error}.{keys}") from None
-        return Evaluated(values, outside, ~np.isfinite(values) | np.isin(values, SENTINELS))
+        for name, low, high in self._box if locate and self._box else ():
+            outside |= known & ((inputs[name] < low) | (inputs[name] >= high))
+        unusable = ~(np.abs(values) < min(map(abs, SENTINELS)))
+        if unusable.any():
+            unusable = ~np.isfinite(values) | np.isin(values, SENTINELS)
+        return Evaluated(values, outside, unusable)
 
     def keys(self, name: str) -> list[Any]:
         """The values that the categories over this input list."""
-        return list(
-            dict.fromkeys(
-                item["key"]
-                for node in _nodes(self._data)
-                if node["nodetype"] == "category" and node["input"] == name
-                for item in node["content"]
-            )
-        )
+        if name not in self._keys:
+            nodes = (node for node in _nodes(self._data) if node["nodetype"] == "category")
+            items = (item for node in nodes if node["input"] == name for item in node["content"])
+            self._keys[name] = list(dict.fromkeys(item["key"] for item in items))
+        return self._keys[name]
 
 
 class Stack:
@@ -191,6 +197,32 @@ def _rewrite(node: Any, as_map: bool) -> Any:
     if kind == "transform":
         return {**node, "content": _rewrite(node["content"], as_map)}
     return 0.0 if as_map else _as_floats(node)
+
+
+def _box(node: Any) -> frozenset[tuple[str, float, float]] | None:
+    """Return each binned input with its two outer edges; None if they differ from bin to bin."""
+    kind = node["nodetype"] if isinstance(node, dict) else None
+    own = []
+    if kind == "category":
+        children = [item["value"] for item in node["content"]]
+        children += [] if node.get("default") is None else [node["default"]]
+    elif kind in ("binning", "multibinning") and not isinstance(node["flow"], dict):
+        children, several = node["content"], kind == "multibinning"
+        axes = (
+            zip(node["inputs"], node["edges"], strict=True)
+            if several
+            else [(node["input"], node["edges"])]
+        )
+        for name, edges in axes:
+            ends = (
+                (edges["low"], edges["high"]) if isinstance(edges, dict) else (edges[0], edges[-1])
+            )
+            own.append((name, float(ends[0]), float(ends[1])))
+    else:
+        return None if kind in ("binning", "multibinning", "transform") else frozenset()
+    boxes = set(map(_box, children))
+    inner = boxes.pop() if len(boxes) == 1 else None
+    return None if inner is None else inner.union(own)
 
 
 def _as_floats(value: Any) -> Any:

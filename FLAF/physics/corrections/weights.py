@@ -1,5 +1,6 @@
 """Event weights with up and down variations, from correctionlib files."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -48,15 +49,16 @@ def scale_factor(
             f"The correction {table.name!r} takes {', '.join(table.inputs)}. Give all but the one "
             "string that picks the variation, or use corrections.lookup if there is none."
         )
-    keys = variations or _usual_variations(table, free[0])
-    # Only the nominal counts, so that an object out of range is counted once.
-    nominal, up, down = (
-        _per_event(
-            Lookup(events, table, clamp, default, SENTINELS, counted)({**inputs, free[0]: key})
-        )
-        for counted, key in zip((True, False, False), keys, strict=True)
+    nominal, up, down = variations or _usual_variations(table, free[0])
+
+    def product(key: str, counted: bool = False) -> Any:
+        # Only the nominal counts, so that an object out of range is counted once.
+        lookup = Lookup(events, table, clamp, default, SENTINELS, counted)
+        return _per_event(lookup({**inputs, free[0]: key}))
+
+    return Varied(
+        product(nominal, counted=True), up=partial(product, up), down=partial(product, down)
     )
-    return Varied(nominal, up=up, down=down)
 
 
 def pileup(

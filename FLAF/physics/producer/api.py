@@ -1,7 +1,8 @@
 """What an analyst writes against: `Producer` and `Varied`. Imports no physics library."""
 
 from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Literal, TypeVar
 
 from FLAF.errors import AnalysisError
@@ -22,14 +23,25 @@ DTYPES = (
 )
 
 
-@dataclass(frozen=True, eq=False)
 class Varied:
-    """A weight factor and the factors that take its place in the up and down variations."""
+    """A weight factor and the factors that take its place in the up and down variations.
 
-    nominal: Any
-    _: KW_ONLY
-    up: Any
-    down: Any
+    `up` and `down` may be functions without arguments. Those are called only where the variations
+    are stored, which saves computing them again under every shift.
+    """
+
+    def __init__(self, nominal: Any, *, up: Any, down: Any) -> None:
+        self.nominal = nominal
+        self._up = up
+        self._down = down
+
+    @cached_property
+    def up(self) -> Any:
+        return self._up() if callable(self._up) else self._up
+
+    @cached_property
+    def down(self) -> Any:
+        return self._down() if callable(self._down) else self._down
 
 
 @dataclass(frozen=True, eq=False)
