@@ -6,11 +6,14 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.bench import HERE, Bench
-from benchmarks.rows import bookkeeping, events, plots, polling, resources
+from benchmarks.bench import EVENTS, HERE, Bench
+from benchmarks.rows import bookkeeping, events, plots, polling, resources, ttbar
 from benchmarks.timing import BenchmarkError
 
 ROWS = {
+    "ttbar-tuples": ttbar.tuples,
+    "ttbar-chain": ttbar.chain,
+    "ttbar-shifts": ttbar.shifts,
     "tuples-zstd": events.tuples_zstd,
     "tuples-lzma": events.tuples_lzma,
     "histograms-261k": events.histograms_small,
@@ -50,6 +53,9 @@ def parse() -> argparse.Namespace:
         metavar="SECONDS",
         help="CPU time after which a run of stock law is ended; default: 400",
     )
+    parser.add_argument(
+        "--events", type=int, default=EVENTS, help="in the ttbar rows; default: %(default)s"
+    )
     options = parser.parse_args()
     if unknown := [row for row in options.rows if row not in ROWS]:
         parser.error(f"there is no row {unknown[0]}. The rows are {', '.join(ROWS)}.")
@@ -67,6 +73,7 @@ def main() -> int:
     os.environ.pop("PYTHONPYCACHEPREFIX", None)
     prefixes = (prefix and prefix.resolve() for prefix in (options.root, options.coffea))
     bench = Bench(options.work.resolve(), options.repeats, options.stock_limit, *prefixes)
+    bench.events = options.events
     bench.folder()
     failed = False
     for row in options.rows or ROWS:

@@ -62,6 +62,8 @@ class Bench:
     stock_limit: int
     root_prefix: Path | None = None
     coffea_prefix: Path | None = None
+    #: The size of the inputs that are generated in Python.
+    events: int = EVENTS
 
     @cached_property
     def python(self) -> Path:
