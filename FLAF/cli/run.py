@@ -5,6 +5,7 @@ from argparse import ArgumentParser, Namespace
 from importlib import import_module
 from typing import Any
 
+from FLAF import search_path
 from FLAF.cli.production import add_version_arguments, chosen_version, configured
 from FLAF.config.analysis import find_analysis, working_root
 from FLAF.engine.records.workspace import Workspace
@@ -101,8 +102,7 @@ def import_task(task: str) -> Any:
     import law
 
     root, (module, _, name) = working_root(), task.rpartition(".")
-    if str(root) not in sys.path:
-        sys.path.insert(0, str(root))
+    search_path.prepend(root)
     try:
         members = vars(import_module(module)) if all(module.split(".")) else None
     except ModuleNotFoundError as error:

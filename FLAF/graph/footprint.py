@@ -20,7 +20,7 @@ from weakref import WeakKeyDictionary
 
 import cloudpickle
 
-from FLAF.engine.usercode.modules import is_own
+from FLAF.engine.usercode.packages import is_own
 from FLAF.graph.bytecode import Import, read
 from FLAF.graph.pickling import look_up
 

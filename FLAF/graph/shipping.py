@@ -1,7 +1,6 @@
 """Takes a task's function and arguments to a worker as they were when they were fingerprinted."""
 
 import pickle
-import sys
 import uuid
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -12,6 +11,7 @@ from typing import NamedTuple
 
 import cloudpickle
 
+from FLAF import search_path
 from FLAF.engine.usercode.source import parse
 from FLAF.errors import AnalysisError
 from FLAF.graph.footprint import Footprint, footprint_of
@@ -49,7 +49,7 @@ class Packer:
         self._parcels: dict[int, tuple[object, Parcel]] = {}
         self._sources: dict[str, str] = {}
         self._classes: dict[frozenset[str], bytes] = {}
-        self._search_path = tuple(str(Path(entry).absolute()) for entry in sys.path)
+        self._search_path = search_path.absolute()
 
     def pack(self, value: object) -> Parcel:
         """Raises whatever pickling raises."""
@@ -79,7 +79,7 @@ def is_script_process(surroundings: Surroundings) -> bool:
 def enter(surroundings: Surroundings) -> None:
     if is_script_process(surroundings):
         return
-    sys.path[:0] = [entry for entry in surroundings.search_path if entry not in sys.path]
+    search_path.prepend(*surroundings.search_path)
     for file, digest in surroundings.sources.items():
         if _source_digest(file) != digest:
             raise AnalysisError(f"{file} was edited after the run had started. Run again.")

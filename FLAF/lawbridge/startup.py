@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 from types import TracebackType
 
+from FLAF import search_path
 from FLAF.config.analysis import working_root
 from FLAF.errors import suggest
 
@@ -16,7 +17,7 @@ def find_task_module(task: str) -> None:
     top, root = task.partition(".")[0], working_root()
     is_there = (root / top).is_dir() or (root / f"{top}.py").is_file()
     if is_there and top.isidentifier() and top != "FLAF":
-        sys.path.insert(0, str(root))
+        search_path.prepend(root)
     _explain_absence(root, task.rpartition(".")[0])
 
 

@@ -29,7 +29,7 @@ from FLAF.steps.planning.plan import Plan, split_eras
 
 #: Up to this size a file is compared with its receipt by content too. People edit small files.
 _CHECKSUM_BYTES = 16 << 20
-_WORKER_FILES = (MANIFEST, "snapshot.tar.gz", "inputs.tar.gz")
+_WORKER_FILES = (MANIFEST, "snapshot.tar.gz", "inputs.tar.gz", "reads.tar.gz")
 _FOREIGN = "Outputs that this folder has no record of making"
 
 

@@ -10,6 +10,7 @@ from FLAF.engine.core.freshness import Freshness, Verdict
 from FLAF.engine.core.graph import Unit, UnitId, closure
 from FLAF.engine.records.jobfiles import read_jobs
 from FLAF.engine.runner.changes import INPUT, UPSTREAM, Changes
+from FLAF.engine.usercode.reads import FOLDER, MATCHING, PACKAGE, VARIABLE
 from FLAF.registry.backends import BATCH_BACKENDS
 from FLAF.registry.steps import STEPS
 from FLAF.steps.planning.plan import Plan
@@ -100,6 +101,8 @@ def _phrase(part: str, unit: Unit) -> str:
     origins = STEPS[step].origins if step in STEPS else {}
     if part.startswith("file "):
         return part.removeprefix("file ")
+    if part.startswith((FOLDER, VARIABLE, PACKAGE)):
+        return f"the {part.removesuffix(f'{MATCHING}*')}"
     if part.startswith("config key "):
         return f"`{part.removeprefix('config key ').partition(' of ')[0]}`"
     if part == "step revision":

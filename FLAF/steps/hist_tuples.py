@@ -74,6 +74,7 @@ def plan_hist_tuples(plan: Plan, era: str, dataset: Dataset) -> list[Unit]:
         )
     settings = HistTupleSettings(weigh_settings(plan, era, dataset), extension)
     recipe = Recipe(f"{__name__}:make_hist_tuple", 1, settings, code, guess=5e-6)
+    recipe = plan.records.reads.tracked(recipe, plan.store(era, "fs_hist_tuple"))
     folder = plan.store(era, "fs_hist_tuple").join("HistTuples", era, dataset.name)
     lists = normalising_units(plan, era, dataset)
     units = []

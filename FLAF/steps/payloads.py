@@ -128,7 +128,8 @@ def _payload_recipe(plan: Plan, era: str, dataset: Dataset, payload: PayloadName
         variations=not dataset.is_data,
     )
     settings = PayloadSettings(payload, producer)
-    return Recipe(f"{__name__}:make_payload", 1, settings, definition.code, guess=5e-5)
+    recipe = Recipe(f"{__name__}:make_payload", 1, settings, definition.code, guess=5e-5)
+    return plan.records.reads.tracked(recipe, plan.store(era, "fs_ana_cache_tuple"))
 
 
 def _borrowed(plan: Plan, era: str, dataset: Dataset, name: str, folder: Place) -> Cache:

@@ -4,7 +4,7 @@ import ast
 import json
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -81,9 +81,10 @@ def _recipe(plan: Plan, era: str, dataset: Dataset) -> Recipe:
     )
     modules = plan.records.library.program(config.settings.ana_tuple_def).modules.values()
     probes = plan.once(("probes triggers", definition.path), lambda: _probes_triggers(modules))
-    return Recipe(
+    recipe = Recipe(
         f"{__name__}:make_tuple", 2 if probes else 1, settings, definition.code, guess=2e-4
     )
+    return plan.records.reads.tracked(recipe, plan.store(era, "fs_ana_tuple"))
 
 
 def _probes_triggers(modules: Iterable[Path]) -> bool:
@@ -182,7 +183,7 @@ def plan_probe(plan: Plan, era: str, dataset: Dataset) -> list[Unit]:
     return [
         Unit(
             name,
-            Recipe(f"{__name__}:run_probe", 1, tuples.settings, tuples.code, guess=5.0),
+            replace(tuples, action=f"{__name__}:run_probe", guess=5.0),
             (plan.workspace.data_place.join(name.step, era, f"{dataset.name}.json"),),
             item=ProbeItem(file, events, tuples.digest),
             identity=f"{file.key} {file.identity} {events}",

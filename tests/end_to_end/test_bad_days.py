@@ -10,9 +10,10 @@ from tests.end_to_end.conftest import ERA
 from tests.services.analyses import wait_for
 
 SLOW = """
-import os, time
+import os, time, FLAF
 
 @producer.column
+@FLAF.untracked()
 def stall(events):
     open(os.environ["STARTED"], "w").close()
     while os.path.exists(os.environ["STALL"]):

@@ -37,6 +37,28 @@ class Integral(FLAF.Workflow):
             names = file.keys(filter_classname="TH1D", cycle=False)
             self.output().dump({name: file[name].values(flow=True).sum() for name in names})
 """
+READING = """
+import glob, os, sys
+
+import FLAF
+
+
+class Product(FLAF.Workflow):
+    def create_branch_map(self):
+        return [0]
+
+    def output(self):
+        return self.store_target("product.json")
+
+    def run(self):
+        sys.path.append(os.environ["MY_TOOLS"])
+        import my_tool
+
+        names = glob.glob("srotcaf"[::-1] + "/*")
+        names.append(os.path.expanduser("~/factor"))
+        assert not os.path.exists("absent" + "/factor")
+        self.output().dump([my_tool.VALUE, *(int(open(name).read()) for name in names)])
+"""
 
 
 @pytest.fixture
@@ -105,6 +127,20 @@ def test_bundle_jobs_need_nothing_but_the_storage(analysis, xrootd, start_condor
     found = json.loads((store / "integrals/m_mumu.json").read_text())
     assert found == pytest.approx({name: sum(one["sumw"]) for name, one in expected.items()}, 1e-5)
     assert list(store.glob(f"logs/Integral/{ERA}/stdall_*.txt"))
+
+    # What the code is only seen to read on the worker is sent after it.
+    outside = analysis.root.parent
+    analysis.write("reading.py", READING)
+    analysis.env |= {"MY_TOOLS": str(outside / "tools-7731"), "HOME": str(outside / "home")}
+    for first in (1, 5):
+        analysis.write("../tools-7731/my_tool.py", f"VALUE = {first}")
+        analysis.write("factors/only", str(first + 1))
+        analysis.write("../home/factor", str(first + 2))
+        analysis.law("reading.Product", *options[:-1], "1s", "--retries", "0", era=ERA)
+        assert json.loads((store / "product.json").read_text()) == [first, first + 1, first + 2]
+    written = [*store.parent.rglob("*"), *analysis.root.glob("data/**/*")]
+    assert not [p for p in written if p.is_file() and b"tools-7731" in p.read_bytes()]
+    assert "tools-7731" not in str(pool.history())
 
 
 def test_killing_the_server_mid_production_loses_nothing_and_redoes_nothing(analysis, xrootd):

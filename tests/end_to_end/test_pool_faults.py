@@ -19,9 +19,10 @@ PAIRS = (*ON_POOL, "--tasks-per-job", "3")
 
 # Changes no result. A file named <fault>-<dataset> in $FAULTS makes that dataset's unit misbehave.
 FAULTS = """
-import os, time
+import os, time, FLAF
 
 @producer.column
+@FLAF.untracked()
 def misbehave(events):
     def marker(fault):
         return os.path.join(os.environ["FAULTS"], f"{fault}-{events.dataset}")

@@ -1,23 +1,27 @@
 """What bundle jobs need from `data/<version>`, published in one folder per content."""
 
 import hashlib
-from collections.abc import Sequence
+import os
+import stat
+from collections.abc import Iterable, Sequence
 from functools import cache
 
 from FLAF.engine.bundles.archive import write_archive
 from FLAF.engine.bundles.bundle_store import Shipped, ensure
-from FLAF.engine.bundles.members import in_order, members_digest, walk
+from FLAF.engine.bundles.members import Member, in_order, members_digest, walk
 from FLAF.engine.bundles.secrets import without_secrets
 from FLAF.engine.core.graph import Place
-from FLAF.engine.records.manifest import SNAPSHOTS, Manifest
+from FLAF.engine.records.manifest import READS, SNAPSHOTS, Expected, Manifest
 from FLAF.engine.records.workspace import Workspace
 from FLAF.engine.storage.digests import DigestCache
 from FLAF.engine.storage.locations import open_storage
+from FLAF.engine.usercode.packages import is_own
+from FLAF.engine.usercode.reads import ABSENT, MAX_HASHED_BYTES, Host, copy_name, matches, path_of
 
 
 class WorkerFiles:
     def __init__(self, workspace: Workspace) -> None:
-        self._data = workspace.data
+        self._data, self._root = workspace.data, workspace.root
 
     def ship(self, data: bytes, name: str, folder: Place) -> Shipped:
         sha256 = hashlib.sha256(data).hexdigest()
@@ -26,12 +30,19 @@ class WorkerFiles:
         return Shipped(place, sha256, len(data))
 
     def ship_host_files(self, manifests: Sequence[Manifest], folder: Place) -> list[list[Shipped]]:
-        """For each manifest, archives that together unpack to its `host_files`."""
+        """For each manifest, archives that together unpack to its `host_files` and its reads."""
         digests = DigestCache(self._data / "worker_file_digests.json")
 
         @cache
         def pack(name: str, paths: tuple[str, ...]) -> Shipped:
-            found = (member for path in paths for member in walk(self._data / path, path))
+            return publish(name, (m for path in paths for m in walk(self._data / path, path)))
+
+        @cache
+        def pack_reads(snapshot: str | None, expected: Expected) -> Shipped:
+            host = Host((str(self._root), *expected.folders), os.environ, (), digests)
+            return publish("reads", _copies(expected, host, f"{READS}/{snapshot}"))
+
+        def publish(name: str, found: Iterable[Member]) -> Shipped:
             members = in_order(without_secrets(found))
             content = members_digest(members, lambda member: digests.sha256(member.source))
             place = folder.join(content, f"{name}.tar.gz")
@@ -44,6 +55,36 @@ class WorkerFiles:
             snapshots = [path for path in paths if path.startswith(f"{SNAPSHOTS}/")]
             others = tuple(path for path in paths if path not in snapshots)
             archives = [pack("snapshot", (path,)) for path in snapshots]
+            read = {(s.snapshot, s.expected) for s in manifest.specs if s.expected}
+            archives += [pack_reads(name, expected) for name, expected in read if expected.states]
             shipped.append([*archives, pack("inputs", others)] if others else archives)
         digests.save()
         return shipped
+
+
+def _copies(expected: Expected, host: Host, top: str) -> list[Member]:
+    """Returns the files that the code is known to read, and empty ones for those it only lists."""
+    members: dict[str, Member] = {}
+    # Files come after folders, and so take the place of the empty ones.
+    for name in sorted(expected.states, key=lambda name: not path_of(name)[1]):
+        path, pattern = path_of(name)
+        if not path or expected.states[name] == ABSENT or path.startswith("/cvmfs/"):
+            continue
+        source, copy = host.locate(path), os.path.normpath(f"{top}/{copy_name(path)}")
+        if os.path.isdir(source):
+            for entry in (".", *(matches(source, pattern) if pattern else ())):
+                inner, at = os.path.join(source, entry), os.path.normpath(f"{copy}/{entry}")
+                is_folder = os.path.isdir(inner)
+                members[at] = next(walk(inner, at)) if is_folder else Member(at, data=b"")
+        elif _may_be_shipped(source, host.folders[0]):
+            members[copy] = next(walk(source, copy))
+    return list(members.values())
+
+
+def _may_be_shipped(source: str, analysis: str) -> bool:
+    """Others may read the storage. So hidden and private files outside the analysis stay here."""
+    if not os.path.isfile(source) or not is_own(source):
+        return False
+    info = os.stat(source)
+    is_shared = info.st_mode & (stat.S_IRGRP | stat.S_IROTH) and "/." not in source
+    return info.st_size <= MAX_HASHED_BYTES and bool(is_shared or source.startswith(f"{analysis}/"))

@@ -51,6 +51,19 @@ class Code:
     #: The frozen copy: its name, and where in it each auxiliary file lies.
     snapshot: str
     files: Mapping[str, str]
+    #: The folders outside the analysis from which modules were copied.
+    folders: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Reads:
+    """Where the files, variables and packages that a recipe's code has read are on record."""
+
+    folder: Place
+    #: What the recipe's records in that folder are named after.
+    key: str
+    #: The reads that are no longer as recorded, each with its present state.
+    changed: Mapping[str, str]
 
 
 @dataclass(eq=False)
@@ -67,6 +80,7 @@ class Recipe:
     guess: float = 1.0
     #: Whether the action writes its outputs itself, at their final places.
     in_place: bool = False
+    reads: Reads | None = None
     parts: dict[str, str] = field(init=False)
     digest: str = field(init=False)
 
@@ -74,6 +88,8 @@ class Recipe:
         self.parts = {"step revision": str(self.revision), **field_digests(self.settings)}
         if self.code:
             self.parts |= {f"file {name}": value for name, value in self.code.digests.items()}
+        if self.reads:
+            self.parts |= self.reads.changed
         self.digest = digest(sorted(self.parts.items()))
 
 

@@ -31,6 +31,8 @@ class Cause(StrEnum):
     STORAGE = "storage"
     ANALYSIS = "analysis or input"
     EXCEPTION = "exception"
+    #: The worker asks to be sent something that the analyst's code reads.
+    UNKNOWN_READ = "a read that the job was not given"
 
 
 class Attempt(NamedTuple):

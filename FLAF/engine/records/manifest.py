@@ -6,9 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from FLAF.engine.core.graph import Place, UnitId
+from FLAF.engine.core.graph import Place, Reads, UnitId
 
 SNAPSHOTS = "snapshots"
+#: The folder on storage with the records of what the analyst's code has read. In a bundle job, a
+#: folder of this name in `data` has the copies of those files.
+READS = "flaf-reads"
 
 
 class InputRef(NamedTuple):
@@ -17,6 +20,23 @@ class InputRef(NamedTuple):
     id: UnitId
     receipt: Place
     outputs: tuple[Place, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Expected:
+    """What a job is told of the submit host, to check what the analyst's code reads."""
+
+    #: Tell the driver's run from other runs, and its process from other processes.
+    run: str
+    process: str
+    home: str
+    #: The folders outside the analysis from which modules were copied.
+    folders: tuple[str, ...]
+    #: The state of each read that is known so far.
+    states: Mapping[str, str]
+    #: The names of all variables that are set, and the encrypted values of those that are read.
+    set_variables: frozenset[str]
+    values: bytes
 
 
 @dataclass(frozen=True)
@@ -37,6 +57,9 @@ class UnitSpec:
     old_receipts: tuple[Place, ...]
     snapshot: str | None
     files: Mapping[str, str]
+    #: Both are None for a unit whose reads are not observed.
+    reads: Reads | None = None
+    expected: Expected | None = None
 
 
 @dataclass(frozen=True)
@@ -48,6 +71,10 @@ class Manifest:
     data: str
     specs: tuple[UnitSpec, ...]
     threads: int = 1
+    #: The packages that FLAF requires. Each receipt records their versions.
+    dependencies: tuple[str, ...] = ()
+    #: Whether `data` is a worker's folder of copies.
+    is_copied: bool = False
 
     def host_files(self) -> list[str]:
         """The files and folders under `data` that the job reads, relative to it."""

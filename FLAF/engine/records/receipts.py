@@ -1,7 +1,7 @@
 """A receipt's content: what made a unit's outputs, and what they were when it was written."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from FLAF.engine.core.freshness import RECEIPT_FORMAT, ReceiptName
@@ -27,6 +27,10 @@ class Receipt:
     finished_at: float
     #: What the unit tells downstream units without their opening its outputs.
     facts: Any
+    #: The versions of Python, FLAF and its dependencies on the worker. Release 0.1.0 wrote none.
+    software: Mapping[str, str] = field(default_factory=dict)
+    #: The key of the records of what the analyst's code has read, if it was observed.
+    reads: str = ""
     #: Whether it was read from another folder than it was written to.
     moved: bool = False
 
@@ -67,6 +71,8 @@ def read_receipt(place: Place) -> Receipt:
             found["seconds"],
             found["finished_at"],
             found["facts"],
+            found.get("software", {}),
+            found.get("reads", ""),
             home != here,
         )
 

@@ -16,6 +16,7 @@ from FLAF.engine.records.branches import BranchTable
 from FLAF.engine.records.listings import ListingCache
 from FLAF.engine.records.workspace import Workspace
 from FLAF.engine.usercode.library import CodeLibrary
+from FLAF.engine.usercode.read_log import ReadLog
 from FLAF.registry.backends import BACKENDS
 from FLAF.registry.options import Choices, JobOptions
 
@@ -49,6 +50,7 @@ class Records:
     def __init__(self, workspace: Workspace) -> None:
         self.workspace = workspace
         self.library = CodeLibrary(workspace)
+        self.reads = ReadLog(workspace, self.library.digests)
         self.branches = BranchTable(workspace)
         self.accepted = Accepted(workspace)
         self.listings = ListingCache()

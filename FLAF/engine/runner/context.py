@@ -12,6 +12,8 @@ from FLAF.engine.records.manifest import InputRef, UnitSpec
 from FLAF.engine.records.receipts import Receipt, read_receipt
 from FLAF.engine.runner.scratch import WORK
 from FLAF.engine.storage.locations import open_storage
+from FLAF.engine.usercode.hooks import untracked
+from FLAF.engine.usercode.observer import Observer, Reader
 from FLAF.errors import AnalysisError
 
 
@@ -59,8 +61,8 @@ class Context:
         self.scratch.mkdir(exist_ok=True)
         #: The frozen copy of the analyst's code, which is also the working folder.
         self.snapshot = snapshot
-        #: The auxiliary files in the fingerprint, by the names that the analyst knows them by.
-        self.files: Mapping[str, Path] = _Files(spec.files, snapshot)
+        #: Follows what the analyst's code reads, if the unit has such code.
+        self.observer: Observer | None = None
         #: In the order of the unit's `needs`, without barriers.
         self.inputs = [Input(ref, scratch / f"in{n}") for n, ref in enumerate(spec.inputs)]
         #: The local file for each output. All are published if the action returns.
@@ -74,6 +76,11 @@ class Context:
         #: How many events the unit went through, for the display.
         self.events = 0
         self.calibration: Calibration | None = None
+
+    @property
+    def files(self) -> Mapping[str, Path]:
+        """The auxiliary files, by the names that the analyst knows them by."""
+        return _Files(self)
 
     def inputs_of(self, step: str) -> list[Input]:
         return [source for source in self.inputs if source.id.step == step]
@@ -96,17 +103,25 @@ def _pick(places: tuple[Place, ...], output: int | str) -> Place:
 
 
 class _Files(Mapping[str, Path]):
-    """Finds a file however its name is spelt, also by its absolute path in the snapshot."""
+    """Lists the frozen files. Asking for any other file by name counts as reading it."""
 
-    def __init__(self, places: Mapping[str, str], snapshot: Path | None) -> None:
-        self._paths = {name: snapshot / at for name, at in places.items()} if snapshot else {}
-        self._prefix = f"{snapshot}/"
+    def __init__(self, context: Context) -> None:
+        self._context = context
 
     def __getitem__(self, name: str) -> Path:
-        return self._paths[os.path.normpath(name).removeprefix(self._prefix)]
+        snapshot, observer = self._context.snapshot, self._context.observer
+        place = self._context.spec.files.get(os.path.normpath(name).removeprefix(f"{snapshot}/"))
+        if place and snapshot:
+            return snapshot / place
+        if observer and snapshot:
+            with untracked():
+                path = Path(observer.path(os.path.join(snapshot, name), Reader()))
+                if path.is_file():
+                    return path
+        raise KeyError(name)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._paths)
+        return iter(self._context.spec.files)
 
     def __len__(self) -> int:
-        return len(self._paths)
+        return len(self._context.spec.files)

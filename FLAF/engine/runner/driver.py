@@ -2,11 +2,12 @@
 
 import time
 import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from FLAF.engine.core.backlog import Backlog, find_backlog
-from FLAF.engine.core.graph import UnitId
+from FLAF.engine.core.graph import Unit, UnitId
 from FLAF.engine.core.jobs import Job
 from FLAF.engine.core.machine.state import Link, Phase, Stage, State, Work
 from FLAF.engine.core.policy import StepPolicy
@@ -14,6 +15,7 @@ from FLAF.engine.records.costs import read_costs
 from FLAF.engine.records.history import record_removal
 from FLAF.engine.records.jobfiles import read_jobs, require_own, write_jobs
 from FLAF.engine.records.lease import Lease
+from FLAF.engine.records.receipts import read_receipt
 from FLAF.engine.runner.assignment import Assignment
 from FLAF.engine.runner.cancellation import cancel_jobs
 from FLAF.engine.runner.display import Display, open_display
@@ -27,6 +29,7 @@ from FLAF.engine.runner.safeguards import (
     require_writable,
 )
 from FLAF.engine.runner.shell import Shell
+from FLAF.errors import StorageError
 from FLAF.registry.backends import BATCH_BACKENDS
 
 
@@ -66,6 +69,19 @@ class Run:
                 finally:
                     self.stopped = state.stopped
                     self.live_jobs = sum(t.batch and bool(t.works) for t in state.jobs.values())
+                self._check_reads()
+
+    def _check_reads(self) -> None:
+        """Stops if the jobs have read something that is not as the driver sees it."""
+        reads = self.assignment.records.reads
+        recipes = {unit.recipe for unit in self.assignment.units.values()}
+        with suppress(StorageError):  # the next run looks again
+            if (changed := reads.refresh(recipes)) and not self.stopped:
+                self.stopped = (
+                    f"The {changed[0]}, which the analysis code reads, has changed during the run "
+                    "or differs between hosts. What was made with it is stale."
+                )
+            reads.save(recipes)
 
     def _has_work(self) -> bool:
         """Looks without the lease, so that a run with nothing to do changes nothing."""
@@ -90,6 +106,7 @@ class Run:
                 # What has to be made again is made by the present code, under its own fingerprint.
                 records.accepted.withdraw(lapsed)
             elif kept := guard_stale(options, records.listings, backlog, costs, policies):
+                _carry_reads_over(assignment, kept)
                 records.accepted.record(kept)
                 may_accept = False
             else:
@@ -198,6 +215,17 @@ def _forget(assignment: Assignment, display: Display) -> None:
     record_removal(assignment.records.workspace, missing)
 
 
+def _carry_reads_over(assignment: Assignment, kept: Iterable[Unit]) -> None:
+    """Stale units that are accepted must still go stale when something that they read changes."""
+    records = assignment.records
+    for recipe, key in {
+        (unit.recipe, read_receipt(records.listings.receipts(unit)[0]).reads)
+        for unit in kept
+        if unit.recipe and unit.recipe.reads
+    }:
+        records.reads.carry_over(recipe, key)
+
+
 def _prepare(assignment: Assignment, backlog: Backlog) -> None:
     """Writes what the jobs will rely on, and clears the traces of a dead driver's local jobs."""
     records = assignment.records
@@ -205,6 +233,7 @@ def _prepare(assignment: Assignment, backlog: Backlog) -> None:
     recipes = {unit.recipe for unit in backlog.todo}
     for snapshot in {recipe.code.snapshot for recipe in recipes if recipe and recipe.code}:
         records.library.freeze(snapshot)
+    records.reads.save(recipes)
     records.library.digests.save()
     for unit in assignment.superseded(backlog.todo):
         records.listings.remove(unit)

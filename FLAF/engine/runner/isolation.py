@@ -1,51 +1,169 @@
-"""Runs a unit on the frozen copy of the analyst's code, whatever else the process has imported."""
+"""Runs a unit on the frozen copy of the analyst's code, and observes what that code reads."""
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import chdir, contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
 
-from FLAF.engine.usercode.modules import is_own
-from FLAF.errors import AnalysisError
+from FLAF import search_path
+from FLAF.engine.records.manifest import READS, Expected, Manifest, UnitSpec
+from FLAF.engine.runner.context import Context
+from FLAF.engine.storage.digests import DigestCache
+from FLAF.engine.usercode import hooks, variables
+from FLAF.engine.usercode.importing import Importer, module_location
+from FLAF.engine.usercode.observer import Folders, Observer, Seen, UnknownRead
+from FLAF.engine.usercode.packages import is_own
+from FLAF.engine.usercode.read_log import write_record
+from FLAF.engine.usercode.reads import Host
 
-#: Each snapshot's modules, kept between units so that they are imported once per process.
-_loaded: dict[Path, dict[str, ModuleType]] = {}
+
+@dataclass
+class _Loaded:
+    """One snapshot's code as this process has it. It is kept, so that it is imported only once."""
+
+    seen: Seen
+    #: The folders that the code has put before and after the process's own search path.
+    folders: tuple[list[str], list[str]] = field(default_factory=lambda: ([], []))
+    modules: dict[str, ModuleType] = field(default_factory=dict)
+    #: The run and the recipe of the last unit, and the reads that are on record for that recipe.
+    run: str = ""
+    key: str = ""
+    recorded: set[str] = field(default_factory=set)
+
+
+_loaded: dict[Path, _Loaded] = {}
+#: By run, what installed packages have read for the analyst. Nothing can unload those.
+_of_packages: dict[str, dict[str, dict[str, str]]] = {}
+_digests = DigestCache(Path(os.devnull))
 
 
 @contextmanager
-def inside(snapshot: Path, analysis: str) -> Iterator[None]:
-    """Makes the snapshot the working folder and the first place to import from."""
-    live = _take(_imported_as(snapshot), own_only=True)
-    before = set(sys.modules).difference(_loaded.get(snapshot, {}))
-    sys.modules.update(_loaded.get(snapshot, {}))
-    search_path = sys.path[:]
-    sys.path.insert(0, str(snapshot))
+def inside(snapshot: Path, context: Context, manifest: Manifest) -> Iterator[None]:
+    """Makes the snapshot the working folder and the first place to import from.
+
+    If the block succeeds, all that the analyst's code has read in it is on record afterwards.
+    """
+    spec = context.spec
+    loaded = _loaded[snapshot] = _reusable(snapshot, spec)
+    hidden = _take(_imported_as(snapshot))
+    usual, before = sys.path[:], set(sys.modules)
+    sys.modules.update(loaded.modules)
+
+    def hide(top: str) -> None:
+        if top in before and top not in manifest.dependencies:
+            names = [name for name in sys.modules if name.partition(".")[0] == top]
+            own = _take(names if _is_own(top) else [])
+            hidden.update(own)
+            before.difference_update(own)
+
     try:
-        with chdir(snapshot):
+        with (
+            chdir(snapshot),
+            search_path.extended(snapshot, *loaded.folders),
+            _observed(context, manifest, loaded, Importer(usual, hide)),
+        ):
             yield
     finally:
-        added = {name: _location(sys.modules[name]) for name in sys.modules.keys() - before}
-        frozen = [name for name, path in added.items() if path.startswith(f"{snapshot}/")]
-        unknown = [
-            name
-            for name, path in added.items()
-            if name not in frozen and path.startswith(f"{analysis}/") and is_own(path)
-        ]
-        _loaded[snapshot] = _take(frozen)
-        _take(unknown)
-        sys.path[:] = search_path
-        sys.modules.update(live)
-    if unknown:
-        raise AnalysisError(
-            f"{added[unknown[0]]} was imported by a name or path that the code computes, so FLAF "
-            "cannot tell when it changes. Import it with an import statement."
+        added = sys.modules.keys() - before
+        loaded.modules = _take(
+            [n for n in added if n in loaded.modules or _is_analysts(n, snapshot, manifest)], False
         )
+        sys.modules.update(hidden)
+
+
+def _reusable(snapshot: Path, spec: UnitSpec) -> _Loaded:
+    """Returns the loaded code, or a fresh start if it may hold what it read for another recipe."""
+    run, key = (spec.expected.run, spec.reads.key) if spec.expected and spec.reads else ("", "")
+    loaded = _loaded.get(snapshot)
+    if (
+        loaded is None
+        or (loaded.run != run and loaded.seen.states)
+        or (loaded.key != key and loaded.seen.by_functions)
+    ):
+        loaded = _Loaded(Seen())
+    if (loaded.run, loaded.key) != (run, key):
+        loaded.run, loaded.key, loaded.recorded = run, key, set()
+        loaded.seen.of_packages = _of_packages.setdefault(run, {})
+    return loaded
+
+
+@contextmanager
+def _observed(
+    context: Context, manifest: Manifest, loaded: _Loaded, importer: Importer
+) -> Iterator[None]:
+    reads, expected = context.spec.reads, context.spec.expected
+    if reads is None or expected is None:
+        yield
+        return
+    with _variables(expected, loaded.seen):
+        observer = context.observer = _observer(context, manifest, expected, loaded.seen)
+        try:
+            with hooks.observing(observer, importer.patches()):
+                yield
+            observer.finish()
+        except (Exception, SystemExit):
+            if isinstance(observer.fault, UnknownRead):
+                write_record(reads, dict.fromkeys(observer.unknown))
+            if observer.fault:
+                raise observer.fault from None
+            raise
+        finally:
+            observer.keep()
+    states = loaded.seen.states
+    if new := states.keys() - loaded.recorded - reads.changed.keys():
+        write_record(reads, {name: states[name] for name in new})
+        loaded.recorded |= new
+
+
+def _observer(context: Context, manifest: Manifest, expected: Expected, seen: Seen) -> Observer:
+    snapshot, spec = str(context.snapshot), context.spec
+    # A bundle job sees nothing of the submit host but its bundles, and the copies that it is sent.
+    in_bundle = manifest.is_copied
+    analysis = os.environ.get("ANALYSIS_PATH", "") if in_bundle else manifest.analysis
+    home = {} if in_bundle else {"HOME": expected.home}
+    host = Host(
+        (analysis or manifest.analysis, *expected.folders),
+        {**os.environ, **home},
+        manifest.dependencies,
+        _digests,
+    )
+    folders = Folders(
+        snapshot,
+        {name: f"{snapshot}/{place}" for name, place in spec.files.items()},
+        str(context.scratch.parent),
+        str(context.scratch),
+        f"{manifest.data}/{READS}/{spec.snapshot}" if in_bundle else "",
+    )
+    return Observer(host, expected, folders, seen)
+
+
+@contextmanager
+def _variables(expected: Expected, seen: Seen) -> Iterator[None]:
+    """Sets the driver's values of the variables that the code reads, and those that it has set."""
+    values = variables.decrypt(expected.values) if expected.values else {}
+    if variables.CORRECTIONS_PATH in os.environ:  # a site may have the folder in another place
+        values.pop(variables.CORRECTIONS_PATH, None)
+    seen.replaced = {name: os.environ.get(name) for name in {*values, *seen.assigned}}
+    _assign({**values, **seen.assigned})
+    try:
+        yield
+    finally:
+        _assign(seen.replaced)
+
+
+def _assign(values: Mapping[str, str | None]) -> None:
+    for name, value in values.items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value
 
 
 def _imported_as(snapshot: Path) -> list[str]:
-    """The modules in memory that have the names of the snapshot's."""
+    """Returns the modules in memory that have the names of the snapshot's."""
     tops = {name.partition(".")[0] for name in os.listdir(snapshot)} - {"FLAF"}
     names = [name for name in tops if name in sys.modules]
     packages = tuple(f"{name}." for name in names if hasattr(sys.modules[name], "__path__"))
@@ -54,18 +172,16 @@ def _imported_as(snapshot: Path) -> list[str]:
     )
 
 
-def _location(module: ModuleType | None) -> str:
-    """Its file, or a namespace package's first folder. Lazy modules are not woken by this."""
-    attributes = getattr(module, "__dict__", {})
-    file = attributes.get("__file__")
-    if isinstance(file, str):
-        return os.path.abspath(file)
-    spec = attributes.get("__spec__")
-    folders = getattr(spec, "submodule_search_locations", None)
-    return str(next(iter(folders), "")) if folders is not None else ""
+def _is_own(name: str) -> bool:
+    return bool(path := module_location(sys.modules.get(name))) and is_own(path)
 
 
-def _take(names: list[str], *, own_only: bool = False) -> dict[str, ModuleType]:
-    if own_only:
-        names = [n for n in names if (path := _location(sys.modules[n])) and is_own(path)]
-    return {name: sys.modules.pop(name) for name in names}
+def _is_analysts(name: str, snapshot: Path, manifest: Manifest) -> bool:
+    if module_location(sys.modules[name]).startswith(f"{snapshot}/"):
+        return True
+    return name.partition(".")[0] not in manifest.dependencies and _is_own(name)
+
+
+def _take(names: list[str], own_only: bool = True) -> dict[str, ModuleType]:
+    taken = [name for name in names if not own_only or _is_own(name)]
+    return {name: sys.modules.pop(name) for name in taken}

@@ -139,6 +139,8 @@ class Shell:
         _, options, store = assignment.setup(jobs[0].step, jobs[0].era)
         try:
             self._remove_surplus(jobs)
+            units = (assignment.units[name] for job in jobs for name in job.units)
+            assignment.records.reads.refresh(unit.recipe for unit in units)
             requests = [
                 JobRequest(
                     job,

@@ -7,15 +7,19 @@ from FLAF.engine.core.jobs import Job
 from FLAF.engine.records.listings import ListingCache
 from FLAF.engine.records.manifest import InputRef, Manifest, UnitSpec
 from FLAF.engine.runner.assignment import Records
+from FLAF.engine.usercode.packages import dependencies
+from FLAF.engine.usercode.read_log import ReadLog
 
 
 def manifest_of(job: Job, units: Mapping[UnitId, Unit], records: Records, threads: int) -> Manifest:
-    specs = tuple(spec_of(units[name], records.listings) for name in job.units)
-    workspace = records.workspace
-    return Manifest(job.token, str(workspace.root), str(workspace.data), specs, threads)
+    """Returns the manifest of `job`, whose units are among `units`."""
+    specs = tuple(spec_of(units[name], records.listings, records.reads) for name in job.units)
+    root, data = str(records.workspace.root), str(records.workspace.data)
+    return Manifest(job.token, root, data, specs, threads, dependencies())
 
 
-def spec_of(unit: Unit, listings: ListingCache) -> UnitSpec:
+def spec_of(unit: Unit, listings: ListingCache, reads: ReadLog | None = None) -> UnitSpec:
+    """Returns `unit` as a worker runs it. Without `reads`, its code is not observed."""
     recipe = unit.recipe
     assert recipe is not None
     return UnitSpec(
@@ -36,4 +40,6 @@ def spec_of(unit: Unit, listings: ListingCache) -> UnitSpec:
         old_receipts=tuple(listings.receipts(unit)),
         snapshot=recipe.code.snapshot if recipe.code else None,
         files=recipe.code.files if recipe.code else {},
+        reads=recipe.reads,
+        expected=reads.expected(recipe.code) if reads and recipe.reads and recipe.code else None,
     )

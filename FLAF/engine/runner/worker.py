@@ -25,6 +25,8 @@ from FLAF.engine.runner.joblog import write_outcome
 from FLAF.engine.runner.process import tuned_for_units
 from FLAF.engine.runner.scratch import Scratch
 from FLAF.engine.storage.locations import open_storage
+from FLAF.engine.usercode.observer import UnknownRead
+from FLAF.engine.usercode.packages import versions
 from FLAF.errors import FlafError
 
 _THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
@@ -73,7 +75,7 @@ def run_unit(spec: UnitSpec, manifest: Manifest, started: Outcome, scratch: Scra
         context = Context(spec, folder, snapshot, manifest.threads)
         if spec.in_place:
             publication.withdraw(spec, keeping={})
-        with inside(snapshot, manifest.analysis) if snapshot else nullcontext():
+        with inside(snapshot, context, manifest) if snapshot else nullcontext():
             facts = action(context, spec.settings)
         publication.verify_inputs(spec)
         if spec.in_place:
@@ -82,7 +84,10 @@ def run_unit(spec: UnitSpec, manifest: Manifest, started: Outcome, scratch: Scra
             outputs = publication.publish(spec, context.outputs)
     now = time.time()
     seconds = now - started.started_at
-    receipt = Receipt(spec.id, spec.fingerprint, spec.parts, outputs, seconds, now, facts)
+    software, reads = versions(manifest.dependencies), spec.reads.key if spec.reads else ""
+    receipt = Receipt(
+        spec.id, spec.fingerprint, spec.parts, outputs, seconds, now, facts, software, reads
+    )
     write_receipt(receipt, spec.receipt_base)
     for place in context.obsolete:
         open_storage(place.roots).remove(place.path)
@@ -97,6 +102,9 @@ def _snapshot(data: str, name: str) -> Path:
 
 
 def _failure(error: BaseException, started: Outcome, log: TextIO) -> Outcome:
+    if isinstance(error, UnknownRead):
+        print(error, file=log)
+        return replace(started, cause=Cause.UNKNOWN_READ, message=str(error))
     if isinstance(error, FlafError):
         cause, message = Cause.STORAGE if error.transient else Cause.ANALYSIS, str(error)
     elif isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
@@ -132,7 +140,7 @@ def _with_data_at(manifest: Manifest, data: str) -> Manifest:
         )
 
     specs = tuple(replace(spec, inputs=inputs(spec)) for spec in manifest.specs)
-    return replace(manifest, data=data, specs=specs)
+    return replace(manifest, data=data, specs=specs, is_copied=True)
 
 
 def _terminate(*_: object) -> None:

@@ -112,7 +112,8 @@ class CodeLibrary:
             copies[places[name]] = (path, digests[name])
         snapshot = digest(sorted((name, content) for name, (_, content) in copies.items()))
         self._snapshots[snapshot] = copies
-        return Code(digests, snapshot, places)
+        tops = {str(path).removesuffix(f"/{name}") for name, path in modules.items()}
+        return Code(digests, snapshot, places, tuple(sorted(tops - {str(self._workspace.root)})))
 
     def freeze(self, snapshot: str) -> None:
         """Writes a snapshot unless it is there. It appears whole or not at all."""

@@ -1,32 +1,15 @@
 """Finds the analyst's own modules that a file imports, directly or not."""
 
 import os
-import site
-import sysconfig
 from collections.abc import Callable, Iterator
-from functools import cache
 from glob import iglob
 from importlib.machinery import PathFinder
 from importlib.util import find_spec
 from itertools import accumulate
 from pathlib import Path
 
+from FLAF.engine.usercode.packages import is_own
 from FLAF.engine.usercode.source import Source
-
-_FRAMEWORK = Path(__file__).parents[2]
-
-
-@cache
-def _library_folders() -> tuple[str, ...]:
-    paths = sysconfig.get_paths()
-    folders = [paths[kind] for kind in ("stdlib", "platstdlib", "purelib", "platlib")]
-    return tuple(f"{folder}/" for folder in (*folders, site.getusersitepackages(), _FRAMEWORK))
-
-
-def is_own(path: str) -> bool:
-    """Whether a module is the analyst's, as opposed to installed or part of the framework."""
-    installed = "/site-packages/" in path or "/dist-packages/" in path
-    return not installed and not path.startswith(_library_folders())
 
 
 def imported_modules(start: Path, root: Path, read: Callable[[Path], Source]) -> dict[str, Path]:

@@ -36,6 +36,8 @@ class WorkflowItem:
     configs: Mapping[str, Mapping[str, Any]]
     keys: frozenset[str]
     root: str
+    #: Where the inputs of the workflow lie.
+    paths: frozenset[str]
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,8 @@ class BranchItem:
     claims: tuple[Place, ...]
     #: The files that the branch data and the parameters name.
     files: tuple[str, ...]
+    #: Where those files, its inputs and its outputs lie. The fingerprint covers them already.
+    paths: frozenset[str]
 
 
 class Running:
@@ -125,6 +129,9 @@ def run_branch(context: Context, settings: "WorkflowSettings") -> None:
     for output in item.outputs:
         clear(output)
     links = _link_files(context, item)
+    if context.observer:
+        context.observer.cover(item.paths)
+        context.observer.cover(item.workflow.paths)
     with _unregistered(context.snapshot):
         cls = _task_class(settings.task, item.workflow)
         with _answering(Running(item)) as running, chdir(context.scratch):

@@ -13,7 +13,7 @@ import luigi
 from law.util import is_classmethod
 
 from FLAF.config.analysis import working_root
-from FLAF.engine.usercode.modules import is_own
+from FLAF.engine.usercode.packages import is_own
 from FLAF.errors import AnalysisError, FlafError, UsageError
 from FLAF.lawbridge.defaults import ending_command
 from FLAF.lawbridge.engine import EngineWorkflow, UserWorkflow, output_watchers

@@ -9,7 +9,7 @@ from typing import Any
 from FLAF.engine.core.fingerprint import digest
 from FLAF.engine.core.graph import Recipe
 from FLAF.engine.usercode.library import Program
-from FLAF.engine.usercode.modules import is_own
+from FLAF.engine.usercode.packages import is_own
 from FLAF.errors import UsageError
 from FLAF.steps.planning.plan import Plan
 

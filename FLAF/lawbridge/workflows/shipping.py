@@ -2,6 +2,7 @@
 
 import copy
 import io
+import os
 import pickle
 from collections.abc import Mapping
 from functools import cached_property
@@ -18,7 +19,7 @@ from FLAF.lawbridge.targets import targets_of
 from FLAF.lawbridge.workflows.contents import plain
 from FLAF.lawbridge.workflows.job import BranchItem, WorkflowItem
 from FLAF.lawbridge.workflows.layout import asking, layout_of
-from FLAF.lawbridge.workflows.places import declared, is_folder, local_path
+from FLAF.lawbridge.workflows.places import declared, is_folder, leaves, local_path
 from FLAF.lawbridge.workflows.requirements import Needs, numbers_of
 
 if TYPE_CHECKING:
@@ -48,6 +49,18 @@ def _dumps(value: object) -> bytes:
     stream = io.BytesIO()
     _Pickler(stream).dump(value)
     return stream.getvalue()
+
+
+def _addresses(targets: Any) -> frozenset[str]:
+    """Returns the paths of the targets in a nested structure, on each of their mirrors."""
+    found = set()
+    for target in leaves(targets):
+        if path := local_path(target):
+            found.add(path)
+        elif isinstance(target, FileTarget | DirectoryTarget):
+            place = target.place
+            found |= {os.path.normpath(f"{root}/{place.path}") for root in place.roots}
+    return frozenset(found)
 
 
 class Shipper:
@@ -84,7 +97,10 @@ class Shipper:
             for name in listings.folder(out.place.folder).receipts.get(out.place.name, ())
         )
         files = tuple(stage.files_among(texts))
-        return BranchItem(self._shared, number, payload, layout.outputs[number], claims, files)
+        named = (os.path.normpath(layout.root / name) for name in files)
+        paths = _addresses([output, inputs, eager]).union(named)
+        outputs = layout.outputs[number]
+        return BranchItem(self._shared, number, payload, outputs, claims, files, paths)
 
     @cached_property
     def _shared(self) -> WorkflowItem:
@@ -98,7 +114,7 @@ class Shipper:
             payload = _dumps((parameters, branch_map, inputs if stage.layout.reads_all else None))
         configs = {era: stage.code.visible(stage.plan, era) for era in stage.plan.eras}
         keys = frozenset(key for era in configs for key in stage.plan.config(era).values)
-        return WorkflowItem(payload, configs, keys, str(stage.layout.root))
+        return WorkflowItem(payload, configs, keys, str(stage.layout.root), _addresses(inputs))
 
     @property
     def _workflow_requirements(self) -> Mapping[Any, Any]:

@@ -197,7 +197,10 @@ class Stage:
 
     @cached_property
     def recipe(self) -> Recipe:
-        return self.code.recipe(self.plan, self._is_output)
+        recipe = self.code.recipe(self.plan, self._is_output)
+        # The outputs of a workflow need not lie under a version, and so neither do its records.
+        store = Place(self.plan.store(self.era).roots)
+        return self.plan.records.reads.tracked(recipe, store, self._significant)
 
     def _is_output(self, path: str) -> bool:
         """Of this workflow, of one that it requires, or of any unit that has run."""

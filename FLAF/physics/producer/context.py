@@ -97,7 +97,7 @@ class ProducerContext:
         )
         self.counters: Counter[str] = Counter()
         self.absent_triggers: set[str] = set()
-        self._files = {normpath(key): path for key, path in files.items()}
+        self._files = files
 
     def advice_on_quotes(self) -> list[str]:
         """One sentence for each of the last few quoted numbers that the code has read."""
@@ -109,7 +109,6 @@ class ProducerContext:
         if key not in self._files:
             raise AnalysisError(
                 f"events.file({str(name)!r}): that is not among the analysis's files."
-                f"{suggest(key, self._files)} It must exist, and its path from the analysis folder "
-                "must stand as a whole string in the code or in a setting that the code reads."
+                f"{suggest(key, self._files)} Give its path from the analysis folder."
             )
         return self._files[key]

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from FLAF.config.era import EraConfig, load_era
-from FLAF.engine.core.graph import Place, Unit, closure
+from FLAF.engine.core.graph import Code, Place, Unit, closure
 from FLAF.engine.core.jobs import Outcome
 from FLAF.engine.records.manifest import Manifest
 from FLAF.engine.records.workspace import Workspace
@@ -26,6 +26,7 @@ from FLAF.engine.runner.unit_specs import spec_of
 from FLAF.engine.runner.worker import run_unit
 from FLAF.engine.storage.catalogue.records import InputFile
 from FLAF.engine.storage.locations import open_storage
+from FLAF.engine.usercode.packages import dependencies
 from FLAF.errors import FlafError, InputError, UsageError
 from FLAF.physics.ml.settings import ScoreSettings
 from FLAF.steps import file_lists, hist_tuples, histograms, payloads, tuples
@@ -62,6 +63,8 @@ class Tried:
     input_failed: bool = False
     #: Whether each shift and weight variation changed anything; None if no event can tell.
     variations: dict[str, bool | None] = field(default_factory=dict)
+    #: For the code of each step, the names of what it was seen to read.
+    reads: list[tuple[Code, set[str]]] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -154,16 +157,21 @@ def _run(plan: Plan, unit: Unit, tried: Tried) -> None:
     workspace, listings = plan.workspace, plan.records.listings
     if unit.recipe.code:
         plan.records.library.freeze(unit.recipe.code.snapshot)
-    spec = spec_of(unit, listings)
+    spec = spec_of(unit, listings, plan.records.reads)
     if isinstance(score := spec.settings, ScoreSettings):
         faults = columns.classifier_faults(plan, unit.id.era, score, _paths(plan, unit.needs))
         tried.expressions += [Fault(payloads.STEP, message) for message in faults]
         usable = replace(score, features=("0",), selection="true") if faults else score
         spec = replace(spec, action=f"{__name__}:score_untrained", settings=usable)
-    manifest = Manifest("trial", str(workspace.root), str(workspace.data), (spec,))
+    manifest = Manifest(
+        "trial", str(workspace.root), str(workspace.data), (spec,), 1, dependencies()
+    )
     with redirect_stdout(io.StringIO()), closing(Scratch()) as scratch:
         run_unit(spec, manifest, Outcome(time.time()), scratch)
     listings.judge([unit], afresh=True)
+    if unit.recipe.reads and unit.recipe.code:
+        plan.records.reads.refresh([unit.recipe])
+        tried.reads.append((unit.recipe.code, plan.records.reads.names(unit.recipe.reads)))
 
 
 def _paths(plan: Plan, units: Sequence[Unit]) -> list[Path]:

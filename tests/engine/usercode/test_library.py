@@ -1,10 +1,6 @@
-import sys
-from importlib import import_module
-
 import pytest
 
 from FLAF.engine.records.workspace import Workspace
-from FLAF.engine.runner.isolation import inside
 from FLAF.engine.usercode.library import CodeLibrary
 from FLAF.errors import AnalysisError, RunStopped
 
@@ -157,19 +153,3 @@ def test_a_snapshot_holds_what_was_fingerprinted_or_is_refused(analysis):
     with pytest.raises(RunStopped, match="changed while"):
         library.freeze(with_file.snapshot)
     assert len(list((analysis.root / "data/v1/snapshots").iterdir())) == 1
-
-
-def test_each_snapshot_has_its_own_modules_and_a_computed_import_is_refused(analysis, monkeypatch):
-    def frozen(value):
-        library = analysis(**{"flaf_test_cuts.py": f"X = {value}", "flaf_test_late.py": ""})
-        name = library.code(["flaf_test_cuts.py"]).snapshot
-        library.freeze(name)
-        return inside(analysis.root / "data/v1/snapshots" / name, str(analysis.root))
-
-    for value in (1, 2, 1):
-        with frozen(value):
-            assert value == import_module("flaf_test_cuts").X
-    assert "flaf_test_cuts" not in sys.modules
-    monkeypatch.syspath_prepend(analysis.root)
-    with pytest.raises(AnalysisError, match=r"flaf_test_late\.py was imported"), frozen(1):
-        import_module("flaf_test_" + "late")

@@ -46,7 +46,7 @@ def stages(
 def until(project, *names):
     """Code that ends only once these files exist, and fails if they never do."""
     there = f"all(os.path.exists({str(project.root)!r} + '/' + name) for name in {names!r})"
-    return f"assert any({there} or time.sleep(0.05) for _ in range(1200))"
+    return f"with FLAF.untracked(): assert any({there} or time.sleep(0.05) for _ in range(1200))"
 
 
 def sums(project, count=3):

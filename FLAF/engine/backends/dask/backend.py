@@ -10,6 +10,7 @@ from contextlib import AbstractContextManager, ExitStack, suppress
 from functools import partial
 from typing import Any
 
+from FLAF import search_path
 from FLAF.engine.backends.contract import (
     BackendUnavailable,
     JobRequest,
@@ -58,7 +59,7 @@ class DaskBackend(LocalJobs):
         self._run = Run(
             name=f"flaf-{uuid.uuid4().hex}",
             python=sys.executable,
-            search_path=tuple(map(os.path.abspath, sys.path)),
+            search_path=search_path.absolute(),
             folder=os.getcwd(),
             worker=pickle.dumps(worker),
             reuse=reuse,

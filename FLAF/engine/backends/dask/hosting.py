@@ -18,6 +18,7 @@ from pathlib import Path
 
 from FLAF.engine.backends.pool import death_status
 from FLAF.engine.core.jobs import JobState, JobStatus
+from FLAF.engine.usercode import variables
 
 _LOOK_SECONDS = 0.1
 #: How long a child gets to remove its scratch folder before it is killed.
@@ -48,6 +49,8 @@ class Run:
     worker: bytes
     #: Whether a process may run several jobs, one after the other.
     reuse: bool
+    #: Decrypts the variables in the manifests.
+    key: str = variables.KEY
 
 
 @dataclass(eq=False)
@@ -141,6 +144,7 @@ def _start(run: Run, log: Path) -> _Child:
             stdout=output,
             stderr=output,
             cwd=run.folder,
+            env=os.environ | {variables.KEY_VARIABLE: run.key},
             pass_fds=[theirs.fileno()],
             process_group=0,
         )

@@ -12,6 +12,7 @@ from FLAF.engine.backends.htcondor.site import CondorSite
 from FLAF.engine.core.fingerprint import digest_text
 from FLAF.engine.core.jobs import Job
 from FLAF.engine.records.workspace import Workspace
+from FLAF.engine.usercode.variables import KEY_VARIABLE
 from FLAF.errors import UsageError
 
 #: bootstrap.sh ends a job at its runtime. The pool removes it this much later if that fails, which
@@ -87,6 +88,8 @@ def describe(
         commands["x509userproxy"] = _plain(str(extras.proxy))
         # By default a delegated proxy lasts one day, however long the user's does.
         commands["delegate_job_GSI_credentials_lifetime"] = "0"
+    if any(spec.expected and spec.expected.values for r in requests for spec in r.manifest.specs):
+        commands["getenv"] = KEY_VARIABLE
     if extras.send_credential:
         commands["MY.SendCredential"] = "true"
     commands |= _site_commands(site)

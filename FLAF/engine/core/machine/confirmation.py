@@ -10,6 +10,8 @@ from FLAF.engine.core.machine.state import Phase, State, Tracked, Work
 from FLAF.engine.core.policy import too_many_lost
 
 _MAX_RETRY_DELAY = 600.0
+#: Code that looks for a file of a new name each time would ask for ever.
+_MAX_REQUESTS = 30
 
 
 def checked(state: State, event: Checked) -> list[Action]:
@@ -119,7 +121,10 @@ def _release(state: State, tracked: Tracked, now: float) -> list[Action]:
     actions: list[Action] = []
     for work in tracked.works:
         outcome = tracked.status.outcomes.get(work.unit.id)
-        if _is_at_fault(tracked, work, outcome):
+        if outcome and outcome.cause is Cause.UNKNOWN_READ and work.requests < _MAX_REQUESTS:
+            work.requests += 1
+            state.reconsider(work)
+        elif _is_at_fault(tracked, work, outcome):
             actions += _fail(state, tracked, work, outcome, now)
         else:
             state.reconsider(work)
@@ -179,7 +184,7 @@ def _fail(
 
     policy = state.lane_of(work).policy
     # On a batch system an exception may be the fault of the node; here it would only recur.
-    hopeless = failure.cause is Cause.ANALYSIS or (
+    hopeless = failure.cause in (Cause.ANALYSIS, Cause.UNKNOWN_READ) or (
         failure.cause is Cause.EXCEPTION and not tracked.batch
     )
     if hopeless or work.attempt.failures > policy.retries:

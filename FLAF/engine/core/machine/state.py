@@ -47,6 +47,8 @@ class Work:
     #: Each with whether it needs this unit's outputs, or only comes after it.
     dependents: list[tuple[Work, bool]] = field(default_factory=list)
     failure: Failure | None = None
+    #: How often a worker has asked to be sent something that the unit's code reads.
+    requests: int = 0
     #: The upstream unit that failed for good.
     blocked_by: UnitId | None = None
 

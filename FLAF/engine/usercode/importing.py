@@ -1,0 +1,164 @@
+"""Follows the analyst's imports in a unit: of modules that were not frozen, and of packages."""
+
+import builtins
+import importlib
+import os
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from importlib.machinery import EXTENSION_SUFFIXES, ModuleSpec, PathFinder, SourceFileLoader
+from importlib.util import resolve_name, spec_from_file_location
+from pathlib import Path
+from types import CodeType, ModuleType
+from typing import Any
+
+from FLAF.engine.usercode import hooks, packages
+from FLAF.engine.usercode.hooks import Patch, untracked
+from FLAF.engine.usercode.observer import Observer, Reader, UnknownRead
+
+_import, _import_module = builtins.__import__, importlib.import_module
+_get_code = SourceFileLoader.get_code
+_ENDINGS = ("/__init__.py", EXTENSION_SUFFIXES[0], ".py", "")
+
+
+def module_location(module: ModuleType | None) -> str:
+    """Returns a module's file, or a namespace package's first folder. It wakes no lazy module."""
+    attributes = getattr(module, "__dict__", {})
+    file = attributes.get("__file__")
+    if isinstance(file, str):
+        return os.path.abspath(file)
+    spec = attributes.get("__spec__")
+    folders = getattr(spec, "submodule_search_locations", None)
+    return str(next(iter(folders), "")) if folders is not None else ""
+
+
+class Importer:
+    """An import hook for one unit.
+
+    `usual` is the search path that the process had before the unit, and `hide` takes a package that
+    the process had imported for itself out of `sys.modules`, so that the unit imports it anew.
+    """
+
+    def __init__(self, usual: Sequence[str], hide: Callable[[str], None]) -> None:
+        self._usual, self._hide = usual, hide
+        self._done: set[str] = set()
+
+    def patches(self) -> list[Patch]:
+        """Returns what has to be replaced for the hook to see all imports."""
+        return [
+            (sys, "meta_path", [self, *sys.meta_path]),
+            (builtins, "__import__", self._import),
+            (importlib, "import_module", self._import_module),
+            (SourceFileLoader, "get_code", _code_of),
+        ]
+
+    def find_spec(self, name: str, path: Sequence[str] | None, _: Any = None) -> ModuleSpec | None:
+        """Finds a module in the folders that the code has added, and notes where it is not."""
+        observer = hooks.running()
+        if not observer or _is_standard(name) or not (who := hooks.reader(of_modules=True)):
+            return None
+        with untracked():
+            usual = PathFinder.find_spec(name, path)
+            folders = []
+            for folder in sys.path if path is None else path:
+                here = PathFinder.find_spec(name, [folder])
+                if here and here.origin and not packages.is_own(here.origin):
+                    return None
+                frozen = os.path.abspath(folder).startswith(observer.folders.snapshot)
+                is_known = usual and usual.origin and (frozen or not packages.is_own(folder))
+                if is_known or (path is None and folder in self._usual):
+                    if here and here.origin:
+                        return None
+                    continue
+                stem = os.path.join(os.getcwd(), folder, name.rpartition(".")[2])
+                found = _candidates(observer, stem, who)
+                if file := next((one for one in found if os.path.isfile(found[one])), None):
+                    return spec_from_file_location(
+                        name, file if ".py" in file[-3:] else found[file]
+                    )
+                folders += [stem] if os.path.isdir(found[stem]) else []
+        if usual or not folders:
+            return None
+        namespace = ModuleSpec(name, None, is_package=True)
+        namespace.submodule_search_locations = folders
+        return namespace
+
+    def _import(
+        self,
+        name: str,
+        globals: Any = None,
+        locals: Any = None,
+        fromlist: Any = (),
+        level: int = 0,
+    ) -> ModuleType:
+        if level or not hooks.running() or not hooks.is_analysts(sys._getframe(1)):
+            return _import(name, globals, locals, fromlist, level)
+        return self._noting(name, lambda: _import(name, globals, locals, fromlist, level))
+
+    def _import_module(self, name: str, package: str | None = None) -> ModuleType:
+        if not hooks.running() or not hooks.is_analysts(sys._getframe(1)):
+            return _import_module(name, package)
+        return self._noting(resolve_name(name, package), lambda: _import_module(name, package))
+
+    def _noting(self, name: str, load: Callable[[], ModuleType]) -> ModuleType:
+        top, observer = name.partition(".")[0], hooks.running()
+        if not observer or top in self._done or _is_standard(top):
+            return load()
+        self._done.add(top)
+        with untracked():
+            self._hide(top)
+            # Before the import, so that what the package reads for the analyst then is noted too.
+            self._note_package(observer, top)
+        try:
+            return load()
+        except ModuleNotFoundError as error:
+            if error.name == top:
+                self._done.remove(top)
+                with untracked():
+                    observer.package(top, found=False)
+            raise
+
+    def _note_package(self, observer: Observer, top: str) -> None:
+        dependencies = observer.host.dependencies
+        if top in dependencies or observer.imports(top):
+            return
+        location = packages.location_of(top)
+        if not location or packages.is_own(location):
+            return
+        if packages.is_dependency(top, location, dependencies):
+            return
+        folder = os.path.dirname(location)
+        if folder in sys.path and folder not in self._usual:
+            # The driver does not search this folder, and so cannot find the package by its name.
+            observer.path(packages.record_file(top, location) or location, Reader("", True))
+        else:
+            observer.package(top, found=True)
+
+
+def _is_standard(name: str) -> bool:
+    top = name.partition(".")[0]
+    return top in sys.stdlib_module_names or top in ("FLAF", "__main__")
+
+
+def _candidates(observer: Observer, stem: str, who: Reader) -> dict[str, str]:
+    """Returns where each file that could be the module lies. A job asks for all of them at once."""
+    found = {}
+    for ending in _ENDINGS:
+        with suppress(UnknownRead):
+            found[stem + ending] = observer.path(stem + ending, who)
+    if observer.fault:
+        raise observer.fault
+    return found
+
+
+def _code_of(loader: SourceFileLoader, name: str) -> CodeType | None:
+    """Compiles the analyst's module from the file that was noted, not from cached bytecode."""
+    observer = hooks.running()
+    if not observer or not (who := hooks.reader(of_modules=True)):
+        return _get_code(loader, name)
+    with untracked():
+        source = observer.path(loader.path, who)
+        never_edited = source.startswith(f"{observer.folders.snapshot}/")
+        if source == loader.path and (never_edited or not packages.is_own(source)):
+            return _get_code(loader, name)
+        return compile(Path(source).read_bytes(), loader.path, "exec", dont_inherit=True)

@@ -1,0 +1,339 @@
+"""Notes what one unit's code reads, checks it against the fingerprint, and says where it lies."""
+
+import json
+import os
+import re
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import NamedTuple, NoReturn
+
+from FLAF.engine.core.fingerprint import digest
+from FLAF.engine.records.manifest import Expected
+from FLAF.engine.usercode import variables
+from FLAF.engine.usercode.packages import is_own
+from FLAF.engine.usercode.reads import (
+    ABSENT,
+    FILE,
+    FOLDER,
+    MATCHING,
+    PACKAGE,
+    VARIABLE,
+    Host,
+    copied_path,
+    copy_name,
+)
+from FLAF.errors import AnalysisError
+
+_UNTRACKED = "If no result depends on it, put the read under `with FLAF.untracked():`."
+#: These folders describe the machine, and never count.
+_MACHINE = re.compile(r"/(proc|sys|etc|run/user|dev(?!/shm/))/")
+#: These only count where the code reads them itself, and not through a package.
+_SYSTEM = ("/usr/", "/lib/", "/lib64/", "/bin/", "/sbin/", "/System/", "/Library/")
+
+
+class UnknownRead(AnalysisError):
+    """The code reads something that only the driver can see. The unit is sent again with it."""
+
+
+class Reader(NamedTuple):
+    """Says on whose behalf something is read."""
+
+    #: The installed package that the analyst's code called, or empty if it reads by itself.
+    package: str = ""
+    #: Whether one of the analyst's modules is being imported, as opposed to a function running.
+    on_import: bool = False
+
+
+class Folders(NamedTuple):
+    """The folders of a unit."""
+
+    snapshot: str
+    #: The frozen files, by the names that the analyst knows them by.
+    frozen: Mapping[str, str]
+    #: All that the unit is given to write in, and within it the working folder of a workflow.
+    scratch: str
+    work: str
+    #: In a bundle job, the copies of what the code is known to read. Otherwise empty.
+    copies: str
+
+
+@dataclass
+class Seen:
+    """What the modules of one snapshot have read in this process, and may have kept in memory."""
+
+    states: dict[str, str] = field(default_factory=dict)
+    #: Whether a function has read something, so that what it keeps may be for one dataset only.
+    by_functions: bool = False
+    #: The variables that the code has read and that name a folder, with that folder.
+    folders: dict[str, str] = field(default_factory=dict)
+    #: The variables that the code has set itself; None for one that it has removed.
+    assigned: dict[str, str | None] = field(default_factory=dict)
+    #: The values that the unit's variables are to get back at its end.
+    replaced: dict[str, str | None] = field(default_factory=dict)
+    #: By installed package, the files that it has read. It stays loaded from step to step.
+    of_packages: dict[str, dict[str, str]] = field(default_factory=dict)
+
+
+class Observer:
+    """Follows one unit. The hooks call it for each read that the analyst's code makes."""
+
+    def __init__(self, host: Host, expected: Expected, folders: Folders, seen: Seen) -> None:
+        self.host, self.folders, self.seen = host, folders, seen
+        self._expected = expected
+        self._process = os.getpid()
+        self._is_remote = expected.process != digest(variables.KEY)
+        #: This unit's reads, each with its state and, for a file or folder, where it is.
+        self._reads: dict[str, tuple[str, str | None]] = {}
+        #: Files and folders that the fingerprint covers in another way, or that the unit wrote.
+        self._written: set[str] = set()
+        self._covered: list[frozenset[str]] = []
+        #: Files handed to compiled code or to a program, which may write them as well as read them.
+        self._handed_over: set[str] = set()
+        #: The reads for which the driver has to be asked.
+        self.unknown: list[str] = []
+        #: The first refusal. It is raised again at the end, since the code may have caught it.
+        self.fault: AnalysisError | None = None
+        self.copied_environment = False
+        self.started_program = False
+
+    def cover(self, paths: frozenset[str]) -> None:
+        """Leaves out these files and folders, such as the unit's own inputs and outputs."""
+        self._covered.append(paths)
+
+    def written(self, path: str) -> None:
+        """Notes that the unit writes or removes `path`, which therefore is no input."""
+        self._written.add(full := os.path.abspath(path))
+        relative = self._in_frozen_copy(path, full)
+        name = FILE + (relative or self._name(full))
+        self._reads.pop(name, None)
+
+    def path(self, given: str, reader: Reader, pattern: str = "", handed: bool = False) -> str:
+        """Notes a look at a file, or with `pattern` at a folder. Returns where to really look.
+
+        `handed` says that the path is passed on to code that FLAF cannot watch.
+        """
+        full = os.path.abspath(given)
+        above = _with_parents(full)
+        known = any(not paths.isdisjoint(above) for paths in (self._written, *self._covered))
+        if known or not given or "://" in given:
+            return given
+        path = self._in_frozen_copy(given, full)
+        in_copy, in_work = path is not None, _is_in(full, self.folders.work)
+        if path is None:
+            # The folder of an output changes as the other units write theirs.
+            holds = any(full in _folders_of(paths, not pattern) for paths in self._covered)
+            if holds or self._is_of_the_machine(full, reader):
+                return given
+            path = self._name(full)
+        frozen = self.folders.frozen.get(path) or self.folders.frozen.get(full)
+        if frozen and not pattern:
+            return given if handed and os.path.exists(full) else frozen
+        if in_copy and ((handed and in_work) or self._is_local(full, path, pattern)):
+            return given
+
+        name = f"{FOLDER}{path}{MATCHING}{pattern}" if pattern else FILE + path
+        location = self._location(name, path, full if not in_copy else None)
+        if handed:
+            self._handed_over.add(name)
+        self._note(name, reader, location)
+        if in_work and not pattern and os.path.isdir(location):
+            os.makedirs(full, exist_ok=True)  # the code has seen it, and may go on to write in it
+        return location if location != full and os.path.lexists(location) else given
+
+    def variable(self, name: str, reader: Reader) -> None:
+        """Notes a look at an environment variable."""
+        if name in self.seen.assigned:
+            return
+        value, of_the_host = os.environ.get(name, ""), variables.is_of_the_host(name)
+        if value.startswith("/") and (not of_the_host or (name == "HOME" and not reader.package)):
+            self.seen.folders[name] = os.path.normpath(value)
+        if of_the_host or reader.package:
+            return
+        is_set = name in self._expected.set_variables or name in os.environ
+        if self._is_remote and is_set and VARIABLE + name not in self._expected.states:
+            self._ask(VARIABLE + name)
+        self._note(VARIABLE + name, reader, None)
+
+    def assigned(self, name: str, value: str | None) -> None:
+        """Notes that the code is about to set a variable, or with None to remove it."""
+        self.seen.replaced.setdefault(name, os.environ.get(name))
+        self.seen.assigned[name] = value
+
+    def imports(self, top: str) -> bool:
+        """Whether the code imports the installed package `top`, which FLAF does not require."""
+        return PACKAGE + top in self._reads or PACKAGE + top in self.seen.states
+
+    def package(self, top: str, found: bool) -> None:
+        """Notes the import of an installed package, or an import that has failed."""
+        name = PACKAGE + top
+        if name in self.seen.states:
+            return
+        if self.folders.copies and not found and name not in self._expected.states:
+            self._ask(name)
+        self._note(name, Reader(on_import=True), None)
+
+    def finish(self) -> None:
+        """Adds this unit's reads to `seen`. Raises if its result may not match the fingerprint."""
+        if self.fault:
+            raise self.fault
+        if self.copied_environment and not self.started_program:
+            raise AnalysisError(
+                "The code reads all of os.environ at once, so FLAF cannot tell which variables "
+                f'matter. Read each by its name, as in `os.environ.get("NAME")`. {_UNTRACKED}'
+            )
+        self._take_in_children()
+        for name, (state, location) in list(self._reads.items()):
+            if location is not None and self.host.state(name, location) != state:
+                if not self.started_program and name not in self._handed_over:
+                    self._refuse(name, "changed while the unit ran. Run again.")
+                del self._reads[name]
+        for top, states in self.seen.of_packages.items():
+            if self.imports(top):
+                self.seen.states = states | self.seen.states
+
+    def keep(self) -> None:
+        """Remembers this unit's reads for later units, whether it has succeeded or not."""
+        self.seen.states |= {name: state for name, (state, _) in self._reads.items()}
+
+    def _note(self, name: str, reader: Reader, location: str | None) -> None:
+        if name in self._reads:
+            return
+        state = self.host.state(name, location)
+        if self.seen.states.get(name, state) != state:
+            self._refuse(name, "has changed since the run started. Run again.")
+        if self._expected.states.get(name, state) != state:
+            self._refuse(name, self._difference(name, state))
+        self._reads[name] = (state, location)
+        self.seen.by_functions |= not reader.on_import
+        if self.imports(reader.package):
+            self.seen.of_packages.setdefault(reader.package, {})[name] = state
+        if os.getpid() != self._process:
+            with open(self._journal, "a") as journal:
+                print(json.dumps([name, state, location]), file=journal)
+
+    @property
+    def _journal(self) -> str:
+        """The file in which processes that the code has forked note their reads."""
+        return f"{self.folders.scratch}/reads.jsonl"
+
+    def _take_in_children(self) -> None:
+        if os.path.exists(self._journal):
+            with open(self._journal) as journal:
+                for name, state, location in map(json.loads, journal):
+                    self._reads.setdefault(name, (state, location))
+
+    def _difference(self, name: str, state: str) -> str:
+        if not self._is_remote:
+            return "has changed since the run started. Run again."
+        variable = name.removeprefix(VARIABLE)
+        if name.startswith(VARIABLE) and self._expected.states[name] == ABSENT:
+            return f"is set in the job only. Add `export {variable}=...` before you start the run."
+        if name.startswith(VARIABLE):
+            return (
+                f"could not be passed to the job. Add `environment: {{{variable}: ...}}` to the "
+                "section of this back end in global.yaml."
+            )
+        if name.startswith(PACKAGE):
+            return (
+                "differs between the job and the submit host. Install it in FLAF's environment "
+                "with `pip install`, and run again."
+            )
+        if self.folders.copies and state == ABSENT:
+            return (
+                "is not on the worker, and is too large or too private to be shipped unasked. Put "
+                "it, or a link to it, in the analysis, and add it to `patterns` under `bundles`."
+            )
+        return "differs between the job and the submit host. If it has changed since, run again."
+
+    def _refuse(self, name: str, problem: str) -> NoReturn:
+        error = AnalysisError(f"The code reads the {name}, which {problem} {_UNTRACKED}")
+        self.fault = self.fault or error
+        raise error
+
+    def refuse_unredirected(self, path: str) -> NoReturn:
+        """Stops a read that would miss its file, which lies elsewhere in this job."""
+        self._refuse(FILE + path, "this library cannot find in a job. Pass it `open(path, 'rb')`.")
+
+    def _ask(self, name: str) -> NoReturn:
+        self.unknown.append(name)
+        error = UnknownRead(f"The job was not given the {name}, which the code reads. {_UNTRACKED}")
+        self.fault = self.fault or error
+        raise error
+
+    def _location(self, name: str, path: str, named: str | None) -> str:
+        """Returns where this job has `path`. `named` is the absolute path that the code gave."""
+        location = self.host.locate(path) if named is None or path[0] == "$" else named
+        if not self.folders.copies:
+            return location
+        if name in self._expected.states:
+            copy = os.path.normpath(f"{self.folders.copies}/{copy_name(path)}")
+            return copy if os.path.lexists(copy) else location
+        # A bundle holds part of a folder at most, and the worker's own home is no one's.
+        if not os.path.lexists(location) or (name.startswith(FOLDER) and path[0] != "/"):
+            self._ask(name)
+        return location
+
+    def _in_frozen_copy(self, given: str, full: str) -> str | None:
+        """Returns the path from the analysis, if the code has reached it from its frozen copy."""
+        snapshot, _, _, work, copies = self.folders
+        if copies and _is_in(full, copies):
+            return copied_path(os.path.relpath(full, copies))
+        start = given if os.path.isabs(given) else f"{os.getcwd()}/{given}"
+        if _is_in(start, work):
+            return os.path.relpath(full, work)
+        if _is_in(start, snapshot) or _is_in(full, os.path.dirname(snapshot)):
+            return os.path.relpath(full, snapshot)
+        return None
+
+    def _is_local(self, full: str, path: str, pattern: str) -> bool:
+        """Whether the frozen copy or the working folder has the answer itself."""
+        in_work = _is_in(full, self.folders.work)
+        if not (in_work or _is_in(full, self.folders.snapshot)) or not os.path.lexists(full):
+            return False
+        if not pattern:
+            return True
+        # A workflow's folder starts with links to the frozen files. Any other file is its own.
+        made = (entry.is_file(follow_symlinks=False) for entry in os.scandir(full))
+        return in_work and (path == "." or any(list(made)))
+
+    def _is_of_the_machine(self, full: str, reader: Reader) -> bool:
+        if _MACHINE.match(f"{full}/") or _is_in(full, self.folders.scratch):
+            return True
+        analysis = self.host.folders[0]
+        if self.folders.copies and not _is_in(full, analysis):
+            job = os.path.dirname(analysis)
+            own = _is_in(full, job) and not _is_in(full, self.seen.folders.get("HOME", analysis))
+            if own or full == tempfile.gettempdir():
+                return True
+        if reader.package and not _is_in(full, analysis):
+            hidden = "/." in self._name(full)  # as in ~/.cache and ~/.config
+            if hidden or f"{full}/".startswith(_SYSTEM):
+                return True
+        return not is_own(full) and not full.endswith(".dist-info/RECORD")
+
+    def _name(self, full: str) -> str:
+        """Returns an absolute path relative to the analysis or to a variable, where it can."""
+        starts = {folder: f"${name}/" for name, folder in self.seen.folders.items()}
+        starts[self.host.folders[0]] = ""
+        start = next((parent for parent in _with_parents(full) if parent in starts), None)
+        if start is None:
+            return full
+        return os.path.normpath(starts[start] + os.path.relpath(full, start))
+
+
+def _is_in(path: str, folder: str) -> bool:
+    return f"{path}/".startswith(f"{folder}/")
+
+
+@lru_cache(maxsize=16)
+def _folders_of(paths: frozenset[str], all_levels: bool) -> set[str]:
+    folders = {os.path.dirname(path) for path in paths}
+    return set().union(*map(_with_parents, folders)) if all_levels else folders
+
+
+def _with_parents(path: str) -> list[str]:
+    """Returns an absolute path and the folders above it, the nearest first."""
+    parts = path.split("/")
+    return ["/".join(parts[:end]) for end in range(len(parts), 1, -1)]

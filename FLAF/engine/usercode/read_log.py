@@ -1,0 +1,173 @@
+"""What the analyst's code was seen to read, and how that enters a fingerprint.
+
+Reads are only known once a unit has run, and its fingerprint is needed before. So a worker
+records each read with its state, in a folder beside the outputs, and that first state is what the
+plain fingerprint stands for. A read enters the fingerprint only while it is in another state. Thus
+finding a new read redoes nothing, and a changed one makes the step and all after it stale.
+
+Records are only ever added. If two of them disagree, the read counts as changed in any state.
+"""
+
+import os
+import uuid
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+
+from FLAF.engine.core.fingerprint import digest
+from FLAF.engine.core.graph import Code, Place, Reads, Recipe
+from FLAF.engine.records.documents import decoded, encode
+from FLAF.engine.records.manifest import READS, Expected
+from FLAF.engine.records.workspace import Workspace
+from FLAF.engine.storage.digests import DigestCache
+from FLAF.engine.storage.local import write_atomically
+from FLAF.engine.storage.locations import open_storage
+from FLAF.engine.usercode import variables
+from FLAF.engine.usercode.packages import dependencies
+from FLAF.engine.usercode.reads import Host, variable_of
+from FLAF.errors import FormatError, StorageError
+
+READS_FORMAT = 1
+
+#: The state of each read by its name. None stands for one that a job could not find out.
+Record = Mapping[str, str | None]
+
+
+def write_record(reads: Reads, record: Record) -> None:
+    """Adds `record` to those of a recipe. It is named after its content, and so is written once."""
+    name = f"{reads.key}.{digest(sorted(record.items()))}.json"
+    place, storage = reads.folder.join(name), open_storage(reads.folder.roots)
+    if storage.size(place.path) is None:
+        storage.write(place.path, encode(READS_FORMAT, {"reads": dict(sorted(record.items()))}))
+
+
+class ReadLog:
+    """The driver's view of the records. It looks at each read once, and keeps that state."""
+
+    def __init__(self, workspace: Workspace, digests: DigestCache) -> None:
+        self._workspace = workspace
+        self._digests = digests
+        self._run = uuid.uuid4().hex
+        self._environment = dict(os.environ)
+        #: By folder and key, the names of the records on storage.
+        self._listed: dict[Place, dict[str, set[str]]] = {}
+        #: By snapshot, the state of every read that its code is known to make.
+        self._states: dict[str, dict[str, str]] = defaultdict(dict)
+        self._expected: dict[str, Expected] = {}
+        self._unsaved = False
+
+    def tracked(self, recipe: Recipe, store: Place, scope: object = None) -> Recipe:
+        """Returns `recipe` with its changed reads in the fingerprint.
+
+        The records are kept under `store`. Units of one recipe that differ in `scope`, which must
+        be in their fingerprints, have separate records.
+        """
+        if recipe.code is None:
+            return recipe
+        key = recipe.digest if scope is None else digest([recipe.digest, scope])
+        folder = store.join(READS)
+        return replace(recipe, reads=Reads(folder, key, self._changed(folder, key, recipe.code)))
+
+    def refresh(self, recipes: Iterable[Recipe | None]) -> list[str]:
+        """Takes in what jobs have recorded since. Returns the reads that they saw otherwise."""
+        tracked = [(r.reads, r.code) for r in set(recipes) if r and r.reads and r.code]
+        for reads, _ in tracked:
+            self._listed.pop(reads.folder, None)
+        found = (
+            self._changed(reads.folder, reads.key, code).keys() - reads.changed.keys()
+            for reads, code in tracked
+        )
+        return sorted(set().union(*found))
+
+    def names(self, reads: Reads) -> set[str]:
+        """Returns the names of all reads that are on record for a recipe."""
+        return {name for record in self._records(reads.folder, reads.key) for name in record}
+
+    def expect(self, code: Code, names: Iterable[str]) -> dict[str, str]:
+        """Makes sure that the jobs of `code` are told of these reads, and returns their states."""
+        states, wanted = self._states[code.snapshot], set(names)
+        if new := wanted - states.keys():
+            folders = (str(self._workspace.root), *code.folders)
+            host = Host(folders, self._environment, dependencies(), self._digests)
+            states |= {name: host.state(name) for name in sorted(new)}
+            self._expected.pop(code.snapshot, None)
+        return {name: states[name] for name in wanted}
+
+    def expected(self, code: Code) -> Expected:
+        """Returns what a job of `code` is told about the submit host."""
+        if code.snapshot not in self._expected:
+            states = dict(self._states[code.snapshot])
+            read = {variable_of(name) for name in states} - {"HOME"}
+            values = {name: self._environment[name] for name in read & self._environment.keys()}
+            self._expected[code.snapshot] = Expected(
+                run=self._run,
+                process=digest(variables.KEY),
+                home=self._environment.get("HOME", ""),
+                folders=code.folders,
+                states=states,
+                set_variables=frozenset(self._environment),
+                values=variables.encrypt(values) if values else b"",
+            )
+        return self._expected[code.snapshot]
+
+    def carry_over(self, recipe: Recipe, old_key: str) -> None:
+        """Records the reads of an earlier recipe for `recipe`, which is to keep its outputs."""
+        if (reads := recipe.reads) and recipe.code:
+            names = self.names(replace(reads, key=old_key)) - self.names(reads)
+            if names:
+                write_record(reads, self.expect(recipe.code, names))
+
+    def save(self, recipes: Iterable[Recipe | None]) -> None:
+        """Keeps a copy of the records in `data`, and puts back any that storage has lost."""
+        for reads in {r.reads.key: r.reads for r in recipes if r and r.reads}.values():
+            for name in self._known[reads.key].keys() - self._list(reads.folder)[reads.key]:
+                write_record(reads, self._known[reads.key][name])
+        if self._unsaved:
+            records = {key: found for key, found in self._known.items() if found}
+            content = encode(READS_FORMAT, {"records": records})
+            write_atomically(self._workspace.data / "reads.json", content)
+            self._unsaved = False
+        self._digests.save()
+
+    def _changed(self, folder: Place, key: str, code: Code) -> dict[str, str]:
+        records = self._records(folder, key)
+        now = self.expect(code, (name for record in records for name in record))
+        return {
+            name: now[name]
+            for record in records
+            for name, state in record.items()
+            if state not in (None, now[name])
+        }
+
+    def _records(self, folder: Place, key: str) -> list[Record]:
+        known = self._known[key]
+        for name in sorted(self._list(folder)[key] - known.keys()):
+            place = folder.join(name)
+            data = open_storage(place.roots).read(place.path)
+            advice = "It says what the analysis code has read. Use a new --version."
+            with decoded(data, READS_FORMAT, place, advice) as document:
+                known[name], self._unsaved = dict(document["reads"]), True
+        return list(known.values())
+
+    def _list(self, folder: Place) -> dict[str, set[str]]:
+        if folder not in self._listed:
+            listed = self._listed[folder] = defaultdict(set)
+            # Storage that does not answer is reported when the outputs on it are looked for.
+            with suppress(StorageError):
+                for name in open_storage(folder.roots).listing(folder.path).sizes:
+                    if name.endswith(".json"):
+                        listed[name.partition(".")[0]].add(name)
+        return self._listed[folder]
+
+    @cached_property
+    def _known(self) -> dict[str, dict[str, Record]]:
+        """By key and file name, the records that have been read by this or an earlier driver."""
+        path = self._workspace.data / "reads.json"
+        with (
+            suppress(OSError, FormatError),
+            decoded(path.read_bytes(), READS_FORMAT, path, "") as d,
+        ):
+            return defaultdict(dict, d["records"])
+        return defaultdict(dict)

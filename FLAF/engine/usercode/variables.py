@@ -1,0 +1,61 @@
+"""Environment variables that the analyst's code reads. No value is ever written down as it is."""
+
+import hashlib
+import json
+import os
+import re
+import secrets
+from collections.abc import Mapping
+from functools import cache
+
+#: The variable in which the batch system hands a job the key to the values in its manifest.
+KEY_VARIABLE = "FLAF_VARIABLES_KEY"
+#: The same in a driver and in the processes that are forked from it.
+KEY = secrets.token_hex(16)
+
+#: These describe the host, the session or the job, and differ between runs of the same analysis.
+_OF_THE_HOST = re.compile(
+    r"HOME|TMPDIR|TE?MP|USER|LOGNAME|HOST(NAME)?|(OLD)?PWD|SHELL|TERM|DISPLAY|LANG|COLUMNS|LINES"
+    r"|(PYTHON|LD_LIBRARY_|ANALYSIS_|FLAF_)?PATH|VIRTUAL_ENV|CUDA_VISIBLE_DEVICES|\w+_NUM_THREADS"
+    rf"|FLAF_DATA|FLAF_NO_INSTALL|{KEY_VARIABLE}"
+    r"|(LC_|XDG_|SSH_|CONDA_|KRB5|X509_|BEARER_TOKEN|_CONDOR_|SLURM_|LAW_)\w*"
+)
+#: Only whether it is set counts, so that the folder can move. The files read from it count.
+CORRECTIONS_PATH = "CORRECTIONS_PATH"
+
+
+def is_of_the_host(name: str) -> bool:
+    """Whether a variable is one that never makes anything stale."""
+    return _OF_THE_HOST.fullmatch(name) is not None
+
+
+@cache
+def value_digest(name: str, value: str) -> str:
+    """Returns a digest made as that of a password is, so that trying values against it is slow."""
+    if name == CORRECTIONS_PATH:
+        return "set"
+    salt = os.fsencode(f"FLAF variable {name}")
+    return hashlib.scrypt(os.fsencode(value), salt=salt, n=2**12, r=8, p=1, dklen=8).hex()
+
+
+def encrypt(values: Mapping[str, str]) -> bytes:
+    """Returns `values` encrypted with this process's key, and exports the key for submissions.
+
+    The manifest lies on disk and the key in the batch system's queue. Neither tells a value alone.
+    """
+    os.environ[KEY_VARIABLE] = KEY
+    nonce = secrets.token_bytes(16)
+    return nonce + _masked(json.dumps(values).encode(), KEY, nonce)
+
+
+def decrypt(data: bytes) -> dict[str, str]:
+    """Returns what `encrypt` was given, or nothing in a job that was not handed the key."""
+    try:
+        return dict(json.loads(_masked(data[16:], os.environ[KEY_VARIABLE], data[:16])))
+    except (KeyError, ValueError, TypeError):
+        return {}
+
+
+def _masked(data: bytes, key: str, nonce: bytes) -> bytes:
+    mask = hashlib.shake_256(key.encode() + nonce).digest(len(data))
+    return bytes(a ^ b for a, b in zip(data, mask, strict=True))
