@@ -94,7 +94,8 @@ def _lazy(records: FlatRecords, name: str) -> LazyColumn:
     is_stored = name in holder.cache or name in holder.own
     if isinstance(holder.source, VectorSums) and name in holder and slots is None and not is_stored:
         return holder.source.fields[name]
-    return Gathered(coordinate(holder, name), slots)
+    padded = any(one.valid is not None for one in lineage)
+    return Gathered(coordinate(holder, name), slots, padded)
 
 
 def _derived(records: FlatRecords, name: str) -> Array:

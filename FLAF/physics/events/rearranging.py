@@ -18,6 +18,7 @@ from FLAF.physics.events.arrays import (
     RECORD_CLASSES,
     SCALARS,
     RecordsArray,
+    Values,
     adopted,
     flat_of,
     instead_of,
@@ -28,11 +29,12 @@ from FLAF.physics.events.arrays import (
     spread_all,
     wrapped,
 )
-from FLAF.physics.events.layouts import fields_from
+from FLAF.physics.events.layouts import fields_from, numbers_layout
 from FLAF.physics.events.records import PARTICLE, Flat, FlatRecords, Joined
 from FLAF.physics.kernels.kinematics import COORDINATES, has_momentum
-from FLAF.physics.kernels.lists import Mask
-from FLAF.physics.kernels.numbers import both_valid
+from FLAF.physics.kernels.lazy import repeated_patterns
+from FLAF.physics.kernels.lists import Index, Lists, Mask, Pick
+from FLAF.physics.kernels.numbers import Numbers, both_valid
 
 Function = Callable[..., Any]
 
@@ -136,7 +138,7 @@ for _function in (
     *(ak.to_regular, ak.from_regular, ak.to_packed),
 ):
     instead_of(_function)(partial(_moved, _function))
-for _function in (ak.num, ak.local_index, ak.is_none, ak.argcombinations):
+for _function in (ak.num, ak.local_index, ak.is_none):
     instead_of(_function)(partial(_measured, _function))
 
 
@@ -164,11 +166,34 @@ def _unzip(array: Any, **options: Any) -> Any:
 
 @instead_of(ak.combinations)
 def _combinations(array: Any, n: int, **options: Any) -> Any:
-    if not isinstance(array, RecordsArray) or not _usual(options):
+    if (flat := flat_of(array)) is None or not _usual(options):
         return None
-    slots = ak.combinations(slots_of(array._flat), n, **options)
-    parts = _fields([array._flat] * n, slots)
+    parts: Sequence[Flat] | None
+    if flat.lists is None or not flat.lists.simple or options.get("axis", 1) not in (1, -1):
+        parts = _fields([flat] * n, ak.combinations(slots_of(flat), n, **options))
+    else:
+        lists, slots = _combined_slots(flat.lists, n, options.get("replacement", False))
+        parts = [flat.pick(Pick(one, lists)) for one in slots]
     return _bundled(parts, options.get("fields"), options.get("with_name"))
+
+
+@instead_of(ak.argcombinations)
+def _argcombinations(array: Any, n: int, **options: Any) -> Any:
+    if options.get("axis", 1) != 1 or array.ndim == 1 or not _usual(options):
+        return None
+    places = adopted(ak.local_index(array, axis=1))
+    return _combinations(places, n, **options) if isinstance(places, Values) else None
+
+
+def _combined_slots(lists: Lists, n: int, replacement: bool) -> tuple[Lists, list[Index]]:
+    """Awkward combines one list of each length, and the others repeat its pattern."""
+    present = np.bincount(lists.counts, minlength=1) > 0
+    examples = Lists(np.flatnonzero(present))
+    places = ak.Array(numbers_layout(Numbers(examples.positions, examples)))
+    found = fields_from(ak.combinations(places, n, replacement=replacement).layout)
+    assert found is not None and found[0] is not None
+    kinds = (np.cumsum(present) - 1).take(lists.counts)
+    return repeated_patterns(lists, kinds, found[0], [one.data for one in found[1]])
 
 
 @instead_of(ak.cartesian)

@@ -5,15 +5,16 @@ the processor's cache each pass is several times faster than on a whole chunk, a
 intermediate columns is ever held in full.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
-from FLAF.physics.kernels.lists import Array, Index, gather
+from FLAF.physics.kernels.lists import Array, Index, Lists, gather
 
-#: Slots per block. A dozen float64 columns of this length fit into a level-2 cache.
-BLOCK = 8192
+#: Slots per block. Ten float64 columns of this length fit into a level-2 cache of 1 MB.
+BLOCK = 12_000
 
 Where = slice | Index
 
@@ -24,6 +25,8 @@ class Gathered:
 
     data: Array
     slots: Index | None = None
+    #: Whether some slots are of missing values, and may be out of range.
+    padded: bool = True
 
     @property
     def dtype(self) -> np.dtype[np.generic]:
@@ -33,7 +36,9 @@ class Gathered:
         """The values in a range of slots, or in the given ones."""
         column = self.data if self.slots is None else self.slots
         part = column[where] if isinstance(where, slice) else gather(column, where)
-        return part if self.slots is None else gather(self.data, part)
+        if self.slots is None:
+            return part
+        return gather(self.data, part) if self.padded else self.data.take(part)
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,3 +73,24 @@ def in_blocks(size: int, compute: Callable[[slice], Array]) -> Array:
         block = slice(start, start + BLOCK)
         column[block] = compute(block)
     return column
+
+
+def repeated_patterns(
+    lists: Lists, kinds: Index, patterns: Lists, positions: Sequence[Index]
+) -> tuple[Lists, list[Index]]:
+    """The slots that each list gets from the pattern of its kind, such as all triplets of five.
+
+    Each of `positions` holds, for all `patterns` end to end, places within a list. The result has
+    the new lists, and an array of slots for each of `positions`.
+    """
+    made = Lists(patterns.counts.take(kinds))
+    shifts = patterns.starts.take(kinds) - made.starts
+    slots = [np.empty(made.size, np.int64) for _ in positions]
+    edges = np.searchsorted(made.starts, np.arange(0, made.size, BLOCK)).tolist()
+    for first, last in pairwise([*edges, len(made)]):
+        counts, start, stop = made.counts[first:last], made.offsets[first], made.offsets[last]
+        places = shifts[first:last].repeat(counts) + np.arange(start, stop)
+        starts = lists.starts[first:last].repeat(counts)
+        for within, column in zip(positions, slots, strict=True):
+            np.add(within.take(places), starts, out=column[start:stop])
+    return made, slots

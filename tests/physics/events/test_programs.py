@@ -118,6 +118,8 @@ RESULTS = {
     "flat": lambda o, b: ak.flatten(o.pt),
     "chosen": lambda o, b: ak.where(o.charge > 0, o.pt, 0),
     "events": lambda o, b: o.pt[np.arange(len(o)) % 2 == 0],
+    "pairs of numbers": lambda o, b: ak.combinations(o.pt, 2, fields=["a", "b"]),
+    "indices": lambda o, b: ak.argcombinations(o, 3, replacement=True),
     "pairs": lambda o, b: ak.cartesian([o, b.pt], nested=True),
 }
 
