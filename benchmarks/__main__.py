@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.bench import EVENTS, HERE, Bench
-from benchmarks.rows import bookkeeping, events, plots, polling, resources, ttbar
+from benchmarks.rows import bookkeeping, combinatorics, events, plots, polling, resources, ttbar
 from benchmarks.timing import BenchmarkError
 
 ROWS = {
@@ -19,6 +19,10 @@ ROWS = {
     "histograms-261k": events.histograms_small,
     "histograms-2M": events.histograms_large,
     "weights": events.weights,
+    "trijets": combinatorics.trijets,
+    "pairs": combinatorics.pairs,
+    "shifted-trijets": combinatorics.shifted_trijets,
+    "adl": combinatorics.adl,
     "plots": plots.plots,
     "status-10k": bookkeeping.status_small,
     "status-100k": bookkeeping.status_large,
@@ -54,7 +58,10 @@ def parse() -> argparse.Namespace:
         help="CPU time after which a run of stock law is ended; default: 400",
     )
     parser.add_argument(
-        "--events", type=int, default=EVENTS, help="in the ttbar rows; default: %(default)s"
+        "--events",
+        type=int,
+        default=EVENTS,
+        help="in the ttbar, trijets, pairs and adl rows; default: %(default)s",
     )
     options = parser.parse_args()
     if unknown := [row for row in options.rows if row not in ROWS]:

@@ -86,3 +86,7 @@ _COMPUTED = list(
 )
 TUPLE_COLUMNS = [*KEPT, *_COMPUTED]
 HISTOGRAM_COLUMNS = ["genWeight", "Pileup_nTrueInt", *_COMPUTED]
+
+#: The histograms of the ADL queries, which `queries.py` defines.
+ADL_BINS = 128
+ADL_RANGES = dict.fromkeys(("met", "jet_pt", "top_pt", "ht", "mt"), (0, 512)) | {"top_btag": (0, 1)}

@@ -8,6 +8,7 @@ import pytest
 from benchmarks import workload
 from benchmarks.figures import Figure
 from benchmarks.scripts.agreement import differing_rows, moved_share
+from benchmarks.scripts.query_agreement import differing_share
 from benchmarks.timing import BenchmarkError, Command, run
 
 
@@ -38,3 +39,10 @@ def test_a_command_gets_one_core_and_its_failure_is_no_timing(tmp_path):
     assert run(Command([sys.executable, "-c", cores], tmp_path)).output == "1\n"
     with pytest.raises(BenchmarkError, match="ended with 3"):
         run(Command([sys.executable, "-c", "exit(3)"], tmp_path))
+
+
+def test_a_query_differs_in_the_events_that_are_lost_or_changed():
+    theirs = {"event": np.array([1, 2, 3]), "top_pt": np.array([50.0, 60.0, 70.0])}
+    assert differing_share(theirs, theirs) == 0
+    ours = {"event": np.array([1, 2, 3, 4]), "top_pt": np.array([50.0, 61.0, 70.0, 80.0])}
+    assert differing_share(ours, theirs) == 0.5
