@@ -12,6 +12,7 @@ nav:
       - corrections.md
       - bookkeeping.md
       - histograms.md
+      - plots.md
       - blinding.md
       - classifiers.md
       - statistics.md

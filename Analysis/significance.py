@@ -14,5 +14,6 @@ with uproot.open(source) as file:
             for process in ("Higgs", "DY", "TT")
         )
         background = drell_yan + top
-        rows.append(f"{category},{signal:.4g},{background:.5g},{signal / background**0.5:.3g}")
+        significance = signal / background**0.5 if background > 0 else 0  # sidebands have no peak
+        rows.append(f"{category},{signal:.4g},{background:.5g},{significance:.3g}")
 Path(target).write_text("\n".join(rows) + "\n")

@@ -36,7 +36,15 @@ custom_regions:
   CR: "!SR"
 
 signal_plot_scale: 200
-plots: { formats: [ png ] }
+plots:
+  formats: [ png ]
+  category_titles:
+    SR: Signal region
+    CR: Control region
+    inclusive: ""
+    low_score: Low score
+    high_score: High score
+    sideband: Mass sidebands
 
 statistics:
   channels: { SR_low_score: m_mumu, SR_high_score: m_mumu, CR_inclusive: n_jets }

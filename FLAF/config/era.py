@@ -125,6 +125,10 @@ class EraConfig:
         """Self-contained canonical cuts by name. With regions, `<region>_<category>` for each."""
         return {name: category.cut for name, category in self._categories.by_name.items()}
 
+    def category_labels(self, name: str) -> tuple[str, ...]:
+        """Return a category's name and then, if there are regions, its category and region."""
+        return self._categories.by_name[name].labels
+
     def variable(self, name: str, category: str | None = None) -> Variable:
         """Without a category nothing is rebinned, and all that any category blinds is blinded."""
         if category is not None and category not in self.categories:

@@ -86,6 +86,10 @@ class Variables:
 
         Any entry can be drawn with --variables, so its blinding counts even if it is not listed.
         """
+        for key in _BLINDING_KEYS:
+            written = self._entries.values.get(key, {"x_bins": None})
+            if not (isinstance(written, dict) and "x_bins" in written):
+                raise self._entries.place(key).error("indent it, under the variable to blind.")
         names = list(used)
         axes = [own for name in names for own in self._entry(name).variable.var_list]
         names = list(dict.fromkeys([*names, *filter(self._has_entry, axes)]))
@@ -201,9 +205,11 @@ class Variables:
             written = self._by_label(written, place / key)
             for category, defined in self._categories.items():
                 for part, where in _applying(written, defined.labels, place / key):
+                    if part is None:
+                        raise where.error("expected a range, true or false, found nothing.")
                     if found := read_ranges(part, where):
                         ranges[category] = merged_ranges(ranges.get(category, ()) + found)
-                    elif part not in (None, []):
+                    elif part != []:
                         unblinded.add(category)
         if entry.var_list:
             if any(math.isfinite(end) for own in ranges.values() for span in own for end in span):

@@ -177,7 +177,7 @@ STEPS = {
         "plots:plan_plots",
         Scope.ERA_AND_COMBINED,
         ("HistMergerTask",),
-        ("Plots/{era}/{variable}/{variable}_*",),
+        ("Plots/{era}/{variable}/{variable}_*", "Plots/{era}/{variable}/{variable}.*"),
         sections={"plots": "FLAF.physics.plots.settings:PlotsSection"},
         variables="chosen",
         final=True,

@@ -1,9 +1,12 @@
 """For each variable, a plot of each category: per era, and for the eras combined."""
 
+from collections.abc import Iterator
+from pathlib import Path
+
 from FLAF.engine.core.graph import Recipe, Unit, UnitId
 from FLAF.engine.runner.context import Context
-from FLAF.physics.plots.settings import PlotSettings, PlotsSection, Style
-from FLAF.steps import presentation, sharing, summing
+from FLAF.physics.plots.settings import PlotSettings, check_log_axis
+from FLAF.steps import plot_options, presentation, sharing, summing
 from FLAF.steps.histograms import chosen_variables, histogram_count
 from FLAF.steps.planning.plan import Plan
 
@@ -14,7 +17,9 @@ def plan_plots(plan: Plan, era: str) -> list[Unit]:
     if not presentation.configs_of(plan, era):
         return []
     names = chosen_variables(plan, era)
-    return [_unit(plan, era, name) for name in names if _drawn_in(plan, era, name)]
+    return [
+        unit for name in names if _drawn_in(plan, era, name) for unit in _units(plan, era, name)
+    ]
 
 
 def _drawn_in(plan: Plan, era: str, name: str) -> list[str]:
@@ -23,22 +28,28 @@ def _drawn_in(plan: Plan, era: str, name: str) -> list[str]:
     return [c for c in presentation.categories_of(plan, era, name) if all(c in own for own in each)]
 
 
-def _unit(plan: Plan, era: str, name: str) -> Unit:
+def _units(plan: Plan, era: str, name: str) -> Iterator[Unit]:
+    """Yield the unit of a variable's stacked plots, and one for each systematic to compare."""
+    settings = _settings(plan, era, name)
+    yield _unit(plan, era, name, name, settings)
+    variable = presentation.configs_of(plan, era)[0].variable(name)
+    if variable.systematics and variable.y is None:
+        for key, compared in plot_options.systematic_plots(plan, era, settings):
+            yield _unit(plan, era, name, f"{name}.{key}", compared)
+
+
+def _settings(plan: Plan, era: str, name: str) -> PlotSettings:
     config = presentation.configs_of(plan, era)[0]
-    categories = _drawn_in(plan, era, name)
-    variable, formats = config.variable(name), config.section("plots", PlotsSection).formats
+    categories, variable = _drawn_in(plan, era, name), config.variable(name)
     processes = presentation.processes_of(plan, era)
+    views = {category: presentation.view_of(plan, era, name, category) for category in categories}
+    for view in views.values() if variable.log_x else ():
+        check_log_axis(name, view.rebin or variable.edges)
     # The ratio is not what it seems without one of the backgrounds.
     left_out = ", ".join(p.name for p in processes if p.kind == "background" and not p.to_plot)
-    settings = PlotSettings(
-        views={
-            category: presentation.view_of(plan, era, name, category) for category in categories
-        },
-        styles=tuple(
-            Style(process.name, process.label, process.kind, process.color)
-            for process in processes
-            if process.to_plot
-        ),
+    return PlotSettings(
+        views=views,
+        styles=plot_options.styles_of(plan, era),
         heading=presentation.heading_of(plan, era),
         x_title=variable.x_title,
         y_title=variable.y_title,
@@ -49,23 +60,33 @@ def _unit(plan: Plan, era: str, name: str) -> Unit:
         signal_scale=config.settings.signal_plot_scale,
         notes=presentation.caveats_of(plan, era) + ((f"Without {left_out}",) if left_out else ()),
         overlaps=sharing.overlaps(plan, era),
+        titles=plot_options.titles_of(plan, era, categories),
     )
+
+
+def _unit(plan: Plan, era: str, name: str, key: str, settings: PlotSettings) -> Unit:
     folder = plan.merged_store(era, "fs_plots").join("Plots", era, name)
+    formats = plot_options.section_of(plan, era).formats
     return Unit(
-        UnitId(STEP, era, plan.selection, name),
-        Recipe(f"{__name__}:draw_variable", 1, settings, guess=0.5),
-        tuple(folder.join(f"{name}_{c}.{suffix}") for c in categories for suffix in formats),
+        UnitId(STEP, era, plan.selection, key),
+        Recipe(f"{__name__}:draw_variable", 1, settings, guess=0.2),
+        tuple(folder.join(f"{key}_{c}.{suffix}") for c in settings.views for suffix in formats),
         summing.needs(plan, era, name),
         identity=" ".join(formats),
-        size=len(categories) * (1 + 2e-5 * histogram_count(plan, era, name)),
+        size=len(settings.views) * (1 + 2e-5 * histogram_count(plan, era, name)),
     )
 
 
 def draw_variable(context: Context, settings: PlotSettings) -> None:
+    """Draw one variable in each of its categories."""
     from FLAF.physics.plots.stack import draw_plot
+    from FLAF.physics.plots.systematic import draw_systematic
 
-    views = settings.views
-    for category, eras in summing.by_category(context, context.unit.key, settings.overlaps, views):
-        stem = f"{context.unit.key}_{category}"
-        files = [f for place, f in context.outputs.items() if place.name.rpartition(".")[0] == stem]
-        draw_plot(eras.shown(category, views[category]).total(), category, settings, files)
+    draw = draw_systematic if settings.systematic else draw_plot
+    files: dict[str, list[Path]] = {}
+    for place, file in context.outputs.items():
+        files.setdefault(place.name.rpartition(".")[0], []).append(file)
+    variable, views = next(iter(context.outputs)).folder.name, settings.views
+    for category, eras in summing.by_category(context, variable, settings.overlaps, views):
+        shown = eras.shown(category, views[category]).total()
+        draw(shown, category, settings, files[f"{context.unit.key}_{category}"])

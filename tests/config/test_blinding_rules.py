@@ -185,3 +185,15 @@ def test_no_blinded_count_of_a_random_analysis_follows_from_what_it_shows(load):
         assert not any(solvable(shown, secrets)), (categories, entries)
         tried += len(secrets)
     assert min(tried, shown_beside_a_secret) > 500
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("m:\n  x_bins: [0, 1]\nblind: [0, 1]", "blind: indent it"),
+        ("m:\n  x_bins: [0, 1]\n  blind:\n    inclusive:", "blind.inclusive: expected a range"),
+    ],
+)
+def test_a_slip_in_typing_does_not_unblind(load, text, message):
+    with pytest.raises(ConfigError, match=message):
+        load({"plot/histograms.yaml": text}).hidden_ranges("m", "inclusive")

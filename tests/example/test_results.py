@@ -145,7 +145,9 @@ def test_the_declared_step_counts_the_events_under_the_peak(demo):
     signals = ("GluGluHto2Mu", "VBFHto2Mu")
     masses, weights = np.hstack([selected(demo, ERAS[0], name, "m_mumu") for name in signals])
     met, _ = np.hstack([selected(demo, ERAS[0], name, "PuppiMET_pt") for name in signals])
-    assert list(rows) == [f"{region}_{name}" for region in REGIONS for name in CATEGORIES]
+    assert list(rows) == [
+        f"{region}_{name}" for region in REGIONS for name in (*CATEGORIES, "sideband")
+    ]
     signal = weights[(masses >= 122) & (masses < 128) & (met < 60)].sum()
     assert float(rows["SR_inclusive"]["signal"]) == pytest.approx(signal, rel=1e-3)
 
