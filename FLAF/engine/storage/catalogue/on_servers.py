@@ -1,6 +1,7 @@
 """Asks servers and Rucio about input files."""
 
 import os
+import threading
 import time
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -29,19 +30,24 @@ class Servers:
     unavailable: dict[tuple[str, ...], StorageUnavailable] = field(default_factory=dict)
     #: Where an earlier answer was used: by reason and dataset, when that answer was given.
     remembered: dict[str, dict[str, float]] = field(default_factory=dict)
+    #: Checksums are hard work for a server, so all datasets together ask for only a few at once.
+    _turns: threading.Semaphore = field(
+        default_factory=lambda: threading.Semaphore(PARALLEL_QUERIES)
+    )
 
     @contextmanager
     def asking(self, address: str) -> Iterator[None]:
         """Raise at once for a server that did not answer before, and note one that does not now."""
         server = place_of(address).roots
-        if server in self.unavailable:
-            raise StorageUnavailable(str(self.unavailable[server]))
-        try:
-            yield
-        except StorageUnavailable as error:
-            if not isinstance(error, AccessDenied) and not is_local(address):
-                self.unavailable[server] = error
-            raise
+        with self._turns:
+            if server in self.unavailable:
+                raise StorageUnavailable(str(self.unavailable[server]))
+            try:
+                yield
+            except StorageUnavailable as error:
+                if not isinstance(error, AccessDenied) and not is_local(address):
+                    self.unavailable[server] = error
+                raise
 
 
 class Identifier:
