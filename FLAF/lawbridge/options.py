@@ -39,7 +39,7 @@ class RunParameters(law.BaseWorkflow):
     )
     tolerance = parameter(RunOption(f"branches that may fail, {_SHARE}: 0", "number", 0.0))
     acceptance = parameter(RunOption(f"branches that must succeed, {_SHARE}: 1", "number", 1.0))
-    refresh_inputs = Flag("ask the catalogues and servers for the input files again")
+    refresh_inputs = Flag("use no earlier answer about the input files")
     dry_run = Flag("print the jobs that would be submitted, and change nothing")
     cancel_jobs = Flag("remove the batch jobs of this task and of those upstream of it")
 

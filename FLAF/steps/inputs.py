@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from os.path import expandvars
 from typing import Any
@@ -12,11 +12,9 @@ from FLAF.engine.core.fingerprint import digest, digest_text
 from FLAF.engine.core.graph import Recipe, Unit, UnitId
 from FLAF.engine.runner.context import Context
 from FLAF.engine.storage.catalogue.discovery import discover
-from FLAF.engine.storage.catalogue.identity import checksum_in, size_in
 from FLAF.engine.storage.catalogue.on_servers import PARALLEL_QUERIES, Servers
 from FLAF.engine.storage.catalogue.records import InputFile, InputFolder, InputSource
-from FLAF.errors import ConfigError
-from FLAF.physics.tuples.dataset_checks import ALL_MODELS
+from FLAF.steps.copies import refuse_copies
 from FLAF.steps.planning.plan import Plan
 
 #: Typical of NanoAOD. It stands in where the catalogue has no event count.
@@ -85,42 +83,6 @@ def _age(seconds: float) -> str:
         if seconds >= 2 * length:
             return f"{seconds // length:.0f} {unit}"
     return "a moment"
-
-
-def refuse_copies(plan: Plan, era: str, dataset: Dataset, files: Mapping[str, str]) -> None:
-    """Stop if a simulated file is in `files` twice, or in another dataset of the era so far.
-
-    `files` gives the identities by key. Data needs no check: its events are de-duplicated.
-    """
-    if dataset.is_data or dataset.allow_repeats:
-        return
-    # Two points of a signal scan share files, but no event. None stands for the whole file.
-    point = None if dataset.gen_model == ALL_MODELS else dataset.gen_model
-    seen: dict[object, dict[str | None, tuple[str, str]]] = plan.once(("simulated", era), dict)
-    for key, identity in files.items():
-        if not (size := size_in(identity)):
-            continue
-        own, has_checksum = (dataset.name, key), bool(checksum_in(identity))
-        # A checksum cannot be compared with a local copy, so there the name and size decide.
-        for users in filter(None, (seen.get(identity), seen.get((key, size, has_checksum)))):
-            other = users.get(None) or users.get(point or next(iter(users)))
-            if other and other != own:
-                raise _copy_error(era, *own, *other)
-        for mark in (identity, (key, size, not has_checksum)):
-            seen.setdefault(mark, {})[point] = own
-
-
-def _copy_error(era: str, dataset: str, key: str, other: str, its_key: str) -> ConfigError:
-    if other == dataset:
-        fault = f"{key}.root of {dataset} is a copy of {its_key}.root, so the statistical "
-        fault += "errors would be too small. List one of them"
-    else:
-        fault = f"{key}.root of {dataset} is also in {other}, as {its_key}.root, so its "
-        fault += "events would count twice. List it in one dataset"
-    return ConfigError(
-        f"config/{era}/datasets.yaml: {fault}, or add `allowRepeatedEvents: true` to "
-        f"{dataset} if this is meant, as when your code splits or reweights the sample."
-    )
 
 
 def remark_on_dropped(plan: Plan, era: str, dataset: str, patterns: Sequence[str]) -> None:

@@ -12,7 +12,8 @@ from FLAF.errors import UsageError
 from FLAF.physics.tuples.dataset_checks import ALL_MODELS
 from FLAF.physics.tuples.summary import Summary, total
 from FLAF.steps import file_lists
-from FLAF.steps.inputs import input_files, merge_groups, refuse_copies, remark_on_dropped
+from FLAF.steps.copies import refuse_copies
+from FLAF.steps.inputs import input_files, merge_groups, remark_on_dropped
 from FLAF.steps.planning.borrowing import borrow
 from FLAF.steps.planning.plan import Plan
 

@@ -257,3 +257,12 @@ def test_fetched_outputs_each_have_their_own_name(tiny):
         path.name[path.name.index("AnaTuples") :]: uproot.open(path)["Events"].num_entries
         for path in (tiny.root / "fetched").iterdir()
     } == {"AnaTuples__E__S__anaTuple_0.root": 3, "AnaTuples__E__T__anaTuple_0.root": 4}
+
+
+def test_a_local_copy_of_a_file_that_another_dataset_has_from_rucio_is_refused(tiny, rucio):
+    tiny.nano("a")
+    das, content = "/S/Campaign/NANOAODSIM", (tiny.root / "a.root").read_bytes()
+    rucio.add_file(das, "/store/a.root", content, 10, disk=["root://127.0.0.1:1//store/a.root"])
+    tiny.configure(S=("", {"files": None, "nanoAOD": das}), T=("a", {}))
+    with pytest.raises(FlafError, match=r"a\.root of T is also in S"):
+        tiny.make("InputFileTask")

@@ -16,7 +16,8 @@ from FLAF.engine.storage.remote import rucio
 from FLAF.engine.storage.remote.server import AccessDenied, Stat
 from FLAF.errors import ConfigError, StorageError, StorageUnavailable
 
-PARALLEL_QUERIES = 16
+#: An XRootD server answers many more checksum queries at once with a wait of 30 seconds.
+PARALLEL_QUERIES = 8
 #: Servers give times in whole seconds, by their own clocks. A file that is newer than this many
 #: seconds could change again unnoticed, so it is identified again by the next run.
 _SETTLED_SECONDS = 60
@@ -30,7 +31,7 @@ class Servers:
     unavailable: dict[tuple[str, ...], StorageUnavailable] = field(default_factory=dict)
     #: Where an earlier answer was used: by reason and dataset, when that answer was given.
     remembered: dict[str, dict[str, float]] = field(default_factory=dict)
-    #: Checksums are hard work for a server, so all datasets together ask for only a few at once.
+    #: Holds all datasets together to `PARALLEL_QUERIES`.
     _turns: threading.Semaphore = field(
         default_factory=lambda: threading.Semaphore(PARALLEL_QUERIES)
     )

@@ -162,9 +162,8 @@ def _seconds() -> int:
 
 
 def _stat(info: Any) -> Stat:
-    # The time of change is 0 from servers that do not give it, and absent from older clients.
-    modified = max(info.modtime, getattr(info, "ctime", 0))
-    return Stat(info.size, bool(info.flags & StatInfoFlags.IS_DIR), modified, str(info.id))
+    # Not ctime, which changes when the server stores a checksum.
+    return Stat(info.size, bool(info.flags & StatInfoFlags.IS_DIR), info.modtime, str(info.id))
 
 
 def _answer(verb: str, url: str, reply: tuple[Any, Any]) -> Any:

@@ -1,5 +1,6 @@
 import json
 import os
+import time
 import zlib
 from functools import partial
 
@@ -94,6 +95,7 @@ def test_only_new_and_replaced_files_cost_more_than_the_listing(server, tmp_path
     look = partial(watched, tmp_path, InputSource(((server.url + "*.root",),)), later=120)
     for name in ("a.root", "b.root"):
         put(server, tmp_path, name, name.encode())
+    time.sleep(1)  # so that whatever the server notes on a file falls in another second
     before, reasons, identified = server.call(look)
     assert (reasons, identified) == ([], ["a.root", "b.root"])
     written = (tmp_path / "memory.json").stat().st_mtime_ns
