@@ -18,6 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from FLAF.errors import AnalysisError, ConfigError, suggest
+from FLAF.physics.corrections.interpolation import Interpolation
 
 # What files put in a bin that has no measurement.
 SENTINELS = (-99.0, -999.0, -9999.0, -99999.0, 999.0, 9999.0, 99999.0)
@@ -51,8 +52,13 @@ class Table:
         self.inputs: dict[str, str] = {one["name"]: one["type"] for one in stored["inputs"]}
         self._data = stored["data"]
         self._keys: dict[str, list[Any]] = {}
-        self._clamped = _compile({**stored, "data": _rewrite(self._data, as_map=False)})
-        self._box = _box(self._data)
+        self._box: frozenset[tuple[str, float, float]] | None
+        try:
+            self._clamped: Any = Interpolation(stored)
+            self._box = self._clamped.box
+        except ValueError:
+            self._clamped = _compile({**stored, "data": _rewrite(self._data, as_map=False)})
+            self._box = _box(self._data)
         if self._box is None:
             self._outside = _compile({**stored, "data": _rewrite(self._data, as_map=True)})
 
