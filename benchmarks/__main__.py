@@ -7,7 +7,16 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.bench import EVENTS, HERE, Bench
-from benchmarks.rows import bookkeeping, combinatorics, events, plots, polling, resources, ttbar
+from benchmarks.rows import (
+    bookkeeping,
+    combinatorics,
+    events,
+    plots,
+    polling,
+    resources,
+    systematics,
+    ttbar,
+)
 from benchmarks.timing import BenchmarkError
 
 ROWS = {
@@ -23,6 +32,9 @@ ROWS = {
     "pairs": combinatorics.pairs,
     "shifted-trijets": combinatorics.shifted_trijets,
     "adl": combinatorics.adl,
+    "filling": systematics.filling,
+    "cards-1": systematics.one_variable,
+    "cards-40": systematics.many_variables,
     "plots": plots.plots,
     "status-10k": bookkeeping.status_small,
     "status-100k": bookkeeping.status_large,
@@ -61,7 +73,15 @@ def parse() -> argparse.Namespace:
         "--events",
         type=int,
         default=EVENTS,
-        help="in the ttbar, trijets, pairs and adl rows; default: %(default)s",
+        help="in the ttbar, trijets, pairs, adl and filling rows; default: %(default)s",
+    )
+    parser.add_argument(
+        "--variables",
+        type=int,
+        choices=range(1, 41),
+        default=40,
+        metavar="1..40",
+        help="in `cards-40`",
     )
     options = parser.parse_args()
     if unknown := [row for row in options.rows if row not in ROWS]:
@@ -80,7 +100,7 @@ def main() -> int:
     os.environ.pop("PYTHONPYCACHEPREFIX", None)
     prefixes = (prefix and prefix.resolve() for prefix in (options.root, options.coffea))
     bench = Bench(options.work.resolve(), options.repeats, options.stock_limit, *prefixes)
-    bench.events = options.events
+    bench.events, bench.variables = options.events, options.variables
     bench.folder()
     failed = False
     for row in options.rows or ROWS:

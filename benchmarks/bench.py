@@ -64,6 +64,7 @@ class Bench:
     coffea_prefix: Path | None = None
     #: The size of the inputs that are generated in Python.
     events: int = EVENTS
+    variables: int = 40
 
     @cached_property
     def python(self) -> Path:
