@@ -3,7 +3,7 @@
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -22,6 +22,8 @@ from FLAF.engine.records.workspace import Workspace
 from FLAF.engine.storage.contract import closing_source
 from FLAF.engine.storage.locations import open_storage
 from FLAF.errors import FlafError, StorageUnavailable, UsageError, suggest
+from FLAF.physics.histograms.efficiency import CategoryPair, Efficiency
+from FLAF.physics.histograms.eras import EraFiles
 from FLAF.physics.histograms.results import Histograms
 from FLAF.physics.histograms.settings import View
 from FLAF.physics.tables.table import Table
@@ -122,7 +124,7 @@ class Results:
         ]
         units = list(dict.fromkeys(unit for _, files in groups for unit in files))
         self._require(plan, units, hist_tuples.STEP, f"The tuples of {sample} in {era}")
-        names = list(dict.fromkeys([*([columns] if isinstance(columns, str) else columns), WEIGHT]))
+        names = list(dict.fromkeys([*_names(columns), WEIGHT]))
         parts, stored = [], set[str]()
         for dataset, files in groups:
             variation = _stored_variation(config, dataset, shift)
@@ -145,32 +147,69 @@ class Results:
         variable: str,
         *,
         shift: str | None = None,
+        categories: Names = (),
+        processes: Names = (),
         as_plotted: bool = False,
         unblind: bool = False,
     ) -> dict[str, dict[str, hist.Hist]]:  # type: ignore[type-arg]
-        """By category, then by process. Data is NaN in the bins that are blinded."""
+        """Return a variable's histograms by category, then by process.
+
+        Args:
+            era: One era, or several to add up.
+            variable: Its name in plot/histograms.yaml.
+            shift: A variation, such as "pileupUp". By default the nominal.
+            categories: Those to load; by default all.
+            processes: Those to load; by default all.
+            as_plotted: Whether to apply `x_rebin` and `overflow`.
+            unblind: Whether to show all data. Otherwise data is NaN in the blinded bins.
+        """
         plan, era = self._plan(era)
-        try:
-            units = summing.needs(plan, era, variable)
-            apart = histograms.dataset_mergers(plan, era, variable)
-            task = f"{plots.STEP} over these eras" if apart else histograms.MERGE
-            self._require(plan, units, task, f"The histograms of {variable} in {era}")
-        except FlafError as error:
-            others = set(histograms.configured_variables(plan, era))
-            hint = "" if variable in others else suggest(variable, others)
-            raise type(error)(f"{error}{hint}") from None
         found = {}
-        with summing.opened(_merged(plan, units), sharing.overlaps(plan, era)) as files:
-            for category in presentation.categories_of(plan, era, variable):
+        with self._merged_files(plan, era, variable, _names(processes)) as files:
+            known = presentation.categories_of(plan, era, variable)
+            for category in _known(variable, "category", _names(categories), known) or known:
                 view = presentation.view_of(plan, era, variable, category)
                 view = replace(view, blind=(), y_blind=()) if unblind else view
-                eras = files.read(categories=[category])
+                eras = files.read(_names(processes) or None, [category])
                 total = eras.each(partial(_viewed, category, view, as_plotted)).total()
                 found[category] = {
                     name: total.to_hist(category, name, shift or "") for name in total.processes
                 }
-        reading.confirm_unchanged(plan, units)
         return found
+
+    def efficiency(
+        self,
+        era: Names,
+        variable: str,
+        numerator: str,
+        denominator: str,
+        processes: Names,
+        *,
+        shift: str | None = None,
+        unblind: bool = False,
+    ) -> Efficiency:
+        """Return the fraction of one category's events that are also in another, in plotted bins.
+
+        Args:
+            era: One era, or several to add up.
+            variable: The variable along whose bins the efficiency is worked out.
+            numerator: The category of the events that pass.
+            denominator: The category of all events. It must contain the numerator.
+            processes: One process, or several to add up.
+            shift: A variation, such as "pileupUp". By default the nominal.
+            unblind: Whether to show all data. Otherwise it is NaN in the blinded bins.
+        """
+        plan, era = self._plan(era)
+        pair, names = (numerator, denominator), _names(processes)
+        if not names or plan.config(era).variable(variable).y:
+            raise UsageError("efficiency() takes a variable of one dimension, and some process.")
+        with self._merged_files(plan, era, variable, names) as files:
+            _known(variable, "category", pair, presentation.categories_of(plan, era, variable))
+            view = presentation.common_view(plan, era, variable, pair)
+            view = replace(view, blind=()) if unblind else view
+            both = CategoryPair.of(files.read(names, pair), *pair, view)
+        _known(variable, "variation", [shift] if shift else [], both.numerator.known_variations())
+        return both.efficiency(names, shift or "")
 
     def yields(self, era: Names) -> Table:
         """`rows[process][category]`. A blinded cell has the value None."""
@@ -187,6 +226,26 @@ class Results:
         self._require(plan, units, statistics.LIMIT, f"The limits of {era}")
         return {unit.id.key: reading.read_limit(plan, unit) for unit in units}
 
+    @contextmanager
+    def _merged_files(
+        self, plan: Plan, era: str, variable: str, processes: Sequence[str]
+    ) -> Iterator[EraFiles]:
+        """Open a variable's merged files, if they are current and have these processes."""
+        try:
+            units = summing.needs(plan, era, variable)
+            apart = histograms.dataset_mergers(plan, era, variable)
+            task = f"{plots.STEP} over these eras" if apart else histograms.MERGE
+            self._require(plan, units, task, f"The histograms of {variable} in {era}", depth=2)
+        except FlafError as error:
+            others = set(histograms.configured_variables(plan, era))
+            hint = "" if variable in others else suggest(variable, others)
+            raise type(error)(f"{error}{hint}") from None
+        with summing.opened(_merged(plan, units), sharing.overlaps(plan, era)) as files:
+            stored = [name for file in files.merged.values() for name in file.processes]
+            _known(variable, "process", processes, stored)
+            yield files
+        reading.confirm_unchanged(plan, units)
+
     def _table(self, era: Names, stem: str) -> Table:
         plan, era = self._plan(era)
         (unit,) = plan.units(yields.STEP, era)
@@ -202,7 +261,10 @@ class Results:
                 raise UsageError(f"These results have no era {name!r}.{hint}")
         return Plan(self.analysis, self.request, read_only=True), "+".join(sorted(eras))
 
-    def _require(self, plan: Plan, units: Sequence[Unit], task: str, what: str) -> None:
+    def _require(
+        self, plan: Plan, units: Sequence[Unit], task: str, what: str, depth: int = 0
+    ) -> None:
+        """Raise unless the units are current. `depth` counts the further frames to the caller."""
         verdicts = plan.records.listings.judge(units)
         for verdict in verdicts.values():
             if verdict.state is Freshness.UNKNOWN:
@@ -221,14 +283,27 @@ class Results:
             if not (readable and self.allow_stale):
                 way_out = ", or open the results with allow_stale=True" * readable
                 raise NotCurrent(f"{text} Run {task}{way_out}.")
-            warnings.warn(text, stacklevel=3)
+            warnings.warn(text, stacklevel=3 + depth)
         applied = plan.records.accepted.applied
         if applied and (kept := applied.keys() & closure(units).keys()):
             warnings.warn(
                 f"{what} rest on {len(kept):,} stale unit(s) that --accept-stale kept, such as "
                 f"{min(kept)}.",
-                stacklevel=3,
+                stacklevel=3 + depth,
             )
+
+
+def _names(names: Names) -> list[str]:
+    return [names] if isinstance(names, str) else list(dict.fromkeys(names))
+
+
+def _known(variable: str, kind: str, names: Sequence[str], known: Sequence[str]) -> Sequence[str]:
+    """Return the names, after checking that a variable's histograms have them all."""
+    for name in names:
+        if name not in known:
+            near = suggest(name, known)
+            raise UsageError(f"The histograms of '{variable}' have no {kind} '{name}'.{near}")
+    return names
 
 
 def _eras(eras: Names) -> tuple[str, ...]:

@@ -102,6 +102,8 @@ def with_categories(
     for name, pair in entry.efficiencies.items():
         where = place / "efficiencies" / place.name("efficiency", name)
         efficiencies[name] = pair.numerator, pair.denominator
+        if pair.numerator == pair.denominator:
+            raise where.error("the numerator and the denominator are the same category.")
         for category in efficiencies[name]:
             if category not in filled:
                 known = suggest(category, filled) or f" It is filled in: {', '.join(filled)}."

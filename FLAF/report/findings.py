@@ -125,8 +125,8 @@ class _Reader:
             if self.plots_left <= 0 or self.bytes_left <= 0:
                 sheet.left_out += 1
                 continue
-            category = stem.removeprefix(f"{unit.id.key}_")
-            sheet.pictures.append(self._picture(unit, place, f"{unit.id.key} · {category}"))
+            caption = stem.replace(f"{unit.id.key}_", f"{unit.id.key} · ", 1)
+            sheet.pictures.append(self._picture(unit, place, caption))
             self.plots_left -= 1
 
     def _eras(self, step: str) -> list[str]:

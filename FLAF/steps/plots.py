@@ -1,6 +1,7 @@
 """For each variable, a plot of each category: per era, and for the eras combined."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from FLAF.engine.core.graph import Recipe, Unit, UnitId
@@ -16,10 +17,7 @@ STEP = "HistPlotTask"
 def plan_plots(plan: Plan, era: str) -> list[Unit]:
     if not presentation.configs_of(plan, era):
         return []
-    names = chosen_variables(plan, era)
-    return [
-        unit for name in names if _drawn_in(plan, era, name) for unit in _units(plan, era, name)
-    ]
+    return [unit for name in chosen_variables(plan, era) for unit in _units(plan, era, name)]
 
 
 def _drawn_in(plan: Plan, era: str, name: str) -> list[str]:
@@ -29,22 +27,28 @@ def _drawn_in(plan: Plan, era: str, name: str) -> list[str]:
 
 
 def _units(plan: Plan, era: str, name: str) -> Iterator[Unit]:
-    """Yield the unit of a variable's stacked plots, and one for each systematic to compare."""
-    settings = _settings(plan, era, name)
-    yield _unit(plan, era, name, name, settings)
+    """Yield the unit of a variable's plots, and one for each systematic and efficiency."""
     variable = presentation.configs_of(plan, era)[0].variable(name)
-    if variable.systematics and variable.y is None:
-        for key, compared in plot_options.systematic_plots(plan, era, settings):
-            yield _unit(plan, era, name, f"{name}.{key}", compared)
+    if categories := _drawn_in(plan, era, name):
+        settings = _settings(plan, era, name, categories)
+        yield _unit(plan, era, name, name, settings)
+        if variable.systematics and variable.y is None:
+            for key, compared in plot_options.systematic_plots(plan, era, settings):
+                yield _unit(plan, era, name, f"{name}.{key}", compared)
+    for key, pair in variable.efficiencies.items():
+        if set(pair) <= set(presentation.categories_of(plan, era, name)):
+            yield _efficiency_unit(plan, era, name, key, pair)
 
 
-def _settings(plan: Plan, era: str, name: str) -> PlotSettings:
+def _settings(plan: Plan, era: str, name: str, categories: list[str]) -> PlotSettings:
     config = presentation.configs_of(plan, era)[0]
-    categories, variable = _drawn_in(plan, era, name), config.variable(name)
+    variable = config.variable(name)
     processes = presentation.processes_of(plan, era)
     views = {category: presentation.view_of(plan, era, name, category) for category in categories}
     for view in views.values() if variable.log_x else ():
         check_log_axis(name, view.rebin or variable.edges)
+    for view in views.values() if variable.y and variable.log_y else ():
+        check_log_axis(name, view.y_rebin or (0, 1), "y")
     # The ratio is not what it seems without one of the backgrounds.
     left_out = ", ".join(p.name for p in processes if p.kind == "background" and not p.to_plot)
     return PlotSettings(
@@ -61,6 +65,7 @@ def _settings(plan: Plan, era: str, name: str) -> PlotSettings:
         notes=presentation.caveats_of(plan, era) + ((f"Without {left_out}",) if left_out else ()),
         overlaps=sharing.overlaps(plan, era),
         titles=plot_options.titles_of(plan, era, categories),
+        log_z=variable.log_z,
     )
 
 
@@ -77,8 +82,35 @@ def _unit(plan: Plan, era: str, name: str, key: str, settings: PlotSettings) -> 
     )
 
 
+def _efficiency_unit(plan: Plan, era: str, name: str, key: str, pair: tuple[str, str]) -> Unit:
+    view = presentation.common_view(plan, era, name, pair)
+    settings = replace(_settings(plan, era, name, list(pair)), views=dict.fromkeys(pair, view))
+    folder = plan.merged_store(era, "fs_plots").join("Plots", era, name)
+    formats = plot_options.section_of(plan, era).formats
+    return Unit(
+        UnitId(STEP, era, plan.selection, f"{name}.efficiency.{key}"),
+        Recipe(f"{__name__}:draw_curve", 1, settings, guess=0.2),
+        tuple(folder.join(f"{name}.efficiency.{key}.{suffix}") for suffix in formats),
+        summing.needs(plan, era, name),
+        identity=" ".join(formats),
+    )
+
+
+def draw_curve(context: Context, settings: PlotSettings) -> None:
+    """Draw one efficiency. `settings.views` has its numerator, then its denominator."""
+    from FLAF.physics.histograms.efficiency import CategoryPair
+    from FLAF.physics.plots.efficiencies import draw_efficiency
+
+    (numerator, view), (denominator, _) = settings.views.items()
+    variable = next(iter(context.outputs)).folder.name
+    eras = summing.inputs(context, variable, settings.overlaps, None, [numerator, denominator])
+    pair = CategoryPair.of(eras, numerator, denominator, view)
+    draw_efficiency(pair, settings, list(context.outputs.values()))
+
+
 def draw_variable(context: Context, settings: PlotSettings) -> None:
     """Draw one variable in each of its categories."""
+    from FLAF.physics.plots.maps import draw_maps
     from FLAF.physics.plots.stack import draw_plot
     from FLAF.physics.plots.systematic import draw_systematic
 
@@ -89,4 +121,5 @@ def draw_variable(context: Context, settings: PlotSettings) -> None:
     variable, views = next(iter(context.outputs)).folder.name, settings.views
     for category, eras in summing.by_category(context, variable, settings.overlaps, views):
         shown = eras.shown(category, views[category]).total()
-        draw(shown, category, settings, files[f"{context.unit.key}_{category}"])
+        targets = files[f"{context.unit.key}_{category}"]
+        (draw if shown.y_edges is None else draw_maps)(shown, category, settings, targets)

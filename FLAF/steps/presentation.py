@@ -1,5 +1,7 @@
 """How the results of one era, or of several as one, are shown: alike in plots, tables and cards."""
 
+from dataclasses import replace
+
 from FLAF.config.era import EraConfig
 from FLAF.config.layers import read_globals
 from FLAF.config.records import Overrides, Process, Variable
@@ -62,6 +64,12 @@ def view_of(plan: Plan, era: str, variable: str, category: str) -> View:
     x, y = (tuple(sorted({span for one in hidden for span in one[at]})) for at in (0, 1))
     y_edges = _common_edges([one.y for one in shown if one.y])
     return View(_common_edges(shown), overflow, x, y_edges, y)
+
+
+def common_view(plan: Plan, era: str, variable: str, pair: tuple[str, str]) -> View:
+    """Return the view of an efficiency: the denominator's bins, and the blinding of both."""
+    numerator, denominator = (view_of(plan, era, variable, category) for category in pair)
+    return replace(denominator, blind=tuple(sorted({*numerator.blind, *denominator.blind})))
 
 
 def _common_edges(shown: list[Variable]) -> tuple[float, ...] | None:

@@ -221,7 +221,7 @@ def _is_blind(
         without_data = any(not channel.data for channel in channels)
         return without_data or any(map(presentation.blinded_categories, configs))
     for channel in channels:
-        if not section.blind and (channel.view.blind or not channel.data):
+        if not section.blind and (channel.view.blind or channel.view.y_blind or not channel.data):
             raise ConfigError(
                 f"{_WHERE}.blind is false, but the data of {channel.variable!r} in "
                 f"{channel.category!r} of {channel.era} are "

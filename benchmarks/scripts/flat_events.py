@@ -69,7 +69,7 @@ def expected(target, shifts, categories, *files):
     def fill(process, columns, weights):
         bins = np.searchsorted(edges, columns["x0"], "right")
         for category, cut in cuts.items():
-            rows = np.flatnonzero(eval(cut, {}, columns))
+            rows = np.flatnonzero(eval(cut, {}, columns))  # noqa: S307
             for variation, weight in weights.items():
                 names.append(f"{category}/{process}{variation}")
                 cells.append([np.bincount(bins[rows], weight[rows] ** n, 42) for n in (1, 2)])

@@ -14,6 +14,8 @@ count = len(expected)
 for folder in file.GetListOfKeys():
     for key in folder.ReadObj().GetListOfKeys():
         name, histogram = f"{folder.GetName()}/{key.GetName()}", key.ReadObj()
+        histogram.SetDirectory(ROOT.nullptr)
+        ROOT.SetOwnership(histogram, True)
         if key.GetName() == "Data":
             continue
         arrays = histogram.GetArray(), histogram.GetSumw2().GetArray()

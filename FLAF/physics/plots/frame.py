@@ -145,8 +145,13 @@ def _set_x_axis(axes: Axes, edges: Floats, log_x: bool, variable: str) -> None:
     # A first bin that starts at zero has no left edge here; its point must still show.
     left = edges[0] if edges[0] > 0 else edges[1] / 4
     axes.set_xlim(left, edges[-1])
-    if edges[-1] / left < 200:
+    number_log_axis(axes.xaxis, edges[-1] / left)
+
+
+def number_log_axis(axis: Axis, span: float) -> None:
+    """Choose the numbers on a logarithmic axis whose upper end is `span` times its lower."""
+    axis.set_minor_formatter(NullFormatter())
+    if span < 200:
         # Powers of ten alone would leave so short an axis almost without numbers.
-        narrow = edges[-1] / left < 10
-        axes.xaxis.set_major_locator(MaxNLocator(5) if narrow else LogLocator(subs=(1, 2, 5)))
-        axes.xaxis.set_major_formatter("{x:g}")
+        axis.set_major_locator(MaxNLocator(5) if span < 10 else LogLocator(subs=(1, 2, 5)))
+        axis.set_major_formatter("{x:g}")

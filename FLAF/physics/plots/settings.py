@@ -8,6 +8,9 @@ from typing import Annotated, Literal
 from FLAF.errors import ConfigError
 from FLAF.physics.histograms.settings import Overlap, View
 
+#: Maps and efficiencies show the first signals only, since a scan can have hundreds.
+MAX_SIGNALS = 3
+
 
 @dataclass(frozen=True)
 class PlotsSection:
@@ -77,6 +80,8 @@ class PlotSettings:
     titles: Annotated[dict[str, str], "`plots.category_titles`"] = field(default_factory=dict)
     #: If set, the plot compares this systematic with the nominal, for the sum of `styles`.
     systematic: Annotated[str, "`plots.systematics`"] = ""
+    #: For a two-dimensional variable: whether the colour scale is logarithmic.
+    log_z: Annotated[bool, "use_log_z in plot/histograms.yaml"] = False
 
     always_fingerprinted = (
         "heading x_title y_title log_x log_y max_y_sf divide_by_bin_width signal_scale notes "
@@ -84,12 +89,12 @@ class PlotSettings:
     )
 
 
-def check_log_axis(variable: str, edges: Sequence[float]) -> None:
-    """Raise ConfigError if a logarithmic x axis cannot show all these bins."""
+def check_log_axis(variable: str, edges: Sequence[float], axis: str = "x") -> None:
+    """Raise ConfigError if a logarithmic axis cannot show all these bins."""
     if edges[1] <= 0:
         raise ConfigError(
-            f"plot/histograms.yaml: {variable}: use_log_x would hide the bins below zero. "
-            "Remove it, or start x_rebin at zero or above."
+            f"plot/histograms.yaml: {variable}: use_log_{axis} would hide the bins below zero. "
+            f"Remove it, or start {axis}_rebin at zero or above."
         )
 
 

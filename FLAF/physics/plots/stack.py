@@ -105,7 +105,7 @@ def _draw_processes(axes: Axes, content: Content, settings: PlotSettings) -> Ent
         # An empty bin says something only where events are expected, and has no logarithm.
         expected = prediction.value > 0 if prediction and not settings.log_y else False
         drawn = content.data.divided_by(((content.data.value > 0) | expected).astype(float))
-        points = _draw_points(axes, edges, drawn, settings.log_x)
+        points = draw_points(axes, edges, drawn, settings.log_x)
         entries.insert(0, (points, typeset(titles[0]) if len(titles) == 1 else "Data"))
     return entries
 
@@ -117,8 +117,8 @@ def _centres(edges: Floats, log_x: bool) -> Floats:
     )
 
 
-def _draw_points(axes: Axes, edges: Floats, band: Band, log_x: bool) -> Any:
-    """Horizontal bars show the width of the bins, and are drawn only if that varies."""
+def draw_points(axes: Axes, edges: Floats, band: Band, log_x: bool) -> Any:
+    """Draw points with error bars. Horizontal bars show the bin widths, if those vary."""
     errors = [band.value - band.low, band.high - band.value]
     centres, size = _centres(edges, log_x), 7 if len(edges) < 60 else 4
     widths = [centres - edges[:-1], edges[1:] - centres] if is_uneven(edges) else None
@@ -132,12 +132,16 @@ def _draw_ratio(axes: Axes, edges: Floats, data: Band, prediction: Band, log_x: 
     high, low = np.nan_to_num(band.high, nan=1), np.nan_to_num(band.low, nan=1)
     draw_steps(axes, high, edges, baseline=low, **HATCHED)
     axes.axhline(1, color="black", lw=1)
-    _draw_points(axes, edges, ratio, log_x)
+    draw_points(axes, edges, ratio, log_x)
     deviations = abs(ratio.value[np.isfinite(ratio.value)] - 1)
     reach = 0.5 if (deviations < 0.5).sum() >= 0.8 * len(deviations) else 1.0
     axes.set_ylim(1 - 1.15 * reach, 1 + 1.15 * reach)
     axes.yaxis.set_major_locator(FixedLocator([1 - reach, 1, 1 + reach]))
-    # A point beyond the panel must not look like a bin without data.
+    mark_points_beyond(axes, edges, ratio, reach, log_x)
+
+
+def mark_points_beyond(axes: Axes, edges: Floats, ratio: Band, reach: float, log_x: bool) -> None:
+    """Mark the ratios outside a panel of 1 +- 1.15 `reach`, which would look like empty bins."""
     for sign, marker in ((1, "^"), (-1, "v")):
         beyond = _centres(edges, log_x)[sign * (ratio.value - 1) > 1.15 * reach]
         if len(beyond):
