@@ -24,8 +24,8 @@ def status_large(bench: Bench) -> list[Figure]:
 
 
 def status_chain(bench: Bench, count: int = 96_000) -> list[Figure]:
-    """Every step is done, from the tuples, merged twenty at a time, to the plots and tables."""
-    analysis, flaf = many_files(bench, "chain", count, size=75), bench.python.with_name("flaf")
+    """Every step is done, up to the plots and tables. Each file has its own merged tuple."""
+    analysis, flaf = many_files(bench, "chain", count, size=1500), bench.python.with_name("flaf")
     run(analysis.law("FLAF.AnaProd.tasks.InputFileTask"))
     run(replace(bench.script("scripts.placeholders", ERA, "v", "chain"), folder=analysis.folder))
     commands = {name: Command([flaf, name], analysis.folder) for name in ("status", "why")}
