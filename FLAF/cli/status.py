@@ -26,7 +26,9 @@ def run(args: Namespace) -> int:
     workspace, eras = read_version(args)
     request = request_for(args, workspace, eras)
     planned = () if eras == (NO_ERA,) else tuple(era for era in request.eras if era != NO_ERA)
-    status = status_of(workspace.root, replace(request, eras=planned), eras, time.time())
+    status = status_of(
+        workspace.root, replace(request, eras=planned), eras, time.time(), every_unit=False
+    )
     if args.json:
         print(json.dumps({"format": JSON_FORMAT, "version": workspace.prefix} | _plain(status)))
     else:

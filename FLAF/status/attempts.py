@@ -39,12 +39,24 @@ class UnitAttempt(NamedTuple):
 
 
 def attempts_of(
-    workspace: Workspace, stages: Iterable[tuple[str, str]], live: Sequence[LiveJob]
+    workspace: Workspace,
+    stages: Iterable[tuple[str, str]],
+    live: Sequence[LiveJob],
+    *,
+    every_unit: bool = True,
 ) -> list[UnitAttempt]:
-    """Returns all attempts at the units of these (step, era) pairs, oldest first."""
+    """Returns all attempts at the units of these (step, era) pairs, oldest first.
+
+    Without `every_unit`, a unit is left out if it has never failed and is in no job.
+    """
     wanted, found, ended = set(stages), [], set()
     for stage in sorted(wanted):
-        for job in read_history(workspace, *stage).jobs:
+        jobs = read_history(workspace, *stage).jobs
+        notable = {name for one in live for name in one.job.units}
+        notable.update(
+            n for job in jobs for n, u in job.units.items() if u.result not in ("", DONE)
+        )
+        for job in jobs:
             ended.add(job.token)
             job_id, at, log = (
                 job.job_id or job.token,
@@ -52,8 +64,9 @@ def attempts_of(
                 _moved(workspace, stage, job.log),
             )
             for name, (fingerprint, result, message, _, seconds) in job.units.items():
-                outcome = (result or UNFINISHED, result not in ("", DONE), message, seconds)
-                found.append(UnitAttempt(name, fingerprint, job_id, at, *outcome, log))
+                if every_unit or name in notable:
+                    outcome = (result or UNFINISHED, result not in ("", DONE), message, seconds)
+                    found.append(UnitAttempt(name, fingerprint, job_id, at, *outcome, log))
     for one in live:
         if one.job.token not in ended and (one.job.step, one.job.era) in wanted:
             found += _in_flight(workspace, one)

@@ -37,7 +37,8 @@ def reasons_to_run(plan: Plan, targets: Sequence[Unit]) -> tuple[int, dict[str, 
     listings = plan.records.listings
     jobs = [job for job in read_jobs(plan.workspace) if job.backend in BATCH_BACKENDS]
     in_flight = {name: attempt.fingerprint for job in jobs for name, attempt in job.units.items()}
-    backlog = find_backlog(targets, closure(targets).values(), listings.judge, in_flight)
+    order = (unit for some in [targets] for unit in closure(some).values())  # only if any must run
+    backlog = find_backlog(targets, order, listings.judge, in_flight)
     changes, reasons = Changes(listings), dict[str, Effects]()
     #: For each unit, the reasons that also change what is made from it.
     passed_on: dict[UnitId, list[str]] = {}

@@ -52,7 +52,9 @@ class Status:
     failures: list[UnitAttempt] = field(default_factory=list)
 
 
-def status_of(root: Path, request: Request, job_eras: Collection[str], now: float) -> Status:
+def status_of(
+    root: Path, request: Request, job_eras: Collection[str], now: float, *, every_unit: bool = True
+) -> Status:
     """Counts each stage's units by state. `job_eras` also has the eras of users' workflows."""
     workspace = Workspace(root, request.version, request.test)
     queue = look_at_queue(workspace, job_eras, now)
@@ -65,7 +67,7 @@ def status_of(root: Path, request: Request, job_eras: Collection[str], now: floa
 
     recorded = stages_of(workspace, job_eras)
     attempts: dict[Stage, dict[UnitId, UnitAttempt]] = {stage: {} for stage in recorded}
-    status.attempts = attempts_of(workspace, recorded, queue.jobs)
+    status.attempts = attempts_of(workspace, recorded, queue.jobs, every_unit=every_unit)
     for attempt in status.attempts:
         attempts[attempt.unit[:2]][attempt.unit] = attempt
 

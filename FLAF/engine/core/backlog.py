@@ -61,4 +61,4 @@ def find_backlog(
             wanted.add(unit.id)
             upstream.update((other.id, other) for other in (*unit.needs, *unit.after))
         level, needed = list(upstream.values()), True
-    return Backlog([unit for unit in order if unit.id in wanted], verdicts)
+    return Backlog([unit for unit in order if unit.id in wanted] if wanted else [], verdicts)

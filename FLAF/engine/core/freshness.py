@@ -11,6 +11,8 @@ from FLAF.errors import FormatError, StorageError
 
 RECEIPT_FORMAT = 1
 _SUFFIX = ".flaf-receipt"
+_VERSION = f"v{RECEIPT_FORMAT}"
+_CHANGED = "made from other code, config or inputs"
 
 
 class Freshness(StrEnum):
@@ -93,19 +95,20 @@ def _judge(unit: Unit, view: View) -> Verdict:
 
     base = unit.receipt_base
     home = view.folder(base.folder)
-    receipts = home.receipts.get(base.name, [])
+    receipts = home.receipts.get(name := base.name, [])
     if not receipts:
         return _negative(home, Freshness.MISSING, "never made", receipts)
     # Receipts of two fingerprints cannot both be true, and nothing says which one is.
-    if any(receipt.fingerprint != unit.fingerprint for receipt in receipts):
-        return _negative(home, Freshness.STALE, "made from other code, config or inputs", receipts)
+    for receipt in receipts:
+        if receipt.fingerprint != unit.fingerprint:
+            return _negative(home, Freshness.STALE, _CHANGED, receipts)
 
     for receipt in receipts:
         outputs = view.published(base.folder.join(str(receipt))) if unit.anchor else unit.outputs
         total, absent = 0, []
         for output in outputs:
             folder = home if output is base else view.folder(output.folder)
-            size = folder.sizes.get(output.name)
+            size = folder.sizes.get(name if output is base else output.name)
             if size is not None:
                 total += size
             elif folder.silence:
@@ -115,8 +118,9 @@ def _judge(unit: Unit, view: View) -> Verdict:
         if absent:
             return _judge_absent(unit, absent, receipts, view)
         if total == receipt.size:
-            others = [other for other in receipts if other is not receipt]
-            return Verdict(Freshness.FRESH, "", [receipt, *others], outputs)
+            if receipt is not receipts[0]:
+                receipts = [receipt, *(other for other in receipts if other is not receipt)]
+            return Verdict(Freshness.FRESH, "", receipts, outputs)
     return _negative(home, Freshness.STALE, "an output was changed after it was made", receipts)
 
 
@@ -141,7 +145,7 @@ def _judge_absent(
 
 def _parse(name: str, folder: Place) -> ReceiptName:
     fields = name[1 : -len(_SUFFIX)].rsplit(".", 3)
-    if len(fields) != 4 or fields[3] != f"v{RECEIPT_FORMAT}" or not fields[2].isdecimal():
+    if len(fields) != 4 or fields[3] != _VERSION or not fields[2].isdecimal():
         raise FormatError(
             f"{folder.join(name)} is a damaged receipt, or one from a newer FLAF (this one reads "
             f"format {RECEIPT_FORMAT}). Upgrade FLAF, or delete the receipt to redo its unit."

@@ -8,6 +8,9 @@ from typing import NamedTuple
 
 from FLAF.engine.core.fingerprint import digest, digest_text, field_digests
 
+#: Makes a named tuple in half the time of its class. A plan makes a million places.
+_new = tuple.__new__
+
 
 class UnitId(NamedTuple):
     """A unit's identity. It never depends on the unit's position among others."""
@@ -28,11 +31,11 @@ class Place(NamedTuple):
     path: str = ""
 
     def join(self, *names: str) -> Place:
-        return Place(self.roots, "/".join(filter(None, (self.path, *names))))
+        return _new(Place, (self.roots, "/".join(filter(None, (self.path, *names)))))
 
     @property
     def folder(self) -> Place:
-        return Place(self.roots, self.path.rpartition("/")[0])
+        return _new(Place, (self.roots, self.path.rpartition("/")[0]))
 
     @property
     def name(self) -> str:

@@ -14,11 +14,11 @@ def encode(version: int, content: Mapping[str, Any]) -> bytes:
 
 @contextmanager
 def decoded(
-    data: bytes, version: int, what: object, advice: str, *, key: str = "format"
+    data: bytes | dict[str, Any], version: int, what: object, advice: str, *, key: str = "format"
 ) -> Iterator[dict[str, Any]]:
     """Yields the document. If the block cannot make sense of it, it counts as damaged too."""
     try:
-        document = json.loads(data)
+        document = data if isinstance(data, dict) else json.loads(data)
         if document[key] > version:
             raise FormatError(
                 f"{what} has format {document[key]}, and this FLAF reads up to {version}. "

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -72,28 +72,25 @@ def read_history(workspace: Workspace, step: str, era: str) -> History:
     jobs: dict[str, JobRecord] = {}
     made_by: dict[UnitId, JobRecord] = {}
     for line in path.read_bytes().splitlines() if path.exists() else ():
-        if not _is_whole(line):
-            continue
-        with decoded(line, HISTORY_FORMAT, path, "It can be deleted.") as entry:
+        try:
+            parsed = json.loads(line)
+        except ValueError:
+            continue  # a writer that was killed leaves part of a line
+        with decoded(parsed, HISTORY_FORMAT, path, "It can be deleted.") as entry:
             if "removed" in entry:
                 for name in entry["removed"]:
                     made_by.pop(UnitId(step, era, *name), None)
                 continue
             del entry["format"]
-            units = {UnitId(step, era, *row[:2]): UnitRecord(*row[2:]) for row in entry["units"]}
+            units = {
+                UnitId(step, era, row[0], row[1]): UnitRecord._make(row[2:])
+                for row in entry["units"]
+            }
+            entry["units"] = units
             # A driver killed before it saved its job file leaves the next to record the job again.
-            job = jobs.setdefault(entry["token"], replace(JobRecord(**entry), units=units))
+            job = jobs.setdefault(entry["token"], JobRecord(**entry))
             made_by |= {name: job for name, unit in units.items() if unit.result == "done"}
     return History(list(jobs.values()), made_by)
-
-
-def _is_whole(line: bytes) -> bool:
-    """A writer that was killed leaves part of a line."""
-    try:
-        json.loads(line)
-    except ValueError:
-        return False
-    return True
 
 
 def _described(ended: Ended) -> dict[str, Any]:
