@@ -130,10 +130,11 @@ def test_the_variables_are_filled_in_one_pass_again_once_all_are_stale(analysis)
 def test_accepting_stale_histograms_never_brings_back_an_old_expression(analysis):
     doubled = {"y": {"x_bins": "4|0:4", "expression": "2 * y"}}
     configure(analysis, ["x", "y"], doubled)
-    run(analysis, FILL)
+    run(analysis, MERGE)
     cuts, driver = CUTS | {"fired": "hlt && true"}, {"stale_limit_hours": 0}
     configure(analysis, ["x", "y"], doubled, category_definition=cuts, driver=driver)
     run(analysis, FILL, choices=Choices(accept_stale=True))
+    configure(analysis, ["x", "y"], doubled, category_definition=cuts)
     with pytest.raises(RunStopped, match="other bins or another expression"):
         run(analysis, MERGE, variables=("y",))
 
