@@ -21,6 +21,7 @@ from FLAF.engine.core.graph import Place, Unit, UnitId, closure
 from FLAF.engine.records.history import read_history, record_removal
 from FLAF.engine.records.lease import Lease
 from FLAF.engine.records.receipts import Receipt, read_receipt
+from FLAF.engine.storage.local import write_atomically
 from FLAF.engine.storage.locations import is_local, open_storage
 from FLAF.errors import FlafError, FormatError, StorageError
 from FLAF.registry.steps import STEPS, Scope
@@ -29,6 +30,7 @@ from FLAF.steps.planning.plan import Plan, split_eras
 
 OUTDATED = "outdated"
 
+_UNLISTED = "unlisted_variables.txt"
 _STORES = ("fs_default", "fs_plots")
 #: The steps that sum over datasets.
 _RESULTS = [name for name, s in STEPS.items() if s.outputs and s.scope is not Scope.DATASET]
@@ -55,6 +57,7 @@ def set_outdated_aside(plan: Plan, units: Collection[Unit]) -> list[str]:
         unit.id.step in _RESULTS or (unit.anchor and unit.anchor.folder.name == RECEIPTS)
         for unit in units
     )
+    _note_unlisted_variables(plan)
     if plan.selection or plan.request.variables or not makes_results:
         return []
     try:
@@ -106,11 +109,28 @@ def _of_built_in_steps(plan: Plan, units: Collection[Unit]) -> list[_Result]:
     return [one for one in found if (one.receipt.unit, one.receipt.fingerprint) not in current]
 
 
+def _unlisted_variables(plan: Plan) -> set[str]:
+    """The variables that a run has asked for by --variables while the configuration lacked them."""
+    path = plan.workspace.data / _UNLISTED
+    return set(path.read_text().splitlines()) if path.exists() else set()
+
+
+def _note_unlisted_variables(plan: Plan) -> None:
+    unlisted = {
+        name
+        for name in plan.request.variables
+        if any(name not in plan.config(era).settings.variables for era in plan.eras)
+    }
+    if unlisted and not unlisted <= (known := _unlisted_variables(plan)):
+        lines = "".join(f"{name}\n" for name in sorted(known | unlisted))
+        write_atomically(plan.workspace.data / _UNLISTED, lines.encode())
+
+
 def _asked_for_by_name(plan: Plan, found: Sequence[_Result]) -> set[tuple[UnitId, str]]:
-    """The units that --variables would make now. They are not configured, but not outdated."""
-    names = set()
+    """The units that --variables asked for, as they would be made now. They are not outdated."""
+    names, asked = set(), _unlisted_variables(plan)
     for step, era, _, key in (result.receipt.unit for result in found):
-        if STEPS[step].variables == "chosen" and not _is_gone(plan, era):
+        if STEPS[step].variables == "chosen" and key in asked and not _is_gone(plan, era):
             with suppress(FlafError):
                 names.add(plan.config(era).variable(key).name)
     if not names:
