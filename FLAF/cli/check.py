@@ -36,7 +36,7 @@ def run(args: Namespace) -> int:
     found = check(root, Request.from_options(args, eras, version), args.events, args.jobs)
     kinds = (
         ("Without effect:", found.notes),
-        ("Failed on these few events, and may pass on all:", found.doubts),
+        ("Failed on these few events, and may pass on all:", found.warnings),
         ("Faults:", found.faults),
     )
     for heading, messages in kinds:

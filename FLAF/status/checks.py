@@ -5,8 +5,7 @@ import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -15,11 +14,13 @@ from typing import Any
 from FLAF.config.era import EraConfig
 from FLAF.config.keys import SECTIONS, section_schema
 from FLAF.config.records import Dataset
-from FLAF.errors import FlafError, InputError
+from FLAF.errors import InputError
 from FLAF.physics.plots.colours import root_colour
 from FLAF.physics.plots.settings import Style
 from FLAF.status import idle_settings
-from FLAF.status.stages import plan_stages
+from FLAF.status.findings import CheckResult, add_message, by_cause
+from FLAF.status.late_faults import late_checks
+from FLAF.status.stages import Stages, plan_stages
 from FLAF.steps import hist_tuples, payloads, tuples
 from FLAF.steps.friends import configured_friends
 from FLAF.steps.inputs import input_files
@@ -34,28 +35,13 @@ _SHARE = 7
 _MOST_WORKERS = 8
 
 
-@dataclass
-class Findings:
-    """Each message with the eras or datasets that it holds for."""
+def check(root: Path, request: Request, events: int, workers: int | None) -> CheckResult:
+    """Check the analysis at `root`, and return all that is found. Nothing is written there.
 
-    faults: dict[str, list[str]] = field(default_factory=dict)
-    #: What went wrong in a trial, and may not with all events.
-    doubts: dict[str, list[str]] = field(default_factory=dict)
-    #: Settings that have no effect.
-    notes: dict[str, list[str]] = field(default_factory=dict)
-    tried: int = 0
-
-    @contextmanager
-    def collecting(self, where: str) -> Iterator[None]:
-        try:
-            yield
-        except FlafError as error:
-            _add(self.faults, str(error), where)
-
-
-def check(root: Path, request: Request, events: int, workers: int | None) -> Findings:
-    """With 0 `events` no analysis code is run. Nothing is written to the analysis folder."""
-    findings, plans, samples = Findings(), list[Plan](), list[Sample]()
+    `events` of each dataset go through the analyst's code, in `workers` processes. With 0 events
+    no analysis code is run.
+    """
+    findings, plans, samples = CheckResult(), list[Plan](), list[Sample]()
     whole = replace(request, datasets=(), processes=())
     for era in request.eras:
         with findings.collecting(era):
@@ -74,19 +60,27 @@ def check(root: Path, request: Request, events: int, workers: int | None) -> Fin
                 samples += [sample] if sample.file and sample.file.size else []
             with findings.collecting(era):
                 _check_files(plan, era, dataset)
-    _check_steps(chosen, findings)
+    stages = plan_stages(chosen)
+    _check_steps(stages, findings)
 
     workers = workers or max(1, min(len(samples) // _SHARE, os.cpu_count() or 1, _MOST_WORKERS))
     results = _try(root, plan.request, samples, events, workers) if events else []
     findings.tried = len(results)
     _add_trials(results, findings)
     complete = events and chosen is plan and len(results) == sum(map(len, map(plan.datasets, eras)))
+    for era, attempt in late_checks(plan, stages, results, bool(complete)):
+        with findings.collecting(era):
+            attempt()
     for text, where in idle_settings.notes(plan, results if complete else []):
-        _add(findings.notes, text, where)
-    return findings
+        add_message(findings.notes, text, where)
+    configs = [plan.config(era) for era in eras]
+    names = {name for config in configs for name in (*config.datasets, *config.processes)}
+    kinds = (findings.faults, findings.warnings, findings.notes)
+    faults, warnings, notes = (by_cause(messages, names) for messages in kinds)
+    return CheckResult(faults, warnings, notes, findings.tried)
 
 
-def _check_config(plan: Plan, era: str, findings: Findings) -> None:
+def _check_config(plan: Plan, era: str, findings: CheckResult) -> None:
     config = plan.config(era)
     for attempt in _config_checks(plan, config):
         with findings.collecting(era):
@@ -94,7 +88,7 @@ def _check_config(plan: Plan, era: str, findings: Findings) -> None:
 
 
 def _config_checks(plan: Plan, config: EraConfig) -> Iterator[Callable[[], object]]:
-    """`EraConfig.check` stops at its first fault, so its parts are asked one by one as well."""
+    """List the checks one by one, since `EraConfig.check` stops at its first fault."""
     era = config.era
     yield config.check
     yield lambda: config.systematics
@@ -139,13 +133,12 @@ def _check_colour(text: str, process: str) -> None:
         colours_of([Style(process, process, "background", text)])
 
 
-def _check_steps(plan: Plan, findings: Findings) -> None:
-    stages = plan_stages(plan)
+def _check_steps(stages: Stages, findings: CheckResult) -> None:
     for (_, era), message in stages.faults.items():
         if message not in findings.faults:
-            _add(findings.faults, message, era)
+            add_message(findings.faults, message, era)
     for unit in stages.all_units():
-        if unit.id.step == payloads.TRAIN and unit.recipe and unit.item == 0:
+        if unit.id.step == payloads.TRAIN and unit.recipe:
             from FLAF.physics.ml.estimators import make_pipeline
 
             training: Any = unit.recipe.settings
@@ -170,13 +163,13 @@ def _try_some(root: Path, request: Request, events: int, samples: Sequence[Sampl
         return list(map(Trials(root, request, Path(folder), events).run, samples))
 
 
-def _add_trials(results: Sequence[Tried], findings: Findings) -> None:
+def _add_trials(results: Sequence[Tried], findings: CheckResult) -> None:
     static, alike = set(findings.faults), dict[str, str]()
     for tried in results:
         era, dataset, file, _ = tried.sample
         where = f"{dataset} {era}"
         for fault in tried.expressions:
-            _add(findings.faults, fault.message, where)
+            add_message(findings.faults, fault.message, where)
         if tried.failure and (message := tried.failure.message) not in static:
             # One fault in the code reads a little differently for each dataset.
             gist = message.replace(file.name, "") if file and tried.analysis_failed else message
@@ -184,9 +177,4 @@ def _add_trials(results: Sequence[Tried], findings: Findings) -> None:
             gist = re.sub(rf"{re.escape(dataset)}|{re.escape(era)}|(?<!line )\b\d+", "", gist)
             first = alike.setdefault(gist, message) if tried.analysis_failed else message
             certain = tried.analysis_failed or tried.input_failed
-            _add(findings.faults if certain else findings.doubts, first, where)
-
-
-def _add(messages: dict[str, list[str]], message: str, where: str) -> None:
-    if where not in messages.setdefault(message, []):
-        messages[message].append(where)
+            add_message(findings.faults if certain else findings.warnings, first, where)

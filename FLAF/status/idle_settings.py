@@ -11,6 +11,7 @@ from FLAF.config.keys import CMS_FLAF_KEYS
 from FLAF.config.layers import read_globals, read_layers
 from FLAF.engine.usercode.source import parse
 from FLAF.errors import FlafError, suggest
+from FLAF.steps import plot_options
 from FLAF.steps.planning.plan import Plan
 from FLAF.steps.trial.running import Tried
 
@@ -20,18 +21,29 @@ _DEPTH = 4
 
 
 def notes(plan: Plan, results: Sequence[Tried]) -> Iterator[tuple[str, str]]:
-    """Each with its era. `results` are the trials of all datasets, or empty."""
+    """Yield each note with its era. `results` are the trials of all datasets, or empty."""
     root = plan.workspace.root
     named = {*_named_in_code(root), *_named_in_config(root)}
     for era in plan.eras:
         own = [tried for tried in results if tried.sample.era == era]
         texts = [*map(str, plan.config(era).notes()), *_unread_keys(plan, era, named)]
+        with suppress(FlafError):
+            texts += _unused_titles(plan, era)
         if own and not any(tried.failure for tried in own):
             with suppress(FlafError):
                 texts += _idle_systematics(plan, era, own)
         yield from ((text, era) for text in texts)
     of_config = {str(note) for era in plan.eras for note in plan.config(era).notes()}
     yield from ((text, plan.combined_era) for text in plan.remarks() if text not in of_config)
+
+
+def _unused_titles(plan: Plan, era: str) -> Iterator[str]:
+    config = plan.config(era)
+    labels = {label for name in config.categories for label in config.category_labels(name)}
+    for name in plot_options.section_of(plan, era).category_titles:
+        if name not in labels:
+            place = config.place("plots") / "category_titles" / name
+            yield f"{place}: no category or region in use has this name.{suggest(name, labels)}"
 
 
 def _unread_keys(plan: Plan, era: str, named: set[str]) -> Iterator[str]:
@@ -62,7 +74,7 @@ def _named_in_code(root: Path) -> Iterator[str]:
 
 
 def _named_in_config(root: Path) -> Iterator[str]:
-    """Keys in placeholders, and those that hold a YAML anchor for others to use."""
+    """Yield the keys that placeholders use, and those that hold a YAML anchor."""
     for path in (path for name in CONFIG_FOLDERS for path in (root / name).rglob("*.yaml")):
         with suppress(OSError):
             text = path.read_text(errors="replace")

@@ -16,7 +16,7 @@ _ENERGY_OF_RUN = {"Run2": 13.0, "Run3": 13.6}
 
 
 def configs_of(plan: Plan, era: str) -> list[EraConfig]:
-    """Of the eras that contribute: a selection may leave one without datasets."""
+    """Return the configurations of these eras, apart from any that a selection leaves empty."""
     return [plan.config(one) for one in split_eras(era) if plan.datasets(one)]
 
 
@@ -30,7 +30,7 @@ def categories_of(plan: Plan, era: str, variable: str | None = None) -> list[str
 
 
 def processes_of(plan: Plan, era: str) -> list[Process]:
-    """Those of any of the eras, each as the first era that has it describes it."""
+    """Return the processes of all these eras, each as described by the first era that has it."""
     processes: dict[str, Process] = {}
     for config in configs_of(plan, era):
         for name, process in config.processes.items():
@@ -43,7 +43,10 @@ def processes_of(plan: Plan, era: str) -> list[Process]:
 
 
 def view_of(plan: Plan, era: str, variable: str, category: str) -> View:
-    """Several eras are shown at the edges that all have, and blinded wherever any of them is."""
+    """Return how a variable is shown in a category.
+
+    Several eras are shown at the edges that all have, and blinded wherever any of them is.
+    """
     configs = configs_of(plan, era)
     if len({config.settings.overflow for config in configs}) > 1:
         raise ConfigError(
@@ -76,6 +79,11 @@ def _common_edges(shown: list[Variable]) -> tuple[float, ...] | None:
     each = [{f"{edge:.12g}" for edge in one.rebin_edges} for one in shown]
     first = shown[0].rebin_edges if shown else ()
     edges = tuple(edge for edge in first if all(f"{edge:.12g}" in own for own in each))
+    if len(edges) < 2 and len({one.edges for one in shown}) > 1:
+        raise ConfigError(
+            f"plot/histograms.yaml: {shown[0].name} has different bins in the eras, so they cannot "
+            "be added. Give it the same x_bins, or the same x_rebin, in every era."
+        )
     return edges if len(edges) > 1 else None
 
 
@@ -85,7 +93,7 @@ def blinded_categories(config: EraConfig) -> list[str]:
 
 
 def heading_of(plan: Plan, era: str) -> Heading:
-    """The luminosity is left out unless every era states its own."""
+    """Return the heading of plots. It has no luminosity unless every era states its own."""
     configs = configs_of(plan, era)
     eras = [
         (config.settings.luminosity, config.settings.energy or _ENERGY_OF_RUN.get(config.era[:4]))
@@ -113,7 +121,7 @@ def has_toys(plan: Plan, era: str) -> bool:
 
 
 def caveats_of(plan: Plan, era: str) -> tuple[str, ...]:
-    """Why data and simulation of these eras cannot be compared as they stand."""
+    """List the reasons why data and simulation of these eras cannot be compared as they stand."""
     eras = [config.era for config in configs_of(plan, era)]
     caveats = []
     for kind, name in (("data", "data"), ("background", "backgrounds")):

@@ -96,9 +96,7 @@ def _check_card(plan: Plan, settings: CardSettings, first: bool) -> None:
         return is_within(one, two) or is_within(two, one)
 
     if not first:
-        # The cards differ only in their signal, and a scan has hundreds.
-        alone = replace(settings.channels[0], backgrounds=())
-        checks.check_names(replace(settings, channels=(alone,)), {})
+        checks.check_names(checks.signal_alone(settings), {})
         return
     for channel in settings.channels:
         for config in map(plan.config, channel.eras):

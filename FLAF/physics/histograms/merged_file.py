@@ -61,7 +61,7 @@ def write_merged(histograms: Histograms | Iterable[Histograms], target: Path) ->
                     first = min(part.categories, key=lambda category: f"{category}/")
                     index |= _description(part, index["per_object"])
                     for process, sums in part.processes.items():
-                        names = _claim_names(process, sums, owners)
+                        names = claim_names(process, sums.variations, owners)
                         number = len(index["processes"])
                         for at, category in enumerate(part.categories):
                             writer.add(category, names, sums.bins[at], *axes, titles=titles)
@@ -109,9 +109,9 @@ def _archive_index(index: dict[str, Any], part: Histograms, root_file: Path) -> 
     return index | added | {"processes": processes}
 
 
-def _claim_names(process: str, sums: Sums, owners: dict[str, str]) -> list[str]:
+def claim_names(process: str, variations: Iterable[str], owners: dict[str, str]) -> list[str]:
     """Return the names of a process's histograms, and note in `owners` that they are taken."""
-    names = [histogram_name(process, variation) for variation in sums.variations]
+    names = [histogram_name(process, variation) for variation in variations]
     for name in names:
         if name in owners:
             raise ConfigError(

@@ -5,6 +5,7 @@ Planning, `flaf check` and the step that writes a card all call them, each with 
 
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 from itertools import combinations
 
 from FLAF.errors import ConfigError, suggest
@@ -79,6 +80,12 @@ def check_names(settings: CardSettings, systematics: Systematics) -> None:
                 label = claim_nuisance(name, "shape", shape.correlate_eras, era)
                 for way in ("Down", "Up"):
                     histograms.claim(f"{process}_{label}{way}", f"{label} of {process!r}")
+
+
+def signal_alone(settings: CardSettings) -> CardSettings:
+    """Return the part of a card that those of other signals lack, which is quick to check."""
+    by_eras = {one.eras: replace(one, backgrounds=()) for one in settings.channels}
+    return replace(settings, channels=tuple(by_eras.values()))
 
 
 def check_shapes_exist(settings: CardSettings, systematics: Systematics) -> None:

@@ -2,18 +2,56 @@
 
 from collections.abc import Collection, Sequence
 from contextlib import suppress
+from dataclasses import replace
+from itertools import permutations
 from pathlib import Path
+from typing import NamedTuple
 
 from FLAF.config.validation import Place
-from FLAF.errors import FlafError, suggest
+from FLAF.errors import ConfigError, FlafError, suggest
 from FLAF.expressions.syntax import parse
 from FLAF.physics.histograms.settings import Axis, FillSettings
 from FLAF.physics.ml.settings import ScoreSettings
 from FLAF.physics.statistics.settings import StatisticsSection
-from FLAF.steps import places
+from FLAF.steps import filling, places
 from FLAF.steps.planning.plan import Plan
 
 _ANY_BINS = (0.0, 1.0)
+
+
+class Filled(NamedTuple):
+    """What the histograms of a trial's few events tell about those of the whole dataset."""
+
+    #: The shifts and weight variations, by their names in histograms.
+    systematics: tuple[str, ...]
+    #: The fitted variables that have a value per object.
+    per_object: tuple[str, ...]
+    #: The pairs of fitted categories that share events.
+    shared: tuple[tuple[str, str], ...]
+
+
+def fill_variations(plan: Plan, era: str, dataset: str, sources: Sequence[Path]) -> Filled:
+    """Fill the fitted channels with all variations, into one bin, as the real step would."""
+    from FLAF.physics.histograms.fill import fill
+
+    config = plan.config(era)
+    channels = {c: v for c, v in _channels(plan, era).items() if c in config.categories}
+    axes = {"": Axis("0", _ANY_BINS)}
+    for name in channels.values():
+        with suppress(ConfigError):  # the steps that fit it report that
+            axes[name] = Axis(config.variable(name).expression, _ANY_BINS)
+    settings = replace(
+        filling.fill_settings(config, config.datasets[dataset], axes),
+        categories={name: config.categories[name] for name in channels} or {"all": "true"},
+    )
+    filled = fill(settings, [sources])
+    some = next(iter(filled.values()))
+    (process,) = some.processes
+    return Filled(
+        tuple(name[:-2] for name in some.variations(process) if name.endswith("Up")),
+        tuple(name for name, one in filled.items() if one.per_object),
+        tuple(pair for pair in permutations(channels, 2) if some.shared_events(*pair)),
+    )
 
 
 def histogram_faults(plan: Plan, era: str, sources: Sequence[Path]) -> list[str]:
@@ -106,7 +144,13 @@ def _fill_fault(expressions: Sequence[tuple[str, str]], sources: Sequence[Path])
 def _variables(plan: Plan, era: str) -> list[str]:
     config = plan.config(era)
     names = list(plan.request.variables or config.settings.variables)
+    return list(dict.fromkeys([*names, *_channels(plan, era).values()]))
+
+
+def _channels(plan: Plan, era: str) -> dict[str, str]:
+    """Return the fitted variable of each category, or nothing if the section has a fault."""
+    config = plan.config(era)
     if config.values.get("statistics") and not plan.request.variables:
         with suppress(FlafError):
-            names += config.section("statistics", StatisticsSection).channels.values()
-    return list(dict.fromkeys(names))
+            return config.section("statistics", StatisticsSection).channels
+    return {}

@@ -27,7 +27,7 @@ from FLAF.engine.runner.worker import run_unit
 from FLAF.engine.storage.catalogue.records import InputFile
 from FLAF.engine.storage.locations import open_storage
 from FLAF.engine.usercode.packages import dependencies
-from FLAF.errors import FlafError, InputError, UsageError
+from FLAF.errors import ConfigError, FlafError, InputError, UsageError
 from FLAF.physics.ml.settings import ScoreSettings
 from FLAF.steps import file_lists, hist_tuples, histograms, payloads, tuples
 from FLAF.steps.planning.plan import Plan, Request
@@ -65,6 +65,8 @@ class Tried:
     variations: dict[str, bool | None] = field(default_factory=dict)
     #: For the code of each step, the names of what it was seen to read.
     reads: list[tuple[Code, set[str]]] = field(default_factory=list)
+    #: None if the trial did not get as far as histograms.
+    filled: columns.Filled | None = None
 
 
 @dataclass(frozen=True)
@@ -97,6 +99,8 @@ class Trials:
             faults = columns.histogram_faults(plan, sample.era, sources)
             tried.expressions += [Fault(step, message) for message in faults]
             tried.variations = columns.variations_in(sources)
+            if not faults:
+                _fill_variations(plan, tried, sources)
         except (Exception, SystemExit) as error:
             _blame(tried, step, error)
         return tried
@@ -172,6 +176,13 @@ def _run(plan: Plan, unit: Unit, tried: Tried) -> None:
     if unit.recipe.reads and unit.recipe.code:
         plan.records.reads.refresh([unit.recipe])
         tried.reads.append((unit.recipe.code, plan.records.reads.names(unit.recipe.reads)))
+
+
+def _fill_variations(plan: Plan, tried: Tried, sources: Sequence[Path]) -> None:
+    try:
+        tried.filled = columns.fill_variations(plan, *tried.sample[:2], sources)
+    except ConfigError as error:
+        tried.expressions.append(Fault(histograms.FILL, str(error)))
 
 
 def _paths(plan: Plan, units: Sequence[Unit]) -> list[Path]:
