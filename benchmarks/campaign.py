@@ -10,7 +10,7 @@ from random import Random
 
 from FLAF.engine.core.cost import CostModel
 from FLAF.engine.core.graph import Place, Recipe, Unit, UnitId
-from FLAF.engine.core.jobs import Calibration
+from FLAF.engine.core.jobs import ProbeResult
 from FLAF.engine.core.machine.state import Phase
 from FLAF.engine.core.packing import ReadyUnits
 from FLAF.engine.core.policy import HOUR, StepPolicy, Timeouts
@@ -51,7 +51,7 @@ def exact_costs(units, rates):
 def probed_costs(rates, random):
     costs = CostModel()
     for name, rate in rates.items():
-        found = Calibration("tuple", RECIPE.digest, rate * random.lognormvariate(0, NOISE))
+        found = ProbeResult("tuple", RECIPE.digest, rate * random.lognormvariate(0, NOISE))
         costs.calibrate(UnitId("probe", "A", name), found)
     return costs
 

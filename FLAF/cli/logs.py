@@ -45,8 +45,8 @@ def run(args: Namespace) -> int:
     everything = attempts_of(workspace, stages, queue.jobs)
     branches = saved_numbers(workspace, stages)
     attempts = _selected(everything, branches, args)
-    for silence in queue.silences:
-        print(silence)
+    for message in queue.unanswered:
+        print(message)
     if not attempts:
         print(f"No {'failed ' * args.failed}attempt is recorded in version {workspace.prefix}.")
         return 0

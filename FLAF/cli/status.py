@@ -51,7 +51,7 @@ def _plain(status: Status) -> dict[str, Any]:
         "held": [{"reason": reason, "jobs": jobs} for reason, jobs in status.held.items()],
         "uncollected_jobs": status.uncollected,
         "faults": [{"message": text, "stages": stages} for text, stages in status.faults.items()],
-        "silences": status.silences,
+        "silences": status.unanswered,
         "remarks": _remarks(status),
     }
 
@@ -76,7 +76,7 @@ def _lines(status: Status) -> list[str]:
     lines += [f"Held: {some(jobs)}: {reason}" for reason, jobs in status.held.items()]
     if status.uncollected and not status.drivers:
         lines.append(f"Ended, and collected by the next run: {counted(status.uncollected, 'job')}.")
-    lines += [*status.silences, *_remarks(status)]
+    lines += [*status.unanswered, *_remarks(status)]
     for key, advice in (("stale", "`flaf why` says what changed."), ("failed", "See `flaf logs`.")):
         if number := sum(row.counts[key] for row in status.rows):
             lines.append(f"{key.capitalize()}: {counted(number, 'unit')}. {advice}")

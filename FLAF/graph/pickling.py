@@ -40,7 +40,7 @@ def script_class(name: str) -> type:
     return found
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+class _ScriptPickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, type) and value.__module__ == "__main__":
             name = next((n for n, cls in _adopted.items() if cls is value), value.__qualname__)
@@ -51,14 +51,14 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 def dumps(value: object) -> bytes:
     buffer = io.BytesIO()
-    _Pickler(buffer, protocol=5).dump(value)
+    _ScriptPickler(buffer, protocol=5).dump(value)
     return buffer.getvalue()
 
 
 def write_result(path: Path, value: object) -> None:
     with replacing(path) as part, part.open("wb") as file:
         file.write(_HEADER)
-        _Pickler(file, protocol=5).dump(value)
+        _ScriptPickler(file, protocol=5).dump(value)
 
 
 def read_result(path: Path) -> Any:

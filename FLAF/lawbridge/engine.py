@@ -49,14 +49,14 @@ output_watchers: "list[Callable[[EngineWorkflow], None]]" = []
 
 @cache
 def _plan_to_look_at(root: Path, request: "Request") -> "Plan":
-    """One per request, shared by all tasks of a tree. A run makes its own."""
+    """Returns the read-only plan that all tasks with one request share. A run makes its own."""
     from FLAF.steps.planning.plan import Plan
 
     return Plan(root, request, read_only=True)
 
 
 class EngineProxy(BaseWorkflowProxy):
-    """Every --workflow gets this proxy: the back end is the driver's business."""
+    """law's proxy for every --workflow: the driver picks the back end, not law."""
 
     workflow_type = "local"
 
@@ -85,7 +85,7 @@ class EngineWorkflow(RunParameters, CheapBranches):
 
     @abstractmethod
     def options_of(self, plan: "Plan", step: str) -> "StepOptions":
-        """For this task's step, or one upstream of it."""
+        """Returns the options of this task's step, or of a step upstream of it."""
 
     @abstractmethod
     def collection(self) -> Any:
@@ -93,7 +93,7 @@ class EngineWorkflow(RunParameters, CheapBranches):
 
     @property
     def plan(self) -> "Plan":
-        """For looking, not for running: it writes nothing."""
+        """The read-only plan, for status and outputs. A run makes its own."""
         from FLAF.config.analysis import find_analysis
 
         with ending_command():
@@ -106,14 +106,14 @@ class EngineWorkflow(RunParameters, CheapBranches):
         return Plan(find_analysis(), self.request(), read_only=read_only)
 
     def check_options(self, plan: "Plan") -> None:
-        """Refuses a slip in an option that planning the units had no use for."""
+        """Raises UsageError for a wrong value in an option that planning did not use."""
 
     def outputs_wanted(self) -> None:
         if output_watchers:
             output_watchers[-1](self)
 
     def _remove_output(self, args: Sequence[Any]) -> Any:
-        """law acts on --remove-output as the task is made, whatever else the command says."""
+        """Makes --remove-output obey --dry-run. law acts on it as soon as the task is made."""
         return super()._remove_output((args[0], "d") if self.dry_run else args)
 
     def deps(self) -> list[Any]:
@@ -202,7 +202,7 @@ class UserWorkflow(EngineWorkflow):
 
 
 def _end_quietly_on_interrupt() -> None:
-    """With --workers, luigi forks the driver, and its own process would answer with a traceback."""
+    """Lets luigi's own process exit on Ctrl-C without a traceback, when it forks the driver."""
     if luigi.interface.core().workers > 1 and threading.current_thread() is threading.main_thread():
         for number in (signal.SIGINT, signal.SIGTERM):
             if signal.getsignal(number) is not signal.SIG_IGN:

@@ -97,7 +97,7 @@ def branch_ranges(description: str) -> Option:
     )
 
 
-class _Parser(argparse.ArgumentParser):
+class _LawParser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         if message.startswith("ambiguous option: "):
             self.refuse(message.split()[2])
@@ -133,7 +133,7 @@ def refuse_bad_options_of(family: str, arguments: list[str]) -> None:
     """Raises UsageError for an unknown or malformed option of an imported task."""
     register = luigi.task_register.Register
     luigis = luigi.cmdline_parser.CmdlineParser._build_parser(root_task=family)
-    parser = _Parser(prog=family, parents=[luigis], add_help=False)
+    parser = _LawParser(prog=family, parents=[luigis], add_help=False)
     given, unknown = parser.parse_known_args([family, *arguments])
     if unknown:
         parser.refuse(unknown[0])

@@ -21,7 +21,7 @@ class Example(NamedTuple):
     excerpt: str
 
 
-class Failure(NamedTuple):
+class FailureGroup(NamedTuple):
     step: str
     cause: str
     units: int
@@ -30,7 +30,7 @@ class Failure(NamedTuple):
 
 
 class Failures(NamedTuple):
-    standing: list[Failure]
+    standing: list[FailureGroup]
     #: Failed attempts at units that have since been made, changed or tried again.
     past: int
 
@@ -52,7 +52,7 @@ def find_failures(attempts: Sequence[UnitAttempt], standing: Sequence[UnitAttemp
             for alike in ranked[:MESSAGES_PER_CAUSE]
         ]
         units = sum(map(len, ranked))
-        found.append(Failure(step, cause, units, examples, len(ranked) - len(examples)))
+        found.append(FailureGroup(step, cause, units, examples, len(ranked) - len(examples)))
     names = {attempt.unit for attempt in standing}
     return Failures(found, sum(one.failed and one.unit not in names for one in attempts))
 

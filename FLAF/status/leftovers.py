@@ -59,7 +59,7 @@ class Leftover:
 
 
 def find_leftovers(plan: Plan) -> list[Leftover]:
-    """The caller holds the version's leases. Raises if any storage is silent."""
+    """Returns the files that no current unit uses. The caller holds the version's leases."""
     workspace, stages = plan.workspace, plan_stages(plan)
     others = {*known_eras(workspace.root), *eras_with_work(workspace)} - set(plan.eras)
     listed = {top: dict(folders_under(top, others)) for top in tops_of(plan)}
@@ -172,7 +172,7 @@ class _Outputs:
         return Kind.OTHERS, "Results that this configuration does not ask for"
 
     def _attempts(self, step: str, era: str) -> set[tuple[UnitId, str]]:
-        """What this folder has run. Another analysis, or a colleague, may write the same store."""
+        """Returns what this folder has run. Other analyses may write to the same storage."""
 
         def read() -> set[tuple[UnitId, str]]:
             jobs = read_history(self._plan.workspace, step, era).jobs
@@ -188,7 +188,7 @@ class _Outputs:
 
 
 def _is_as_written(output: Published) -> bool:
-    """A file that differs from its receipt has become the user's own."""
+    """Says whether a file still matches its receipt. If not, it counts as the user's own."""
     storage, path = open_storage(output.place.roots), output.place.path
     if storage.size(path) != output.size or _behind_a_link(output.place):
         return False
@@ -198,13 +198,13 @@ def _is_as_written(output: Published) -> bool:
 
 
 def _behind_a_link(place: Place) -> bool:
-    """The version's folder itself may be a link; below it, one may lead into another version."""
+    """Says whether a link below the version's folder leads to the place, which may be elsewhere."""
     parts = place.path.split("/")
     return any(is_link(Place(place.roots, "/".join(parts[:n]))) for n in range(2, len(parts) + 1))
 
 
 def _shipped(plan: Plan, folders: dict[Place, Folder]) -> Iterator[Leftover]:
-    """An archive is FLAF's if it has a seal."""
+    """Yields the unused bundles and worker files. Only those with FLAF's marker file count."""
     in_use = set(files_in_use(plan.workspace))
     for home, folder in folders.items():
         for store in {plan.store(era) for era in plan.eras}:
@@ -235,7 +235,7 @@ def _bundles(plan: Plan, era: str, sealed: Sequence[Place], folder: Folder) -> I
 
 
 def _snapshots(plan: Plan, stages: Stages) -> Iterator[Leftover]:
-    """One that is needed again is written again, at the start of that run."""
+    """Yields the unused code snapshots. A run that needs one again writes it anew."""
     folder = plan.workspace.data / SNAPSHOTS
     names = {path.name for path in folder.glob("[0-9a-f]" * 16) if not path.is_symlink()}
     recipes = {unit.recipe for unit in stages.all_units()}

@@ -30,7 +30,7 @@ class Queue(NamedTuple):
     #: The live driver of each era that has one.
     drivers: dict[str, Holder]
     #: Why some states are only as the job file recorded them.
-    silences: list[str]
+    unanswered: list[str]
 
 
 def look_at_queue(workspace: Workspace, eras: Collection[str], now: float) -> Queue:
@@ -43,16 +43,16 @@ def look_at_queue(workspace: Workspace, eras: Collection[str], now: float) -> Qu
         for job in recorded
         if job.backend not in BATCH_BACKENDS and drivers.keys() & split_eras(job.era)
     ]
-    silences = []
+    unanswered = []
     for name in BATCH_BACKENDS:
         if own := [job for job in recorded if job.backend == name]:
             try:
                 statuses = _backend(workspace, own[0].era, name).query(own)
             except FlafError as error:
                 statuses = {job.token: _as_recorded(job) for job in own}
-                silences.append(f"{name} did not answer, so running jobs count as idle. {error}")
+                unanswered.append(f"{name} did not answer, so running jobs count as idle. {error}")
             jobs += [LiveJob(job, statuses[job.token]) for job in own]
-    return Queue(jobs, drivers, silences)
+    return Queue(jobs, drivers, unanswered)
 
 
 def cancel_recorded(workspace: Workspace, eras: Sequence[str]) -> int:

@@ -25,7 +25,7 @@ IN_JOBS = ("running", "idle", "held", "failed")
 
 
 @dataclass(frozen=True)
-class Row:
+class StatusRow:
     step: str
     era: str
     #: False for a user's own workflow, or a step with a fault: only its jobs are known.
@@ -35,7 +35,7 @@ class Row:
 
 @dataclass
 class Status:
-    rows: list[Row] = field(default_factory=list)
+    rows: list[StatusRow] = field(default_factory=list)
     drivers: dict[str, Holder] = field(default_factory=dict)
     #: The ids of held jobs, by reason.
     held: dict[str, list[str]] = field(default_factory=dict)
@@ -44,7 +44,7 @@ class Status:
     #: The stages that cannot be planned, by the reason.
     faults: dict[str, list[Stage]] = field(default_factory=dict)
     #: What did not answer.
-    silences: list[str] = field(default_factory=list)
+    unanswered: list[str] = field(default_factory=list)
     #: What the rows were counted from: the units, and all attempts at them, oldest first.
     stages: Stages = field(default_factory=Stages)
     attempts: list[UnitAttempt] = field(default_factory=list)
@@ -58,7 +58,7 @@ def status_of(
     """Counts each stage's units by state. `job_eras` also has the eras of users' workflows."""
     workspace = Workspace(root, request.version, request.test)
     queue = look_at_queue(workspace, job_eras, now)
-    status = Status(drivers=queue.drivers, silences=queue.silences)
+    status = Status(drivers=queue.drivers, unanswered=queue.unanswered)
     for job, found in queue.jobs:
         if found.state is JobState.HELD:
             reason = found.reason or job.reason or "no reason given"
@@ -75,8 +75,8 @@ def status_of(
     listings = stages.plan.records.listings if stages.plan else ListingCache()
     status.faults = stages.stages_by_fault()
     verdicts = listings.judge(stages.all_units())
-    silent = (verdict.reason for verdict in verdicts.values() if verdict.state is Freshness.UNKNOWN)
-    status.silences += list(dict.fromkeys(silent))[:3]
+    errors = (verdict.reason for verdict in verdicts.values() if verdict.state is Freshness.UNKNOWN)
+    status.unanswered += list(dict.fromkeys(errors))[:3]
     for stage, units in stages.units.items():
         counts, last = Counter[str](), attempts.pop(stage, {})
         for unit in units:
@@ -89,7 +89,7 @@ def status_of(
                 counts["failed"] += 1
             elif not (tried.failed or (verdict.done and tried.fingerprint == unit.fingerprint)):
                 counts[tried.result] += 1
-        status.rows.append(Row(*stage, True, counts))
+        status.rows.append(StatusRow(*stage, True, counts))
     for stage, last in attempts.items():
         # Without a plan for a unit, its last attempt is all that is known.
         counts = Counter("failed" if one.failed else one.result for one in last.values())
@@ -97,7 +97,7 @@ def status_of(
         is_outside = stage[0] in STEPS and not status.faults
         status.failures += [one for one in last.values() if one.failed and not is_outside]
         if any(counts[key] for key in IN_JOBS[: 3 if is_outside else 4]) or stage[0] not in STEPS:
-            status.rows.append(Row(*stage, False, counts))
+            status.rows.append(StatusRow(*stage, False, counts))
     return status
 
 

@@ -13,7 +13,7 @@ from FLAF.config.era import EraConfig
 from FLAF.config.golden import read_golden_json
 from FLAF.config.records import Dataset
 from FLAF.engine.core.graph import Recipe, Unit, UnitId
-from FLAF.engine.core.jobs import Calibration
+from FLAF.engine.core.jobs import ProbeResult
 from FLAF.engine.runner.context import Context
 from FLAF.engine.storage.catalogue.opening import open_input
 from FLAF.engine.storage.catalogue.records import InputFile
@@ -204,4 +204,4 @@ def run_probe(context: Context, settings: TupleSettings) -> None:
     context.output().write_text(json.dumps({"file": item.file.name, **measured}, indent=1))
     # A unit's size may be a guess from the file's bytes, which the true count here corrects.
     per_size = per_event * entries / max(events_in(item.file), 1)
-    context.calibration = Calibration(STEP, item.recipe, per_size)
+    context.calibration = ProbeResult(STEP, item.recipe, per_size)

@@ -5,7 +5,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from FLAF.engine.core.graph import Unit, UnitId
-from FLAF.engine.core.jobs import Calibration
+from FLAF.engine.core.jobs import ProbeResult
 from FLAF.engine.core.policy import StepPolicy
 
 
@@ -20,7 +20,7 @@ class Basis(StrEnum):
 _HEADROOM = {Basis.MEASURED: 1.0, Basis.PROBED: 1.25, Basis.AT_LEAST: 2.0, Basis.GUESSED: 3.0}
 
 
-class Estimate(NamedTuple):
+class CostEstimate(NamedTuple):
     seconds: float
     basis: Basis
 
@@ -58,7 +58,7 @@ class CostModel:
     timeouts: dict[UnitId, float] = field(default_factory=dict)
     _typical: dict[tuple[str, str, float], float | None] = field(default_factory=dict)
 
-    def estimate(self, unit: Unit, policy: StepPolicy) -> Estimate:
+    def estimate(self, unit: Unit, policy: StepPolicy) -> CostEstimate:
         assert unit.recipe is not None
         step, era, dataset, _ = unit.id
         rate = self.rates.get((step, era), {}).get(dataset)
@@ -74,8 +74,8 @@ class CostModel:
             per_size, basis = rate.at_least, Basis.GUESSED
         seconds = policy.overhead + per_size * _size(unit)
         if self.timeouts and unit.id in self.timeouts:
-            return Estimate(max(seconds, self.timeouts[unit.id]), Basis.AT_LEAST)
-        return Estimate(seconds, basis)
+            return CostEstimate(max(seconds, self.timeouts[unit.id]), Basis.AT_LEAST)
+        return CostEstimate(seconds, basis)
 
     def finished(self, unit: Unit, seconds: float) -> None:
         rate = self._rate_of(unit)
@@ -89,7 +89,7 @@ class CostModel:
         rate.at_least = max(rate.at_least, seconds / _size(unit))
         self.timeouts[unit.id] = max(seconds, self.timeouts.get(unit.id, 0.0))
 
-    def calibrate(self, probe: UnitId, found: Calibration) -> None:
+    def calibrate(self, probe: UnitId, found: ProbeResult) -> None:
         rate = self._rate(found.step, probe.era, probe.dataset, found.recipe)
         rate.probed = found.seconds_per_size
 
@@ -106,7 +106,7 @@ class CostModel:
         return rates[dataset]
 
     def _typical_rate(self, step: str, era: str, overhead: float) -> float | None:
-        """For a dataset never seen, the dearest of the others: a cheap guess costs a job."""
+        """Guesses the slowest rate of the other datasets, since a low guess costs a job."""
         if (step, era, overhead) not in self._typical:
             rates = self.rates.get((step, era), {}).values()
             known = [value for rate in rates if (value := rate.per_size(overhead)) is not None]

@@ -72,7 +72,7 @@ class Folder:
                 self.receipts.setdefault(receipt.base, []).append(receipt)
 
 
-class View(Protocol):
+class StorageView(Protocol):
     """What is known of storage."""
 
     def folder(self, place: Place) -> Folder: ...
@@ -81,14 +81,14 @@ class View(Protocol):
         """The outputs that a receipt lists. Raises StorageError."""
 
 
-def freshness(unit: Unit, view: View) -> Verdict:
+def freshness(unit: Unit, view: StorageView) -> Verdict:
     try:
         return _judge(unit, view)
     except StorageError as error:  # a listing may fetch its sizes late
         return Verdict(Freshness.UNKNOWN, str(error))
 
 
-def _judge(unit: Unit, view: View) -> Verdict:
+def _judge(unit: Unit, view: StorageView) -> Verdict:
     if unit.is_barrier:
         waiting = next((v for u in unit.needs if not (v := freshness(u, view)).done), None)
         return Verdict(waiting.state, waiting.reason) if waiting else Verdict(Freshness.FRESH)
@@ -131,7 +131,7 @@ def _negative(folder: Folder, state: Freshness, why: str, receipts: list[Receipt
 
 
 def _judge_absent(
-    unit: Unit, absent: list[Place], receipts: list[ReceiptName], view: View
+    unit: Unit, absent: list[Place], receipts: list[ReceiptName], view: StorageView
 ) -> Verdict:
     if unit.consumers and all(output in unit.intermediates for output in absent):
         verdicts = [freshness(consumer, view) for consumer in unit.consumers()]

@@ -45,7 +45,7 @@ class Attempt(NamedTuple):
     first_runtime: float = 0.0
 
 
-class Calibration(NamedTuple):
+class ProbeResult(NamedTuple):
     """What a probe measured for another step's units of the same era and dataset."""
 
     step: str
@@ -67,7 +67,7 @@ class Outcome:
     skipped: bool = False
     #: Things the user should be told, such as a number of duplicates.
     notes: tuple[str, ...] = ()
-    calibration: Calibration | None = None
+    calibration: ProbeResult | None = None
     #: How many events it went through, for the display.
     events: int = 0
 

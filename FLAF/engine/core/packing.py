@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from math import ceil
 
-from FLAF.engine.core.cost import Basis, CostModel, Estimate
+from FLAF.engine.core.cost import Basis, CostEstimate, CostModel
 from FLAF.engine.core.graph import Unit
 from FLAF.engine.core.jobs import Attempt
 from FLAF.engine.core.policy import HOUR, StepPolicy
@@ -65,7 +65,7 @@ class ReadyUnits:
         return [taken[start : start + size] for start in range(0, len(taken), size)]
 
     def _take_largest(self, limit: int) -> list[Unit]:
-        """The dearest unit, then again and again the dearest that still fits."""
+        """Takes the longest unit, and then repeatedly the longest that still fits."""
         group: list[Unit] = []
         room, index = self._target, len(self._units) - 1
         while index >= 0 and len(group) < limit:
@@ -105,7 +105,7 @@ class ReadyUnits:
         return estimate.padded
 
 
-def runtime_limit(units: Sequence[tuple[Estimate, Attempt]], policy: StepPolicy) -> float:
+def runtime_limit(units: Sequence[tuple[CostEstimate, Attempt]], policy: StepPolicy) -> float:
     """Returns a job's time limit: its estimate with a margin, and more after each failure."""
     if policy.tasks_per_job:
         return policy.max_runtime or policy.target * policy.runtime_safety

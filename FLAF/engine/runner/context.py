@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from FLAF.engine.core.graph import Place
-from FLAF.engine.core.jobs import Calibration
+from FLAF.engine.core.jobs import ProbeResult
 from FLAF.engine.records.manifest import InputRef, UnitSpec
 from FLAF.engine.records.receipts import Receipt, read_receipt
 from FLAF.engine.runner.scratch import WORK
@@ -75,7 +75,7 @@ class Context:
         self.notes: list[str] = []
         #: How many events the unit went through, for the display.
         self.events = 0
-        self.calibration: Calibration | None = None
+        self.calibration: ProbeResult | None = None
 
     @property
     def files(self) -> Mapping[str, Path]:

@@ -19,7 +19,7 @@ _FRAME_LINES = 8
 _COUNTS = ("running", "idle", "waiting", "failed", "blocked")
 
 
-class Row(NamedTuple):
+class ProgressRow(NamedTuple):
     """Counts are of units. `idle` ones are queued or ready; `waiting` ones lack their inputs."""
 
     step: str
@@ -44,7 +44,7 @@ class Progress:
         self._totals = totals
         self._ended: dict[Stage, float] = {}
 
-    def rows(self, state: State, now: float) -> list[Row]:
+    def rows(self, state: State, now: float) -> list[ProgressRow]:
         running: Counter[Stage] = Counter()
         for tracked in state.jobs.values():
             queued = tracked.status is None or tracked.status.state in (
@@ -61,7 +61,7 @@ class Progress:
             elapsed = until - lane.started_at if lane.started_at else 0.0
             to_go = lane.size - lane.size_done
             rows.append(
-                Row(
+                ProgressRow(
                     *stage,
                     done=self._totals[stage] - counts.total() + counts[Phase.DONE],
                     total=self._totals[stage],
@@ -124,7 +124,7 @@ class Lines(Display):
                 self._over.add(row[:2])
 
 
-def _line(row: Row) -> str:
+def _line(row: ProgressRow) -> str:
     figures = [f"{row.done}/{row.total} done"]
     figures += [f"{count} {name}" for name in _COUNTS if (count := getattr(row, name))]
     if row.events_per_second:
@@ -166,7 +166,7 @@ class LiveTable(Display):
             self._live.update(_table(shown), refresh=True)
 
 
-def _fitting(rows: list[Row], height: int) -> list[Row]:
+def _fitting(rows: list[ProgressRow], height: int) -> list[ProgressRow]:
     """Picks the rows that fit the terminal's height. Stages with jobs or failures come first."""
     busy = [row for row in rows if row.running or row.idle or row.failed]
     quiet = [row for row in rows if row not in busy]
@@ -175,7 +175,7 @@ def _fitting(rows: list[Row], height: int) -> list[Row]:
     return [row for row in rows if row in shown]
 
 
-def _table(rows: list[Row]) -> "Table":
+def _table(rows: list[ProgressRow]) -> "Table":
     from rich import box
     from rich.table import Table
     from rich.text import Text

@@ -4,7 +4,7 @@ import json
 from typing import TextIO
 
 from FLAF.engine.core.graph import UnitId
-from FLAF.engine.core.jobs import Calibration, Cause, Outcome
+from FLAF.engine.core.jobs import Cause, Outcome, ProbeResult
 
 MARK = "[flaf] "
 
@@ -37,7 +37,7 @@ def read_outcomes(text: str) -> dict[UnitId, Outcome]:
                 fields.get("message", ""),
                 fields.get("skipped", False),
                 tuple(fields.get("notes", ())),
-                Calibration(*fields["calibration"]) if "calibration" in fields else None,
+                ProbeResult(*fields["calibration"]) if "calibration" in fields else None,
                 fields.get("events", 0),
             )
         except (ValueError, KeyError, TypeError):

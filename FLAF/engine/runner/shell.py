@@ -106,7 +106,7 @@ class Shell:
         return None
 
     def _patiently(self, keep_books: Callable[[], None]) -> None:
-        """An expired token hides the analysis folder too, and need not end a batch production."""
+        """Retries a write to the analysis folder, which an expired token may hide for a while."""
         timeouts, since = self._state.timeouts, None
         while True:
             try:

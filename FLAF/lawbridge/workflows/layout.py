@@ -23,7 +23,7 @@ from FLAF.lawbridge.workflows.program import code_of
 from FLAF.steps.planning.branching import select
 from FLAF.steps.planning.plan import Plan, Request
 
-_layouts: dict[UserWorkflow, "Layout"] = {}
+_layouts: dict[UserWorkflow, "BranchLayout"] = {}
 _plans: dict[tuple[Path, Request], Plan] = {}
 _complete: set[Any] = set()
 
@@ -37,16 +37,16 @@ class Waiting(UsageError):
         self.tasks = list(tasks)
 
 
-def layout_of(task: UserWorkflow) -> "Layout":
+def layout_of(task: UserWorkflow) -> "BranchLayout":
     whole = task.whole_workflow
     layout = _layouts.get(whole)
     if layout is None:
-        layout = _layouts[whole] = Layout(whole)
+        layout = _layouts[whole] = BranchLayout(whole)
     return layout
 
 
 def forget() -> None:
-    """A run has changed the files that all of this was drawn from."""
+    """Clears all cached branch maps and plans, after a run has changed the files."""
     for memory in (_layouts, _plans, _complete):
         memory.clear()
 
@@ -63,7 +63,7 @@ def own(task: UserWorkflow, method: str) -> Any:
 
 
 class asking:
-    """Around a call of the user's planning code, whose faults are shown with their line."""
+    """Wraps a call of the user's planning code, and shows an error with the user's lines."""
 
     def __init__(
         self, task: Any, method: str, watcher: Callable[[EngineWorkflow], None] = lambda _: None
@@ -84,7 +84,7 @@ class asking:
         raise AnalysisError((head + "".join(traceback.format_list(frames))).rstrip()) from None
 
 
-class Layout:
+class BranchLayout:
     """Of a whole workflow. Whatever needs the branches may raise Waiting."""
 
     def __init__(self, task: UserWorkflow) -> None:
@@ -105,7 +105,7 @@ class Layout:
 
     @cached_property
     def plan(self) -> Plan:
-        """For looking: it writes nothing."""
+        """The read-only plan of this workflow."""
         if (key := (self.root, self.request)) not in _plans:
             _plans[key] = self.task.new_plan(read_only=True)
         return _plans[key]
@@ -142,7 +142,7 @@ class Layout:
         return self.provisional_map() if self._asking_requirements else self._branch_map
 
     def provisional_map(self) -> Mapping[int, Any]:
-        """As law has it: made before the requirements have run."""
+        """Returns the branch map as law would make it: before the requirements have run."""
         if self._provisional is None:
             with asking(self.task, "create_branch_map"):
                 self._provisional = self._create_map()

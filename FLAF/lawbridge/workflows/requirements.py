@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from FLAF.errors import UsageError, suggest
 from FLAF.lawbridge.engine import EngineWorkflow, UserWorkflow
 from FLAF.lawbridge.workflows.layout import (
-    Layout,
+    BranchLayout,
     Waiting,
     asking,
     chosen,
@@ -38,7 +38,7 @@ def requirements_of(task: UserWorkflow) -> "Requirements":
 
 
 class Requirements:
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: BranchLayout) -> None:
         self.layout = layout
         tasks = tasks_in(layout.requirements)
         #: Those of `workflow_requires()`, which hold for every branch.

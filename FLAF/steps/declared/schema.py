@@ -34,7 +34,7 @@ class Declared:
 
 
 @dataclass(frozen=True)
-class _File:
+class _StepsFile:
     steps: dict[str, Declared] = field(default_factory=dict)
 
 
@@ -57,7 +57,9 @@ def read_steps(root: Path) -> dict[str, Declared]:
         if (misnamed := (root / FILE).with_suffix(".yml")).exists():
             raise Place(f"config/{misnamed.name}").error(f"FLAF reads {FILE}. Rename the file.")
         return {}
-    steps = {name: _tidied(one) for name, one in load_file(root / FILE, _File, FILE).steps.items()}
+    steps = {
+        name: _tidied(one) for name, one in load_file(root / FILE, _StepsFile, FILE).steps.items()
+    }
     for name, step in steps.items():
         place = place_of(name)
         if place.name("step", name) in STEPS or _TAKEN.fullmatch(name):

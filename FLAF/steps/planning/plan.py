@@ -64,7 +64,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Definition:
+class ProducerFile:
     """A file with a Producer, as it is for one dataset."""
 
     #: The file's path in the snapshot, which is the worker's working folder.
@@ -151,7 +151,7 @@ class Plan:
             or dataset.process in request.processes
         ]
 
-    def definition(self, key: str, file: str, era: str, dataset: Dataset) -> Definition:
+    def definition(self, key: str, file: str, era: str, dataset: Dataset) -> ProducerFile:
         """Returns a Producer's file with its code and visible config. `key` is its setting."""
         config, library = self.config(era), self.records.library
         self.once(("is file", file), lambda: config.existing(key, file))
@@ -162,7 +162,7 @@ class Plan:
             ("code", file, era, digest(metadata)),
             lambda: library.code([file], era, (visible, metadata)),
         )
-        return Definition(library.entry(file), visible, metadata, code)
+        return ProducerFile(library.entry(file), visible, metadata, code)
 
     def units(self, step: str, era: str, dataset: str | None = None) -> list[Unit]:
         """A step's units for one scope. Steps of Scope.DATASET take any dataset of the model."""

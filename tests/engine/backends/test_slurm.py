@@ -15,7 +15,7 @@ from FLAF.engine.backends.slurm import backend as backend_module
 from FLAF.engine.backends.slurm import cluster
 from FLAF.engine.backends.slurm.backend import SlurmBackend
 from FLAF.engine.backends.slurm.site import SlurmSite
-from FLAF.engine.backends.slurm.status import Row, job_status, limit_status
+from FLAF.engine.backends.slurm.status import SlurmRow, job_status, limit_status
 from FLAF.engine.bundles.flavours import Flavour
 from FLAF.engine.bundles.packer import Packer
 from FLAF.engine.core.jobs import Cause, JobState
@@ -327,7 +327,7 @@ def test_jobs_that_squeue_has_forgotten_are_known_from_the_accounts_or_their_log
     ],
 )
 def test_states_that_one_machine_cannot_quickly_show(state, exit, reason, expected):
-    status = job_status(Row("7", state, exit, "Unknown", "name", reason), "site")
+    status = job_status(SlurmRow("7", state, exit, "Unknown", "name", reason), "site")
     assert (status.state, status.exit_code, status.cause) == expected
 
 

@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.campaign import PACKED, campaign, exact_costs, pack
-from FLAF.engine.core.cost import Basis, CostModel, Estimate
+from FLAF.engine.core.cost import Basis, CostEstimate, CostModel
 from FLAF.engine.core.graph import UnitId
-from FLAF.engine.core.jobs import Attempt, Calibration
+from FLAF.engine.core.jobs import Attempt, ProbeResult
 from FLAF.engine.core.packing import ReadyUnits, memory_limit, runtime_limit
 from FLAF.engine.core.policy import HOUR, StepPolicy
 from tests.simulation.seeds import unit
@@ -65,7 +65,7 @@ def test_a_job_that_could_still_fill_is_held_back():
 def test_the_less_an_estimate_is_known_the_fewer_units_share_a_job():
     units = [unit("tuple", "A", "d", n, size=10, guess=1.0) for n in range(30)]
     probed = CostModel()
-    probed.calibrate(UnitId("probe", "A", "d"), Calibration("tuple", units[0].recipe.digest, 1.0))
+    probed.calibrate(UnitId("probe", "A", "d"), ProbeResult("tuple", units[0].recipe.digest, 1.0))
     first_job = [
         len(queue(units, costs=costs).take(1, partly_filled=True)[0])
         for costs in (one_second_each(), probed, CostModel())
@@ -120,7 +120,7 @@ def test_a_unit_that_timed_out_gives_a_lower_bound_for_itself_and_its_dataset():
 
 def runtime(seconds, basis=Basis.MEASURED, failures=0, first=0.0, **policy):
     attempt = Attempt("", failures, 0, first)
-    return runtime_limit([(Estimate(seconds, basis), attempt)], replace(POLICY, **policy))
+    return runtime_limit([(CostEstimate(seconds, basis), attempt)], replace(POLICY, **policy))
 
 
 def test_a_job_gets_its_estimate_times_the_safety_factor_and_at_least_an_hour():

@@ -1,12 +1,12 @@
 import pytest
 from rich.console import Console
 
-from FLAF.engine.runner.display import Row, _fitting, _table
+from FLAF.engine.runner.display import ProgressRow, _fitting, _table
 
 
 def at_80_columns(*eras):
     rows = [
-        Row(step, era, 412, 600, 150, 37, 0, 0, 1, 120_000, 5400)
+        ProgressRow(step, era, 412, 600, 150, 37, 0, 0, 1, 120_000, 5400)
         for step in ("AnaTupleFileListBuilderTask", "AnaTupleFileListTask")
         for era in eras
     ]
@@ -24,7 +24,7 @@ def test_a_narrow_terminal_cuts_no_name_or_figure_short(eras):
 
 
 def test_a_low_terminal_shows_the_stages_that_are_under_way():
-    over = [Row(f"over{n}", "A", 5, 5, 0, 0, 0, 0, 0, None, None) for n in range(30)]
+    over = [ProgressRow(f"over{n}", "A", 5, 5, 0, 0, 0, 0, 0, None, None) for n in range(30)]
     running, waiting = over[0]._replace(running=1), over[1]._replace(waiting=1)
     shown = _fitting([*over, running, waiting], height=24)
     assert shown[-2:] == [running, waiting] and len(shown) == 16

@@ -18,7 +18,7 @@ from FLAF.engine.backends.contract import (
     Worker,
 )
 from FLAF.engine.backends.dask.clusters import open_client
-from FLAF.engine.backends.dask.hosting import Run, host_job, stop_jobs
+from FLAF.engine.backends.dask.hosting import DriverSession, host_job, stop_jobs
 from FLAF.engine.backends.dask.site import DaskSite
 from FLAF.engine.backends.local import DriverHooks, LocalJobs
 from FLAF.engine.core.jobs import Job, JobState, JobStatus
@@ -56,7 +56,7 @@ class DaskBackend(LocalJobs):
         super().__init__(workspace)
         self._wake = wake
         self._connect = connect
-        self._run = Run(
+        self._run = DriverSession(
             name=f"flaf-{uuid.uuid4().hex}",
             python=sys.executable,
             search_path=search_path.absolute(),

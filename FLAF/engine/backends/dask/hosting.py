@@ -37,7 +37,7 @@ serve(connection, connection.recv(), int(sys.argv[2]))
 
 
 @dataclass(frozen=True)
-class Run:
+class DriverSession:
     """One driver's jobs. They use its software, whatever the Dask workers were started with."""
 
     #: Unique. Also the topic on which the starts of jobs are announced.
@@ -54,7 +54,7 @@ class Run:
 
 
 @dataclass(eq=False)
-class _Child:
+class _HostedProcess:
     run: str
     process: subprocess.Popen[bytes]
     connection: Connection
@@ -68,13 +68,13 @@ class _Watch:
 
 # A worker's tasks can only meet in its process's globals.
 _lock = threading.Lock()
-_idle: dict[_Child, threading.Timer] = {}
+_idle: dict[_HostedProcess, threading.Timer] = {}
 _watches: dict[str, _Watch] = {}
 #: A stopped task may reach a thread before the scheduler's word that it is cancelled.
 _refused: deque[str] = deque(maxlen=20_000)
 
 
-def host_job(run: Run, spec: bytes, log: str) -> JobStatus:
+def host_job(run: DriverSession, spec: bytes, log: str) -> JobStatus:
     """The Dask task. `spec` is the pickled manifest and log path.
 
     When it returns, the job writes no more. It ends the job if no client wants the task any longer.
@@ -113,7 +113,9 @@ async def stop_jobs(keys: list[str], dismissed_run: str = "") -> None:
             await asyncio.to_thread(_dismiss, child)
 
 
-def _run_in_child(run: Run, spec: bytes, log: Path, wanted: Callable[[], bool]) -> JobStatus:
+def _run_in_child(
+    run: DriverSession, spec: bytes, log: Path, wanted: Callable[[], bool]
+) -> JobStatus:
     child = _take_idle(run) or _start(run, log)
     try:
         child.connection.send_bytes(spec)
@@ -134,7 +136,7 @@ def _run_in_child(run: Run, spec: bytes, log: Path, wanted: Callable[[], bool]) 
     return JobStatus(JobState.ENDED, exit_code=code)
 
 
-def _start(run: Run, log: Path) -> _Child:
+def _start(run: DriverSession, log: Path) -> _HostedProcess:
     ours, theirs = Pipe()
     log.parent.mkdir(parents=True, exist_ok=True)
     with theirs, log.open("ab") as output:
@@ -151,11 +153,11 @@ def _start(run: Run, log: Path) -> _Child:
     with suppress(OSError):  # a child that has died is found out by its first job
         ours.send(run.search_path)
         ours.send_bytes(run.worker)
-    return _Child(run.name, process, ours)
+    return _HostedProcess(run.name, process, ours)
 
 
-def _take_idle(run: Run) -> _Child | None:
-    """Never one of another run, which holds the modules of another time or analysis."""
+def _take_idle(run: DriverSession) -> _HostedProcess | None:
+    """Returns an idle process of this run. Another run's may hold outdated modules."""
     with _lock:
         for child in _idle:
             if child.run == run.name and child.process.poll() is None:
@@ -164,14 +166,14 @@ def _take_idle(run: Run) -> _Child | None:
     return None
 
 
-def _keep_idle(child: _Child) -> None:
+def _keep_idle(child: _HostedProcess) -> None:
     with _lock:
         timer = _idle[child] = threading.Timer(_IDLE_SECONDS, _dismiss, [child])
         timer.daemon = True
         timer.start()
 
 
-def _dismiss(child: _Child) -> None:
+def _dismiss(child: _HostedProcess) -> None:
     with _lock:
         timer = _idle.pop(child, None)
     if timer:
@@ -179,7 +181,7 @@ def _dismiss(child: _Child) -> None:
         _end(child)
 
 
-def _end(child: _Child) -> None:
+def _end(child: _HostedProcess) -> None:
     """Ends a child and whatever it started."""
     child.process.terminate()
     with suppress(subprocess.TimeoutExpired):

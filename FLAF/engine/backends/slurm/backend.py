@@ -17,7 +17,7 @@ from FLAF.engine.backends.contract import (
 from FLAF.engine.backends.slurm import cluster
 from FLAF.engine.backends.slurm.cluster import job_name, sbatch_arguments
 from FLAF.engine.backends.slurm.site import SlurmSite
-from FLAF.engine.backends.slurm.status import Row, job_status, limit_status
+from FLAF.engine.backends.slurm.status import SlurmRow, job_status, limit_status
 from FLAF.engine.core.jobs import Job, JobState, JobStatus
 from FLAF.engine.storage.local import replacing
 from FLAF.errors import FlafError, UsageError
@@ -100,7 +100,7 @@ class SlurmBackend(BatchBackend[SlurmSite]):
             "`slurm` in global.yaml."
         )
 
-    def _queued(self, jobs: Sequence[Job]) -> dict[str, Row]:
+    def _queued(self, jobs: Sequence[Job]) -> dict[str, SlurmRow]:
         """Returns the queue's rows for these jobs by token, from one squeue."""
         if not jobs:
             return {}
@@ -128,7 +128,7 @@ class SlurmBackend(BatchBackend[SlurmSite]):
                 f"host talks to {self._cluster}. Run this on a submit host of {name}."
             )
 
-    def _history(self, jobs: Sequence[Job]) -> dict[str, Row]:
+    def _history(self, jobs: Sequence[Job]) -> dict[str, SlurmRow]:
         """Asks sacct why jobs that left the queue ended. Without an answer, it returns nothing."""
         if jobs:
             with suppress(FlafError):
@@ -136,7 +136,7 @@ class SlurmBackend(BatchBackend[SlurmSite]):
                 return cluster.history([job_name(job) for job in jobs], since)
         return {}
 
-    def _after_the_queue(self, job: Job, row: Row | None) -> JobStatus:
+    def _after_the_queue(self, job: Job, row: SlurmRow | None) -> JobStatus:
         # The accounts may lag, and still call a job running that has left the queue.
         if row and (status := job_status(row, self._cluster)).state is JobState.ENDED:
             return status

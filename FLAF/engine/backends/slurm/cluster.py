@@ -13,7 +13,7 @@ from FLAF.engine.backends.batch.backend import Reply, run_command
 from FLAF.engine.backends.batch.staging import BOOTSTRAP, OUTPUT
 from FLAF.engine.backends.contract import BackendUnavailable, JobRequest
 from FLAF.engine.backends.slurm.site import SlurmSite
-from FLAF.engine.backends.slurm.status import Row
+from FLAF.engine.backends.slurm.status import SlurmRow
 from FLAF.engine.core.jobs import Job
 
 COMMAND_SECONDS = 120.0
@@ -40,7 +40,7 @@ def sbatch(arguments: Sequence[str]) -> Reply:
     return _run("sbatch", "--parsable", *arguments)
 
 
-def queue(users: Collection[int]) -> dict[str, Row]:
+def queue(users: Collection[int]) -> dict[str, SlurmRow]:
     """These users' jobs by name, with those that have ended in the last minutes."""
     columns = ("JobID", "State", "exit_code", "EndTime", "Name", "Reason")
     options = (
@@ -50,9 +50,9 @@ def queue(users: Collection[int]) -> dict[str, Row]:
     return _rows(_answer("squeue", "--all", "--states=all", "--noheader", *options))
 
 
-def history(names: Sequence[str], since: float) -> dict[str, Row]:
+def history(names: Sequence[str], since: float) -> dict[str, SlurmRow]:
     """Returns sacct's rows by job name. Raises BackendUnavailable, also if it keeps none."""
-    rows: dict[str, Row] = {}
+    rows: dict[str, SlurmRow] = {}
     for start in range(0, len(names), _JOBS_PER_COMMAND):
         options = (
             *("--allusers", "--allocations", "--noheader", "--parsable"),
@@ -69,9 +69,9 @@ def remove(numbers: Sequence[str]) -> None:
         _answer("scancel", "--quiet", *numbers[start : start + _JOBS_PER_COMMAND])
 
 
-def _rows(text: str) -> dict[str, Row]:
+def _rows(text: str) -> dict[str, SlurmRow]:
     lines = (line.split("|") for line in text.splitlines())
-    rows = (Row._make(map(str.strip, fields[:6])) for fields in lines if len(fields) > 6)
+    rows = (SlurmRow._make(map(str.strip, fields[:6])) for fields in lines if len(fields) > 6)
     return {row.name: row for row in rows}
 
 

@@ -32,7 +32,7 @@ _COMPLAINTS = {
 }
 
 
-class Row(NamedTuple):
+class SlurmRow(NamedTuple):
     """One job, in the words of squeue or sacct."""
 
     number: str
@@ -44,7 +44,7 @@ class Row(NamedTuple):
     reason: str
 
 
-def job_status(row: Row, cluster: str) -> JobStatus:
+def job_status(row: SlurmRow, cluster: str) -> JobStatus:
     """Returns a row's status. An unknown state counts as running, so the job is not repeated."""
     job_id, state = f"{row.number}@{cluster}", row.state.partition(" ")[0]
     if state in _HELD or (state == "PENDING" and _STUCK.match(row.reason)):

@@ -94,7 +94,7 @@ def _take_successes(state: State, tracked: Tracked, event: Checked) -> list[Acti
 
 
 def _note_silence(state: State, tracked: Tracked, event: Checked) -> tuple[bool, list[Action]]:
-    """Whether storage left the fate of any unit open."""
+    """Says whether a storage error left the state of any of the job's units unknown."""
     job, verdicts = tracked.job, (event.verdicts[work.unit.id] for work in tracked.works)
     silent = next((v for v in verdicts if v.state is Freshness.UNKNOWN), None)
     if silent is None:

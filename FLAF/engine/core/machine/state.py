@@ -75,7 +75,7 @@ class Tracked:
 
 
 @dataclass(eq=False)
-class Lane:
+class StageState:
     """One stage's units."""
 
     policy: StepPolicy
@@ -119,7 +119,7 @@ class State:
     forced: Collection[UnitId] = ()
     works: dict[UnitId, Work] = field(default_factory=dict)
     #: Upstream stages first.
-    lanes: dict[Stage, Lane] = field(default_factory=dict)
+    lanes: dict[Stage, StageState] = field(default_factory=dict)
     jobs: dict[str, Tracked] = field(default_factory=dict)
     backoff: list[tuple[float, Work]] = field(default_factory=list)
     #: The (step, era, back end) of job files that are out of date.
@@ -154,7 +154,7 @@ class State:
                 stage = unit.id[:2]
                 if stage not in self.lanes:
                     policy = policies[stage]
-                    self.lanes[stage] = Lane(policy, ReadyUnits(policy, self.costs))
+                    self.lanes[stage] = StageState(policy, ReadyUnits(policy, self.costs))
                 self.lanes[stage].counts[Phase.WAITING] += 1
                 self.lanes[stage].size += unit.size
         self.lanes = dict(sorted(self.lanes.items(), key=lambda item: step_depths[item[0][0]]))
@@ -177,7 +177,7 @@ class State:
                 work.attempt = job.units[work.unit.id]
             self.move(work, Phase.ACTIVE if job.job_id else Phase.SUBMITTING)
 
-    def lane_of(self, work: Work) -> Lane:
+    def lane_of(self, work: Work) -> StageState:
         return self.lanes[work.unit.id[:2]]
 
     def move(self, work: Work, phase: Phase) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from FLAF.engine.core.graph import Unit
 from FLAF.engine.core.jobs import Job
 from FLAF.engine.core.machine.messages import Action, Say, Submit, SubmitFailed, Submitted
-from FLAF.engine.core.machine.state import Lane, Phase, State, Tracked
+from FLAF.engine.core.machine.state import Phase, StageState, State, Tracked
 from FLAF.engine.core.packing import memory_limit, runtime_limit
 
 #: Jobs per call to a back end, which bounds what one refusal or one slow call can hold up.
@@ -54,7 +54,7 @@ def submit_ready(state: State, now: float) -> list[Submit]:
 
 
 def _new_job(
-    state: State, step: str, era: str, lane: Lane, units: Sequence[Unit], now: float
+    state: State, step: str, era: str, lane: StageState, units: Sequence[Unit], now: float
 ) -> Job:
     works = [state.works[unit.id] for unit in units]
     estimates = [state.costs.estimate(unit, lane.policy) for unit in units]
