@@ -33,6 +33,9 @@ class BranchGroup(Protocol):
     def column(self, name: str) -> Array:
         """A field's values. For a name that is not a field it says what is missing."""
 
+    def column_at(self, name: str, slots: Index) -> Array:
+        """The same for some slots only."""
+
 
 @dataclass(frozen=True, eq=False)
 class VectorSums:
@@ -262,6 +265,9 @@ class FlatRecords:
         assert slots is not None
         if few and isinstance(holder.source, VectorSums) and name not in holder.own:
             return Numbers(holder.source.fields[name].at(slots))
+        is_unread = name not in holder.cache and name not in holder.own
+        if is_unread and holder.source is (branches := holder.branches) and branches is not None:
+            return Numbers(branches.column_at(name, slots))
         return holder.flat_field(name).pick(Pick(slots, None))
 
 

@@ -42,6 +42,7 @@ class TTreeReader:
         self._branches = {branch.name: branch for branch in tree.branches}
         # By branch and number: those requested ahead, and one that may reach into the next chunk.
         self._baskets: dict[str, dict[int, Any]] = {}
+        self._storages: dict[str, tuple[np.dtype[Any] | None, str | None]] = {}
         self.names = list(self._branches)
         self.cluster_starts: Sequence[int] = ()
 
@@ -54,9 +55,7 @@ class TTreeReader:
 
     def counter_of(self, name: str) -> str | None:
         """The branch that holds the lengths of this one's lists."""
-        if self._stored_dtype(name) is None:
-            return None
-        return str(self._branches[name].count_leaf.member("fName"))
+        return self._storage(name)[1]
 
     def request(self, names: Sequence[str], start: int, stop: int) -> dict[str, list[int]]:
         """Fetch the baskets in one request and hand them to the pool. Gives their numbers."""
@@ -92,15 +91,19 @@ class TTreeReader:
         return found
 
     def _stored_dtype(self, name: str) -> np.dtype[Any] | None:
-        """The type of a branch whose baskets hold nothing but its numbers."""
-        branch = self._branches[name]
-        leaf = branch.interpretation
-        if isinstance(leaf, uproot.AsJagged):
-            counter = None if branch.count_leaf is None else branch.count_leaf.member("fName")
-            if leaf.header_bytes or counter not in self._branches:
-                return None
-            leaf = leaf.content
-        return np.dtype(leaf.from_dtype) if type(leaf) is uproot.AsDtype else None
+        return self._storage(name)[0]
+
+    def _storage(self, name: str) -> tuple[np.dtype[Any] | None, str | None]:
+        """Return the type and the counter of a branch whose baskets hold only its numbers."""
+        if name not in self._storages:
+            branch, counter, plain = self._branches[name], None, True
+            leaf = branch.interpretation
+            if isinstance(leaf, uproot.AsJagged):
+                counter = None if branch.count_leaf is None else branch.count_leaf.member("fName")
+                plain, leaf = not leaf.header_bytes and counter in self._branches, leaf.content
+            plain = plain and type(leaf) is uproot.AsDtype
+            self._storages[name] = (np.dtype(leaf.from_dtype), counter) if plain else (None, None)
+        return self._storages[name]
 
     def _decode(self, name: str, number: int, start: int, data: bytes) -> Any:
         file = self._tree.file

@@ -190,5 +190,24 @@ def sorting(lists: Lists, keys: Array) -> Index:
         unsorted = np.zeros(len(lists), np.bool_)
         unsorted[parents[1:][descents]] = True
         some = np.flatnonzero(unsorted.take(parents))
-        slots[some] = some[np.lexsort((keys[some], parents[some]))]
+        keys, parents, longest = keys.take(some), parents.take(some), lists.counts[unsorted].max()
+        if longest > 100:
+            slots[some] = some[np.lexsort((keys, parents))]
+        else:
+            slots[some + _moves(keys, parents, longest)] = some
     return slots
+
+
+def _moves(keys: Array, parents: Index, longest: int) -> Array:
+    """How far sorting moves each object: by one for each of its list that it has to overtake.
+
+    For short lists, comparing all their pairs is ten times faster than a general sort.
+    """
+    together = same_list = parents[1:] == parents[:-1]
+    moves = np.zeros(len(keys), np.int8)
+    for gap in range(1, longest):
+        swapped = ((keys[gap:] < keys[:-gap]) & together).view(np.int8)
+        moves[gap:] -= swapped
+        moves[:-gap] += swapped
+        together = together[:-1] & same_list[gap:]
+    return moves

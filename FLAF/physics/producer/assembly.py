@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import awkward as ak
@@ -128,8 +128,7 @@ class Assembly:
         kind = columns.common_type(list(kinds)) if kinds else _type_of(parts[0][1])
         unchanged = {one.events: numbers for one, numbers, changed in parts if not changed}
         nominal = [(events.places_in(self._rows), numbers) for events, numbers in unchanged.items()]
-        shifts = (variation for one, _, changed in parts if changed for variation in one.names)
-        names = tuple(sorted([*shifts, *(more or ())]))
+        names = _sorted(*(one.names for one, _, changed in parts if changed), tuple(more or ()))
         varied = [
             (self._slots_of(one, names), numbers) for one, numbers, changed in parts if changed
         ]
@@ -149,6 +148,11 @@ class Assembly:
             row = np.searchsorted(self._rows.index, event)
             self._slots[selection, names] = row * len(names) + places.take(variation)
         return self._slots[selection, names]
+
+
+@lru_cache(maxsize=64)
+def _sorted(*groups: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(sorted(name for group in groups for name in group))
 
 
 def _filled(size: int, parts: Sequence[tuple[Index, Numbers]], kind: ColumnType) -> Column:

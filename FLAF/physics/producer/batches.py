@@ -13,7 +13,7 @@ import numpy as np
 
 from FLAF.errors import FlafError
 from FLAF.physics.events.rows import Rows
-from FLAF.physics.kernels.lists import Index, Lists, Pick, pick_events
+from FLAF.physics.kernels.lists import Array, Index, Lists, Pick, gather, pick_events
 from FLAF.physics.kernels.numbers import Numbers
 from FLAF.physics.producer import results
 from FLAF.physics.producer.api import Rule
@@ -56,6 +56,7 @@ class Batch(Evaluation):
         self._uncorrected: Batch | None = None
         self._repeated: dict[Lists, Lists] = {}
         self._picks: dict[tuple[Rows, Lists | None], Pick] = {}
+        self._nominal_slots: dict[tuple[Rows, Lists | None, int], tuple[Index, Index]] = {}
         self._distinct: dict[Rows, DistinctEvents] = {}
         self._lacking: dict[tuple[Rows, Rows | None], tuple[Rows, Rows, Index]] = {}
 
@@ -116,6 +117,21 @@ class Batch(Evaluation):
     def origins(self, rows: Rows) -> tuple[Index, Index]:
         variation, place = np.divmod(rows.index, max(len(self._start), 1))
         return variation, self._start.index.take(place)
+
+    def branch_at(self, name: str, rows: Rows, slots: Index) -> Array:
+        if name in self.changes:
+            return super().branch_at(name, rows, slots)
+        # The nominal values are few enough to stay in the processor's cache.
+        nominal = self._nominal.branch(name, self._start)
+        key = rows, nominal.lists, id(slots)
+        if key not in self._nominal_slots:
+            if len(rows) < rows.total:
+                found = gather(self._pick(rows, nominal.lists).slots, slots)
+            else:
+                found = slots - slots // max(len(nominal.data), 1) * len(nominal.data)
+            # Keeping `slots` keeps its id from being used again.
+            self._nominal_slots[key] = found, slots
+        return gather(nominal.data, self._nominal_slots[key][0])
 
     def lists(self, name: str, rows: Rows) -> Lists | None:
         lists = self._nominal.lists(name, self._start)

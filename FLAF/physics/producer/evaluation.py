@@ -15,7 +15,7 @@ from FLAF.errors import FlafError
 from FLAF.physics.events.arrays import Values
 from FLAF.physics.events.branches import Branches, Catalogue
 from FLAF.physics.events.rows import Rows
-from FLAF.physics.kernels.lists import Index, Lists
+from FLAF.physics.kernels.lists import Array, Index, Lists, gather
 from FLAF.physics.kernels.numbers import Numbers, scatter, wide
 from FLAF.physics.producer import results
 from FLAF.physics.producer.api import Rule
@@ -170,6 +170,10 @@ class Evaluation:
         if (name, rows) not in self._gathered:
             self._gathered[name, rows] = self._gather(name, rows)
         return self._gathered[name, rows]
+
+    def branch_at(self, name: str, rows: Rows, slots: Index) -> Array:
+        """Return some of the values that `branch` gives."""
+        return gather(self.branch(name, rows).data, slots)
 
     def lists(self, name: str, rows: Rows) -> Lists | None:
         """Return the lengths of a branch's lists, which no correction or shift of ours changes."""

@@ -21,7 +21,7 @@ from FLAF.physics.events.records import FlatRecords
 from FLAF.physics.events.references import attached
 from FLAF.physics.events.rows import Rows
 from FLAF.physics.kernels import random
-from FLAF.physics.kernels.lists import Array, Lists
+from FLAF.physics.kernels.lists import Array, Index, Lists, gather
 from FLAF.physics.kernels.numbers import Numbers, wide
 from FLAF.physics.producer import results
 from FLAF.physics.producer.api import Rule
@@ -45,6 +45,8 @@ class Evaluator(Protocol):
     def named(self, rule: Rule, rows: Rows) -> tuple[Any, frozenset[str]]: ...
 
     def branch(self, name: str, rows: Rows) -> Numbers: ...
+
+    def branch_at(self, name: str, rows: Rows, slots: Index) -> Array: ...
 
     def lists(self, name: str, rows: Rows) -> Lists | None: ...
 
@@ -95,16 +97,28 @@ class Group:
         return wide(self._call.evaluation.catalogue.type_of(f"{self.name}_{name}").dtype)
 
     def column(self, name: str) -> Array:
-        call = self._call
-        is_tuple = call.evaluation.catalogue.is_tuple
-        call.evaluation.program.refuse_replaced(self.name, name, call.rule, is_tuple)
-        numbers = call.branch(f"{self.name}_{name}")
-        if not (numbers.lists is None if self.lists is None else self.lists.same(numbers.lists)):
-            raise AnalysisError(
-                f"{self.name}_{name} and {self.name}_{self.fields[0]} differ in their number of "
-                f"values, so they are not one collection. Read events.{self.name}_{name} alone."
-            )
-        return numbers.data
+        return self._call.branch(self._checked(name)).data
+
+    def column_at(self, name: str, slots: Index) -> Array:
+        call, branch = self._call, self._checked(name)
+        if branch not in call.evaluation.catalogue:
+            return gather(call.branch(branch).data, slots)
+        call.reads.add(branch)
+        return call.evaluation.branch_at(branch, call.rows, slots)
+
+    def _checked(self, field: str) -> str:
+        """Return the branch of a field, if it can be read as part of this collection."""
+        evaluation, branch = self._call.evaluation, f"{self.name}_{field}"
+        is_tuple = evaluation.catalogue.is_tuple
+        evaluation.program.refuse_replaced(self.name, field, self._call.rule, is_tuple)
+        if branch in evaluation.catalogue:
+            lists = evaluation.lists(branch, self._call.rows)
+            if not (lists is None if self.lists is None else self.lists.same(lists)):
+                raise AnalysisError(
+                    f"{branch} and {self.name}_{self.fields[0]} differ in their number of "
+                    f"values, so they are not one collection. Read events.{branch} alone."
+                )
+        return branch
 
 
 class Events:
