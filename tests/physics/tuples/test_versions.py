@@ -76,5 +76,6 @@ def test_the_manual_reads_a_shifted_column_with_plain_uproot(make_tuple, tmp_pat
         "lengths": tree["j__lengths"].array(),
     }
     for place, variation in enumerate(names["variations"]["j"]):
-        found = eval(re.search(r"`(ak.unflatten.*?)`", page)[1], given | {"place": place})
-        assert found.tolist() == lists[f"j__{variation}"]
+        given["place"] = place
+        exec("found = " + re.search(r"`(ak.unflatten.*?)`", page)[1], given)
+        assert given["found"].tolist() == lists[f"j__{variation}"]
