@@ -32,6 +32,7 @@ nav:
       - task-graphs.md
   - About:
       - from-cms-flaf.md
+      - from-coffea.md
       - performance.md
       - architecture.md
       - contributing.md

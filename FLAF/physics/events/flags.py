@@ -47,8 +47,21 @@ ADVICE = {
     "behavior": 'Leave behavior= out: ak.zip(..., with_name="PtEtaPhiMCandidate") needs none.',
     "mask": "Select events with @producer.cut, or mask a collection: events.Jet.mask[...].",
     "constituents": "Select them by their index: events.JetPFCands.jetIdx and pFCandsIdx.",
-    "compute": "Arrays here are not dask arrays: leave .compute() out.",
+    "multiply": "Write objects * factor.",
+    "divide": "Write objects / divisor.",
+    "negative": "Write -objects.",
+    "pos": "A vertex has its position in the fields x, y and z.",
+    "r": "Write pt.",
 }
+
+
+def advice_for(name: str) -> str | None:
+    """What to write in place of a field that coffea adds to objects; None for other names."""
+    if name.endswith(("IdxG", "Idx1G", "Idx2G", "MotherG")):
+        return "Follow an index with matched_gen, matched_jet, subjets, parent or children."
+    if name == "charge":
+        return 'Where coffea makes up a charge of zero, write ak.with_field(objects, 0, "charge").'
+    return ADVICE.get(name)
 
 
 def has_flags(particles: Any, flags: Iterable[Any]) -> Any:

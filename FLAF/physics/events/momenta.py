@@ -60,12 +60,18 @@ def summed(
 ) -> FlatRecords | None:
     """The sum or difference of objects, with the fields `names`; None for an unusual shape.
 
-    It reads the branches that it needs at once, and adds the components only when asked.
+    It reads the branches that it needs at once. The components of combinations, which repeat
+    the same objects many times, are added only when they are asked for.
     """
     if (pair := aligned([first, second])) is None:
         return None
     first, second = pair
-    fields = {name: Combined(operation, _lazy(first, name), _lazy(second, name)) for name in names}
+    fields: dict[str, LazyColumn] = {}
+    for name in names:
+        total = Combined(operation, _lazy(first, name), _lazy(second, name))
+        # Only a sum that is longer than its inputs is cheaper to redo than to keep.
+        repeats = first.size > total.inputs
+        fields[name] = total if repeats else Gathered(in_blocks(first.size, total.at))
     valid = both_valid(first.valid, second.valid)
     return FlatRecords(VectorSums(first.size, fields), first.size, first.lists, valid)
 

@@ -91,6 +91,9 @@ class FourVector(neighbours.Matching):
     def __neg__(self) -> Any:
         return self * -1
 
+    def __abs__(self) -> Any:
+        raise TypeError("abs() of a four-vector is ambiguous. Write .mass, .p or .pt.")
+
     def sum(self, axis: int = -1) -> Any:
         """The four-vector sum of each list of objects, with their total charge."""
         return _particles({n: ak.sum(getattr(self, n), axis=axis) for n in _summed_fields(self)})
@@ -159,8 +162,9 @@ class FourVector(neighbours.Matching):
     def _missing(self, name: str) -> Any:
         if name in references.REFERENCES:
             raise MissingBranch(str(references.not_from_a_collection(name)))
-        advice = f" {flags.ADVICE[name]}" if name in flags.ADVICE else suggest(name, self.fields)
-        raise AttributeError(f"These objects have no field {name!r}.{advice}")
+        advice = flags.advice_for(name)
+        hint = f" {advice}" if advice else suggest(name, self.fields)
+        raise AttributeError(f"These objects have no field {name!r}.{hint}")
 
 
 class Objects(FourVector, RecordsArray):
@@ -203,10 +207,15 @@ class Objects(FourVector, RecordsArray):
         return references.random_numbers(self._flat, label, normal)
 
     def _missing(self, name: str) -> Any:
-        if self._flat.branches is None or name in flags.ADVICE:
+        if self._flat.branches is None:
             return super()._missing(name)
-        # The collection says which branch the file lacks, or gives False for a trigger.
-        return Values(self._flat.column(name))
+        try:
+            # The collection says which branch the file lacks, or gives False for a trigger.
+            return Values(self._flat.column(name))
+        except MissingBranch as error:
+            if advice := flags.advice_for(name):
+                raise MissingBranch(f"{str(error).partition(' Did you')[0]} {advice}") from None
+            raise
 
 
 class ParticleArray(FourVector, ak.Array):  # type: ignore[misc]
@@ -244,6 +253,11 @@ def _summed_fields(particles: Any) -> tuple[str, ...]:
     fields = getattr(particles, "fields", ())
     if not hasattr(type(particles), "deltaphi"):
         raise TypeError(f"Expected objects with a momentum, not {type(particles).__name__}.")
+    if isinstance(particles, FourVector) and not particles._is_vector():
+        raise TypeError(
+            f"These objects have the fields {', '.join(fields)}. A four-vector needs pt and phi, "
+            "or px and py (x and y)."
+        )
     if found := kinematics.contradiction(particles, fields):
         raise AnalysisError(
             f"The fields {' and '.join(found)} of these objects disagree, as after replacing only "

@@ -160,11 +160,12 @@ class FlatRecords:
 
     def holder(self, name: str, lineage: "list[FlatRecords]") -> "FlatRecords":
         """The records of `lineage` from which the quantity `name` is cheapest to get."""
-        if known := [one for one in lineage if name in one.cache]:
-            return known[0]
+        for one in lineage:
+            # Combinations go to the objects that they repeat, which then look further themselves.
+            if name in one.cache or one.size < self.size:
+                return one
         # A source that is not much larger is preferred, since other selections share its cache.
-        limit = 2 * min(one.size for one in lineage)
-        return next(one for one in reversed(lineage) if one.size <= limit)
+        return next(one for one in reversed(lineage) if one.size <= 2 * self.size)
 
     def slots_in(self, ancestor: "FlatRecords") -> Index | None:
         """Where each slot is among records of the lineage; None if they are the same slots."""

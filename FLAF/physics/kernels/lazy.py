@@ -32,6 +32,11 @@ class Gathered:
     def dtype(self) -> np.dtype[np.generic]:
         return self.data.dtype
 
+    @property
+    def inputs(self) -> int:
+        """The length of the column that the values come from."""
+        return len(self.data)
+
     def at(self, where: Where) -> Array:
         """The values in a range of slots, or in the given ones."""
         column = self.data if self.slots is None else self.slots
@@ -52,6 +57,11 @@ class Combined:
     @property
     def dtype(self) -> np.dtype[np.generic]:
         return np.result_type(self.first.dtype, self.second.dtype)
+
+    @property
+    def inputs(self) -> int:
+        """The length of the longest column that the values come from."""
+        return max(self.first.inputs, self.second.inputs)
 
     def at(self, where: Where) -> Array:
         """The values in a range of slots, or in the given ones."""
