@@ -9,6 +9,7 @@ from typing import Any
 
 from FLAF.cli.production import add_plan_arguments, read_version, request_for
 from FLAF.cli.tables import counted, some, table
+from FLAF.engine.runner.process import without_collecting
 from FLAF.status.status import IN_JOBS, STORED, Status, status_of
 from FLAF.steps.planning.plan import NO_ERA
 
@@ -22,6 +23,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="for scripts")
 
 
+@without_collecting()
 def run(args: Namespace) -> int:
     workspace, eras = read_version(args)
     request = request_for(args, workspace, eras)

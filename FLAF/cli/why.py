@@ -8,6 +8,7 @@ from FLAF.cli.production import add_plan_arguments, read_plan
 from FLAF.cli.run import import_task, is_own_task
 from FLAF.cli.tables import counted, some
 from FLAF.engine.core.graph import Unit
+from FLAF.engine.runner.process import without_collecting
 from FLAF.errors import UsageError
 from FLAF.registry.steps import EVERYTHING
 from FLAF.status.reasons import Effects, reasons_to_run
@@ -27,6 +28,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.set_defaults(passes_on=lambda args: is_own_task(args.task))
 
 
+@without_collecting()
 def run(args: Namespace) -> int:
     stages = Stages()
     if is_own_task(args.task):

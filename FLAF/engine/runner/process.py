@@ -75,6 +75,18 @@ def tune_for_planning() -> None:
 
 
 @contextmanager
+def without_collecting() -> Iterator[None]:
+    """Pauses the garbage collector, since planning makes many objects and no garbage."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+@contextmanager
 def tuned_for_units() -> Iterator[None]:
     """Restores the usual garbage collection, since a cycle in a unit can hold large arrays."""
     _skip_last_collection()

@@ -1,12 +1,11 @@
 """Joins workflows and built-in steps into the one graph of a run."""
 
-import gc
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
 
 from FLAF.engine.core.fingerprint import digest_text
 from FLAF.engine.core.graph import Unit, UnitId, barrier, closure
+from FLAF.engine.runner.process import without_collecting
 from FLAF.errors import UsageError
 from FLAF.lawbridge.engine import EngineWorkflow, UserWorkflow
 from FLAF.lawbridge.workflows.layout import chosen, layout_of
@@ -40,7 +39,7 @@ class Graph:
 
     def targets(self, task: UserWorkflow) -> dict[int, Unit]:
         self.meet(task)
-        with _without_collecting():
+        with without_collecting():
             targets = self.selected(task)
         if not self.plan.read_only or task.dry_run:
             self._fill_gates(everything=task.is_workflow() and not task.branches)
@@ -158,18 +157,6 @@ class Graph:
                         f"{need.id} is required twice, with selections that give it different "
                         "content. Require it with the same --era, --dataset and --variables."
                     )
-
-
-@contextmanager
-def _without_collecting() -> Iterator[None]:
-    """Pauses the garbage collector, since planning makes many objects and no garbage."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
 
 
 def _name(what: str, task: EngineWorkflow) -> UnitId:
