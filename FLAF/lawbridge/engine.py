@@ -121,7 +121,7 @@ class EngineWorkflow(RunParameters, CheapBranches):
         return []
 
     def process_resources(self) -> dict[str, int]:
-        """Two tasks of one `law run` that share an era take turns, and do not meet at the lease."""
+        """Makes two tasks of one `law run` take turns if they share an era, and so a lease."""
         own = {f"flaf:{self.version}:{era}": 1 for era in self.era}
         return {**super().process_resources(), **own}
 

@@ -118,7 +118,7 @@ class _Outputs:
     def _receipts_to_read(
         self, listed: dict[Place, dict[Place, Folder]]
     ) -> Iterator[tuple[Place, Place, Place]]:
-        """Each that no current unit has, with its version's folder and what it is named after."""
+        """Yields each receipt of no current unit, with its top folder and first output."""
         for top, folders in listed.items():
             for home, folder in folders.items():
                 for base, names in folder.receipts.items():

@@ -188,7 +188,7 @@ class State:
         work.phase = phase
 
     def reconsider(self, work: Work) -> None:
-        """Puts a unit that no job holds where its upstream units say it belongs."""
+        """Makes a unit that is in no job ready, waiting or blocked, by its upstream units."""
         final = self._place(work)
         if final:
             self.settle(work, final)
