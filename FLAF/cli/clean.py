@@ -10,8 +10,7 @@ from FLAF.cli.production import add_plan_arguments, read_plan
 from FLAF.cli.tables import counted
 from FLAF.engine.records.lease import Lease
 from FLAF.errors import StorageError
-from FLAF.status.leftovers import Kind, Leftover, find_leftovers
-from FLAF.status.removal import remove
+from FLAF.status.leftovers import Kind, Leftover, find_leftovers, remove
 from FLAF.status.versions import eras_with_work
 
 HELP = "list, and on confirmation remove, what FLAF wrote and nothing uses any more"

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from FLAF.cli.init import EXAMPLE_ERAS, add_toys, copy_example
 from FLAF.errors import UsageError
+from FLAF.registry.options import add_options
 
 HELP = "run the example analysis on toy events, to its plots and limit"
 
@@ -25,7 +26,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         type=Path,
         help=f"where to run it; default: the example that you are in, or else ./{NEW_FOLDER}",
     )
-    add("--workflow", default="local", help="local, htcondor, slurm or dask; default: local")
+    add_options(parser, ["workflow"])
     add(
         "-j",
         "--workers",
@@ -42,7 +43,7 @@ def run(args: Namespace) -> int:
     root = prepare_folder(args.folder)
     add_toys(root)
     command = ["run", "AnalysisTask", "--era", EXAMPLE_ERAS, "--version", VERSION]
-    command += ["--workflow", args.workflow, "--workers", str(args.workers)]
+    command += ["--workflow", args.workflow or "local", "--workers", str(args.workers)]
     print(f"In {root}: flaf {' '.join(command)}", flush=True)
     with _analysis(root):
         code = main(command)

@@ -8,12 +8,11 @@ from typing import Any
 import law
 from law.task.interactive import fetch_task_output
 
-from FLAF.engine.core.freshness import Freshness, Verdict
+from FLAF.engine.core.freshness import Freshness, Verdict, require_known
 from FLAF.engine.core.graph import Place, Unit
 from FLAF.engine.runner.assignment import Records
 from FLAF.engine.runner.disposal import remove_outputs
 from FLAF.engine.storage.locations import is_local, open_storage
-from FLAF.errors import StorageUnavailable
 from FLAF.lawbridge.defaults import ending_command
 from FLAF.lawbridge.files import FileTarget
 
@@ -31,9 +30,7 @@ def all_done(records: Records, units: Sequence[Unit]) -> bool:
     if len(units) == 1 and _is_still_fresh(records, units[0]):
         return True
     verdicts = records.listings.judge(units, afresh=True).values()
-    for verdict in verdicts:
-        if verdict.state is Freshness.UNKNOWN:
-            raise StorageUnavailable(verdict.reason)
+    require_known(verdicts)
     return all(verdict.done for verdict in verdicts)
 
 

@@ -24,7 +24,7 @@ BACKENDS = {
     "slurm": BackendType(
         f"{_HOME}.slurm.backend:SlurmBackend", f"{_HOME}.slurm.site:SlurmSite", batch=True
     ),
-    "dask": BackendType(f"{_HOME}.dask.backend:open_dask", f"{_HOME}.dask.site:DaskSite"),
+    "dask": BackendType(f"{_HOME}.dask.backend:open_dask", f"{_HOME}.dask.clusters:DaskSite"),
 }
 
 BATCH_BACKENDS = tuple(name for name, backend in BACKENDS.items() if backend.batch)

@@ -1,7 +1,10 @@
-"""Sorts what FLAF wrote for a version by whether anything still uses it. It removes nothing."""
+"""Sorts what FLAF wrote for a version by whether anything still uses it, and removes leftovers."""
 
+import os
+import shutil
 import zlib
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from pathlib import Path
@@ -9,15 +12,16 @@ from pathlib import Path
 from FLAF.config.analysis import known_eras
 from FLAF.engine.backends.batch.staging import MANIFEST, files_in_use
 from FLAF.engine.bundles.bundle_store import seal_of
-from FLAF.engine.core.freshness import Folder, Freshness
+from FLAF.engine.core.freshness import Folder, require_known
 from FLAF.engine.core.graph import Place, Unit, UnitId, closure
-from FLAF.engine.records.history import read_history
+from FLAF.engine.records.history import read_history, record_removal
 from FLAF.engine.records.jobfiles import read_jobs
 from FLAF.engine.records.manifest import SNAPSHOTS
 from FLAF.engine.records.receipts import Published, Receipt, read_receipt
+from FLAF.engine.records.workspace import Workspace
 from FLAF.engine.storage.local import TEMPORARY_SUFFIX
-from FLAF.engine.storage.locations import open_storage
-from FLAF.errors import FlafError, FormatError, StorageUnavailable
+from FLAF.engine.storage.locations import is_local, open_storage
+from FLAF.errors import FlafError, FormatError, StorageError
 from FLAF.registry.backends import BATCH_BACKENDS
 from FLAF.registry.steps import PROBE, STEPS, Scope
 from FLAF.status.inventory import address, folders_under, is_link, tops_of
@@ -84,9 +88,7 @@ class _Outputs:
         self._borrowed = {address(out) for unit in graph if not unit.recipe for out in unit.outputs}
         self._own_stages = {unit.id[:2] for unit in units}
         self._verdicts = plan.records.listings.judge(units)
-        for verdict in self._verdicts.values():
-            if verdict.state is Freshness.UNKNOWN:
-                raise StorageUnavailable(verdict.reason)
+        require_known(self._verdicts.values())
         self._planned = {address(unit.receipt_base): unit for unit in units}
         self._unfinished = {name[:3] for name, one in self._verdicts.items() if not one.done}
 
@@ -271,3 +273,28 @@ def _temporary_files(
 
 def _size_of(folder: Path) -> int:
     return sum(path.lstat().st_size for path in folder.rglob("*") if not path.is_dir())
+
+
+def remove(workspace: Workspace, leftovers: Sequence[Leftover]) -> None:
+    """Deletes leftovers and records their removal. The caller holds the version's leases."""
+    record_removal(workspace, (leftover.unit for leftover in leftovers if leftover.unit))
+    for leftover in leftovers:
+        for place in leftover.files:
+            open_storage(place.roots).remove(place.path)
+        if leftover.is_tree:
+            try:
+                shutil.rmtree(str(leftover.place))
+            except OSError as error:
+                raise StorageError(f"Cannot remove {leftover.place}: {error}.") from None
+    for folder in {place.folder for leftover in leftovers for place in leftover.files}:
+        _remove_if_empty(folder)
+
+
+def _remove_if_empty(folder: Place) -> None:
+    """Removes a folder and its parents while they are empty, but not the version's folder."""
+    for root in filter(is_local, folder.roots):
+        place = folder
+        with suppress(OSError):
+            while "/" in place.path:
+                os.rmdir(f"{root}/{place.path}")
+                place = place.folder

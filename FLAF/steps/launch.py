@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache, partial
 
-from FLAF.engine.backends.batch.logs import log_folder
+from FLAF.engine.backends.batch.script import log_folder
 from FLAF.engine.core.cost import Basis
 from FLAF.engine.core.graph import Unit, UnitId, barrier, borrowed, closure
 from FLAF.engine.records.costs import read_costs

@@ -14,8 +14,7 @@ from FLAF.physics.tuples.summary import Summary, total
 from FLAF.steps import file_lists
 from FLAF.steps.copies import refuse_copies
 from FLAF.steps.inputs import input_files, merge_groups, remark_on_dropped
-from FLAF.steps.planning.borrowing import borrow
-from FLAF.steps.planning.plan import Plan
+from FLAF.steps.planning.plan import Plan, borrow
 
 STEP = "AnaTupleMergeTask"
 

@@ -17,8 +17,7 @@ from FLAF.physics.ml.settings import ScoreSettings
 from FLAF.physics.producer.settings import TupleSettings
 from FLAF.steps import places
 from FLAF.steps.friends import configured_friends
-from FLAF.steps.planning.borrowing import borrow
-from FLAF.steps.planning.plan import Plan
+from FLAF.steps.planning.plan import Plan, borrow
 
 STEP = "AnalysisCacheTask"
 TRAIN = "ClassifierTrainTask"

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from enum import StrEnum
 from typing import NamedTuple, Protocol
 
 from FLAF.engine.core.graph import Place, Unit
-from FLAF.errors import FormatError, StorageError
+from FLAF.errors import FormatError, StorageError, StorageUnavailable
 
 RECEIPT_FORMAT = 1
 _SUFFIX = ".flaf-receipt"
@@ -86,6 +86,13 @@ def freshness(unit: Unit, view: StorageView) -> Verdict:
         return _judge(unit, view)
     except StorageError as error:  # a listing may fetch its sizes late
         return Verdict(Freshness.UNKNOWN, str(error))
+
+
+def require_known(verdicts: Iterable[Verdict]) -> None:
+    """Raises StorageUnavailable if storage did not answer for one of the units."""
+    for verdict in verdicts:
+        if verdict.state is Freshness.UNKNOWN:
+            raise StorageUnavailable(verdict.reason)
 
 
 def _judge(unit: Unit, view: StorageView) -> Verdict:

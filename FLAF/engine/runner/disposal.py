@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
-from FLAF.engine.core.freshness import Freshness
+from FLAF.engine.core.freshness import Freshness, require_known
 from FLAF.engine.core.graph import Place, Unit, UnitId
 from FLAF.engine.core.machine.state import Phase, Work
 from FLAF.engine.records.history import record_removal
@@ -10,7 +10,7 @@ from FLAF.engine.records.lease import Lease
 from FLAF.engine.records.listings import ListingCache
 from FLAF.engine.runner.assignment import Assignment, Records
 from FLAF.engine.storage.locations import open_storage
-from FLAF.errors import StorageError, StorageUnavailable
+from FLAF.errors import StorageError
 
 
 def disposable(assignment: Assignment, units: Iterable[Unit]) -> list[Unit]:
@@ -60,9 +60,7 @@ def remove_outputs(records: Records, units: Sequence[Unit]) -> None:
     """Removes units' outputs for the user. It spares other productions and running ones."""
     own = [unit for unit in units if unit.recipe]
     with Lease(records.workspace, {unit.id.era for unit in own}):
-        for verdict in records.listings.judge(own, afresh=True).values():
-            if verdict.state is Freshness.UNKNOWN:
-                raise StorageUnavailable(verdict.reason)
+        require_known(records.listings.judge(own, afresh=True).values())
         record_removal(records.workspace, (unit.id for unit in own))
         for unit in own:
             records.listings.remove(unit)

@@ -11,11 +11,12 @@ from FLAF.config.analysis import check_name
 from FLAF.config.era import EraConfig, load_era
 from FLAF.config.records import Dataset, Overrides
 from FLAF.engine.core.fingerprint import digest
-from FLAF.engine.core.graph import Code, Place, Unit, UnitId
+from FLAF.engine.core.freshness import Freshness
+from FLAF.engine.core.graph import Code, Place, Unit, UnitId, borrowed
 from FLAF.engine.records.workspace import Workspace
 from FLAF.engine.runner.assignment import Records
 from FLAF.engine.storage.locations import resolve_roots
-from FLAF.errors import ConfigError, UsageError, suggest
+from FLAF.errors import ConfigError, StorageUnavailable, UsageError, suggest
 from FLAF.registry.steps import STEPS, Scope
 
 T = TypeVar("T")
@@ -219,3 +220,26 @@ def _check_names(kind: str, names: Sequence[str], known: Sequence[str]) -> None:
         if name not in known:
             near = suggest(name, known)
             raise UsageError(f"--{kind} {name}: the model has no such {kind} in these eras.{near}")
+
+
+def borrow(plan: Plan, name: UnitId, folder: Place, option: str) -> list[Unit]:
+    """A unit for each file in the folder that has a receipt, keyed by the file's stem."""
+    listings = plan.records.listings
+    listed = listings.folder(folder)
+    if listed.silence:
+        raise StorageUnavailable(f"{option}: {listed.silence}")
+    if not listed.receipts:
+        raise UsageError(f"{option}: {folder} holds no finished file of {name.dataset}.")
+    units = [
+        borrowed(
+            name._replace(key=file.removesuffix(".root")),
+            (folder.join(file),),
+            listed.receipts[file][0].fingerprint,
+        )
+        for file in sorted(listed.receipts, key=lambda file: (len(file), file))
+    ]
+    for unit in units:
+        verdict = listings.verdict(unit)
+        if verdict.state is not Freshness.FRESH:
+            raise UsageError(f"{option}: {unit.outputs[0]} cannot be used: {verdict.reason}.")
+    return units

@@ -10,8 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 from FLAF.engine.backends.dask.backend import DaskBackend
-from FLAF.engine.backends.dask.clusters import open_client
-from FLAF.engine.backends.dask.site import DaskSite
+from FLAF.engine.backends.dask.clusters import DaskSite, open_client
 from FLAF.engine.backends.htcondor.backend import HTCondorBackend
 from FLAF.engine.backends.htcondor.site import CondorSite
 from FLAF.engine.backends.local import SequentialBackend

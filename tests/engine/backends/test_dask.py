@@ -15,8 +15,7 @@ import pytest
 from FLAF.config.era import load_era
 from FLAF.engine.backends.contract import BackendUnavailable, SubmissionPostponed
 from FLAF.engine.backends.dask.backend import DaskBackend
-from FLAF.engine.backends.dask.clusters import open_client
-from FLAF.engine.backends.dask.site import DaskSite, NamedCluster
+from FLAF.engine.backends.dask.clusters import DaskSite, NamedCluster, open_client
 from FLAF.engine.backends.slurm.site import SlurmSite
 from FLAF.engine.core.jobs import JobState
 from FLAF.engine.runner.worker import run_logged
@@ -38,7 +37,7 @@ LOOPBACK = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.
 DRIVER = """
 from FLAF.engine.backends.dask.backend import DaskBackend
 from FLAF.engine.backends.dask.clusters import open_client
-from FLAF.engine.backends.dask.site import DaskSite
+from FLAF.engine.backends.dask.clusters import DaskSite
 connect = partial(open_client, DaskSite(scheduler={!r}), 1)
 backend = DaskBackend(workspace, run_logged, wake, connect)
 """

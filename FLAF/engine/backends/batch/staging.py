@@ -11,8 +11,16 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from FLAF.engine.backends.batch.logs import complete_log, log_folder, logged_exit_code, read_log
-from FLAF.engine.backends.batch.script import BOOTSTRAP_EXIT_CODE, Cargo, exit_status, job_script
+from FLAF.engine.backends.batch.script import (
+    BOOTSTRAP_EXIT_CODE,
+    Cargo,
+    complete_log,
+    exit_status,
+    job_script,
+    log_folder,
+    logged_exit_code,
+    read_log,
+)
 from FLAF.engine.backends.contract import WORKER, JobLog, JobRequest, SubmissionPostponed
 from FLAF.engine.bundles.bundle_store import Bundles, withdraw_if_damaged
 from FLAF.engine.bundles.environment import FRAMEWORK

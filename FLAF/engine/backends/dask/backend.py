@@ -17,9 +17,8 @@ from FLAF.engine.backends.contract import (
     SubmissionPostponed,
     Worker,
 )
-from FLAF.engine.backends.dask.clusters import open_client
+from FLAF.engine.backends.dask.clusters import DaskSite, open_client
 from FLAF.engine.backends.dask.hosting import DriverSession, host_job, stop_jobs
-from FLAF.engine.backends.dask.site import DaskSite
 from FLAF.engine.backends.local import DriverHooks, LocalJobs
 from FLAF.engine.core.jobs import Job, JobState, JobStatus
 from FLAF.engine.records.workspace import Workspace

@@ -1,14 +1,14 @@
-"""Starts or reaches the cluster that the configuration names."""
+"""The `dask:` section of global.yaml, and starting or reaching the cluster that it names."""
 
 import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-from FLAF.engine.backends.dask.site import DaskSite, NamedCluster
 from FLAF.engine.storage.remote.server import needing_extra
-from FLAF.errors import ConfigError
+from FLAF.errors import ConfigError, suggest
 
 _PACKAGES = "distributed dask-jobqueue cryptography"
 _CLASSES = {"htcondor": "HTCondorCluster", "moab": "MoabCluster"}
@@ -20,6 +20,41 @@ _OWN_CLUSTER = {
     # Jobs run in other processes, where the profiler sees nothing.
     "distributed.worker.profile.enabled": False,
 }
+
+
+@dataclass(frozen=True)
+class NamedCluster:
+    """Workers that dask-jobqueue keeps on a batch system for as long as the driver runs."""
+
+    type: Literal["htcondor", "lsf", "moab", "oar", "pbs", "sge", "slurm"]
+    #: By default, as many as --workers.
+    workers: int | None = None
+    #: The keyword arguments of dask-jobqueue's cluster class.
+    options: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.workers is not None and self.workers < 1:
+            raise ValueError("workers must be at least 1.")
+
+
+@dataclass(frozen=True)
+class DaskSite:
+    """With neither `scheduler` nor `cluster`, jobs run on a cluster on this machine."""
+
+    #: The address of a running scheduler.
+    scheduler: str | None = None
+    #: The one of `clusters` to start.
+    cluster: str | None = None
+    clusters: dict[str, NamedCluster] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.scheduler and self.cluster:
+            raise ValueError("give either scheduler or cluster, not both.")
+        if self.cluster and self.cluster not in self.clusters:
+            raise ValueError(
+                f"cluster: {self.cluster!r} is not described under dask.clusters."
+                + suggest(self.cluster, self.clusters)
+            )
 
 
 @contextmanager
