@@ -70,6 +70,10 @@ class CostModel:
             per_size = self._typical_rate(step, era, policy.overhead)
         if per_size is None:
             per_size = policy.guess or unit.recipe.guess
+        if basis is Basis.GUESSED and unit.recipe.share_of:
+            earlier, share = unit.recipe.share_of
+            known = self.rates.get((earlier, era), {}).get(dataset)
+            per_size = max(per_size, share * ((known and known.per_size(policy.overhead)) or 0.0))
         if rate and not rate.units and rate.at_least > per_size:
             per_size, basis = rate.at_least, Basis.GUESSED
         seconds = policy.overhead + per_size * _size(unit)

@@ -83,6 +83,9 @@ class Recipe:
     guess: float = 1.0
     #: Whether the action writes its outputs itself, at their final places.
     in_place: bool = False
+    #: An earlier step whose units have the same measure of size, and the share of its measured
+    #: time per size that this one is thought to take.
+    share_of: tuple[str, float] | None = None
     reads: Reads | None = None
     parts: dict[str, str] = field(init=False)
     digest: str = field(init=False)

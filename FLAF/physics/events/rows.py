@@ -45,7 +45,8 @@ class Rows:
     def joined_with(self, other: "Rows") -> "Rows":
         """The union with rows that these lack. Asking again gives the same object."""
         if other not in self._joined:
-            self._joined[other] = Rows(np.union1d(self.index, other.index), self.total)
+            index = np.sort(np.concatenate([self.index, other.index]), kind="stable")
+            self._joined[other] = Rows(index, self.total)
         return self._joined[other]
 
     def places_in(self, other: "Rows") -> Index:

@@ -5,7 +5,7 @@ uses the traces to tell which results a shift leaves unchanged.
 """
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -120,13 +120,17 @@ class Evaluation:
 
     def result(self, rule: Rule, rows: Rows) -> Known[Result]:
         """Return what a cut, column, weight or correction gives for `rows`."""
+        return narrowed(self.covering(rule, rows), rows)
+
+    def covering(self, rule: Rule, rows: Rows) -> Known[Result]:
+        """Return the same for `rows` and for all others that it has been computed for."""
         known = self.results.get(rule)
         if known is None or (len(rows) and not len(known.rows)):
             known = self._compute(rule, rows)
         elif not rows.within(known.rows):
             known = joined(known, self._compute(rule, rows.outside(known.rows)))
         self.results[rule] = known
-        return narrowed(known, rows)
+        return known
 
     def unshifted(self, rule: Rule, rows: Rows) -> Known[Result] | None:
         """Return the result for the distinct events of `rows`; None if a shift changes it."""
@@ -189,8 +193,9 @@ class Evaluation:
     def _gather(self, name: str, rows: Rows) -> Numbers:
         for place, rule in reversed(list(enumerate(self._corrections))):
             if name in rule.targets:
-                corrected = self._with_corrections(place).result(rule, rows).value[name]
-                return Numbers(corrected.data, self.lists(name, rows))
+                known = self._with_corrections(place).covering(rule, rows)
+                corrected = narrowed(replace(known, value={name: known.value[name]}), rows)
+                return Numbers(corrected.value[name].data, self.lists(name, rows))
         if self._corrections:
             return self.uncorrected().branch(name, rows)
         self.catalogue.type_of(name)

@@ -53,7 +53,7 @@ def extend(
     with open_tuples(sources) as tuples, ExitStack() as stack:
         names = ([SELECTED] if program.cuts else []) + ([WEIGHT] if program.weights else [])
         names += [rule.name for rule in program.columns]
-        output = Output(target, names, stack, compressed=False)
+        output = Output(target, names, stack, level=None)
         context = ProducerContext(settings, tuples.name, files)
         extension = _Extension(program, context, tuples)
         start, longest = 0, chunk_events or tuples.chunk_rows()

@@ -25,11 +25,11 @@ class Output:
     """
 
     def __init__(
-        self, target: Path, names: Sequence[str], stack: ExitStack, *, compressed: bool = True
+        self, target: Path, names: Sequence[str], stack: ExitStack, *, level: int | None = 1
     ) -> None:
         self.rows = 0
         self._target = target
-        self._compressed = compressed
+        self._level = level
         self._stack = stack.enter_context(ExitStack())
         self._writer: TupleWriter | None = None
         self._order = {name: place for place, name in enumerate(names)}
@@ -97,7 +97,7 @@ class Output:
         self._written = schema
         with TemporaryDirectory(dir=self._target.parent) as folder:
             earlier = self._target.rename(Path(folder, "earlier.root")) if self.rows else None
-            writer = TupleWriter(self._target, Layout(is_data=False), compressed=self._compressed)
+            writer = TupleWriter(self._target, Layout(is_data=False), level=self._level)
             self._stack.enter_context(writer)
             for chunk, rows in _chunks_of(earlier) if earlier else ():
                 writer.write(_conformed(chunk, rows, schema))

@@ -28,6 +28,12 @@ class Zlib(uproot.ZLIB):  # type: ignore[misc]
 
 
 class Zstd(uproot.ZSTD):  # type: ignore[misc]
+    """`effort` is zstd's own level, which unlike ROOT's can be negative for more speed."""
+
+    def __init__(self, effort: int) -> None:
+        super().__init__(max(effort, 1))
+        self._effort = effort
+
     @property
     def code_pair(self) -> tuple[int, int]:
         return uproot.const.kZSTD, self.level
@@ -37,7 +43,7 @@ class Zstd(uproot.ZSTD):  # type: ignore[misc]
 
     def compress(self, data: bytes) -> bytes:
         """With a checksum, which uproot and ROOT leave out but verify."""
-        return zstandard.ZstdCompressor(self.level, write_checksum=True).compress(data)
+        return zstandard.ZstdCompressor(self._effort, write_checksum=True).compress(data)
 
 
 _FAST = {"_decompress_LZMA": Lzma(1), "_decompress_ZLIB": Zlib(1), "_decompress_ZSTD": Zstd(1)}

@@ -31,6 +31,8 @@ from FLAF.physics.tuples.writer import TupleWriter
 # What weights.yaml files written for CMS FLAF call the nominal weight.
 FINAL_WEIGHT = "final_weight"
 
+# Weights in double precision barely compress, so zstd need not try hard.
+_LEVEL = -10
 _FLOAT = ColumnType(np.dtype(np.float64), jagged=False)
 
 
@@ -51,7 +53,7 @@ def weigh(
         norm = () if tuples.layout.is_data else settings.norm
         layout = _final_layout(tuples.layout, factors, norm)
         read = [name for one in norm for name in parse(one.up).names]
-        with TupleWriter(target, layout) as writer, np.errstate(all="ignore"):
+        with TupleWriter(target, layout, level=_LEVEL) as writer, np.errstate(all="ignore"):
             for chunk in tuples.chunks(min(tuples.chunk_rows([*copied, *read]), _rows_for(layout))):
                 weights = _normalised(
                     tuples, chunk, settings, factors, variations_of(one.name for one in norm)

@@ -31,14 +31,15 @@ from FLAF.physics.tuples.tree_writer import Branch, TreeWriter
 class TupleWriter:
     """Use as a context manager, and call `write` at least once, with no rows if there are none.
 
-    `layout` may be replaced until the end. After an exception no file is left.
+    `layout` may be replaced until the end. `level` is that of zstd, or None for no compression.
+    After an exception no file is left.
     """
 
-    def __init__(self, target: Path, layout: Layout, *, compressed: bool = True) -> None:
+    def __init__(self, target: Path, layout: Layout, *, level: int | None = 1) -> None:
         self.layout = layout
         self.rows = 0
         self._target = Path(target)
-        compression = Zstd(1) if compressed else None
+        compression = None if level is None else Zstd(level)
         self._file = uproot.recreate(self._target.open("w+b"), compression=compression)
         self._tree = TreeWriter(self._file, TREE)
         self._schema: dict[str, ColumnSchema] = {}
