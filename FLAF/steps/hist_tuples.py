@@ -11,6 +11,7 @@ from FLAF.physics.producer.settings import TupleSettings
 from FLAF.physics.tuples.normalisation import Factors, factors, shortfall
 from FLAF.physics.tuples.settings import NormVariation, WeighSettings
 from FLAF.steps import file_lists
+from FLAF.steps.merging import TUPLES
 from FLAF.steps.payloads import friends_of
 from FLAF.steps.planning.plan import Plan
 
@@ -73,7 +74,14 @@ def plan_hist_tuples(plan: Plan, era: str, dataset: Dataset) -> list[Unit]:
             variations=not dataset.is_data and config.settings.compute_unc_variations,
         )
     settings = HistTupleSettings(weigh_settings(plan, era, dataset), extension)
-    recipe = Recipe(f"{__name__}:make_hist_tuple", 1, settings, code, guess=5e-6)
+    recipe = Recipe(
+        f"{__name__}:make_hist_tuple",
+        1,
+        settings,
+        code,
+        guess=5e-6,
+        share_of=(TUPLES, 0.5 if code else 0.1),
+    )
     recipe = plan.records.reads.tracked(recipe, plan.store(era, "fs_hist_tuple"))
     folder = plan.store(era, "fs_hist_tuple").join("HistTuples", era, dataset.name)
     lists = normalising_units(plan, era, dataset)

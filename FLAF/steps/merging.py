@@ -17,8 +17,9 @@ from FLAF.steps.inputs import input_files, merge_groups, remark_on_dropped
 from FLAF.steps.planning.plan import Plan, borrow
 
 STEP = "AnaTupleMergeTask"
+TUPLES = "AnaTupleFileTask"
 
-_MERGE = Recipe(f"{__name__}:merge_group", revision=1, guess=5e-6)
+_MERGE = Recipe(f"{__name__}:merge_group", revision=1, guess=5e-6, share_of=(TUPLES, 0.4))
 
 
 def plan_merges(plan: Plan, era: str, dataset: Dataset) -> list[Unit]:
@@ -27,7 +28,7 @@ def plan_merges(plan: Plan, era: str, dataset: Dataset) -> list[Unit]:
     if version is not None:
         return _borrowed(plan, era, dataset, folder)
 
-    tuples = plan.units("AnaTupleFileTask", era, dataset.name)
+    tuples = plan.units(TUPLES, era, dataset.name)
     groups = merge_groups(plan, era, dataset)
     sizes = [len(files) for files in groups]
     file_list = plan.units(file_lists.STEP, era, dataset.name)

@@ -96,6 +96,9 @@ def _fill_none(array: Any, value: Any, axis: Any = -1, **other: Any) -> Any:
         return array
     if (numbers.data.dtype == bool) != (filler.dtype == bool):
         return None
+    if numbers.valid.all():
+        dtype = np.result_type(numbers.data, filler)
+        return Values(Numbers(numbers.data.astype(dtype, copy=False), numbers.lists))
     return Values(Numbers(np.where(numbers.valid, numbers.data, filler), numbers.lists))
 
 

@@ -31,7 +31,7 @@ from FLAF.physics.producer.view import FunctionCall
 T = TypeVar("T")
 
 # Enough rows to make the cost of a call negligible. More would only take memory.
-BATCH_ROWS = 60_000
+BATCH_ROWS = 90_000
 
 
 class Batch(Evaluation):
