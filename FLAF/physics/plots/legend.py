@@ -34,7 +34,12 @@ def draw_captions(axes: Axes, entries: Entries, caption: str, notes: Sequence[st
     """
     left, floor = _draw_legend(axes, entries) if entries else (_RIGHT, _TOP)
     name = axes.text(0.04, 0.955, caption, transform=axes.transAxes, va="top", size=20)
-    shrink_to_fit([name], max((left - 0.06) * axes.bbox.width, 100))
+    room = (left - 0.06) * axes.bbox.width
+    if name.get_window_extent().width > 1.4 * room:
+        # Beside the legend it would be too small to read.
+        name.set_y(floor - 0.01)
+        room = 0.92 * axes.bbox.width
+    shrink_to_fit([name], room)
     floor = min(floor, (name.get_window_extent().y0 - axes.bbox.y0) / axes.bbox.height) - 0.01
     for note in notes:
         text = axes.text(0.04, floor, literal(note), transform=axes.transAxes, va="top", size=18)

@@ -187,11 +187,14 @@ def test_a_number_on_the_axis_stands_at_its_value(log_y, number, value):
     assert main.transData.inverted().transform(place)[1] == pytest.approx(value)
 
 
-def test_a_long_legend_stays_within_the_frame():
+@pytest.mark.parametrize("caption", ["all", "A title that is too long to stand beside the legend"])
+def test_a_long_legend_and_the_caption_stay_apart_and_within_the_frame(caption):
     names = [f"A rather long name, number {at}" for at in range(20)]
     made = replace(MADE, processes=dict.fromkeys(names, MADE.processes["H"]))
-    figure = figure_of(made, styles=tuple(Style(name, name, "background") for name in names))
-    boxes = [texts_of(figure)[name].get_window_extent() for name in (*names, "all")]
+    styles = tuple(Style(name, name, "background") for name in names)
+    figure = figure_of(made, styles=styles, titles={"all": caption})
+    assert texts_of(figure)[caption].get_fontsize() > 14
+    boxes = [texts_of(figure)[name].get_window_extent() for name in (*names, caption)]
     assert all(figure.axes[0].bbox.contains(*corner) for box in boxes for corner in box.corners())
     assert [box.count_overlaps(boxes) for box in boxes] == [1] * len(boxes)
 
