@@ -23,12 +23,12 @@ class Category:
 @dataclass(frozen=True)
 class Categories:
     by_name: dict[str, Category]
-    #: By column, the definitions that spell it out, and not each one that is built on them.
+    #: For each column, where the definitions that name it directly are written.
     places: dict[str, list[Place]]
 
 
 def resolve_categories(layers: Layered) -> Categories:
-    """The listed categories; all defined ones if none is listed; else just `inclusive`."""
+    """Return the listed categories, or else all defined ones, or else just `inclusive`."""
     definitions = _Definitions(layers)
     return Categories(_listed(layers, definitions), definitions.places)
 
@@ -55,7 +55,7 @@ def _listed(layers: Layered, definitions: "_Definitions") -> dict[str, Category]
 
 
 def defined_labels(layers: Layered) -> set[str]:
-    """Every category and region that is defined, whether or not it is in use."""
+    """Return the names of all defined categories and regions, whether or not they are in use."""
     definitions = _Definitions(layers)
     categories, regions = definitions.of_categories, definitions.regions
     return {*categories, *regions, *(f"{r}_{c}" for r in regions for c in categories)}
@@ -114,7 +114,7 @@ class _Definitions:
 
 
 def _is_odd(name: str) -> bool:
-    """Names such as `2j`, which could be neither a column nor a number."""
+    """Tell whether a name starts with a digit and is no number, as `2j` does."""
     return name[:1].isdigit() and not name.replace(".", "").isdigit()
 
 

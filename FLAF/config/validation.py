@@ -43,7 +43,7 @@ class Place:
         return Note(f"{self}: {message}", important)
 
     def name(self, kind: str, name: str) -> str:
-        """`check_name`, with this place in the error."""
+        """Return `name` if it is valid for its `kind`, or raise an error that names this place."""
         try:
             return check_name(kind, name)
         except ConfigError as error:
@@ -56,7 +56,7 @@ def load_file(path: Path, schema: type[T], shown: str | None = None) -> T:
 
 
 def validate(value: object, schema: type[T], place: Place) -> T:
-    """`value` as `schema`: a dataclass, or a dict, tuple, list or union of such and plain types.
+    """Convert `value` to `schema`: a dataclass, a plain type, or a container or union of those.
 
     A key with nothing after it counts as absent, unless the field can be None.
     """
@@ -64,7 +64,7 @@ def validate(value: object, schema: type[T], place: Place) -> T:
 
 
 def validate_known(value: object, schema: type[T], place: Place) -> tuple[T, dict[str, Any]]:
-    """`validate` for a mapping that may also hold other keys, unless they look misspelt."""
+    """Validate a mapping, and return its unknown keys too. One that looks misspelt is an error."""
     mapping, known = _mapping({} if value is None else value, place), _fields(cast(Any, schema))
     others = {key: item for key, item in mapping.items() if key not in known}
     for key in others:
@@ -83,7 +83,7 @@ def unread_notes(keys: Iterable[str], schema: type, place: Place) -> list[Note]:
 
 @cache
 def misspelling_of(key: str, known: tuple[str, ...]) -> str | None:
-    """The known key that `key` is within a slip of; much stricter than `suggest`."""
+    """Return the known key of which `key` is very likely a typo. It is stricter than `suggest`."""
 
     def bare(word: str) -> str:
         word = "".join(filter(str.isalnum, word.lower()))
@@ -101,7 +101,7 @@ def misspelling_of(key: str, known: tuple[str, ...]) -> str | None:
 
 
 def convert(value: Any, schema: Any, place: Place) -> Any:
-    """`validate` for schemas that are not classes, such as `float | None`."""
+    """Do as `validate` does, also for a schema that is no class, such as `float | None`."""
     if schema in _WANTED:
         return _single(value, schema, place)
     if schema is Any or schema is object:
@@ -152,7 +152,7 @@ def _mapping(value: object, place: Place) -> dict[str, Any]:
 
 @cache
 def _fields(schema: type) -> dict[str, tuple[Any, bool]]:
-    """By name: the type, and whether it is required."""
+    """Return the type of each field, and whether it is required."""
     hints, missing = get_type_hints(schema, include_extras=True), dataclasses.MISSING
     return {
         field.name: (hints[field.name], field.default is field.default_factory is missing)

@@ -121,7 +121,7 @@ class Variables:
         return any(key == name or _matches(key, name) for key in self._entries.values)
 
     def _key(self, name: str) -> str:
-        """The entry with exactly this name, else the one whose pattern matches all of it."""
+        """Return the key of a variable's entry: its name, or else a pattern that matches it."""
         keys = self._entries.values
         if name in keys:
             return name
@@ -251,7 +251,7 @@ def _matches(pattern: str, name: str) -> bool:
 
 
 def _applying(written: Any, labels: tuple[str, ...], place: Place) -> Iterator[tuple[Any, Place]]:
-    """The values that a mapping by category or region holds for these labels, best fit first."""
+    """Yield what a mapping by category or region holds for these labels, best fit first."""
     if not isinstance(written, dict):
         yield written, place
         return

@@ -1,4 +1,4 @@
-"""All that can be known to be wrong with an analysis before it is run."""
+"""Finds the faults of an analysis before it is run, for `flaf check`."""
 
 import multiprocessing
 import os

@@ -2,7 +2,7 @@
 
 import json
 import random
-from itertools import product
+from itertools import pairwise, product
 from math import inf
 
 import numpy as np
@@ -162,21 +162,30 @@ def random_analysis(seed):
 def test_no_blinded_count_of_a_random_analysis_follows_from_what_it_shows(load):
     values = np.array(list(product(*(values for _, values in GRID.values()), (0, 1))), float)
     columns = dict(zip([*GRID, "q"], values.T, strict=True))
+
+    def shown_bins(name, hidden):
+        bins = pairwise([-inf, *GRID[name][0], inf])
+        shown = (b for b in bins if not any(b[0] < end and b[1] > start for start, end in hidden))
+        return [(columns[name] >= low) & (columns[name] < high) for low, high in shown]
+
     tried = shown_beside_a_secret = 0
     for seed in range(120):
         categories, entries = random_analysis(seed)
         settings = json.dumps({"variables": list(GRID), "category_definition": categories})
-        written = json.dumps(entries).replace("Infinity", ".inf")
+        written = json.dumps(entries | {"map": {"var_list": ["m", "x"]}}).replace(
+            "Infinity", ".inf"
+        )
         config = load({"global.yaml": settings, "plot/histograms.yaml": written})
         passes = {c: evaluate_cut(t, columns.get, len(values)) for c, t in categories.items()}
         shown = [passes[c] for c in categories if c not in config.blinding.categories]
+        for category in categories:
+            along_m, along_x = map(shown_bins, "mx", config.hidden_by_axis("map", category))
+            shown += [passes[category] & m & x for m, x in product(along_m, along_x)]
         secrets = []
-        for (name, (edges, _)), category in product(GRID.items(), categories):
-            hidden, value = config.hidden_ranges(name, category), columns[name]
-            for low, high in zip([-inf, *edges], [*edges, inf], strict=True):
-                if not any(low < end and high > start for start, end in hidden):
-                    shown.append(passes[category] & (value >= low) & (value < high))
-                    shown_beside_a_secret += category in config.blinding.categories
+        for name, category in product(GRID, categories):
+            bins, value = shown_bins(name, config.hidden_ranges(name, category)), columns[name]
+            shown += [passes[category] & one for one in bins]
+            shown_beside_a_secret += len(bins) * (category in config.blinding.categories)
             if span := entries[name]["blind"].get(category):
                 inside = passes[category] & (value >= span[0]) & (value < span[1])
                 # Also the part of the range that is inside, or outside, each other category.

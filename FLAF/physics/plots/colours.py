@@ -48,7 +48,7 @@ _NUMBERED = _numbered()
 
 
 def root_colour(text: str) -> str | None:
-    """The colour that `kAzure+7`, `ROOT.kRed - 4` or `867` names; None if ROOT has no such one."""
+    """Return the colour that `kAzure+7`, `ROOT.kRed - 4` or `867` names, if ROOT has it."""
     match = re.fullmatch(
         r"(?:ROOT\.)?(k[A-Za-z]+|[0-9]{1,4})([+-][0-9]{1,3})?", text.replace(" ", "")
     )
