@@ -23,6 +23,7 @@ nav:
       - htcondor.md
       - sites.md
       - resuming.md
+      - reads.md
       - bundles.md
       - storage.md
       - dask-slurm.md

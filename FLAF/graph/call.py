@@ -15,6 +15,8 @@ from typing import Any
 from FLAF.engine.backends.local import Tee
 from FLAF.engine.runner.context import Context
 from FLAF.engine.storage.digests import DigestCache
+from FLAF.engine.usercode.importing import note_package
+from FLAF.engine.usercode.observer import Observer
 from FLAF.errors import AnalysisError, FlafError, InputError
 from FLAF.graph.pickling import read_result, write_result
 from FLAF.graph.shipping import Surroundings, enter
@@ -44,6 +46,8 @@ class Call:
     folder: Path
     #: The process that follows the run.
     driver: int
+    #: The top-level names of the modules whose functions and classes the task can reach.
+    packages: frozenset[str]
 
     @property
     def error(self) -> Path:
@@ -63,9 +67,11 @@ def content_digest(path: Path, known: DigestCache) -> str:
 def call_task(context: Context, _: object) -> None:
     call: Call = context.item
     call.error.unlink(missing_ok=True)
+    if context.observer:
+        context.observer.follows_files = False
     with printing_to(call.log, shown=os.getpid() == call.driver), chdir(call.folder):
         try:
-            _attempt(call)
+            _attempt(call, context.observer)
         except (Exception, SystemExit) as error:
             with call.log.open("a", errors="backslashreplace") as log:
                 traceback.print_exception(error, file=log)
@@ -74,7 +80,7 @@ def call_task(context: Context, _: object) -> None:
             raise
 
 
-def _attempt(call: Call) -> None:
+def _attempt(call: Call, observer: Observer | None) -> None:
     _verify_inputs(call)
     for path in call.outputs:
         # A file from before must not pass for one that the function wrote.
@@ -82,6 +88,9 @@ def _attempt(call: Call) -> None:
             path.unlink()
         path.parent.mkdir(parents=True, exist_ok=True)
     enter(call.surroundings)
+    if observer:
+        for top in call.packages:
+            note_package(observer, top, sys.path)
 
     def loaded(pickled: bytes) -> Any:
         return with_results(pickle.loads(pickled), lambda t: read_result(call.results[t.task_id]))

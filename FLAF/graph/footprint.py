@@ -14,7 +14,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from inspect import isroutine
 from pathlib import Path
-from types import FunctionType, ModuleType
+from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -48,6 +48,8 @@ class Footprint:
     data: dict[tuple[str, str, str], Any] = field(default_factory=dict)
     #: The classes of the script itself, by qualified name.
     classes: dict[str, type] = field(default_factory=dict)
+    #: The top-level names of the modules of all functions, classes and modules that were met.
+    packages: set[str] = field(default_factory=set)
 
 
 def footprint_of(value: object) -> Footprint:
@@ -101,6 +103,9 @@ class _Walk:
 
     def _add_object(self, value: Any) -> None:
         kind = type(value)
+        if issubclass(kind, ModuleType | type | FunctionType | BuiltinFunctionType):
+            module = value.__name__ if issubclass(kind, ModuleType) else value.__module__
+            self._found.packages.add(str(module).partition(".")[0])
         if kind in (list, dict, WeakKeyDictionary):
             self._add((kind.__name__, tuple(value if kind is list else value.items())))
         elif kind in (set, frozenset):

@@ -105,6 +105,7 @@ class GraphPlan:
             self._logs / f"{stem}.log",
             self.records.workspace.root,
             os.getpid(),
+            frozenset().union(*(footprint.packages for footprint in footprints)),
         )
         identity = [
             [footprint.digest for footprint in footprints[1:]],
@@ -141,7 +142,8 @@ class GraphPlan:
         code = func.footprint.digest
         if code not in self._recipes:
             settings = _Function(code)
-            self._recipes[code] = Recipe(ACTION, 1, settings, guess=_GUESSED_SECONDS, in_place=True)
+            recipe = Recipe(ACTION, 1, settings, guess=_GUESSED_SECONDS, in_place=True)
+            self._recipes[code] = self.records.reads.tracked(recipe, self.store)
         return self._recipes[code]
 
     def _external_inputs(self, desc: TaskDesc) -> Mapping[Path, str]:

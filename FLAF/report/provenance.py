@@ -3,6 +3,7 @@
 import platform
 import subprocess
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
@@ -11,6 +12,8 @@ from typing import NamedTuple
 from FLAF.config.records import Dataset
 from FLAF.engine.core.fingerprint import digest
 from FLAF.engine.core.graph import UnitId
+from FLAF.engine.records.history import read_history
+from FLAF.engine.records.receipts import read_receipt
 from FLAF.engine.storage.locations import join
 from FLAF.errors import FlafError
 from FLAF.status.stages import Stages
@@ -53,6 +56,10 @@ class Dropped(NamedTuple):
 @dataclass(frozen=True)
 class Provenance:
     software: dict[str, str]
+    #: By package, the versions that the finished units were made with, and the steps that had each.
+    made_with: dict[str, dict[str, list[str]]]
+    #: By step, what its code was seen to read.
+    reads: dict[str, list[str]]
     git: GitState | None
     options: dict[str, str]
     inputs: list[Inputs]
@@ -70,6 +77,8 @@ def find_provenance(root: Path, request: Request, stages: Stages) -> Provenance:
     return Provenance(
         {"FLAF": version("FLAF"), "Python": platform.python_version()}
         | {name: version(name) for name in _LIBRARIES},
+        _made_with(plan, stages) if plan else {},
+        _reads(plan, stages) if plan else {},
         git_state(root),
         options_of(request),
         [_inputs(plan, era, one) for era in listed for one in plan.datasets(era)] if plan else [],
@@ -78,6 +87,33 @@ def find_provenance(root: Path, request: Request, stages: Stages) -> Provenance:
         _parts(stages),
         plan.remarks() if plan else [],
     )
+
+
+def _made_with(plan: Plan, stages: Stages) -> dict[str, dict[str, list[str]]]:
+    """Reads the receipts of the first and the last unit that each step has made in each era."""
+    listings = plan.records.listings
+    found: dict[str, dict[str, list[str]]] = {}
+    for (step, era), units in stages.units.items():
+        done = {unit.id: unit for unit in units if listings.verdict(unit).done and unit.recipe}
+        jobs = read_history(plan.workspace, step, era).made_by
+        order = sorted(done, key=lambda name: jobs[name].submitted_at if name in jobs else 0)
+        for name in {*order[:1], *order[-1:]}:
+            with suppress(FlafError):
+                for package, release in read_receipt(
+                    listings.receipts(done[name])[0]
+                ).software.items():
+                    steps = found.setdefault(package, {}).setdefault(release, [])
+                    steps += [] if step in steps else [step]
+    return found
+
+
+def _reads(plan: Plan, stages: Stages) -> dict[str, list[str]]:
+    found: dict[str, set[str]] = {}
+    for (step, _), units in stages.units.items():
+        for recipe in {unit.recipe for unit in units}:
+            if recipe and recipe.reads:
+                found.setdefault(step, set()).update(plan.records.reads.names(recipe.reads))
+    return {step: sorted(names) for step, names in found.items() if names}
 
 
 def git_state(root: Path) -> GitState | None:

@@ -82,7 +82,8 @@ def plan_hist_tuples(plan: Plan, era: str, dataset: Dataset) -> list[Unit]:
         guess=5e-6,
         share_of=(TUPLES, 0.5 if code else 0.1),
     )
-    recipe = plan.records.reads.tracked(recipe, plan.store(era, "fs_hist_tuple"))
+    if code:
+        recipe = plan.records.reads.tracked(recipe, plan.store(era, "fs_hist_tuple"))
     folder = plan.store(era, "fs_hist_tuple").join("HistTuples", era, dataset.name)
     lists = normalising_units(plan, era, dataset)
     units = []

@@ -87,10 +87,11 @@ def test_one_fault_in_the_producer_is_one_fault_for_all_datasets(dimuon, flaf):
     assert "and 2 more" in fault
 
 
-def test_the_trial_sees_only_the_files_that_a_job_would(dimuon, flaf):
-    dimuon.write("hidden", "60")
+def test_the_trial_finds_the_files_that_a_job_would(dimuon, flaf):
     dimuon.edit("AnaProd/anaTupleDef.py", "pt > 60", "pt > int(open('neddih'[::-1]).read())")
     assert "hidden" in flaf(dimuon, "check", *ONE, code=1)
+    dimuon.write("hidden", "60")
+    assert "No fault" in flaf(dimuon, "check", *ONE)
 
 
 def test_a_damaged_input_is_a_fault(dimuon, flaf):

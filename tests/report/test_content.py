@@ -154,6 +154,16 @@ def test_a_selection_is_announced_and_does_not_borrow_the_whole_results(tabled, 
     assert not page.images
 
 
+def test_provenance_gives_the_versions_in_the_receipts_and_not_the_installed_ones(finished, report):
+    for receipt in finished.root.glob("output/v1/AnaTuples_split/**/.*.flaf-receipt"):
+        content = json.loads(receipt.read_text())
+        assert content["software"]["uproot"] == version("uproot")
+        content["software"]["uproot"] = "5.0.1"
+        receipt.write_text(json.dumps(content))
+    text = report(finished)["provenance"]
+    assert "5.0.1 (AnaTupleFileTask)" in text and f"uproot {version('uproot')} (" in text
+
+
 def test_provenance_names_the_commit_changes_inputs_and_dropped_files(finished, report):
     def git(*arguments):
         who = ("-c", "user.name=A", "-c", "user.email=a@example.org", "-c", "commit.gpgsign=false")

@@ -38,9 +38,9 @@ class WorkerFiles:
             return publish(name, (m for path in paths for m in walk(self._data / path, path)))
 
         @cache
-        def pack_reads(snapshot: str | None, expected: Expected) -> Shipped:
-            host = Host((str(self._root), *expected.folders), os.environ, (), digests)
-            return publish("reads", _copies(expected, host, f"{READS}/{snapshot}"))
+        def pack_reads(code: str, folders: tuple[str, ...], expected: Expected) -> Shipped:
+            host = Host((str(self._root), *folders), os.environ, (), digests)
+            return publish("reads", _copies(expected, host, f"{READS}/{code}"))
 
         def publish(name: str, found: Iterable[Member]) -> Shipped:
             members = in_order(without_secrets(found))
@@ -55,8 +55,11 @@ class WorkerFiles:
             snapshots = [path for path in paths if path.startswith(f"{SNAPSHOTS}/")]
             others = tuple(path for path in paths if path not in snapshots)
             archives = [pack("snapshot", (path,)) for path in snapshots]
-            read = {(s.snapshot, s.expected) for s in manifest.specs if s.expected}
-            archives += [pack_reads(name, expected) for name, expected in read if expected.states]
+            archives += {
+                pack_reads(spec.reads.code, spec.reads.folders, spec.expected)
+                for spec in manifest.specs
+                if spec.reads and spec.expected and spec.expected.states
+            }
             shipped.append([*archives, pack("inputs", others)] if others else archives)
         digests.save()
         return shipped

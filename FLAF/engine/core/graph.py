@@ -67,6 +67,10 @@ class Reads:
     key: str
     #: The reads that are no longer as recorded, each with its present state.
     changed: Mapping[str, str]
+    #: Equal for the recipes that run the same code, whose jobs are told of each other's reads.
+    code: str
+    #: The folders outside the analysis from which modules were copied.
+    folders: tuple[str, ...]
 
 
 @dataclass(eq=False)

@@ -30,8 +30,6 @@ class Expected:
     run: str
     process: str
     home: str
-    #: The folders outside the analysis from which modules were copied.
-    folders: tuple[str, ...]
     #: The state of each read that is known so far.
     states: Mapping[str, str]
     #: The names of all variables that are set, and the encrypted values of those that are read.

@@ -223,7 +223,8 @@ def _carry_reads_over(assignment: Assignment, kept: Iterable[Unit]) -> None:
         for unit in kept
         if unit.recipe and unit.recipe.reads
     }:
-        records.reads.carry_over(recipe, key)
+        if recipe.reads:
+            records.reads.carry_over(recipe.reads, key)
 
 
 def _prepare(assignment: Assignment, backlog: Backlog) -> None:

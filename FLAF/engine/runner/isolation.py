@@ -3,12 +3,13 @@
 import os
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import chdir, contextmanager
+from contextlib import AbstractContextManager, chdir, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
 
 from FLAF import search_path
+from FLAF.engine.core.graph import Reads
 from FLAF.engine.records.manifest import READS, Expected, Manifest, UnitSpec
 from FLAF.engine.runner.context import Context
 from FLAF.engine.storage.digests import DigestCache
@@ -34,20 +35,29 @@ class _Loaded:
     recorded: set[str] = field(default_factory=set)
 
 
-_loaded: dict[Path, _Loaded] = {}
+_loaded: dict[str, _Loaded] = {}
 #: By run, what installed packages have read for the analyst. Nothing can unload those.
 _of_packages: dict[str, dict[str, dict[str, str]]] = {}
 _digests = DigestCache(Path(os.devnull))
 
 
-@contextmanager
-def inside(snapshot: Path, context: Context, manifest: Manifest) -> Iterator[None]:
-    """Makes the snapshot the working folder and the first place to import from.
+def isolated(context: Context, manifest: Manifest) -> AbstractContextManager[None]:
+    """Returns the surroundings in which to run a unit.
 
-    If the block succeeds, all that the analyst's code has read in it is on record afterwards.
+    Its snapshot, if it has one, is the working folder and the first place to import from. If the
+    block succeeds, all that the analyst's code has read in it is on record afterwards.
     """
-    spec = context.spec
-    loaded = _loaded[snapshot] = _reusable(snapshot, spec)
+    if context.snapshot:
+        return _inside(context.snapshot, context, manifest)
+    if not context.spec.reads:
+        return nullcontext()
+    loaded = _reusable(context.spec.reads.code, context.spec)
+    return _observed(context, manifest, loaded, Importer(sys.path, hide=lambda _: None))
+
+
+@contextmanager
+def _inside(snapshot: Path, context: Context, manifest: Manifest) -> Iterator[None]:
+    loaded = _reusable(str(snapshot), context.spec)
     hidden = _take(_imported_as(snapshot))
     usual, before = sys.path[:], set(sys.modules)
     sys.modules.update(loaded.modules)
@@ -74,16 +84,16 @@ def inside(snapshot: Path, context: Context, manifest: Manifest) -> Iterator[Non
         sys.modules.update(hidden)
 
 
-def _reusable(snapshot: Path, spec: UnitSpec) -> _Loaded:
+def _reusable(code: str, spec: UnitSpec) -> _Loaded:
     """Returns the loaded code, or a fresh start if it may hold what it read for another recipe."""
     run, key = (spec.expected.run, spec.reads.key) if spec.expected and spec.reads else ("", "")
-    loaded = _loaded.get(snapshot)
+    loaded = _loaded.get(code)
     if (
         loaded is None
         or (loaded.run != run and loaded.seen.states)
         or (loaded.key != key and loaded.seen.by_functions)
     ):
-        loaded = _Loaded(Seen())
+        loaded = _loaded[code] = _Loaded(Seen())
     if (loaded.run, loaded.key) != (run, key):
         loaded.run, loaded.key, loaded.recorded = run, key, set()
         loaded.seen.of_packages = _of_packages.setdefault(run, {})
@@ -99,12 +109,13 @@ def _observed(
         yield
         return
     with _variables(expected, loaded.seen):
-        observer = context.observer = _observer(context, manifest, expected, loaded.seen)
+        observer = context.observer = _observer(context, manifest, reads, expected, loaded.seen)
         try:
-            with hooks.observing(observer, importer.patches()):
+            with hooks.observing(observer, importer.patches(finds=bool(context.snapshot))):
                 yield
             observer.finish()
         except (Exception, SystemExit):
+            observer.take_in_children()
             if isinstance(observer.fault, UnknownRead):
                 write_record(reads, dict.fromkeys(observer.unknown))
             if observer.fault:
@@ -118,14 +129,16 @@ def _observed(
         loaded.recorded |= new
 
 
-def _observer(context: Context, manifest: Manifest, expected: Expected, seen: Seen) -> Observer:
-    snapshot, spec = str(context.snapshot), context.spec
+def _observer(
+    context: Context, manifest: Manifest, reads: Reads, expected: Expected, seen: Seen
+) -> Observer:
+    snapshot, spec = str(context.snapshot or context.scratch), context.spec
     # A bundle job sees nothing of the submit host but its bundles, and the copies that it is sent.
     in_bundle = manifest.is_copied
     analysis = os.environ.get("ANALYSIS_PATH", "") if in_bundle else manifest.analysis
     home = {} if in_bundle else {"HOME": expected.home}
     host = Host(
-        (analysis or manifest.analysis, *expected.folders),
+        (analysis or manifest.analysis, *reads.folders),
         {**os.environ, **home},
         manifest.dependencies,
         _digests,
@@ -135,7 +148,7 @@ def _observer(context: Context, manifest: Manifest, expected: Expected, seen: Se
         {name: f"{snapshot}/{place}" for name, place in spec.files.items()},
         str(context.scratch.parent),
         str(context.scratch),
-        f"{manifest.data}/{READS}/{spec.snapshot}" if in_bundle else "",
+        f"{manifest.data}/{READS}/{reads.code}" if in_bundle else "",
     )
     return Observer(host, expected, folders, seen)
 

@@ -6,7 +6,7 @@ import signal
 import sys
 import time
 import traceback
-from contextlib import closing, nullcontext
+from contextlib import closing
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -20,7 +20,7 @@ from FLAF.engine.records.manifest import SNAPSHOTS, InputRef, Manifest, UnitSpec
 from FLAF.engine.records.receipts import Receipt, write_receipt
 from FLAF.engine.runner import publication
 from FLAF.engine.runner.context import Context
-from FLAF.engine.runner.isolation import inside
+from FLAF.engine.runner.isolation import isolated
 from FLAF.engine.runner.joblog import write_outcome
 from FLAF.engine.runner.process import tuned_for_units
 from FLAF.engine.runner.scratch import Scratch
@@ -75,7 +75,7 @@ def run_unit(spec: UnitSpec, manifest: Manifest, started: Outcome, scratch: Scra
         context = Context(spec, folder, snapshot, manifest.threads)
         if spec.in_place:
             publication.withdraw(spec, keeping={})
-        with inside(snapshot, context, manifest) if snapshot else nullcontext():
+        with isolated(context, manifest):
             facts = action(context, spec.settings)
         publication.verify_inputs(spec)
         if spec.in_place:

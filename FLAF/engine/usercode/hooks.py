@@ -90,6 +90,10 @@ def is_analysts(frame: FrameType) -> bool:
 
 def _kind(frame: FrameType) -> int:
     file = frame.f_code.co_filename
+    is_main = file in ("<string>", "<stdin>") and frame.f_globals.get("__name__") == "__main__"
+    # cloudpickle gives this name to the functions of a script that it has brought here.
+    if file == "<dynamic-code>" or is_main:
+        return _ANALYST
     if (kind := _kinds.get(file)) is None:
         top = str(frame.f_globals.get("__name__")).partition(".")[0]
         with untracked():

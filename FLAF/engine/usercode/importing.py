@@ -12,6 +12,7 @@ from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
+from FLAF.engine.records.manifest import SNAPSHOTS
 from FLAF.engine.usercode import hooks, packages
 from FLAF.engine.usercode.hooks import Patch, untracked
 from FLAF.engine.usercode.observer import Observer, Reader, UnknownRead
@@ -43,10 +44,10 @@ class Importer:
         self._usual, self._hide = usual, hide
         self._done: set[str] = set()
 
-    def patches(self) -> list[Patch]:
-        """Returns what has to be replaced for the hook to see all imports."""
+    def patches(self, *, finds: bool) -> list[Patch]:
+        """Returns what to replace to see all imports. With `finds`, unfrozen modules are found."""
         return [
-            (sys, "meta_path", [self, *sys.meta_path]),
+            *([(sys, "meta_path", [self, *sys.meta_path])] if finds else []),
             (builtins, "__import__", self._import),
             (importlib, "import_module", self._import_module),
             (SourceFileLoader, "get_code", _code_of),
@@ -108,7 +109,7 @@ class Importer:
         with untracked():
             self._hide(top)
             # Before the import, so that what the package reads for the analyst then is noted too.
-            self._note_package(observer, top)
+            note_package(observer, top, self._usual)
         try:
             return load()
         except ModuleNotFoundError as error:
@@ -118,21 +119,26 @@ class Importer:
                     observer.package(top, found=False)
             raise
 
-    def _note_package(self, observer: Observer, top: str) -> None:
-        dependencies = observer.host.dependencies
-        if top in dependencies or observer.imports(top):
-            return
-        location = packages.location_of(top)
-        if not location or packages.is_own(location):
-            return
-        if packages.is_dependency(top, location, dependencies):
-            return
-        folder = os.path.dirname(location)
-        if folder in sys.path and folder not in self._usual:
-            # The driver does not search this folder, and so cannot find the package by its name.
-            observer.path(packages.record_file(top, location) or location, Reader("", True))
-        else:
-            observer.package(top, found=True)
+
+def note_package(observer: Observer, top: str, usual: Sequence[str]) -> None:
+    """Notes the use of `top`, if it is an installed package that FLAF does not require.
+
+    `usual` is the search path that the driver has too.
+    """
+    dependencies = observer.host.dependencies
+    if top in dependencies or _is_standard(top) or observer.imports(top):
+        return
+    location = packages.location_of(top)
+    if not location or packages.is_own(location):
+        return
+    if packages.is_dependency(top, location, dependencies):
+        return
+    folder = os.path.dirname(location)
+    if folder in sys.path and folder not in usual:
+        # The driver does not search this folder, and so cannot find the package by its name.
+        observer.path(packages.record_file(top, location) or location, Reader("", True))
+    else:
+        observer.package(top, found=True)
 
 
 def _is_standard(name: str) -> bool:
@@ -158,7 +164,6 @@ def _code_of(loader: SourceFileLoader, name: str) -> CodeType | None:
         return _get_code(loader, name)
     with untracked():
         source = observer.path(loader.path, who)
-        never_edited = source.startswith(f"{observer.folders.snapshot}/")
-        if source == loader.path and (never_edited or not packages.is_own(source)):
+        if source == loader.path and (f"/{SNAPSHOTS}/" in source or not packages.is_own(source)):
             return _get_code(loader, name)
         return compile(Path(source).read_bytes(), loader.path, "exec", dont_inherit=True)

@@ -5,6 +5,7 @@ import os
 import re
 import tempfile
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple, NoReturn
@@ -26,6 +27,7 @@ from FLAF.engine.usercode.reads import (
 )
 from FLAF.errors import AnalysisError
 
+_OF_CHILDREN = "reads.jsonl"
 _UNTRACKED = "If no result depends on it, put the read under `with FLAF.untracked():`."
 #: These folders describe the machine, and never count.
 _MACHINE = re.compile(r"/(proc|sys|etc|run/user|dev(?!/shm/))/")
@@ -97,6 +99,8 @@ class Observer:
         self.fault: AnalysisError | None = None
         self.copied_environment = False
         self.started_program = False
+        #: False for code that declares its files, so that only variables and packages are noted.
+        self.follows_files = True
 
     def cover(self, paths: frozenset[str]) -> None:
         """Leaves out these files and folders, such as the unit's own inputs and outputs."""
@@ -117,7 +121,7 @@ class Observer:
         full = os.path.abspath(given)
         above = _with_parents(full)
         known = any(not paths.isdisjoint(above) for paths in (self._written, *self._covered))
-        if known or not given or "://" in given:
+        if known or not self.follows_files or not given or "://" in given:
             return given
         path = self._in_frozen_copy(given, full)
         in_copy, in_work = path is not None, _is_in(full, self.folders.work)
@@ -176,6 +180,7 @@ class Observer:
 
     def finish(self) -> None:
         """Adds this unit's reads to `seen`. Raises if its result may not match the fingerprint."""
+        self.take_in_children()
         if self.fault:
             raise self.fault
         if self.copied_environment and not self.started_program:
@@ -183,7 +188,6 @@ class Observer:
                 "The code reads all of os.environ at once, so FLAF cannot tell which variables "
                 f'matter. Read each by its name, as in `os.environ.get("NAME")`. {_UNTRACKED}'
             )
-        self._take_in_children()
         for name, (state, location) in list(self._reads.items()):
             if location is not None and self.host.state(name, location) != state:
                 if not self.started_program and name not in self._handed_over:
@@ -209,20 +213,22 @@ class Observer:
         self.seen.by_functions |= not reader.on_import
         if self.imports(reader.package):
             self.seen.of_packages.setdefault(reader.package, {})[name] = state
+        self._tell_parent(name, state, location)
+
+    def _tell_parent(self, name: str, state: str | None, location: str | None) -> None:
         if os.getpid() != self._process:
-            with open(self._journal, "a") as journal:
-                print(json.dumps([name, state, location]), file=journal)
+            with open(f"{self.folders.scratch}/{_OF_CHILDREN}", "a") as file:
+                file.write(json.dumps([name, state, location]) + "\n")
 
-    @property
-    def _journal(self) -> str:
-        """The file in which processes that the code has forked note their reads."""
-        return f"{self.folders.scratch}/reads.jsonl"
-
-    def _take_in_children(self) -> None:
-        if os.path.exists(self._journal):
-            with open(self._journal) as journal:
-                for name, state, location in map(json.loads, journal):
+    def take_in_children(self) -> None:
+        """Adds the reads of the processes that the code has forked."""
+        with suppress(FileNotFoundError), open(f"{self.folders.scratch}/{_OF_CHILDREN}") as file:
+            for name, state, location in map(json.loads, file):
+                if state is not None:
                     self._reads.setdefault(name, (state, location))
+                else:
+                    with suppress(UnknownRead):
+                        self._ask(name)
 
     def _difference(self, name: str, state: str) -> str:
         if not self._is_remote:
@@ -256,8 +262,14 @@ class Observer:
         """Stops a read that would miss its file, which lies elsewhere in this job."""
         self._refuse(FILE + path, "this library cannot find in a job. Pass it `open(path, 'rb')`.")
 
+    def refuse_missing(self, path: str) -> NoReturn:
+        """Stops a command that has not found a file which the submit host has."""
+        problem = "the job does not have. Put it in the analysis, and add it to the step's `code`."
+        self._refuse(FILE + self._name(path), problem)
+
     def _ask(self, name: str) -> NoReturn:
         self.unknown.append(name)
+        self._tell_parent(name, None, None)
         error = UnknownRead(f"The job was not given the {name}, which the code reads. {_UNTRACKED}")
         self.fault = self.fault or error
         raise error

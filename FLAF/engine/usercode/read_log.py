@@ -17,7 +17,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from FLAF.engine.core.fingerprint import digest
-from FLAF.engine.core.graph import Code, Place, Reads, Recipe
+from FLAF.engine.core.graph import Place, Reads, Recipe
 from FLAF.engine.records.documents import decoded, encode
 from FLAF.engine.records.manifest import READS, Expected
 from FLAF.engine.records.workspace import Workspace
@@ -53,7 +53,7 @@ class ReadLog:
         self._environment = dict(os.environ)
         #: By folder and key, the names of the records on storage.
         self._listed: dict[Place, dict[str, set[str]]] = {}
-        #: By snapshot, the state of every read that its code is known to make.
+        #: By `Reads.code`, the state of every read that the code is known to make.
         self._states: dict[str, dict[str, str]] = defaultdict(dict)
         self._expected: dict[str, Expected] = {}
         self._unsaved = False
@@ -64,60 +64,53 @@ class ReadLog:
         The records are kept under `store`. Units of one recipe that differ in `scope`, which must
         be in their fingerprints, have separate records.
         """
-        if recipe.code is None:
-            return recipe
         key = recipe.digest if scope is None else digest([recipe.digest, scope])
-        folder = store.join(READS)
-        return replace(recipe, reads=Reads(folder, key, self._changed(folder, key, recipe.code)))
+        code, folders = (recipe.code.snapshot, recipe.code.folders) if recipe.code else (key, ())
+        reads = Reads(store.join(READS), key, {}, code, folders)
+        return replace(recipe, reads=replace(reads, changed=self._changed(reads)))
 
     def refresh(self, recipes: Iterable[Recipe | None]) -> list[str]:
         """Takes in what jobs have recorded since. Returns the reads that they saw otherwise."""
-        tracked = [(r.reads, r.code) for r in set(recipes) if r and r.reads and r.code]
-        for reads, _ in tracked:
+        tracked = [recipe.reads for recipe in set(recipes) if recipe and recipe.reads]
+        for reads in tracked:
             self._listed.pop(reads.folder, None)
-        found = (
-            self._changed(reads.folder, reads.key, code).keys() - reads.changed.keys()
-            for reads, code in tracked
-        )
+        found = (self._changed(reads).keys() - reads.changed.keys() for reads in tracked)
         return sorted(set().union(*found))
 
     def names(self, reads: Reads) -> set[str]:
         """Returns the names of all reads that are on record for a recipe."""
         return {name for record in self._records(reads.folder, reads.key) for name in record}
 
-    def expect(self, code: Code, names: Iterable[str]) -> dict[str, str]:
-        """Makes sure that the jobs of `code` are told of these reads, and returns their states."""
-        states, wanted = self._states[code.snapshot], set(names)
+    def expect(self, reads: Reads, names: Iterable[str]) -> dict[str, str]:
+        """Makes sure that the jobs of a recipe are told of `names`, and returns their states."""
+        states, wanted = self._states[reads.code], set(names)
         if new := wanted - states.keys():
-            folders = (str(self._workspace.root), *code.folders)
+            folders = (str(self._workspace.root), *reads.folders)
             host = Host(folders, self._environment, dependencies(), self._digests)
             states |= {name: host.state(name) for name in sorted(new)}
-            self._expected.pop(code.snapshot, None)
+            self._expected.pop(reads.code, None)
         return {name: states[name] for name in wanted}
 
-    def expected(self, code: Code) -> Expected:
-        """Returns what a job of `code` is told about the submit host."""
-        if code.snapshot not in self._expected:
-            states = dict(self._states[code.snapshot])
+    def expected(self, reads: Reads) -> Expected:
+        """Returns what a job of a recipe is told about the submit host."""
+        if reads.code not in self._expected:
+            states = dict(self._states[reads.code])
             read = {variable_of(name) for name in states} - {"HOME"}
             values = {name: self._environment[name] for name in read & self._environment.keys()}
-            self._expected[code.snapshot] = Expected(
+            self._expected[reads.code] = Expected(
                 run=self._run,
                 process=digest(variables.KEY),
                 home=self._environment.get("HOME", ""),
-                folders=code.folders,
                 states=states,
                 set_variables=frozenset(self._environment),
                 values=variables.encrypt(values) if values else b"",
             )
-        return self._expected[code.snapshot]
+        return self._expected[reads.code]
 
-    def carry_over(self, recipe: Recipe, old_key: str) -> None:
-        """Records the reads of an earlier recipe for `recipe`, which is to keep its outputs."""
-        if (reads := recipe.reads) and recipe.code:
-            names = self.names(replace(reads, key=old_key)) - self.names(reads)
-            if names:
-                write_record(reads, self.expect(recipe.code, names))
+    def carry_over(self, reads: Reads, old_key: str) -> None:
+        """Records the reads of an earlier recipe for a new one, which is to keep its outputs."""
+        if names := self.names(replace(reads, key=old_key)) - self.names(reads):
+            write_record(reads, self.expect(reads, names))
 
     def save(self, recipes: Iterable[Recipe | None]) -> None:
         """Keeps a copy of the records in `data`, and puts back any that storage has lost."""
@@ -131,9 +124,9 @@ class ReadLog:
             self._unsaved = False
         self._digests.save()
 
-    def _changed(self, folder: Place, key: str, code: Code) -> dict[str, str]:
-        records = self._records(folder, key)
-        now = self.expect(code, (name for record in records for name in record))
+    def _changed(self, reads: Reads) -> dict[str, str]:
+        records = self._records(reads.folder, reads.key)
+        now = self.expect(reads, (name for record in records for name in record))
         return {
             name: now[name]
             for record in records

@@ -17,7 +17,7 @@ KEY = secrets.token_hex(16)
 _OF_THE_HOST = re.compile(
     r"HOME|TMPDIR|TE?MP|USER|LOGNAME|HOST(NAME)?|(OLD)?PWD|SHELL|TERM|DISPLAY|LANG|COLUMNS|LINES"
     r"|(PYTHON|LD_LIBRARY_|ANALYSIS_|FLAF_)?PATH|VIRTUAL_ENV|CUDA_VISIBLE_DEVICES|\w+_NUM_THREADS"
-    rf"|FLAF_DATA|FLAF_NO_INSTALL|{KEY_VARIABLE}"
+    rf"|_|SHLVL|FLAF_DATA|FLAF_NO_INSTALL|{KEY_VARIABLE}"
     r"|(LC_|XDG_|SSH_|CONDA_|KRB5|X509_|BEARER_TOKEN|_CONDOR_|SLURM_|LAW_)\w*"
 )
 #: Only whether it is set counts, so that the folder can move. The files read from it count.

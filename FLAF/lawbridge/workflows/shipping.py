@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import law
 import luigi
 
-from FLAF.engine.core.graph import Unit
+from FLAF.engine.core.graph import Place, Unit
 from FLAF.errors import UsageError
 from FLAF.lawbridge.engine import EngineWorkflow, UserWorkflow
 from FLAF.lawbridge.files import DirectoryTarget, FileTarget
@@ -24,6 +24,9 @@ from FLAF.lawbridge.workflows.requirements import Needs, numbers_of
 
 if TYPE_CHECKING:
     from FLAF.lawbridge.workflows.stage import Stage
+
+#: Every job is told of the required files. Beyond this many, it is told of their folders.
+_MAX_PATHS = 2000
 
 
 class _Pickler(pickle.Pickler):
@@ -58,9 +61,12 @@ def _addresses(targets: Any) -> frozenset[str]:
         if path := local_path(target):
             found.add(path)
         elif isinstance(target, FileTarget | DirectoryTarget):
-            place = target.place
-            found |= {os.path.normpath(f"{root}/{place.path}") for root in place.roots}
+            found |= _mirrors(target.place)
     return frozenset(found)
+
+
+def _mirrors(place: Place) -> set[str]:
+    return {os.path.normpath(os.path.join(root, place.path)) for root in place.roots}
 
 
 class Shipper:
@@ -114,7 +120,19 @@ class Shipper:
             payload = _dumps((parameters, branch_map, inputs if stage.layout.reads_all else None))
         configs = {era: stage.code.visible(stage.plan, era) for era in stage.plan.eras}
         keys = frozenset(key for era in configs for key in stage.plan.config(era).values)
-        return WorkflowItem(payload, configs, keys, str(stage.layout.root), _addresses(inputs))
+        return WorkflowItem(payload, configs, keys, str(stage.layout.root), self._required_paths())
+
+    def _required_paths(self) -> frozenset[str]:
+        """Returns where the outputs of `workflow_requires()` lie, however a job finds them."""
+        requirements = self._stage.requirements
+        units = (
+            u for task in requirements.joined for u in self._stage.graph.selected(task).values()
+        )
+        places = {place for unit in units for place in (unit.receipt_base, *unit.outputs)}
+        if len(places) > _MAX_PATHS:
+            places = {place.folder for place in places}
+        ordinary = _addresses([task.output() for task in requirements.ordinary])
+        return ordinary.union(*map(_mirrors, places))
 
     @property
     def _workflow_requirements(self) -> Mapping[Any, Any]:

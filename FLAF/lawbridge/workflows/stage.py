@@ -198,6 +198,8 @@ class Stage:
     @cached_property
     def recipe(self) -> Recipe:
         recipe = self.code.recipe(self.plan, self._is_output)
+        if recipe.code is None:
+            return recipe
         # The outputs of a workflow need not lie under a version, and so neither do its records.
         store = Place(self.plan.store(self.era).roots)
         return self.plan.records.reads.tracked(recipe, store, self._significant)

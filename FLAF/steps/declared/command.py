@@ -1,13 +1,14 @@
 """Runs a declared step's command in a folder that holds only its code and its inputs."""
 
 import os
-import shlex
+import re
 import shutil
 import signal
 import subprocess
 import sys
 from collections import deque
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -15,11 +16,16 @@ from typing import NamedTuple
 from FLAF.engine.core.graph import Place
 from FLAF.engine.core.patterns import fixed_start, matches
 from FLAF.engine.runner.context import Context
+from FLAF.engine.usercode import child
+from FLAF.engine.usercode.observer import Observer, Reader
 from FLAF.errors import AnalysisError
 
 ACTION = f"{__name__}:run_command"
 
 _LINES_SHOWN = 10
+_VARIABLE = re.compile(r"\$\{?([A-Za-z_]\w*)")
+_LOOP_VARIABLE = re.compile(r"\bfor (\w+) in\b")
+_WORD = re.compile(r"""[^\s"'=<>|;&()]+""")
 
 
 @dataclass(frozen=True)
@@ -61,7 +67,9 @@ def run_command(context: Context, _: Command) -> None:
     for pattern in staging.outputs:
         (folder / fixed_start(pattern).rpartition("/")[0]).mkdir(parents=True, exist_ok=True)
 
-    _run(staging.command, folder, _environment(context.scratch / "bin", folder))
+    programs = context.scratch / "bin"
+    with _observed(staging.command, programs, context.observer) as python:
+        _run(staging.command, folder, _environment(programs, python, folder))
 
     files = (str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file())
     written = sorted(set(files) - staged)
@@ -105,11 +113,30 @@ def _stage_inputs(context: Context, staging: Staging, folder: Path) -> set[str]:
     return staged
 
 
-def _environment(programs: Path, folder: Path) -> dict[str, str]:
+@contextmanager
+def _observed(command: str, programs: Path, observer: Observer | None) -> Iterator[str]:
+    """Notes the variables and absolute paths in a command, and all that its Python scripts read.
+
+    It yields the script that the command is to find under the name `python`.
+    """
+    assert observer is not None
     programs.mkdir()
+    observer.started_program = True
+    observer.cover(frozenset({str(programs.parent)}))
+    for name in set(_VARIABLE.findall(command)).difference(_LOOP_VARIABLE.findall(command)):
+        observer.variable(name, Reader())
+    for word in _WORD.findall(os.path.expandvars(command)):
+        if (path := os.path.expanduser(word)).startswith("/") and os.path.isfile(path):
+            observer.path(path, Reader("bash"), handed=True)
+    try:
+        yield child.python_script(programs, observer)
+    finally:
+        child.replay(programs, observer)
+
+
+def _environment(programs: Path, python: str, folder: Path) -> dict[str, str]:
     for name in ("python", "python3"):
-        # A link would lose the virtual environment.
-        (programs / name).write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} "$@"\n')
+        (programs / name).write_text(python)
         (programs / name).chmod(0o755)
 
     def before(variable: str, *folders: object) -> str:

@@ -192,9 +192,10 @@ def _recipe(plan: Plan, writer: Writer) -> Recipe:
             step.run, *(tuple(sorted(x)) for x in (step.inputs, step.needs, step.outputs))
         )
         code = _code(plan, writer.step, entries) if entries else None
-        return Recipe(ACTION, 1, command, code, guess=60.0)
+        return plan.records.reads.tracked(Recipe(ACTION, 1, command, code, guess=60.0), store)
 
-    recipe = plan.once(("declared recipe", writer.step, entries), planned)
+    store = plan.store(writer.era)
+    recipe = plan.once(("declared recipe", writer.step, entries, store), planned)
     files = recipe.code.digests if recipe.code else {}
     for file, pattern in product(files, writers.outputs[writer.step][writer]):
         if matches(pattern, file):

@@ -26,6 +26,7 @@ _RESERVED = {
     "test_[0-9]*/**": "test runs",
     "bundles/**": "bundles",
     "logs/**": "the logs of jobs",
+    "flaf-reads/**": "the records of what the analysis code has read",
     "worker_files/**": "the files of jobs",
 }
 

@@ -77,8 +77,8 @@ def try_before_submitting(
         return
 
     # The first jobs then need not ask for what their code reads.
-    for code, names in (one for group in results for tried in group for one in tried.reads):
-        plan.records.reads.expect(code, names)
+    for reads, names in (one for group in results for tried in group for one in tried.reads):
+        plan.records.reads.expect(reads, names)
     # Stale tuples that were accepted need not have the columns of the present code.
     at_stake = set() if plan.records.accepted.applied else {step for step, _ in stages}
     at_stake |= {payloads.STEP for unit in todo if unit.id.step == payloads.TRAIN}

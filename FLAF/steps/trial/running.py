@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from FLAF.config.era import EraConfig, load_era
-from FLAF.engine.core.graph import Code, Place, Unit, closure
+from FLAF.engine.core.graph import Place, Reads, Unit, closure
 from FLAF.engine.core.jobs import Outcome
 from FLAF.engine.records.manifest import Manifest
 from FLAF.engine.records.workspace import Workspace
@@ -63,8 +63,8 @@ class Tried:
     input_failed: bool = False
     #: Whether each shift and weight variation changed anything; None if no event can tell.
     variations: dict[str, bool | None] = field(default_factory=dict)
-    #: For the code of each step, the names of what it was seen to read.
-    reads: list[tuple[Code, set[str]]] = field(default_factory=list)
+    #: For each step, the names of what its code was seen to read.
+    reads: list[tuple[Reads, set[str]]] = field(default_factory=list)
     #: None if the trial did not get as far as histograms.
     filled: columns.Filled | None = None
 
@@ -173,9 +173,9 @@ def _run(plan: Plan, unit: Unit, tried: Tried) -> None:
     with redirect_stdout(io.StringIO()), closing(Scratch()) as scratch:
         run_unit(spec, manifest, Outcome(time.time()), scratch)
     listings.judge([unit], afresh=True)
-    if unit.recipe.reads and unit.recipe.code:
+    if unit.recipe.reads:
         plan.records.reads.refresh([unit.recipe])
-        tried.reads.append((unit.recipe.code, plan.records.reads.names(unit.recipe.reads)))
+        tried.reads.append((unit.recipe.reads, plan.records.reads.names(unit.recipe.reads)))
 
 
 def _fill_variations(plan: Plan, tried: Tried, sources: Sequence[Path]) -> None:

@@ -1,13 +1,17 @@
 """Whatever the analyst's code reads is followed, and nothing else makes a result stale."""
 
+import importlib
 import json
+import os
 import shutil
 import sys
 
 import pytest
 
 from FLAF.errors import RunStopped
+from FLAF.graph import GraphOptions, TaskGraph, execute
 from FLAF.registry.options import Choices
+from tests.services.in_process import made_by
 
 READ_NUMBER = "def number(path): return float(open(path).read())\n"
 #: By name: the code, the file that holds the factor, and how `flaf why` names that file.
@@ -331,3 +335,39 @@ def test_a_workflow_follows_its_reads_and_not_its_own_files(project, monkeypatch
         assert project.build("Scale")
         assert len(project.notes()) == runs
         assert int(project.read("out/1.txt")) == 2 * int(variable) * int(content)
+
+
+def test_a_yaml_step_follows_what_its_command_and_its_python_script_read(weighted, monkeypatch):
+    weighted.write(
+        "config/steps.yaml",
+        "steps: {scale: {run: 'python scale.py $MY_A > n', code: [scale.py], outputs: [n]}}",
+    )
+    weighted.write(
+        "scale.py",
+        "import os, sys\n"
+        f"print(sys.argv[1], os.environ['MY_B'], open('{weighted.outside}/sf').read())",
+    )
+    for values in ("1 1 1", "2 1 1", "2 3 1", "2 3 4"):
+        first, second, content = values.split()
+        monkeypatch.setenv("MY_A", first)
+        monkeypatch.setenv("MY_B", second)
+        weighted.write("../outside/sf", content)
+        made_by(weighted.analysis, "scale", "E")
+        assert (weighted.root / "output/v1/n").read_text().strip() == values
+    assert not made_by(weighted.analysis, "scale", "E")
+
+
+def test_a_task_graph_follows_variables_and_packages(weighted, monkeypatch):
+    monkeypatch.chdir(weighted.root)
+    monkeypatch.syspath_prepend(weighted.outside / "site-packages")
+    results = []
+    for version, factor, variable in (("1", 2, "1"), ("1", 2, "1"), ("2", 3, "1"), ("2", 3, "5")):
+        install(weighted.outside / "site-packages", version, factor)
+        importlib.invalidate_caches()
+        monkeypatch.setenv("MY_SF", variable)
+        graph = TaskGraph()
+        module = importlib.import_module("group_sfs")
+        graph.create_task("t", lambda m=module: m.SF * int(os.getenv("MY_SF")))
+        results.append([result for _, result in execute(graph, GraphOptions())])
+    assert results == [[2], [], [3], [15]]
+    del sys.modules["group_sfs"]

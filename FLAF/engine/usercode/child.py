@@ -1,0 +1,92 @@
+"""Observes the Python processes that a command starts.
+
+Such a process only lists what it reads. The unit's own observer goes through that list afterwards.
+"""
+
+import json
+import os
+import shlex
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from FLAF.engine.storage.digests import DigestCache
+from FLAF.engine.usercode import hooks
+from FLAF.engine.usercode.importing import Importer
+from FLAF.engine.usercode.observer import Observer, Reader
+from FLAF.engine.usercode.reads import Host
+
+_LIST = "reads.jsonl"
+#: Holds the hooks in place until the process ends.
+_stack = ExitStack()
+
+
+def python_script(folder: Path, observer: Observer) -> str:
+    """Returns a shell script that runs this Python, and lists what it reads in `folder`."""
+    # Python imports a module of this name when it starts. A link would lose the environment.
+    start = f"{__name__}.start({str(folder)!r}, {observer.host.dependencies!r})"
+    (folder / "sitecustomize.py").write_text(f"import {__name__}\n{start}\n")
+    search = f'PYTHONPATH={shlex.quote(str(folder))}:"${{PYTHONPATH:-}}"'
+    return f'#!/bin/sh\n{search} exec {shlex.quote(sys.executable)} "$@"\n'
+
+
+def start(folder: str, dependencies: tuple[str, ...]) -> None:
+    """Lists in `folder` all that the analyst's code reads in this process from now on."""
+    # Another Python that this one starts may not have FLAF.
+    os.environ["PYTHONPATH"] = os.environ["PYTHONPATH"].removeprefix(f"{folder}:")
+    lister = _Lister(f"{folder}/{_LIST}", dependencies)
+    importer = Importer(sys.path[:], hide=lambda _: None)
+    _stack.enter_context(hooks.observing(lister, importer.patches(finds=False)))
+
+
+def replay(folder: Path, observer: Observer) -> None:
+    """Tells `observer` of the reads that are listed in `folder`."""
+    listed = (folder / _LIST).read_text().splitlines() if (folder / _LIST).exists() else []
+    calls = [json.loads(line) for line in dict.fromkeys(listed)]
+    for method, *arguments in sorted(calls, key=lambda call: call[0] != "written"):
+        if method == "path":
+            path, package, pattern = arguments
+            if observer.path(path, Reader(package), pattern) != path and not os.path.exists(path):
+                observer.refuse_missing(path)
+        elif method == "variable":
+            observer.variable(arguments[0], Reader(arguments[1]))
+        else:
+            getattr(observer, method)(*arguments)
+
+
+class _Lister(Observer):
+    """Stands in for the unit's observer in another process."""
+
+    def __init__(self, file: str, dependencies: tuple[str, ...]) -> None:
+        self.host = Host((), {}, dependencies, DigestCache(Path(os.devnull)))
+        self._file = file
+        self._packages: set[str] = set()
+        self._listed: set[tuple[Any, ...]] = set()
+
+    def _list(self, *call: Any) -> None:
+        if call not in self._listed:
+            self._listed.add(call)
+            with open(self._file, "a") as file:
+                file.write(json.dumps(call) + "\n")
+
+    def written(self, path: str) -> None:
+        self._list("written", os.path.abspath(path))
+
+    def path(self, given: str, reader: Reader, pattern: str = "", handed: bool = False) -> str:
+        if given and "://" not in given:
+            self._list("path", os.path.abspath(given), reader.package, pattern)
+        return given
+
+    def variable(self, name: str, reader: Reader) -> None:
+        self._list("variable", name, reader.package)
+
+    def assigned(self, name: str, value: str | None) -> None:
+        """What the process sets is gone with it."""
+
+    def imports(self, top: str) -> bool:
+        return top in self._packages
+
+    def package(self, top: str, found: bool) -> None:
+        self._packages.add(top)
+        self._list("package", top, found)
