@@ -81,13 +81,19 @@ class Accumulator:
             self.nans[own, row] += (members @ counts).astype(np.int64)
 
     def add_sums(self, rows: Sequence[int], cells: Cells, sums: Floats) -> None:
-        """Add several variations, from their sums shaped (slot, 2 * variation)."""
+        """Add several variations, in rising order, from their sums shaped (slot, 2 * variation)."""
         from scipy.sparse import csr_array
 
         own, members = self._members(cells)
+        if not len(members):
+            return
         by_category = csr_array(members) @ sums.reshape(cells.size, -1)
         by_category = by_category.reshape(len(members), self.grid.size, len(rows), 2)
-        self.bins[own, rows] += by_category[:, :-1].swapaxes(1, 2)
+        # As complex numbers the pairs are transposed much faster, and a slice adds in place.
+        pairs = by_category.view(np.complex128)[:, :-1, :, 0].swapaxes(1, 2)
+        adjacent = rows[-1] - rows[0] == len(rows) - 1
+        at = slice(rows[0], rows[-1] + 1) if adjacent else rows
+        self.bins.view(np.complex128)[own, at, :, 0] += pairs
 
     def _members(self, cells: Cells) -> tuple[slice, Floats]:
         """Return which of the own categories the cells are about, and their cells."""

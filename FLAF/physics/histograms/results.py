@@ -8,8 +8,9 @@
 eras is in `FLAF.physics.histograms.eras`.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -45,8 +46,11 @@ class Sums:
 
     def rows(self, variations: Iterable[str]) -> list[int]:
         """Return the positions of variations. The nominal stands in for one that is absent."""
-        known = {name: row for row, name in enumerate(self.variations)}
-        return [known.get(name, 0) for name in variations]
+        return [self._row_of.get(name, 0) for name in variations]
+
+    @cached_property
+    def _row_of(self) -> dict[str, int]:
+        return {name: row for row, name in enumerate(self.variations)}
 
     def in_categories(self, at: list[int]) -> "Sums":
         """Return the sums of the categories at these positions."""
@@ -119,7 +123,7 @@ class Histograms:
         """
         cells = self._sums(process).bins[self._at(category), self._row(process, variation)]
         sumw, sumw2 = cells.reshape(*self._grid, 2).T.copy()
-        inner = tuple(slice(None) if flow else slice(1, -1) for _ in self.axes)
+        inner = (slice(None) if flow else slice(1, -1),) * sumw.ndim
         return sumw[inner], sumw2[inner]
 
     def event_yield(
@@ -241,7 +245,7 @@ class Histograms:
         result[...] = np.stack(self.bins(category, process, variation, flow=True), axis=-1)
         return result
 
-    @property
+    @cached_property
     def _grid(self) -> tuple[int, ...]:
         """The number of bins along y, if there is such an axis, and along x, with flow bins."""
         return tuple(len(edges) + 1 for edges in reversed(self.axes))
@@ -268,16 +272,16 @@ class Histograms:
         return self.categories.index(category)
 
     def _sums(self, process: str) -> Sums:
-        self._require("process", process, list(self.processes))
+        self._require("process", process, self.processes)
         return self.processes[process]
 
     def _row(self, process: str, variation: str) -> int:
-        sums = self._sums(process)
-        if variation not in sums.variations:
+        (row,) = self._sums(process).rows([variation])
+        if variation and not row:
             self._require("variation", variation, self.known_variations())
-        return sums.rows([variation])[0]
+        return row
 
-    def _require(self, kind: str, name: str, known: Sequence[str]) -> None:
+    def _require(self, kind: str, name: str, known: Collection[str]) -> None:
         if name not in known:
             raise UsageError(
                 f"The histograms of '{self.variable}' have no {kind} '{name}'."

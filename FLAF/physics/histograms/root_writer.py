@@ -11,13 +11,13 @@ import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import uproot
-from uproot.serialization import numbytes_version
-from uproot.serialization import string as root_string
+import zstandard
 from uproot.writing.identify import to_TAxis, to_TH1x, to_TH2x, to_TObjString
 
 from FLAF.physics.histograms.results import Floats
@@ -32,7 +32,17 @@ _DIRECTORY = struct.Struct(">hIIiiqqq")
 _DIRECTORY_BYTES = _DIRECTORY.size + 18  # with its UUID
 # Version 1 of TObject, without an identifier, and marked as not deleted.
 _TOBJECT = struct.pack(">hII", 1, 0, 0x02000000)
-_COMPRESSION = Zstd(1)
+
+
+class _ReusedZstd(Zstd):
+    """Setting up a compressor takes longer than compressing one histogram."""
+
+    def __init__(self) -> None:
+        super().__init__(1)
+        self._compressor = zstandard.ZstdCompressor(1, write_checksum=True)
+
+    def compress(self, data: bytes) -> bytes:
+        return self._compressor.compress(data)
 
 
 @dataclass
@@ -51,13 +61,14 @@ class HistogramWriter:
 
     def __init__(self, path: Path) -> None:
         self._file = path.open("wb")
+        self._codec = _ReusedZstd()
         now = datetime.now()
         date = (now.year - 1995) << 26 | now.month << 22 | now.day << 17
         self._time = date | now.hour << 12 | now.minute << 6 | now.second
         self._templates: dict[tuple[Any, ...], _Template] = {}
         self._streamers: dict[str, bytes] = {}
         self._end = self._file.write(bytes(HEADER_BYTES))
-        title = root_string(path.name) + root_string("")
+        title = _string(path.name) + _string("")
         key = self._record("TFile", path.name, 0, title + bytes(_DIRECTORY_BYTES))
         self._top = _Directory("TFile", path.name, HEADER_BYTES, 0, len(key) + len(title))
         self._directories = {"": self._top}
@@ -116,8 +127,8 @@ class HistogramWriter:
         self, classname: str, name: str, parent: int, content: bytes, compress: bool = False
     ) -> bytes:
         """Append a key and its content, and return the key."""
-        stored = uproot.compression.compress(content, _COMPRESSION) if compress else content
-        strings = root_string(classname) + root_string(name) + b"\0"
+        stored = uproot.compression.compress(content, self._codec) if compress else content
+        strings = _string(classname) + _string(name) + b"\0"
         length = _KEY.size + len(strings)
         size, place = length + len(stored), (self._end, parent)
         key: bytes = _KEY.pack(size, 1004, len(content), self._time, length, 1, *place) + strings
@@ -135,7 +146,7 @@ class HistogramWriter:
             headers[one.position + one.name_bytes] = header + _new_uuid()
 
         info = self._end
-        listed = _TOBJECT + root_string("") + struct.pack(">i", len(self._streamers))
+        listed = _TOBJECT + _string("") + struct.pack(">i", len(self._streamers))
         listed += b"".join(self._streamers.values())
         self._record("TList", "StreamerInfo", HEADER_BYTES, _versioned(listed, 5))
 
@@ -180,6 +191,7 @@ class _Template:
         # Each class from TH1D or TH2D down to TNamed starts with its length. Then comes the name.
         self._classes = struct.Struct(">" + "Ih" * (len(edges) + 2))
         self._lengths_and_versions = self._classes.unpack_from(serialised)
+        self._heads: dict[str, bytes] = {}
         name_at = self._classes.size + len(_TOBJECT)
         self._object = serialised[self._classes.size : name_at]
         body = serialised[name_at + 1 :]
@@ -189,10 +201,11 @@ class _Template:
 
     def head(self, name: str) -> bytes:
         """Return the bytes up to and including a histogram's name."""
-        encoded: bytes = root_string(name)
-        fields = list(self._lengths_and_versions)
-        fields[::2] = [length + len(encoded) - 1 for length in fields[::2]]
-        return self._classes.pack(*fields) + self._object + encoded
+        if name not in self._heads:
+            encoded, fields = _string(name), list(self._lengths_and_versions)
+            fields[::2] = [length + len(encoded) - 1 for length in fields[::2]]
+            self._heads[name] = self._classes.pack(*fields) + self._object + encoded
+        return self._heads[name]
 
     def bodies(self, cells: Floats) -> np.ndarray[Any, np.dtype[np.uint8]]:
         """Return the bytes that follow the name, with a row for each histogram."""
@@ -211,8 +224,13 @@ class _Template:
         return bodies
 
 
+@lru_cache(4096)
+def _string(text: str) -> bytes:
+    return bytes(uproot.serialization.string(text))
+
+
 def _versioned(content: bytes, version: int) -> bytes:
-    return bytes(numbytes_version(len(content), version)) + content
+    return bytes(uproot.serialization.numbytes_version(len(content), version)) + content
 
 
 def _new_uuid() -> bytes:
