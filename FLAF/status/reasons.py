@@ -1,5 +1,6 @@
 """Why each unit would run, traced to the change that the user made."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache, reduce
@@ -11,6 +12,7 @@ from FLAF.engine.core.graph import Unit, UnitId, closure
 from FLAF.engine.records.jobfiles import read_jobs
 from FLAF.engine.runner.changes import INPUT, UPSTREAM, Changes
 from FLAF.engine.usercode.reads import FOLDER, MATCHING, PACKAGE, VARIABLE
+from FLAF.physics.histograms.settings import FillSettings
 from FLAF.registry.backends import BATCH_BACKENDS
 from FLAF.registry.steps import STEPS
 from FLAF.steps.planning.plan import Plan
@@ -69,13 +71,21 @@ def reasons_to_run(plan: Plan, targets: Sequence[Unit]) -> tuple[int, dict[str, 
     return sum(not unit.is_barrier for unit in backlog.todo), reasons
 
 
+def _never_made(unit: Unit) -> str:
+    """A variable that was added or changed is filled by new units, beside those of the others."""
+    settings = unit.recipe.settings if unit.recipe else None
+    if not isinstance(settings, FillSettings) or re.fullmatch(r"hists_\d+", unit.id.key):
+        return "Never made"
+    return f"New or changed in plot/histograms.yaml or `variables`: {', '.join(settings.variables)}"
+
+
 def _own_reasons(unit: Unit, verdict: Verdict, changed: list[str], explained: bool) -> list[str]:
     """`explained` says whether a unit that it needs has changed, or is new."""
     if verdict.state is Freshness.UNKNOWN:
         return [f"Storage did not answer. {verdict.reason}"]
     if verdict.state is not Freshness.STALE:
         gone = "Deleted, and needed again" if unit.intermediates else "An output was deleted"
-        return [gone if verdict.receipts else "Never made"]
+        return [gone if verdict.receipts else _never_made(unit)]
     if not changed:
         return [verdict.reason[:1].upper() + verdict.reason[1:]]
     parts = [part for part in changed if part != UPSTREAM]

@@ -1,15 +1,8 @@
-"""The units that fill split histograms, each for a chunk of one dataset and a group of variables.
-
-A group is filled in one pass over the tuples. At first all listed variables are one group. A
-variable that is added or rebinned later joins a new group, so that the others are not filled again.
-The groups are found from the receipts on storage, and so are the same from any analysis folder.
-When the tuples or the categories change, no group is current, and all variables are one again.
-"""
+"""The units that fill split histograms, each for part of a dataset and a group of variables."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, replace
-from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
@@ -17,13 +10,9 @@ from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 from FLAF.config.era import EraConfig
 from FLAF.config.records import Dataset
 from FLAF.engine.core.fingerprint import digest
-from FLAF.engine.core.freshness import ReceiptName
 from FLAF.engine.core.graph import Deferred, Place, Recipe, Unit, UnitId
-from FLAF.engine.records.receipts import read_receipt
 from FLAF.engine.runner.context import Context, Input
 from FLAF.engine.storage.contract import closing_source
-from FLAF.engine.storage.locations import open_storage
-from FLAF.errors import FormatError, StorageError
 from FLAF.physics.histograms.settings import Axis, FillSettings
 from FLAF.physics.tuples import lumi
 from FLAF.steps import hist_tuples, merging, places
@@ -40,8 +29,6 @@ FILES_PER_CHUNK = 8
 #: systematics. No configured variable's name starts with a dot.
 EVENT_COUNT = ".events"
 
-# The start of the file names of the first group.
-_FIRST = "hists"
 # A producer's systematics are known only once it has run, so estimates assume at least this many.
 _ASSUMED_SYSTEMATICS = 50
 # Variables whose sums need more memory than this are filled in several passes.
@@ -97,177 +84,69 @@ def fill_settings(config: EraConfig, dataset: Dataset, variables: Group) -> Fill
     )
 
 
-class Splits:
-    """The fill units of one dataset.
-
-    Args:
-        listed: The variables that are filled together, as far as they are not on storage yet.
-        mergers: Gives the units that use up a variable's split files.
-    """
-
-    def __init__(
-        self,
-        plan: Plan,
-        era: str,
-        dataset: Dataset,
-        listed: Sequence[str],
-        mergers: Callable[[str], list[Unit]],
-    ) -> None:
-        self._plan, self._era, self._dataset, self._mergers = plan, era, dataset, mergers
-        self._folder = _folder(plan, era, dataset)
-        self._names = listed
-        self._listed = self._group(listed)
-        #: By the stem of its file names: each group that was looked for, its units, and the
-        #: variables that are taken from it.
-        self._groups: dict[str, Group] = {}
-        self._units: dict[str, list[Unit]] = {}
-        self._stems: dict[str, str] = {}
-
-        if unfilled := self._group(name for name in listed if not self._find(name)):
-            in_use = _FIRST in self._stems.values()
-            self._start(_stem_of(unfilled) if in_use else _FIRST, unfilled)
-
-    def units(self, variable: str) -> list[Unit]:
-        """Return the units that fill a variable. One that is not listed is filled on its own."""
-        if variable not in self._stems and not self._find(variable):
-            group = self._group([variable])
-            self._start(_stem_of(group), group)
-        stem = self._stems[variable]
-        if stem not in self._units:
-            self._units[stem] = self._planned(stem, self._groups[stem])
-            self._plan.records.accepted.apply(self._units[stem])
-        return self._units[stem]
-
-    def _group(self, variables: Iterable[str]) -> Group:
-        """Return the configured variables as a group: one object for all datasets."""
-        plan, era, names = self._plan, self._era, tuple(sorted(variables))
-        return plan.once(("group", era, names), lambda: {n: axis_of(plan, era, n) for n in names})
-
-    def _start(self, stem: str, group: Group) -> None:
-        self._groups[stem] = group
-        self._stems |= dict.fromkeys(group, stem)
-
-    def _find(self, variable: str) -> bool:
-        """Look for a current group on storage that has the variable as it is configured now."""
-        axis = axis_of(self._plan, self._era, variable)
-        for stem in self._receipts:
-            if stem not in self._groups:
-                self._groups[stem] = self._stored_group(stem)
-            if self._groups[stem].get(variable) == axis:
-                self._stems[variable] = stem
-                return True
-        return False
-
-    @cached_property
-    def _receipts(self) -> dict[str, list[ReceiptName]]:
-        """The receipts in the dataset's folder, by stem, with the first group's first."""
-        plan, era = self._plan, self._era
-        folders = (_folder(plan, era, one) for one in plan.datasets(era))
-        plan.once(("split folders", era), lambda: plan.records.listings.prefetch(folders))
-        found: dict[str, list[ReceiptName]] = {}
-        for file, receipts in sorted(plan.records.listings.folder(self._folder).receipts.items()):
-            found.setdefault(file.rpartition("_")[0], []).extend(receipts)
-        return dict(sorted(found.items()))
-
-    def _stored_group(self, stem: str) -> Group:
-        """Return the variables in the files of a stem, or none if all these files are stale."""
-        receipts, accepted = self._receipts[stem], self._plan.records.accepted
-        stored = {receipt.fingerprint for receipt in receipts}
-
-        def is_current(group: Group) -> bool:
-            units = self._planned(stem, group) if group else ()
-            return any(stored & {unit.fingerprint, accepted.kept(unit)} for unit in units)
-
-        # Most datasets have the same groups, so few receipts need to be opened.
-        first = [self._listed] if stem == _FIRST else []
-        known: list[Group] = self._plan.once(("groups", self._era, stem), lambda: first)
-        if found := next(filter(is_current, known), None):
-            return found
-        group = self._group_in(self._folder.join(str(receipts[0])))
-        if group in known:
-            return {}
-        known.append(group)
-        return group if is_current(group) else {}
-
-    def _group_in(self, place: Place) -> Group:
-        try:
-            receipt = read_receipt(place)
-        except FormatError:
-            return {}
-        except StorageError:
-            if open_storage(place.roots).size(place.path) is not None:
-                raise
-            return {}  # a running job has just withdrawn it
-        if "variables" in receipt.facts:
-            stored = receipt.facts["variables"]
-            return {name: Axis.from_dict(stored[name]) for name in sorted(stored)}
-        return self._released_group(receipt.parts["setting variables"])
-
-    def _released_group(self, wanted: str) -> Group:
-        """Release 0.1 kept only a digest of its variables. Try the list as it may have been."""
-
-        def by_digest() -> dict[str, Group]:
-            names, cuts = list(self._names), range(len(self._names))
-            earlier = [names[:at] for at in cuts] + [names[:at] + names[at + 1 :] for at in cuts]
-            return {digest(group): group for group in map(self._group, earlier)}
-
-        return self._plan.once(("released groups", self._era), by_digest).get(wanted, {})
-
-    def _planned(self, stem: str, group: Group) -> list[Unit]:
-        plan, era, dataset = self._plan, self._era, self._dataset
-        recipe = self._recipe(group)
-        tuples = plan.units(hist_tuples.STEP, era, dataset.name)
-
-        def consumers() -> list[Unit]:
-            served = [name for name, own in self._stems.items() if own == stem]
-            return [unit for name in served for unit in self._mergers(name)]
-
-        def item(_: Unit) -> FillItem:
-            # A group on storage may also have variables that are no longer configured.
-            used = tuple(n for n in group if self._stems.get(n) == stem and n != EVENT_COUNT)
-            written = plan.once(
-                ("places", era, used), lambda: places.of_histograms(plan, era, used)
-            )
-            return FillItem(dataset.is_data, written)
-
-        # Reading the weights and cuts takes about as long as filling four variables.
-        work = (4 + len(group)) / 24
-        units = []
-        for index, first in enumerate(range(0, len(tuples), FILES_PER_CHUNK)):
-            chunk = tuples[first : first + FILES_PER_CHUNK]
-            outputs = (self._folder.join(f"{stem}_{index}.npz"),)
-            units.append(
-                Unit(
-                    UnitId(STEP, era, dataset.name, f"{stem}_{index}"),
-                    recipe,
-                    outputs,
-                    [file for hist_tuple in chunk for file in hist_tuples.files_of(hist_tuple)],
-                    item=Deferred(item),
-                    size=work * sum(unit.size for unit in chunk),
-                    intermediates=outputs,
-                    # The mergers of a selection do not use up what those of the whole still need.
-                    consumers=None if plan.selection else consumers,
-                )
-            )
-        return units
-
-    def _recipe(self, group: Group) -> Recipe:
-        config = self._plan.config(self._era)
-        settings = fill_settings(config, self._dataset, group)
-        # A recipe is slow to digest, and most datasets have the same. The plan keeps each group.
-        key = (STEP, self._era, id(group), settings.variations, settings.omitted)
-        guess = 1e-6 + 1e-7 * (variation_count(config) if settings.variations else 1)
-        return self._plan.once(
-            key, lambda: Recipe(f"{__name__}:fill_chunk", 1, settings, None, guess)
-        )
-
-
-def _folder(plan: Plan, era: str, dataset: Dataset) -> Place:
+def folder_of(plan: Plan, era: str, dataset: Dataset) -> Place:
+    """Return the folder of a dataset's split files."""
     return plan.store(era).join("Hists_split", era, dataset.name)
 
 
-def _stem_of(group: Group) -> str:
-    return f"only_{min(group)}" if len(group) == 1 else f"{_FIRST}_{digest(group)[:8]}"
+def plan_group(
+    plan: Plan,
+    era: str,
+    dataset: Dataset,
+    stem: str,
+    group: Group,
+    served: Callable[[], list[str]],
+    mergers: Callable[[str], list[Unit]],
+) -> list[Unit]:
+    """Return the units that fill a group of variables for one dataset.
+
+    Args:
+        stem: The start of their file names.
+        group: The variables.
+        served: Gives those of the variables that are in use. A group on storage may have others.
+        mergers: Gives the units that use up a variable's split files.
+    """
+    recipe = _recipe(plan, era, dataset, group)
+    tuples = plan.units(hist_tuples.STEP, era, dataset.name)
+
+    def consumers() -> list[Unit]:
+        return [unit for name in served() for unit in mergers(name)]
+
+    def item(_: Unit) -> FillItem:
+        used = tuple(name for name in served() if name != EVENT_COUNT)
+        written = plan.once(("places", era, used), lambda: places.of_histograms(plan, era, used))
+        return FillItem(dataset.is_data, written)
+
+    # Sizes count events of 20 variables. The weights and cuts take about as long as four more.
+    work = (4 + len(group)) / 24
+    units = []
+    for index, first in enumerate(range(0, len(tuples), FILES_PER_CHUNK)):
+        chunk = tuples[first : first + FILES_PER_CHUNK]
+        outputs = (folder_of(plan, era, dataset).join(f"{stem}_{index}.npz"),)
+        units.append(
+            Unit(
+                UnitId(STEP, era, dataset.name, f"{stem}_{index}"),
+                recipe,
+                outputs,
+                [file for hist_tuple in chunk for file in hist_tuples.files_of(hist_tuple)],
+                item=Deferred(item),
+                size=work * sum(unit.size for unit in chunk),
+                intermediates=outputs,
+                # The mergers of a selection do not use up what those of the whole still need.
+                consumers=None if plan.selection else consumers,
+            )
+        )
+    return units
+
+
+def _recipe(plan: Plan, era: str, dataset: Dataset, group: Group) -> Recipe:
+    config = plan.config(era)
+    settings = fill_settings(config, dataset, group)
+    guess = 1e-6 + 2e-7 * (variation_count(config) if settings.variations else 1)
+    # Most datasets have the same recipe, whose variables and categories are slow to digest.
+    rest = digest(replace(settings, variables={}, categories={}))
+    key = (STEP, era, id(settings.variables), id(settings.categories), rest)
+    return plan.once(key, lambda: Recipe(f"{__name__}:fill_chunk", 1, settings, guess=guess))
 
 
 def fill_chunk(context: Context, settings: FillSettings) -> dict[str, Any]:

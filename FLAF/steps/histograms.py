@@ -3,16 +3,18 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, BinaryIO
+from typing import TYPE_CHECKING, Annotated, Any, BinaryIO, NamedTuple
 
 from FLAF.config.records import Dataset
-from FLAF.engine.core.graph import Place, Recipe, Unit, UnitId
+from FLAF.engine.core.graph import Deferred, Place, Recipe, Unit, UnitId
 from FLAF.engine.runner.context import Context
 from FLAF.engine.storage.contract import closing_source
 from FLAF.errors import ConfigError
 from FLAF.physics.histograms.settings import Axis, MergeSettings
 from FLAF.steps import filling, sharing
+from FLAF.steps.fill_groups import Splits, origins_of
 from FLAF.steps.planning.plan import Plan, split_eras
 
 if TYPE_CHECKING:
@@ -32,6 +34,12 @@ class Merger:
     processes: Annotated[dict[str, str], "the model's processes or their datasets"]
     #: The systematics that weights.yaml names, which some process should have.
     systematics: Annotated[tuple[str, ...], "the names in weights.yaml, or a `compute_unc_` key"]
+
+
+class MergeItem(NamedTuple):
+    #: What the split files must have been filled with.
+    axis: Axis
+    origins: list[dict[str, Any]]
 
 
 def configured_variables(plan: Plan, era: str) -> tuple[str, ...]:
@@ -88,10 +96,17 @@ def splits(plan: Plan, era: str, dataset: Dataset, variable: str) -> list[Unit]:
     listed = configured_variables(plan, era)
     if listed and counting_variable(plan, era) == filling.EVENT_COUNT:
         listed += (filling.EVENT_COUNT,)
-    planned = plan.once(
-        (FILL, era, dataset.name), lambda: filling.Splits(plan, era, dataset, listed, consumers)
-    )
-    return planned.units(variable)
+
+    def planned() -> Splits:
+        return Splits(plan, era, dataset, listed, consumers, partial(_file, plan.store(era), era))
+
+    return plan.once((FILL, era, dataset.name), planned).units(variable)
+
+
+def _file(store: Place, era: str, variable: str) -> Place:
+    if variable == filling.EVENT_COUNT:
+        return store.join("Yields_split", era, "events.root")
+    return store.join("Hists_merged", era, variable, f"{variable}.root")
 
 
 def histogram_count(plan: Plan, era: str, variable: str) -> float:
@@ -141,9 +156,7 @@ def _merger(plan: Plan, era: str, variable: str) -> Unit:
             {dataset.name: dataset.process for dataset in datasets},
             () if plan.selection else tuple(name for _, name in named),
         )
-        output = plan.merged_store(era).join("Hists_merged", era, variable, f"{variable}.root")
-        if variable == filling.EVENT_COUNT:
-            output = plan.merged_store(era).join("Yields_split", era, "events.root")
+        output = _file(plan.merged_store(era), era, variable)
         return _merging(plan, era, variable, settings, output)
 
     return plan.once((MERGE, era, variable), planned)
@@ -162,7 +175,7 @@ def _merging(plan: Plan, era: str, key: str, settings: Merger, output: Place) ->
         Recipe(f"{__name__}:merge_variable", 1, settings, guess=0.02),
         (output,),
         needs,
-        item=axis,
+        item=Deferred(lambda _: MergeItem(axis, origins_of(needs))),
         size=files * (1 + per_process / 4000),
     )
     plan.records.accepted.apply([unit])
@@ -182,7 +195,8 @@ def merge_variable(context: Context, settings: Merger) -> dict[str, Any]:
     """Merge and write one process at a time.
 
     Returns:
-        The number of simulated NaN values by category, and the luminosity sections of the data.
+        The number of simulated NaN values by category, the luminosity sections of the data, and
+        the groups of variables that the split files were filled in.
     """
     from FLAF.physics.histograms.merged_file import write_merged
     from FLAF.physics.histograms.split_file import merge
@@ -202,7 +216,7 @@ def merge_variable(context: Context, settings: Merger) -> dict[str, Any]:
         variations.update(part.known_variations())
         return part
 
-    axis: Axis = context.item
+    axis, origins = context.item
     write_merged(map(counted, merge(settings.histograms, sources(), axis)), context.output())
     if nans and not context.unit.key.startswith(BY_DATASET):
         counts = ", ".join(f"{count} in {category}" for category, count in nans.items())
@@ -215,4 +229,5 @@ def merge_variable(context: Context, settings: Merger) -> dict[str, Any]:
         if axis.variations and f"{name}Up" not in variations
     ]
     data = (i for i in context.inputs if process_of[i.id.dataset] in settings.histograms.data)
-    return {"nans": dict(nans), "sections": filling.sections_of(data, "sections")}
+    sections = filling.sections_of(data, "sections")
+    return {"nans": dict(nans), "sections": sections, "origins": origins}

@@ -22,6 +22,7 @@ from FLAF.engine.records.jobfiles import read_jobs
 from FLAF.engine.records.receipts import read_receipt
 from FLAF.engine.records.workspace import Workspace
 from FLAF.engine.storage.remote.rucio import site_url
+from FLAF.steps.planning.plan import Plan, Request
 
 ERA = "Run3_2022EE"
 ERAS = f"Run3_2022,{ERA}"
@@ -165,3 +166,12 @@ def test_a_task_graph_has_its_results(released):
     script.write_text(script.read_text().replace("main(graph)", show))
     shown = subprocess.check_output([sys.executable, script], cwd=script.parent)
     assert json.loads(shown) == [*({"n": n, "square": n * n} for n in range(3)), 3]
+
+
+def test_a_variable_that_is_added_after_the_upgrade_is_filled_alone(released):
+    settings = released.root / "config/global.yaml"
+    settings.write_text(settings.read_text().replace("[ m_mumu ]", "[ m_mumu, n_jets ]"))
+    plan = Plan(released.root, Request((ERA,), "v1"), read_only=True)
+    verdicts = plan.records.listings.judge(plan.selected("HistFromNtupleProducerTask", ERA))
+    found = {(name.key, verdict.state.value) for name, verdict in verdicts.items()}
+    assert found == {("hists_0", "fresh"), ("only_n_jets_0", "missing")}

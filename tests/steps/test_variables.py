@@ -10,6 +10,7 @@ import uproot
 import FLAF
 from FLAF.errors import ConfigError, RunStopped, UsageError
 from FLAF.registry.options import Choices
+from FLAF.results import NotCurrent
 from FLAF.steps.planning.plan import Plan, Request
 from tests.services.analyses import Analysis, small_analysis
 from tests.services.in_process import made_by, units_of
@@ -110,11 +111,15 @@ def test_adding_rebinning_or_removing_a_variable_leaves_the_others_alone(analysi
 
     changed = {"y": {"x_bins": "2|0:4"}, "w": {"x_bins": "1|0:9", "expression": "2 * y"}}
     configure(analysis, ["x", "z", "y", "w"], changed)
+    with pytest.raises(NotCurrent, match=r"changed in plot/histograms\.yaml or `variables`: w, y"):
+        results(analysis).histograms("Era", "y")
     made = run(analysis, MERGE)
     assert (len(made[FILL]), made[MERGE]) == (1, {"y", "w"})
 
     configure(analysis, ["z", "y"], changed)
     shutil.rmtree(analysis.root / "data/v1" / FILL)
+    assert run(analysis, MERGE) == {}
+    shutil.rmtree(analysis.root / "output/v1/Hists_split")
     assert run(analysis, MERGE) == {}
     found = results(analysis).histograms("Era", "y")["all"]["B"].values()
     assert found.tolist() == np.histogram(EVENTS["B"]["y"], [0, 2, 4])[0].tolist()

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from FLAF.errors import AnalysisError, ConfigError, FormatError
-from FLAF.physics.histograms.fill import fill
+from FLAF.physics.histograms.fill import fill, fill_pass
 from FLAF.physics.histograms.results import add
 from FLAF.physics.histograms.settings import Axis, FillSettings, MergeSettings
 from FLAF.physics.histograms.split_file import EVENTS, merge, read_split, write_split
@@ -113,6 +113,54 @@ def test_many_weights_reach_every_one_of_many_variables_lists_included(tmp_path)
         sumw, _ = filled[f"x{k}"].bins("all", EVENTS, "w5Down")
         assert sumw.tolist() == [0] * k + [13, 130, 1300]
     assert filled["pt"].bins("all", EVENTS, "w0Up")[0].tolist() == [2, 0, 200, 2]
+
+
+def test_maps_and_lists_equal_a_loop_over_events_under_shifts_and_many_weights(tmp_path):
+    rng, rows, names = np.random.default_rng(2), 60, [f"w{k}" for k in range(5)]
+    counts = rng.integers(0, 4, rows)
+    columns = {"y": rng.choice([np.nan, -1, 0.2, 0.5, 2], rows), "bits": rng.integers(0, 512, rows)}
+    for suffix in ("", "__sUp", "__sDown"):
+        columns["pt" + suffix] = ak.unflatten(rng.normal(0.5, 0.5, counts.sum()), counts)
+        columns["selected" + suffix] = rng.random(rows) < 0.7
+    anywhere = columns["selected"] | columns["selected__sUp"] | columns["selected__sDown"]
+    for suffix in ["", *(f"__{name}{way}" for name in names for way in ("Up", "Down"))]:
+        columns["weight" + suffix] = np.where(anywhere, rng.normal(size=rows), np.nan)
+    fine = tuple(np.linspace(0, 1, 201).tolist())
+    axis = Axis("pt", fine, Axis("y", EDGES), ("pt", "y"), categories=("c1", "c8"))
+    settings = FillSettings({"map": axis}, {f"c{n}": f"bits & {2**n}" for n in range(9)})
+
+    found = fill(settings, [write(tmp_path / "t.root", columns, ["s"], names)], 25)["map"]
+
+    assert found.categories == ("c1", "c8")
+    for variation in ("", *found.variations(EVENTS)):
+        expected, nans = np.zeros((2, 202, 6)), 0
+        wanted = "pt", "y", "weight", "bits", "selected"
+        stored = [columns.get(f"{c}__{variation}", columns[c]).tolist() for c in wanted]
+        for pts, y, w, bits, selected in zip(*stored, strict=True):
+            for pt in pts if selected and bits & 256 else ():
+                nans += isnan(y)
+                if not isnan(y):
+                    expected[:, bisect_right(fine, pt), bisect_right(EDGES, y)] += w, w * w
+        np.testing.assert_allclose(found.bins("c8", EVENTS, variation, flow=True), expected)
+        sums = found.processes[EVENTS]
+        assert sums.nans[1, sums.rows([variation])[0]] == nans > 0
+
+
+def test_a_pass_takes_only_the_variables_whose_sums_fit_into_memory(tmp_path):
+    source = write(tmp_path / "t.root", {"x": np.full(3, 0.5), "weight": np.full(3, 2.0)})
+    settings = FillSettings(dict.fromkeys("abc", Axis("x", EDGES)), {"none": "x < 0"})
+    # Each variable has six bins of two doubles.
+    passes = [fill_pass(settings, [source], max_bytes=room) for room in (1, 200)]
+    assert [list(one.histograms) for one in passes] == [["a"], ["a", "b"]]
+    assert (passes[0].count, passes[0].sumw, passes[0].sumw2) == (3, 6, 12)
+
+
+def test_an_infinite_weight_is_named_among_many_variations(tmp_path):
+    names = [f"w{k}" for k in range(5)]
+    columns = {f"weight__{name}{way}": np.ones(2) for name in names for way in ("Up", "Down")}
+    columns |= {"x": np.zeros(2), "weight__w3Down": np.array([1, np.inf])}
+    with pytest.raises(AnalysisError, match="infinite w3Down weight"):
+        one("x", write(tmp_path / "t.root", columns, weights=names))
 
 
 def test_lists_of_different_objects_are_not_paired_up(tmp_path):

@@ -44,6 +44,50 @@ def test_the_file_holds_th1d_under_the_agreed_names_and_nothing_else(tmp_path):
     assert (back.shared_events("all", "all"), back.notes) == (14, ("Test run",))
 
 
+def test_a_slice_is_read_without_parsing_a_histogram_or_touching_the_other_arrays(
+    tmp_path, monkeypatch
+):
+    rows = {name: sums([n, 1, 2, 3], **{f"{name}Up": [0] * 4}) for n, name in enumerate("ABC")}
+    write_merged([histograms(**{name: row}) for name, row in rows.items()], tmp_path / "x.root")
+    content = bytearray((tmp_path / "x.root").read_bytes())
+    content[content.index(b"2/bins_0.npy.zst") + 30] ^= 1
+    (tmp_path / "x.root").write_bytes(content)
+    monkeypatch.delattr(uproot, "open")
+
+    part = read_merged(tmp_path / "x.root", processes=["B", "absent"], categories=["all"])
+
+    assert list(part.processes) == ["B"]
+    assert part.bins("all", "B", flow=True)[0].tolist() == [1, 1, 2, 3]
+    assert part.known_variations() == ("AUp", "BUp", "CUp")
+    with pytest.raises(FormatError, match="damaged"):
+        read_merged(tmp_path / "x.root", processes=["C"])
+
+
+@pytest.mark.parametrize("made", [FOUR, MAP], ids=["TH1D", "TH2D"])
+def test_a_file_that_gained_another_key_still_opens_from_its_histograms(tmp_path, made):
+    write_merged(made, tmp_path / "x.root")
+    with uproot.update(tmp_path / "x.root") as file:
+        file["comment"] = "checked"
+    back = read_merged(tmp_path / "x.root")
+    assert back.to_hist("all", "DY") == made.to_hist("all", "DY")
+
+
+def test_a_th2d_has_its_bins_and_statistics_where_root_expects_them(tmp_path):
+    write_merged(MAP, tmp_path / "x.root")
+    found = uproot.open(tmp_path / "x.root")["all/DY"]
+    assert found.values(flow=True).tolist() == [[0, 4, 8], [1, 5, 9], [2, 6, 10], [3, 7, 11]]
+    assert [axis.edges().tolist() for axis in found.axes] == [[0, 1, 2], [5, 7]]
+    # The two inner bins hold 5 and 6, with their centres at x = 0.5 and 1.5, and y = 6.
+    statistics = [found.member(f"fTsumw{name}") for name in ("", "x", "x2", "y", "y2", "xy")]
+    assert statistics == [11, 11.5, 14.75, 66, 396, 69]
+
+
+def test_both_axes_of_a_map_are_folded_and_blinded_flow_hides_its_neighbours():
+    assert MAP.shown("all", View()).bins("all", "DY")[0].tolist() == [[27], [39]]
+    assert MAP.shown("all", View(overflow="drop")).bins("all", "DY")[0].tolist() == [[5], [6]]
+    assert np.isnan(MAP.shown("all", View(y_blind=((8, 9),))).bins("all", "Data")[0]).all()
+
+
 def test_a_process_named_like_a_variation_of_another_is_refused(tmp_path):
     clash = histograms(DY=sums([0] * 4, puUp=[0] * 4), DY_puUp=sums([0] * 4))
     with pytest.raises(ConfigError, match="'DY' and 'DY_puUp'"):

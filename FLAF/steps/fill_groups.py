@@ -1,0 +1,230 @@
+"""Decides which variables are filled together, in one pass over a dataset's tuples.
+
+At first all listed variables are one group. A variable that is added or rebinned later joins a new
+group, so that the others are not filled again. When the tuples or the categories change, no group
+is current, and all variables are one group again.
+
+The groups are found from receipts, and so are the same from any analysis folder. Those of the
+merged files name their groups too, so that deleting the split files makes nothing stale.
+"""
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import asdict
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from FLAF.config.records import Dataset
+from FLAF.engine.core.fingerprint import digest
+from FLAF.engine.core.freshness import ReceiptName
+from FLAF.engine.core.graph import Place, Unit
+from FLAF.engine.records.receipts import Receipt, read_receipt
+from FLAF.engine.storage.locations import open_storage
+from FLAF.errors import FormatError, StorageError
+from FLAF.physics.histograms.settings import Axis, FillSettings
+from FLAF.steps import filling
+from FLAF.steps.filling import Group, axis_of
+from FLAF.steps.planning.plan import Plan
+
+# The start of the file names of the first group.
+_FIRST = "hists"
+
+
+class _Origin(NamedTuple):
+    """A group that a merged file was made from, with a fingerprint for each of its datasets."""
+
+    stem: str
+    group: Group
+    fingerprints: frozenset[str]
+
+
+def origins_of(splits: Iterable[Unit]) -> list[dict[str, Any]]:
+    """Describe the groups of a merger's inputs, for it to keep in its facts as `origins`."""
+    found: dict[tuple[str, int], dict[str, Any]] = {}
+    for unit in splits:
+        stem, _, chunk = unit.id.key.rpartition("_")
+        if chunk == "0" and unit.recipe and isinstance(unit.recipe.settings, FillSettings):
+            group = unit.recipe.settings.variables
+            if (stem, id(group)) not in found:
+                variables = {name: asdict(axis) for name, axis in group.items()}
+                found[stem, id(group)] = {"stem": stem, "variables": variables, "fingerprints": []}
+            found[stem, id(group)]["fingerprints"].append(unit.fingerprint)
+    return list(found.values())
+
+
+class Splits:
+    """The fill units of one dataset.
+
+    Args:
+        listed: The variables that are filled together, as far as they are not on storage yet.
+        mergers: Gives the units that use up a variable's split files.
+        merged_file: Gives the place of a variable's merged file.
+    """
+
+    def __init__(
+        self,
+        plan: Plan,
+        era: str,
+        dataset: Dataset,
+        listed: Sequence[str],
+        mergers: Callable[[str], list[Unit]],
+        merged_file: Callable[[str], Place],
+    ) -> None:
+        self._plan, self._era, self._dataset, self._listed = plan, era, dataset, listed
+        self._mergers, self._merged_file = mergers, merged_file
+        #: By the stem of its file names: each current or new group, and its units.
+        self._groups: dict[str, Group] = {}
+        self._units: dict[str, list[Unit]] = {}
+        #: The stem of the group that each variable is taken from.
+        self._stems: dict[str, str] = {}
+        self._searched: set[str] = set()
+        self._fingerprints: dict[tuple[str, int], set[str | None]] = {}
+
+        # A group that one variable leads to may also hold a variable that came before it.
+        missing = [name for name in listed if not self._find(name)]
+        if unfilled := self._group(name for name in missing if not self._take(name)):
+            in_use = _FIRST in self._stems.values()
+            self._start(_stem_of(unfilled) if in_use else _FIRST, unfilled)
+
+    def units(self, variable: str) -> list[Unit]:
+        """Return the units that fill a variable. One that is not listed is filled on its own."""
+        if variable not in self._stems and not self._find(variable):
+            group = self._group([variable])
+            self._start(_stem_of(group), group)
+        stem = self._stems[variable]
+        if stem not in self._units:
+            self._units[stem] = self._planned(stem, self._groups[stem])
+            self._plan.records.accepted.apply(self._units[stem])
+        return self._units[stem]
+
+    def _planned(self, stem: str, group: Group) -> list[Unit]:
+        def served() -> list[str]:
+            return [name for name, own in self._stems.items() if own == stem]
+
+        place = self._plan, self._era, self._dataset
+        return filling.plan_group(*place, stem, group, served, self._mergers)
+
+    def _group(self, variables: Iterable[str]) -> Group:
+        """Return configured variables as a group, which is one object for all datasets."""
+        plan, era, names = self._plan, self._era, tuple(sorted(variables))
+        return plan.once(("group", era, names), lambda: {n: axis_of(plan, era, n) for n in names})
+
+    def _start(self, stem: str, group: Group) -> None:
+        self._groups[stem] = group
+        self._stems |= dict.fromkeys(group, stem)
+
+    def _take(self, variable: str) -> bool:
+        """Take a variable from a group that has it as it is configured now, if one is known."""
+        axis = axis_of(self._plan, self._era, variable)
+        for stem, group in self._groups.items():
+            if group.get(variable) == axis:
+                self._stems[variable] = stem
+                return True
+        return False
+
+    def _find(self, variable: str) -> bool:
+        """Search the receipts until a current group has the variable."""
+        for stem, receipts in self._receipts.items():
+            if self._take(variable):
+                return True
+            if stem not in self._searched and stem not in self._groups:
+                self._searched.add(stem)
+                self._groups |= {stem: group} if (group := self._stored(stem, receipts)) else {}
+        if self._take(variable):
+            return True
+        axis = axis_of(self._plan, self._era, variable)
+        for stem, group, fingerprints in self._origins(variable):
+            is_free = stem not in self._groups and group.get(variable) == axis
+            if is_free and self._is_current(stem, group, fingerprints):
+                self._groups[stem] = group
+        return self._take(variable)
+
+    def _is_current(self, stem: str, group: Group, stored: Collection[str]) -> bool:
+        """Tell whether any of the units that a group would have now is among the stored ones."""
+        if (stem, id(group)) not in self._fingerprints:
+            units, accepted = self._planned(stem, group), self._plan.records.accepted
+            own = {one for unit in units for one in (unit.fingerprint, accepted.kept(unit))}
+            self._fingerprints[stem, id(group)] = own
+        return not self._fingerprints[stem, id(group)].isdisjoint(stored)
+
+    @cached_property
+    def _receipts(self) -> dict[str, list[ReceiptName]]:
+        """The receipts in the dataset's folder, by stem, with those of the first group first."""
+        plan, era, listings = self._plan, self._era, self._plan.records.listings
+        folders = (filling.folder_of(plan, era, one) for one in plan.datasets(era))
+        plan.once(("split folders", era), lambda: listings.prefetch(folders))
+        found: dict[str, list[ReceiptName]] = {}
+        own = listings.folder(filling.folder_of(plan, era, self._dataset))
+        for file, receipts in sorted(own.receipts.items()):
+            found.setdefault(file.rpartition("_")[0], []).extend(receipts)
+        return dict(sorted(found.items()))
+
+    def _stored(self, stem: str, receipts: list[ReceiptName]) -> Group:
+        """Return the variables in the files of a stem, or none if all these files are stale."""
+        stored = {receipt.fingerprint for receipt in receipts}
+        # Most datasets have the same groups, so few receipts need to be opened.
+        first = [self._group(self._listed)] if stem == _FIRST and self._listed else []
+        known: list[Group] = self._plan.once(("groups", self._era, stem), lambda: first)
+        if found := next((one for one in known if self._is_current(stem, one, stored)), None):
+            return found
+        folder = filling.folder_of(self._plan, self._era, self._dataset)
+        if (receipt := _receipt_at(folder.join(str(receipts[0])))) is None:
+            return {}
+        if "variables" in receipt.facts:
+            group = self._shared(receipt.facts["variables"])
+        else:
+            group = self._released_group(receipt.parts["setting variables"])
+        if not group or group in known:
+            return {}
+        known.append(group)
+        return group if self._is_current(stem, group, stored) else {}
+
+    def _origins(self, variable: str) -> list[_Origin]:
+        """Return the groups that a variable's merged file was made from."""
+        plan, listings = self._plan, self._plan.records.listings
+
+        def found() -> list[_Origin]:
+            folders = (self._merged_file(name).folder for name in self._listed)
+            plan.once(("merged folders", self._era), lambda: listings.prefetch(folders))
+            file = self._merged_file(variable)
+            names = listings.folder(file.folder).receipts.get(file.name, [])
+            receipts = filter(None, (_receipt_at(file.folder.join(str(name))) for name in names))
+            return [
+                _Origin(one["stem"], self._shared(one["variables"]), frozenset(one["fingerprints"]))
+                for receipt in receipts
+                for one in receipt.facts.get("origins", ())
+            ]
+
+        return plan.once(("origins", self._era, variable), found)
+
+    def _shared(self, stored: dict[str, Any]) -> Group:
+        """Return the group that a receipt describes, as one object for all that describe it."""
+        return self._plan.once(
+            ("stored group", digest(stored)),
+            lambda: {name: Axis.from_dict(stored[name]) for name in sorted(stored)},
+        )
+
+    def _released_group(self, wanted: str) -> Group:
+        """Release 0.1 kept only a digest of its variables. Try the list as it may have been."""
+
+        def by_digest() -> dict[str, Group]:
+            names, cuts = list(self._listed), range(len(self._listed))
+            earlier = [names[:at] for at in cuts] + [names[:at] + names[at + 1 :] for at in cuts]
+            return {digest(group): group for group in map(self._group, earlier)}
+
+        return self._plan.once(("released groups", self._era), by_digest).get(wanted, {})
+
+
+def _receipt_at(place: Place) -> Receipt | None:
+    """Return None for a damaged receipt, and for one that a running job has just withdrawn."""
+    try:
+        return read_receipt(place)
+    except FormatError:
+        return None
+    except StorageError:
+        if open_storage(place.roots).size(place.path) is not None:
+            raise
+        return None
+
+
+def _stem_of(group: Group) -> str:
+    return f"only_{min(group)}" if len(group) == 1 else f"{_FIRST}_{digest(group)[:8]}"
