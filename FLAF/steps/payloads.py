@@ -17,6 +17,7 @@ from FLAF.physics.ml.settings import ScoreSettings
 from FLAF.physics.producer.settings import TupleSettings
 from FLAF.steps import places
 from FLAF.steps.friends import configured_friends
+from FLAF.steps.merging import TUPLES
 from FLAF.steps.planning.plan import Plan, borrow
 
 STEP = "AnalysisCacheTask"
@@ -77,7 +78,7 @@ def _own(plan: Plan, era: str, dataset: Dataset, name: str, folder: Place) -> Ca
     payload = PayloadName(name, tuple(n for n in friends.names if n.startswith(f"{name}_")))
     models = []
     if classifier := friends.classifiers.get(name):
-        recipe = Recipe(f"{__name__}:make_scores", 1, classifier.score, guess=2e-5)
+        recipe = Recipe(f"{__name__}:make_scores", 1, classifier.score, guess=2e-5, share_of=(TUPLES, 1.0))
         trained = plan.units(TRAIN, plan.combined_era)
         models = [
             u for u in trained if (u.id.era, u.id.key.split(".")[0]) == (classifier.era, name)
@@ -104,7 +105,7 @@ def _own(plan: Plan, era: str, dataset: Dataset, name: str, folder: Place) -> Ca
         files.append([*sources, made])
     if files and not classifier and (sums := friends.payloads[name].sums):
         expressions = {f"{name}_{key}": text for key, text in sums.items()}
-        adding = Recipe(f"{__name__}:add_sums", 1, expressions, guess=1e-6)
+        adding = Recipe(f"{__name__}:add_sums", 1, expressions, guess=1e-6, share_of=(TUPLES, 0.05))
         total = unit("sums", ".json", adding, [*chain(*files)], sum(f[0].size for f in files))
         spreading = Recipe(f"{__name__}:spread_sums", 1, payload, guess=1e-7)
         for file in files:
@@ -127,7 +128,7 @@ def _payload_recipe(plan: Plan, era: str, dataset: Dataset, payload: PayloadName
         variations=not dataset.is_data,
     )
     settings = PayloadSettings(payload, producer)
-    recipe = Recipe(f"{__name__}:make_payload", 1, settings, definition.code, guess=5e-5)
+    recipe = Recipe(f"{__name__}:make_payload", 1, settings, definition.code, guess=5e-5, share_of=(TUPLES, 1.0))
     return plan.records.reads.tracked(recipe, plan.store(era, "fs_ana_cache_tuple"))
 
 

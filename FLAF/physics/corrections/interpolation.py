@@ -17,7 +17,7 @@ Floats = NDArray[np.float64]
 LINE = "[0]*max(min(x,[3]),[2])+[1]"
 
 
-class _Grid:
+class _SharedBins:
     """The bins of two inputs. It remembers the last two requests: hard jets and soft jets."""
 
     def __init__(self, outer: tuple[float, ...], inner: tuple[float, ...]) -> None:
@@ -35,7 +35,7 @@ class _Grid:
         return bins
 
 
-_grid = lru_cache(maxsize=4)(_Grid)
+_grid = lru_cache(maxsize=4)(_SharedBins)
 
 
 class Interpolation:

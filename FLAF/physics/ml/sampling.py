@@ -92,10 +92,10 @@ def sample_fold(settings: TrainSettings, fold: int, files: Iterable[LabelledFile
         reservoir.add(np.empty(0), nothing, np.empty(0), np.empty(0, np.int32))
     codes: dict[str, int] = {}
     for file in files:
-        require_columns(file.tuples, *settings.score.features, settings.score.selection)
+        read = require_columns(file.tuples, *settings.score.features, settings.score.selection)
         code = codes.setdefault(file.process, len(codes))
         salt = np.uint64(zlib.crc32(f"{settings.seed} {file.dataset}".encode()))
-        for chunk in file.tuples.chunks():
+        for chunk in file.tuples.chunks(columns=read):
             hashes = event_hashes(file.tuples, chunk)
             found = features_of(settings.score, chunk, NOMINAL, chunk.selected(), file.dataset)
             weights = file.weigh(chunk)

@@ -34,9 +34,9 @@ def write_scores(
                 f"classifiers.{settings.name}: the score is stored under the classifier's name, "
                 "and there is a column of that name already. Rename one of them."
             )
-        require_columns(tuples, *settings.features, settings.selection)
+        read = require_columns(tuples, *settings.features, settings.selection)
         with TupleWriter(target, Layout(tuples.layout.is_data, tuples.layout.shifts)) as writer:
-            for chunk in tuples.chunks():
+            for chunk in tuples.chunks(columns=read):
                 ids = {name: chunk.column(name) for name in tuples.event_ids}
                 writer.write(ids | _score_chunk(settings, models, tuples, chunk))
         return tuples.rows

@@ -157,7 +157,7 @@ class Batch(Evaluation):
 
     def _changed(self, name: str, rows: Rows) -> Numbers:
         """Return a branch that the shifts replace."""
-        if len(rows) < rows.total:
+        if rows is not self.everything:
             whole = self.branch(name, self.everything)
             return Numbers(whole.data.take(rows.pick(whole.lists).slots), self.lists(name, rows))
         self._replaced = self._replaced or [self._shift(one) for one in self._variations]

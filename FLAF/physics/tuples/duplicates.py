@@ -117,7 +117,7 @@ def _deal(inputs: Iterable[DataTuple], parts: _Parts) -> list[_Seen]:
         datasets.add(one.dataset)
         with open_tuples([one.source]) as tuples:
             if tuples.event_ids == EVENT_IDS:
-                for chunk in tuples.chunks():
+                for chunk in tuples.chunks(columns=EVENT_IDS):
                     run, section, event = (chunk.column(name) for name in EVENT_IDS)
                     position = np.arange(start + chunk.start, start + chunk.stop, dtype=np.uint64)
                     ids = [golden.pack(run, section), event.astype(np.uint64), position]

@@ -98,7 +98,7 @@ def variations_in(sources: Sequence[Path]) -> dict[str, bool | None]:
     """Whether each shift and weight variation changes a value; None if there is no row to tell."""
     import awkward as ak
 
-    from FLAF.physics.tuples.layout import split_name, variations_of
+    from FLAF.physics.tuples.layout import variations_of
     from FLAF.physics.tuples.reader import open_tuples
 
     found: dict[str, bool | None] = {}
@@ -106,7 +106,7 @@ def variations_in(sources: Sequence[Path]) -> dict[str, bool | None]:
         chunk = next(tuples.chunks())
         for name in (*tuples.layout.shifts, *tuples.layout.weight_variations):
             ways = variations_of([name])
-            varied = [pair for stored in tuples.stored if (pair := split_name(stored))[1] in ways]
+            varied = [(c, way) for c in tuples.columns for way in ways if way in tuples.variations_of(c)]
             same = all(
                 ak.array_equal(chunk.column(*pair), chunk.column(pair[0]), equal_nan=True)
                 for pair in varied

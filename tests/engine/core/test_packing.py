@@ -149,3 +149,13 @@ def test_memory_grows_where_it_is_configured_or_was_the_cause():
 def test_fixed_chunks_do_not_escalate():
     assert runtime(1, failures=2, first=100, max_runtime=100, tasks_per_job=2) == 100
     assert memory_limit([Attempt("", 2, 2)], replace(POLICY, tasks_per_job=2)) is None
+
+
+def test_an_unmeasured_step_is_guessed_from_the_step_that_it_follows():
+    merge = unit("merge", "A", "d", 0, size=1000)
+    merge.recipe = replace(merge.recipe, guess=0.001, share_of=("tuple", 0.4))
+    costs = one_second_each()
+    assert CostModel().estimate(merge, POLICY).seconds == pytest.approx(1)
+    assert costs.estimate(merge, POLICY) == (pytest.approx(400), Basis.GUESSED)
+    costs.finished(merge, 20)
+    assert costs.estimate(merge, POLICY) == (pytest.approx(20), Basis.MEASURED)
