@@ -44,13 +44,13 @@ class Friends:
         return sorted([*self.payloads, *self.classifiers])
 
     def read_by(self, name: str) -> list[str]:
-        """All that a payload producer or classifier reads, directly or not."""
+        """Return the payloads and scores that `name` reads, directly or not."""
         if name in self.classifiers:
             return self.read_by_classifier(self.classifiers[name].score)
         return self._with_dependencies(self.payloads[name].dependencies, (name,))
 
     def read_by_classifier(self, score: ScoreSettings) -> list[str]:
-        """The payloads whose names start a column that it reads, and all that those read."""
+        """Return the payloads whose columns a classifier reads, and all that those read."""
         texts = (*score.features, score.selection)
         columns = {column for text in texts for column in parse(text).names}
         owners = [name for name in self.payloads if any(c.startswith(f"{name}_") for c in columns)]

@@ -61,7 +61,7 @@ def plan_merges(plan: Plan, era: str, dataset: Dataset) -> list[Unit]:
 
 
 def merged_files(plan: Plan, era: str, dataset: Dataset) -> dict[str, str]:
-    """The identity by key of each input file in a dataset's merged tuples, whoever made them."""
+    """Return the identity of each input file in a dataset's merged tuples, by its key."""
     if plan.request.ana_tuple_version is None:
         return {file.key: file.identity for file in input_files(plan, era, dataset)}
     facts = _facts(plan, plan.units(STEP, era, dataset.name))
@@ -69,7 +69,7 @@ def merged_files(plan: Plan, era: str, dataset: Dataset) -> dict[str, str]:
 
 
 def dropped_files(plan: Plan, era: str, dataset: Dataset) -> tuple[str, ...]:
-    """The `dropFiles` that a dataset's merged tuples were made with."""
+    """Return the `dropFiles` that a dataset's merged tuples were made with."""
     if plan.request.ana_tuple_version is None:
         return dataset.drop_files
     return tuple(_facts(plan, plan.units(STEP, era, dataset.name))[0]["dropped"])
@@ -83,7 +83,7 @@ def _facts(plan: Plan, borrowed: list[Unit]) -> list[dict[str, Any]]:
 
 
 def _counting(plan: Plan, era: str, dataset: Dataset) -> dict[str, Any]:
-    """The settings behind a dataset's weight sums, which its final weights must share."""
+    """Return the settings behind a dataset's weight sums, which its final weights must share."""
     config = plan.config(era)
     stitching = config.stitching(dataset.name)
     return {
@@ -95,7 +95,7 @@ def _counting(plan: Plan, era: str, dataset: Dataset) -> dict[str, Any]:
 
 
 def _preferred(plan: Plan, era: str, dataset: Dataset) -> list[str]:
-    """The data sets that keep an event which this one has too."""
+    """Return the data sets that take precedence for an event which this one has too."""
     names = file_lists.data_in_order(plan, era)
     return names[: names.index(dataset.name)] if dataset.is_data else []
 

@@ -50,7 +50,7 @@ class CacheItem(NamedTuple):
 def friends_of(
     plan: Plan, era: str, dataset: Dataset, merged: Unit, names: Sequence[str] | None = None
 ) -> list[Unit]:
-    """The units whose first outputs are read beside a merged AnaTuple: all, or those named."""
+    """Return the units of a merged AnaTuple's payloads and scores: all, or those named."""
     wanted = configured_friends(plan, era).names if names is None else names
     return [unit for name in wanted for unit in _cache(plan, era, dataset, name)[merged.id.key]]
 
@@ -78,7 +78,9 @@ def _own(plan: Plan, era: str, dataset: Dataset, name: str, folder: Place) -> Ca
     payload = PayloadName(name, tuple(n for n in friends.names if n.startswith(f"{name}_")))
     models = []
     if classifier := friends.classifiers.get(name):
-        recipe = Recipe(f"{__name__}:make_scores", 1, classifier.score, guess=2e-5, share_of=(TUPLES, 1.0))
+        recipe = Recipe(
+            f"{__name__}:make_scores", 1, classifier.score, guess=2e-5, share_of=(TUPLES, 1.0)
+        )
         trained = plan.units(TRAIN, plan.combined_era)
         models = [
             u for u in trained if (u.id.era, u.id.key.split(".")[0]) == (classifier.era, name)
@@ -128,7 +130,9 @@ def _payload_recipe(plan: Plan, era: str, dataset: Dataset, payload: PayloadName
         variations=not dataset.is_data,
     )
     settings = PayloadSettings(payload, producer)
-    recipe = Recipe(f"{__name__}:make_payload", 1, settings, definition.code, guess=5e-5, share_of=(TUPLES, 1.0))
+    recipe = Recipe(
+        f"{__name__}:make_payload", 1, settings, definition.code, guess=5e-5, share_of=(TUPLES, 1.0)
+    )
     return plan.records.reads.tracked(recipe, plan.store(era, "fs_ana_cache_tuple"))
 
 
@@ -164,7 +168,7 @@ def _borrowed(plan: Plan, era: str, dataset: Dataset, name: str, folder: Place) 
 
 
 def by_merged_file(inputs: Sequence[Input]) -> list[list[Input]]:
-    """Each merged AnaTuple with the friends that follow it. Other inputs are left out."""
+    """Group the inputs into each merged AnaTuple with its friends, and leave out the rest."""
     files: list[list[Input]] = []
     for source in inputs:
         if source.id.step == MERGE:

@@ -108,7 +108,7 @@ def _probes_triggers(modules: Iterable[Path]) -> bool:
 
 
 def certified(plan: Plan, era: str) -> LumiRanges | None:
-    """The era's golden JSON, or None for `lumiFile: none`."""
+    """Return the era's golden JSON, or None for `lumiFile: none`."""
     return plan.once(("golden", era), lambda: _certified(plan.config(era)))
 
 

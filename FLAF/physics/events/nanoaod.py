@@ -36,7 +36,7 @@ class EventTree:
         self.catalogue = Catalogue(file.name, self.reader.names, self._type_of)
 
     def chunks(self, entries: int, size: Callable[[], int]) -> Iterator["TreeChunk"]:
-        """The first `entries` events, in chunks of at most `size()`, which is asked each time.
+        """Yield the first `entries` events, in chunks of at most `size()`, asked each time.
 
         No events give one empty chunk, so that types are known.
         """
@@ -54,7 +54,7 @@ class EventTree:
             start, used = stop, list(chunk.used)
 
     def _end(self, start: int, size: int) -> int:
-        """Where a chunk ends: with a cluster if possible, since uproot reads those whole."""
+        """Return where a chunk ends: with a cluster if possible, which uproot reads whole."""
         starts = [0, *self.reader.cluster_starts]
         boundary = starts[bisect_right(starts, start + size) - 1]
         return boundary if boundary > start + size // 4 else start + size
@@ -122,7 +122,10 @@ class TreeChunk:
 def open_events(
     source: Source, name: str, tree: str, threads: int = 1
 ) -> Iterator[tuple[Any, EventTree]]:
-    """The file's uproot directory and its event tree. `name` stands for the file in messages."""
+    """Open a NanoAOD file, and yield its uproot directory and its event tree.
+
+    `name` stands for the file in messages.
+    """
     with ExitStack() as stack:
         file = SourceFile(source, name, stack)
         if not file.size:
@@ -156,7 +159,7 @@ def _event_tree(directory: Any, file: SourceFile, name: str) -> Any:
 
 @contextmanager
 def _no_collection() -> Iterator[None]:
-    """A tree's many branches make the garbage collector run often, and find nothing."""
+    """Pause the garbage collector, which a tree's many branches would set off in vain."""
     enabled = gc.isenabled()
     gc.disable()
     try:

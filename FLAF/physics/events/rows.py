@@ -31,7 +31,7 @@ class Rows:
         return len(self.index)
 
     def subset(self, mask: Mask) -> "Rows":
-        """The rows for which `mask`, with an entry per row, is true."""
+        """Return the rows for which `mask`, with an entry per row, is true."""
         return self if mask.all() else Rows(self.index.take(np.flatnonzero(mask)), self.total)
 
     def union(self, *others: "Rows") -> "Rows":
@@ -43,27 +43,27 @@ class Rows:
         return covering[0] if covering else Rows.where(mask)
 
     def joined_with(self, other: "Rows") -> "Rows":
-        """The union with rows that these lack. Asking again gives the same object."""
+        """Return the union with rows that these lack. Asking again gives the same object."""
         if other not in self._joined:
             index = np.sort(np.concatenate([self.index, other.index]), kind="stable")
             self._joined[other] = Rows(index, self.total)
         return self._joined[other]
 
     def places_in(self, other: "Rows") -> Index:
-        """For each row its position among `other`, or -1."""
+        """Return for each row its position among `other`, or -1."""
         if other not in self._places:
             self._places[other] = other._place_of.take(self.index)
         return self._places[other]
 
     def outside(self, other: "Rows") -> "Rows":
-        """The rows that `other` lacks."""
+        """Return the rows that `other` lacks."""
         return self.subset(self.places_in(other) < 0)
 
     def within(self, other: "Rows") -> bool:
         return other is self or bool((self.places_in(other) >= 0).all())
 
     def pick(self, lists: Lists | None) -> Pick:
-        """These events' slots in a branch of the whole chunk."""
+        """Return the slots of these events in a branch of the whole chunk."""
         if lists is None:
             return Pick(self.index, None)
         if lists not in self._picks:

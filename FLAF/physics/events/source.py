@@ -14,7 +14,7 @@ Source = Path | str | IO[bytes]
 
 
 class SourceFile:
-    """A binary file for uproot that remembers its first failure, which nothing can then hide.
+    """An input file for uproot. It remembers a failed read, even if other code catches the error.
 
     An open file that has `read_ranges(ranges)`, giving the bytes for each (start, stop), is asked
     for many baskets at once. The caller closes a file that it opened.
@@ -57,7 +57,7 @@ class SourceFile:
 
     @contextmanager
     def decoding(self) -> Iterator[None]:
-        """Around uproot, which raises many types for a damaged file."""
+        """Report any error from uproot within the block as a damaged file."""
         try:
             yield
         except (MemoryError, FlafError):
@@ -68,7 +68,7 @@ class SourceFile:
         self.check()
 
     def damaged(self, reason: str) -> FlafError:
-        """The error for a file that makes no sense, unless storage failed before."""
+        """Return the error for a damaged file, or the failure of storage that came before."""
         return self._fail(
             InputError(
                 f"{self.name} cannot be read: {reason.rstrip('.')}. "
@@ -109,7 +109,7 @@ class SourceFile:
 
     @contextmanager
     def _transfer(self) -> Iterator[None]:
-        """Around code that only moves bytes: whatever it raises is the fault of storage."""
+        """Report any error within the block, which only moves bytes, as a failure of storage."""
         try:
             yield
         except MemoryError:

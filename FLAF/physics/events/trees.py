@@ -54,7 +54,7 @@ class TTreeReader:
         return _column_type(leaf.to_dtype, jagged) if usable else None
 
     def counter_of(self, name: str) -> str | None:
-        """The branch that holds the lengths of this one's lists."""
+        """Return the branch that holds the lengths of this one's lists."""
         return self._storage(name)[1]
 
     def request(self, names: Sequence[str], start: int, stop: int) -> dict[str, list[int]]:
@@ -166,7 +166,7 @@ class RNTupleReader:
 
 
 def flat_of(array: Any) -> Flat:
-    """An awkward or numpy array of numbers, or of lists of numbers."""
+    """Return the content and counts of an array of numbers, or of lists of numbers."""
     if array.ndim == 1:
         return Flat(np.asarray(array))
     return Flat(ak.to_numpy(ak.flatten(array)), ak.to_numpy(ak.num(array)))

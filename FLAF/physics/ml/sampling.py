@@ -30,7 +30,7 @@ class LabelledFile:
 
 
 @dataclass(frozen=True)
-class Events:
+class SampledEvents:
     """Events of one class, in an order that does not depend on the order of the files."""
 
     matrix: Matrix
@@ -60,11 +60,11 @@ class _Reservoir:
         if sum(len(part[0]) for part in self.parts) > 1.5 * self.capacity:
             self._trim()
 
-    def events(self) -> Events:
+    def events(self) -> SampledEvents:
         self._trim()
         _, matrix, weights, processes = self.parts[0]
         weights = np.copysign(np.maximum(np.abs(weights), self.threshold), weights)
-        return Events(matrix, weights, processes, self.seen)
+        return SampledEvents(matrix, weights, processes, self.seen)
 
     def _trim(self) -> None:
         columns = [np.concatenate(pieces) for pieces in zip(*self.parts, strict=True)]
@@ -77,10 +77,10 @@ class _Reservoir:
 
 @dataclass(frozen=True)
 class FoldSample:
-    """Each pair is (background, signal). `Events.processes` are positions in `processes`."""
+    """Each pair is (background, signal). `SampledEvents.processes` are positions in `processes`."""
 
-    training: tuple[Events, Events]
-    held_out: tuple[Events, Events]
+    training: tuple[SampledEvents, SampledEvents]
+    held_out: tuple[SampledEvents, SampledEvents]
     processes: tuple[str, ...]
 
 

@@ -13,7 +13,7 @@ from FLAF.errors import AnalysisError, ConfigError
 from FLAF.physics.ml.estimators import MODEL_STEP, make_pipeline, scores_of
 from FLAF.physics.ml.features import Matrix
 from FLAF.physics.ml.performance import Performance, Scored
-from FLAF.physics.ml.sampling import Events, Floats, LabelledFile, sample_fold
+from FLAF.physics.ml.sampling import Floats, LabelledFile, SampledEvents, sample_fold
 from FLAF.physics.ml.settings import TrainSettings
 
 
@@ -59,7 +59,9 @@ def train_fold(
     return Trained(pipeline, Performance((scored[0], scored[1]), (scored[2], scored[3])), counts)
 
 
-def training_weights(settings: TrainSettings, background: Events, signal: Events) -> Floats:
+def training_weights(
+    settings: TrainSettings, background: SampledEvents, signal: SampledEvents
+) -> Floats:
     """Of the background and then the signal: none negative, and 1 on average where not zero.
 
     Whatever is done with negative weights, each process keeps its signed yield within its class.

@@ -63,28 +63,35 @@ class Rule:
 
 
 class Producer:
-    """An ordered list of functions of `events`. Each is named after itself unless given `name=`.
+    """The functions of an analysis, in order: its cuts, columns, weights and shifts.
 
-    A function must treat every event on its own: it is called with any number of events at once.
+    Each function takes `events` and returns an array with one entry per event. It must treat every
+    event on its own, since it is called with any number of events at once. It is known by its own
+    name, or by the `name=` given to its decorator.
     """
 
     def __init__(self) -> None:
         self.rules: list[Rule] = []
 
     def define(self, function: Function | None = None, *, name: str | None = None) -> Any:
-        """Any per-event array, available below as `events.<name>` and not stored."""
+        """Add a function whose result the functions below can read as `events.<name>`.
+
+        It returns any per-event array, or a dict or tuple of them. The result is not stored, and is
+        computed only if it is read.
+        """
         return self._register("define", function, name)
 
     def cut(self, function: Function | None = None, *, name: str | None = None) -> Any:
-        """A mask. The functions below see only the events that pass."""
+        """Add a cut. Its function returns a mask, and those below see only the events that pass."""
         return self._register("cut", function, name)
 
     def column(
         self, function: Function | None = None, *, name: str | None = None, dtype: Any = None
     ) -> Any:
-        """A number or a list of numbers per event, stored and available below as `events.<name>`.
+        """Add a column to the tuple: a function that returns a number or a list per event.
 
-        `dtype` is the stored type; the functions below see the values before that rounding.
+        The functions below can read it as `events.<name>`. `dtype` is the stored type; they see the
+        values before that rounding.
         """
         stored = None if dtype is None else getattr(dtype, "__name__", str(dtype))
         stored = {"float": "float64", "int": "int64"}.get(stored or "", stored)
@@ -105,25 +112,29 @@ class Producer:
         name: str | None = None,
         preserve_normalization: bool = False,
     ) -> Any:
-        """A factor, a `Varied`, or a dict of these by name. Data never calls it.
+        """Add an event weight, which applies to simulation only.
 
-        With `preserve_normalization` it sees all events, and the weight sum includes it.
+        The function returns a factor, a `Varied`, or a dict of these by name. With
+        `preserve_normalization` it sees all events, and the sum of weights includes it.
         """
         return self._register(
             "weight", function, name, preserve_normalization=preserve_normalization
         )
 
     def shift(self, *branches: str, name: str | None = None) -> Callable[[Function], Function]:
-        """`function(events, sign)` gives the branch for sign +1 and -1, or a dict for several.
+        """Add a systematic shift of the input `branches`, such as a jet energy scale.
 
-        It sees the corrected input, and acts on every other function, wherever that stands.
+        `function(events, sign)` returns the shifted branch for a sign of +1 or -1, or a dict for
+        several branches. It sees the corrected input. All other functions are rerun on what it
+        returns, wherever they stand in the file.
         """
         return self._decorator("shift", name, targets=_branch_names("shift", branches))
 
     def correct(self, *branches: str, name: str | None = None) -> Callable[[Function], Function]:
-        """`function(events)` gives the branch's new nominal values, or a dict for several.
+        """Add a correction that replaces the nominal values of the input `branches`.
 
-        It applies to data too, and sees the input as the corrections above it left it.
+        `function(events)` returns the new branch, or a dict for several. It applies to data too,
+        and sees the input as the corrections above it left it.
         """
         return self._decorator("correct", name, targets=_branch_names("correct", branches))
 

@@ -40,7 +40,7 @@ class DatasetName(str):
 
 
 class MissingKey(KeyError, AttributeError):
-    """Both, so that `get`, `in` and `hasattr` work."""
+    """An absent setting. It is both kinds of error, so that `get`, `in` and `hasattr` work."""
 
     def __str__(self) -> str:
         return str(self.args[0])
@@ -82,7 +82,7 @@ class _Metadata(Keys):
 
 
 class ProducerContext:
-    """The same for all chunks of one input."""
+    """The settings, files and counters that all chunks of one input share."""
 
     def __init__(self, settings: TupleSettings, name: str, files: Mapping[str, Path]) -> None:
         self.settings = settings

@@ -21,10 +21,7 @@ _EXPLAINED: WeakSet[FlafError] = WeakSet()
 
 
 def explain(error: BaseException, situation: str, hints: Sequence[str] = ()) -> FlafError:
-    """The error to raise instead. A failure of storage stays as it is.
-
-    `hints` name likely causes of a TypeError or ValueError, and are shown below such an error.
-    """
+    """Return the error to show for `error`. A failure of storage is returned unchanged."""
     cause = error
     # awkward wraps some errors that pass through it.
     while type(cause) is AttributeError and isinstance(cause.__cause__, FlafError):

@@ -18,10 +18,10 @@ FIRST_CHUNK_EVENTS = 25_000
 
 
 class Output:
-    """The file gets every variation that any chunk has, in a type that holds all its values.
+    """The tuple being written. It gets every variation of any chunk, in a type that fits all.
 
-    When a chunk brings more than those before it, which is rare, what is written is copied.
-    `stack` closes the file, and removes it after an exception.
+    When a chunk brings more than those before it, which is rare, what is written is copied. `stack`
+    closes the file, and removes it after an exception.
     """
 
     def __init__(

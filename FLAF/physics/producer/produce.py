@@ -62,7 +62,7 @@ def produce(
 def probe(
     settings: TupleSettings, source: Source, name: str, *, events: int, files: Mapping[str, Path]
 ) -> tuple[float, float, int]:
-    """The seconds to start on a file, the seconds per event, and the entries that the file has.
+    """Return the seconds to start on a file, the seconds per event, and its number of events.
 
     Processes the first `events` events, and keeps nothing.
     """
@@ -91,7 +91,7 @@ class _NanoChunk:
         self.branches = chunk
 
     def read(self, name: str) -> Any:
-        """A branch as the file has it, for the bookkeeping."""
+        """Return a branch as the file has it, for the bookkeeping."""
         content, lists = self.branches.content(name), self.branches.lists(name)
         return content if lists is None else plain(Values(Numbers(content, lists)))
 

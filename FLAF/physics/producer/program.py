@@ -10,7 +10,10 @@ from FLAF.physics.tuples.layout import variations_of
 
 
 class ProducerProgram:
-    """`filters` are built-in cuts that come before the analyst's."""
+    """A Producer's functions as they apply to one dataset, by kind and in order.
+
+    `filters` are built-in cuts that come before the analyst's.
+    """
 
     def __init__(self, rules: Sequence[Rule], filters: Sequence[Rule], is_data: bool) -> None:
         self.declared = list(rules)
@@ -54,7 +57,7 @@ class ProducerProgram:
                     raise MissingBranch(f"{rule} cannot apply: {catalogue.missing(branch)}")
 
     def visible(self, name: str, reader: Rule) -> Rule | None:
-        """The define or column that `events.<name>` stands for in the function `reader`."""
+        """Return the define or column that `events.<name>` means in the function `reader`."""
         rule = self.named.get(name)
         if rule is None or not self._is_above(rule, reader):
             return None
@@ -66,7 +69,7 @@ class ProducerProgram:
         return rule
 
     def names_above(self, reader: Rule) -> list[str]:
-        """The defines and columns that stand above the function `reader`."""
+        """Return the names of the defines and columns above the function `reader`."""
         return [name for name, rule in self.named.items() if self._is_above(rule, reader)]
 
     def refuse_replaced(self, group: str, field: str, reader: Rule, is_tuple: bool) -> None:
@@ -86,7 +89,7 @@ class ProducerProgram:
             )
 
     def explain_hidden(self, name: str, reader: Rule) -> None:
-        """Raise if `name` is the analyst's own, but out of the reader's sight."""
+        """Raise if `name` is a define or column that stands below the function `reader`."""
         if name in self.named and not reader.kept:
             raise AnalysisError(
                 f"events.{name} is not available in {reader}: a function sees only the defines "

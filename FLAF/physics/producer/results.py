@@ -27,7 +27,7 @@ def without_variations(result: Mapping[str, T]) -> dict[str, T]:
 
 
 def as_mask(value: Any, events: int) -> Result:
-    """None fails the cut."""
+    """Check what a cut returned. An event whose entry is None fails the cut."""
     numbers = _numbers(value, events, "a mask")
     if numbers.lists is not None:
         raise AnalysisError(
@@ -58,7 +58,10 @@ def as_factors(rule: Rule, value: Any, events: int, varied: bool) -> Result:
 
 
 def as_replacements(rule: Rule, value: Any, events: int, shape: Callable[[str], Numbers]) -> Result:
-    """`shape(branch)` has the lists and the type, without the data, that the branch must keep."""
+    """Check what a shift or a correction returned.
+
+    `shape(branch)` gives the list lengths and the type that the new values of a branch must have.
+    """
     if not isinstance(value, Mapping) and len(rule.targets) == 1:
         value = {rule.targets[0]: value}
     if not isinstance(value, Mapping) or set(value) != set(rule.targets):
@@ -68,7 +71,7 @@ def as_replacements(rule: Rule, value: Any, events: int, shape: Callable[[str], 
 
 
 def as_defined(value: Any, events: int) -> Any:
-    """Arrays with an entry per event, alone or in dicts and tuples, and plain constants."""
+    """Check what a define returned: per-event arrays or constants, also in dicts and tuples."""
     if isinstance(value, Mapping):
         return {key: as_defined(one, events) for key, one in value.items()}
     if isinstance(value, tuple):
@@ -82,7 +85,7 @@ def as_defined(value: Any, events: int) -> Any:
 
 
 def each_array(value: Any, change: Callable[[Any], Any]) -> Any:
-    """A defined value with `change` applied to it, or to everything in its dicts and tuples."""
+    """Apply `change` to a define's value, or to everything in its dicts and tuples."""
     if isinstance(value, dict):
         return {key: each_array(one, change) for key, one in value.items()}
     if isinstance(value, tuple):
@@ -91,7 +94,7 @@ def each_array(value: Any, change: Callable[[Any], Any]) -> Any:
 
 
 def defined_at(value: Any, places: Index | None) -> Any:
-    """The events `places` of a defined value, or all, in handles that the caller may change."""
+    """Return the events `places` of a define's value, or all, as arrays that may be changed."""
 
     def at(array: Any) -> Any:
         if isinstance(array, FlatBacked):
@@ -106,7 +109,7 @@ def defined_at(value: Any, places: Index | None) -> Any:
 
 
 def may_read_later(value: Any) -> bool:
-    """Whether a defined value can hold fields that have not been read yet."""
+    """Tell whether a define's value can hold fields that have not been read yet."""
     if isinstance(value, dict | tuple):
         return any(map(may_read_later, value.values() if isinstance(value, dict) else value))
     if isinstance(value, FlatBacked):
@@ -156,7 +159,7 @@ def _numbers(value: Any, events: int, expected: str) -> Numbers:
 
 
 def _unusual_numbers(array: Any) -> Numbers | None:
-    """Lists of fixed length, lists that could be None, and values of no or of mixed type."""
+    """Convert lists of fixed length, optional lists, and values of unknown or mixed type."""
     if array.fields or array.ndim > 2:
         return None
     if array.ndim == 2:

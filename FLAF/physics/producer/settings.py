@@ -9,7 +9,7 @@ from FLAF.physics.tuples.settings import GeneratorSettings, StitchBin
 
 @dataclass(frozen=True)
 class TupleSettings:
-    """For `produce`. `extend` uses the fields down to `variations` and ignores the rest."""
+    """The settings of `produce`. `extend` uses only the fields down to `variations`."""
 
     # The Python file that holds the Producer, relative to the working folder.
     definition: Annotated[str, "`anaTupleDef`"]
@@ -45,7 +45,7 @@ class TupleSettings:
 
     @property
     def generator(self) -> GeneratorSettings:
-        """The part that decides how events are counted before any cut."""
+        """The settings that decide how events are counted before any cut."""
         return GeneratorSettings(
             dataset=self.dataset,
             is_data=self.is_data,

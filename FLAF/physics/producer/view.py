@@ -34,7 +34,7 @@ T = TypeVar("T")
 
 
 class Evaluator(Protocol):
-    """What `events` asks for its values."""
+    """The evaluation that `events` gets its values from."""
 
     program: ProducerProgram
     context: ProducerContext
@@ -82,7 +82,7 @@ class FunctionCall:
 
 
 class Group:
-    """The branches `<name>_*` as the table of a collection."""
+    """The branches `<name>_*`, read as the fields of one collection."""
 
     def __init__(self, call: FunctionCall, name: str) -> None:
         self._call = call
@@ -122,7 +122,11 @@ class Group:
 
 
 class Events:
-    """`events.X` is a define or column above, else a branch, else the collection of `X_*`."""
+    """The events that an analyst's function is given.
+
+    `events.X` is a define or column above the function, else the branch `X`, else the collection of
+    the branches `X_*`.
+    """
 
     def __init__(self, call: FunctionCall) -> None:
         context = call.evaluation.context
@@ -191,7 +195,7 @@ class Events:
         raise catalogue.missing(name, evaluation.program.named)
 
     def __contains__(self, name: str) -> bool:
-        """Whether the name is defined above or in this file. An absent trigger is not."""
+        """Tell whether the name is defined above or in this file. An absent trigger is not."""
         evaluation = self._call.evaluation
         return (
             evaluation.program.visible(name, self._call.rule) is not None
@@ -213,7 +217,7 @@ class Events:
 
     @property
     def identity(self) -> Array:
-        """A well-mixed uint64 per event, from its ids; from `entry` if there is no `event`."""
+        """A random-looking uint64 per event, made from its ids, or from `entry` without them."""
         ids = (
             [self[name] for name in EVENT_IDS if name in self] if "event" in self else [self.entry]
         )
@@ -233,7 +237,7 @@ class Events:
         )
 
     def file(self, name: str | Path) -> Path:
-        """Where a file of the analysis is on this machine. Its content is in the fingerprint."""
+        """Return the local path of a file of the analysis. Its content enters the fingerprint."""
         return self._call.evaluation.context.file(name)
 
     def count(self, label: str, amount: Any) -> None:
@@ -243,14 +247,17 @@ class Events:
             self._call.evaluation.context.counters[label] += int(total)
 
     def triggered(self, *paths: str | Iterable[str]) -> Any:
-        """A mask of the events that fired any of the paths, named with or without `HLT_`."""
+        """Return a mask of the events that fired any of the paths. `HLT_` may be left out."""
         names = [name for one in paths for name in ([one] if isinstance(one, str) else one)]
         if not names:
             raise AnalysisError("events.triggered expects at least one trigger path.")
         return reduce(or_, (self[name if is_trigger(name) else f"HLT_{name}"] for name in names))
 
     def trigger_objects(self, id: int, *, bits: Iterable[int] = (), min_pt: float = 0.0) -> Any:
-        """The TrigObj of one `id` above `min_pt` that have all of `bits`, numbered from 0, set."""
+        """Return the TrigObj with this `id` above `min_pt` that have all of `bits` set.
+
+        The bits are numbered from 0.
+        """
         objects, wanted = self["TrigObj"], sum(1 << bit for bit in set(bits))
         chosen = (objects.id == id) & (objects.pt > min_pt)
         return objects[chosen & ((objects.filterBits & wanted) == wanted) if wanted else chosen]

@@ -28,7 +28,7 @@ class Zlib(uproot.ZLIB):  # type: ignore[misc]
 
 
 class Zstd(uproot.ZSTD):  # type: ignore[misc]
-    """`effort` is zstd's own level, which unlike ROOT's can be negative for more speed."""
+    """zstd with checksums. `effort` is its level, which can be negative for more speed."""
 
     def __init__(self, effort: int) -> None:
         super().__init__(max(effort, 1))
@@ -42,7 +42,7 @@ class Zstd(uproot.ZSTD):  # type: ignore[misc]
         return imagecodecs.zstd_decode(data, out=uncompressed_bytes)
 
     def compress(self, data: bytes) -> bytes:
-        """With a checksum, which uproot and ROOT leave out but verify."""
+        """Compress with a checksum, which uproot and ROOT verify but do not write."""
         return zstandard.ZstdCompressor(self._effort, write_checksum=True).compress(data)
 
 

@@ -96,7 +96,7 @@ class VariedColumn:
 
 
 def as_column(name: str, values: Any) -> Column:
-    """`values` in storable form. Missing values, records, text and deeper lists are refused."""
+    """Return `values` as a column. None, records, text and nested lists are refused."""
     try:
         column = _plain(values)
         dtype = type_of(column).dtype
@@ -110,14 +110,14 @@ def as_column(name: str, values: Any) -> Column:
 
 
 def type_of(column: Column) -> ColumnType:
-    """The type of what `as_column` or a reader returned."""
+    """Return the type of a column that `as_column` or a reader gave."""
     if isinstance(column, np.ndarray):
         return ColumnType(column.dtype.newbyteorder("="), jagged=False)
     return ColumnType(np.dtype(column.layout.content.dtype), jagged=True)
 
 
 def common_type(types: Sequence[ColumnType]) -> ColumnType:
-    """The type to promote all to. They are all lists, or all numbers."""
+    """Return the type that all of `types` promote to. They must be all lists or all numbers."""
     dtypes = {one.dtype for one in types}
     dtype = np.result_type(*dtypes)
     if dtype.kind == "f" and all(one.kind != "f" for one in dtypes):
@@ -133,7 +133,7 @@ def common_schema(schemas: Sequence[ColumnSchema]) -> ColumnSchema:
 
 
 def cast(column: Column, dtype: np.dtype[Any]) -> Column:
-    """The same values in another type. Raises ValueError if that would change one."""
+    """Return the same values in another type. Raises ValueError if that would change one."""
     if type_of(column).dtype == dtype:
         return column
     if not isinstance(column, np.ndarray):
@@ -163,7 +163,7 @@ def without_rows(schema: ColumnSchema) -> VariedColumn:
 
 
 def concatenate(parts: Sequence[Column]) -> Column:
-    """Columns of one type, end to end."""
+    """Join columns of one type end to end."""
     if isinstance(parts[0], np.ndarray):
         return np.concatenate(parts)
     return as_lists(*map(np.concatenate, zip(*map(flattened, parts), strict=True)))

@@ -28,7 +28,7 @@ RESERVED = (SELECTED, WEIGHT, GEN_WEIGHT, STITCH_BIN, *EVENT_IDS)
 
 
 def variations_of(names: Iterable[str]) -> tuple[str, ...]:
-    """`<name>Up` and `<name>Down` for each name, in order."""
+    """Return `<name>Up` and `<name>Down` for each name, in order."""
     return tuple(f"{name}{direction}" for name in names for direction in ("Up", "Down"))
 
 
@@ -38,7 +38,7 @@ def varied_name(column: str, variation: str) -> str:
 
 
 def split_name(stored: str) -> tuple[str, str]:
-    """The column and the variation of a stored name: the inverse of `varied_name`."""
+    """Return the column and the variation of a name that `varied_name` made."""
     column, _, variation = stored.rpartition(SEPARATOR)
     if column and variation.endswith(("Up", "Down")):
         return column, variation
@@ -47,7 +47,7 @@ def split_name(stored: str) -> tuple[str, str]:
 
 @dataclass(frozen=True)
 class Layout:
-    """What the columns of a tuple mean. Shifts and weights are named without Up or Down."""
+    """The kind of a tuple, and its shifts and weight variations, named without Up or Down."""
 
     is_data: bool
     shifts: tuple[str, ...] = ()
@@ -62,7 +62,7 @@ class Layout:
 
 
 def combine(layouts: Iterable[Layout]) -> Layout:
-    """The layout that has the variations of all, in order of first appearance."""
+    """Return the layout that has the variations of all, in order of first appearance."""
     layouts = list(layouts)
     return Layout(
         is_data=layouts[0].is_data,
@@ -108,7 +108,7 @@ class Record:
 
 
 def check_version(found: int, known: int, where: str) -> None:
-    """Refuse what a newer release wrote."""
+    """Refuse a file whose format is newer than this release knows."""
     if found > known:
         raise FormatError(
             f"{where} has format version {found}, and this release reads up to {known}. "

@@ -32,7 +32,7 @@ _CARRIED = (*EVENT_IDS, GEN_WEIGHT)
 def write_payload(
     name: str, reserved: Sequence[str], sources: Sequence[Source], made: Path, target: Path
 ) -> None:
-    """Copy the friend that a producer `made` of `sources`, each column as `<name>_<column>`.
+    """Copy the friend `made` to `target`, with each column renamed to `<name>_<column>`.
 
     Payloads are made side by side, so one that did more than add columns would undo another.
     `reserved` are the names of other payloads, which own the columns that start with them.
@@ -51,7 +51,7 @@ def write_payload(
 
 
 def dataset_sums(expressions: Mapping[str, str], files: Iterable[Sequence[Source]]) -> Sums:
-    """Each expression summed over the selected events of all files, nominal and under each shift.
+    """Sum each expression over the selected events of all files, nominal and under each shift.
 
     A file is a merged tuple with its friends.
     """
@@ -86,7 +86,7 @@ def dataset_sums(expressions: Mapping[str, str], files: Iterable[Sequence[Source
 def write_sums(
     name: str, reserved: Sequence[str], sums: Sums, sources: Sequence[Source], target: Path
 ) -> None:
-    """A friend that holds each sum in every row, so that any later stage reads it as a column."""
+    """Write a friend with each sum in every row, so that later steps read it as a column."""
     values = {varied_name(n, v): value for n, found in sums.items() for v, value in found.items()}
     with open_tuples(sources) as tuples:
         _refuse_taken(name, list(sums), reserved, tuples)

@@ -6,7 +6,7 @@ from FLAF.physics.tuples.reader import Tuples
 
 
 def require_columns(tuples: Tuples, *expressions: str) -> set[str]:
-    """Their stored names. Raises MissingColumn for the first that the tuples lack."""
+    """Return the columns that the expressions read. Raises MissingColumn if one is absent."""
     stored = set()
     for column in sorted({name for text in expressions for name in parse(text).names}):
         try:

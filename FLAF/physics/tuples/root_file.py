@@ -9,7 +9,7 @@ from FLAF.physics.tuples.codecs import use_fast_decoders
 
 
 class RootFile(uproot.ReadOnlyFile):  # type: ignore[misc]
-    """`source` is a path, a URL or an open file. Starts no thread, and keeps no array."""
+    """A ROOT file open for reading, from a path, a URL or a file object, without caches."""
 
     def __init__(self, source: Any, **options: Any) -> None:
         self._release = weakref.finalize(self, use_fast_decoders())
@@ -25,7 +25,7 @@ class RootFile(uproot.ReadOnlyFile):  # type: ignore[misc]
         super().close()
 
     def class_named(self, classname: str, version: Any = None) -> Any:
-        """Asked some ten times for each branch, and uproot runs several regexes each time."""
+        """Remember the answer, which uproot works out anew some ten times for each branch."""
         if (classname, version) not in self._named:
             self._named[classname, version] = super().class_named(classname, version)
         return self._named[classname, version]

@@ -70,7 +70,7 @@ def weigh(
 def nominal_weights(
     settings: WeighSettings, factors: Factors, tuples: Tuples, chunk: Chunk
 ) -> NDArray[np.float64]:
-    """The final weights of simulated rows, without those that histTupleDef adds."""
+    """Return the final weights of simulated rows, without those that histTupleDef adds."""
     return np.asarray(_scaled(tuples, chunk, settings, [factors[NOMINAL]])[:, 0] * chunk.weight())
 
 
@@ -168,7 +168,7 @@ def _set_norm_weights(
 
 
 def _settle_non_finite(weights: VariedColumn, tuples: Tuples, chunk: Chunk, dataset: str) -> None:
-    """Refuse a weight that would be filled. One on a row that its variation rejects becomes 0."""
+    """Refuse a NaN or infinite weight on a selected row, and set any other such to 0."""
     if np.isfinite(weights.nominal).all() and np.isfinite(weights.varied).all():
         return
     table = weights.varied.reshape(len(chunk), len(weights.names))

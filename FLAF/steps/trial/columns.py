@@ -106,7 +106,9 @@ def variations_in(sources: Sequence[Path]) -> dict[str, bool | None]:
         chunk = next(tuples.chunks())
         for name in (*tuples.layout.shifts, *tuples.layout.weight_variations):
             ways = variations_of([name])
-            varied = [(c, way) for c in tuples.columns for way in ways if way in tuples.variations_of(c)]
+            varied = [
+                (c, way) for c in tuples.columns for way in ways if way in tuples.variations_of(c)
+            ]
             same = all(
                 ak.array_equal(chunk.column(*pair), chunk.column(pair[0]), equal_nan=True)
                 for pair in varied

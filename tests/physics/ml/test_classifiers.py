@@ -13,7 +13,7 @@ from FLAF.physics.ml.estimators import make_pipeline, scores_of
 from FLAF.physics.ml.folds import fold_of, hash_ids, mix
 from FLAF.physics.ml.model_file import read_model, write_model
 from FLAF.physics.ml.performance import Scored, auc
-from FLAF.physics.ml.sampling import Events, LabelledFile, sample_fold
+from FLAF.physics.ml.sampling import LabelledFile, SampledEvents, sample_fold
 from FLAF.physics.ml.scoring import write_scores
 from FLAF.physics.ml.settings import Estimator, ScoreSettings, TrainSettings
 from FLAF.physics.ml.training import train_fold, training_weights
@@ -160,8 +160,8 @@ def test_a_bounded_sample_keeps_heavy_events_and_weighted_sums(file):
     ],
 )
 def test_training_weights_keep_each_process_at_its_signed_yield(options, expected):
-    background = Events(None, np.array([3.0, -1, 2]), np.array([0, 0, 1]), 3)
-    signal = Events(None, np.array([0.1, 0.3]), np.array([2, 3]), 2)
+    background = SampledEvents(None, np.array([3.0, -1, 2]), np.array([0, 0, 1]), 3)
+    signal = SampledEvents(None, np.array([0.1, 0.3]), np.array([2, 3]), 2)
     weights = training_weights(replace(LINEAR, **options), background, signal)
     assert weights / weights.sum() == pytest.approx(np.array(expected) / sum(expected))
     assert weights[weights > 0].mean() == pytest.approx(1)
