@@ -1,7 +1,7 @@
-"""The combinatorics and ADL workloads in coffea: coffea_queries WORKLOAD OUTPUT INPUT
+"""The combinatorics and ADL workloads in coffea: coffea_queries FORM WORKLOAD OUTPUT INPUT
 
-An ADL query returns values to fill into histograms. The other workloads yield `(variation, events
-that pass, columns)`, which are written as a tree per variation.
+A workload yields `(variation, events that pass, columns)`. FORM is `tuples`, for a tree per
+variation, or `histograms`.
 """
 
 import sys
@@ -16,6 +16,9 @@ from benchmarks.workload import ADL_BINS, ADL_RANGES
 
 F = np.float32
 CHUNK_EVENTS = 100_000
+ALL = slice(None)
+# The columns that a tuple always has.
+IDS = ("run", "luminosityBlock", "event", "genWeight")
 NanoAODSchema.warn_missing_crossrefs = False
 
 
@@ -73,30 +76,32 @@ def shifted_trijets(events):
 
 
 def adl1(events):
-    return {"met": events.MET.pt}
+    yield "nominal", ALL, {"met": events.MET.pt}
 
 
 def adl2(events):
-    return {"jet_pt": ak.flatten(events.Jet.pt)}
+    yield "nominal", ALL, {"jet_pt": events.Jet.pt}
 
 
 def adl3(events):
-    return {"jet_pt": ak.flatten(events.Jet.pt[abs(events.Jet.eta) < 1])}
+    yield "nominal", ALL, {"jet_pt": events.Jet.pt[abs(events.Jet.eta) < 1]}
 
 
 def adl4(events):
-    return {"met": events.MET.pt[ak.sum(events.Jet.pt > 40, axis=1) >= 2]}
+    passed = ak.sum(events.Jet.pt > 40, axis=1) >= 2
+    yield "nominal", passed, {"met": events.MET.pt[passed]}
 
 
 def adl5(events):
     first, second = ak.unzip(ak.combinations(events.Muon, 2))
     mass = (first + second).mass
     passed = ak.any((mass > 60) & (mass < 120) & (first.charge != second.charge), axis=1)
-    return {"met": events.MET.pt[passed]}
+    yield "nominal", passed, {"met": events.MET.pt[passed]}
 
 
 def adl6(events):
-    return top_columns(*best_trijet(events.Jet[ak.num(events.Jet) >= 3]))
+    passed = ak.num(events.Jet) >= 3
+    yield "nominal", passed, top_columns(*best_trijet(events.Jet[passed]))
 
 
 def light_leptons(electrons, muons, *fields):
@@ -116,11 +121,12 @@ def adl7(events):
     jets = events.Jet[events.Jet.pt > 30]
     leptons = light_leptons(events.Electron, events.Muon)
     distances = jets.metric_table(leptons[leptons.pt > 10])
-    return {"ht": ak.sum(jets.pt[ak.all(distances >= 0.4, axis=2)], axis=1)}
+    yield "nominal", ALL, {"ht": ak.sum(jets.pt[ak.all(distances >= 0.4, axis=2)], axis=1)}
 
 
 def adl8(events):
-    events = events[ak.num(events.Electron) + ak.num(events.Muon) >= 3]
+    rows = np.flatnonzero((ak.num(events.Electron) + ak.num(events.Muon) >= 3).to_numpy())
+    events = events[rows]
     leptons = light_leptons(events.Electron, events.Muon, "pdgId")
     pairs = ak.argcombinations(leptons, 2, fields=["a", "b"])
     pairs = pairs[leptons.pdgId[pairs.a] == -leptons.pdgId[pairs.b]]
@@ -131,7 +137,8 @@ def adl8(events):
     index = ak.local_index(leptons)
     others = leptons[(index != best.a) & (index != best.b)]
     lepton = others[ak.argmax(others.pt, axis=1, keepdims=True)][:, 0]
-    return {"mt": np.sqrt(2 * lepton.pt * met.pt * (1 - np.cos(met.delta_phi(lepton))))}
+    mt = np.sqrt(2 * lepton.pt * met.pt * (1 - np.cos(met.delta_phi(lepton))))
+    yield "nominal", rows[passed.to_numpy()], {"mt": mt}
 
 
 def chunks(source):
@@ -149,35 +156,42 @@ def chunks(source):
         ).events()
 
 
-def write_histograms(query, target, source):
+def write_histograms(workload, target, source):
     import hist
 
     histograms = {}
     for events in chunks(source):
-        for name, values in query(events).items():
+        ((_, _, columns),) = workload(events)
+        for name, values in columns.items():
             if name not in histograms:
                 histograms[name] = hist.Hist.new.Reg(ADL_BINS, *ADL_RANGES[name]).Double()
-            histograms[name].fill(ak.to_numpy(values, allow_missing=False))
+            histograms[name].fill(ak.to_numpy(ak.ravel(values), allow_missing=False))
     for name, histogram in histograms.items():
         target[name] = histogram
 
 
-def write_trees(workload, target, source):
+def stored(values):
+    if values.ndim > 1:
+        return values
+    return ak.to_numpy(values, allow_missing=False).astype(F, copy=False)
+
+
+def write_tuples(workload, target, source):
     trees = {}
     for events in chunks(source):
         for variation, passed, columns in workload(events):
-            out = {name: ak.to_numpy(one, allow_missing=False) for name, one in columns.items()}
-            out = {name: one.astype(F, copy=False) for name, one in out.items()}
-            for name in ("event", "genWeight"):
-                out[name] = events[name].to_numpy()[passed.to_numpy()]
+            out = {name: stored(values) for name, values in columns.items()}
+            rows = passed.to_numpy() if isinstance(passed, ak.Array) else passed
+            out |= {name: events[name].to_numpy()[rows] for name in IDS}
             if variation not in trees:
-                trees[variation] = target.mktree(variation, {k: v.dtype for k, v in out.items()})
+                types = {name: ak.type(values).content for name, values in out.items()}
+                trees[variation] = target.mktree(variation, types)
             trees[variation].extend(out)
 
 
-def main(name, output, source):
+def main(form, name, output, source):
     with uproot.recreate(output, compression=uproot.ZSTD(2)) as target:
-        write = write_histograms if name.startswith("adl") else write_trees
+        write = {"tuples": write_tuples, "histograms": write_histograms}[form]
         write(globals()[name], target, source)
 
 

@@ -30,51 +30,68 @@ queries.{}(producer)
 
 
 def trijets(bench: Bench) -> list[Figure]:
-    return _tuples(bench, "trijets")
+    return _search(bench, "trijets")
 
 
 def pairs(bench: Bench) -> list[Figure]:
-    return _tuples(bench, "pairs")
+    return _search(bench, "pairs")
 
 
 def shifted_trijets(bench: Bench) -> list[Figure]:
-    return _tuples(bench, "shifted_trijets")
+    return _search(bench, "shifted_trijets")
 
 
-def adl(bench: Bench) -> list[Figure]:
-    """Each query is one command, from the input file to a ROOT file of its histogram."""
-    cpu = {}
-    for query, variables in ADL_VARIABLES.items():
-        print(f"  {query}")
-        analysis = _analysis(bench, query, variables)
-        cpu[query] = _timed(bench, query, analysis.afresh(HISTOGRAMS))
-        (ours,) = analysis.outputs("Hists_merged/*")
-        _agree(bench, "histograms", ours, _target(bench, query), bench.events)
+def adl_tuples(bench: Bench) -> list[Figure]:
+    """Each query is one command, from the input file to a tuple of the values to plot."""
+    return _adl({query: _tuples(bench, query) for query in ADL_VARIABLES})
+
+
+def adl_histograms(bench: Bench) -> list[Figure]:
+    """Each query is one command, from the input file to a ROOT file of its histogram.
+
+    FLAF stores, merges and weighs a tuple on the way, while coffea fills the histogram at once.
+    """
+    return _adl({query: _histograms(bench, query) for query in ADL_VARIABLES})
+
+
+def _search(bench: Bench, workload: str) -> list[Figure]:
+    ours, theirs = _tuples(bench, workload)
+    # Where coffea is quick, start-up is most of either time.
+    return [Figure("faster than coffea", theirs / ours, at_least=2 if theirs >= 3 else 1.5)]
+
+
+def _adl(cpu: dict[str, tuple[float, float]]) -> list[Figure]:
     ours, theirs = map(sum, zip(*cpu.values(), strict=True))
     return [
-        *(
-            Figure(f"{query}: faster than coffea", b / a, at_least=1)
-            for query, (a, b) in cpu.items()
-        ),
+        *(Figure(f"{name}: faster than coffea", b / a, at_least=1) for name, (a, b) in cpu.items()),
         Figure("FLAF, all eight", ours, "s"),
         Figure("all eight: faster than coffea", theirs / ours, at_least=2),
     ]
 
 
-def _tuples(bench: Bench, workload: str) -> list[Figure]:
-    analysis = _analysis(bench, workload, [])
-    ours, theirs = _timed(bench, workload, analysis.afresh(TUPLES))
+def _tuples(bench: Bench, workload: str) -> tuple[float, float]:
+    analysis = _analysis(bench, workload)
+    cpu = _timed(bench, "tuples", workload, analysis.afresh(TUPLES))
     (made,) = analysis.outputs("AnaTuples_split/*/*/*.root")
     _agree(bench, "tuples", made, _target(bench, workload))
-    # Where coffea is quick, start-up is most of either time.
-    return [Figure("faster than coffea", theirs / ours, at_least=2 if theirs >= 3 else 1.5)]
+    return cpu
 
 
-def _timed(bench: Bench, workload: str, ours: Command) -> tuple[float, float]:
-    arguments = workload, _target(bench, workload), _input(bench)
+def _histograms(bench: Bench, query: str) -> tuple[float, float]:
+    analysis = _analysis(bench, query)
+    cpu = _timed(bench, "histograms", query, analysis.afresh(HISTOGRAMS))
+    (made,) = analysis.outputs("Hists_merged/*")
+    _agree(bench, "histograms", made, _target(bench, query), bench.events)
+    return cpu
+
+
+def _timed(bench: Bench, form: str, workload: str, ours: Command) -> tuple[float, float]:
+    """The CPU seconds of FLAF and of coffea."""
+    arguments = form, workload, _target(bench, workload), _input(bench)
     theirs = bench.script("peers.coffea_queries", *arguments, python=bench.coffea)
-    used = interleave({OURS: ours, COFFEA: theirs}, bench.repeats)
-    return used[OURS].cpu, used[COFFEA].cpu
+    commands = {f"{workload}: {OURS}": ours, f"{workload}: {COFFEA}": theirs}
+    first, second = interleave(commands, bench.repeats).values()
+    return first.cpu, second.cpu
 
 
 def _input(bench: Bench) -> Path:
@@ -87,7 +104,7 @@ def _input(bench: Bench) -> Path:
     return target
 
 
-def _analysis(bench: Bench, workload: str, variables: list[str]) -> Analysis:
+def _analysis(bench: Bench, workload: str) -> Analysis:
     analysis = bench.analysis(workload, {"DY": [_input(bench)]})
     shutil.copy(HERE / "queries.py", analysis.folder / "AnaProd")
     settings = {
@@ -95,7 +112,7 @@ def _analysis(bench: Bench, workload: str, variables: list[str]) -> Analysis:
         "phys_model": "Model",
         "luminosity": 1,
         "lumiFile": "none",
-        "variables": variables,
+        "variables": ADL_VARIABLES.get(workload, []),
         "categories": ["all"],
         "category_definition": {"all": "true"},
     }

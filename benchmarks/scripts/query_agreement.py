@@ -7,6 +7,7 @@ query_agreement histograms OUR_FOLDER THEIRS EVENTS
 import sys
 from pathlib import Path
 
+import awkward as ak
 import numpy as np
 import uproot
 
@@ -24,16 +25,25 @@ def differing_share(ours, theirs):
     return 1 - np.count_nonzero(np.all(close, axis=0)) / events
 
 
+def per_event(column):
+    """A list column is compared by its sum."""
+    return np.asarray(ak.sum(column, axis=1) if column.ndim > 1 else column)
+
+
 def tuples(our_path, their_path):
     shares, file = [], uproot.open(their_path)
     with open_tuples([our_path]) as ours:
         for variation in file.keys(cycle=False):
-            theirs = file[variation].arrays(library="np")
+            tree = file[variation]
+            counters = {
+                one.count_branch.name for one in tree.branches if one.count_branch is not None
+            }
+            names = [one.name for one in tree.branches if one.name not in counters]
+            theirs = {name: per_event(tree[name].array()) for name in names}
             selected, *columns = (
-                np.asarray(ours.read(ours.resolve(name, variation)))
-                for name in ("selected", *theirs)
+                per_event(ours.read(ours.resolve(name, variation))) for name in ("selected", *names)
             )
-            kept = {name: one[selected] for name, one in zip(theirs, columns, strict=True)}
+            kept = {name: one[selected] for name, one in zip(names, columns, strict=True)}
             shares.append(differing_share(kept, theirs))
         print(f"  {ours.rows:,} rows, {len(shares)} variations; {max(shares):.1e} of them differ")
     return max(shares)

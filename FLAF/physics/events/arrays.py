@@ -307,7 +307,8 @@ def _pick_in_lists(lists: Lists, where: Any) -> Pick | None:
     if type(where) is int:
         slots, _, present = kernels.pick_nth(lists, where)
         return Pick(slots, None) if present is not None and present.all() else None
-    if isinstance(where, slice) and where.start in (None, 0) and where.step is None:
-        stop = where.stop
-        return kernels.pick_first(lists, stop) if type(stop) is int and stop >= 0 else None
+    if isinstance(where, slice) and where.step is None:
+        bounds = [one for one in (where.start, where.stop) if one is not None]
+        if all(type(one) is int and 0 <= one < 2**31 for one in bounds):
+            return kernels.pick_slice(lists, where.start or 0, where.stop)
     return None

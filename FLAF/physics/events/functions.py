@@ -1,4 +1,4 @@
-"""Numpy versions of the awkward functions that analyses call most, on one list per event.
+"""Numpy versions of the awkward functions that analyses call most.
 
 On short lists they are several times faster than awkward's. Each takes the arguments of the
 function that it stands in for, and gives None for a case that it leaves to awkward.
@@ -25,26 +25,26 @@ from FLAF.physics.kernels.numbers import Numbers
 
 
 def _lists(array: Any, axis: Any, other: dict[str, Any]) -> Lists | None:
-    """The lists of `array`, if a call acts within them and has no further options."""
-    within = isinstance(array, FlatBacked) and axis in (1, -1) and not other
-    lists = array._flat.lists if within else None
+    """The one list per event of `array`, if a call has axis=1 and no further options."""
+    lists = array._flat.lists if isinstance(array, FlatBacked) and axis == 1 and not other else None
     return lists if lists is not None and lists.simple else None
 
 
 def _complete(array: Any, axis: Any, other: dict[str, Any]) -> tuple[Lists, Array] | None:
-    """The lists and their content, for short lists of numbers of which none is missing."""
-    lists = _lists(array, axis, other)
-    if lists is None or lists.long or not isinstance(array, Values):
+    """The innermost lists of numbers and their content, if a call acts within them.
+
+    The lists must be short and of variable length, and hold no None.
+    """
+    if other or not isinstance(array, Values) or (lists := array._flat.lists) is None:
         return None
-    if array._flat.valid is not None:
-        return None
-    return lists, array._flat.data
+    usual = lists.valid is None and lists.width is None and array._flat.valid is None
+    within = axis in (-1, lists.depth)
+    return (lists, array._flat.data) if usual and within and not lists.long else None
 
 
 @instead_of(ak.num)
 def _num(array: Any, axis: Any = 1, **other: Any) -> Any:
-    # For objects, awkward takes axis=-1 to mean a count for each field.
-    lists = _lists(array, axis, other) if axis == 1 else None
+    lists = _lists(array, axis, other)
     return None if lists is None else Values(Numbers(lists.counts))
 
 
@@ -53,7 +53,7 @@ def _sum(array: Any, axis: Any = None, **other: Any) -> Any:
     found = _complete(array, axis, other)
     if found is None or found[1].dtype not in (np.bool_, np.int64, np.float64):
         return None
-    return Values(Numbers(kernels.sums(*found)))
+    return Values(Numbers(kernels.sums(*found), found[0].outer))
 
 
 def _counting(finish: Callable[[Array, Lists], Array]) -> FastPath:
@@ -61,7 +61,8 @@ def _counting(finish: Callable[[Array, Lists], Array]) -> FastPath:
         if (found := _complete(array, axis, other)) is None:
             return None
         lists, data = found
-        return Values(Numbers(finish(kernels.sums(lists, data.astype(bool, copy=False)), lists)))
+        true = kernels.sums(lists, data.astype(bool, copy=False))
+        return Values(Numbers(finish(true, lists), lists.outer))
 
     return fast
 
@@ -74,7 +75,9 @@ instead_of(ak.all)(_counting(lambda true, lists: true == lists.counts))
 @instead_of(ak.argsort)
 def _argsort(array: Any, axis: Any = -1, *, ascending: bool = True, **other: Any) -> Any:
     found = _complete(array, axis, other)
-    if found is None or found[1].dtype.kind != "f" or np.isnan(found[1]).any():
+    if found is None or not found[0].simple or found[1].dtype.kind != "f":
+        return None
+    if np.isnan(found[1]).any():
         return None
     lists, keys = found
     slots = kernels.sorting(lists, keys if ascending else -keys)
@@ -83,7 +86,7 @@ def _argsort(array: Any, axis: Any = -1, *, ascending: bool = True, **other: Any
 
 @instead_of(ak.firsts)
 def _firsts(array: Any, axis: Any = 1, **other: Any) -> Any:
-    lists = _lists(array, axis, other) if axis == 1 else None
+    lists = _lists(array, axis, other)
     return None if lists is None else picked(array, kernels.pick_nth(lists, 0))
 
 
@@ -126,7 +129,7 @@ def _where(condition: Any, *choices: Any, **other: Any) -> Any:
 
 @instead_of(ak.flatten)
 def _flatten(array: Any, axis: Any = 1, **other: Any) -> Any:
-    lists = _lists(array, axis, other) if axis == 1 else None
+    lists = _lists(array, axis, other)
     return None if lists is None else type(array)(array._flat.arranged(None, array._flat.valid))
 
 

@@ -33,7 +33,7 @@ from FLAF.physics.events.layouts import fields_from, numbers_layout
 from FLAF.physics.events.records import PARTICLE, Flat, FlatRecords, Joined
 from FLAF.physics.kernels.kinematics import COORDINATES, has_momentum
 from FLAF.physics.kernels.lazy import repeated_patterns
-from FLAF.physics.kernels.lists import Index, Lists, Mask, Pick
+from FLAF.physics.kernels.lists import Index, Lists, Mask, Pick, pick_pairs
 from FLAF.physics.kernels.numbers import Numbers, both_valid
 
 Function = Callable[..., Any]
@@ -198,7 +198,15 @@ def _combined_slots(lists: Lists, n: int, replacement: bool) -> tuple[Lists, lis
 
 @instead_of(ak.cartesian)
 def _cartesian(arrays: Any, *args: Any, **options: Any) -> Any:
-    return _of_several(ak.cartesian, arrays, args, options)
+    names, values = _keys_and_arrays(arrays)
+    nested = options.get("nested") or False
+    usual = not args and options.keys() <= {"axis", "nested"} and options.get("axis", 1) == 1
+    flats = _flats(values) if usual and isinstance(nested, bool) and len(values) == 2 else None
+    lists = [one.lists for one in flats or () if one.lists is not None and one.lists.simple]
+    if flats is None or len(lists) != 2 or len(lists[0]) != len(lists[1]):
+        return _of_several(ak.cartesian, arrays, args, options)
+    picks = pick_pairs(lists[0], lists[1], nested)
+    return _bundled([one.pick(pick) for one, pick in zip(flats, picks, strict=True)], names, None)
 
 
 @instead_of(ak.zip)

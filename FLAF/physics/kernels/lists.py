@@ -136,9 +136,18 @@ def pick_masked(lists: Lists, mask: Mask) -> Pick:
     return Pick(slots, Lists(np.bincount(parents, minlength=len(lists)), parents))
 
 
-def pick_first(lists: Lists, number: int) -> Pick:
-    """At most the first `number` objects of each event."""
-    return pick_ranges(lists.starts, Lists(np.minimum(lists.counts, number)))
+def pick_slice(lists: Lists, start: int, stop: int | None) -> Pick:
+    """The objects `[start:stop]` of each event. Neither bound is negative."""
+    ends = lists.counts if stop is None else np.minimum(lists.counts, stop)
+    return pick_ranges(lists.starts + start, Lists(np.maximum(ends - start, 0)))
+
+
+def pick_pairs(first: Lists, second: Lists, nested: bool) -> tuple[Pick, Pick]:
+    """Each object of `first` with each of `second` in its event; in a list of its own if nested."""
+    partners = Lists(second.counts.take(first.parents), outer=first)
+    slots = pick_ranges(second.starts.take(first.parents), partners).slots
+    lists = partners if nested else Lists(first.counts * second.counts)
+    return Pick(partners.parents, lists), Pick(slots, lists)
 
 
 def pick_nth(lists: Lists, position: int) -> Pick:
