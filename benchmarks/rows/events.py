@@ -69,9 +69,12 @@ def _tuples(bench: Bench, codec: str) -> dict[str, float]:
 
 
 def _histograms(bench: Bench, files: int, targets: dict[str, float | None]) -> list[Figure]:
-    """All start from our merged tuples, work out the weights, and end with 3,000 TH1D on disk."""
+    """All start from the same tuples, work out the weights, and end with 3,000 TH1D on disk."""
     analysis = _with_tuples(bench, files)
-    tuples, made = analysis.outputs("AnaTuples/*/*/*.root", "tuples"), _targets(bench, [*targets])
+    ours, made = analysis.outputs("AnaTuples/*/*/*.root", "tuples"), _targets(bench, [*targets])
+    tuples = [bench.folder("peers", "tuples") / path.name for path in ours]
+    for source, target in zip(ours, tuples, strict=True):
+        run(bench.script("scripts.branch_per_shift", source, target))
     commands = {
         OURS: analysis.afresh(HISTOGRAMS, *FROM_TUPLES),
         REFILL: _once_weighed(analysis, HISTOGRAMS),

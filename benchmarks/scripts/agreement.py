@@ -11,6 +11,7 @@ import numpy as np
 import uproot
 
 from benchmarks import workload
+from FLAF.physics.tuples.reader import open_tuples
 
 # The peers cut in float32 and bin by division, so a value right on a threshold may fall either way.
 MOST_ROWS = 1e-4
@@ -44,7 +45,8 @@ def tuples(ours, *peers):
     def read(path):
         return uproot.open(path)["Events"].arrays(filter_name=workload.TUPLE_COLUMNS, library="np")
 
-    columns = read(ours)
+    with open_tuples([Path(ours)]) as made:
+        columns = {name: made.read(name) for name in workload.TUPLE_COLUMNS}
     worst = max(differing_rows(columns, read(peer)) for peer in peers)
     print(f"  {len(columns['event']):,} rows of {len(columns)} columns; {worst:.1e} of them differ")
     return worst <= MOST_ROWS
