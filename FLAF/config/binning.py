@@ -16,7 +16,7 @@ Ranges = tuple[tuple[float, float], ...]
 
 
 def read_edges(written: Any, place: Place) -> Edges:
-    """From "N|lo:hi" or a list: finite and strictly increasing."""
+    """Read bin edges from "N|low:high" or a list. They must be finite and strictly increasing."""
     if isinstance(written, list):
         _check_count(len(written) - 1, place)
         edges: Edges = convert(written, Edges, place)
@@ -55,7 +55,7 @@ def _check_count(bins: int, place: Place) -> None:
 
 
 def on_grid(wanted: Edges, grid: Edges, place: Place) -> Edges:
-    """The grid's own values for the wanted edges, which may differ from them only by rounding."""
+    """Return the edges of `grid` that match `wanted`. They may differ only by rounding."""
     found: list[float] = []
     for edge in wanted:
         above = min(max(bisect_left(grid, edge), 1), len(grid) - 1)
@@ -71,7 +71,7 @@ def on_grid(wanted: Edges, grid: Edges, place: Place) -> Edges:
 
 
 def read_ranges(written: Any, place: Place) -> Ranges:
-    """From true, false, [low, high] or a list of such pairs."""
+    """Read blinded ranges from true, false, [low, high] or a list of such pairs."""
     if written is None or written == []:
         return ()
     if not isinstance(written, list):
@@ -84,6 +84,7 @@ def read_ranges(written: Any, place: Place) -> Ranges:
 
 
 def merged_ranges(ranges: Ranges) -> Ranges:
+    """Sort ranges, and join those that touch or overlap."""
     merged: list[tuple[float, float]] = []
     for low, high in sorted(ranges):
         if merged and low <= merged[-1][1]:

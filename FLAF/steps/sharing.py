@@ -1,5 +1,7 @@
-"""What the eras of a sum have in common: simulated events, which correlate their statistical
-errors, and data files, which would count twice."""
+"""Finds what the eras of a sum have in common.
+
+Shared simulated events correlate their statistical errors, and shared data would count twice.
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -15,7 +17,7 @@ from FLAF.steps.planning.plan import Plan, split_eras
 
 
 class _Files:
-    """The input files of an era's data, or of its simulation, for finding those of another."""
+    """An index of the input files of an era's data or simulation, to compare with another era."""
 
     def __init__(self, by_dataset: Mapping[Part, Mapping[str, str]]) -> None:
         self.sizes = Counter[Part]()
@@ -31,7 +33,7 @@ class _Files:
                     self._outlines[bool(checksum_in(identity))][key, size] = identity
 
     def common(self, other: "_Files") -> Iterator[tuple[Part, Part, str, int]]:
-        """For each file that both have: the two datasets, its key in the second, and its size."""
+        """Yield each common file: its two datasets, its key in the second, and its size."""
         same = {(identity, identity) for identity in self._holders.keys() & other._holders.keys()}
         # A checksum cannot be held against a local copy, so there the name and size decide.
         for mine, theirs in zip(self._outlines, reversed(other._outlines), strict=True):
@@ -42,13 +44,13 @@ class _Files:
 
 
 def overlaps(plan: Plan, era: str) -> tuple[Overlap, ...]:
-    """Of these eras' simulation. Raises if they share a data file."""
+    """Return the simulation that these eras share. Raises ConfigError if they share a data file."""
     plan.once(("shared data", era), lambda: _refuse_shared_data(plan, era))
     return _of_simulation(plan, era)
 
 
 def partly_shared(plan: Plan, era: str) -> list[str]:
-    """Those of these eras that share only some datasets of a process with another."""
+    """Return the eras that share only some datasets of a process with another."""
 
     def found() -> list[str]:
         parts = (part for one in _of_simulation(plan, era) for part in (one.first, one.second))
@@ -94,7 +96,7 @@ def _part(era: str, dataset: Dataset) -> Part:
 
 
 def _of_datasets(plan: Plan, first: str, second: str) -> Iterator[Overlap]:
-    """The files of a dataset are alike, so the correlation follows from the bytes in common."""
+    """Yield the datasets that two eras share. Their correlation follows from the common bytes."""
     mine, theirs = (_files(plan, era, is_data=False) for era in (first, second))
     common = Counter[tuple[Part, Part]]()
     for part, other, _, size in mine.common(theirs):
@@ -113,9 +115,9 @@ def _of_datasets(plan: Plan, first: str, second: str) -> Iterator[Overlap]:
 
 
 def _coarsest(of_datasets: list[Overlap], sizes: Mapping[Part, int]) -> list[Overlap]:
-    """For the overlaps of two processes, given how many datasets each process has.
+    """Restate the overlaps of two processes' datasets as overlaps of processes, where possible.
 
-    A whole process needs no histograms by dataset.
+    That spares the histograms by dataset. `sizes` gives the number of datasets of each process.
     """
     first, second = of_datasets[0].first.whole, of_datasets[0].second.whole
     counts = {

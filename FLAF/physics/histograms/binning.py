@@ -1,4 +1,4 @@
-"""Which bin a value is in: exactly what a binary search in float64 says, several times faster."""
+"""Finds each value's bin exactly as a binary search in float64 would, but several times faster."""
 
 from typing import Any
 

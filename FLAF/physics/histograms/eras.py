@@ -17,7 +17,7 @@ from FLAF.physics.histograms.settings import Overlap, Part, View
 
 @dataclass(frozen=True)
 class Eras:
-    """One variable in each of some eras."""
+    """The histograms of one variable in each of some eras, before they are added up."""
 
     merged: Mapping[str, Histograms]
     #: With datasets in place of processes, for the eras in which an overlap names a dataset.
@@ -25,6 +25,7 @@ class Eras:
     overlaps: tuple[Overlap, ...] = ()
 
     def only(self, eras: Collection[str]) -> "Eras":
+        """Keep only some of the eras."""
         return Eras(
             {era: one for era, one in self.merged.items() if era in eras},
             {era: one for era, one in self.by_dataset.items() if era in eras},
@@ -32,7 +33,10 @@ class Eras:
         )
 
     def each(self, change: Callable[[Histograms], Histograms]) -> "Eras":
-        """Bins are joined before eras are added, since an event can change its bin between them."""
+        """Apply a function to the histograms of each era.
+
+        Join bins this way, before `total`: a shared event can be in different bins in two eras.
+        """
         merged, by_dataset = (
             {era: change(one) for era, one in of_era.items()}
             for of_era in (self.merged, self.by_dataset)
@@ -40,6 +44,7 @@ class Eras:
         return Eras(merged, by_dataset, self.overlaps)
 
     def shown(self, category: str, view: View) -> "Eras":
+        """Keep one category, as `Histograms.shown` presents it."""
         return self.each(lambda one: one.shown(category, view))
 
     def integrated(self) -> "Eras":
@@ -48,6 +53,7 @@ class Eras:
         return flat.each(lambda one: one.rebinned((one.edges[0], one.edges[-1])))
 
     def total(self) -> Histograms:
+        """Add up the eras, with the correlation of the simulated events that they share."""
         total = add(self.merged.values())
         processes, crossed = dict(total.processes), []
         for overlap in self.overlaps:

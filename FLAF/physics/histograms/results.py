@@ -79,7 +79,7 @@ class Sums:
 
 @dataclass(frozen=True, eq=False)
 class Histograms:
-    """One variable, for every category, process and variation."""
+    """The histograms of one variable, by category, process and variation."""
 
     variable: str
     edges: Floats

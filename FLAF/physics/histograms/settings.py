@@ -60,7 +60,7 @@ class Axis:
 
 @dataclass(frozen=True)
 class FillSettings:
-    """`categories` maps a name to a cut over tuple columns, other categories already expanded."""
+    """What to fill. `categories` maps each name to a cut that refers only to tuple columns."""
 
     variables: Annotated[
         dict[str, Axis], "`variables`, or x_bins or expression in plot/histograms.yaml"
@@ -81,7 +81,7 @@ class FillSettings:
 
 @dataclass(frozen=True)
 class MergeSettings:
-    """`notes` mark a result that is not the whole, such as a selection or a test run."""
+    """What to merge. `notes` mark a partial result, such as a selection or a test run."""
 
     variable: Annotated[str, "`variables`"]
     data: Annotated[tuple[str, ...], "the model's processes or their datasets"] = ()
@@ -119,7 +119,7 @@ class Overlap:
 
 
 def linked(eras: Iterable[str], overlaps: Iterable[Overlap]) -> tuple[tuple[str, ...], ...]:
-    """The eras in groups, such that no two groups share simulated events."""
+    """Divide eras into groups, such that no two groups share simulated events."""
     groups = {era: frozenset([era]) for era in eras}
     for overlap in overlaps:
         joined = groups[overlap.first.era] | groups[overlap.second.era]

@@ -31,7 +31,7 @@ _LATEX = {sign: f"\\{sign}" for sign in "&%$#_{}"} | {
 
 
 def as_text(tables: Sequence[Table]) -> str:
-    """A table that is too wide for a terminal goes on below itself."""
+    """Write tables as plain text. One that is too wide for a terminal continues below."""
     blocks = []
     for table in tables:
         grid = _grid(table, _one_line, _plain)
@@ -48,7 +48,7 @@ def as_text(tables: Sequence[Table]) -> str:
 
 
 def _side_by_side(widths: Sequence[int]) -> list[list[int]]:
-    """The columns after the first, in groups that fit beside it."""
+    """Divide the columns after the first into groups that fit beside it."""
     groups: list[list[int]] = [[]]
     for column in range(1, len(widths)):
         if groups[-1] and widths[0] + sum(2 + widths[n] for n in (*groups[-1], column)) > _WIDTH:
@@ -58,6 +58,8 @@ def _side_by_side(widths: Sequence[int]) -> list[list[int]]:
 
 
 def as_markdown(tables: Sequence[Table]) -> str:
+    """Write tables as Markdown."""
+
     def escaped(text: str) -> str:
         return re.sub(r"[\\`*_\[\]<>|&$~#!@:]|^[-+=]", r"\\\g<0>", _one_line(text))
 
@@ -70,7 +72,7 @@ def as_markdown(tables: Sequence[Table]) -> str:
 
 
 def as_latex(tables: Sequence[Table]) -> str:
-    """Each table is a float to `\\input`, and needs no package."""
+    """Write tables as LaTeX floats to `\\input`. They need no package."""
 
     def escaped(text: str) -> str:
         return _one_line(text).translate(str.maketrans(_LATEX))
@@ -87,7 +89,7 @@ def as_latex(tables: Sequence[Table]) -> str:
 
 
 def as_csv(tables: Sequence[Table]) -> str:
-    """One line per cell, at full precision. The value of a blinded cell is empty."""
+    """Write tables as CSV, a line per cell, at full precision. A blinded value is empty."""
 
     def inert(text: str) -> str:
         # A spreadsheet would run a name that starts like a formula.
@@ -106,7 +108,7 @@ def as_csv(tables: Sequence[Table]) -> str:
 
 
 def as_json(tables: Sequence[Table]) -> str:
-    """At full precision. The value of a blinded cell is null."""
+    """Write tables as JSON, at full precision. A blinded value is null."""
     content = {"format": FORMAT, "tables": [asdict(table) for table in tables]}
     return json.dumps(content, indent=1, allow_nan=False) + "\n"
 
@@ -150,7 +152,7 @@ def _typeset(cell: Cell) -> str:
 
 
 def _written(cell: Cell, symmetric: str, asymmetric: str) -> str:
-    """With the decimals that give the larger uncertainty two digits."""
+    """Format a cell with as many decimals as give its largest uncertainty two digits."""
     if cell.value is None:
         return "blinded"
     scale = max(cell.stat or 0, cell.syst_up or 0, cell.syst_down or 0)
@@ -164,7 +166,7 @@ def _written(cell: Cell, symmetric: str, asymmetric: str) -> str:
 
 
 def _one_line(text: str) -> str:
-    """Line breaks and terminal control codes become spaces."""
+    """Replace line breaks and terminal control codes with spaces."""
     return "".join(sign if sign.isprintable() else " " for sign in text)
 
 

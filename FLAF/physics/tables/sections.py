@@ -10,7 +10,7 @@ from FLAF.physics.tuples.lumi import LumiRanges
 
 @dataclass(frozen=True)
 class Coverage:
-    """`missing` is certified and in no dataset; `table` counts the sections of each dataset."""
+    """The processed sections, the certified ones that are missing, and a table by dataset."""
 
     processed: LumiRanges
     missing: LumiRanges
@@ -23,7 +23,11 @@ def coverage(
     certified: LumiRanges | None,
     notes: tuple[str, ...] = (),
 ) -> Coverage:
-    """A golden JSON often spans several eras, so sections are also counted within the runs seen."""
+    """Compare each dataset's luminosity sections with the certified ones.
+
+    A golden JSON often spans several eras, so the missing sections are also counted within the
+    range of runs that were seen.
+    """
     processed = lumi.union(datasets.values())
     rows = {}
     for name, own in {**datasets, "All datasets": processed}.items():

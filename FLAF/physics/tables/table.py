@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Cell:
-    """A blinded cell holds no number at all. Data has a value and no uncertainty."""
+    """One number with its uncertainties. Data has only a value, and a blinded cell nothing."""
 
     value: float | None = None
     stat: float | None = None
@@ -19,7 +19,7 @@ BLINDED = Cell()
 
 @dataclass(frozen=True)
 class Table:
-    """`rows` maps a row's name to its cells by column. A row may lack some columns."""
+    """A table. `rows` maps each row's name to its cells by column. A row may lack some columns."""
 
     title: str
     corner: str

@@ -22,7 +22,14 @@ Roles = Mapping[str, str]
 def event_yields(
     title: str, shown: Mapping[str, Histograms], roles: Roles, blinded: Collection[str]
 ) -> Table:
-    """Every event once, from `Histograms.shown` of any one variable for each category."""
+    """Tabulate the events by process and category, whatever the variable's value.
+
+    Args:
+        title: The table's title.
+        shown: For each category, `Histograms.shown` of any one variable.
+        roles: Whether each process is data, a background or a signal.
+        blinded: The categories whose data is hidden.
+    """
     columns = {
         category: _column(one, roles, category in blinded, lambda sums: sums.yields[0])
         for category, one in shown.items()
@@ -33,7 +40,7 @@ def event_yields(
 def histogram_yields(
     title: str, shown: Mapping[str, Histograms], roles: Roles, blinded: Collection[str]
 ) -> Table:
-    """The integral of what plots and cards use, from `Histograms.shown` for each category."""
+    """Tabulate the integrals of the histograms. The arguments are those of `event_yields`."""
     columns = {
         category: _column(one, roles, category in blinded, lambda sums: sums.bins[0].sum(axis=1))
         for category, one in shown.items()
@@ -54,7 +61,7 @@ def cutflow(
     notes: tuple[str, ...] = (),
     overlaps: Sequence[Overlap] = (),
 ) -> Table:
-    """From the cutflows of datasets, in any eras.
+    """Add up the cutflows of datasets, from any eras, into a table by cut and process.
 
     A cut that a dataset lacks, such as the golden JSON in simulation, lets all its events pass.
     """
@@ -126,7 +133,7 @@ def _by_process(title: str, columns: dict[str, dict[str, Cell]], notes: tuple[st
 
 
 def _in_order(sequences: Sequence[Sequence[str]]) -> list[str]:
-    """All names, each right after the one that precedes it where it first appears."""
+    """Merge lists of names. A new name goes right after the one before it in its own list."""
     merged: list[str] = []
     for names in sequences:
         at = 0
