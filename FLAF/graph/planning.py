@@ -12,10 +12,10 @@ from pathlib import Path
 from FLAF.engine.core.fingerprint import digest, digest_text
 from FLAF.engine.core.graph import Place, Recipe, Unit, UnitId, borrowed
 from FLAF.engine.records.workspace import Workspace
-from FLAF.engine.runner.assignment import Records
+from FLAF.engine.runner.assignment import RunRecords
 from FLAF.engine.runner.disposal import replaced
 from FLAF.graph.call import ACTION, Call, content_digest
-from FLAF.graph.shipping import Packer, Parcel
+from FLAF.graph.shipping import Parcel, ParcelPacker
 from FLAF.graph.tasks import GraphError, Task, TaskDesc, TaskGraph, in_order
 
 #: All tasks are units of one step and era, which name their job folder.
@@ -43,7 +43,7 @@ class GraphPlan:
     the input files and writes nothing."""
 
     def __init__(self, graph: TaskGraph, status_folder: Path, log_folder: Path) -> None:
-        self.records = Records(_StatusFolder(Path.cwd(), str(status_folder.resolve())))
+        self.records = RunRecords(_StatusFolder(Path.cwd(), str(status_folder.resolve())))
         self.units: dict[Task, Unit] = {}
         self.calls: dict[Task, Call] = {}
         #: Why a task can never count as done.
@@ -52,7 +52,7 @@ class GraphPlan:
         self._logs = log_folder.absolute()
         self._writers = graph.writers()
         self._written_folders = {folder for path in self._writers for folder in path.parents}
-        self._packer = Packer()
+        self._packer = ParcelPacker()
         self._recipes: dict[str, Recipe] = {}
         self._contents: dict[Path, str] = {}
         self._classes: dict[Task, dict[str, type]] = {}

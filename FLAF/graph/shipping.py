@@ -42,7 +42,7 @@ class Surroundings:
     data: Mapping[tuple[str, str, str], tuple[str, bytes]]
 
 
-class Packer:
+class ParcelPacker:
     """Packs each object once, however many tasks share it."""
 
     def __init__(self) -> None:

@@ -10,7 +10,7 @@ from law.task.interactive import fetch_task_output
 
 from FLAF.engine.core.freshness import Freshness, Verdict, require_known
 from FLAF.engine.core.graph import Place, Unit
-from FLAF.engine.runner.assignment import Records
+from FLAF.engine.runner.assignment import RunRecords
 from FLAF.engine.runner.disposal import remove_outputs
 from FLAF.engine.storage.locations import is_local, open_storage
 from FLAF.lawbridge.defaults import ending_command
@@ -25,7 +25,7 @@ _WORDS = {
 }
 
 
-def all_done(records: Records, units: Sequence[Unit]) -> bool:
+def all_done(records: RunRecords, units: Sequence[Unit]) -> bool:
     """Says whether the units are done now. Raises if storage fails, lest law run them again."""
     if len(units) == 1 and _is_still_fresh(records, units[0]):
         return True
@@ -34,7 +34,7 @@ def all_done(records: Records, units: Sequence[Unit]) -> bool:
     return all(verdict.done for verdict in verdicts)
 
 
-def _is_still_fresh(records: Records, unit: Unit) -> bool:
+def _is_still_fresh(records: RunRecords, unit: Unit) -> bool:
     """Checks one unit by its files' sizes, which spares a folder listing for each branch."""
     verdict = records.listings.judge([unit])[unit.id]
     if verdict.state is not Freshness.FRESH or unit.is_barrier:
@@ -53,7 +53,7 @@ class OfUnit:
     """Makes a file target answer by its unit's freshness, not by the file's presence."""
 
     unit: Unit
-    records: Records
+    records: RunRecords
     place: Place
 
     @property
@@ -89,14 +89,14 @@ class RemoteOutput(OfUnit, FileTarget):
     pass
 
 
-def targets_of(records: Records, unit: Unit) -> Any:
+def targets_of(records: RunRecords, unit: Unit) -> Any:
     """One target, or a list for a unit with several outputs."""
     places = records.listings.verdict(unit).outputs if unit.anchor else unit.outputs
     targets = [_target(records, unit, place) for place in places or [unit.receipt_base]]
     return targets[0] if len(targets) == 1 else targets
 
 
-def _target(records: Records, unit: Unit, place: Place) -> OfUnit:
+def _target(records: RunRecords, unit: Unit, place: Place) -> OfUnit:
     local = len(place.roots) == 1 and is_local(place.roots[0])
     target = LocalOutput(str(place)) if local else RemoteOutput(place)
     target.unit, target.records, target.place = unit, records, place
@@ -109,7 +109,7 @@ class Outputs(law.TargetCollection):
     A target for each branch is made only if one is wanted, which a status is not.
     """
 
-    def __init__(self, records: Records, units: Mapping[int, Unit], logs: str = "") -> None:
+    def __init__(self, records: RunRecords, units: Mapping[int, Unit], logs: str = "") -> None:
         super().__init__({})
         for name in ("targets", "_flat_targets", "_flat_target_list"):
             delattr(self, name)

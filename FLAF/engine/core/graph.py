@@ -104,7 +104,7 @@ class Recipe:
 
 
 class Deferred(NamedTuple):
-    """An item that is dear to make, and so is made only when its unit is put in a job."""
+    """An item that is expensive to make, and so is made only when its unit is put in a job."""
 
     make: Callable[[Unit], object]
 

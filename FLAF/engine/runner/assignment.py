@@ -44,7 +44,7 @@ class RunOptions(Choices):
     dispose: frozenset[str] = frozenset()
 
 
-class Records:
+class RunRecords:
     """What is read from a workspace on demand, and shared by all who plan a run."""
 
     def __init__(self, workspace: Workspace) -> None:
@@ -58,7 +58,7 @@ class Records:
 
 @dataclass(frozen=True)
 class Assignment:
-    records: Records
+    records: RunRecords
     targets: Sequence[Unit]
     #: By step and era. Asked only for those that have work.
     setup: Callable[[str, str], StepSetup]

@@ -8,7 +8,7 @@ from FLAF.engine.core.machine.state import Phase, Work
 from FLAF.engine.records.history import record_removal
 from FLAF.engine.records.lease import Lease
 from FLAF.engine.records.listings import ListingCache
-from FLAF.engine.runner.assignment import Assignment, Records
+from FLAF.engine.runner.assignment import Assignment, RunRecords
 from FLAF.engine.storage.locations import open_storage
 from FLAF.errors import StorageError
 
@@ -56,7 +56,7 @@ def dispose(
     assignment.records.listings.judge(spent, afresh=True)
 
 
-def remove_outputs(records: Records, units: Sequence[Unit]) -> None:
+def remove_outputs(records: RunRecords, units: Sequence[Unit]) -> None:
     """Removes units' outputs for the user. It spares other productions and running ones."""
     own = [unit for unit in units if unit.recipe]
     with Lease(records.workspace, {unit.id.era for unit in own}):

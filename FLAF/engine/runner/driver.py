@@ -84,7 +84,7 @@ class Run:
             reads.save(recipes)
 
     def _has_work(self) -> bool:
-        """Looks without the lease, so that a run with nothing to do changes nothing."""
+        """Checks for work without the lease, so that a run with nothing to do changes nothing."""
         assignment = self.assignment
         backlog = backlog_of(assignment, jobs := own_jobs(assignment))
         require_answers(backlog)
@@ -172,7 +172,7 @@ class Run:
 
 
 def batch_jobs(assignment: Assignment) -> list[Job]:
-    """Jobs of other back ends ended with the driver that recorded them."""
+    """Returns the recorded batch jobs. Those of other back ends ended with their driver."""
     jobs = read_jobs(assignment.records.workspace, assignment.stages)
     batch = [job for job in jobs if job.backend in BATCH_BACKENDS]
     require_own(assignment.records.workspace, batch)

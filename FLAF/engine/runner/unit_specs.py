@@ -6,12 +6,14 @@ from FLAF.engine.core.graph import Deferred, Unit, UnitId
 from FLAF.engine.core.jobs import Job
 from FLAF.engine.records.listings import ListingCache
 from FLAF.engine.records.manifest import InputRef, Manifest, UnitSpec
-from FLAF.engine.runner.assignment import Records
+from FLAF.engine.runner.assignment import RunRecords
 from FLAF.engine.usercode.packages import dependencies
 from FLAF.engine.usercode.read_log import ReadLog
 
 
-def manifest_of(job: Job, units: Mapping[UnitId, Unit], records: Records, threads: int) -> Manifest:
+def manifest_of(
+    job: Job, units: Mapping[UnitId, Unit], records: RunRecords, threads: int
+) -> Manifest:
     """Returns the manifest of `job`, whose units are among `units`."""
     specs = tuple(spec_of(units[name], records.listings, records.reads) for name in job.units)
     root, data = str(records.workspace.root), str(records.workspace.data)

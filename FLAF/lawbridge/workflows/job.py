@@ -21,7 +21,7 @@ from FLAF.engine.runner.context import Context
 from FLAF.engine.storage.locations import open_storage
 from FLAF.errors import AnalysisError
 from FLAF.lawbridge.engine import UserWorkflow, output_watchers
-from FLAF.lawbridge.workflows.places import Declared
+from FLAF.lawbridge.workflows.places import BranchOutput
 from FLAF.lawbridge.workflows.written import clear, found, notes_of
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ class BranchItem:
     number: int
     #: The branch's data, outputs and inputs, and its share of the eager requirements.
     payload: bytes
-    outputs: tuple[Declared, ...]
+    outputs: tuple[BranchOutput, ...]
     #: Whatever vouches for the files that are about to be replaced.
     claims: tuple[Place, ...]
     #: The files that the branch data and the parameters name.

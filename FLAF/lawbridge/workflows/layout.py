@@ -17,7 +17,7 @@ from FLAF.engine.usercode.packages import is_own
 from FLAF.errors import AnalysisError, FlafError, UsageError
 from FLAF.lawbridge.defaults import ending_command
 from FLAF.lawbridge.engine import EngineWorkflow, UserWorkflow, output_watchers
-from FLAF.lawbridge.workflows.places import Declared, anchored, declared, leaves
+from FLAF.lawbridge.workflows.places import BranchOutput, anchored, declared, leaves
 from FLAF.lawbridge.workflows.plan import can_share_run
 from FLAF.lawbridge.workflows.program import code_of
 from FLAF.steps.planning.branching import select
@@ -182,7 +182,7 @@ class BranchLayout:
         return anchored(own(branch, "output")(), self.root)
 
     @cached_property
-    def outputs(self) -> dict[int, tuple[Declared, ...]]:
+    def outputs(self) -> dict[int, tuple[BranchOutput, ...]]:
         outputs, branch_of = {}, self.task.with_branches
         for number in self.branch_map:
             branch = branch_of(number)

@@ -14,7 +14,7 @@ from FLAF.errors import UsageError
 from FLAF.lawbridge.files import DirectoryTarget, FileTarget
 
 
-class Declared(NamedTuple):
+class BranchOutput(NamedTuple):
     """One output of a branch."""
 
     place: Place
@@ -58,11 +58,11 @@ def anchored(outputs: Any, root: Path) -> Any:
     return outputs
 
 
-def declared(outputs: Any) -> tuple[Declared, ...]:
+def declared(outputs: Any) -> tuple[BranchOutput, ...]:
     if _kind(outputs) is law.LocalTarget and not outputs.is_tmp:  # the usual case, quickly
         folder, _, name = str(local_path(outputs)).rpartition("/")
         place = Place(_shared((folder or "/",)), name)
-        return (Declared(place, is_folder(outputs), outputs.optional),)
+        return (BranchOutput(place, is_folder(outputs), outputs.optional),)
     targets = list(leaves(outputs))
     if not targets:
         raise UsageError("output() returns no target, so nothing tells whether the branch is done.")
@@ -75,7 +75,7 @@ def declared(outputs: Any) -> tuple[Declared, ...]:
         if getattr(target, "is_tmp", False):
             raise UsageError("output() returns a temporary target, which nothing could find again.")
         place = Place(_shared((top,)), path[len(top) :].lstrip("/")) if path else place_of(target)
-        found.append(Declared(place, is_folder(target), getattr(target, "optional", False)))
+        found.append(BranchOutput(place, is_folder(target), getattr(target, "optional", False)))
     return tuple(found)
 
 

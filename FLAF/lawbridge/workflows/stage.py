@@ -15,7 +15,7 @@ from FLAF.lawbridge.engine import EngineWorkflow, UserWorkflow
 from FLAF.lawbridge.options import RunParameters
 from FLAF.lawbridge.workflows.contents import file_digest, outputs_digest, plain
 from FLAF.lawbridge.workflows.layout import asking, require_complete
-from FLAF.lawbridge.workflows.places import Declared, leaves, local_path
+from FLAF.lawbridge.workflows.places import BranchOutput, leaves, local_path
 from FLAF.lawbridge.workflows.program import code_of
 from FLAF.lawbridge.workflows.requirements import requirements_of
 from FLAF.lawbridge.workflows.shipping import Shipper
@@ -27,7 +27,7 @@ _NOT_OF_THE_RESULT = ("branch", "branches", "workflow", "effective_workflow")
 
 
 class Stage:
-    """A unit is known by its first output: whatever else changes, two jobs never share a file."""
+    """Makes a workflow's units. Each is named after its first output, so no two share a file."""
 
     def __init__(self, graph: "Graph", task: UserWorkflow) -> None:
         self.graph, self.task = graph, task
@@ -47,7 +47,7 @@ class Stage:
             graph.meet(other)
 
     def addresses(self) -> Iterator[tuple[str, bool]]:
-        """Of each output, with whether it is a folder."""
+        """Yields the address of each output, and whether it is a folder."""
         for outputs in self.layout.outputs.values():
             for output in outputs:
                 yield str(output.place), output.is_folder
@@ -135,7 +135,7 @@ class Stage:
                     raise UsageError(f"{path} is made by {task}, and is among its own outputs.")
                 inner = inner.rpartition("/")[0]
 
-    def _identity(self, number: int, outputs: tuple[Declared, ...], contents: list[str]) -> str:
+    def _identity(self, number: int, outputs: tuple[BranchOutput, ...], contents: list[str]) -> str:
         data, texts = self.layout.branch_map[number], list[str]()
         if type(data) is int:
             known = str(data)

@@ -8,10 +8,10 @@ from FLAF.engine.core.graph import Place
 from FLAF.engine.storage.locations import is_local, join, open_storage
 from FLAF.errors import AnalysisError
 from FLAF.lawbridge.files import PRESENT, DirectoryTarget
-from FLAF.lawbridge.workflows.places import Declared
+from FLAF.lawbridge.workflows.places import BranchOutput
 
 
-def clear(output: Declared) -> None:
+def clear(output: BranchOutput) -> None:
     """What an earlier attempt left must not pass for the work of this one.
 
     The files of an earlier receipt have been withdrawn by now.
@@ -25,7 +25,7 @@ def clear(output: Declared) -> None:
         os.makedirs(folder, exist_ok=True)
 
 
-def found(output: Declared) -> list[Place]:
+def found(output: BranchOutput) -> list[Place]:
     """The files for the receipt, beyond those that the unit was sure to write."""
     place = output.place
     if not output.is_folder:
@@ -46,7 +46,7 @@ def found(output: Declared) -> list[Place]:
     return [place.join(name) for name in files or [PRESENT]]
 
 
-def notes_of(outputs: Iterable[Declared]) -> list[Place]:
+def notes_of(outputs: Iterable[BranchOutput]) -> list[Place]:
     """Returns the markers of unfinished output folders, to remove once there is a receipt."""
     return [_note(output.place) for output in outputs if output.is_folder]
 

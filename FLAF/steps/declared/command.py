@@ -38,7 +38,7 @@ class Command:
     outputs: tuple[str, ...]
 
 
-class Source(NamedTuple):
+class InputPatterns(NamedTuple):
     """What to stage of one upstream unit: patterns, and the folder that they start from."""
 
     store: str
@@ -46,19 +46,19 @@ class Source(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Staging:
+class StepInvocation:
     """One unit's command and patterns, filled in."""
 
     command: str
     #: In the order of the unit's `needs`.
-    sources: tuple[Source, ...]
+    sources: tuple[InputPatterns, ...]
     inputs: tuple[str, ...]
     store: Place
     outputs: tuple[str, ...]
 
 
 def run_command(context: Context, _: Command) -> None:
-    staging: Staging = context.item
+    staging: StepInvocation = context.item
     folder = context.scratch / "step"
     if context.snapshot:
         shutil.copytree(context.snapshot, folder, copy_function=_copy_executable)
@@ -90,7 +90,7 @@ def _copy_executable(source: str, target: str) -> None:
     os.chmod(target, 0o755)
 
 
-def _stage_inputs(context: Context, staging: Staging, folder: Path) -> set[str]:
+def _stage_inputs(context: Context, staging: StepInvocation, folder: Path) -> set[str]:
     """Copies the inputs into the folder. A link would let the command change the original."""
     staged = set()
     for upstream, source in zip(context.inputs, staging.sources, strict=True):

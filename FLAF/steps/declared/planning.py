@@ -10,8 +10,8 @@ from FLAF.engine.core.graph import Code, Place, Recipe, Unit, UnitId
 from FLAF.engine.core.patterns import PatternIndex, matches
 from FLAF.engine.runner.disposal import replaced
 from FLAF.errors import UsageError, suggest
-from FLAF.steps.declared.command import ACTION, Command, Source, Staging
-from FLAF.steps.declared.schema import FILE, Declared, fill, place_of
+from FLAF.steps.declared.command import ACTION, Command, InputPatterns, StepInvocation
+from FLAF.steps.declared.schema import FILE, DeclaredStep, fill, place_of
 from FLAF.steps.declared.writers import Writer, Writers, nearest_output
 from FLAF.steps.histograms import configured_variables
 from FLAF.steps.planning.plan import Plan
@@ -28,7 +28,7 @@ class _Producer(NamedTuple):
     partial: bool
 
 
-def declared_steps(plan: Plan) -> dict[str, Declared]:
+def declared_steps(plan: Plan) -> dict[str, DeclaredStep]:
     """The steps of config/steps.yaml, upstream first.
 
     Raises ConfigError for a wrong entry, outputs that overlap, or a cycle.
@@ -56,7 +56,7 @@ def declared_units(plan: Plan, step: str) -> list[Unit]:
 
 def replaced_units(plan: Plan, todo: Sequence[Unit]) -> list[Unit]:
     """Units of earlier declarations that wrote files which these are about to write."""
-    stagings = {unit: unit.item for unit in todo if isinstance(unit.item, Staging)}
+    stagings = {unit: unit.item for unit in todo if isinstance(unit.item, StepInvocation)}
     index = PatternIndex(
         (f"{staging.store.path}/{pattern}", staging.store.roots)
         for staging in stagings.values()
@@ -88,12 +88,12 @@ def _plan_unit(plan: Plan, writer: Writer) -> _Producer:
     store = plan.store(writer.era).join(*(("partial", label) if label else ()))
     # Sorted, so that reordering the inputs or the datasets redoes nothing.
     producers = sorted(reads, key=lambda producer: producer.unit.id)
-    sources = tuple(Source(producer.store, tuple(reads[producer])) for producer in producers)
+    sources = tuple(InputPatterns(producer.store, tuple(reads[producer])) for producer in producers)
     unit = Unit(
         UnitId(*writer[:3], " ".join(filter(None, (writer.variable, label)))),
         _recipe(plan, writer),
         needs=[producer.unit for producer in producers],
-        item=Staging(fill(step.run, writer.values), sources, inputs, store, outputs),
+        item=StepInvocation(fill(step.run, writer.values), sources, inputs, store, outputs),
         identity=digest([writer.values, [producer.unit.id for producer in producers]]),
         # Not named after the eras: a run over other eras replaces this receipt with its outputs.
         anchor=plan.store(writer.era).join(

@@ -20,7 +20,7 @@ _TAKEN = re.compile(r"BundleTask|StepTask|accepted|leases|snapshots|digests\.jso
 
 
 @dataclass(frozen=True)
-class Declared:
+class DeclaredStep:
     run: str
     outputs: tuple[str, ...]
     inputs: tuple[str, ...] = ()
@@ -35,7 +35,7 @@ class Declared:
 
 @dataclass(frozen=True)
 class _StepsFile:
-    steps: dict[str, Declared] = field(default_factory=dict)
+    steps: dict[str, DeclaredStep] = field(default_factory=dict)
 
 
 def place_of(step: str) -> Place:
@@ -51,7 +51,7 @@ def fill(text: str, values: Mapping[str, str]) -> str:
     return _PLACEHOLDER.sub(lambda found: values[found[1]], text)
 
 
-def read_steps(root: Path) -> dict[str, Declared]:
+def read_steps(root: Path) -> dict[str, DeclaredStep]:
     """The steps by name; none for an analysis without the file."""
     if not (root / FILE).exists():
         if (misnamed := (root / FILE).with_suffix(".yml")).exists():
@@ -73,14 +73,14 @@ def read_steps(root: Path) -> dict[str, Declared]:
     return steps
 
 
-def _tidied(step: Declared) -> Declared:
+def _tidied(step: DeclaredStep) -> DeclaredStep:
     def tidy(patterns: tuple[str, ...]) -> tuple[str, ...]:
         return tuple(dict.fromkeys(re.sub(r"(?<![^/])\./", "", one) for one in patterns))
 
     return replace(step, inputs=tidy(step.inputs), outputs=tidy(step.outputs), code=tidy(step.code))
 
 
-def _check_patterns(step: Declared, place: Place) -> None:
+def _check_patterns(step: DeclaredStep, place: Place) -> None:
     if not step.outputs:
         raise (place / "outputs").error("expected at least one file or pattern.")
     for key, patterns in (("inputs", step.inputs), ("outputs", step.outputs), ("code", step.code)):
@@ -103,7 +103,7 @@ def _check_patterns(step: Declared, place: Place) -> None:
             )
 
 
-def _check_command(step: Declared, place: Place) -> None:
+def _check_command(step: DeclaredStep, place: Place) -> None:
     if not step.run.strip():
         raise place.error("expected a command.")
     if unbound := sorted(placeholders_in(step.run) - step.placeholders - {"era"}):

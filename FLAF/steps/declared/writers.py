@@ -11,7 +11,7 @@ from FLAF.errors import suggest
 from FLAF.registry.steps import OUTPUTS
 from FLAF.steps.declared.schema import (
     PLACEHOLDERS,
-    Declared,
+    DeclaredStep,
     fill,
     place_of,
     placeholders_in,
@@ -186,7 +186,9 @@ class Writers:
         return list(found)
 
 
-def nearest_output(pattern: str, steps: Mapping[str, Declared], values: Mapping[str, str]) -> str:
+def nearest_output(
+    pattern: str, steps: Mapping[str, DeclaredStep], values: Mapping[str, str]
+) -> str:
     """A sentence that suggests what a pattern was meant to be."""
     declared = (one for step in steps.values() for one in step.outputs)
     templates = [*declared, *(one for all_ in OUTPUTS.values() for one in all_)]

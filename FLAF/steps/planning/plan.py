@@ -14,7 +14,7 @@ from FLAF.engine.core.fingerprint import digest
 from FLAF.engine.core.freshness import Freshness
 from FLAF.engine.core.graph import Code, Place, Unit, UnitId, borrowed
 from FLAF.engine.records.workspace import Workspace
-from FLAF.engine.runner.assignment import Records
+from FLAF.engine.runner.assignment import RunRecords
 from FLAF.engine.storage.locations import resolve_roots
 from FLAF.errors import ConfigError, StorageUnavailable, UsageError, suggest
 from FLAF.registry.steps import STEPS, Scope
@@ -92,7 +92,7 @@ class Plan:
         self.read_only = read_only
         self.eras = tuple(dict.fromkeys(request.eras))
         self.workspace = Workspace(root, request.version, request.test)
-        self.records = Records(self.workspace)
+        self.records = RunRecords(self.workspace)
         self._memo: dict[Hashable, Any] = {}
         self._remarks: dict[Hashable, str] = {}
         self._check_selection()

@@ -19,7 +19,7 @@ from FLAF.engine.core.graph import Place, Reads, Unit, closure
 from FLAF.engine.core.jobs import Outcome
 from FLAF.engine.records.manifest import Manifest
 from FLAF.engine.records.workspace import Workspace
-from FLAF.engine.runner.assignment import Records
+from FLAF.engine.runner.assignment import RunRecords
 from FLAF.engine.runner.context import Context
 from FLAF.engine.runner.scratch import Scratch
 from FLAF.engine.runner.unit_specs import spec_of
@@ -84,7 +84,7 @@ class Trials:
     def __init__(self, root: Path, request: Request, folder: Path, events: int = EVENTS) -> None:
         self._request = replace(request, test=events, datasets=(), processes=())
         self._workspace = _Scratch(root, request.version, events, folder)
-        self._library = Records(self._workspace).library
+        self._library = RunRecords(self._workspace).library
         self._configs: dict[str, EraConfig] = {}
 
     def run(self, sample: Sample) -> Tried:
@@ -127,7 +127,7 @@ class _OneFile(Plan):
         self._config.datasets = {sample.dataset: config.datasets[sample.dataset]}
         self._output = Place((str(workspace.folder),), "output")
         super().__init__(workspace.root, request, read_only=True)
-        self.workspace, self.records = workspace, Records(workspace)
+        self.workspace, self.records = workspace, RunRecords(workspace)
         self.once(("inputs", sample.era, sample.dataset), lambda: [sample.file])
 
     def config(self, era: str) -> EraConfig:

@@ -15,7 +15,7 @@ from FLAF.engine.records.lease import Lease
 from FLAF.engine.records.listings import ListingCache
 from FLAF.engine.records.workspace import Workspace
 from FLAF.engine.runner import shell
-from FLAF.engine.runner.assignment import Assignment, Records, RunOptions, StepSetup
+from FLAF.engine.runner.assignment import Assignment, RunOptions, RunRecords, StepSetup
 from FLAF.engine.runner.display import Display
 from FLAF.engine.runner.driver import Run
 from FLAF.engine.runner.summaries import conclude
@@ -56,7 +56,7 @@ class Bench:
         policy = StepPolicy(backend, batch=backend != "local", tasks_per_job=1)
         setup = StepSetup(policy, JobOptions(), self.store)
         assignment = Assignment(
-            Records(workspace),
+            RunRecords(workspace),
             targets,
             lambda *_: setup,
             lambda _, wake: SequentialBackend(workspace, run_logged, wake),
