@@ -46,8 +46,8 @@ def replay(folder: Path, observer: Observer) -> None:
     calls = [json.loads(line) for line in dict.fromkeys(listed)]
     for method, *arguments in sorted(calls, key=lambda call: call[0] != "written"):
         if method == "path":
-            path, package, pattern = arguments
-            if observer.path(path, Reader(package), pattern) != path and not os.path.exists(path):
+            path, reader, pattern = arguments
+            if observer.path(path, Reader(*reader), pattern) != path and not os.path.exists(path):
                 observer.refuse_missing(path)
         elif method == "variable":
             observer.variable(arguments[0], Reader(arguments[1]))
@@ -75,7 +75,7 @@ class _Lister(Observer):
 
     def path(self, given: str, reader: Reader, pattern: str = "", handed: bool = False) -> str:
         if given and "://" not in given:
-            self._list("path", os.path.abspath(given), reader.package, pattern)
+            self._list("path", os.path.abspath(given), reader, pattern)
         return given
 
     def variable(self, name: str, reader: Reader) -> None:

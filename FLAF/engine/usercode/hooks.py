@@ -134,7 +134,9 @@ def reader(*, of_modules: bool = False) -> Reader | None:
         return None
     while frame and _kind(frame) != _FLAF and frame.f_code.co_name != "<module>":
         frame = frame.f_back
-    return Reader(package, frame is not None and _kind(frame) == _ANALYST)
+    return Reader(
+        package, frame is not None and _kind(frame) == _ANALYST, importing and bool(package)
+    )
 
 
 def located(path: Any, pattern: str = "", *, handed: bool = False) -> Any:

@@ -28,6 +28,7 @@ from FLAF.engine.usercode.reads import (
 from FLAF.errors import AnalysisError
 
 _OF_CHILDREN = "reads.jsonl"
+_NO_INPUT = re.compile("://|__pycache__")
 _UNTRACKED = "If no result depends on it, put the read under `with FLAF.untracked():`."
 #: These folders describe the machine, and never count.
 _MACHINE = re.compile(r"/(proc|sys|etc|run/user|dev(?!/shm/))/")
@@ -46,6 +47,8 @@ class Reader(NamedTuple):
     package: str = ""
     #: Whether one of the analyst's modules is being imported, as opposed to a function running.
     on_import: bool = False
+    #: Whether the package is being imported. It then looks for its own parts in many places.
+    package_loads: bool = False
 
 
 class Folders(NamedTuple):
@@ -121,7 +124,7 @@ class Observer:
         full = os.path.abspath(given)
         above = _with_parents(full)
         known = any(not paths.isdisjoint(above) for paths in (self._written, *self._covered))
-        if known or not self.follows_files or not given or "://" in given:
+        if known or not self.follows_files or not given or _NO_INPUT.search(given):
             return given
         path = self._in_frozen_copy(given, full)
         in_copy, in_work = path is not None, _is_in(full, self.folders.work)
@@ -131,6 +134,8 @@ class Observer:
             if holds or self._is_of_the_machine(full, reader):
                 return given
             path = self._name(full)
+            if reader.package_loads and path[0] != "$" and not os.path.isfile(full):
+                return given
         frozen = self.folders.frozen.get(path) or self.folders.frozen.get(full)
         if frozen and not pattern:
             return given if handed and os.path.exists(full) else frozen
