@@ -18,7 +18,7 @@ _PUBLIC = {
     "graph": "FLAF.graph",
     "open_results": "FLAF.results",
     "target": "FLAF.lawbridge.files",
-    "untracked": "FLAF.engine.usercode.hooks",
+    "untracked": "FLAF.engine.usercode.callers",
 }
 
 __all__ = list(_PUBLIC)

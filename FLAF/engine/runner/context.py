@@ -12,7 +12,7 @@ from FLAF.engine.records.manifest import InputRef, UnitSpec
 from FLAF.engine.records.receipts import Receipt, read_receipt
 from FLAF.engine.runner.scratch import WORK
 from FLAF.engine.storage.locations import open_storage
-from FLAF.engine.usercode.hooks import untracked
+from FLAF.engine.usercode.callers import untracked
 from FLAF.engine.usercode.observer import Observer, Reader
 from FLAF.errors import AnalysisError
 

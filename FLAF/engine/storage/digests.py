@@ -6,6 +6,7 @@ import os
 import time
 from pathlib import Path
 
+from FLAF.engine.core.fingerprint import digest_text
 from FLAF.engine.storage.local import write_atomically
 
 #: A file changed this recently could change again without its timestamps showing it.
@@ -27,13 +28,15 @@ class DigestCache:
     def sha256(self, file: str | Path) -> str:
         info = os.stat(file)
         stamp = f"{info.st_ino} {info.st_size} {info.st_mtime_ns} {info.st_ctime_ns}"
-        known = self._known.get(str(file))
+        # A path may hold the value of an environment variable, which is never to be stored.
+        key = digest_text(str(file))
+        known = self._known.get(key)
         if known and known[0] == stamp:
             return known[1]
         with open(file, "rb") as content:
             value = hashlib.file_digest(content, "sha256").hexdigest()
         if time.time() - info.st_ctime > _SETTLED_SECONDS:
-            self._known[str(file)] = [stamp, value]
+            self._known[key] = [stamp, value]
             self._changed = True
         return value
 

@@ -10,53 +10,19 @@ import io
 import os
 import shlex
 import sys
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache, partial, update_wrapper
 from pathlib import Path
-from types import FrameType
 from typing import Any
 
+from FLAF.engine.usercode.callers import analysts_frame, reader, reporting_to, running, untracked
 from FLAF.engine.usercode.observer import Observer, Reader
-from FLAF.engine.usercode.packages import FRAMEWORK_FOLDER, in_site_packages, is_own
 
 #: An object, the name of its attribute, and what to put there.
 Patch = tuple[Any, str, Any]
 
-_ANALYST, _PYTHON, _IMPORT, _PACKAGE, _FLAF = range(5)
-#: The parts of FLAF that read a file for the analyst: the targets of workflows.
-_TARGETS = ("lawbridge/files.py", "engine/storage/local.py", "engine/storage/mirrors.py")
-#: The modules and functions of Python that only look at files and variables for themselves.
-_FOR_THEMSELVES = {
-    *("linecache", "tempfile", "subprocess", "gettext", "locale", "platform", "sysconfig"),
-    *("inspect", "warnings", "getpass", "importlib.metadata", "urllib.request"),
-    *("makedirs", "mkdir", "rmtree", "which", "get_terminal_size", "resolve"),
-}
 _WRITE_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT
-
-
-class _Thread(threading.local):
-    paused = False
-
-
-_thread = _Thread()
-_kinds: dict[str, int] = {}
-#: The observer of the unit that is running, if there is one.
-_running: list[Observer] = []
-
-
-@contextmanager
-def untracked() -> Iterator[None]:
-    """Keeps the files, variables and packages that the block uses out of the fingerprint.
-
-    Use it for what cannot change a result, such as a cache or a password. Jobs are not given them.
-    """
-    before, _thread.paused = _thread.paused, True
-    try:
-        yield
-    finally:
-        _thread.paused = before
 
 
 @contextmanager
@@ -69,74 +35,12 @@ def observing(observer: Observer, more: list[Patch]) -> Iterator[None]:
     before = [(owner, name, vars(owner).get(name)) for owner, name, _ in patches]
     for owner, name, value in patches:
         setattr(owner, name, value)
-    _running.append(observer)
     try:
-        yield
+        with reporting_to(observer):
+            yield
     finally:
-        _running.pop()
         for owner, name, value in before:
             delattr(owner, name) if value is None else setattr(owner, name, value)
-
-
-def running() -> Observer | None:
-    """Returns the observer, unless there is none or this thread is not to be watched just now."""
-    return _running[-1] if _running and not _thread.paused else None
-
-
-def is_analysts(frame: FrameType) -> bool:
-    """Whether a frame runs the analyst's code."""
-    return _kind(frame) == _ANALYST
-
-
-def _kind(frame: FrameType) -> int:
-    file = frame.f_code.co_filename
-    is_main = file in ("<string>", "<stdin>") and frame.f_globals.get("__name__") == "__main__"
-    # cloudpickle gives this name to the functions of a script that it has brought here.
-    if file == "<dynamic-code>" or is_main:
-        return _ANALYST
-    if (kind := _kinds.get(file)) is None:
-        top = str(frame.f_globals.get("__name__")).partition(".")[0]
-        with untracked():
-            if file.startswith("<"):
-                kind = _IMPORT if "importlib._bootstrap" in file else _PYTHON
-            elif file.startswith(FRAMEWORK_FOLDER):
-                passes = file.endswith(_TARGETS) or "/usercode/" in file
-                kind = _PYTHON if passes else _FLAF
-            elif is_own(file) and top not in _running[-1].host.dependencies:
-                kind = _ANALYST
-            else:
-                standard = top in sys.stdlib_module_names and not in_site_packages(file)
-                kind = _PYTHON if standard else _PACKAGE
-        _kinds[file] = kind
-    return kind
-
-
-def reader(*, of_modules: bool = False) -> Reader | None:
-    """Returns on whose behalf the present call is made, or None if not on the analyst's.
-
-    With `of_modules`, the question is whether the analyst's own code imports a module.
-    """
-    frame: FrameType | None = sys._getframe(1)
-    package, importing = "", False
-    while frame and (kind := _kind(frame)) != _ANALYST:
-        module = frame.f_globals.get("__name__", "")
-        if kind == _FLAF or (kind == _PYTHON and _FOR_THEMSELVES & {module, frame.f_code.co_name}):
-            return None
-        if kind == _IMPORT and not package and not of_modules:
-            return None
-        importing |= kind == _IMPORT
-        package = module.partition(".")[0] if kind == _PACKAGE else package
-        frame = frame.f_back
-    if frame is None or (package and of_modules):
-        return None
-    # What FLAF's dependencies read when they are imported is their own configuration.
-    if importing and package and not _running[-1].imports(package):
-        return None
-    while frame and _kind(frame) != _FLAF and frame.f_code.co_name != "<module>":
-        frame = frame.f_back
-    return Reader(
-        package, frame is not None and _kind(frame) == _ANALYST, importing and bool(package)
-    )
 
 
 def located(path: Any, pattern: str = "", *, handed: bool = False) -> Any:
@@ -227,10 +131,8 @@ def _environment_patches() -> list[Patch]:
     whole: list[object] = [None]
 
     def line() -> object:
-        frame: Any = sys._getframe(1)
-        while not is_analysts(frame):
-            frame = frame.f_back
-        return frame.f_code, frame.f_lasti
+        frame = analysts_frame()
+        return frame and (frame.f_code, frame.f_lasti)
 
     def getitem(self: Any, key: Any) -> Any:
         if (observer := running()) and (who := reader()) and line() != whole[0]:
@@ -271,19 +173,22 @@ def _written(observer: Observer, *paths: Any) -> None:
                 observer.written(os.fsdecode(path))
 
 
-def _folder_made(observer: Observer, path: Any, *_: Any) -> None:
+def _moved(observer: Observer, *details: Any) -> None:
+    """The last detail is the descriptor of the folder that the paths start from, or -1."""
+    if details[-1] == -1:
+        _written(observer, *details)
+
+
+def _folder_made(observer: Observer, path: Any, _: int, folder: int) -> None:
     with untracked():
-        is_new = not os.path.lexists(path)
+        is_new = folder == -1 and not os.path.lexists(path)
     if is_new:
         _written(observer, path)
 
 
 def _started(observer: Observer, *details: Any) -> None:
     """Of what a program reads, only the files on its command line can be seen."""
-    frame: FrameType | None = sys._getframe()
-    while frame and _kind(frame) not in (_ANALYST, _FLAF):
-        frame = frame.f_back
-    if frame is None or _kind(frame) == _FLAF:
+    if analysts_frame() is None:
         return
     observer.started_program = True
     with untracked(), suppress(ValueError):
@@ -296,7 +201,7 @@ def _started(observer: Observer, *details: Any) -> None:
 _EVENTS: dict[str, Callable[..., Any]] = {
     "open": _opened,
     "os.mkdir": _folder_made,
-    **dict.fromkeys(("os.remove", "os.rename", "os.rmdir"), _written),
+    **dict.fromkeys(("os.remove", "os.rename", "os.rmdir"), _moved),
     **dict.fromkeys(("subprocess.Popen", "os.system"), _started),
     "sqlite3.connect": lambda _, path: located(path, handed=True),
     "ctypes.dlopen": lambda _, path: "/" in str(path) and located(path),

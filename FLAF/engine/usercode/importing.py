@@ -13,8 +13,9 @@ from types import CodeType, ModuleType
 from typing import Any
 
 from FLAF.engine.records.manifest import SNAPSHOTS
-from FLAF.engine.usercode import hooks, packages
-from FLAF.engine.usercode.hooks import Patch, untracked
+from FLAF.engine.usercode import callers, packages
+from FLAF.engine.usercode.callers import untracked
+from FLAF.engine.usercode.hooks import Patch
 from FLAF.engine.usercode.observer import Observer, Reader, UnknownRead
 
 _import, _import_module = builtins.__import__, importlib.import_module
@@ -55,8 +56,8 @@ class Importer:
 
     def find_spec(self, name: str, path: Sequence[str] | None, _: Any = None) -> ModuleSpec | None:
         """Finds a module in the folders that the code has added, and notes where it is not."""
-        observer = hooks.running()
-        if not observer or _is_standard(name) or not (who := hooks.reader(of_modules=True)):
+        observer = callers.running()
+        if not observer or _is_standard(name) or not (who := callers.reader(of_modules=True)):
             return None
         with untracked():
             usual = PathFinder.find_spec(name, path)
@@ -92,17 +93,17 @@ class Importer:
         fromlist: Any = (),
         level: int = 0,
     ) -> ModuleType:
-        if level or not hooks.running() or not hooks.is_analysts(sys._getframe(1)):
+        if level or not callers.running() or not callers.is_analysts(sys._getframe(1)):
             return _import(name, globals, locals, fromlist, level)
         return self._noting(name, lambda: _import(name, globals, locals, fromlist, level))
 
     def _import_module(self, name: str, package: str | None = None) -> ModuleType:
-        if not hooks.running() or not hooks.is_analysts(sys._getframe(1)):
+        if not callers.running() or not callers.is_analysts(sys._getframe(1)):
             return _import_module(name, package)
         return self._noting(resolve_name(name, package), lambda: _import_module(name, package))
 
     def _noting(self, name: str, load: Callable[[], ModuleType]) -> ModuleType:
-        top, observer = name.partition(".")[0], hooks.running()
+        top, observer = name.partition(".")[0], callers.running()
         if not observer or top in self._done or _is_standard(top):
             return load()
         self._done.add(top)
@@ -159,8 +160,8 @@ def _candidates(observer: Observer, stem: str, who: Reader) -> dict[str, str]:
 
 def _code_of(loader: SourceFileLoader, name: str) -> CodeType | None:
     """Compiles the analyst's module from the file that was noted, not from cached bytecode."""
-    observer = hooks.running()
-    if not observer or not (who := hooks.reader(of_modules=True)):
+    observer = callers.running()
+    if not observer or not (who := callers.reader(of_modules=True)):
         return _get_code(loader, name)
     with untracked():
         source = observer.path(loader.path, who)

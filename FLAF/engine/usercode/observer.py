@@ -193,18 +193,28 @@ class Observer:
                 "The code reads all of os.environ at once, so FLAF cannot tell which variables "
                 f'matter. Read each by its name, as in `os.environ.get("NAME")`. {_UNTRACKED}'
             )
-        for name, (state, location) in list(self._reads.items()):
-            if location is not None and self.host.state(name, location) != state:
-                if not self.started_program and name not in self._handed_over:
-                    self._refuse(name, "changed while the unit ran. Run again.")
-                del self._reads[name]
+        for name in self._changed():
+            self._refuse(name, "changed while the unit ran. Run again.")
         for top, states in self.seen.of_packages.items():
             if self.imports(top):
                 self.seen.states = states | self.seen.states
 
     def keep(self) -> None:
         """Remembers this unit's reads for later units, whether it has succeeded or not."""
+        if self.started_program or self._handed_over:
+            self._changed()
         self.seen.states |= {name: state for name, (state, _) in self._reads.items()}
+
+    def _changed(self) -> list[str]:
+        """Returns the files that changed after they were read, and forgets those the unit wrote."""
+        changed = []
+        for name, (state, location) in list(self._reads.items()):
+            if location is not None and self.host.state(name, location) != state:
+                if self.started_program or name in self._handed_over:
+                    del self._reads[name]
+                else:
+                    changed.append(name)
+        return changed
 
     def _note(self, name: str, reader: Reader, location: str | None) -> None:
         if name in self._reads:

@@ -25,6 +25,7 @@ ACTION = f"{__name__}:run_command"
 _LINES_SHOWN = 10
 _VARIABLE = re.compile(r"\$\{?([A-Za-z_]\w*)")
 _LOOP_VARIABLE = re.compile(r"\bfor (\w+) in\b")
+_REDIRECTION = re.compile(r">\s*[^\s;|&]+")
 _WORD = re.compile(r"""[^\s"'=<>|;&()]+""")
 
 
@@ -125,7 +126,7 @@ def _observed(command: str, programs: Path, observer: Observer | None) -> Iterat
     observer.cover(frozenset({str(programs.parent)}))
     for name in set(_VARIABLE.findall(command)).difference(_LOOP_VARIABLE.findall(command)):
         observer.variable(name, Reader())
-    for word in _WORD.findall(os.path.expandvars(command)):
+    for word in _WORD.findall(os.path.expandvars(_REDIRECTION.sub("", command))):
         if (path := os.path.expanduser(word)).startswith("/") and os.path.isfile(path):
             observer.path(path, Reader("bash"), handed=True)
     try:

@@ -139,6 +139,20 @@ def test_the_host_and_the_codes_own_settings_make_nothing_stale(weighted, monkey
     assert (weighted.why(), weighted.yields()) == ([], [200, 200])
 
 
+def test_removing_a_temporary_file_does_not_hide_one_of_the_same_name(weighted):
+    weighted.define("""
+        import tempfile
+        def factor(e):
+            with tempfile.TemporaryDirectory() as folder:
+                Path(folder, 's' + 'f').touch()
+            return float(open('s' + 'f').read())
+    """)
+    weighted.write("sf", "2")
+    weighted.run()
+    weighted.write("sf", "3")
+    assert weighted.why() == ["Changed: sf"]
+
+
 def test_reading_all_variables_at_once_is_refused(weighted):
     weighted.define("factor = lambda e: float(dict(os.environ).get('MY_SF', 1))")
     with pytest.raises(RunStopped, match=r'os\.environ\.get\("NAME"\)'):

@@ -1,0 +1,122 @@
+"""Tells from the call stack whether the analyst's code is behind a read, and who is to be told."""
+
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import FrameType
+
+from FLAF.engine.usercode.observer import Observer, Reader
+from FLAF.engine.usercode.packages import FRAMEWORK_FOLDER, in_site_packages, is_own
+
+_ANALYST, _PYTHON, _IMPORT, _PACKAGE, _FLAF = range(5)
+#: The parts of FLAF that read a file for the analyst: the targets of workflows.
+_TARGETS = ("lawbridge/files.py", "engine/storage/local.py", "engine/storage/mirrors.py")
+#: The modules and functions of Python that only look at files and variables for themselves.
+_FOR_THEMSELVES = {
+    *("linecache", "tempfile", "subprocess", "gettext", "locale", "platform", "sysconfig"),
+    *("inspect", "warnings", "getpass", "importlib.metadata", "urllib.request"),
+    *("makedirs", "mkdir", "rmtree", "which", "get_terminal_size", "resolve"),
+}
+
+
+class _Thread(threading.local):
+    paused = False
+
+
+_thread = _Thread()
+_kinds: dict[str, int] = {}
+#: The observer of the unit that is running, if there is one.
+_running: list[Observer] = []
+
+
+@contextmanager
+def untracked() -> Iterator[None]:
+    """Keeps the files, variables and packages that the block uses out of the fingerprint.
+
+    Use it for what cannot change a result, such as a cache or a password. Jobs are not given them.
+    """
+    before, _thread.paused = _thread.paused, True
+    try:
+        yield
+    finally:
+        _thread.paused = before
+
+
+@contextmanager
+def reporting_to(observer: Observer) -> Iterator[None]:
+    """Makes `observer` the one that `running` returns within the block."""
+    _running.append(observer)
+    try:
+        yield
+    finally:
+        _running.pop()
+
+
+def running() -> Observer | None:
+    """Returns the observer, unless there is none or this thread is not to be watched just now."""
+    return _running[-1] if _running and not _thread.paused else None
+
+
+def is_analysts(frame: FrameType) -> bool:
+    """Whether a frame runs the analyst's code."""
+    return _kind(frame) == _ANALYST
+
+
+def analysts_frame() -> FrameType | None:
+    """Returns the frame of the analyst's code that made the present call, unless FLAF made it."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame and _kind(frame) not in (_ANALYST, _FLAF):
+        frame = frame.f_back
+    return frame if frame and is_analysts(frame) else None
+
+
+def _kind(frame: FrameType) -> int:
+    file = frame.f_code.co_filename
+    is_main = file in ("<string>", "<stdin>") and frame.f_globals.get("__name__") == "__main__"
+    # cloudpickle gives this name to the functions of a script that it has brought here.
+    if file == "<dynamic-code>" or is_main:
+        return _ANALYST
+    if (kind := _kinds.get(file)) is None:
+        top = str(frame.f_globals.get("__name__")).partition(".")[0]
+        with untracked():
+            if file.startswith("<"):
+                kind = _IMPORT if "importlib._bootstrap" in file else _PYTHON
+            elif file.startswith(FRAMEWORK_FOLDER):
+                passes = file.endswith(_TARGETS) or "/usercode/" in file
+                kind = _PYTHON if passes else _FLAF
+            elif is_own(file) and top not in _running[-1].host.dependencies:
+                kind = _ANALYST
+            else:
+                standard = top in sys.stdlib_module_names and not in_site_packages(file)
+                kind = _PYTHON if standard else _PACKAGE
+        _kinds[file] = kind
+    return kind
+
+
+def reader(*, of_modules: bool = False) -> Reader | None:
+    """Returns on whose behalf the present call is made, or None if not on the analyst's.
+
+    With `of_modules`, the question is whether the analyst's own code imports a module.
+    """
+    frame: FrameType | None = sys._getframe(1)
+    package, importing = "", False
+    while frame and (kind := _kind(frame)) != _ANALYST:
+        module = frame.f_globals.get("__name__", "")
+        if kind == _FLAF or (kind == _PYTHON and _FOR_THEMSELVES & {module, frame.f_code.co_name}):
+            return None
+        if kind == _IMPORT and not package and not of_modules:
+            return None
+        importing |= kind == _IMPORT
+        package = module.partition(".")[0] if kind == _PACKAGE else package
+        frame = frame.f_back
+    if frame is None or (package and of_modules):
+        return None
+    # What FLAF's dependencies read when they are imported is their own configuration.
+    if importing and package and not _running[-1].imports(package):
+        return None
+    while frame and _kind(frame) != _FLAF and frame.f_code.co_name != "<module>":
+        frame = frame.f_back
+    return Reader(
+        package, frame is not None and _kind(frame) == _ANALYST, importing and bool(package)
+    )
