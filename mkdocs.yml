@@ -16,6 +16,8 @@ nav:
       - blinding.md
       - classifiers.md
       - statistics.md
+      - fits.md
+      - datacards.md
       - results.md
   - Running:
       - tasks.md

@@ -15,6 +15,7 @@ _PUBLIC = {
     "corrections": "FLAF.corrections",
     "directory_target": "FLAF.lawbridge.files",
     "eager": "FLAF.lawbridge.workflows.task",
+    "fit_datacard": "FLAF.physics.statistics.standalone",
     "graph": "FLAF.graph",
     "open_results": "FLAF.results",
     "target": "FLAF.lawbridge.files",

@@ -51,7 +51,12 @@ statistics:
   lnN:
     lumi: { value: 1.014 }
     cross_section_DY: { value: 1.03, processes: [ DY ] }
-    cross_section_TT: { value: 1.05, processes: [ TT ] }
     cross_section_Higgs: { value: [ 0.93, 1.05 ], processes: [ Higgs ] }
   shapes:
     CMS_res_j: { correlate_eras: false }
+    CMS_scale_m: { smooth: true }   # the card notes which variations are mostly noise
+    CMS_pileup: { smooth: true }
+  # The control region measures how many top quark pairs there are.
+  free_normalisations:
+    norm_TT: { processes: [ TT ] }
+  fit: { toys: 0 }   # toys give the goodness of fit its p-value, which says nothing while blind

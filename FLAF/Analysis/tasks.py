@@ -44,5 +44,9 @@ class LimitTask(BuiltInTask):
     """Computes asymptotic CLs limits."""
 
 
+class FitTask(BuiltInTask):
+    """Fits the signal strength, with impacts, post-fit plots and a goodness of fit."""
+
+
 def __getattr__(name: str) -> Any:
     raise no_such_task(__name__, name)

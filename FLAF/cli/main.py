@@ -20,7 +20,7 @@ from FLAF.errors import FlafError, UsageError, suggest
 
 COMMANDS = (
     *("demo", "init", "check", "run", "list", "status"),
-    *("why", "logs", "cancel", "clean", "report"),
+    *("why", "logs", "cancel", "clean", "report", "fit"),
 )
 
 

@@ -13,6 +13,7 @@ from FLAF.config.categories import Categories, resolve_categories
 from FLAF.config.cross_sections import CrossSections
 from FLAF.config.layers import Layered, read_globals, read_layers
 from FLAF.config.model import Model, chosen_model, resolve_model
+from FLAF.config.processes import with_parameters
 from FLAF.config.records import (
     Dataset,
     Note,
@@ -137,13 +138,31 @@ class EraConfig:
             )
         return self._variables.get(name, category)
 
+    def fitted_variable(self, written: str, signal: str) -> str:
+        """Return an entry of `statistics.channels` with a signal's ${PARAMETER} filled in."""
+        parameters = {"PROCESS": signal, **self.processes[signal].parameters}
+        return with_parameters(written, parameters, self.place("statistics") / "channels")
+
+    def fitted_as(self, written: str) -> list[str]:
+        """Return the variables that an entry of `statistics.channels` means, over all signals."""
+        if "${" not in written:
+            return [written]
+        signals = [n for n, p in self.processes.items() if p.kind == "signal" and p.datasets]
+        chosen = self.values["statistics"].get("signals") or signals
+        return [self.fitted_variable(written, name) for name in signals if name in chosen]
+
+    @cached_property
+    def fitted_variables(self) -> list[str]:
+        """The variables that the card of any signal fits."""
+        section = self.values.get("statistics")
+        channels = section.get("channels") if isinstance(section, dict) else None
+        written = map(str, channels.values()) if isinstance(channels, dict) else ()
+        return list(dict.fromkeys(name for one in written for name in self.fitted_as(one)))
+
     @cached_property
     def blinding(self) -> Blinding:
         """Which categories and variables hide data, given all that histograms.yaml blinds."""
-        fit = self.values.get("statistics")
-        channels = fit.get("channels") if isinstance(fit, dict) else None
-        fitted = map(str, channels.values()) if isinstance(channels, dict) else ()
-        rules = self._variables.blinding_rules([*self.settings.variables, *fitted])
+        rules = self._variables.blinding_rules([*self.settings.variables, *self.fitted_variables])
         return Blinding(self.categories, rules)
 
     def hidden_ranges(self, variable: str, category: str) -> Ranges:

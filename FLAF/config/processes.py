@@ -199,7 +199,7 @@ def _expanded(
     unmatched = list(plotted)
     for values, datasets in points.items():
         parameters = dict(zip(setup.parameters, values, strict=True))
-        name = _filled(setup.process_name, parameters, place / "process_name")
+        name = with_parameters(setup.process_name, parameters, place / "process_name")
         if name in expanded:
             raise (place / "process_name").error(
                 f"two points are named {name!r}. Use each parameter."
@@ -212,11 +212,11 @@ def _expanded(
         expanded[name] = replace(
             meta,
             name=name,
-            label=_filled(label, parameters, place / "name_pattern", strict=False),
+            label=with_parameters(label, parameters, place / "name_pattern", strict=False),
             color=colors[rank % len(colors)] if colors and rank is not None else meta.color,
             to_plot=meta.to_plot and rank is not None,
             datasets=tuple(datasets),
-            stitching_file=file and _filled(file, parameters, meta.place / "processors"),
+            stitching_file=file and with_parameters(file, parameters, meta.place / "processors"),
             meta_process=meta.name,
             parameters=parameters,
         )
@@ -224,8 +224,10 @@ def _expanded(
     return list(expanded.values())
 
 
-def _filled(text: str, parameters: dict[str, str], place: Place, strict: bool = True) -> str:
-    """A label is not strict, because `${b}` is also LaTeX."""
+def with_parameters(
+    text: str, parameters: dict[str, str], place: Place, strict: bool = True
+) -> str:
+    """Replace each ${NAME} in a text. A label is not `strict`, because `${b}` is also LaTeX."""
 
     def fill(match: re.Match[str]) -> str:
         if match[1] not in parameters and (strict or suggest(match[1], parameters)):

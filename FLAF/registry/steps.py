@@ -71,6 +71,12 @@ def _has_statistics(plan: "Plan", era: str) -> bool:
     return not plan.selection and any(sections)
 
 
+def _has_fit(plan: "Plan", era: str) -> bool:
+    section = plan.config(era.split("+")[0]).values.get("statistics")
+    asked = isinstance(section, dict) and section.get("fit") is not None
+    return asked and _has_statistics(plan, era)
+
+
 #: The step that makes no result, and runs only when its measurement helps to pack jobs.
 PROBE = "AnaTupleCostProbeTask"
 #: The task that stands for all the final steps.
@@ -194,7 +200,7 @@ STEPS = {
         blinds=True,
     ),
     "DatacardTask": Step(
-        "statistics:plan_cards",
+        "statistics.cards:plan_cards",
         Scope.COMBINED,
         ("HistMergerTask",),
         ("Datacards/{era}/*/*",),
@@ -204,7 +210,7 @@ STEPS = {
         origins={"setting": "`statistics.{}`"},
     ),
     "LimitTask": Step(
-        "statistics:plan_limits",
+        "statistics.limits:plan_limits",
         Scope.COMBINED,
         ("DatacardTask",),
         ("Limits/{era}/*", "Limits/{era}/*/limit.json"),
@@ -212,6 +218,16 @@ STEPS = {
         final=True,
         blinds=True,
         origins={"setting": "`statistics.{}`", "settings": "`statistics.confidence_level`"},
+    ),
+    "FitTask": Step(
+        "statistics.fits:plan_fits",
+        Scope.COMBINED,
+        ("DatacardTask",),
+        ("Fits/{era}/*/*",),
+        applies=_has_fit,
+        final=True,
+        blinds=True,
+        origins={"setting": "`statistics.fit`", "input": "`statistics.fit` or `plots.formats`"},
     ),
 }
 

@@ -11,18 +11,21 @@ from PIL import Image
 from FLAF.engine.core.freshness import Freshness
 from FLAF.engine.core.graph import Place, Unit, UnitId
 from FLAF.errors import FlafError, FormatError
+from FLAF.physics.statistics.summary import key_figures
 from FLAF.physics.tables.table import Table
 from FLAF.status import reading
 from FLAF.status.stages import Stages
 from FLAF.status.versions import stages_of
-from FLAF.steps import plots, statistics, yields
+from FLAF.steps import plots, yields
 from FLAF.steps.planning.plan import Plan, split_eras
+from FLAF.steps.statistics import fits, limits
 
 #: With this much a page still passes as a mail attachment.
 MAX_PICTURE_BYTES = 15_000_000
 #: In the order of preference. Browsers run no script of an SVG that is shown as an image.
 _MEDIA = {"png": "image/webp", "svg": "image/svg+xml", "pdf": "application/pdf"}
 _WEBP_LIMIT = 16383  # pixels a side
+_MOST_FIT_PICTURES = 60
 _TABLES = ("yields", "cutflow", "lumi_sections")
 
 
@@ -52,6 +55,8 @@ class Sheet:
     folder: str = ""
     tables: dict[str, Table] = field(default_factory=dict)
     limits: list[dict[str, Any]] = field(default_factory=list)
+    #: The content of each fit.json, with its main results as text under "key_figures".
+    fits: list[dict[str, Any]] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -59,16 +64,18 @@ class Findings:
     """Each by era, with the most eras first."""
 
     limits: dict[str, Sheet]
+    fits: dict[str, Sheet]
     tables: dict[str, Sheet]
     plots: dict[str, Sheet]
 
 
 def find_results(stages: Stages, reasons: Mapping[UnitId, list[str]], max_plots: int) -> Findings:
     if stages.plan is None:
-        return Findings({}, {}, {})
+        return Findings({}, {}, {}, {})
     reader = _Reader(stages.plan, stages, reasons, max_plots)
     return Findings(
-        reader.sheets(statistics.LIMIT, reader.add_limit),
+        reader.sheets(limits.STEP, reader.add_limit),
+        reader.sheets(fits.STEP, reader.add_fit),
         reader.sheets(yields.STEP, reader.add_tables),
         reader.sheets(plots.STEP, reader.add_plots),
     )
@@ -109,6 +116,21 @@ class _Reader:
             return
         for caption, place in _one_format(unit.outputs).items():
             sheet.pictures.append(self._picture(unit, place, caption))
+
+    def add_fit(self, sheet: Sheet, unit: Unit) -> None:
+        if unit.outputs[0].name == fits.RESULTS:
+            results = reading.read_fit(self.plan, unit)
+            sheet.fits.append(results | {"key_figures": key_figures(results)})
+        elif not unit.outputs[0].name.endswith(".json"):
+            sheet.folder = str(unit.outputs[0].folder.folder)
+            for stem, place in _one_format(unit.outputs).items():
+                # A scan's many fits must leave room for the plots of the histograms.
+                if len(sheet.pictures) >= _MOST_FIT_PICTURES:
+                    sheet.left_out += 1
+                else:
+                    sheet.pictures.append(
+                        self._picture(unit, place, f"{place.folder.name} · {stem}")
+                    )
 
     def add_tables(self, sheet: Sheet, unit: Unit) -> None:
         written = {place.name for place in unit.outputs}

@@ -6,6 +6,7 @@ from typing import Any
 from FLAF.engine.core.freshness import Freshness
 from FLAF.engine.core.graph import Place, Unit, UnitId
 from FLAF.engine.records.documents import decoded
+from FLAF.engine.records.receipts import read_receipt
 from FLAF.engine.storage.locations import open_storage
 from FLAF.errors import StorageError
 from FLAF.physics.statistics.settings import StatisticsSection
@@ -14,8 +15,9 @@ from FLAF.physics.tables.formats import from_json
 from FLAF.physics.tables.table import Table
 from FLAF.registry.steps import STEPS
 from FLAF.status.reasons import Effects
-from FLAF.steps import statistics, yields
+from FLAF.steps import yields
 from FLAF.steps.planning.plan import Plan, split_eras
+from FLAF.steps.statistics import fits, limits
 
 _BLINDED_WHEN_WRITTEN = {name for name, step in STEPS.items() if step.blinds}
 OLD_BLINDING = "It was made with other settings, and may show data that is now blinded"
@@ -44,8 +46,17 @@ def may_unblind(plan: Plan, unit: Unit) -> bool:
     )
     if not outdated or unit.id.step not in _BLINDED_WHEN_WRITTEN:
         return False
-    fits = (_fit(plan, era) for era in split_eras(unit.id.era))
-    return bool(blinded_variables(plan, unit.id.era)) or any(fit and fit.blind for fit in fits)
+    sections = (_fit(plan, era) for era in split_eras(unit.id.era))
+    hides = bool(blinded_variables(plan, unit.id.era)) or any(s and s.blind for s in sections)
+    return hides and not _is_blind_limit(plan, unit)
+
+
+def _is_blind_limit(plan: Plan, unit: Unit) -> bool:
+    """Return whether the unit's stored output is a limit that was computed without any data."""
+    if unit.id.step != limits.STEP or len(unit.outputs) > 1:
+        return False
+    receipts = plan.records.listings.receipts(unit)
+    return bool(receipts) and all(read_receipt(one).facts["observed"] is None for one in receipts)
 
 
 def _fit(plan: Plan, era: str) -> StatisticsSection | None:
@@ -86,7 +97,15 @@ def read_table(plan: Plan, unit: Unit, stem: str) -> Table:
 def read_limit(plan: Plan, unit: Unit) -> dict[str, Any]:
     """The content of a signal's limit.json."""
     (place,) = unit.outputs
-    advice = f"Delete it, and run {statistics.LIMIT} again."
+    advice = f"Delete it, and run {limits.STEP} again."
     content = read_output(plan, unit, place)
     with decoded(content, 1, place, advice, key="version") as document:
+        return document
+
+
+def read_fit(plan: Plan, unit: Unit) -> dict[str, Any]:
+    """Return the content of a signal's fit.json."""
+    place = unit.outputs[0]
+    advice = f"Delete it, and run {fits.STEP} again."
+    with decoded(read_output(plan, unit, place), 1, place, advice, key="version") as document:
         return document

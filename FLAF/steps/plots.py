@@ -30,7 +30,7 @@ def _units(plan: Plan, era: str, name: str) -> Iterator[Unit]:
     """Yield the unit of a variable's plots, and one for each systematic and efficiency."""
     variable = presentation.configs_of(plan, era)[0].variable(name)
     if categories := _drawn_in(plan, era, name):
-        settings = _settings(plan, era, name, categories)
+        settings = settings_of(plan, era, name, categories)
         yield _unit(plan, era, name, name, settings)
         if variable.systematics and variable.y is None:
             for key, compared in plot_options.systematic_plots(plan, era, settings):
@@ -40,7 +40,8 @@ def _units(plan: Plan, era: str, name: str) -> Iterator[Unit]:
             yield _efficiency_unit(plan, era, name, key, pair)
 
 
-def _settings(plan: Plan, era: str, name: str, categories: list[str]) -> PlotSettings:
+def settings_of(plan: Plan, era: str, name: str, categories: list[str]) -> PlotSettings:
+    """Return how a variable is drawn in these categories."""
     config = presentation.configs_of(plan, era)[0]
     variable = config.variable(name)
     processes = presentation.processes_of(plan, era)
@@ -84,7 +85,7 @@ def _unit(plan: Plan, era: str, name: str, key: str, settings: PlotSettings) -> 
 
 def _efficiency_unit(plan: Plan, era: str, name: str, key: str, pair: tuple[str, str]) -> Unit:
     view = presentation.common_view(plan, era, name, pair)
-    settings = replace(_settings(plan, era, name, list(pair)), views=dict.fromkeys(pair, view))
+    settings = replace(settings_of(plan, era, name, list(pair)), views=dict.fromkeys(pair, view))
     folder = plan.merged_store(era, "fs_plots").join("Plots", era, name)
     formats = plot_options.section_of(plan, era).formats
     return Unit(

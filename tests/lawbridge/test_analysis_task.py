@@ -22,6 +22,7 @@ def test_it_stands_for_plots_tables_limits_and_declared_steps(task):
         "HistPlotTask": 12,
         "YieldTableTask": 3,
         "LimitTask": 2,
+        "FitTask": 2,
         "significance": 2,
     }
 

@@ -27,7 +27,7 @@ from FLAF.steps.planning.plan import Plan, Request
 ERA = "Run3_2022EE"
 ERAS = f"Run3_2022,{ERA}"
 #: The steps that an upgrade redoes. The changelog names each, and says how its results change.
-REDONE = {"YieldTableTask"}
+REDONE = {"DatacardTask", "LimitTask", "YieldTableTask"}
 
 
 @pytest.fixture
@@ -106,6 +106,15 @@ def test_what_is_made_again_from_released_files_has_the_released_yields(released
             for category, (value, error) in expected[process].items():
                 cell = rows[process][category]
                 assert (cell.value, cell.stat) == pytest.approx((value, error), rel=1e-9)
+
+
+def test_the_limit_opens_and_its_card_is_fitted_blind(released, results):
+    folder = f"{ERAS.replace(',', '+')}/Higgs"
+    stored = json.loads((released.root / f"output/v1/Limits/{folder}/limit.json").read_text())
+    assert results.limits(ERAS.split(","))["Higgs"] == stored
+    card = released.root / f"output/v1/Datacards/{folder}/datacard.txt"
+    fit = FLAF.fit_datacard(card, impacts=False)
+    assert fit["blind"] and fit["expected"][2] == pytest.approx(stored["expected"][2], rel=0.1)
 
 
 def test_the_report_shows_the_production(flaf, released):

@@ -81,6 +81,8 @@ def _keys(handle: Any, x: float, y: float, width: float, height: float) -> list[
         middle, heights = [x + width / 2] * 3, [y - 0.7 * height, y, y + 0.7 * height]
         return [Line2D(middle, heights, color="black", marker="o", ms=7, markevery=[1])]
     line = {"lw": handle.get_linewidth(), "ls": handle.get_linestyle()}
+    if isinstance(handle, Line2D):
+        return [Line2D([x, x + width], [y, y], color=handle.get_color(), **line)]
     if not handle.get_fill():
         return [Line2D([x, x + width], [y, y], color=handle.get_edgecolor(), **line)]
     look = {"fc": handle.get_facecolor(), "ec": handle.get_edgecolor(), "hatch": handle.get_hatch()}

@@ -1,1 +1,1 @@
-"""From merged histograms to datacards, a pyhf workspace and limits."""
+"""From merged histograms to datacards, and from any datacard to limits and fits."""

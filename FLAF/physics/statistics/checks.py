@@ -15,7 +15,7 @@ from FLAF.physics.statistics.settings import CardSettings, ChannelSettings, Shap
 Systematics = Mapping[tuple[str, str], Sequence[str]]
 
 _CARD_WORD = re.compile(r"[A-Za-z_][A-Za-z0-9_.-]*")
-_RESERVED = re.compile(r"r|MH|data_obs|(mcstat_|prop_bin).*")
+_RESERVED = re.compile(r"r|MH|data_obs|autoMCStats|(mcstat_|prop_bin).*")
 
 
 class _CardNames:
@@ -30,7 +30,7 @@ class _CardNames:
             raise ConfigError(
                 f"statistics: {name!r} cannot name a {self._kind} in a datacard. Rename {owner}: "
                 "start with a letter, go on with letters, digits and _ . -, and avoid r, MH, "
-                "data_obs, mcstat_* and prop_bin*."
+                "data_obs, autoMCStats, mcstat_* and prop_bin*."
             )
         if self._owners.setdefault(name, owner) != owner:
             raise ConfigError(
@@ -50,6 +50,23 @@ def nuisance_name(settings: CardSettings, name: str, correlated: bool | None, er
     return name if shared else f"{name}_{era}"
 
 
+def free_normalisations(settings: CardSettings, channel: ChannelSettings) -> dict[str, str]:
+    """Return the key in `free_normalisations` of each parameter that a channel has in the card."""
+    found = {}
+    for key, entry in settings.free_normalisations.items():
+        eras = [era for era in channel.eras if era in (entry.eras or channel.eras)]
+        if not eras or channel.category not in (entry.categories or (channel.category,)):
+            continue
+        if len(eras) < len(channel.eras):
+            raise ConfigError(
+                f"statistics.free_normalisations.{key}: {' and '.join(channel.eras)} share "
+                "simulated events and are fitted as their sum. List all or none of them in eras."
+            )
+        name = key if entry.correlate_categories else f"{key}_{channel.category}"
+        found[nuisance_name(settings, name, entry.correlate_eras, "_".join(eras))] = key
+    return found
+
+
 def check_names(settings: CardSettings, systematics: Systematics) -> None:
     """Raise ConfigError for a channel, process or nuisance name that is invalid or taken twice."""
     channels, nuisances = _CardNames("channel"), _CardNames("nuisance")
@@ -62,10 +79,14 @@ def check_names(settings: CardSettings, systematics: Systematics) -> None:
             nuisances.claim(label, f"the {kind} {name!r} of {era}")
         return label
 
+    for group in settings.groups:
+        _CardNames("group").claim(group, f"the group {group!r}")
     categories: dict[tuple[str, str], list[str]] = {}
     for channel in settings.channels:
         owner = f"the category {channel.category!r} of {channel.era}"
         channels.claim(channel_name(channel), owner)
+        for name, key in free_normalisations(settings, channel).items():
+            nuisances.claim(name, f"the free normalisation {key!r}")
         for era in channel.eras:
             for process in (settings.signal, *channel.backgrounds):
                 categories.setdefault((era, process), []).append(channel.category)

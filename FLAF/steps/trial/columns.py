@@ -146,7 +146,8 @@ def _fill_fault(expressions: Sequence[tuple[str, str]], sources: Sequence[Path])
 def _variables(plan: Plan, era: str) -> list[str]:
     config = plan.config(era)
     names = list(plan.request.variables or config.settings.variables)
-    return list(dict.fromkeys([*names, *_channels(plan, era).values()]))
+    fitted = config.fitted_variables if _channels(plan, era) else []
+    return list(dict.fromkeys([*names, *fitted]))
 
 
 def _channels(plan: Plan, era: str) -> dict[str, str]:
@@ -154,5 +155,7 @@ def _channels(plan: Plan, era: str) -> dict[str, str]:
     config = plan.config(era)
     if config.values.get("statistics") and not plan.request.variables:
         with suppress(FlafError):
-            return config.section("statistics", StatisticsSection).channels
+            channels = config.section("statistics", StatisticsSection).channels
+            # Where the variable depends on the signal, that of the first one stands for all.
+            return {c: v for c, name in channels.items() for v in config.fitted_as(name)[:1]}
     return {}

@@ -10,11 +10,18 @@ from FLAF.errors import ConfigError
 from FLAF.physics.histograms.eras import Eras
 from FLAF.physics.histograms.results import Histograms, Sums
 from FLAF.physics.histograms.settings import Overlap, Part, View
-from FLAF.physics.statistics.building import build_model
-from FLAF.physics.statistics.datacard import datacard, write_shapes
-from FLAF.physics.statistics.settings import CardSettings, ChannelSettings, LogNormal, Shape
-from FLAF.physics.statistics.templates import supported_bins
-from FLAF.physics.statistics.workspace import workspace
+from FLAF.physics.statistics.cards.building import build_model
+from FLAF.physics.statistics.cards.reading import read_card
+from FLAF.physics.statistics.cards.templates import populated_edges, smooth, supported_bins
+from FLAF.physics.statistics.cards.workspace import workspace
+from FLAF.physics.statistics.cards.writing import datacard, write_shapes
+from FLAF.physics.statistics.settings import (
+    CardSettings,
+    ChannelSettings,
+    FreeNormalisation,
+    LogNormal,
+    Shape,
+)
 
 CATEGORIES = ("low", "high")
 SETTINGS = CardSettings(
@@ -64,8 +71,8 @@ def test_card_shapes_and_workspace_hold_the_same_numbers(tmp_path):
     assert rows[:3] == [["imax", "4"], ["jmax", "2"], ["kmax", "1"]]
     assert rows[5] == ["observation", *["23316.0"] * 4]
     assert rows[8] == ["process", *"012" * 4]
-    assert rows[10:] == [["jes", "shape", *"-1-" * 4], ["*", "autoMCStats", "0"]]
-    spec = pyhf.Workspace(workspace(model, 1.0))
+    assert rows[10:] == [["jes", "shape", *"-1-" * 4], ["*", "autoMCStats", "10"]]
+    spec = pyhf.Workspace(workspace(model))
     data = {(c["name"], s["name"]): s["data"] for c in spec["channels"] for s in c["samples"]}
     with uproot.open(tmp_path / "shapes.root") as shapes:
         for channel, process, rate in zip(rows[6][1:], rows[7][1:], rows[9][1:], strict=True):
@@ -80,6 +87,7 @@ def test_card_shapes_and_workspace_hold_the_same_numbers(tmp_path):
     fitted = spec.model()
     parameters = fitted.config.suggested_init()
     parameters[fitted.config.par_slice("jes").start] = -1
+    parameters[fitted.config.poi_index] = 1
     assert fitted.expected_actualdata(parameters)[:3] == pytest.approx([31.1, 22 + 1 / 3, 12.9])
 
 
@@ -88,7 +96,7 @@ def test_a_blind_model_is_the_same_whatever_the_data():
     other = build_model(SETTINGS, inputs(Data=sums([1, 2, 3], is_data=True)))
     assert model.channels[0].observed == pytest.approx([33.1, 22.2, 11.3])
     assert datacard(model, "s") == datacard(other, "s")
-    assert json.dumps(workspace(model, 1)) == json.dumps(workspace(other, 1))
+    assert json.dumps(workspace(model)) == json.dumps(workspace(other))
 
 
 def test_blinded_bins_cannot_be_fitted():
@@ -229,3 +237,112 @@ def test_a_model_that_would_mislead_is_refused(options, changes, message):
 def test_an_lnn_that_is_not_one_factor_is_refused(arguments):
     with pytest.raises(ConfigError, match=r"expected a factor|exactly one"):
         LogNormal(*arguments)
+
+
+def written_and_read(settings, folder, **changes):
+    model = build_model(settings, inputs(**changes))
+    (folder / "card.txt").write_text(datacard(model, "shapes.root"))
+    write_shapes(model, folder / "shapes.root")
+    return read_card(folder / "card.txt")
+
+
+def test_a_written_card_is_read_back_with_its_numbers_and_stays_blind(tmp_path):
+    settings = replace(SETTINGS, lnN={"xs": LogNormal((0.9, 1.2), processes=("TT",))})
+    model = written_and_read(settings, tmp_path)
+    signal, drell_yan, top = model.channels[3].samples
+    assert model.blind and model.channels[3].mc_statistics.threshold == 10
+    assert signal.is_signal and signal.values.tolist() == [0.1, 1 / 3, 0.2]
+    assert np.array(drell_yan.shapes["jes"]) == pytest.approx(np.array([[28, 20, 11], [33, 20, 9]]))
+    assert top.factors == {"xs": (0.9, 1.2)} and top.variances == pytest.approx([0.3, 0.2, 0.1])
+
+
+@pytest.mark.parametrize(
+    ("options", "names"),
+    [
+        ({}, ["n", "n", "n", "n"]),
+        ({"correlate_eras": False}, ["n_A", "n_A", "n_B", "n_B"]),
+        ({"correlate_categories": False}, ["n_low", "n_high", "n_low", "n_high"]),
+        ({"categories": ("high",), "eras": ("B",)}, ["", "", "", "n"]),
+    ],
+)
+def test_a_free_normalisation_follows_processes_categories_and_eras(tmp_path, options, names):
+    free = {"n": FreeNormalisation(("TT",), range=(0.5, 3), **options)}
+    model = written_and_read(replace(SETTINGS, free_normalisations=free), tmp_path)
+    found = [["".join(s.multipliers) for s in channel.samples] for channel in model.channels]
+    assert found == [["", "", name] for name in names]
+    assert {p.range for p in model.nuisances if p.constraint == "none"} == {(0.5, 3)}
+    exported = pyhf.Workspace(workspace(model)).model().config
+    assert exported.suggested_bounds()[exported.par_slice(names[-1]).start] == [0.5, 3]
+
+
+def test_a_free_normalisation_of_half_a_summed_channel_is_refused():
+    settings = replace(
+        SETTINGS,
+        channels=(replace(SETTINGS.channels[0], eras=("A", "B")),),
+        free_normalisations={"n": FreeNormalisation(("TT",), eras=("A",))},
+    )
+    with pytest.raises(ConfigError, match="List all or none"):
+        build_model(settings, inputs())
+
+
+def test_a_group_holds_each_era_of_its_nuisances_and_a_slip_is_noted(tmp_path):
+    settings = replace(SETTINGS, correlate_eras=False, groups={"jets": ("jes", "jer*")})
+    assert written_and_read(settings, tmp_path).groups == {"jets": ("jes_A", "jes_B")}
+    assert "names jer*, which is no nuisance" in (tmp_path / "card.txt").read_text()
+
+
+def test_automatic_bins_have_enough_simulated_background_whatever_the_data():
+    # The background has 331, 222 and 113 effective events.
+    settings = replace(SETTINGS, blind=False, min_effective_events={"high": 200})
+    for data in ([9, 0, 0], [0, 0, 999]):
+        low, high, *_ = build_model(settings, inputs(Data=sums(data, is_data=True))).channels
+        assert (low.edges.tolist(), high.edges.tolist()) == ([0, 1, 2, 3], [0, 1, 3])
+        assert high.observed.tolist() == [data[0], data[2]]
+
+
+@pytest.mark.parametrize(
+    ("counts", "edges"),
+    [
+        ([[50, 20, 6, 3, 1]], [0, 1, 2, 5]),
+        ([[2, 3, 40, 10, 10]], [0, 3, 4, 5]),
+        ([[1, 1, 1, 1, 1]], [0, 5]),
+        ([[50, 50, 50, 50, 50], [10, 10, 10, 5, 5], [0, 0, 0, 0, 0]], [0, 1, 2, 3, 5]),
+    ],
+)
+def test_bins_are_joined_from_the_top_until_every_era_has_ten_events(counts, edges):
+    each = [(np.arange(6.0), 0.3 * np.array(one), 0.09 * np.array(one)) for one in counts]
+    assert populated_edges(each, 10).tolist() == edges
+
+
+def test_smoothing_removes_noise_and_keeps_the_trend_and_the_integral():
+    nominal, trend = np.full(40, 1000.0), 1 + 0.05 * np.linspace(-1, 1, 40)
+    noisy = nominal * trend + np.random.default_rng(1).normal(0, 15, (50, 40))
+    smoothed = smooth(nominal, nominal, noisy)
+    assert smoothed.sum(axis=1) == pytest.approx(noisy.sum(axis=1))
+    assert np.std(smoothed - nominal * trend) < 5
+
+
+def test_smoothing_keeps_the_shift_of_a_narrow_peak():
+    x = np.arange(20.0)
+    nominal, shifted = (500 + 1e4 * np.exp(-((x - at) ** 2) / 2) for at in (10, 10.3))
+    (smoothed,) = smooth(nominal, nominal, shifted[None])
+    assert np.abs(smoothed - shifted).max() < 0.05 * np.abs(shifted - nominal).max()
+
+
+def test_a_noisy_variation_is_noted_and_smoothing_ends_that():
+    rng, flat, slope = np.random.default_rng(2), np.full(30, 900.0), np.linspace(-30, 30, 30)
+    variations = {f"noise{way}": flat + rng.normal(0, 8, 30) for way in ("Up", "Down")}
+    variations |= {"slopeUp": flat + slope, "slopeDown": flat - slope}
+    processes = {"S": sums(flat / 100), "DY": sums(flat, **variations), "TT": sums(flat / 9)}
+    histograms = Histograms("m", np.arange(31.0), CATEGORIES, processes, False)
+    merged = {"m": Eras({"A": histograms, "B": histograms})}
+    (note,) = build_model(SETTINGS, merged).notes
+    assert note.startswith("noise: its change of shape is mostly noise")
+    smoothed = build_model(replace(SETTINGS, shapes={"noise": Shape(smooth=True)}), merged)
+    assert smoothed.notes == ("the variations of noise are smoothed",)
+
+
+def test_few_events_in_the_sensitive_bins_are_noted():
+    rare = {"S": sums([0, 0, 2]), "DY": sums([30, 20, 0.2]), "TT": sums([3, 2, 0.1])}
+    assert "asymptotic limits and significances are unreliable" in first_channel(**rare)[2]
+    assert "asymptotic" not in first_channel()[2]

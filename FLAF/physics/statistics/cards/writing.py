@@ -1,20 +1,25 @@
-"""A model as a Combine datacard and its shape file."""
+"""Writes a model as a Combine datacard and its shape file."""
 
 from pathlib import Path
 
 import numpy as np
 
 from FLAF.physics.histograms.root_writer import HistogramWriter
+from FLAF.physics.statistics.cards.grammar import BLIND_COMMENT
 from FLAF.physics.statistics.model import Model, Sample
 
 _RULE = "-" * 80
 
 
 def datacard(model: Model, shape_file: str) -> str:
-    """Numbers are written with all their digits, so a rate equals the integral of its shape."""
+    """Returns the text of the card for a model from `build_model`.
+
+    Numbers are written with all their digits, so a rate equals the integral of its template.
+    """
     samples = model.samples
     backgrounds = dict.fromkeys(sample.name for sample in samples if not sample.is_signal)
-    numbers = {name: number for number, name in enumerate([model.signal, *backgrounds])}
+    signal = next(sample.name for sample in samples if sample.is_signal)
+    numbers = {name: number for number, name in enumerate([signal, *backgrounds])}
     nuisances = [
         [name, "lnN", *(_factor(sample, name) for sample in samples)]
         for name in sorted({name for sample in samples for name in sample.factors})
@@ -32,10 +37,10 @@ def datacard(model: Model, shape_file: str) -> str:
         ["bin", *(channel.name for channel in model.channels)],
         ["observation", *(repr(float(channel.observed.sum())) for channel in model.channels)],
     ]
-    blind = ["Blind: data_obs is the sum of the backgrounds."] if model.blind else []
     table = _aligned(rates + nuisances)
     lines = [
-        *(f"# {' '.join(note.split())}" for note in (*blind, *model.notes)),
+        *([BLIND_COMMENT] if model.blind else []),
+        *(f"# {' '.join(note.split())}" for note in model.notes),
         f"imax {len(model.channels)}",
         f"jmax {len(backgrounds)}",
         f"kmax {len(nuisances)}",
@@ -47,13 +52,29 @@ def datacard(model: Model, shape_file: str) -> str:
         *table[: len(rates)],
         _RULE,
         *table[len(rates) :],
-        # Threshold 0 gives every bin a Gaussian constraint, as the workspace does.
-        *(["* autoMCStats 0"] if model.mc_statistics else []),
+        *_free_normalisations(model),
+        *(f"{name} group = {' '.join(members)}" for name, members in model.groups.items()),
+        *(
+            f"* autoMCStats {rule.threshold:g}"
+            for rule in [model.channels[0].mc_statistics]
+            if rule
+        ),
     ]
     return "\n".join(lines) + "\n"
 
 
+def _free_normalisations(model: Model) -> list[str]:
+    ranges = {one.name: "[{:g},{:g}]".format(*one.range) for one in model.parameters}
+    return [
+        f"{name} rateParam {channel.name} {sample.name} 1 {ranges[name]}"
+        for channel in model.channels
+        for sample in channel.samples
+        for name in sample.multipliers
+    ]
+
+
 def write_shapes(model: Model, target: Path) -> None:
+    """Writes the ROOT file of templates that the card names."""
     with HistogramWriter(target) as file:
         for channel in model.channels:
             contents = {"data_obs": (channel.observed, channel.observed)}

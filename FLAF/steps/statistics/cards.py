@@ -1,17 +1,16 @@
-"""A datacard and a limit for each signal, over all the eras of the run together."""
+"""A datacard for each signal, over all the eras of the run together."""
 
-import csv
 import json
 from collections import defaultdict
-from dataclasses import asdict, dataclass, replace
+from dataclasses import replace
 from functools import cache, partial
 from itertools import product
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Any
 
 from FLAF.config.analysis import known_eras
 from FLAF.config.era import EraConfig
 from FLAF.engine.core.graph import Recipe, Unit, UnitId
-from FLAF.engine.runner.context import Context
+from FLAF.engine.runner.context import Context, Input
 from FLAF.errors import ConfigError, UsageError, suggest
 from FLAF.expressions.overlap import is_within
 from FLAF.expressions.syntax import parse
@@ -23,47 +22,52 @@ from FLAF.steps import presentation, sharing, summing
 from FLAF.steps.histograms import BY_DATASET, counting_variable, histogram_count
 from FLAF.steps.planning.plan import Plan, split_eras
 
-CARD = "DatacardTask"
-LIMIT = "LimitTask"
+if TYPE_CHECKING:
+    from FLAF.physics.statistics.fitting.likelihood import Likelihood
+
+STEP = "DatacardTask"
+#: A card's size as a unit is one second, and this much for each of its templates.
+SECONDS_PER_TEMPLATE = 1e-4
+
+#: Each category with the variable that is fitted in it.
+Fitted = tuple[tuple[str, str], ...]
 
 _CARD_FILES = ("datacard.txt", "shapes.root", "workspace.json")
-_SUMMARY_FILES = ("limits.csv", "limits.png", "limits.pdf")
 _WHERE = "global.yaml: statistics"
 
 
-@dataclass(frozen=True)
-class LimitSummary:
-    #: By signal.
-    titles: Annotated[dict[str, str], "the signals, or their names in processes.yaml"]
-    confidence_level: float
-    heading: Heading
-
-
 def plan_cards(plan: Plan, era: str) -> list[Unit]:
+    """Returns a unit for the card of each signal."""
     if plan.selection:
         raise UsageError(
             "A datacard needs every process of the model, so --dataset and --process do not "
             "apply. Choose signals with statistics.signals, or other processes with --model."
         )
-    section = _section(plan, era)
+    section = section_of(plan, era)
     configs = presentation.configs_of(plan, era)
     eras, overlaps = [config.era for config in configs], _overlaps_by_signal(plan, era)
-    channels = cache(partial(_channels, plan, section))
-    blind = _is_blind(section, configs, channels(linked(eras, ())))
+    channels, signals = cache(partial(_channels, plan)), _signals(section, configs)
+    fitted = {signal: _fitted(section, configs, signal) for signal in signals}
+    every_channel = [c for own in set(fitted.values()) for c in channels(own, linked(eras, ()))]
+    blind = _is_blind(section, configs, every_channel)
     notes = tuple(
         f"{config.era} has no shape uncertainties: compute_unc_variations or "
         "compute_unc_histograms is off"
         for config in configs
         if not config.settings.fills_variations
     )
-    variables = _variables(plan, era, section)
-    needs = [unit for variable in variables for unit in summing.needs(plan, era, variable)]
-    templates = sum(histogram_count(plan, era, name) for name in section.channels.values())
+
+    @cache
+    def needs(variables: Fitted) -> list[Unit]:
+        names = _variables(plan, era, dict(variables))
+        return [unit for name in names for unit in summing.needs(plan, era, name)]
+
     kinds = [process.kind for process in presentation.processes_of(plan, era)]
+    templates = sum(histogram_count(plan, era, name) for _, name in fitted[signals[0]])
     # A card reads only one of the signals.
-    seconds = 1 + 1e-4 * templates * (1 + kinds.count("background")) / len(kinds)
+    seconds = 1 + SECONDS_PER_TEMPLATE * templates * (1 + kinds.count("background")) / len(kinds)
     units: list[Unit] = []
-    for signal in _signals(section, configs):
+    for signal in signals:
         own = (*overlaps[""], *overlaps[signal]) if section.mc_statistics else ()
         mixed = [
             one for one in own if (one.first.process == signal) != (one.second.process == signal)
@@ -71,7 +75,7 @@ def plan_cards(plan: Plan, era: str) -> list[Unit]:
         settings = CardSettings(
             signal,
             # Neither Combine nor pyhf can correlate the MC statistics of two channels.
-            channels(linked(eras, (one for one in own if one not in mixed))),
+            channels(fitted[signal], linked(eras, (one for one in own if one not in mixed))),
             blind,
             section.lnN,
             section.shapes,
@@ -79,12 +83,20 @@ def plan_cards(plan: Plan, era: str) -> list[Unit]:
             section.correlate_eras,
             (*notes, *map(_fitted_as_independent, mixed)),
             own,
+            section.free_normalisations,
+            section.groups,
+            section.mc_statistics_threshold,
+            section.min_effective_events_by_category,
         )
         _check_card(plan, settings, first=not units)
         folder = plan.store(era).join("Datacards", era, signal)
-        recipe = Recipe(f"{__name__}:write_card", 1, settings)
+        recipe = Recipe(f"{__name__}:write_card", 2, settings)
         outputs = tuple(folder.join(file) for file in _CARD_FILES)
-        units.append(Unit(UnitId(CARD, era, key=signal), recipe, outputs, needs, size=seconds))
+        units.append(
+            Unit(
+                UnitId(STEP, era, key=signal), recipe, outputs, needs(fitted[signal]), size=seconds
+            )
+        )
     return units
 
 
@@ -106,9 +118,14 @@ def _check_card(plan: Plan, settings: CardSettings, first: bool) -> None:
     checks.check_names(settings, {})
 
 
-def _variables(plan: Plan, era: str, section: StatisticsSection) -> list[str]:
-    """Return the variables whose merged files a card reads."""
-    fitted = sorted(set(section.channels.values()))
+def _fitted(section: StatisticsSection, configs: list[EraConfig], signal: str) -> Fitted:
+    config = next(config for config in configs if signal in config.processes)
+    return tuple((c, config.fitted_variable(name, signal)) for c, name in section.channels.items())
+
+
+def _variables(plan: Plan, era: str, channels: dict[str, str]) -> list[str]:
+    """Return the variables whose merged files a card with these `channels` reads."""
+    fitted = sorted(set(channels.values()))
     for config, name in product(presentation.configs_of(plan, era), fitted):
         if config.settings.fills_variations and not config.variable(name).systematics:
             raise ConfigError(
@@ -117,14 +134,14 @@ def _variables(plan: Plan, era: str, section: StatisticsSection) -> list[str]:
                 "that key, or fit another variable."
             )
     filled_in = (set(presentation.categories_of(plan, era, name)) for name in fitted)
-    if any(categories >= section.channels.keys() for categories in filled_in):
+    if any(categories >= channels.keys() for categories in filled_in):
         return fitted
     # Only a file that has two categories can tell whether they share events.
     return [*fitted, counting_variable(plan, era)]
 
 
 def _channels(
-    plan: Plan, section: StatisticsSection, groups: tuple[tuple[str, ...], ...]
+    plan: Plan, fitted: Fitted, groups: tuple[tuple[str, ...], ...]
 ) -> tuple[ChannelSettings, ...]:
     def present(eras: tuple[str, ...], kind: str) -> tuple[str, ...]:
         return tuple(dict.fromkeys(n for era in eras for n in _present(plan.config(era), kind)))
@@ -139,12 +156,12 @@ def _channels(
             present(eras, "data"),
         )
         for eras in groups
-        for category, variable in section.channels.items()
+        for category, variable in fitted
     )
 
 
 def _overlaps_by_signal(plan: Plan, era: str) -> dict[str, list[Overlap]]:
-    """Those among the backgrounds are under "". No card has two signals."""
+    """Returns the shared simulation by signal. That among backgrounds is under the name ""."""
     found = defaultdict[str, list[Overlap]](list)
     for one in sharing.overlaps(plan, era):
         processes = (plan.config(p.era).processes[p.process] for p in (one.first, one.second))
@@ -162,7 +179,8 @@ def _fitted_as_independent(one: Overlap) -> str:
     )
 
 
-def _section(plan: Plan, era: str) -> StatisticsSection:
+def section_of(plan: Plan, era: str) -> StatisticsSection:
+    """Returns the `statistics` section of these eras, with the names in it checked."""
     configs = presentation.configs_of(plan, era)
     if not any(config.values.get("statistics") for config in configs):
         raise ConfigError(
@@ -191,6 +209,19 @@ def _section(plan: Plan, era: str) -> StatisticsSection:
                 f"{_WHERE}.lnN.{name}: by_era has no value for {lacking[0]}. Add one, or 1 if "
                 "the uncertainty does not apply there."
             )
+    backgrounds = [p.name for p in presentation.processes_of(plan, era) if p.kind == "background"]
+    for name, free in section.free_normalisations.items():
+        for kind, given, known in (
+            ("background", free.processes, backgrounds),
+            ("fitted category", free.categories, list(section.channels)),
+            ("era", free.eras, list(known_eras(plan.workspace.root))),
+        ):
+            for one in given:
+                _require(f"free_normalisations.{name}", kind, one, known)
+    for category in section.min_effective_events_by_category:
+        _require("min_effective_events", "fitted category", category, list(section.channels))
+    for name in section.fit.signals if section.fit else ():
+        _require("fit.signals", "signal with a card named", name, _signals(section, configs))
     return section
 
 
@@ -213,7 +244,7 @@ def _signals(section: StatisticsSection, configs: list[EraConfig]) -> list[str]:
 
 
 def _is_blind(
-    section: StatisticsSection, configs: list[EraConfig], channels: tuple[ChannelSettings, ...]
+    section: StatisticsSection, configs: list[EraConfig], channels: list[ChannelSettings]
 ) -> bool:
     if section.blind is None:
         without_data = any(not channel.data for channel in channels)
@@ -229,10 +260,10 @@ def _is_blind(
 
 
 def write_card(context: Context, settings: CardSettings) -> dict[str, Any]:
-    from FLAF.physics.statistics.building import build_model
-    from FLAF.physics.statistics.datacard import datacard, write_shapes
-    from FLAF.physics.statistics.likelihood import Likelihood
-    from FLAF.physics.statistics.workspace import workspace
+    """Writes a signal's card, shape file and workspace. It loads no other signal's histograms."""
+    from FLAF.physics.statistics.cards.building import build_model
+    from FLAF.physics.statistics.cards.workspace import workspace
+    from FLAF.physics.statistics.cards.writing import datacard, write_shapes
 
     variables = dict.fromkeys(one.id.key.removeprefix(BY_DATASET) for one in context.inputs)
     processes = {settings.signal}.union(*((*c.backgrounds, *c.data) for c in settings.channels))
@@ -245,65 +276,27 @@ def write_card(context: Context, settings: CardSettings) -> dict[str, Any]:
     card, shapes, spec = map(context.output, _CARD_FILES)
     card.write_text(datacard(model, _CARD_FILES[1]), encoding="utf-8")
     write_shapes(model, shapes)
-    spec.write_text(json.dumps(workspace(model, Likelihood(workspace(model, 1)).strength_scale())))
+    spec.write_text(json.dumps(workspace(model)))
     if model.notes:
         context.notes.append(
-            f"The datacard of {model.signal} opens with {len(model.notes)} note(s) on its "
+            f"The datacard of {settings.signal} opens with {len(model.notes)} note(s) on its "
             f"histograms, such as: {model.notes[0]}."
         )
     return {"blind": model.blind, "notes": model.notes}
 
 
-def plan_limits(plan: Plan, era: str) -> list[Unit]:
-    cards = plan.units(CARD, era)
-    level = _section(plan, era).confidence_level
-    folder, recipe = plan.store(era).join("Limits", era), Recipe(f"{__name__}:fit_limit", 1, level)
-    limits = [
-        Unit(
-            card.id._replace(step=LIMIT), recipe, (folder.join(card.id.key, "limit.json"),), [card]
-        )
-        for card in cards
-    ]
-    plan.records.accepted.apply(limits)
-    labels = {process.name: process.label for process in presentation.processes_of(plan, era)}
-    titles = {card.id.key: labels[card.id.key] for card in cards}
+def likelihood_of(card: Input) -> "Likelihood":
+    """Returns the likelihood of the card that an upstream unit wrote."""
+    from FLAF.physics.statistics.cards.reading import read_card
+    from FLAF.physics.statistics.fitting.likelihood import Likelihood
+
+    text, shapes = (card.path(name) for name in _CARD_FILES[:2])
+    return Likelihood(read_card(text, card.facts["blind"], files={_CARD_FILES[1]: shapes}))
+
+
+def heading_of(plan: Plan, era: str) -> Heading:
+    """Returns the heading of a figure of limits or fits. That of a test run says so."""
     heading = presentation.heading_of(plan, era)
-    if plan.request.test is not None:
-        heading = replace(heading, luminosity=f"Test run, {plan.request.test} events per file")
-    summary = LimitSummary(titles, level, heading)
-    drawing = Recipe(f"{__name__}:summarise_limits", 1, summary)
-    outputs = tuple(folder.join(file) for file in _SUMMARY_FILES)
-    # No process has a name that starts with a dot, so this key is free.
-    return [*limits, Unit(UnitId(LIMIT, era, key=".summary"), drawing, outputs, limits)]
-
-
-def fit_limit(context: Context, confidence_level: float) -> dict[str, Any]:
-    from FLAF.physics.statistics.limits import asymptotic_limit
-
-    (card,) = context.inputs
-    spec = json.loads(card.path("workspace.json").read_text())
-    limit = asdict(asymptotic_limit(spec, confidence_level, card.facts["blind"]))
-    about = {"version": 1, "signal": card.id.key, "confidence_level": confidence_level}
-    context.output().write_text(json.dumps(about | limit | card.facts, indent=1))
-    return limit
-
-
-def summarise_limits(context: Context, settings: LimitSummary) -> None:
-    from FLAF.physics.statistics.limits import BANDS, Limit
-    from FLAF.physics.statistics.plot import plot_limits
-
-    limits = {one.id.key: Limit(**one.facts) for one in context.inputs}
-    table, *plots = map(context.output, _SUMMARY_FILES)
-    with table.open("w", newline="", encoding="utf-8") as file:
-        writer = csv.writer(file)
-        writer.writerow(["signal", *(f"expected_{band:+d}sigma" for band in BANDS), "observed"])
-        writer.writerows([name, *one.expected, one.observed] for name, one in limits.items())
-    titled = [(settings.titles[name], limit) for name, limit in limits.items()]
-    plot_limits(titled, settings.confidence_level, settings.heading, plots)
-    for name, limit in limits.items():
-        observed = "blind" if limit.observed is None else f"observed {limit.observed:.3g}"
-        low, median, high = limit.expected[1:4]
-        context.notes.append(
-            f"{100 * settings.confidence_level:g}% CL upper limit on the strength of {name}: "
-            f"expected {median:.3g} (68%: {low:.3g} to {high:.3g}), {observed}."
-        )
+    if plan.request.test is None:
+        return heading
+    return replace(heading, luminosity=f"Test run, {plan.request.test} events per file")

@@ -1,0 +1,1 @@
+"""Builds the model from merged histograms, and writes and reads it as a datacard."""

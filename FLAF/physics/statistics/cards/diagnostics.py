@@ -1,0 +1,79 @@
+"""Notes on what could make a model's results misleading. They use simulation alone."""
+
+from collections import defaultdict
+
+import numpy as np
+
+from FLAF.physics.statistics.cards.templates import smooth
+from FLAF.physics.statistics.model import Bins, Channel, Model, Sample
+
+# The asymptotic formulae are good to some percent from about this many background events.
+_FEW_EVENTS = 5
+# Noise is noted if it alone would shrink a nuisance's uncertainty to under this.
+_CONSTRAINED = 0.85
+
+
+def diagnose(model: Model) -> list[str]:
+    """Returns a note on each noisy shape nuisance, and on sensitive bins with few events."""
+    return [*_noisy_templates(model), *_few_events(model)]
+
+
+def rough_limit(model: Model) -> float:
+    """Returns a rough expected limit, from counting and MC statistics alone."""
+    signal, background, variance = np.hstack([_totals(model, c) for c in model.channels])
+    information = np.sum(signal**2 / (background + variance + 1e-9))
+    return float(max(2 / np.sqrt(information), 3 / signal.sum()))
+
+
+def _norm(model: Model, sample: Sample) -> float:
+    """Returns the product of a sample's multipliers before the fit."""
+    return float(np.prod([p.start for p in model.parameters if p.name in sample.multipliers]))
+
+
+def _totals(model: Model, channel: Channel) -> Bins:
+    """Returns the signal, the background and the background's variance in each bin."""
+    totals = np.zeros((3, len(channel.observed)))
+    for sample in channel.samples:
+        norm = _norm(model, sample) if sample.multipliers else 1.0
+        totals[0 if sample.is_signal else 1] += norm * np.maximum(sample.values, 0)
+        if channel.mc_statistics and not sample.is_signal:
+            totals[2] += norm**2 * sample.variances
+    return totals
+
+
+def _few_events(model: Model) -> list[str]:
+    signal, background, _ = np.hstack([_totals(model, channel) for channel in model.channels])
+    sensitivity = signal**2 / (background + rough_limit(model) * signal + 1e-9)
+    order = np.argsort(-signal / (background + 1e-9))
+    enough = np.searchsorted(np.cumsum(sensitivity[order]), 0.7 * sensitivity.sum()) + 1
+    if (events := background[order[:enough]].sum()) >= _FEW_EVENTS:
+        return []
+    return [
+        f"the bins that give most of the sensitivity expect only {events:.2g} background events, "
+        "so asymptotic limits and significances are unreliable; check them with toys in Combine"
+    ]
+
+
+def _noisy_templates(model: Model) -> list[str]:
+    """Compares what the noise and what the smooth change of shape tell the fit of each nuisance."""
+    information = defaultdict[str, Bins](lambda: np.zeros(2))
+    for channel in model.channels:
+        signal, background, variance = _totals(model, channel)
+        parts: dict[str, Bins] = {}
+        # A signal that is larger than the limit would overstate its own noise.
+        for sample in (s for s in channel.samples if s.shapes and not s.is_signal):
+            templates = np.reshape(list(sample.shapes.values()), (-1, len(signal)))
+            smoothed = smooth(sample.values, sample.variances, templates)
+            scaled = sample.values * templates.sum(axis=1, keepdims=True) / sample.rate
+            both = _norm(model, sample) * np.array([templates - smoothed, smoothed - scaled])
+            by_name = both.reshape(2, -1, 2, len(signal)).swapaxes(0, 1)
+            for name, part in zip(sample.shapes, by_name, strict=True):
+                parts[name] = parts.get(name, 0) + sample.shape_scales.get(name, 1.0) * part
+        for name, part in parts.items():
+            information[name] += (part**2 @ (1 / (background + variance + 1))).mean(axis=1)
+    return [
+        f"{name}: its change of shape is mostly noise, which alone could constrain it to "
+        f"{width:.1f} of its size; smooth it or use wider bins"
+        for name, (noise, shape) in sorted(information.items())
+        if noise > shape and (width := (1 + noise) ** -0.5) < _CONSTRAINED
+    ]

@@ -1,0 +1,1 @@
+"""Combine's likelihood, and the fits, limits and tests that are made with it."""

@@ -1,0 +1,87 @@
+"""Asymptotic CLs limits and significances (Cowan, Cranmer, Gross and Vitells, arXiv:1007.1727)."""
+
+from dataclasses import dataclass, replace
+from math import inf, log, sqrt
+
+import numpy as np
+from scipy.special import log_ndtr, ndtri
+
+from FLAF.physics.statistics.fitting.likelihood import Likelihood
+from FLAF.physics.statistics.fitting.profile import Fit, Profile, Unbounded, solve
+
+#: The quantiles of the expected limits, as in Combine.
+QUANTILES = (0.025, 0.16, 0.5, 0.84, 0.975)
+
+
+@dataclass(frozen=True)
+class Limit:
+    """Upper limits on the signal strength. A blind result holds nothing that depends on data."""
+
+    #: At each of `QUANTILES`.
+    expected: tuple[float, ...]
+    observed: float | None = None
+    #: The best strength that is not negative, which the observed limit is measured from.
+    best_fit: float | None = None
+    best_fit_interval: tuple[float, float] | None = None
+
+    def times(self, factor: float) -> "Limit":
+        """Returns the limits multiplied by `factor`, such as a cross section."""
+        observed = None if self.observed is None else factor * self.observed
+        return Limit(tuple(factor * one for one in self.expected), observed)
+
+
+def asymptotic_limit(likelihood: Likelihood, confidence_level: float = 0.95) -> Limit:
+    """Computes CLs limits with the test statistic q-tilde.
+
+    Args:
+        likelihood: The model and its data. A blind model gets expected limits only, from the
+            pre-fit backgrounds. Otherwise they come from the background-only fit to data.
+        confidence_level: For example 0.95.
+
+    Raises:
+        FitError: If a fit does not converge or no limit exists.
+    """
+    alpha, blind = 1 - confidence_level, likelihood.model.blind
+    asimov = likelihood.prefit_asimov(0.0)
+    if not blind:
+        data = replace(likelihood.observed, centres=asimov.centres)
+        strength_only = np.arange(len(likelihood.names)) == 0
+        asimov = Fit(likelihood, data, fixed=strength_only).best.asimov()
+    sensitivity = Profile(Fit(likelihood, asimov, positive=True))
+    levels = [(ndtri(quantile) + ndtri(1 - alpha * quantile)) ** 2 for quantile in QUANTILES]
+    try:
+        expected = tuple(sensitivity.crossing(level, +1) for level in levels)
+    except Unbounded:
+        raise Unbounded(
+            "No signal strength can be excluded, because the uncertainties let the signal vanish. "
+            "Either the signal has too few simulated events (it needs over "
+            f"{levels[-1]:.1f} effective ones), or a free parameter can take its place."
+        ) from None
+    if blind:
+        return Limit(expected)
+    fit = Fit(likelihood, likelihood.observed, positive=True, starts=[asimov.centres])
+
+    def observed() -> Limit:
+        profile = Profile(fit)
+
+        def exclusion(strength: float) -> float:
+            """Returns ln CLs / ln alpha, under a root that makes it nearly linear."""
+            q, a = profile.rise(strength), sqrt(sensitivity.rise(strength))
+            distance = sqrt(q) if q <= a**2 else (q + a**2) / (2 * max(a, 1e-12))
+            return sqrt(max((log_ndtr(-distance) - log_ndtr(a - distance)) / log(alpha), 0.0))
+
+        interval = profile.interval()
+        path = (profile.centre, profile.centre + expected[2], inf)
+        limit = solve(exclusion, [profile, sensitivity], path, 1e-4, "the observed limit")
+        return Limit(expected, limit, profile.centre, interval)
+
+    return fit.settled(observed)
+
+
+def significance(fit: Fit) -> float:
+    """Returns the significance of the signal in standard deviations, or 0 for a deficit."""
+
+    def compute() -> float:
+        return sqrt(Profile(fit).checked_rise(0.0)) if fit.best.values[0] > 0 else 0.0
+
+    return fit.settled(compute)

@@ -1,0 +1,343 @@
+"""Best fits and profiles of the likelihood that are not misled by a local minimum."""
+
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from math import inf, sqrt
+from typing import TypeVar
+
+import numpy as np
+from scipy.optimize import brentq
+
+from FLAF.physics.statistics.fitting.likelihood import Likelihood, Observation, Point
+from FLAF.physics.statistics.fitting.minimiser import (
+    ROUGH,
+    FitError,
+    Mask,
+    covariance_axes,
+    minimise,
+)
+from FLAF.physics.statistics.model import Bins
+
+Result = TypeVar("Result")
+
+#: Two fits whose -2 ln L differ by less than this are equally good.
+SAME_DEVIANCE = 2e-3
+# How many one-sided nuisances are tried with their other sign.
+_MIRRORED_IN_BEST_FIT, _MIRRORED_IN_PROFILE = 50, 3
+_ADVICE = "Look for shape variations that are mostly noise, and smooth them or use wider bins."
+
+
+class Fit:
+    """The best fit of one observation, and the other minima that were met on the way to it.
+
+    Args:
+        likelihood: The function to minimise.
+        data: The observation that is fitted.
+        fixed: Which parameters are held at their values in `data.centres`, or in the first start.
+        positive: Whether the signal strength is kept at zero or above.
+        starts: Values to start from, besides the centres of the constraints.
+        thorough: Whether to start from no signal and from mirrored nuisances too.
+    """
+
+    def __init__(
+        self,
+        likelihood: Likelihood,
+        data: Observation,
+        fixed: Mask | None = None,
+        positive: bool = False,
+        starts: Sequence[Bins] = (),
+        thorough: bool = True,
+    ) -> None:
+        self.likelihood, self.data = likelihood, data
+        held = False if fixed is None else fixed
+        values = np.clip(starts[0] if starts else data.centres, likelihood.low, likelihood.high)
+        self.low = np.where(held, values, likelihood.low)
+        self.high = np.where(held, values, likelihood.high)
+        if positive:
+            self.low[0] = max(self.low[0], 0.0)
+        #: The distinct minima that are known, lowest first.
+        self.minima: list[Point] = []
+        self._covariance: tuple[Point, Bins] | None = None
+        self.lowest([*starts, data.centres], self.low, self.high)
+        if thorough:
+            without_signal = np.array([0.0, *data.centres[1:]])
+            self.lowest([without_signal], self.low, self.high, known=self.best)
+            self.mirrored(self.best, self.low, self.high)
+
+    @property
+    def best(self) -> Point:
+        return self.minima[0]
+
+    def lowest(
+        self,
+        starts: Iterable[Bins],
+        low: Bins,
+        high: Bins,
+        known: Point | None = None,
+        reach: Bins | None = None,
+    ) -> Point:
+        """Returns the lowest of a `known` minimum and those that these starts lead to.
+
+        A start is given up once it is within `reach` of the known minimum in every parameter.
+        Minima in the fit's own ranges are added to `minima`.
+        """
+        ends = [(known, True)] if known else []
+        is_global = low is self.low
+
+        def is_back(values: Bins) -> bool:
+            return bool(known and reach is not None and (abs(values - known.values) <= reach).all())
+
+        with np.errstate(all="ignore"):
+            for start in starts:
+                if reached := [end.deviance for end, converged in ends if converged]:
+                    rough, _ = minimise(
+                        self.likelihood, self.data, start, low, high, ROUGH, is_back
+                    )
+                    if is_back(rough.values) and rough.deviance > min(reached) - SAME_DEVIANCE:
+                        continue
+                    rises = rough.deviance - np.array(reached + [m.deviance for m in self.minima])
+                    is_new = is_global and not ((rises > -SAME_DEVIANCE) & (rises < 0.02)).any()
+                    if rough.deviance > min(reached) - SAME_DEVIANCE and not is_new:
+                        continue
+                    start = rough.values
+                ends.append(minimise(self.likelihood, self.data, start, low, high))
+        found = sorted((end for end, converged in ends if converged), key=lambda p: p.deviance)
+        if not found or any(end.deviance < found[0].deviance - 0.01 for end, _ in ends):
+            held = np.flatnonzero((low == high) & (self.low < self.high))
+            where = "".join(f" at {self.likelihood.names[k]} = {low[k]:.4g}" for k in held)
+            raise FitError(f"The fit{where} did not converge. {_ADVICE}")
+        for point in found if is_global else ():
+            if all(abs(point.deviance - one.deviance) > SAME_DEVIANCE for one in self.minima):
+                self.minima = sorted([*self.minima, point], key=lambda one: one.deviance)
+        return found[0]
+
+    def mirrored(self, point: Point, low: Bins, high: Bins) -> Point:
+        """Refits with each one-sided nuisance on its other side, and returns the lowest point."""
+        most = _MIRRORED_IN_BEST_FIT if low is self.low else _MIRRORED_IN_PROFILE
+        for _ in range(5):
+            before = point
+            axes = covariance_axes(self.likelihood.curvature(point, self.data), low < high)
+            scores = self.likelihood.concavity(point, self.data) * (axes**2).sum(axis=1)
+            for k in np.argsort(-scores)[: min(most, np.count_nonzero(scores > 0.4))]:
+                start = point.values.copy()
+                start[k] = -np.copysign(max(abs(start[k]), 0.7), start[k])
+                reach = np.full(len(start), inf)
+                reach[k] = 0.3 * abs(start[k] - point.values[k])
+                with suppress(FitError):
+                    other = self.lowest([start], low, high, point, reach)
+                    point = other if other.deviance < point.deviance - SAME_DEVIANCE else point
+            if point is before:
+                break
+        return point
+
+    def settled(self, compute: Callable[[], Result]) -> Result:
+        """Returns what `compute` gives, and repeats it if it comes upon a better best fit."""
+        for _ in range(30):
+            before = self.best
+            try:
+                result = compute()
+            except FitError:
+                if self.best is before:
+                    raise
+            if self.best is before:
+                return result
+        raise FitError(f"The likelihood has too many minima to find the lowest. {_ADVICE}")
+
+    def covariance(self) -> Bins:
+        """Returns a quick estimate of the covariance at the best fit."""
+        if self._covariance is None or self._covariance[0] is not self.best:
+            curvature = self.likelihood.curvature(self.best, self.data)
+            axes = covariance_axes(curvature, self.low < self.high)
+            self._covariance = self.best, axes @ axes.T
+        return self._covariance[1]
+
+
+class Profile:
+    """-2 ln L as a function of one parameter, minimised over the others.
+
+    A point is first fitted from its neighbour. Before a result uses it, it is *checked*: fitted
+    again from the centres of the constraints, from its other neighbour and from the other known
+    minima. For the signal strength, each one-sided nuisance is also tried with its other sign.
+    """
+
+    def __init__(self, fit: Fit, index: int = 0) -> None:
+        self._fit, self._index, self._column = fit, index, fit.covariance()[index]
+        # A start that comes this near to a known point is taken to end there.
+        self._reach = 0.2 * np.sqrt(fit.covariance().diagonal())
+        self._name = fit.likelihood.names[index]
+        self._points = {float(one.values[index]): one for one in reversed(fit.minima)}
+        self._checked = {self.centre}
+
+    @property
+    def centre(self) -> float:
+        return float(self._fit.best.values[self._index])
+
+    @property
+    def width(self) -> float:
+        """A rough standard deviation of the parameter."""
+        return sqrt(self._column[self._index])
+
+    def at(self, value: float) -> Point:
+        """Returns the fit with the parameter fixed at `value`, not yet checked."""
+        if value not in self._points:
+            nearest = min(self._points, key=lambda known: abs(known - value))
+            # The other parameters follow their correlations, but not beyond where those hold.
+            step = np.clip((value - nearest) / self.width, -3, 3) / self.width
+            start = self._points[nearest].values + step * self._column
+            try:
+                point = self._fit.lowest([start], *self._ranges(value))
+            except FitError:
+                point = self._fit.lowest(self._other_starts(value), *self._ranges(value))
+            self._store(value, point)
+        return self._points[value]
+
+    def rise(self, value: float) -> float:
+        """Returns how far -2 ln L is above its minimum at `value`."""
+        return max(self.at(value).deviance - self._fit.best.deviance, 0.0)
+
+    def check(self, value: float) -> bool:
+        """Checks the point at `value`. Returns False if that replaced it by a lower one."""
+        point = self.at(value)
+        if value in self._checked:
+            return True
+        ranges = self._ranges(value)
+        other = self._fit.lowest(self._other_starts(value), *ranges, point, self._reach)
+        if self._index == 0:
+            other = self._fit.mirrored(other, *ranges)
+        self._checked.add(value)
+        if other.deviance > point.deviance - SAME_DEVIANCE:
+            return True
+        # The unchecked points may lie in the same higher valley.
+        self._points = {at: one for at, one in self._points.items() if at in self._checked}
+        self._store(value, other)
+        return False
+
+    def checked_rise(self, value: float) -> float:
+        """Returns `rise` of the checked point."""
+        self.check(value)
+        return self.rise(value)
+
+    def crossing(self, level: float, direction: int, tolerance: float = 1e-4) -> float:
+        """Returns where the rise reaches `level`, above (+1) or below (-1) the best fit.
+
+        That is the end of the parameter's range if the rise stays lower up to there.
+        """
+        end = float((self._fit.high if direction > 0 else self._fit.low)[self._index])
+        inside = [value for value in self._points if self.rise(value) < level]
+        origin = direction * max(direction * value for value in inside)
+        guess = max(sqrt(level) * self.width - abs(origin - self.centre), 0.1 * self.width)
+        return solve(
+            lambda value: sqrt(self.rise(value) / level),
+            [self],
+            (origin, origin + direction * guess, end),
+            tolerance,
+            f"the likelihood of {self._name}",
+        )
+
+    def interval(self, tolerance: float = 1e-4) -> tuple[float, float]:
+        """Returns the range in which -2 ln L is within 1 of its minimum."""
+        return self.crossing(1.0, -1, tolerance), self.crossing(1.0, +1, tolerance)
+
+    def scan(self, values: Sequence[float]) -> list[float]:
+        """Returns the rise at each value. No point can be lowered by starting from a neighbour."""
+        for value in sorted(values, key=lambda value: abs(value - self.centre)):
+            self.at(value)
+        for value in sorted(values, key=lambda value: -abs(value - self.centre)):
+            self.check(value)
+        for _ in range(len(values)):
+            if not [value for value in values if self._lowered_by_neighbour(value)]:
+                return [self.rise(value) for value in values]
+        raise FitError(f"The scan of {self._name} jumps between minima. {_ADVICE}")
+
+    def _lowered_by_neighbour(self, value: float) -> bool:
+        point = self.at(value)
+        starts = [one.values for one in self._neighbours(value)]
+        other = self._fit.lowest(starts, *self._ranges(value), point, self._reach)
+        if lowered := other.deviance < point.deviance - SAME_DEVIANCE:
+            self._store(value, other)
+        return lowered
+
+    def _neighbours(self, value: float) -> list[Point]:
+        below = max((known for known in self._points if known < value), default=None)
+        above = min((known for known in self._points if known > value), default=None)
+        return [self._points[known] for known in (below, above) if known is not None]
+
+    def _other_starts(self, value: float) -> list[Bins]:
+        fit = self._fit
+        centres = np.array([fit.best.values[0], *fit.data.centres[1:]])
+        rivals = [one for one in fit.minima[1:4] if one.deviance < fit.best.deviance + 10]
+        return [centres, *(one.values for one in (*rivals, *self._neighbours(value)))]
+
+    def _ranges(self, value: float) -> tuple[Bins, Bins]:
+        low, high = self._fit.low.copy(), self._fit.high.copy()
+        low[self._index] = high[self._index] = value
+        return low, high
+
+    def _store(self, value: float, point: Point) -> None:
+        self._points[value] = point
+        fit = self._fit
+        if point.deviance < fit.best.deviance - SAME_DEVIANCE:
+            better = fit.lowest([point.values], fit.low, fit.high)
+            fit.mirrored(better, fit.low, fit.high)
+            raise FitError(f"The profile of {self._name} is lower than the best fit. {_ADVICE}")
+
+
+def solve(
+    ratio: Callable[[float], float],
+    profiles: Sequence[Profile],
+    path: tuple[float, float, float],
+    tolerance: float,
+    subject: str,
+) -> float:
+    """Finds where a function of profile points reaches 1, and checks the points there.
+
+    Args:
+        ratio: The function. It rises along the path, roughly in a straight line.
+        profiles: The profiles that it evaluates.
+        path: A value where the function is below 1, a first guess, and the end of the range.
+        tolerance: How near to 1 the function must come.
+        subject: What the function is, for messages.
+
+    Returns:
+        The value, or the end of the range if the function stays below 1.
+    """
+    origin, guess, end = path
+
+    beyond: list[float] = []
+
+    def gap(value: float) -> float:
+        difference = ratio(value) - 1
+        beyond.extend([value] * (difference > 0))
+        return difference if abs(difference) > tolerance else 0.0
+
+    for _ in range(10):
+        beyond.clear()
+        for profile in profiles:
+            profile.check(origin)
+        inner, at_origin = origin, gap(origin)
+        if at_origin >= 0:
+            return origin
+        for _ in range(25):
+            value = guess = min(guess, end, key=lambda one: abs(one - origin))
+            if gap(value) >= 0 or value == end:
+                break
+            growth = at_origin / (at_origin - gap(value)) if gap(value) > at_origin else inf
+            inner, guess = value, origin + (value - origin) * min(growth, 3.0)
+        else:
+            raise Unbounded(f"The data do not bound {subject}: it is still flat at {value:.3g}.")
+        if gap(value) > 0:
+            value = brentq(gap, inner, value, xtol=1e-3 * tolerance * abs(value - origin))
+        if gap(value) < -0.01 and value != end:
+            # The function jumps here, so the point on the high side may be in a local minimum.
+            value = min(beyond, key=lambda one: abs(one - value))
+        if all([profile.check(value) for profile in profiles]):  # noqa: C419 (check them all)
+            if abs(gap(value)) < 0.01 or value == end:
+                return value
+            break
+        if gap(value) < 0:
+            origin, guess = value, value + (value - origin) / 4
+    raise FitError(f"The fit of {subject} jumps between minima near {value:.4g}. {_ADVICE}")
+
+
+class Unbounded(FitError):
+    """A limit or an end of an interval does not exist, because the likelihood stays flat."""

@@ -1,0 +1,162 @@
+"""A whole fit of a model: the long parts, which can be shared among jobs, and their assembly."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from FLAF.physics.statistics.fitting.goodness import GoodnessOfFit, goodness_of_fit, toy_statistic
+from FLAF.physics.statistics.fitting.likelihood import Likelihood
+from FLAF.physics.statistics.fitting.limits import significance
+from FLAF.physics.statistics.fitting.measurement import (
+    FittedParameter,
+    Measurement,
+    impact,
+    measure,
+)
+from FLAF.physics.statistics.fitting.predictions import Prediction, postfit_axes, predictions
+from FLAF.physics.statistics.fitting.profile import SAME_DEVIANCE, Fit
+from FLAF.physics.statistics.settings import FitSettings
+
+#: Is told what is being done, how many pieces are finished, and how many there are.
+Progress = Callable[[str, int, int], None]
+
+
+@dataclass(frozen=True)
+class Share:
+    """One job's share of the impacts and toys, and the best fit that they were measured from."""
+
+    number: int
+    best_values: tuple[float, ...]
+    deviance: float
+    parameters: dict[str, FittedParameter]
+    toys: tuple[float | None, ...]
+
+
+@dataclass(frozen=True)
+class FitResult(Measurement):
+    """All results of a fit. Those of a blind fit describe Asimov data."""
+
+    blind: bool
+    #: None when blind.
+    significance: float | None
+    #: For a signal strength of 1, with the nuisances at their pre-fit values.
+    expected_significance: float
+    #: The largest impact comes first.
+    parameters: dict[str, FittedParameter]
+    #: The names of the rows and columns of `correlation`. The first is the signal strength.
+    correlation_names: tuple[str, ...]
+    correlation: tuple[tuple[float, ...], ...]
+    goodness_of_fit: GoodnessOfFit
+    channels: dict[str, Prediction]
+    notes: tuple[str, ...]
+
+
+def best_fit(likelihood: Likelihood, settings: FitSettings, shares: Iterable[Share] = ()) -> Fit:
+    """Returns the fit to data or, for a blind model, to Asimov data."""
+    data = likelihood.observed
+    if likelihood.model.blind:
+        data = likelihood.prefit_asimov(settings.asimov_strength)
+    return Fit(likelihood, data, starts=[np.array(share.best_values) for share in shares])
+
+
+def compute_share(
+    fit: Fit, settings: FitSettings, number: int, count: int, progress: Progress
+) -> Share:
+    """Computes every `count`-th impact and toy, starting with `number`."""
+    names = fit.likelihood.names[1:][number::count] if settings.impacts else []
+    parameters: dict[str, FittedParameter] = {}
+    measured_from: dict[str, float] = {}
+    # A profile can come upon a lower minimum. The round goes on from there, and the next round
+    # repeats what was measured before that.
+    while left := [name for name in names if measured_from.get(name) != fit.best.deviance]:
+        for done, name in enumerate(left, 1):
+            parameters[name] = fit.settled(partial(impact, fit, name))
+            measured_from[name] = fit.best.deviance
+            progress("Impacts", done, len(left))
+    numbers, toys = range(number, settings.toys, count), []
+    for toy in numbers:
+        toys.append(toy_statistic(fit, settings.seed, toy))
+        progress("Toys", len(toys), len(numbers))
+    values = tuple(fit.best.values.tolist())
+    return Share(number, values, fit.best.deviance, parameters, tuple(toys))
+
+
+def complete_fit(
+    likelihood: Likelihood,
+    settings: FitSettings,
+    shares: Sequence[Share] = (),
+    sums: Mapping[str, Sequence[str]] | None = None,
+    progress: Progress = lambda title, done, count: None,
+) -> FitResult:
+    """Fits a model, and assembles all results.
+
+    Args:
+        likelihood: The model and its data.
+        settings: What to compute.
+        shares: All shares of the impacts and toys, if jobs have computed them. One that started
+            from a minimum that is not the lowest is computed again.
+        sums: The channels that are added up in each prediction. By default, each stands alone.
+        progress: Is called as the work goes on.
+
+    Raises:
+        FitError: If a fit does not converge, or the data do not bound a parameter.
+    """
+    fit, model = best_fit(likelihood, settings, shares), likelihood.model
+    known, count = {share.number: share for share in shares}, len(shares) or 1
+
+    def everything() -> tuple[Measurement, float | None]:
+        progress("Scan", 0, 1)
+        results = measure(fit), None if model.blind else significance(fit)
+        progress("Scan", 1, 1)
+        for n in range(count):
+            if n not in known or known[n].deviance > fit.best.deviance + 2 * SAME_DEVIANCE:
+                known[n] = compute_share(fit, settings, n, count, progress)
+        return results
+
+    measurement, observed = fit.settled(everything)
+    parameters = [item for share in known.values() for item in share.parameters.items()]
+    parameters.sort(key=lambda item: (-max(map(abs, item[1].impact)), item[0]))
+    goodness = goodness_of_fit(fit, (toy for n in range(count) for toy in known[n].toys))
+    axes, exact = postfit_axes(fit)
+    lengths = np.linalg.norm(axes, axis=1, keepdims=True)
+    directions = axes / np.where(lengths > 0, lengths, 1)
+    correlation = (directions @ directions.T).round(4)
+    np.fill_diagonal(correlation, 1)
+    return FitResult(
+        **vars(measurement),
+        blind=model.blind,
+        significance=observed,
+        expected_significance=significance(Fit(likelihood, likelihood.prefit_asimov(1.0))),
+        parameters=dict(parameters),
+        correlation_names=tuple(likelihood.names),
+        correlation=tuple(map(tuple, correlation.tolist())),
+        goodness_of_fit=goodness,
+        channels=predictions(fit, axes, sums or {c.name: [c.name] for c in model.channels}),
+        notes=tuple(_notes(fit, exact, goodness)),
+    )
+
+
+def _notes(fit: Fit, exact_covariance: bool, goodness: GoodnessOfFit) -> Iterator[str]:
+    likelihood, best = fit.likelihood, fit.best
+    for parameter, value in zip(likelihood.parameters, best.values, strict=True):
+        pull = (value - parameter.start) / parameter.width
+        if parameter.constraint == "normal" and abs(pull) > 3:
+            yield f"{parameter.name} is pulled by {pull:+.1f} standard deviations"
+        if parameter.constraint == "none" and value in parameter.range:
+            yield f"{parameter.name} is at the end of its range, {value:g}"
+    for other in fit.minima[1:2]:
+        if (rise := other.deviance - best.deviance) < 4:
+            name = likelihood.names[1 + np.abs(other.values - best.values)[1:].argmax()]
+            yield (
+                f"the likelihood has a second minimum, {rise:.2g} higher in -2 ln L, at the "
+                f"strength {other.values[0]:.3g} and another value of {name}; the intervals allow "
+                "for it, but the correlations and post-fit bands do not"
+            )
+    if (best.bins.expected[fit.data.counts == 0] == 0).any() and best.values[0] < 0:
+        yield "the best fit is the lowest strength at which no bin expects a negative yield"
+    if not exact_covariance:
+        yield "the minimum is not parabolic, so correlations and post-fit bands are approximate"
+    if goodness.failed_toys:
+        yield f"the fits of {goodness.failed_toys} toys did not converge, and they are left out"

@@ -1,0 +1,103 @@
+"""The results of a fit as text and as tables. They take the content of fit.json."""
+
+import csv
+from collections.abc import Mapping, Sequence
+from math import floor, log10
+from pathlib import Path
+from typing import Any
+
+Results = Mapping[str, Any]
+
+
+def digits_for(*errors: float) -> int:
+    """Returns how many decimals show the largest of these uncertainties with two digits or more."""
+    return max(0, 1 - floor(log10(max(*map(abs, errors), 1e-12))))
+
+
+def strength_text(results: Results) -> str:
+    """Returns the best fit with its uncertainty, as in "1.02 -0.21 +0.27"."""
+    down, up = results["uncertainty"]["total"]
+    digits = digits_for(down, up)
+    return f"{results['best_fit']:z.{digits}f} -{down:.{digits}f} +{up:.{digits}f}"
+
+
+def key_figures(results: Results) -> list[tuple[str, str]]:
+    """Returns the title and the text of each of the main results."""
+    digits = digits_for(*results["uncertainty"]["total"]) + 1
+    parts = {name: results["uncertainty"][name] for name in ("statistical", "systematic")}
+    parts |= {f"of which {name}": pair for name, pair in results["uncertainty_by_group"].items()}
+    lines = [("Signal strength", strength_text(results))]
+    lines += [(f"  {name}", f"-{a:.{digits}f} +{b:.{digits}f}") for name, (a, b) in parts.items()]
+    observed = "blind" if results["blind"] else f"observed {results['significance']:.2f}"
+    lines.append(("Significance", f"{observed}, expected {results['expected_significance']:.2f}"))
+    if expected := results.get("expected"):
+        observed = "blind" if results["blind"] else f"observed {results['observed']:.4g}"
+        bands = "68%: {1:.4g} to {3:.4g}, 95%: {0:.4g} to {4:.4g}".format(*expected)
+        title = f"{100 * results['confidence_level']:g}% CL limit"
+        lines.append((title, f"{observed}, expected {expected[2]:.4g} ({bands})"))
+    goodness = results["goodness_of_fit"]
+    text = f"{goodness['statistic']:.1f} (saturated model)"
+    if toys := len(goodness["toys"]):
+        p_value = f"= {goodness['p_value']:.2g}" if goodness["p_value"] else f"< {1 / toys:.2g}"
+        text += f", p {p_value} from {toys} toys"
+    return [*lines, ("Goodness of fit", text)]
+
+
+def as_text(results: Results) -> str:
+    """Returns the main results, the ranked parameters and the notes as aligned text."""
+    blocks = ["Blind: these are the results for Asimov data."] if results["blind"] else []
+    blocks.append(_aligned(key_figures(results), 2))
+    digits = digits_for(*results["uncertainty"]["total"]) + 1
+    rows = [("Parameter", "Value", "Down", "Up", "Impact down", "Impact up")]
+    for name, one in results["parameters"].items():
+        down, up = (end - one["value"] for end in one["interval"])
+        own = max(digits_for(down, up), 2)
+        impacts = (f"{impact:+z.{digits}f}" for impact in one["impact"])
+        cells = f"{one['value']:z.{own}f}", f"{down:+.{own}f}", f"{up:+.{own}f}", *impacts
+        rows.append((name, *cells))  # type: ignore[arg-type]
+    blocks += [_aligned(rows, 1)] if results["parameters"] else []
+    blocks += ["\n".join(f"Note: {note}" for note in results["notes"])] if results["notes"] else []
+    return "\n\n".join(blocks) + "\n"
+
+
+def write_parameters(results: Results, target: Path) -> None:
+    """Writes a CSV table of the ranked parameters."""
+    heads = ["parameter", "prefit", "value", "low", "high", "impact_low", "impact_high"]
+    rows = [
+        [name, one["prefit"], one["value"], *one["interval"], *one["impact"]]
+        for name, one in results["parameters"].items()
+    ]
+    write_csv(target, [heads, *rows])
+
+
+def write_yields(results: Results, target: Path) -> None:
+    """Writes a CSV table of each process's yield in each channel, before and after the fit."""
+    rows: list[list[Any]] = [
+        ["channel", "process", "prefit", "prefit_error", "postfit", "postfit_error"]
+    ]
+    for name, channel in results["channels"].items():
+        for process, before in channel["prefit"].items():
+            after = channel["postfit"][process]
+            rows.append(
+                [name, process, *(y[key] for y in (before, after) for key in ("total", "error"))]
+            )
+        data = sum(channel["data"])
+        rows.append([name, "Asimov data" if results["blind"] else "data", data, "", data, ""])
+    write_csv(target, rows)
+
+
+def write_csv(target: Path, rows: Sequence[Sequence[object]]) -> None:
+    """Writes rows of cells as a CSV file."""
+    with target.open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows(rows)
+
+
+def _aligned(rows: Sequence[Sequence[str]], flush_left: int) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join(
+        "  ".join(
+            cell.ljust(width) if n < flush_left else cell.rjust(width)
+            for n, (cell, width) in enumerate(zip(row, widths, strict=True))
+        ).rstrip()
+        for row in rows
+    )

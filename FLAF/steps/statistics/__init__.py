@@ -1,0 +1,1 @@
+"""The steps that write datacards, and compute limits and fits from them."""
