@@ -64,7 +64,8 @@ STEPS = {
     "inner firsts": lambda o, b: ak.firsts(o, axis=-1),
     "nth": lambda o, b: o.nth(1),
     "singletons": lambda o, b: ak.singletons(ak.firsts(o)),
-    "padded": lambda o, b: ak.pad_none(o, 2),
+    # Unless the lists are packed, the type that awkward gives depends on their lengths.
+    "padded": lambda o, b: ak.pad_none(ak.to_packed(o), 2),
     "clipped": lambda o, b: ak.pad_none(o, 2, axis=-1, clip=True),
     "dropped": lambda o, b: ak.drop_none(o),
     "dropped inside": lambda o, b: ak.drop_none(o, axis=1),
