@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, chdir, contextmanager, nullcontext
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from types import ModuleType
 
@@ -108,8 +109,8 @@ def _observed(
     if reads is None or expected is None:
         yield
         return
+    observer = context.observer = _observer(context, manifest, reads, expected, loaded.seen)
     with _variables(expected, loaded.seen):
-        observer = context.observer = _observer(context, manifest, reads, expected, loaded.seen)
         try:
             with hooks.observing(observer, importer.patches(finds=bool(context.snapshot))):
                 yield
@@ -136,10 +137,9 @@ def _observer(
     # A bundle job sees nothing of the submit host but its bundles, and the copies that it is sent.
     in_bundle = manifest.is_copied
     analysis = os.environ.get("ANALYSIS_PATH", "") if in_bundle else manifest.analysis
-    home = {} if in_bundle else {"HOME": expected.home}
     host = Host(
         (analysis or manifest.analysis, *reads.folders),
-        {**os.environ, **home},
+        _environment(expected, in_bundle),
         manifest.dependencies,
         _digests,
     )
@@ -153,12 +153,28 @@ def _observer(
     return Observer(host, expected, folders, seen)
 
 
-@contextmanager
-def _variables(expected: Expected, seen: Seen) -> Iterator[None]:
-    """Sets the driver's values of the variables that the code reads, and those that it has set."""
+@lru_cache(maxsize=8)
+def _sent_values(expected: Expected) -> dict[str, str]:
     values = variables.decrypt(expected.values) if expected.values else {}
     if variables.CORRECTIONS_PATH in os.environ:  # a site may have the folder in another place
         values.pop(variables.CORRECTIONS_PATH, None)
+    return values
+
+
+@lru_cache(maxsize=8)
+def _environment(expected: Expected, in_bundle: bool) -> dict[str, str]:
+    """Returns the variables as they are before the code has set any."""
+    return {
+        **os.environ,
+        **_sent_values(expected),
+        **({} if in_bundle else {"HOME": expected.home}),
+    }
+
+
+@contextmanager
+def _variables(expected: Expected, seen: Seen) -> Iterator[None]:
+    """Sets the driver's values of the variables that the code reads, and those that it has set."""
+    values = _sent_values(expected)
     seen.replaced = {name: os.environ.get(name) for name in {*values, *seen.assigned}}
     _assign({**values, **seen.assigned})
     try:

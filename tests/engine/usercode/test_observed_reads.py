@@ -385,3 +385,29 @@ def test_a_task_graph_follows_variables_and_packages(weighted, monkeypatch):
         results.append([result for _, result in execute(graph, GraphOptions())])
     assert results == [[2], [], [3], [15]]
     del sys.modules["group_sfs"]
+
+
+def test_a_data_file_of_a_package_on_the_python_path_is_followed(weighted, monkeypatch):
+    weighted.write(
+        "../outside/group_tools/__init__.py",
+        "from importlib.resources import files\n"
+        "def sf(name): return float(files(__name__).joinpath(name).read_text())",
+    )
+    monkeypatch.syspath_prepend(weighted.outside)
+    weighted.define("import group_tools\nfactor = lambda e: group_tools.sf('s' + 'f')")
+    for value in (2, 3):
+        weighted.write("../outside/group_tools/sf", str(value))
+        weighted.run()
+        assert weighted.yields() == [100 * value] * 2
+
+
+def test_a_compiled_package_in_a_folder_that_the_code_adds_is_followed(weighted):
+    weighted.define(
+        "sys.path.append('OUTSIDE/t')\nimport group_sfs\nfactor = lambda e: group_sfs.SF"
+    )
+    for version, value in (("1.0", 2), ("1.1", 3)):
+        install(weighted.outside / "t", version, value, compiled=True)
+        importlib.invalidate_caches()
+        weighted.run()
+        assert weighted.yields() == [100 * value] * 2
+    del sys.modules["group_sfs"]

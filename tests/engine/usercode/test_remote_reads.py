@@ -82,3 +82,18 @@ def test_a_private_file_is_not_shipped_and_the_job_says_what_to_add(weighted, ma
     os.chmod(weighted.outside / "sf", 0o600)
     with pytest.raises(RunStopped, match=r"(?s)\$HOME/sf.*`patterns` under `bundles`"):
         weighted.run()
+
+
+def test_a_variable_that_only_the_job_has_stops_it_with_the_line_to_add(weighted, monkeypatch):
+    run_job = worker.run_job
+
+    def run_at_a_site(manifest, log):
+        with monkeypatch.context() as patch:
+            patch.setattr(variables, "KEY", "of another process")
+            patch.setenv("MY_SF", "2")
+            return run_job(manifest, log)
+
+    monkeypatch.setattr(worker, "run_job", run_at_a_site)
+    weighted.define("factor = lambda e: float(os.getenv('MY_SF', 1))")
+    with pytest.raises(RunStopped, match="export MY_SF="):
+        weighted.run()
