@@ -75,8 +75,9 @@ def expected(target, shifts, categories, *files):
                 cells.append([np.bincount(bins[rows], weight[rows] ** n, 42) for n in (1, 2)])
 
     for file in map(Path, files):
-        columns = uproot.open(file)["Events"].arrays(library="np")
-        generated = columns["genWeight"].astype(np.float64)
+        stored = uproot.open(file)["Events"].arrays(library="np")
+        columns = {name: values.astype(np.float64) for name, values in stored.items()}
+        generated = columns["genWeight"]
         nominal, slope = generated / generated.mean(), columns["x3"] / 2**18
         weights = {"": nominal}
         for way, sign in (("Up", 1), ("Down", -1)):
