@@ -27,9 +27,22 @@ class ArrayArchive(zipfile.ZipFile):
     """Opened like a `ZipFile`, which also finds an archive at the end of another file."""
 
     def __init__(self, file: Path | str | IO[bytes], writing: bool = False) -> None:
-        super().__init__(file, "w" if writing else "r")
+        # zipfile reads a member in three pieces, each of which would be a request to a server.
+        self._buffered = io.BufferedReader(file, 2**16) if isinstance(file, io.RawIOBase) else None
+        try:
+            super().__init__(self._buffered or file, "w" if writing else "r")
+        except BaseException:
+            self.close()
+            raise
         self._compressor = zstandard.ZstdCompressor(1)
         self._decompressor = zstandard.ZstdDecompressor()
+
+    def close(self) -> None:
+        """Finish the archive. A file that was passed in stays open."""
+        super().close()
+        if self._buffered is not None:
+            self._buffered.detach()
+            self._buffered = None
 
     def write_array(self, name: str, array: NDArray[Any]) -> None:
         buffer = io.BytesIO()

@@ -211,14 +211,15 @@ def _without_processes(index: dict[str, Any]) -> Histograms:
 
 def _from_arrays(file: IO[bytes], source: Source, stack: ExitStack) -> MergedFile | None:
     """Return None if the file has no archive, or if its histograms were changed afterwards."""
+    file.seek(0)
+    header = file.read(_ROOT_HEADER_BYTES)
     try:
         archive = stack.enter_context(ArrayArchive(file))
         index = archive.read_index()
     except (zipfile.BadZipFile, KeyError):
         return None
     require_format(index["format"], FORMAT, source)
-    file.seek(0)
-    if file.read(_ROOT_HEADER_BYTES).hex() != index["root_header"]:
+    if header.hex() != index["root_header"]:
         return None
     numbers = {name: number for number, name in enumerate(index["processes"])}
     totals: dict[str, list[Any]] = {}
