@@ -54,7 +54,11 @@ class Run:
     def __iter__(self) -> Iterator[Work]:
         self.assignment = self.plan()
         with self.display() as display:
-            if not self._has_work():
+            has_work = self._has_work()
+            if self.assignment.records.reads.is_incomplete:  # storage has come back meanwhile
+                self.assignment = self.plan()
+                has_work = self._has_work()
+            if not has_work:
                 self._mention_accepted(display)
                 return
             with Lease(self.assignment.records.workspace, self.assignment.eras) as lease:

@@ -15,8 +15,9 @@ from FLAF.engine.records.manifest import READS, Expected, Manifest, UnitSpec
 from FLAF.engine.runner.context import Context
 from FLAF.engine.storage.digests import DigestCache
 from FLAF.engine.usercode import hooks, variables
+from FLAF.engine.usercode.folders import Folders
 from FLAF.engine.usercode.importing import Importer, module_location
-from FLAF.engine.usercode.observer import Folders, Observer, Seen, UnknownRead
+from FLAF.engine.usercode.observer import Observer, Seen, UnknownRead
 from FLAF.engine.usercode.packages import is_own
 from FLAF.engine.usercode.read_log import write_record
 from FLAF.engine.usercode.reads import Host
@@ -144,11 +145,13 @@ def _observer(
         _digests,
     )
     folders = Folders(
+        host.folders[0],
         snapshot,
         {name: f"{snapshot}/{place}" for name, place in spec.files.items()},
         str(context.scratch.parent),
         str(context.scratch),
         f"{manifest.data}/{READS}/{reads.code}" if in_bundle else "",
+        seen.folders,
     )
     return Observer(host, expected, folders, seen)
 

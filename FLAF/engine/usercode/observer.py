@@ -3,17 +3,14 @@
 import json
 import os
 import re
-import tempfile
-from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import lru_cache
 from typing import NamedTuple, NoReturn
 
 from FLAF.engine.core.fingerprint import digest
 from FLAF.engine.records.manifest import Expected
 from FLAF.engine.usercode import variables
-from FLAF.engine.usercode.packages import is_own
+from FLAF.engine.usercode.folders import Folders, folders_of, is_in, with_parents
 from FLAF.engine.usercode.reads import (
     ABSENT,
     FILE,
@@ -22,7 +19,6 @@ from FLAF.engine.usercode.reads import (
     PACKAGE,
     VARIABLE,
     Host,
-    copied_path,
     copy_name,
 )
 from FLAF.errors import AnalysisError
@@ -30,10 +26,6 @@ from FLAF.errors import AnalysisError
 _OF_CHILDREN = "reads.jsonl"
 _NO_INPUT = re.compile("://|__pycache__")
 _UNTRACKED = "If no result depends on it, put the read under `with FLAF.untracked():`."
-#: These folders describe the machine, and never count.
-_MACHINE = re.compile(r"/(proc|sys|etc|run/user|dev(?!/shm/))/")
-#: These only count where the code reads them itself, and not through a package.
-_SYSTEM = ("/usr/", "/lib/", "/lib64/", "/bin/", "/sbin/", "/System/", "/Library/")
 
 
 class UnknownRead(AnalysisError):
@@ -49,19 +41,6 @@ class Reader(NamedTuple):
     on_import: bool = False
     #: Whether the package is being imported. It then looks for its own parts in many places.
     package_loads: bool = False
-
-
-class Folders(NamedTuple):
-    """The folders of a unit."""
-
-    snapshot: str
-    #: The frozen files, by the names that the analyst knows them by.
-    frozen: Mapping[str, str]
-    #: All that the unit is given to write in, and within it the working folder of a workflow.
-    scratch: str
-    work: str
-    #: In a bundle job, the copies of what the code is known to read. Otherwise empty.
-    copies: str
 
 
 @dataclass
@@ -112,8 +91,8 @@ class Observer:
     def written(self, path: str) -> None:
         """Notes that the unit writes or removes `path`, which therefore is no input."""
         self._written.add(full := os.path.abspath(path))
-        relative = self._in_frozen_copy(path, full)
-        name = FILE + (relative or self._name(full))
+        relative = self.folders.in_frozen_copy(path, full)
+        name = FILE + (relative or self.folders.name(full))
         self._reads.pop(name, None)
 
     def path(self, given: str, reader: Reader, pattern: str = "", handed: bool = False) -> str:
@@ -122,24 +101,24 @@ class Observer:
         `handed` says that the path is passed on to code that FLAF cannot watch.
         """
         full = os.path.abspath(given)
-        above = _with_parents(full)
+        above = with_parents(full)
         known = any(not paths.isdisjoint(above) for paths in (self._written, *self._covered))
         if known or not self.follows_files or not given or _NO_INPUT.search(given):
             return given
-        path = self._in_frozen_copy(given, full)
-        in_copy, in_work = path is not None, _is_in(full, self.folders.work)
+        path = self.folders.in_frozen_copy(given, full)
+        in_copy, in_work = path is not None, is_in(full, self.folders.work)
         if path is None:
             # The folder of an output changes as the other units write theirs.
-            holds = any(full in _folders_of(paths, not pattern) for paths in self._covered)
-            if holds or self._is_of_the_machine(full, reader):
+            holds = any(full in folders_of(paths, not pattern) for paths in self._covered)
+            if holds or self.folders.is_of_the_machine(full, bool(reader.package)):
                 return given
-            path = self._name(full)
+            path = self.folders.name(full)
             if reader.package_loads and path[0] != "$" and not os.path.isfile(full):
                 return given
         frozen = self.folders.frozen.get(path) or self.folders.frozen.get(full)
         if frozen and not pattern:
             return given if handed and os.path.exists(full) else frozen
-        if in_copy and ((handed and in_work) or self._is_local(full, path, pattern)):
+        if in_copy and ((handed and in_work) or self.folders.is_local(full, path, pattern)):
             return given
 
         name = f"{FOLDER}{path}{MATCHING}{pattern}" if pattern else FILE + path
@@ -280,7 +259,7 @@ class Observer:
     def refuse_missing(self, path: str) -> NoReturn:
         """Stops a command that has not found a file which the submit host has."""
         problem = "the job does not have. Put it in the analysis, and add it to the step's `code`."
-        self._refuse(FILE + self._name(path), problem)
+        self._refuse(FILE + self.folders.name(path), problem)
 
     def _ask(self, name: str) -> NoReturn:
         self.unknown.append(name)
@@ -301,66 +280,3 @@ class Observer:
         if not os.path.lexists(location) or (name.startswith(FOLDER) and path[0] != "/"):
             self._ask(name)
         return location
-
-    def _in_frozen_copy(self, given: str, full: str) -> str | None:
-        """Returns the path from the analysis, if the code has reached it from its frozen copy."""
-        snapshot, _, _, work, copies = self.folders
-        if copies and _is_in(full, copies):
-            return copied_path(os.path.relpath(full, copies))
-        start = given if os.path.isabs(given) else f"{os.getcwd()}/{given}"
-        if _is_in(start, work):
-            return os.path.relpath(full, work)
-        if _is_in(start, snapshot) or _is_in(full, os.path.dirname(snapshot)):
-            return os.path.relpath(full, snapshot)
-        return None
-
-    def _is_local(self, full: str, path: str, pattern: str) -> bool:
-        """Whether the frozen copy or the working folder has the answer itself."""
-        in_work = _is_in(full, self.folders.work)
-        if not (in_work or _is_in(full, self.folders.snapshot)) or not os.path.lexists(full):
-            return False
-        if not pattern:
-            return True
-        # A workflow's folder starts with links to the frozen files. Any other file is its own.
-        made = (entry.is_file(follow_symlinks=False) for entry in os.scandir(full))
-        return in_work and (path == "." or any(list(made)))
-
-    def _is_of_the_machine(self, full: str, reader: Reader) -> bool:
-        if _MACHINE.match(f"{full}/") or _is_in(full, self.folders.scratch):
-            return True
-        analysis = self.host.folders[0]
-        if self.folders.copies and not _is_in(full, analysis):
-            job = os.path.dirname(analysis)
-            own = _is_in(full, job) and not _is_in(full, self.seen.folders.get("HOME", analysis))
-            if own or full == tempfile.gettempdir():
-                return True
-        if reader.package and not _is_in(full, analysis):
-            hidden = "/." in self._name(full)  # as in ~/.cache and ~/.config
-            if hidden or f"{full}/".startswith(_SYSTEM):
-                return True
-        return not is_own(full) and not full.endswith(".dist-info/RECORD")
-
-    def _name(self, full: str) -> str:
-        """Returns an absolute path relative to the analysis or to a variable, where it can."""
-        starts = {folder: f"${name}/" for name, folder in self.seen.folders.items()}
-        starts[self.host.folders[0]] = ""
-        start = next((parent for parent in _with_parents(full) if parent in starts), None)
-        if start is None:
-            return full
-        return os.path.normpath(starts[start] + os.path.relpath(full, start))
-
-
-def _is_in(path: str, folder: str) -> bool:
-    return f"{path}/".startswith(f"{folder}/")
-
-
-@lru_cache(maxsize=16)
-def _folders_of(paths: frozenset[str], all_levels: bool) -> set[str]:
-    folders = {os.path.dirname(path) for path in paths}
-    return set().union(*map(_with_parents, folders)) if all_levels else folders
-
-
-def _with_parents(path: str) -> list[str]:
-    """Returns an absolute path and the folders above it, the nearest first."""
-    parts = path.split("/")
-    return ["/".join(parts[:end]) for end in range(len(parts), 1, -1)]

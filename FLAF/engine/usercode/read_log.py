@@ -57,6 +57,8 @@ class ReadLog:
         self._states: dict[str, dict[str, str]] = defaultdict(dict)
         self._expected: dict[str, Expected] = {}
         self._unsaved = False
+        #: Whether storage has failed to list the records, so that some may be unknown.
+        self.is_incomplete = False
 
     def tracked(self, recipe: Recipe, store: Place, scope: object = None) -> Recipe:
         """Returns `recipe` with its changed reads in the fingerprint.
@@ -148,10 +150,13 @@ class ReadLog:
         if folder not in self._listed:
             listed = self._listed[folder] = defaultdict(set)
             # Storage that does not answer is reported when the outputs on it are looked for.
-            with suppress(StorageError):
-                for name in open_storage(folder.roots).listing(folder.path).sizes:
-                    if name.endswith(".json"):
-                        listed[name.partition(".")[0]].add(name)
+            try:
+                names = list(open_storage(folder.roots).listing(folder.path).sizes)
+            except StorageError:
+                names, self.is_incomplete = [], True
+            for name in names:
+                if name.endswith(".json"):
+                    listed[name.partition(".")[0]].add(name)
         return self._listed[folder]
 
     @cached_property
