@@ -154,7 +154,7 @@ def _event_tree(directory: Any, file: SourceFile, name: str) -> Any:
             f"{file.name} has no tree {name!r}; its trees are: {', '.join(trees) or 'none'}."
             f"{suggest(name, trees)} The setting treeName names the tree."
         )
-    return directory[name]
+    return directory.file.tree(name)
 
 
 @contextmanager

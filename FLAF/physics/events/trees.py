@@ -12,6 +12,7 @@ import uproot
 from FLAF.physics.events.source import SourceFile
 from FLAF.physics.kernels.lists import Array
 from FLAF.physics.tuples.columns import ColumnType
+from FLAF.physics.tuples.root_file import branches_of
 
 
 class Flat(NamedTuple):
@@ -39,7 +40,7 @@ class TTreeReader:
         self._tree = tree
         self._file = file
         self._pool = pool
-        self._branches = {branch.name: branch for branch in tree.branches}
+        self._branches = branches_of(tree)
         # By branch and number: those requested ahead, and one that may reach into the next chunk.
         self._baskets: dict[str, dict[int, Any]] = {}
         self._storages: dict[str, tuple[np.dtype[Any] | None, str | None]] = {}

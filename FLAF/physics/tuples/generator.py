@@ -21,6 +21,7 @@ from FLAF.physics.tuples import golden, runs_tree
 from FLAF.physics.tuples.dataset_checks import ALL_EVENTS, CERTIFIED
 from FLAF.physics.tuples.event_sample import KINEMATICS, EventSample
 from FLAF.physics.tuples.layout import EVENT_IDS, GEN_WEIGHT, NOMINAL, STITCH_BIN
+from FLAF.physics.tuples.root_file import branches_of
 from FLAF.physics.tuples.settings import GeneratorSettings
 from FLAF.physics.tuples.stitching import bin_of_events
 from FLAF.physics.tuples.summary import CutRow, PerBin, Summary, add_cutflows, total
@@ -314,8 +315,4 @@ class Bookkeeper:
 
 
 def _has(tree: Any, branch: str) -> bool:
-    try:
-        tree[branch]
-    except KeyError:
-        return False
-    return True
+    return branch in branches_of(tree)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from FLAF.errors import ConfigError, InputError
+from FLAF.physics.tuples.root_file import branches_of
 from FLAF.physics.tuples.settings import GeneratorSettings
 
 COUNT = "genEventCount"
@@ -49,7 +50,7 @@ def read_totals(file: Any, model: str | None = None) -> RunsTotals | None:
 
 def models_in(file: Any, tree: Any) -> tuple[str, ...]:
     """List the models of a signal scan that the Runs tree counts or the event tree flags."""
-    names = tree.keys()
+    names = branches_of(tree)
     flagged = (name.removeprefix(MODEL_FLAG) for name in names if name.startswith(MODEL_FLAG))
     counted = (suffix[1:] for suffix in _suffixes(file))
     return tuple(sorted({*flagged, *counted} - {""}))

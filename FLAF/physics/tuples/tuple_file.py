@@ -25,7 +25,7 @@ from FLAF.physics.tuples.layout import (
     split_name,
     varied_name,
 )
-from FLAF.physics.tuples.root_file import RootFile
+from FLAF.physics.tuples.root_file import RootFile, branches_of
 
 Source = Path | str | IO[bytes]
 
@@ -41,11 +41,11 @@ class TupleFile:
     def __init__(self, source: Source, stack: ExitStack) -> None:
         self.name = name_of(source)
         with self._reading():
-            file = stack.enter_context(_open(source)).root_directory
-            self.record = Record.from_json(str(file[RECORD]), self.name)
-            tree = file[TREE]
+            file = stack.enter_context(_open(source))
+            self.record = Record.from_json(str(file.root_directory[RECORD]), self.name)
+            tree = file.tree(TREE)
         self.rows: int = tree.num_entries
-        self._branches = {branch.name: branch for branch in tree.branches}
+        self._branches = branches_of(tree)
         self._readers: dict[str, _BranchReader] = {}
         found: dict[str, list[str]] = {}
         for name in self._branches:
@@ -61,8 +61,8 @@ class TupleFile:
 
     def bytes_per_row(self, column: str) -> float:
         """Return the mean size in memory of a row of the column, with all its variations."""
-        nominal = self._branches[column].member("fTotBytes") / max(self.rows, 1)
         kind = self.type_of(column)
+        nominal = self._branches[column].member("fTotBytes") / max(self.rows, 1)
         return float(
             (1 + len(self.columns[column])) * (nominal if kind.jagged else kind.dtype.itemsize)
         )
@@ -92,7 +92,8 @@ class TupleFile:
 
     def _reader(self, branch: str) -> "_BranchReader":
         if branch not in self._readers:
-            self._readers[branch] = _BranchReader(self._branches[branch])
+            with self._reading():
+                self._readers[branch] = _BranchReader(self._branches[branch])
         return self._readers[branch]
 
     @contextmanager
