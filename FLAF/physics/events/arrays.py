@@ -75,7 +75,7 @@ class FlatBacked(ak.Array):  # type: ignore[misc]
         flat = self._flat
         if (pick := _pick_for(flat, where)) is not None:
             return picked(self, pick)
-        if isinstance(flat, FlatRecords) and not _names_fields(where):
+        if isinstance(flat, FlatRecords) and _keeps_objects(where):
             # If this fails, awkward's message below shows the objects, and not their slots.
             with suppress(IndexError, ValueError):
                 if (found := rearranged(flat, slots_of(flat)[plain(where)])) is not None:
@@ -115,7 +115,7 @@ class Values(FlatBacked):
         numbers = self._flat
         if numbers.lists is None and numbers.valid is None and copy is not False:
             return np.array(numbers.data, dtype)
-        return plain(self).__array__(dtype, copy)
+        return plain(self).__array__(dtype, copy is not False)
 
 
 class RecordsArray(FlatBacked):
@@ -150,13 +150,20 @@ class RecordsArray(FlatBacked):
         self.__dict__.update(changed.__dict__)
 
 
-# The class of records by the name of their type. The module of four-vectors adds its own.
-RECORD_CLASSES: dict[str | None, type[RecordsArray]] = {None: RecordsArray}
+# By the name of a record type: our class, and the awkward behaviour that it stands in for.
+NAMED_CLASSES: dict[str, tuple[type[RecordsArray], type]] = {}
+
+
+def is_ours(name: str) -> bool:
+    """Whether awkward gives records of this name our methods, and not someone else's."""
+    return name in NAMED_CLASSES and ak.behavior.get(("*", name)) is NAMED_CLASSES[name][1]
 
 
 def wrapped(flat: Flat) -> Any:
     """The awkward array of a flat form."""
-    return Values(flat) if isinstance(flat, Numbers) else RECORD_CLASSES[flat.name](flat)
+    if isinstance(flat, Numbers):
+        return Values(flat)
+    return RecordsArray(flat) if flat.name is None else NAMED_CLASSES[flat.name][0](flat)
 
 
 def picked(array: FlatBacked, pick: Pick) -> Any:
@@ -277,10 +284,12 @@ def _elementwise(
         return Numbers(function(*contents), lists, valid)
 
 
-def _names_fields(where: Any) -> bool:
-    if isinstance(where, tuple | list):
-        return any(map(_names_fields, where))
-    return isinstance(where, str)
+def _keeps_objects(where: Any) -> bool:
+    """Whether an index names no field, and no single event, which awkward finds at no cost."""
+    parts = where if isinstance(where, tuple) else (where,)
+    names = (one[0] if isinstance(one, list) and one else one for one in parts)
+    single = bool(parts) and isinstance(parts[0], int | np.integer)
+    return not single and not any(isinstance(one, str) for one in names)
 
 
 def _pick_for(flat: Flat, where: Any) -> Pick | None:

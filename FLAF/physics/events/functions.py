@@ -18,6 +18,7 @@ from FLAF.physics.events.arrays import (
     elementwise,
     instead_of,
     picked,
+    plain,
 )
 from FLAF.physics.kernels import lists as kernels
 from FLAF.physics.kernels.lists import Array, Lists
@@ -135,5 +136,9 @@ def _flatten(array: Any, axis: Any = 1, **other: Any) -> Any:
 
 @instead_of(ak.to_numpy)
 def _to_numpy(array: Any, **other: Any) -> Any:
-    simple = isinstance(array, Values) and array._flat.lists is None and array._flat.valid is None
-    return np.asarray(array) if simple else None
+    # The caller gets a copy, which it may change.
+    if not isinstance(array, Values):
+        return None
+    if array._flat.lists is None and array._flat.valid is None:
+        return np.asarray(array)
+    return ak.to_numpy(plain(array), **other).copy()

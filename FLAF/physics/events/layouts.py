@@ -118,16 +118,17 @@ def _indexed(content: Any, slots: Index, valid: Mask | None) -> Any:
 
 
 def _record_array(records: FlatRecords) -> Any:
-    plain = [name for name in records.fields if records.is_plain(name)]
+    """The fields as an awkward record array, in which those from branches are virtual."""
+    from_branches = records.fields if records.root.reads_later else ()
+    unread = [name for name in from_branches if records.own_field(name) is None]
     leaves = [
         ak.forms.NumpyForm(str(records.dtype(name)), form_key=str(place))
-        for place, name in enumerate(plain)
+        for place, name in enumerate(unread)
     ]
-    buffers = {f"{place}-data": partial(_field, records, name) for place, name in enumerate(plain)}
-    unread = ak.from_buffers(
-        ak.forms.RecordForm(leaves, plain), records.size, buffers, highlevel=False
-    )
-    contents = dict(zip(plain, unread.contents, strict=True))
+    buffers = {f"{place}-data": partial(_field, records, name) for place, name in enumerate(unread)}
+    form = ak.forms.RecordForm(leaves, unread)
+    virtual = ak.from_buffers(form, records.size, buffers, highlevel=False).contents
+    contents = dict(zip(unread, virtual, strict=True))
     named = records.name and (records.name != PARTICLE or has_momentum(records))
     return ak.contents.RecordArray(
         [

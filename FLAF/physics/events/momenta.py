@@ -43,16 +43,17 @@ class _Coordinates:
 
 def coordinate(records: FlatRecords, name: str) -> Array:
     """A field or a derived coordinate, such as px or mass, for each slot of `records`."""
-    if name not in records.cache and name not in records:
-        holder = records.holder(name, records.lineage(kinematics.COORDINATES))
-        if holder is records:
-            # Objects that are None, or that no selection keeps, must not raise warnings.
-            with np.errstate(all="ignore"):
-                values = _derived(records, name)
-        else:
-            values = records.take_from(holder, coordinate(holder, name))
-        records.cache[name] = Numbers(values)
-    return records.numbers(name)
+    if name in records.cache or name in records:
+        return records.numbers(name)
+    holder = records.holder(name, records.lineage(kinematics.COORDINATES))
+    if holder is records:
+        # Objects that are None, or that no selection keeps, must not raise warnings.
+        with np.errstate(all="ignore"):
+            values = _derived(records, name)
+    else:
+        values = records.take_from(holder, coordinate(holder, name))
+    records.kept(name, Numbers(values))
+    return values
 
 
 def summed(

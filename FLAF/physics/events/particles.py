@@ -10,7 +10,7 @@ import numpy as np
 from FLAF.errors import AnalysisError, suggest
 from FLAF.physics.events import flags, momenta, neighbours, references
 from FLAF.physics.events.arrays import (
-    RECORD_CLASSES,
+    NAMED_CLASSES,
     FlatBacked,
     RecordsArray,
     Values,
@@ -231,10 +231,12 @@ class ParticleRecord(FourVector, ak.Record):  # type: ignore[misc]
 
 
 for _name in VECTOR_NAMES:
-    RECORD_CLASSES[_name] = Objects
-    ak.behavior["*", _name] = ParticleArray
-    ak.behavior[_name] = ParticleRecord
-    ak.behavior[ak.sum, _name] = lambda array, mask_identity: plain(array.sum())
+    # A name that the analyst or another library has defined keeps its meaning.
+    if _name == PARTICLE or ("*", _name) not in ak.behavior:
+        NAMED_CLASSES[_name] = Objects, ParticleArray
+        ak.behavior["*", _name] = ParticleArray
+        ak.behavior[_name] = ParticleRecord
+        ak.behavior[ak.sum, _name] = lambda array, mask_identity: plain(array.sum())
 
 
 @instead_of(ak.sum)

@@ -15,13 +15,13 @@ import numpy as np
 
 from FLAF.physics.events import functions  # noqa: F401  (its fast paths come first)
 from FLAF.physics.events.arrays import (
-    RECORD_CLASSES,
     SCALARS,
     RecordsArray,
     Values,
     adopted,
     flat_of,
     instead_of,
+    is_ours,
     plain,
     rearranged,
     slots_of,
@@ -98,7 +98,7 @@ def _named(records: FlatRecords) -> Any:
     # The type of a collection without a momentum, such as PV, shows no name.
     if records.name == PARTICLE and not has_momentum(records):
         return None
-    return _with_methods(records) if records.name in RECORD_CLASSES else None
+    return _with_methods(records) if records.name is None or is_ours(records.name) else None
 
 
 def _with_methods(records: FlatRecords) -> Any:

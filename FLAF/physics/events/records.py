@@ -132,6 +132,13 @@ class FlatRecords:
         source = self.root.source
         return None if isinstance(source, VectorSums | Joined | FlatRecords) else source
 
+    @cached_property
+    def repeats(self) -> bool:
+        """Whether these are many more slots than the objects that they were picked from."""
+        if not isinstance(self.source, FlatRecords):
+            return False
+        return self.source.repeats if self.slots is None else self.size > 2 * self.source.size
+
     @property
     def is_union(self) -> bool:
         """Whether the objects are from joined collections that differ in their fields."""
@@ -203,9 +210,15 @@ class FlatRecords:
 
     def flat_field(self, name: str) -> "Numbers | FlatRecords":
         """A field by slot, without the lists and the missing slots of these records."""
-        if name not in self.cache:
-            self.cache[name] = self.own[name] if name in self.own else self._gather(name)
-        return self.cache[name]
+        if name in self.cache:
+            return self.cache[name]
+        return self.kept(name, self.own[name] if name in self.own else self._gather(name))
+
+    def kept(self, name: str, values: "Numbers | FlatRecords") -> "Numbers | FlatRecords":
+        """Return `values`, and cache them unless they are numbers repeated for combinations."""
+        if isinstance(values, FlatRecords) or not self.repeats:
+            self.cache[name] = values
+        return values
 
     def numbers(self, name: str) -> Array:
         """A plain field by slot."""

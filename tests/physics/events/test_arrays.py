@@ -61,7 +61,7 @@ FAST = {
     "flatten": lambda o: ak.flatten(o[o.q > 0].x),
     "with_field": lambda o: ak.with_field(o, o.x * 2, "y")[o.q > 0],
 }
-LEFT_TO_AWKWARD = {
+OTHERS = {
     "pairs": lambda o: ak.combinations(o[o.x > 0], 2, fields=["a", "b"]),
     "cartesian": lambda o: ak.cartesian({"a": o.x, "b": o}, nested=True),
     "max": lambda o: ak.max(o.x, axis=1),
@@ -92,7 +92,7 @@ def test_operations_agree_with_plain_awkward(events):
         assert (found.tolist(), str(found.type)) == (expected.tolist(), str(expected.type)), name
 
 
-@pytest.mark.parametrize("operation", LEFT_TO_AWKWARD.values(), ids=LEFT_TO_AWKWARD)
+@pytest.mark.parametrize("operation", OTHERS.values(), ids=OTHERS)
 def test_other_operations_work_as_on_any_awkward_array(operation):
     for events in ([], [[]], [[(20.0, 1), (0.0, -1), (75.0, 2)], [], [(10.0, 0)]]):
         ours, reference = both(events)
@@ -131,3 +131,26 @@ def test_correctionlib_takes_lists_as_they_are():
     ).to_evaluator()
     pt = Values(Numbers(np.array([1.0, 2.0, 3.0]), Lists(np.array([2, 0, 1]))))
     assert double.evaluate(pt).tolist() == [[2, 4], [], [6]]
+
+
+def test_a_numpy_array_can_be_changed_without_changing_its_source():
+    ours, _ = both([[(1.0, 1)], []])
+    table = ak.fill_none(ak.pad_none(ours.x, 2, clip=True), 0)
+    for copy in (ak.to_numpy(table), table.to_numpy(), np.asarray(table)):
+        copy += 5
+        assert copy.tolist() == [[6, 5], [5, 5]]
+
+
+def test_records_of_computed_values_are_in_memory_as_numba_needs():
+    ours, _ = both([[(1.0, 1), (2.0, 1)], []])
+    assert ak.combinations(ak.zip({"x": ours.x}), 2).layout.is_all_materialized
+
+
+def test_a_name_that_the_analyst_gives_methods_keeps_them(monkeypatch):
+    class Doubling(ak.Array):
+        def doubled(self):
+            return 2 * self.pt
+
+    monkeypatch.setitem(ak.behavior, ("*", "Muon"), Doubling)
+    ours, _ = both([[(1.0, 1)], []])
+    assert ak.zip({"pt": ours.x, "phi": ours.x}, with_name="Muon").doubled().tolist() == [[2], []]

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from FLAF.errors import AnalysisError
-from FLAF.physics.events.arrays import plain
+from FLAF.physics.events.arrays import adopted, plain
 from FLAF.physics.events.particles import Objects
 from FLAF.physics.events.records import FlatRecords
 from FLAF.physics.kernels.lists import Lists
@@ -218,3 +218,69 @@ def test_a_sum_does_not_ignore_a_coordinate_that_was_replaced(name):
         assert (stored + third).energy.tolist() == (pair + third).energy.tolist()
         with pytest.raises(AnalysisError, match=f"and {name} of these objects disagree"):
             _ = ak.with_field(pair, 1.05 * getattr(pair, name), name) + third
+
+
+@pytest.mark.parametrize("names", ["x y z t", "pt eta phi energy"])
+def test_objects_with_coffeas_names_add_up_as_in_vector(names):
+    reference = as_vector(objects(MUONS))
+    fields = {name: getattr(reference, name) for name in names.split()}
+    a, b = ak.unzip(ak.combinations(reference, 2))
+    for given_fields in (
+        fields,
+        {name: adopted(ak.Array(one.layout)) for name, one in fields.items()},
+    ):
+        first, second = ak.unzip(ak.combinations(ak.zip(given_fields, with_name="Candidate"), 2))
+        for name in ("x", "y", "z", "t", "pt", "eta", "mass"):
+            assert close(getattr(first + second, name), getattr(a + b, name)), name
+        assert close(first.delta_r2(second), a.deltaR2(b))
+        assert close((first + second).boostvec.z, (a + b).pz / (a + b).energy)
+
+
+def test_the_position_of_a_vertex_is_not_taken_for_its_momentum():
+    vertices = objects([[(3.0, 0.0, 0.0, 4.0, 0)]])
+    for name in "xyz":
+        vertices[name] = 0.01
+    for each in (vertices, plain(vertices)):
+        assert [one.tolist() for one in (each.x, each.px, each.energy)] == [[[0.01]], [[3]], [[5]]]
+
+
+@given(st.lists(st.tuples(LIST, LIST), max_size=4), st.booleans())
+def test_distance_tables_and_thresholds_agree_with_a_loop(events, own_metric):
+    jets, muons = (objects([event[side] for event in events]) for side in (0, 1))
+    metric = (lambda a, b: a.delta_r(b)) if own_metric else None
+    gaps = [[[distance(jet, mu) for mu in ms] for jet in js] for js, ms in events]
+    table = jets.metric_table(muons, metric=metric).tolist()
+    assert table == [[pytest.approx(row) for row in event] for event in gaps]
+    found, gap = jets.nearest(muons, metric=metric, threshold=1.5501, return_metric=True)
+    least = [[min(row, default=None) for row in event] for event in gaps]
+    assert gap.tolist() == [pytest.approx(event) for event in least]
+    assert jets.delta_r(found).tolist() == [
+        pytest.approx([None if d is None or d > 1.5501 else d for d in event]) for event in least
+    ]
+
+
+def test_a_match_may_be_at_the_threshold_but_not_at_dr():
+    jets, muons = (objects([[(30.0, eta, 0.0, 1.0, 1)]]) for eta in (0.0, 0.5))
+    assert jets.nearest(muons, threshold=0.5).eta.tolist() == [[0.5]]
+    assert jets.nearest(muons, dr=0.5).eta.tolist() == [[None]]
+
+
+def test_combinations_read_only_the_fields_that_are_used():
+    read = []
+
+    class Branches:
+        name, fields = "Jet", (*NAMES[:4], "btag", "area")
+
+        def dtype(self, name):
+            return np.dtype(float)
+
+        def column(self, name):
+            read.append(name)
+            return np.arange(1.0, 6.0) / 4
+
+    jets = Objects(FlatRecords(Branches(), 5, Lists(np.array([4, 1]))))
+    triples = ak.combinations(ak.concatenate([jets, jets[:, :0]], axis=1), 3)
+    mass = sum(ak.unzip(triples)).mass
+    best = ak.firsts(triples[ak.argmax(mass, axis=1, keepdims=True)])
+    assert best["0"].btag.tolist() == [0.5, None]
+    assert set(read) == {*NAMES[:4], "btag"}
