@@ -11,6 +11,7 @@ from benchmarks.rows import (
     bookkeeping,
     combinatorics,
     events,
+    fits,
     plots,
     polling,
     resources,
@@ -37,6 +38,9 @@ ROWS = {
     "cards-1": systematics.one_variable,
     "cards-40": systematics.many_variables,
     "plots": plots.plots,
+    "fit": fits.large_fit,
+    "fit-pyhf": fits.limit_beside_pyhf,
+    "fit-cabinetry": fits.impacts_beside_cabinetry,
     "status-10k": bookkeeping.status_small,
     "status-100k": bookkeeping.status_large,
     "status-chain": bookkeeping.status_chain,
@@ -63,12 +67,13 @@ def parse() -> argparse.Namespace:
     )
     parser.add_argument("--root", type=Path, help="a conda environment that has ROOT")
     parser.add_argument("--coffea", type=Path, help="a virtual environment that has coffea")
+    parser.add_argument("--pyhf", type=Path, help="one that has pyhf, JAX and cabinetry")
     parser.add_argument(
         "--stock-limit",
         type=int,
         default=400,
         metavar="SECONDS",
-        help="CPU time after which a run of stock law is ended; default: 400",
+        help="CPU time after which a run of stock law, pyhf or cabinetry is ended; default: 400",
     )
     parser.add_argument(
         "--events",
@@ -99,7 +104,9 @@ def main() -> int:
     sys.stdout.reconfigure(line_buffering=True)
     # Everything runs from the bytecode that the bench puts beside the sources.
     os.environ.pop("PYTHONPYCACHEPREFIX", None)
-    prefixes = (prefix and prefix.resolve() for prefix in (options.root, options.coffea))
+    prefixes = (
+        prefix and prefix.resolve() for prefix in (options.root, options.coffea, options.pyhf)
+    )
     bench = Bench(options.work.resolve(), options.repeats, options.stock_limit, *prefixes)
     bench.events, bench.variables = options.events, options.variables
     bench.folder()

@@ -15,6 +15,7 @@ from benchmarks.timing import BenchmarkError, Command
 
 HERE = Path(__file__).resolve().parent
 COFFEA = "coffea==2026.9.0"
+PYHF = ("pyhf[jax,minuit]==0.7.6", "cabinetry==0.6.0", "jax==0.10.2")
 ROOT = "root_base=6.40"
 EVENTS = 1_000_000
 COMPRESSION = {"zstd": 505, "lzma": 209}
@@ -58,10 +59,11 @@ class Analysis:
 class Bench:
     work: Path
     repeats: int
-    #: CPU seconds after which stock law's local run is ended.
+    #: CPU seconds after which a run of stock law, pyhf or cabinetry is ended.
     stock_limit: int
     root_prefix: Path | None = None
     coffea_prefix: Path | None = None
+    pyhf_prefix: Path | None = None
     #: The size of the inputs that are generated in Python.
     events: int = EVENTS
     variables: int = 40
@@ -80,6 +82,15 @@ class Bench:
         if not any(prefix.glob("lib/*/site-packages/coffea")):
             _make(prefix, sys.executable, "-m", "venv", prefix)
             _make(COFFEA, prefix / "bin/python", "-m", "pip", "install", "--quiet", COFFEA)
+        return _with_bytecode(prefix / "bin/python")
+
+    @cached_property
+    def pyhf(self) -> Path:
+        """The Python of an environment that has pyhf, JAX and cabinetry."""
+        prefix = self.pyhf_prefix or self.work / "pyhf"
+        if not any(prefix.glob("lib/*/site-packages/cabinetry")):
+            _make(prefix, sys.executable, "-m", "venv", prefix)
+            _make("pyhf", prefix / "bin/python", "-m", "pip", "install", "--quiet", *PYHF)
         return _with_bytecode(prefix / "bin/python")
 
     @cached_property
