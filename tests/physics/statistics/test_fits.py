@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 from scipy.stats import binom, chi2
 
+from FLAF.physics.statistics.fitting.best_fit import Fit
 from FLAF.physics.statistics.fitting.predictions import BACKGROUND, TOTAL
-from FLAF.physics.statistics.fitting.profile import Fit, Profile
+from FLAF.physics.statistics.fitting.profile import Profile
 from FLAF.physics.statistics.fitting.results import best_fit, complete_fit, compute_share
 from FLAF.physics.statistics.model import Parameter
 from FLAF.physics.statistics.settings import FitSettings

@@ -5,7 +5,8 @@ import pytest
 from scipy.optimize import minimize
 from scipy.special import kl_div
 
-from FLAF.physics.statistics.fitting.profile import Fit, Profile
+from FLAF.physics.statistics.fitting.best_fit import Fit
+from FLAF.physics.statistics.fitting.profile import Profile
 from FLAF.physics.statistics.model import Parameter
 from tests.physics.statistics.models import likelihood_of, sample
 

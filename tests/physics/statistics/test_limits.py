@@ -86,3 +86,15 @@ def test_a_minimiser_that_stops_early_gives_no_limit(monkeypatch):
     )
     with pytest.raises(FitError, match="did not converge"):
         asymptotic_limit(with_shapes([75, 48, 13]))
+
+
+def test_a_nuisance_with_equal_up_and_down_is_not_left_on_its_saddle():
+    """Its slope is zero where every fit starts. Either sign of it makes room for the signal."""
+    shapes = {"a": ([1000, 900, 1100],) * 2}
+    samples = [sample("S", [0, 50, 0]), sample("B", [1000] * 3, shapes=shapes)]
+    likelihood = likelihood_of(([0] * 3, samples), blind=True)
+    limit = asymptotic_limit(likelihood).expected[2]
+    asimov, points = likelihood.prefit_asimov(0), np.linspace(0, 1, 201)
+    rises = [likelihood.at(np.array([limit, a]), asimov).deviance for a in points]
+    assert min(rises) == pytest.approx(1.96**2, abs=0.01)
+    assert rises[0] > 1.2 * min(rises)

@@ -7,26 +7,20 @@ from fnmatch import fnmatchcase
 from math import inf
 from pathlib import Path
 
-import numpy as np
-
 from FLAF.errors import suggest
 from FLAF.physics.statistics.cards.grammar import (
-    CardError,
     CardText,
-    Column,
     Line,
     is_number,
     parse,
 )
+from FLAF.physics.statistics.cards.processes import CardProcesses
 from FLAF.physics.statistics.cards.shape_files import ShapeFiles
 from FLAF.physics.statistics.model import (
     SIGNAL_STRENGTH,
     AutoMCStats,
-    Bins,
-    Channel,
     Model,
     Parameter,
-    Sample,
 )
 
 _PER_COLUMN = ("lnN", "lnU", "gmN", "shape", "shape?")
@@ -57,18 +51,14 @@ def read_card(
 
 
 class _Reader:
-    """Builds up the samples and parameters, line by line."""
+    """Reads the lines that follow the rates."""
 
     def __init__(self, card: CardText, files: ShapeFiles) -> None:
-        self._card, self._files = card, files
-        self._edges: dict[str, Bins] = {}
-        self._notes: list[str] = []
+        self._card, self._processes = card, CardProcesses(card, files)
         self._parameters: dict[str, Parameter] = {}
         self._groups: dict[str, tuple[str, ...]] = {}
         self._mc_statistics: dict[str, AutoMCStats] = {}
-        #: The yield of one event, for each process with a gmN.
-        self._weights: dict[Column, float] = {}
-        self._samples = {column: self._nominal(column) for column in card.columns}
+        self._samples = self._processes.samples
 
     def model(self, blind: bool) -> Model:
         card = self._card
@@ -94,81 +84,15 @@ class _Reader:
                     stage[line.words[1]](line)
         counted = [line for line in card.nuisances if line.words[1] in (*_PER_COLUMN, "param")]
         card.check_count("kmax", len(counted), "nuisances")
-        channels = tuple(self._channel(name, blind) for name in card.channels)
+        starts = {name: one.start for name, one in self._parameters.items()}
+        channels = tuple(
+            self._processes.channel(name, self._mc_statistics.get(name), starts, blind)
+            for name in card.channels
+        )
         if not any(sample.is_signal for channel in channels for sample in channel.samples):
             card.header["rate"].refuse("no signal (a process numbered 0 or less) has a yield.")
         parameters = tuple(self._parameters.values())
-        return Model(channels, blind, parameters, self._groups, tuple(self._notes))
-
-    def _nominal(self, column: Column) -> Sample:
-        rates, where = self._card.header["rate"], f"{column.process} in {column.channel}"
-        if column.rate == 0:
-            return Sample(column.process, column.is_signal, np.zeros(1), np.zeros(1))
-        line = self._files.line_of(column.channel, column.process)
-        if line is None:
-            if column.rate == -1:
-                rates.refuse(f"the rate of {where} is -1, but it has no histogram.")
-            edges, values, variances = np.arange(2.0), np.array([column.rate]), np.zeros(1)
-        else:
-            edges, values, variances = self._files.nominal(line, column.channel, column.process)
-        if len(self._edges.setdefault(column.channel, edges)) != len(edges):
-            (line or rates).refuse(f"{where} has other bins than the channel's first process.")
-        integral = float(values.sum())
-        if column.rate == -1 and not values.any():
-            self._notes.append(f"{column.channel}: {column.process} left out: it is empty")
-        elif integral <= 0:
-            rates.refuse(f"the histogram of {where} sums to {integral:g}. Give it the rate 0.")
-        elif column.rate != -1 and abs(integral - column.rate) > 0.01 * max(1, column.rate):
-            rates.refuse(
-                f"the rate of {where} is {column.rate:g}, but its histogram sums to "
-                f"{integral:g}. Write that, or -1."
-            )
-        return Sample(column.process, column.is_signal, values, variances)
-
-    def _channel(self, name: str, blind: bool) -> Channel:
-        own = [(c, s) for c, s in self._samples.items() if c.channel == name and s.rate > 0]
-        rule = self._mc_statistics.get(name)
-        # Combine takes the yield from the rate line, except in a channel with autoMCStats.
-        rates = {c: c.rate for c, _ in own if rule is None and c.rate > 0} | self._weights
-        samples = tuple(_scaled(sample, rates.get(column, sample.rate)) for column, sample in own)
-        if all(sample.is_signal for sample in samples):
-            self._card.header["rate"].refuse(f"the channel {name} has no background.")
-        if rule and not any(sample.variances.any() for sample in samples):
-            self._notes.append(f"{name}: autoMCStats has no effect, since no bin has an error")
-        edges = self._edges[name]
-        if blind:
-            starts = {name: one.start for name, one in self._parameters.items()}
-            each = [
-                np.maximum(sample.values, 0) * np.prod([starts[x] for x in sample.multipliers])
-                for sample in samples
-                if not sample.is_signal
-            ]
-            return Channel(name, edges, samples, np.sum(each, axis=0), rule)
-        return Channel(name, edges, samples, self._data(name), rule)
-
-    def _data(self, channel: str) -> Bins:
-        stated = self._card.header.get("observation")
-        total = stated.value(self._card.observations[channel]) if stated else -1.0
-        line = self._files.line_of(channel, "data_obs")
-        if line is None:
-            if total < 0:
-                raise CardError(
-                    f"{self._card.path} has no observation for {channel}. Add one, or fit it "
-                    "with --blind."
-                )
-            counts = np.array([total])
-        else:
-            counts = self._files.nominal(line, channel, "data_obs")[1]
-        if len(counts) != len(self._edges[channel]) - 1 or (counts < 0).any():
-            (line or self._card.header["rate"]).refuse(
-                f"data_obs of {channel} has negative bins, or other bins than the processes."
-            )
-        if stated and total != -1 and abs(counts.sum() - total) > 0.005 + 1e-6 * total:
-            stated.refuse(
-                f"the observation of {channel} is {total:g}, but data_obs sums to "
-                f"{counts.sum():g}. Write that, or -1."
-            )
-        return counts
+        return Model(channels, blind, parameters, self._groups, tuple(self._processes.notes))
 
     def _define(self, line: Line, parameter: Parameter) -> None:
         if parameter.name == SIGNAL_STRENGTH:
@@ -202,54 +126,14 @@ class _Reader:
             if min(numbers) <= 0 or (len(numbers) == 2 and kind in ("gmN", "shape")):
                 line.refuse(f"{entry} is not a possible entry for {kind}: give a positive number.")
             if kind == "gmN":
-                self._gamma(line, column, parameter, numbers[0])
+                self._processes.add_gamma(line, column, parameter, numbers[0])
             elif self._samples[column].rate > 0 and not (
-                kind.startswith("shape") and self._shape(line, column, numbers)
+                kind.startswith("shape") and self._processes.add_shape(line, column, numbers)
             ):
                 factors = self._samples[column].factors
                 if name in factors:
                     line.refuse(f"{name} is given twice for {column.process} in {column.channel}.")
                 factors[name] = (numbers[0] if numbers[1:] else 1 / numbers[0], numbers[-1])
-
-    def _shape(self, line: Line, column: Column, numbers: list[float]) -> bool:
-        """Adds the templates. Returns False for a `shape?` without any, which is an lnN."""
-        name, sample = line.words[0], self._samples[column]
-        source = self._files.line_of(column.channel, column.process)
-        pair: list[Bins] = []
-        for way in ("Up", "Down"):
-            template, where = None, f"in the counting channel {column.channel}"
-            if source:
-                template, where = self._files.variation(
-                    source, column.channel, column.process, name + way
-                )
-            if template is None:
-                if line.words[1] == "shape?" and not pair:
-                    return False
-                line.refuse(f"there is no histogram {where}.")
-            if len(template) != len(sample.values) or not 0 < template.sum() < inf:
-                line.refuse(f"{where} needs the bins of its nominal, and a positive sum.")
-            pair.append(template)
-        if name in sample.shapes or len(numbers) > 1:
-            line.refuse(f"{name} has two values for {column.process} in {column.channel}.")
-        sample.shapes[name] = (pair[1], pair[0])
-        if numbers[0] != 1:
-            sample.shape_scales[name] = numbers[0]
-        return True
-
-    def _gamma(self, line: Line, column: Column, events: Parameter, weight: float) -> None:
-        sample, where = self._samples[column], f"{column.process} in {column.channel}"
-        if column in self._weights:
-            line.refuse(f"{where} has a gmN already.")
-        if abs(weight * events.start - sample.rate) > max(0.05 * max(sample.rate, 1), weight):
-            line.refuse(
-                f"{events.start:g} x {weight:g} is not the rate {sample.rate:g} of {where}."
-            )
-        if sample.rate == 0:
-            has_shape = self._files.line_of(column.channel, column.process)
-            unit = self._nominal(replace(column, rate=-1 if has_shape else weight))
-            sample = replace(sample, values=unit.values, variances=unit.variances)
-        self._samples[column] = replace(sample, multipliers=(*sample.multipliers, events.name))
-        self._weights[column] = weight
 
     def _rate_parameter(self, line: Line) -> None:
         if len(line.words) < 5:
@@ -314,16 +198,6 @@ class _Reader:
             if member not in self._parameters:
                 line.refuse(f"there is no nuisance {member}.{suggest(member, self._parameters)}")
         self._groups[name] = (*self._groups.get(name, ()), *members)
-
-
-def _scaled(sample: Sample, rate: float) -> Sample:
-    """Returns the sample with all its templates scaled so that the nominal sums to `rate`."""
-    factor = rate / sample.rate
-    if factor == 1:
-        return sample
-    shapes = {name: (down * factor, up * factor) for name, (down, up) in sample.shapes.items()}
-    variances = sample.variances * factor**2
-    return replace(sample, values=sample.values * factor, variances=variances, shapes=shapes)
 
 
 def _range(line: Line, words: list[str], start: float) -> tuple[float, float] | None:

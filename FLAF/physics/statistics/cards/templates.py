@@ -66,8 +66,8 @@ def smooth(nominal: Bins, variances: Bins, templates: Bins) -> Bins:
 
     A template's ratio to the nominal is fitted with a penalty on its second differences, whose
     strength is chosen by generalised cross-validation. A template keeps its integral. It stays as
-    it is if the change would be larger than the statistical errors of the simulation can explain,
-    as for the shift of a narrow peak, or if under four bins have simulated events.
+    it is if it changes too quickly to be smoothed, as for the shift of a narrow peak, if the noise
+    would exceed the simulation's statistical errors, or if under four bins have simulated events.
     """
     filled = (nominal > 0) & (variances > 0)
     if (size := int(filled.sum())) < 4:
@@ -87,6 +87,8 @@ def smooth(nominal: Bins, variances: Bins, templates: Bins) -> Bins:
     choice = np.where(spare > 0, removed / spare**2, np.inf).argmin(axis=1)
     # Independent samples differ by twice the variance, so more than that is no noise.
     is_noise = removed[np.arange(len(choice)), choice] <= 2 * (free + 2 * np.sqrt(2 * free))[choice]
+    # A curve that needs over half the degrees of freedom follows a real, narrow feature.
+    is_noise &= free[choice] > 0.499 * size
     smoothed = np.tile(nominal, (len(templates), 1))
     smoothed[:, filled] += (amplitudes * kept[choice]) @ modes * errors
     sums = smoothed.sum(axis=1, keepdims=True)

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from FLAF.physics.statistics.fitting.best_fit import Fit
 from FLAF.physics.statistics.fitting.minimiser import FitError
-from FLAF.physics.statistics.fitting.profile import Fit
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,9 @@ from math import inf, log, sqrt
 import numpy as np
 from scipy.special import log_ndtr, ndtri
 
+from FLAF.physics.statistics.fitting.best_fit import Fit
 from FLAF.physics.statistics.fitting.likelihood import Likelihood
-from FLAF.physics.statistics.fitting.profile import Fit, Profile, Unbounded, solve
+from FLAF.physics.statistics.fitting.profile import Profile, Unbounded, solve
 
 #: The quantiles of the expected limits, as in Combine.
 QUANTILES = (0.025, 0.16, 0.5, 0.84, 0.975)

@@ -5,8 +5,9 @@ from math import sqrt
 
 import numpy as np
 
+from FLAF.physics.statistics.fitting.best_fit import Fit
 from FLAF.physics.statistics.fitting.minimiser import Mask
-from FLAF.physics.statistics.fitting.profile import Fit, Profile
+from FLAF.physics.statistics.fitting.profile import Profile
 
 Pair = tuple[float, float]
 

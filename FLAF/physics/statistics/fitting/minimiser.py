@@ -27,6 +27,8 @@ class FitError(FlafError):
     """A fit did not converge, or the model cannot give the result that was asked for."""
 
 
+# A trial step may overflow, and the line search then steps back.
+@np.errstate(all="ignore")
 def minimise(
     likelihood: Likelihood,
     data: Observation,

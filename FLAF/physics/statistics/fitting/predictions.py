@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.sparse import csr_array
 
+from FLAF.physics.statistics.fitting.best_fit import Fit
 from FLAF.physics.statistics.fitting.likelihood import Observation, Point
 from FLAF.physics.statistics.fitting.minimiser import covariance_axes
-from FLAF.physics.statistics.fitting.profile import Fit
 from FLAF.physics.statistics.model import Bins, Channel, common_edges, nearest
 
 #: The keys of two sums among a prediction's yields. No process in a card can have these names.

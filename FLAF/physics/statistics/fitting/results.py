@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from FLAF.physics.statistics.fitting.best_fit import SAME_DEVIANCE, Fit
 from FLAF.physics.statistics.fitting.goodness import GoodnessOfFit, goodness_of_fit, toy_statistic
 from FLAF.physics.statistics.fitting.likelihood import Likelihood
 from FLAF.physics.statistics.fitting.limits import significance
@@ -16,7 +17,6 @@ from FLAF.physics.statistics.fitting.measurement import (
     measure,
 )
 from FLAF.physics.statistics.fitting.predictions import Prediction, postfit_axes, predictions
-from FLAF.physics.statistics.fitting.profile import SAME_DEVIANCE, Fit
 from FLAF.physics.statistics.settings import FitSettings
 
 #: Is told what is being done, how many pieces are finished, and how many there are.
