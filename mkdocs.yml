@@ -10,6 +10,8 @@ nav:
       - configuration.md
       - producer.md
       - corrections.md
+      - jets.md
+      - b-tagging.md
       - bookkeeping.md
       - histograms.md
       - plots.md

@@ -9,6 +9,7 @@ from typing import Any
 
 _PUBLIC = {
     "FlafError": "FLAF.errors",
+    "Members": "FLAF.physics.producer.api",
     "Producer": "FLAF.physics.producer.api",
     "Varied": "FLAF.physics.producer.api",
     "Workflow": "FLAF.lawbridge.workflows.task",

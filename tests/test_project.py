@@ -41,8 +41,9 @@ def test_env_sh_fails_where_it_may_not_install(shell, tmp_path):
 
 def test_the_public_names_stay():
     assert sorted(FLAF.__all__) == [
-        *("FlafError", "Producer", "Varied", "Workflow", "corrections", "directory_target"),
-        *("eager", "fit_datacard", "graph", "open_results", "target", "untracked"),
+        *("FlafError", "Members", "Producer", "Varied", "Workflow", "corrections"),
+        *("directory_target", "eager", "fit_datacard", "graph", "open_results", "target"),
+        "untracked",
     ]
     assert all(getattr(FLAF, name) for name in FLAF.__all__)
 

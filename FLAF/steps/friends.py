@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any
 
 from FLAF.config.validation import Place, validate_known
@@ -19,11 +20,13 @@ _NAME = re.compile(r"[A-Za-z][A-Za-z0-9]*(_[A-Za-z0-9]+)*")
 
 @dataclass(frozen=True)
 class PayloadSection:
-    """One entry of `payload_producers`. Without a `definition` it is reported, and not run."""
+    """One entry of `payload_producers`. With neither a `definition` nor `sums` it is not run."""
 
     definition: str | None = None
     dependencies: tuple[str, ...] = ()
     sums: dict[str, str] = field(default_factory=dict)
+    #: The bins of the sums: edges by expression.
+    by: dict[str, tuple[float, ...]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -99,7 +102,7 @@ def _payloads(plan: Plan, era: str) -> dict[str, PayloadSection]:
     for name, written in plan.config(era).section("payload_producers", dict[str, Any]).items():
         place = _PAYLOADS / name
         section, others = validate_known(written, PayloadSection, place)
-        if section.definition is None:
+        if section.definition is None and not section.sums:
             plan.remark(
                 f"{place}: not run, since it has no `definition`. Set that to a Python file that "
                 "holds a FLAF.Producer; RDataFrame modules cannot be loaded."
@@ -110,7 +113,13 @@ def _payloads(plan: Plan, era: str) -> dict[str, PayloadSection]:
         for word in (name, *section.sums):
             _check_name(word, place)
         sums = {key: _canonical(text, place / "sums" / key) for key, text in section.sums.items()}
-        payloads[name] = PayloadSection(section.definition, section.dependencies, sums)
+        if section.by and not sums:
+            raise (place / "by").error("it gives the bins of `sums`, and there are none.")
+        for text, edges in section.by.items():
+            if len(edges) < 2 or not all(low < high for low, high in pairwise(edges)):
+                raise (place / "by" / text).error("expected two or more rising bin edges.")
+        by = {_canonical(text, place / "by"): edges for text, edges in section.by.items()}
+        payloads[name] = PayloadSection(section.definition, section.dependencies, sums, by)
     return payloads
 
 

@@ -60,10 +60,10 @@ def factors_from(lists: Sequence[Input], settings: WeighSettings) -> Factors:
 
 def plan_hist_tuples(plan: Plan, era: str, dataset: Dataset) -> list[Unit]:
     config = plan.config(era)
-    extension, code = None, None
+    extension, code, revision = None, None, 1
     if config.settings.hist_tuple_def:
         definition = plan.definition("histTupleDef", config.settings.hist_tuple_def, era, dataset)
-        code = definition.code
+        code, revision = definition.code, definition.revision
         extension = TupleSettings(
             definition.path,
             era,
@@ -76,7 +76,7 @@ def plan_hist_tuples(plan: Plan, era: str, dataset: Dataset) -> list[Unit]:
     settings = HistTupleSettings(weigh_settings(plan, era, dataset), extension)
     recipe = Recipe(
         f"{__name__}:make_hist_tuple",
-        1,
+        revision,
         settings,
         code,
         guess=5e-6,

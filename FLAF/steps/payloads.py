@@ -16,7 +16,7 @@ from FLAF.errors import UsageError
 from FLAF.physics.ml.settings import ScoreSettings
 from FLAF.physics.producer.settings import TupleSettings
 from FLAF.steps import places
-from FLAF.steps.friends import configured_friends
+from FLAF.steps.friends import PayloadSection, configured_friends
 from FLAF.steps.merging import TUPLES
 from FLAF.steps.planning.plan import Plan, borrow
 
@@ -39,6 +39,12 @@ class PayloadName:
 class PayloadSettings:
     payload: PayloadName
     producer: TupleSettings
+
+
+@dataclass(frozen=True)
+class SumSettings:
+    expressions: Annotated[dict[str, str], "`sums` in `payload_producers`"]
+    by: Annotated[tuple[tuple[str, tuple[float, ...]], ...], "`by` in `payload_producers`"]
 
 
 class CacheItem(NamedTuple):
@@ -76,7 +82,8 @@ def _cache(plan: Plan, era: str, dataset: Dataset, name: str) -> Cache:
 def _own(plan: Plan, era: str, dataset: Dataset, name: str, folder: Place) -> Cache:
     friends = configured_friends(plan, era)
     payload = PayloadName(name, tuple(n for n in friends.names if n.startswith(f"{name}_")))
-    models = []
+    models, section = [], friends.payloads.get(name, PayloadSection())
+    recipe: Recipe | None
     if classifier := friends.classifiers.get(name):
         recipe = Recipe(
             f"{__name__}:make_scores", 1, classifier.score, guess=2e-5, share_of=(TUPLES, 1.0)
@@ -87,8 +94,8 @@ def _own(plan: Plan, era: str, dataset: Dataset, name: str, folder: Place) -> Ca
         ]
         written = places.of_classifier(plan, era, classifier.score)
     else:
-        recipe = _payload_recipe(plan, era, dataset, payload)
-        written = places.of_sums(plan, era, name, friends.payloads[name].sums)
+        recipe = _payload_recipe(plan, era, dataset, payload) if section.definition else None
+        written = places.of_sums(plan, era, name, section.sums, section.by)
 
     def unit(stem: str, suffix: str, recipe: Recipe, needs: list[Unit], size: float) -> Unit:
         origin = {"tuple": needs[0].fingerprint, "models": digest([m.fingerprint for m in models])}
@@ -102,12 +109,15 @@ def _own(plan: Plan, era: str, dataset: Dataset, name: str, folder: Place) -> Ca
     files, read = [], friends.read_by(name)
     for merged in plan.units(MERGE, era, dataset.name):
         sources = [merged, *friends_of(plan, era, dataset, merged, read)]
-        made = unit(merged.id.key, ".root", recipe, [*sources, *models], merged.size)
-        cache[merged.id.key] = [made]
-        files.append([*sources, made])
-    if files and not classifier and (sums := friends.payloads[name].sums):
-        expressions = {f"{name}_{key}": text for key, text in sums.items()}
-        adding = Recipe(f"{__name__}:add_sums", 1, expressions, guess=1e-6, share_of=(TUPLES, 0.05))
+        made = (
+            [unit(merged.id.key, ".root", recipe, sources + models, merged.size)] if recipe else []
+        )
+        cache[merged.id.key] = made
+        files.append([*sources, *made])
+    if files and section.sums:
+        expressions = {f"{name}_{key}": text for key, text in section.sums.items()}
+        summed = SumSettings(expressions, tuple(section.by.items()))
+        adding = Recipe(f"{__name__}:add_sums", 2, summed, guess=1e-6)
         total = unit("sums", ".json", adding, [*chain(*files)], sum(f[0].size for f in files))
         spreading = Recipe(f"{__name__}:spread_sums", 1, payload, guess=1e-7)
         for file in files:
@@ -131,7 +141,12 @@ def _payload_recipe(plan: Plan, era: str, dataset: Dataset, payload: PayloadName
     )
     settings = PayloadSettings(payload, producer)
     recipe = Recipe(
-        f"{__name__}:make_payload", 1, settings, definition.code, guess=5e-5, share_of=(TUPLES, 1.0)
+        f"{__name__}:make_payload",
+        definition.revision,
+        settings,
+        definition.code,
+        guess=5e-5,
+        share_of=(TUPLES, 1.0),
     )
     return plan.records.reads.tracked(recipe, plan.store(era, "fs_ana_cache_tuple"))
 
@@ -142,10 +157,12 @@ def _borrowed(plan: Plan, era: str, dataset: Dataset, name: str, folder: Place) 
     lent = borrow(plan, UnitId(STEP, era, f"{dataset.name}/{name}"), folder, option)
     found = {unit.id.key: unit for unit in lent}
     section = configured_friends(plan, era).payloads.get(name)
+    suffixes = [""] if not section or section.definition else []
+    suffixes += ["_sums"] if section and section.sums else []
     cache: Cache = {}
     for merged in plan.units(MERGE, era, dataset.name):
         key = merged.id.key
-        for stem in (key, f"{key}_sums") if section and section.sums else (key,):
+        for stem in (key + suffix for suffix in suffixes):
             if stem not in found:
                 raise UsageError(f"{option}: {folder} has no finished {stem}.root.")
             unit = found[stem]
@@ -202,22 +219,24 @@ def make_scores(context: Context, settings: ScoreSettings) -> Any:
     return context.item.origin
 
 
-def add_sums(context: Context, settings: dict[str, str]) -> dict[str, Any]:
-    from FLAF.physics.tuples.payloads import dataset_sums
+def add_sums(context: Context, settings: SumSettings) -> dict[str, Any]:
+    from FLAF.physics.tuples.dataset_sums import dataset_sums
 
     files: Iterator[list[Path | BinaryIO]] = (
         [source.source() for source in file] for file in by_merged_file(context.inputs)
     )
     with places.naming(context.item.places):
-        facts = {"version": 1, "sums": dataset_sums(settings, files)}
+        sums = dataset_sums(settings.expressions, files, settings.by)
+    facts = {"version": 1, "sums": sums, "by": settings.by}
     context.output().write_text(json.dumps(facts, indent=1))
     return facts
 
 
 def spread_sums(context: Context, settings: PayloadName) -> Any:
-    from FLAF.physics.tuples.payloads import write_sums
+    from FLAF.physics.tuples.dataset_sums import write_sums
 
     *file, total = context.inputs
     sources = [source.source() for source in file]
-    write_sums(settings.name, settings.reserved, total.facts["sums"], sources, context.output())
+    sums, by = total.facts["sums"], total.facts.get("by", ())
+    write_sums(settings.name, settings.reserved, sums, sources, context.output(), by)
     return context.item.origin

@@ -43,9 +43,12 @@ def of_classifier(plan: Plan, era: str, score: ScoreSettings) -> Places:
     return _by_column([*features, (place / "selection", score.selection)])
 
 
-def of_sums(plan: Plan, era: str, payload: str, sums: Mapping[str, str]) -> Places:
-    place = plan.config(era).place("payload_producers") / payload / "sums"
-    return _by_column((place / key, text) for key, text in sums.items())
+def of_sums(
+    plan: Plan, era: str, payload: str, sums: Mapping[str, str], by: Iterable[str]
+) -> Places:
+    place = plan.config(era).place("payload_producers") / payload
+    written = [(place / "sums" / key, text) for key, text in sums.items()]
+    return _by_column([*written, *((place / "by", text) for text in by)])
 
 
 def _by_column(written: Iterable[tuple[Place, str]]) -> Places:

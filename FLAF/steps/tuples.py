@@ -1,12 +1,8 @@
 """One AnaTuple per NanoAOD file, and the probe that measures what that will cost."""
 
-import ast
 import json
-import re
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from FLAF.config.era import EraConfig
@@ -28,8 +24,6 @@ from FLAF.steps.planning.plan import Plan
 from FLAF.steps.planning.scheduling import Scheduling
 
 STEP = "AnaTupleFileTask"
-
-_TRIGGERS = re.compile(r"(?i)(?<![a-z0-9])(HLT|L1|DST)(?![a-z0-9])")
 
 
 class TupleItem(NamedTuple):
@@ -79,32 +73,10 @@ def _recipe(plan: Plan, era: str, dataset: Dataset) -> Recipe:
         else (),
         max_events=plan.request.test,
     )
-    modules = plan.records.library.program(config.settings.ana_tuple_def).modules.values()
-    probes = plan.once(("probes triggers", definition.path), lambda: _probes_triggers(modules))
     recipe = Recipe(
-        f"{__name__}:make_tuple", 2 if probes else 1, settings, definition.code, guess=2e-4
+        f"{__name__}:make_tuple", definition.revision, settings, definition.code, guess=2e-4
     )
     return plan.records.reads.tracked(recipe, plan.store(era, "fs_ana_tuple"))
-
-
-def _probes_triggers(modules: Iterable[Path]) -> bool:
-    """Tell whether code asks if a trigger exists in a way to which 0.1.0 always said yes."""
-    for content in map(Path.read_bytes, modules):
-        if not re.search(rb"[gh]..attr|AttributeError", content):
-            continue
-        for node in ast.walk(ast.parse(content)):
-            match node:
-                case ast.Call(func=ast.Name(id="hasattr"), args=[_, _] as asked):
-                    pass
-                case ast.Call(func=ast.Name(id="getattr"), args=[*asked, _]) if len(asked) == 2:
-                    pass
-                case ast.Try() if "AttributeError" in "".join(map(ast.dump, node.handlers)):
-                    asked = [part for part in ast.walk(node) if isinstance(part, ast.Attribute)]
-                case _:
-                    continue
-            if any(_TRIGGERS.search(ast.unparse(part)) for part in asked):
-                return True
-    return False
 
 
 def certified(plan: Plan, era: str) -> LumiRanges | None:

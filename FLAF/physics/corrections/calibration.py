@@ -1,6 +1,7 @@
 """The factors on a jet's energy, from a JERC file, for flat arrays of jets."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, cast
 
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 
 from FLAF.errors import AnalysisError
 from FLAF.physics.corrections.lookups import Lookup, table_in
+from FLAF.physics.corrections.tables import Stack, Table
 from FLAF.physics.events.arrays import Values, numbers_of
 from FLAF.physics.kernels.kinematics import delta_r2
 from FLAF.physics.kernels.lists import Lists
@@ -23,6 +25,16 @@ MATCH_SIGMAS = 3.0
 # In GeV. Smearing stops here, so that a jet never turns around.
 MIN_PT = 0.01
 
+ALL_LEVELS = "L1L2L3Res"
+RESIDUAL_LEVEL = "L2L3Residual"
+# JME's rules for Run 3. A jet in this range of |eta| is smeared only if it has a generated match.
+RUN3_START = 2022
+HORN_ETA = (2.5, 3.0)
+# In the data of this year and range of |eta|, a softer jet takes the residual of this pt.
+FROZEN_YEAR, FROZEN_ETA, FROZEN_PT = 2024, (2.0, 2.5), 30.0
+# The data's year comes after `UL` or `Prompt`, as in Summer24Prompt25, or else after the season.
+_YEARS = (r"(?:UL|Prompt)(\d\d)", r"(?:Spring|Summer|Fall|Autumn|Winter)(\d\d)")
+
 
 @dataclass(frozen=True)
 class JetTags:
@@ -32,6 +44,14 @@ class JetTags:
     jec: str
     jer: str | None = None
     algorithm: str = "AK4PFPuppi"
+    #: The year of the data, for tags that do not tell it as JME's do.
+    year: int | None = None
+
+    @property
+    def data_year(self) -> int:
+        """The year that decides which of JME's rules apply; 0 if it is not known."""
+        found = (re.search(year, tag or "") for tag in (self.jec, self.jer) for year in _YEARS)
+        return self.year or next((2000 + int(match[1]) for match in found if match), 0)
 
 
 class FlatJets:
@@ -50,11 +70,11 @@ class FlatJets:
         return self._numbers(field).data
 
     def of_event(self, values: Any) -> NDArray[Any]:
-        """For each jet, its event's value."""
+        """Return for each jet the value of its event."""
         return np.asarray(values)[self.lists.parents]
 
     def per_event(self, values: Floats) -> Any:
-        """The values in lists, one per event."""
+        """Return the values in lists, one per event."""
         return Values(Numbers(values, self.lists))
 
     def _numbers(self, field: str) -> Numbers:
@@ -67,17 +87,33 @@ class FlatJets:
 
 @dataclass(frozen=True)
 class Calibration:
+    """The corrections that `tags` names, for one collection of jets."""
+
     jets: FlatJets
     tags: JetTags
     clamp: bool
     counted: bool = True
 
+    def corrected(self, raw: Floats) -> Floats:
+        """Return the pt after all levels of correction."""
+        pt = raw * self.energy(ALL_LEVELS, raw)
+        if not self.jets.events.is_data or self.tags.data_year != FROZEN_YEAR:
+            return pt
+        near = np.flatnonzero(self._within(FROZEN_ETA))
+        quiet, before = replace(self, counted=False), raw[near]
+        for level in ("L1FastJet", "L2Relative", "L3Absolute"):
+            before = before * quiet.energy(level, before, near)
+        soft = before < FROZEN_PT
+        residual = quiet.energy(RESIDUAL_LEVEL, np.full(soft.sum(), FROZEN_PT), near[soft])
+        pt[near[soft]] = before[soft] * residual
+        return pt
+
     def energy(self, level: str, pt: Floats, among: Any = slice(None)) -> Floats:
-        """A correction level at the raw pt, or an uncertainty source at the corrected pt."""
+        """Return a correction level or an uncertainty source for the jets `among`, of this pt."""
         return self._evaluate(self.tags.jec, level, pt, among)
 
-    def smearing(self, pt: Floats, variations: tuple[str, ...]) -> list[Floats]:
-        """The factor on the corrected pt for each of `nom`, `up` and `down` that is asked for.
+    def smearing(self, pt: Floats, signs: tuple[int, ...]) -> list[Floats]:
+        """Return the factor on the corrected pt for each sign: 0 is nominal, +1 up and -1 down.
 
         A jet with a generated match is moved away from it; any other by a random number.
         """
@@ -89,19 +125,40 @@ class Calibration:
         offset = 1 - self._generated_pt() / pt
         matched = np.abs(offset) < MATCH_SIGMAS * resolution
         noise = resolution * self._normal_numbers()
+        if self.tags.data_year >= RUN3_START:
+            noise[self._within(HORN_ETA)] = 0
         factors = []
-        for variation in variations:
-            scale = self._evaluate(self.tags.jer, "ScaleFactor", pt, systematic=variation)
+        for scale in self._resolution_scales(self.tags.jer, pt, signs):
             widening = np.sqrt(np.maximum(scale**2 - 1, 0))
             change = np.where(matched, (scale - 1) * offset, widening * noise)
             factors.append(np.maximum(1 + change, MIN_PT / pt))
         return factors
 
+    def _resolution_scales(self, tag: str, pt: Floats, signs: tuple[int, ...]) -> list[Floats]:
+        if "systematic" in self._table(tag, "ScaleFactor").inputs:
+            keys = (("nom", "up", "down")[sign] for sign in signs)
+            return [self._evaluate(tag, "ScaleFactor", pt, systematic=key) for key in keys]
+        # Since June 2026, JME's files hold the relative uncertainty in a correction of its own.
+        scale = self._evaluate(tag, "ScaleFactor", pt)
+        uncertainty = self._evaluate(tag, "SFUncertainty", pt) if any(signs) else 0.0
+        return [scale * (1 + sign * uncertainty) for sign in signs]
+
+    def _within(self, eta: tuple[float, float]) -> NDArray[np.bool_]:
+        distance = np.abs(self.jets["eta"])
+        return np.asarray((distance > eta[0]) & (distance < eta[1]))
+
+    def _table(self, tag: str, level: str) -> Table | Stack:
+        return table_in(self.jets.events, self.tags.file, f"{tag}_{level}_{self.tags.algorithm}")
+
     def _evaluate(
         self, tag: str, level: str, pt: Floats, among: Any = slice(None), **texts: str
     ) -> Floats:
-        jets, events = self.jets, self.jets.events
-        table = table_in(events, self.tags.file, f"{tag}_{level}_{self.tags.algorithm}")
+        jets, events, table = self.jets, self.jets.events, self._table(tag, level)
+        if not (finite := np.isfinite(pt)).all():
+            # Reconstruction rarely gives a jet without a pt. It stays so, and passes no cut.
+            values, among = np.full(len(pt), np.nan), np.arange(jets.lists.size)[among][finite]
+            values[finite] = self._evaluate(tag, level, pt[finite], among, **texts)
+            return values
         fields = {"JetEta": "eta", "JetPhi": "phi", "JetA": "area"}
         rho = "fixedGridRhoFastjetAll"
         branches = {"run": "run", "Rho": rho if rho in events else f"Rho_{rho}"}
@@ -110,7 +167,7 @@ class Calibration:
                 f"{table.name!r} takes {', '.join(table.inputs)}, which is not the usual form of "
                 "that jet correction. Apply it with corrections.lookup."
             )
-        inputs = {"JetPt": pt[among]}
+        inputs = {"JetPt": pt}
         for name in table.inputs:
             if name in fields:
                 inputs[name] = jets[fields[name]][among]
@@ -120,7 +177,7 @@ class Calibration:
         return lookup.flat({**inputs, **texts}, len(inputs["JetPt"]))
 
     def _generated_pt(self) -> Floats:
-        """NaN where there is no generated jet nearby."""
+        """Return the pt of each jet's generated match, or NaN if there is none nearby."""
         jets, generated = self.jets, FlatJets(self.jets.events, "GenJet")
         index, counts = jets["genJetIdx"], generated.lists.counts
         # NanoAOD keeps the index of a generated jet that was too soft to be stored.

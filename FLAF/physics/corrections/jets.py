@@ -18,7 +18,6 @@ SOFT_JETS = "CorrT1METJet"
 # and electrons.
 MET_MIN_PT = 15.0
 MET_MAX_EM_FRACTION = 0.9
-ALL_LEVELS = "L1L2L3Res"
 PILEUP_LEVEL = "L1FastJet"
 
 
@@ -33,8 +32,15 @@ def calibrate_jets(
 ) -> None:
     """Add the correction `jet_energy`, a shift `JES_<source>` for each source, and the shift `JER`.
 
-    `tags` may be a function of `events`. `met` names the MET to rebuild, such as "PuppiMET", or is
-    None to leave it alone. Jets keep their order.
+    Jets keep their order.
+
+    Args:
+        producer: The anaTupleDef's producer.
+        tags: The file and its tags, or a function of `events` that gives them.
+        met: The MET to rebuild, such as "PuppiMET"; None leaves it alone.
+        sources: The sources of uncertainty on the energy scale.
+        smear: Whether to smear simulated jets, and add the shift `JER`.
+        clamp: Whether jets outside a table's bins take the nearest bin.
     """
     steps = _Steps(tags if callable(tags) else lambda events: tags, met, smear, clamp)
     branches = [
@@ -50,13 +56,34 @@ def calibrate_jets(
         producer.shift(*branches, name="JER")(steps.resolution_shift)
 
 
+def shift_unclustered(producer: Producer, met: str) -> None:
+    """Add the shift `Unclustered`, for the energy in `met` that belongs to no jet or lepton.
+
+    The change that NanoAOD stores is added to the MET as the producer has corrected it.
+    """
+
+    def shifted(events: Any, sign: int) -> dict[str, Floats]:
+        stored, way = events.uncorrected, "Up" if sign > 0 else "Down"
+        if f"{met}_MetUnclustEnUpDeltaX" in events:
+            change = sign * np.array([events[f"{met}_MetUnclustEnUpDelta{axis}"] for axis in "XY"])
+        else:
+            change = _Met(stored, met, f"Unclustered{way}").xy - _Met(stored, met).xy
+        # NanoAOD has NaN here for a few events, which are left as they are.
+        missing = ~np.isfinite(change).all(axis=0)
+        if missing.any():
+            events.count(f"{met}: no unclustered shift", missing)
+        return _Met(events, met).moved(met, np.where(missing, 0.0, -change))
+
+    producer.shift(f"{met}_pt", f"{met}_phi", name="Unclustered")(shifted)
+
+
 class _MetJets:
     """The jets of one collection that enter MET when they have this `pt`."""
 
     def __init__(self, jets: FlatJets, pt: Floats) -> None:
         em_fraction = sum(jets[field] for field in ("chEmEF", "neEmEF", "EmEF") if field in jets)
         without_muons = 1 - jets["muonSubtrFactor"]
-        hard = pt * without_muons > MET_MIN_PT
+        hard = (pt * without_muons > MET_MIN_PT) & np.isfinite(pt)
         self.used = np.flatnonzero(hard & (em_fraction < MET_MAX_EM_FRACTION))
         phi = jets["phi"][self.used]
         if "muonSubtrDeltaPhi" in jets:
@@ -73,13 +100,13 @@ class _MetJets:
 class _Met:
     """A missing momentum, to be moved by changes in the jets."""
 
-    def __init__(self, events: Any, name: str) -> None:
-        self._pt, self._phi = np.asarray(events[f"{name}_pt"]), np.asarray(events[f"{name}_phi"])
-        self._xy = self._pt * np.array([np.cos(self._phi), np.sin(self._phi)])
+    def __init__(self, events: Any, name: str, suffix: str = "") -> None:
+        self._pt, self._phi = (np.asarray(events[f"{name}_{f}{suffix}"]) for f in ("pt", "phi"))
+        self.xy = self._pt * np.array([np.cos(self._phi), np.sin(self._phi)])
 
     def moved(self, name: str, push: Floats) -> dict[str, Floats]:
         """Return the branches of the MET `name`, after the jets have gained the momentum `push`."""
-        x, y = self._xy - push
+        x, y = self.xy - push
         # Going through x and y would change the last digit of a MET that nothing moves.
         still = ~push.any(axis=0)
         return {
@@ -96,12 +123,12 @@ class _Steps:
     clamp: bool
 
     def nominal(self, events: Any) -> dict[str, Any]:
-        """Starts from the raw jets and the raw MET, so nothing of the old correction is left."""
+        """Return the jets and MET, from their raw values so that no old correction is left."""
         hard = self._calibration(events, "Jet")
         raw = _raw_pt(hard.jets)
-        pt = raw * hard.energy(ALL_LEVELS, raw)
+        pt = hard.corrected(raw)
         if self.smear and not events.is_data:
-            pt = pt * hard.smearing(pt, ("nom",))[0]
+            pt = pt * hard.smearing(pt, (0,))[0]
         replaced = {
             "Jet_pt": hard.jets.per_event(pt),
             "Jet_mass": hard.jets.per_event(hard.jets["mass"] * pt / hard.jets["pt"]),
@@ -111,12 +138,12 @@ class _Steps:
             return replaced
         soft = self._calibration(events, SOFT_JETS)
         soft_raw = soft.jets["rawPt"]
-        soft_pt = soft_raw * soft.energy(ALL_LEVELS, soft_raw)
+        soft_pt = soft.corrected(soft_raw)
         push = np.zeros((2, len(events)))
         for calibration, before, after in ((hard, raw, pt), (soft, soft_raw, soft_pt)):
             in_met = _MetJets(calibration.jets, after)
             used = in_met.used
-            pileup_free = before[used] * calibration.energy(PILEUP_LEVEL, before, used)
+            pileup_free = before[used] * calibration.energy(PILEUP_LEVEL, before[used], used)
             push += in_met.push(after[used] - pileup_free)
         return replaced | _Met(events, f"Raw{self.met}").moved(self.met, push)
 
@@ -125,7 +152,7 @@ class _Steps:
 
         def soft_jets() -> tuple[_MetJets, Floats]:
             soft = self._calibration(events, SOFT_JETS, counted=False)
-            pt = soft.jets["rawPt"] * soft.energy(ALL_LEVELS, soft.jets["rawPt"])
+            pt = soft.corrected(soft.jets["rawPt"])
             return _MetJets(soft.jets, pt), pt
 
         def upwards() -> tuple[Floats, Floats]:
@@ -134,8 +161,9 @@ class _Steps:
             if not self.met:
                 return uncertainty, np.zeros(0)
             soft, pt = computed_once(events, (self, SOFT_JETS), soft_jets)
+            pt = pt[soft.used]
             soft_uncertainty = self._calibration(events, SOFT_JETS).energy(source, pt, soft.used)
-            push = self._push(events, uncertainty) + soft.push(pt[soft.used] * soft_uncertainty)
+            push = self._push(events, uncertainty) + soft.push(pt * soft_uncertainty)
             return uncertainty, push
 
         # Only the latest source is kept, which is the one that the other direction needs.
@@ -151,8 +179,7 @@ class _Steps:
 
         def factors() -> list[Floats]:
             stored = self._calibration(events.uncorrected, "Jet", counted=False)
-            raw = _raw_pt(stored.jets)
-            return stored.smearing(raw * stored.energy(ALL_LEVELS, raw), ("nom", "up", "down"))
+            return stored.smearing(stored.corrected(_raw_pt(stored.jets)), (0, 1, -1))
 
         nominal, up, down = computed_once(events, (self, "smearing"), factors)
         factor = (up if sign > 0 else down) / nominal

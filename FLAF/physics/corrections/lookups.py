@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from FLAF.errors import AnalysisError
-from FLAF.physics.corrections.tables import Inputs, Stack, Table, load
+from FLAF.physics.corrections.tables import Evaluated, Inputs, Stack, Table, is_run, load
 from FLAF.physics.events.arrays import SCALARS, Values, adopted, elementwise, numbers_of, plain
 from FLAF.physics.kernels.numbers import Numbers
 
@@ -31,7 +31,7 @@ class Lookup:
     offers_default: bool = True
 
     def __call__(self, inputs: Mapping[str, Any]) -> Any:
-        """Values in the shape that the inputs broadcast to. A missing object stays missing."""
+        """Return values in the inputs' broadcast shape. A missing object stays missing."""
         self._check(inputs)
         texts = {name: value for name, value in inputs.items() if isinstance(value, str)}
         numbers = {name: value for name, value in inputs.items() if name not in texts}
@@ -63,21 +63,22 @@ class Lookup:
         return adopted(ak.transform(at_numbers, *arrays, numpy_to_regular=True))
 
     def flat(self, inputs: Inputs, size: int) -> NDArray[np.float64]:
-        """For strings and flat arrays of `size`. Inputs that it does not take are ignored."""
+        """Look up strings and flat arrays of `size`. Inputs that it does not take are ignored."""
         inputs = {name: self._typed(name, inputs[name]) for name in self.table.inputs}
-        found = self.table.evaluate(inputs, size, locate=self.counted or not self.clamp)
-        unusable = found.unusable
+        own_flow = not self.clamp and self.default is None
+        found = self.table.evaluate(inputs, size, self.counted or not self.clamp, own_flow)
+        without_value = found.unusable | found.uncovered
         for sentinel in self.sentinels:
-            unusable = unusable | (found.values == sentinel)
-        without_value = unusable if self.clamp else unusable | found.outside
+            without_value |= found.values == sentinel
+        if not self.clamp and not own_flow:
+            without_value |= found.outside
         if without_value.any():
             if self.default is None:
-                first = int(without_value.argmax())
-                raise self._no_value(inputs, first, found.values[first], bool(unusable[first]))
+                raise self._no_value(inputs, found, int(without_value.argmax()))
             found.values[without_value] = self.default
         for what, mask in (
             ("default used", without_value),
-            ("clamped", found.outside & ~without_value),
+            ("outside the bins" if own_flow else "clamped", found.outside & ~without_value),
         ):
             if self.counted and mask.any():
                 self.events.count(f"{self.table.name}: {what}", mask)
@@ -96,6 +97,14 @@ class Lookup:
         if isinstance(value, str) != (kind == "string"):
             raise AnalysisError(f"The input {name} of {self.table.name!r} must be of type {kind}.")
         if kind == "string":
+            # A category's default would answer for a misspelt key, without a word.
+            keys = self.table.keys(name)
+            for key in () if value in keys else keys:
+                if _letters(key) == _letters(value):
+                    raise AnalysisError(
+                        f"The input {name} of {self.table.name!r} has no value {value!r}. "
+                        f"Did you mean {key!r}?"
+                    )
             return value
         if (
             kind == "int"
@@ -105,23 +114,36 @@ class Lookup:
             raise AnalysisError(f"The input {name} of {self.table.name!r} must be whole numbers.")
         return np.asarray(value, np.int64 if kind == "int" else np.float64)
 
-    def _no_value(self, inputs: Inputs, index: int, value: float, unusable: bool) -> AnalysisError:
+    def _no_value(self, inputs: Inputs, found: Evaluated, index: int) -> AnalysisError:
         where = ", ".join(
             f"{name} = {one if isinstance(one, str) else format(one[index], '.6g')}"
             for name, one in inputs.items()
         )
         remedies = ["leave such objects out", "pass default=NUMBER"] if self.offers_default else []
-        if unusable:
-            fault = f"gives {value:g} at {where}, which is not a measured value"
+        if not found.uncovered[index]:
+            fault = f"gives {found.values[index]:g} at {where}, which is not a measured value"
+        elif any(map(is_run, inputs)) and self._lacks_run(inputs, index):
+            fault = f"does not cover the run at {where}, and a run number is never clamped"
+            remedies = ["use the file and the tag of this era's data"]
         else:
             fault = f"does not cover {where}"
             remedies.append("pass clamp=True for the nearest bin")
         advice = f" You can {', or '.join(remedies)}." if remedies else ""
         return AnalysisError(f"The correction {self.table.name!r} {fault}.{advice}")
 
+    def _lacks_run(self, inputs: Inputs, index: int) -> bool:
+        point = {
+            name: one if isinstance(one, str) else one[[index]] for name, one in inputs.items()
+        }
+        return bool(self.table.evaluate(point, 1, locate=False, own_flow=False).uncovered[0])
+
+
+def _letters(key: str) -> str:
+    return key.casefold().replace("_", "").strip()
+
 
 def table_in(events: Any, file: str | Path, name: str | None) -> Table | Stack:
-    """Going through `events.file` makes the file's content part of the fingerprint."""
+    """Return a correction. Going through `events.file` puts the file in the fingerprint."""
     return load(events.file(file)).get(name)
 
 
@@ -135,9 +157,19 @@ def lookup(
     default: float | None = None,
     **inputs: Any,
 ) -> Any:
-    """Any correction, with its inputs given by the names that the file has for them.
+    """Evaluate any correction of a correctionlib file.
 
-    Input outside the bins is an error, unless `clamp` takes the nearest bin or `default` is given.
-    NaN input and sentinels such as -999 are errors unless `default` is given. Both are counted.
+    Args:
+        events: The function's `events`.
+        file: The file's path from the analysis folder.
+        name: The correction; it can be left out if the file has only one.
+        clamp: Take the nearest bin for input outside the bins, except for a run number. With
+            neither this nor `default`, such input gets what the file says. All cases are counted.
+        default: The value for NaN input and sentinels such as -999, which are otherwise errors.
+            Without `clamp`, it is also the value outside the bins.
+        inputs: The inputs, by the names that the file has for them.
+
+    Returns:
+        The values, per event or per object as the inputs are.
     """
     return Lookup(events, table_in(events, file, name), clamp, default)(inputs)

@@ -1,17 +1,17 @@
-"""Evaluates a correctionlib file, and tells where its values have no basis.
+"""Evaluates a correctionlib file, and tells which inputs lie outside its bins.
 
-A file may raise, clamp or return a made-up number outside its bins. To treat all alike, each
-correction is compiled clamped. What lies outside is told from the range of each input, or, where
-the bins form no box, by a second compiled correction that is 1 outside and 0 inside.
+Each correction is compiled clamped. What lies outside is told from the range of each input or,
+where the bins form no box, by a second compiled correction that is 1 outside and 0 inside. Only for
+those inputs is the file's own `flow` consulted.
 """
 
 import gzip
 import json
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import correctionlib
 import numpy as np
@@ -22,6 +22,10 @@ from FLAF.physics.corrections.interpolation import Interpolation
 
 # What files put in a bin that has no measurement.
 SENTINELS = (-99.0, -999.0, -9999.0, -99999.0, 999.0, 9999.0, 99999.0)
+# Stands for the flow "error" in a compiled correction, which would otherwise raise for all inputs.
+_NO_VALUE = -9.87e30
+# The names of an input that is a run number, in lower case and without underscores.
+RUN_INPUTS = ("run", "runnumber", "runnb")
 
 OPERATIONS: dict[str, Callable[[Any, Any], Any]] = {
     "+": np.add,
@@ -36,10 +40,14 @@ Inputs = Mapping[str, Any]
 
 @dataclass(frozen=True)
 class Evaluated:
-    """`values` come from the nearest bin where `outside`, and mean nothing where `unusable`."""
+    """The values of a correction, and three masks that say what they are worth."""
 
     values: NDArray[np.float64]
+    #: Outside the bins. The value is that of the nearest bin, or what the file's flow gives.
     outside: NDArray[np.bool_]
+    #: Outside the bins and without a value: the file's flow gives none, or the run is unknown.
+    uncovered: NDArray[np.bool_]
+    #: NaN, infinite or a sentinel.
     unusable: NDArray[np.bool_]
 
 
@@ -50,33 +58,52 @@ class Table:
         self.name: str = stored["name"]
         # The type of each input: "real", "int" or "string".
         self.inputs: dict[str, str] = {one["name"]: one["type"] for one in stored["inputs"]}
-        self._data = stored["data"]
+        self._stored, self._data = stored, stored["data"]
         self._keys: dict[str, list[Any]] = {}
         self._box: frozenset[tuple[str, float, float]] | None
         try:
             self._clamped: Any = Interpolation(stored)
             self._box = self._clamped.box
         except ValueError:
-            self._clamped = _compile({**stored, "data": _rewrite(self._data, as_map=False)})
+            self._clamped = self._compiled("clamped")
             self._box = _box(self._data)
-        if self._box is None:
-            self._outside = _compile({**stored, "data": _rewrite(self._data, as_map=True)})
 
-    def evaluate(self, inputs: Inputs, size: int, locate: bool) -> Evaluated:
-        """Without `locate`, nothing is marked as outside, which saves a second evaluation."""
+    @cached_property
+    def _outside(self) -> Any:
+        return self._compiled("outside")
+
+    @cached_property
+    def _own_flow(self) -> Any:
+        return self._compiled("own flow")
+
+    @cached_property
+    def _unknown_run(self) -> Any:
+        return self._compiled("unknown run") if any(map(is_run, self.inputs)) else None
+
+    def _compiled(self, form: "_Form") -> Any:
+        return _compile({**self._stored, "data": _rewrite(self._data, form)})
+
+    def evaluate(
+        self, inputs: Inputs, size: int, locate: bool, own_flow: bool = False
+    ) -> Evaluated:
+        """Look up `size` points.
+
+        Args:
+            locate: False marks nothing as outside, which can save a second evaluation.
+            own_flow: Whether points outside the bins get what the file says, or the nearest bin.
+        """
         arguments = [inputs[name] for name in self.inputs]
         known = np.ones(size, np.bool_)
         for argument in arguments:
             if not isinstance(argument, str) and argument.dtype.kind == "f":
                 known &= ~np.isnan(argument)
-        where: Any = slice(None) if known.all() else known
-        arguments = [one if isinstance(one, str) else one[where] for one in arguments]
-        values, outside = np.full(size, np.nan), np.zeros(size, np.bool_)
-        if known.any():
+
+        def fill(result: NDArray[Any], correction: Any, mask: NDArray[np.bool_]) -> None:
+            where: Any = slice(None) if mask.all() else mask
+            points = (one if isinstance(one, str) else one[where] for one in arguments)
             try:
-                values[where] = self._clamped.evaluate(*arguments)
-                if locate and self._box is None:
-                    outside[where] = self._outside.evaluate(*arguments)
+                if mask.any():
+                    result[where] = correction.evaluate(*points)
             except (IndexError, RuntimeError, ValueError) as error:
                 keys = "".join(
                     f" {name} is one of {', '.join(map(repr, self.keys(name)))}."
@@ -84,15 +111,27 @@ class Table:
                     if self.keys(name)
                 )
                 raise AnalysisError(f"The correction {self.name!r}: {error}.{keys}") from None
+
+        values = np.full(size, np.nan)
+        outside, uncovered = np.zeros(size, np.bool_), np.zeros(size, np.bool_)
+        fill(values, self._clamped, known)
+        if locate and self._box is None:
+            fill(outside, self._outside, known)
         for name, low, high in self._box if locate and self._box else ():
             outside |= known & ((inputs[name] < low) | (inputs[name] >= high))
+        if self._unknown_run is not None:
+            fill(uncovered, self._unknown_run, known)
+        if own_flow and outside.any():
+            fill(values, self._own_flow, outside)
+            uncovered |= outside & np.isin(values, (_NO_VALUE, *SENTINELS))
+            values[uncovered] = np.nan
         unusable = ~(np.abs(values) < min(map(abs, SENTINELS)))
         if unusable.any():
             unusable = ~np.isfinite(values) | np.isin(values, SENTINELS)
-        return Evaluated(values, outside, unusable)
+        return Evaluated(values, outside, uncovered, unusable)
 
     def keys(self, name: str) -> list[Any]:
-        """The values that the categories over this input list."""
+        """Return the values that the categories over this input list."""
         if name not in self._keys:
             nodes = (node for node in _nodes(self._data) if node["nodetype"] == "category")
             items = (item for node in nodes if node["input"] == name for item in node["content"])
@@ -109,11 +148,11 @@ class Stack:
         self.tables = tables
         self._stored = stored
 
-    def evaluate(self, inputs: Inputs, size: int, locate: bool) -> Evaluated:
+    def evaluate(self, inputs: Inputs, size: int, locate: bool, own_flow: bool) -> Evaluated:
         inputs = dict(inputs)
         steps = []
         for table in self.tables:
-            steps.append(table.evaluate(inputs, size, locate))
+            steps.append(table.evaluate(inputs, size, locate, own_flow))
             for name in self._stored["inputs_update"]:
                 inputs[name] = OPERATIONS[self._stored["input_op"]](inputs[name], steps[-1].values)
         values = steps[0].values
@@ -122,6 +161,7 @@ class Stack:
         return Evaluated(
             values,
             np.logical_or.reduce([step.outside for step in steps]),
+            np.logical_or.reduce([step.uncovered for step in steps]),
             np.logical_or.reduce([step.unusable for step in steps]),
         )
 
@@ -147,7 +187,7 @@ class CorrectionFile:
         self._compiled: dict[str, Table | Stack] = {}
 
     def get(self, name: str | None) -> Table | Stack:
-        """The correction of that name. None stands for the only one in the file."""
+        """Return the correction of that name. None stands for the only one in the file."""
         if name is None and len(self.names) == 1:
             name = self.names[0]
         if name is None or name not in self.names:
@@ -187,22 +227,52 @@ def _compile(stored: dict[str, Any]) -> Any:
     return correctionlib.CorrectionSet.from_string(text)[stored["name"]]
 
 
-def _rewrite(node: Any, as_map: bool) -> Any:
-    """The node with its bins clamped, or as the map of what lies outside them."""
+def is_run(name: str) -> bool:
+    """Tell whether an input of this name is a run number."""
+    return name.lower().replace("_", "") in RUN_INPUTS
+
+
+# The first two give the correction's values. The others are 1 where they apply, and 0 elsewhere.
+_Form = Literal["clamped", "own flow", "outside", "unknown run"]
+
+
+def _rewrite(node: Any, form: _Form) -> Any:
+    """Return a node of a correction in one of the forms that are compiled."""
     kind = node["nodetype"] if isinstance(node, dict) else None
     if kind in ("binning", "multibinning"):
-        # A flow that is a formula or a table is a deliberate continuation, not a way out.
-        way_out = 1.0 if as_map else "clamp"
-        flow = _rewrite(node["flow"], as_map) if isinstance(node["flow"], dict) else way_out
-        content = [_rewrite(one, as_map) for one in node["content"]]
+        for name, low, high in _ranges(node) if form == "unknown run" else ():
+            if is_run(name):
+                edges = [max(low, -1e30), min(high, 1e30)]
+                one_bin = {"edges": edges, "content": [0.0], "flow": 1.0}
+                return {"nodetype": "binning", "input": name, **one_bin}
+        flow = node["flow"]
+        if isinstance(flow, dict):
+            # A formula or a table continues the bins, so nothing lies outside them.
+            flow = _rewrite(flow, form)
+        elif form == "own flow":
+            flow = _NO_VALUE if flow == "error" else _as_floats(flow)
+        else:
+            flow = 1.0 if form == "outside" else "clamp"
+        content = [_rewrite(one, form) for one in node["content"]]
         return {**node, "edges": _as_floats(node["edges"]), "content": content, "flow": flow}
     if kind == "category":
-        items = [{**item, "value": _rewrite(item["value"], as_map)} for item in node["content"]]
-        default = None if node.get("default") is None else _rewrite(node["default"], as_map)
+        items = [{**item, "value": _rewrite(item["value"], form)} for item in node["content"]]
+        default = None if node.get("default") is None else _rewrite(node["default"], form)
         return {**node, "content": items, "default": default}
     if kind == "transform":
-        return {**node, "content": _rewrite(node["content"], as_map)}
-    return 0.0 if as_map else _as_floats(node)
+        return {**node, "content": _rewrite(node["content"], form)}
+    return _as_floats(node) if form in ("clamped", "own flow") else 0.0
+
+
+def _ranges(node: dict[str, Any]) -> Iterator[tuple[str, float, float]]:
+    """Yield each input of a binning with its two outer edges."""
+    several = node["nodetype"] == "multibinning"
+    names, axes = (node["inputs"], node["edges"]) if several else ([node["input"]], [node["edges"]])
+    for name, edges in zip(names, axes, strict=True):
+        low, high = (
+            (edges["low"], edges["high"]) if isinstance(edges, dict) else (edges[0], edges[-1])
+        )
+        yield name, float(low), float(high)
 
 
 def _box(node: Any) -> frozenset[tuple[str, float, float]] | None:
@@ -213,17 +283,7 @@ def _box(node: Any) -> frozenset[tuple[str, float, float]] | None:
         children = [item["value"] for item in node["content"]]
         children += [] if node.get("default") is None else [node["default"]]
     elif kind in ("binning", "multibinning") and not isinstance(node["flow"], dict):
-        children, several = node["content"], kind == "multibinning"
-        axes = (
-            zip(node["inputs"], node["edges"], strict=True)
-            if several
-            else [(node["input"], node["edges"])]
-        )
-        for name, edges in axes:
-            ends = (
-                (edges["low"], edges["high"]) if isinstance(edges, dict) else (edges[0], edges[-1])
-            )
-            own.append((name, float(ends[0]), float(ends[1])))
+        children, own = node["content"], list(_ranges(node))
     else:
         return None if kind in ("binning", "multibinning", "transform") else frozenset()
     boxes = set(map(_box, children))

@@ -7,7 +7,7 @@ from typing import Any
 import awkward as ak
 import numpy as np
 
-from FLAF.errors import AnalysisError
+from FLAF.errors import AnalysisError, suggest
 from FLAF.physics.corrections.lookups import Lookup, table_in
 from FLAF.physics.corrections.tables import Stack, Table
 from FLAF.physics.producer.api import Varied
@@ -50,6 +50,7 @@ def scale_factor(
             "string that picks the variation, or use corrections.lookup if there is none."
         )
     nominal, up, down = variations or _usual_variations(table, free[0])
+    require_keys(table, free[0], up, down)
 
     def product(key: str, counted: bool = False) -> Any:
         # Only the nominal counts, so that an object out of range is counted once.
@@ -69,7 +70,7 @@ def pileup(
     clamp: bool = False,
     default: float | None = None,
 ) -> Varied:
-    """The weight for Pileup_nTrueInt. Declare it with `preserve_normalization=True`."""
+    """Return the weight for Pileup_nTrueInt. Declare it with `preserve_normalization=True`."""
     table = table_in(events, file, name)
     numbers = [key for key, kind in table.inputs.items() if kind != "string"]
     if len(numbers) != 1:
@@ -80,9 +81,24 @@ def pileup(
     return scale_factor(events, file, name, clamp=clamp, default=default, **inputs)
 
 
+def require_keys(table: Table | Stack, name: str, *wanted: str) -> None:
+    """Refuse a variation that the file does not list: a category's default would hide that."""
+    keys = table.keys(name)
+    for key in wanted:
+        if keys and key not in keys:
+            raise AnalysisError(
+                f"The correction {table.name!r} has no variation {key!r}.{suggest(key, keys)} "
+                f"Its input {name} is one of {', '.join(map(repr, keys))}."
+            )
+
+
 def _usual_variations(table: Table | Stack, name: str) -> tuple[str, ...]:
     keys = table.keys(name)
     fitting = [usual for usual in USUAL_VARIATIONS if set(usual) <= set(keys)]
+    if not {usual[0] for usual in USUAL_VARIATIONS} & set(keys):
+        # The nominal may be the category's default, which any key that is not listed selects.
+        pairs = {usual[1:] for usual in USUAL_VARIATIONS if set(usual[1:]) <= set(keys)}
+        fitting = [("nom", *pair) for pair in pairs]
     if len(fitting) != 1:
         raise AnalysisError(
             f"Pass variations=(nominal, up, down) for the correction {table.name!r}. Its input "

@@ -18,10 +18,10 @@ from FLAF.physics.histograms.cells import MAX_CELLS, Cells, Mask, split_into_cel
 from FLAF.physics.histograms.results import Counts, Floats, Histograms, Sums
 from FLAF.physics.histograms.settings import Axis, FillSettings
 from FLAF.physics.histograms.split_file import EVENTS
-from FLAF.physics.histograms.values import Binned, Values, jagged_columns
+from FLAF.physics.histograms.values import Binned, Values
+from FLAF.physics.tuples.expressions import jagged_columns, require_columns
 from FLAF.physics.tuples.layout import NOMINAL, SELECTED, WEIGHT, Layout, variations_of
 from FLAF.physics.tuples.reader import Source, Tuples, open_tuples
-from FLAF.physics.tuples.required import require_columns
 
 # From this many weight variations on, adding them together beats one pass for each.
 _MANY_WEIGHTS = 8

@@ -1,19 +1,19 @@
 """Cuts and bins of one chunk of rows, worked out once for all variations that share them."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cache, reduce
+from functools import cache, partial, reduce
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from FLAF.errors import AnalysisError
-from FLAF.expressions.evaluate import evaluate, evaluate_cut
-from FLAF.expressions.syntax import Expression, parse
+from FLAF.expressions.evaluate import evaluate_cut
+from FLAF.expressions.syntax import parse
 from FLAF.physics.histograms.binning import Binning, Indices
 from FLAF.physics.histograms.cells import Mask
 from FLAF.physics.histograms.settings import Axis
+from FLAF.physics.tuples.expressions import entries
 from FLAF.physics.tuples.layout import NOMINAL, SELECTED, WEIGHT, split_name
 from FLAF.physics.tuples.reader import Chunk, Tuples
 
@@ -87,7 +87,9 @@ class Values:
 
     def binned(self, grid: Grid, variation: str) -> Binned:
         """Return the slots of a variable's entries."""
-        values, events = self._entries(grid.texts, variation)
+        values, events = entries(
+            self._tuples, grid.texts, partial(self.column, variation=variation), self.rows
+        )
         index = grid.index(values)
         return Binned(index, events, bool(index.max(initial=0) == grid.size - 1))
 
@@ -114,36 +116,6 @@ class Values:
             self._chunks[name] = Chunk(self._tuples, self._start, self._stop)
         return self._chunks[name]
 
-    def _entries(
-        self, texts: Sequence[str], variation: str
-    ) -> tuple[list[NDArray[Any]], Indices | None]:
-        def per_event(name: str) -> Any:
-            return self.column(name, variation)
-
-        jagged = jagged_columns(self._tuples, texts)
-        if not jagged:
-            return [_evaluated(text, per_event, self.rows) for text in texts], None
-        import awkward as ak
-
-        counts = [ak.to_numpy(ak.num(per_event(name))) for name in jagged]
-        if any(not np.array_equal(counts[0], other) for other in counts[1:]):
-            raise AnalysisError(
-                f"In {' and '.join(map(repr, texts))}: {' and '.join(jagged)} differ in length, so "
-                "they are not about the same objects. Pick one element, as in x[0]."
-            )
-        events = np.repeat(np.arange(self.rows), counts[0])
-
-        def per_object(text: str) -> NDArray[Any]:
-            own = jagged_columns(self._tuples, [text])
-
-            def lookup(name: str) -> Any:
-                column = per_event(name)
-                return ak.to_numpy(ak.flatten(column)) if name in own else column[events]
-
-            return _evaluated(text, lookup, len(events))
-
-        return list(map(per_object, texts)), events
-
 
 def _transposed(table: NDArray[Any]) -> NDArray[Any]:
     """Return a transposed copy. It is made in blocks of rows that stay in the processor's cache."""
@@ -153,14 +125,6 @@ def _transposed(table: NDArray[Any]) -> NDArray[Any]:
     return copy
 
 
-def _evaluated(text: str, lookup: Any, length: int) -> NDArray[Any]:
-    """Evaluate an expression. A bare column keeps its type, in which it is binned faster."""
-    expression = parse(text)
-    if expression.op == "name":
-        return np.asarray(lookup(expression.text))
-    return evaluate(text, lookup, length)
-
-
 @cache
 def _terms(cut: str) -> tuple[str, ...]:
     """Split a cut into the terms that `&&` joins."""
@@ -168,16 +132,3 @@ def _terms(cut: str) -> tuple[str, ...]:
     if expression.op != "&&":
         return () if expression.text == "true" else (cut,)
     return tuple(term for part in expression.args for term in _terms(part.text))
-
-
-def jagged_columns(tuples: Tuples, texts: Iterable[str]) -> list[str]:
-    """List the list columns that expressions use whole. With any, there is a value per object."""
-    names = {name for text in texts for name in _used_whole(parse(text))}
-    return sorted(name for name in names if tuples.type_of(name).jagged)
-
-
-def _used_whole(expression: Expression) -> Iterator[str]:
-    if expression.op == "name":
-        yield expression.text
-    for argument in expression.args[1:] if expression.op in ("[]", "len") else expression.args:
-        yield from _used_whole(argument)

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from FLAF.physics.ml.features import Matrix, features_of
 from FLAF.physics.ml.folds import event_hashes, fold_of, mix
 from FLAF.physics.ml.settings import TrainSettings
+from FLAF.physics.tuples.expressions import require_columns
 from FLAF.physics.tuples.layout import NOMINAL
 from FLAF.physics.tuples.reader import Chunk, Tuples
-from FLAF.physics.tuples.required import require_columns
 
 Floats = NDArray[np.float64]
 

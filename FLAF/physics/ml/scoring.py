@@ -14,9 +14,9 @@ from FLAF.physics.ml.estimators import scores_of
 from FLAF.physics.ml.features import Mask, Matrix, features_of
 from FLAF.physics.ml.folds import event_hashes, fold_of
 from FLAF.physics.ml.settings import ScoreSettings
+from FLAF.physics.tuples.expressions import require_columns
 from FLAF.physics.tuples.layout import NOMINAL, Layout, variations_of, varied_name
 from FLAF.physics.tuples.reader import Chunk, Source, Tuples, open_tuples
-from FLAF.physics.tuples.required import require_columns
 from FLAF.physics.tuples.writer import TupleWriter
 
 

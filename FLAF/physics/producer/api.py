@@ -1,12 +1,12 @@
-"""What an analyst writes against: `Producer` and `Varied`. Imports no physics library."""
+"""The analyst's interface: `Producer`, `Varied` and `Members`. It imports no physics library."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache
 from typing import Any, Literal, TypeVar
 
 from FLAF.errors import AnalysisError
-from FLAF.physics.tuples.layout import RESERVED, SEPARATOR
+from FLAF.physics.tuples.layout import COMBINATIONS, RESERVED, SEPARATOR, MemberSet, variations_of
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Kind = Literal["define", "cut", "column", "weight", "shift", "correct"]
@@ -15,7 +15,7 @@ MET_FLAGS = "MET_flags"
 # What `events` offers besides branches and the analyst's own names.
 EVENTS_ATTRIBUTES = (
     *("config", "era", "dataset", "is_data", "fields", "entry", "identity", "uncorrected"),
-    *("file", "count", "triggered", "trigger_objects"),
+    *("file", "count", "triggered", "trigger_objects", "shift_sign"),
 )
 DTYPES = (
     *("bool", "float32", "float64"),
@@ -24,24 +24,85 @@ DTYPES = (
 
 
 class Varied:
-    """A weight factor and the factors that take its place in the up and down variations.
+    """A weight factor, and the factors that take its place in its variations.
 
-    `up` and `down` may be functions without arguments. Those are called only where the variations
-    are stored, which saves computing them again under every shift.
+    Each of those may be a function without arguments. It is called only where the variations are
+    stored, which saves computing them again under every shift.
+
+    Args:
+        nominal: The factor.
+        up, down: The variations that are named after the factor.
+        sources: For a factor with several uncertainties, the pair (up, down) of each by its name.
     """
 
-    def __init__(self, nominal: Any, *, up: Any, down: Any) -> None:
+    def __init__(
+        self,
+        nominal: Any,
+        *,
+        up: Any = None,
+        down: Any = None,
+        sources: Mapping[str, tuple[Any, Any]] | None = None,
+    ) -> None:
+        if (up is None) != (down is None) or (up is None and sources is None):
+            raise AnalysisError("Varied needs both up= and down=, or sources={name: (up, down)}.")
         self.nominal = nominal
-        self._up = up
-        self._down = down
+        self._own = [] if up is None else [_once(up), _once(down)]
+        self._sources = {name: list(map(_once, pair)) for name, pair in (sources or {}).items()}
+        for name in self._sources:
+            check_name(name, "Varied(sources=...)")
 
-    @cached_property
+    @property
     def up(self) -> Any:
-        return self._up() if callable(self._up) else self._up
+        return self._own[0]()
 
-    @cached_property
+    @property
     def down(self) -> Any:
-        return self._down() if callable(self._down) else self._down
+        return self._own[1]()
+
+    def variations(self, name: str) -> dict[str, Any]:
+        """Return the varied factors by the names of their variations, if this one is `name`."""
+        pairs = ({name: self._own} if self._own else {}) | self._sources
+        factors = (factor() for pair in pairs.values() for factor in pair)
+        return dict(zip(variations_of(pairs), factors, strict=True))
+
+
+class Members:
+    """Many weight variations that give one uncertainty together, such as the members of a PDF.
+
+    Each member is filled. They are combined in each bin, after the histograms have been added up.
+
+    Args:
+        factors: A table with a row per event and a column per member, relative to the nominal
+            weight; or a function without arguments that gives it.
+        combine: "hessian" adds the deviations from the nominal in quadrature, "replicas" takes
+            their standard deviation, and "envelope" the largest rise and the largest fall.
+    """
+
+    nominal = 1.0
+
+    def __init__(self, factors: Any, combine: str) -> None:
+        if combine not in COMBINATIONS:
+            known = ", ".join(map(repr, COMBINATIONS))
+            raise AnalysisError(f"Members are combined by one of {known}, not {combine!r}.")
+        self._factors = _once(factors)
+        self._combine = combine
+
+    def variations(self, name: str) -> dict[str, Any]:
+        """Return each member's factors by the name of its variation, if the set is `name`."""
+        import numpy as np
+
+        table = np.asarray(self._factors(), np.float64)
+        if table.ndim != 2 or (len(table) and table.shape[1] < 2):
+            raise AnalysisError(
+                f"The Members {name} need a row per event with two or more columns, not the shape "
+                f"{table.shape}."
+            )
+        names = MemberSet(name, self._combine, table.shape[1]).names
+        return dict(zip(names, np.ascontiguousarray(table.T), strict=True))
+
+
+def _once(value: Any) -> Callable[[], Any]:
+    return cache(value) if callable(value) else lambda: value
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,7 +152,8 @@ class Producer:
         """Add a column to the tuple: a function that returns a number or a list per event.
 
         The functions below can read it as `events.<name>`. `dtype` is the stored type; they see the
-        values before that rounding.
+        values before that rounding. A `Varied` is stored with its variations, for the producers of
+        later steps to read.
         """
         stored = None if dtype is None else getattr(dtype, "__name__", str(dtype))
         stored = {"float": "float64", "int": "int64"}.get(stored or "", stored)
@@ -114,7 +176,7 @@ class Producer:
     ) -> Any:
         """Add an event weight, which applies to simulation only.
 
-        The function returns a factor, a `Varied`, or a dict of these by name. With
+        The function returns a factor, a `Varied`, `Members`, or a dict of these by name. With
         `preserve_normalization` it sees all events, and the sum of weights includes it.
         """
         return self._register(

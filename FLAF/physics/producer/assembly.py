@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache, partial
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 import awkward as ak
@@ -17,11 +18,12 @@ from FLAF.physics.kernels.numbers import Numbers, scatter
 from FLAF.physics.producer.api import Rule
 from FLAF.physics.producer.batches import Batch, in_batches, unchanged_cuts
 from FLAF.physics.producer.evaluation import Evaluation, NoEvents
+from FLAF.physics.producer.results import variations_by_key
 from FLAF.physics.producer.variations import Variation, alike
 from FLAF.physics.producer.weights import WeightProducts, finite, weights_of
 from FLAF.physics.tuples import columns
 from FLAF.physics.tuples.columns import Column, ColumnType, VariedColumn
-from FLAF.physics.tuples.layout import NOMINAL, SELECTED, WEIGHT
+from FLAF.physics.tuples.layout import NOMINAL, SELECTED, WEIGHT, names_of
 
 
 class ColumnPart(NamedTuple):
@@ -43,6 +45,13 @@ class Selected:
     #: The analyst's columns, `selected` and `weight`.
     columns: dict[str, ColumnPart]
     weights: WeightProducts
+    #: For the nominal: the variations of each column that is a `Varied`.
+    varied: dict[str, dict[str, Array]]
+
+    @property
+    def weight_names(self) -> tuple[str, ...]:
+        """The names of the variations that weights and columns bring, as a `Layout` has them."""
+        return names_of(chain(self.weights.varied, *self.varied.values()))
 
 
 def select(evaluation: Evaluation, branches: Sequence[str] = ()) -> Selected:
@@ -56,14 +65,16 @@ def select(evaluation: Evaluation, branches: Sequence[str] = ()) -> Selected:
             numbers = numbers.take(distinct.samples)
         return ColumnPart(numbers, changed)
 
-    changes = evaluation.changes
+    changes, varied = evaluation.changes, {}
     moved = SELECTED in changes or not stage.reads.isdisjoint(changes)
     parts[SELECTED] = part(Numbers(np.ones(len(rows), np.bool_)), moved)
     for rule in program.columns:
         with suppress(NoEvents):
             shared = evaluation.unshifted(rule, rows)
-            numbers = (shared or evaluation.result(rule, rows)).value[NOMINAL]
-            parts[rule.name] = ColumnPart(_stored(rule, numbers, evaluation), not shared)
+            result = (shared or evaluation.result(rule, rows)).value
+            parts[rule.name] = ColumnPart(_stored(rule, result[NOMINAL], evaluation), not shared)
+            if len(result) > 1:
+                varied[rule.name] = variations_by_key(result)[NOMINAL]
             evaluation.forget(rule)
     for name in branches:
         with suppress(NoEvents):
@@ -73,7 +84,8 @@ def select(evaluation: Evaluation, branches: Sequence[str] = ()) -> Selected:
     if evaluation.catalogue.is_tuple and program.weights:
         product = finite(evaluation.branch(WEIGHT, rows).data * product, evaluation.context)
     parts[WEIGHT] = part(Numbers(product), weights.changed or WEIGHT in changes)
-    return Selected(evaluation.names, evaluation.origins(rows), distinct.rows, parts, weights)
+    origins = evaluation.origins(rows)
+    return Selected(evaluation.names, origins, distinct.rows, parts, weights, varied)
 
 
 def select_shifted(
@@ -113,7 +125,8 @@ class Assembly:
         return self._laid_out(WEIGHT, self._selections, varied)
 
     def column(self, name: str) -> VariedColumn:
-        return self._laid_out(name, [one for one in self._selections if name in one.columns])
+        having = [one for one in self._selections if name in one.columns]
+        return self._laid_out(name, having, self._selections[0].varied.get(name))
 
     def _laid_out(
         self, name: str, selections: Sequence[Selected], more: Mapping[str, Array] | None = None
@@ -132,6 +145,11 @@ class Assembly:
         varied = [
             (self._slots_of(one, names), numbers) for one, numbers, changed in parts if changed
         ]
+        for twice in sorted(a for a, b in pairwise(names) if a == b):
+            raise AnalysisError(
+                f"The column {name!r} has a variation named {twice}, as a shift or an earlier "
+                "step has too. Choose another name."
+            )
         if more:
             first = selections[0].events.places_in(self._rows) * len(names)
             varied += [(first + at, Numbers(more[n])) for at, n in enumerate(names) if n in more]

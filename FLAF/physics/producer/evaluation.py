@@ -11,7 +11,7 @@ from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
 
-from FLAF.errors import FlafError
+from FLAF.errors import AnalysisError, FlafError
 from FLAF.physics.events.arrays import Values
 from FLAF.physics.events.branches import Branches, Catalogue
 from FLAF.physics.events.rows import Rows
@@ -155,6 +155,11 @@ class Evaluation:
         if rule.kind == "column":
             self.program.reused.add(rule)
             column = self.result(rule, rows)
+            if len(column.value) > 1:
+                raise AnalysisError(
+                    f"{rule} has variations, which only the producers of later steps can follow. "
+                    "Read it in a payload producer or the histTupleDef."
+                )
             return Values(column.value[NOMINAL].widened()), column.reads
         made = self.defined.setdefault(rule, [])
         fitting = [known for known in made if rows.within(known.rows)]
@@ -186,9 +191,9 @@ class Evaluation:
 
     def shifted(self, rule: Rule, sign: int, rows: Rows, counting: bool) -> Result:
         """Return the branches that a shift replaces."""
-        check = partial(results.as_replacements, rule, shape=partial(self._shape, rows))
+        call = FunctionCall(self, rule, rows, counting)
         under = f" under {rule.name}{'Up' if sign > 0 else 'Down'}"
-        return self._run(FunctionCall(self, rule, rows, counting), check, under, sign)
+        return self._run(call, partial(self._as_replacements, call), under, sign)
 
     def _gather(self, name: str, rows: Rows) -> Numbers:
         for place, rule in reversed(list(enumerate(self._corrections))):
@@ -228,20 +233,26 @@ class Evaluation:
         nominal = all_corrected and self.names == (NOMINAL,)
         call = FunctionCall(self, rule, rows, counting=nominal or rule.kind == "correct")
         check: Callable[[Any, int], Result]
+        varied = self.context.settings.variations and nominal
         if rule.kind == "cut":
             check = results.as_mask
         elif rule.kind == "column":
-            check = results.as_column
+            check = partial(results.as_column, rule, varied=varied)
         elif rule.kind == "weight":
-            varied = self.context.settings.variations and nominal
             check = partial(results.as_factors, rule, varied=varied)
         else:
-            check = partial(results.as_replacements, rule, shape=partial(self._shape, rows))
+            check = partial(self._as_replacements, call)
         return Known(rows, self._run(call, check, self._under()), frozenset(call.reads))
 
-    def _shape(self, rows: Rows, name: str) -> Numbers:
-        dtype = wide(self.catalogue.type_of(name).dtype)
-        return Numbers(np.empty(0, dtype), self.lists(name, rows))
+    def _as_replacements(self, call: FunctionCall, value: Any, events: int) -> Result:
+        def shape(name: str) -> Numbers:
+            dtype = wide(self.catalogue.type_of(name).dtype)
+            return Numbers(np.empty(0, dtype), self.lists(name, call.rows))
+
+        def read() -> list[Numbers]:
+            return [self.branch(name, call.rows) for name in call.reads if name in self.catalogue]
+
+        return results.as_replacements(call.rule, value, events, shape, read)
 
     def _under(self) -> str:
         return ""

@@ -21,7 +21,7 @@ from FLAF.physics.producer.loading import load_producer
 from FLAF.physics.producer.output import Output
 from FLAF.physics.producer.program import ProducerProgram
 from FLAF.physics.producer.settings import TupleSettings
-from FLAF.physics.producer.variations import Variation, alike, lengths_of
+from FLAF.physics.producer.variations import WHICH_SHIFT, Variation, alike, lengths_of
 from FLAF.physics.producer.weights import finite
 from FLAF.physics.tuples.columns import VariedColumn
 from FLAF.physics.tuples.layout import (
@@ -29,6 +29,7 @@ from FLAF.physics.tuples.layout import (
     SELECTED,
     WEIGHT,
     Layout,
+    systematic_of,
     variations_of,
 )
 from FLAF.physics.tuples.reader import Chunk, Source, Tuples, open_tuples
@@ -151,6 +152,8 @@ class _Extension:
                 f"{context.settings.definition}: {rule} needs the events before any cut, so it "
                 "belongs in the anaTupleDef. Here, a column replaces the tuple's of the same name."
             )
+        own = program.shift_names or []
+        program.shift_names = [*tuples.layout.shifts, *own] if tuples.layout.shifts else None
         self._refuse_known(self._own_shifts)
         program.check_targets(self._catalogue, varied)
 
@@ -160,11 +163,15 @@ class _Extension:
         for passed, cut in enumerate(program.cuts, start=1):
             self.cutflow.append(CutRow(cut.name, len(evaluation.stage(passed).rows), (), ()))
         # A column of the tuple that a shift of ours changes is stored again, with its variations.
-        shifted = {name for variation in self._own for name in variation.changes}
+        shifted = {name for variation in self._own for name in variation.changes} - {WHICH_SHIFT}
         branches = sorted(shifted - {rule.name for rule in program.columns})
         nominal, rows = select(evaluation, branches), Rows.all(len(chunk))
         selections = [nominal, *select_shifted(evaluation, self._own, branches)]
-        for group in alike(self._stored):
+        # A weight variation needs a run of its own only if it changes a column that was read.
+        read = {*branches, *(name for one in evaluation.results.values() for name in one.reads)}
+        read = (read - {WEIGHT}) | {WHICH_SHIFT, SELECTED}
+        followed = [one for one in self._stored if not read.isdisjoint(one.changes)]
+        for group in alike(followed):
             start, cuts = rows, 0
             if SELECTED not in group[0].changes:
                 cuts = unchanged_cuts(evaluation, group[0].changes)
@@ -176,10 +183,12 @@ class _Extension:
         # Without event ids, another unchanged column still gives the friend its rows.
         copied = self._tuples.event_ids or (GEN_WEIGHT,)
         columns = {name: VariedColumn.of(chunk.column(name)) for name in copied}
+        self._refuse_known(nominal.weight_names)
+        self._weight_names.update(nominal.weight_names)
         if program.cuts:
             columns[SELECTED] = assembly.selected()
         if program.weights:
-            columns[WEIGHT] = assembly.weight(self._varied_weights(nominal, chunk))
+            columns[WEIGHT] = assembly.weight(self._varied_weights(nominal, chunk, followed))
         return columns | assembly.analyst_columns()
 
     def layout(self) -> Layout:
@@ -188,12 +197,13 @@ class _Extension:
         weights = (*old.weight_variations, *sorted(self._weight_names))
         return Layout(old.is_data, shifts, weights, old.normalised)
 
-    def _varied_weights(self, nominal: Selected, chunk: Chunk) -> dict[str, Array]:
-        """Return the tuple's weights times ours, where each variation is one's or the other's."""
+    def _varied_weights(
+        self, nominal: Selected, chunk: Chunk, followed: Sequence[Variation]
+    ) -> dict[str, Array]:
+        """Return the tuple's weights times ours, for the variations that change only one."""
         ours, index = nominal.weights, nominal.events.index
-        self._refuse_known(ours.names)
-        self._weight_names.update(ours.names)
-        theirs = variations_of(self._tuples.layout.weight_variations)
+        theirs = set(variations_of(self._tuples.layout.weight_variations))
+        theirs -= {one.name for one in followed}
         varied = {name: chunk.weight(name).take(index) * ours.product for name in theirs}
         stored = chunk.weight().take(index)
         varied |= {name: stored * product for name, product in ours.varied.items()}
@@ -201,7 +211,8 @@ class _Extension:
 
     def _refuse_known(self, names: Sequence[str]) -> None:
         layout = self._tuples.layout
-        for name in sorted(set(names) & {*layout.shifts, *layout.weight_variations}):
+        known = {*layout.shifts, *map(systematic_of, layout.weight_variations)}
+        for name in sorted(known.intersection(map(systematic_of, names))):
             raise AnalysisError(
                 f"{self._context.settings.definition}: {self._tuples.name} already has a "
                 f"variation named {name!r}. Choose another name."
@@ -209,10 +220,17 @@ class _Extension:
 
 
 def _stored_variations(tuples: Tuples) -> list[Variation]:
-    """Return the tuple's shifts, each with the columns that it changes."""
-    changes: dict[str, set[str]] = {name: set() for name in variations_of(tuples.layout.shifts)}
+    """Return the tuple's variations that change more than the weight, with what each changes."""
+    shifts = variations_of(tuples.layout.shifts)
+    changes = {
+        name: {WHICH_SHIFT} if name in shifts else set() for name in tuples.layout.variations
+    }
     for column in tuples.columns:
         traces = [column, lengths_of(column)] if tuples.type_of(column).jagged else [column]
         for name in changes.keys() & tuples.variations_of(column):
             changes[name].update(traces)
-    return [Variation(name, frozenset(columns)) for name, columns in changes.items()]
+    return [
+        Variation(name, frozenset(columns))
+        for name, columns in changes.items()
+        if columns - {WEIGHT}
+    ]

@@ -136,7 +136,7 @@ class _Production:
         evaluation.release()
         if any(rule.kind == "weight" for rule in self._program.declared):
             counted.record_cut(ALL_WEIGHTS, nominal.events.index, nominal.weights.product)
-        self._weight_names.update(nominal.weights.names)
+        self._weight_names.update(nominal.weight_names)
         rows = Rows.union(*(one.events for one in selections))
         assembly = Assembly(selections, rows)
         self._output.write(

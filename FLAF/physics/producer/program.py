@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from FLAF.errors import AnalysisError
 from FLAF.physics.events.branches import Catalogue, MissingBranch
 from FLAF.physics.producer.api import Kind, Rule
-from FLAF.physics.producer.variations import Variation
+from FLAF.physics.producer.variations import WHICH_SHIFT, Variation
 from FLAF.physics.tuples.layout import variations_of
 
 
@@ -28,6 +28,8 @@ class ProducerProgram:
         self.columns = self._of("column")
         self.weights = self._of("weight")
         self.shifts = self._of("shift")
+        #: The shifts that a function can ask for. None for a tuple that was made without any.
+        self.shift_names: list[str] | None = [r.name for r in rules if r.kind == "shift"]
         self.corrections = self._of("correct")
         self.replaced = {branch for rule in rules for branch in rule.targets}
         self.preserving = [rule for rule in self.weights if rule.preserve_normalization]
@@ -44,7 +46,7 @@ class ProducerProgram:
 
     def shifted_variations(self) -> list[Variation]:
         return [
-            Variation(variation, frozenset(rule.targets), rule, sign)
+            Variation(variation, frozenset((*rule.targets, WHICH_SHIFT)), rule, sign)
             for rule in self.shifts
             for variation, sign in zip(variations_of([rule.name]), (1, -1), strict=True)
         ]

@@ -1,6 +1,6 @@
 """Checks what each kind of function returned, and brings it into flat form."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
 import awkward as ak
@@ -8,22 +8,32 @@ import numpy as np
 
 from FLAF.errors import AnalysisError
 from FLAF.physics.events.arrays import SCALARS, FlatBacked, adopted, numbers_of, take_events
-from FLAF.physics.kernels.lists import Index
+from FLAF.physics.kernels.lists import Array, Index
 from FLAF.physics.kernels.numbers import Numbers
-from FLAF.physics.producer.api import Rule, Varied, check_name
+from FLAF.physics.producer.api import Members, Rule, Varied, check_name
 from FLAF.physics.tuples.layout import NOMINAL
 
-# A cut or a column has the one key NOMINAL. A replacement has one per branch. A weight has
-# `<name>` for each factor, with `<name>__Up` and `<name>__Down` if it is varied.
+# A cut or a column has the key NOMINAL, a replacement one key per branch, and a weight one per
+# factor. A varied column or factor also has `<key>:<variation>` for each of its variations.
 Result = dict[str, Numbers]
-UP, DOWN = "__Up", "__Down"
+VARIED = ":"
 
 T = TypeVar("T")
 
 
 def without_variations(result: Mapping[str, T]) -> dict[str, T]:
-    """Return a result without the Up and Down factors of a weight."""
-    return {key: value for key, value in result.items() if not key.endswith((UP, DOWN))}
+    """Return a result without the variations of a weight or a column."""
+    return {key: value for key, value in result.items() if VARIED not in key}
+
+
+def variations_by_key(result: Result) -> dict[str, dict[str, Array]]:
+    """Return the variations in a result, for each key that has some."""
+    found: dict[str, dict[str, Array]] = {}
+    for key, numbers in result.items():
+        own, _, variation = key.partition(VARIED)
+        if variation:
+            found.setdefault(own, {})[variation] = numbers.data
+    return found
 
 
 def as_mask(value: Any, events: int) -> Result:
@@ -42,7 +52,9 @@ def as_mask(value: Any, events: int) -> Result:
     return {NOMINAL: Numbers(passed if numbers.valid is None else passed & numbers.valid)}
 
 
-def as_column(value: Any, events: int) -> Result:
+def as_column(rule: Rule, value: Any, events: int, varied: bool) -> Result:
+    if isinstance(value, Varied):
+        return _with_variations(NOMINAL, rule.name, value, events, varied)
     return {NOMINAL: _complete(_numbers(value, events, "a column"))}
 
 
@@ -50,24 +62,52 @@ def as_factors(rule: Rule, value: Any, events: int, varied: bool) -> Result:
     factors: Result = {}
     for name, one in (value if isinstance(value, Mapping) else {rule.name: value}).items():
         check_name(name, "Its dict")
-        factors[name] = _factor(one.nominal if isinstance(one, Varied) else one, events, name)
-        if isinstance(one, Varied) and varied:
-            factors[name + UP] = _factor(one.up, events, f"{name}Up")
-            factors[name + DOWN] = _factor(one.down, events, f"{name}Down")
+        factors |= _with_variations(name, name, one, events, varied)
     return factors
 
 
-def as_replacements(rule: Rule, value: Any, events: int, shape: Callable[[str], Numbers]) -> Result:
-    """Check what a shift or a correction returned.
+def _with_variations(key: str, name: str, value: Any, events: int, varied: bool) -> Result:
+    if not isinstance(value, Varied | Members):
+        return {key: _factor(value, events, name)}
+    result = {key: _factor(value.nominal, events, name)}
+    for variation, factor in value.variations(name).items() if varied else ():
+        result[key + VARIED + variation] = _factor(factor, events, variation)
+    return result
 
-    `shape(branch)` gives the list lengths and the type that the new values of a branch must have.
+
+def as_replacements(
+    rule: Rule,
+    value: Any,
+    events: int,
+    shape: Callable[[str], Numbers],
+    read: Callable[[], Iterable[Numbers]],
+) -> Result:
+    """Check the branches that a shift or a correction gave.
+
+    Args:
+        shape: Gives the lists and the type, without the data, that a branch must keep.
+        read: Gives the branches that the function has read.
     """
     if not isinstance(value, Mapping) and len(rule.targets) == 1:
         value = {rule.targets[0]: value}
     if not isinstance(value, Mapping) or set(value) != set(rule.targets):
         found = sorted(value) if isinstance(value, Mapping) else _describe(value)
         raise AnalysisError(f"Expected a dict with the keys {list(rule.targets)}, not {found}.")
-    return {name: _replacement(name, value[name], events, shape(name)) for name in rule.targets}
+    result = {name: _replacement(name, value[name], events, shape(name)) for name in rule.targets}
+    for name, numbers in result.items():
+        if np.isfinite(numbers.data).all():
+            continue
+        # Such an object silently fails every cut, which is right only if its input did too.
+        excused = np.concatenate([[], *map(_non_finite_events, read())])
+        if bad := np.count_nonzero(~np.isin(_non_finite_events(numbers), excused)):
+            raise AnalysisError(f"The new {name} is NaN or infinite in {bad} places.")
+    return result
+
+
+def _non_finite_events(numbers: Numbers) -> Index:
+    """Return the event of each value that is NaN or infinite."""
+    places = np.flatnonzero(~np.isfinite(numbers.data))
+    return places if numbers.lists is None else numbers.lists.parents[places]
 
 
 def as_defined(value: Any, events: int) -> Any:
@@ -208,9 +248,6 @@ def _replacement(name: str, value: Any, events: int, shape: Numbers) -> Numbers:
         data = numbers.data.astype(shape.data.dtype, copy=False)
     if data.dtype.kind != "f" and not np.array_equal(data, numbers.data):
         raise AnalysisError(f"{name} holds {data.dtype} values, and the new ones do not fit that.")
-    if bad := np.count_nonzero(~np.isfinite(data)):
-        # Such an object would silently fail every cut.
-        raise AnalysisError(f"The new {name} is NaN or infinite in {bad} places.")
     return Numbers(data, shape.lists)
 
 

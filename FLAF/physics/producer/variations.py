@@ -5,10 +5,13 @@ from dataclasses import dataclass
 
 from FLAF.physics.producer.api import Rule
 
+#: What a trace holds for a function that asked which shift it runs under. Every shift changes it.
+WHICH_SHIFT = "(shift)"
+
 
 @dataclass(frozen=True)
 class Variation:
-    """One direction of a shift."""
+    """One direction of a shift, or a weight variation that changes columns of the input tuple."""
 
     name: str
     # A function whose trace holds none of these gives the nominal result.

@@ -11,7 +11,7 @@ from typing import Any, Protocol, TypeVar, cast
 import awkward as ak
 import numpy as np
 
-from FLAF.errors import AnalysisError
+from FLAF.errors import AnalysisError, suggest
 from FLAF.physics.events.arrays import Values
 from FLAF.physics.events.branches import TRIGGER_GROUPS, Catalogue, MissingBranch, is_trigger
 from FLAF.physics.events.flags import ADVICE
@@ -27,7 +27,7 @@ from FLAF.physics.producer import results
 from FLAF.physics.producer.api import Rule
 from FLAF.physics.producer.context import ProducerContext
 from FLAF.physics.producer.program import ProducerProgram
-from FLAF.physics.producer.variations import lengths_of
+from FLAF.physics.producer.variations import WHICH_SHIFT, lengths_of
 from FLAF.physics.tuples.layout import EVENT_IDS
 
 T = TypeVar("T")
@@ -39,6 +39,8 @@ class Evaluator(Protocol):
     program: ProducerProgram
     context: ProducerContext
     catalogue: Catalogue
+    #: The variations that are evaluated.
+    names: tuple[str, ...]
     #: For `computed_once`.
     memo: dict[tuple[Hashable, Rows], Any]
 
@@ -51,6 +53,8 @@ class Evaluator(Protocol):
     def lists(self, name: str, rows: Rows) -> Lists | None: ...
 
     def entries(self, rows: Rows) -> Array: ...
+
+    def origins(self, rows: Rows) -> tuple[Index, Index]: ...
 
     def uncorrected(self) -> "Evaluator": ...
 
@@ -236,6 +240,16 @@ class Events:
             FunctionCall(call.evaluation.uncorrected(), call.rule, call.rows, call.counting)
         )
 
+    def shift_sign(self, name: str) -> Array:
+        """Return for each event +1 under the shift `name`'s Up, -1 under its Down, and else 0."""
+        call = self._call
+        known = call.evaluation.program.shift_names
+        if known is not None and name not in known:
+            raise AnalysisError(f"There is no shift {name!r}.{suggest(name, known)}")
+        call.reads.add(WHICH_SHIFT)
+        signs = [(one == f"{name}Up") - (one == f"{name}Down") for one in call.evaluation.names]
+        return np.array(signs).take(call.evaluation.origins(call.rows)[0])
+
     def file(self, name: str | Path) -> Path:
         """Return the local path of a file of the analysis. Its content enters the fingerprint."""
         return self._call.evaluation.context.file(name)
@@ -283,6 +297,11 @@ class Events:
             size = len(self) if group.lists is None else group.lists.size
             self._groups[name] = FlatRecords(group, size, group.lists)
         return self._groups[name]
+
+
+def shifts_of(events: Events) -> list[str]:
+    """Return the names of the shifts that the function may run under."""
+    return events._call.evaluation.program.shift_names or []
 
 
 def computed_once(events: Events, key: Hashable, compute: Callable[[], T]) -> T:

@@ -12,16 +12,15 @@ from FLAF.physics.kernels.lists import Array
 from FLAF.physics.producer.api import Rule
 from FLAF.physics.producer.context import ProducerContext
 from FLAF.physics.producer.evaluation import Evaluation, NoEvents
-from FLAF.physics.producer.results import DOWN, UP, without_variations
+from FLAF.physics.producer.results import variations_by_key, without_variations
+from FLAF.physics.tuples.layout import names_of, systematic_of
 
 
 @dataclass(frozen=True)
 class WeightProducts:
     product: Array
-    # By variation, with Up or Down. A batch of shifts has none.
+    # By variation. A batch of shifts has none.
     varied: dict[str, Array]
-    # The varied factors, without Up or Down.
-    names: tuple[str, ...]
     # Whether a shift changes any factor.
     changed: bool
     reads: frozenset[str]
@@ -32,8 +31,9 @@ def weights_of(evaluation: Evaluation, rules: Sequence[Rule], rows: Rows) -> Wei
 
     Factors are always multiplied in one order, so an unchanged one gives the nominal exactly.
     """
-    factors: dict[str, Array] = {}
-    # Factors of one, such as the nominal of a hundred PDF variations, need no multiplication.
+    # The variations of each factor.
+    factors: dict[str, dict[str, Array]] = {}
+    # Factors of one, such as the nominal of a PDF's members, need no multiplication.
     active: dict[str, Array] = {}
     changed, reads = False, frozenset[str]()
     taken = {rule.name for rule in evaluation.program.shifts}
@@ -42,32 +42,37 @@ def weights_of(evaluation: Evaluation, rules: Sequence[Rule], rows: Rows) -> Wei
             shared = evaluation.unshifted(rule, rows)
             known = shared or evaluation.result(rule, rows)
             places = evaluation.distinct(rows).places if shared else None
-            for name in sorted(n for n in known.value if n in factors or n in taken):
+            nominal, own = without_variations(known.value), variations_by_key(known.value)
+            names = [
+                name
+                for key in nominal
+                for name in {key, *map(systematic_of, names_of(own.get(key, ())))}
+            ]
+            for name in sorted(n for n in names if n in taken or names.count(n) > 1):
                 raise AnalysisError(
                     f"{rule} returned the name {name!r}, which "
                     f"another weight or a shift has ({evaluation.context.where})."
                 )
-            factors |= {name: numbers.data for name, numbers in known.value.items()}
-            for name in without_variations(known.value):
-                if (factors[name] != 1).any():
-                    active[name] = factors[name] if places is None else factors[name].take(places)
+            taken.update(names)
+            for name, numbers in nominal.items():
+                factors[name], factor = own.get(name, {}), numbers.data
+                if (factor != 1).any():
+                    active[name] = factor if places is None else factor.take(places)
             changed, reads = changed or not shared, reads | known.reads
 
-    nominal = list(without_variations(factors))
-    names = tuple(name for name in nominal if name + UP in factors)
-    order = {name: place for place, name in enumerate(nominal)}
+    order = {name: place for place, name in enumerate(factors)}
     product, varied = np.ones(len(rows)), {}
     with np.errstate(over="ignore", invalid="ignore"):
         # `product` holds the factors before `name`, which its variations share.
-        for name in nominal:
-            for end in (UP, DOWN) if name + UP in factors else ():
-                result = product * factors[name + end]
+        for name, variations in factors.items():
+            for variation, factor in variations.items():
+                result = product * factor
                 for later in (other for other in active if order[other] > order[name]):
                     result *= active[later]
-                varied[name + end.strip("_")] = finite(result, evaluation.context)
+                varied[variation] = finite(result, evaluation.context)
             if name in active:
                 product *= active[name]
-    return WeightProducts(finite(product, evaluation.context), varied, names, changed, reads)
+    return WeightProducts(finite(product, evaluation.context), varied, changed, reads)
 
 
 def finite(weights: Array, context: ProducerContext) -> Array:

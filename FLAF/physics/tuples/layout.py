@@ -1,8 +1,10 @@
 """How a tuple's columns are named, and the record that each tuple keeps about itself."""
 
 import json
+import re
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
+from typing import NamedTuple
 
 from FLAF.errors import FormatError
 
@@ -27,9 +29,46 @@ EVENT_IDS = ("run", "luminosityBlock", "event")
 RESERVED = (SELECTED, WEIGHT, GEN_WEIGHT, STITCH_BIN, *EVENT_IDS)
 
 
+#: How the members of a set give one uncertainty in each bin.
+COMBINATIONS = ("hessian", "replicas", "envelope")
+_MEMBER = re.compile(rf"(.+)\.({'|'.join(COMBINATIONS)})(\d+)\.\d+")
+
+
+class MemberSet(NamedTuple):
+    """Weight variations that have no Up and Down of their own, such as the members of a PDF."""
+
+    systematic: str
+    combine: str
+    size: int
+
+    @property
+    def names(self) -> list[str]:
+        """The members' names, such as `pdf.hessian100.7`. They say how they are combined."""
+        return [f"{self.systematic}.{self.combine}{self.size}.{n + 1}" for n in range(self.size)]
+
+
+def set_of(name: str) -> MemberSet | None:
+    """Return the set that a variation is a member of, if any."""
+    match = _MEMBER.fullmatch(name) if "." in name else None
+    return MemberSet(match[1], match[2], int(match[3])) if match else None
+
+
+def systematic_of(name: str) -> str:
+    """Return the name that weights.yaml knows a shift, a varied weight or a member by."""
+    return members.systematic if (members := set_of(name)) else name
+
+
 def variations_of(names: Iterable[str]) -> tuple[str, ...]:
-    """Return `<name>Up` and `<name>Down` for each name, in order."""
-    return tuple(f"{name}{direction}" for name in names for direction in ("Up", "Down"))
+    """Return `<name>Up` and `<name>Down` for each name, in order. A member stays as it is."""
+    return tuple(
+        name + end for name in names for end in (("",) if set_of(name) else ("Up", "Down"))
+    )
+
+
+def names_of(variations: Iterable[str]) -> tuple[str, ...]:
+    """Return the inverse of `variations_of`."""
+    kept = (name for name in variations if name.endswith("Up") or set_of(name))
+    return tuple(name.removesuffix("Up") for name in kept)
 
 
 def varied_name(column: str, variation: str) -> str:
@@ -40,7 +79,7 @@ def varied_name(column: str, variation: str) -> str:
 def split_name(stored: str) -> tuple[str, str]:
     """Return the column and the variation of a name that `varied_name` made."""
     column, _, variation = stored.rpartition(SEPARATOR)
-    if column and variation.endswith(("Up", "Down")):
+    if column and (variation.endswith(("Up", "Down")) or set_of(variation)):
         return column, variation
     return stored, NOMINAL
 

@@ -18,7 +18,9 @@ from FLAF.physics.tuples.layout import (
     STITCH_BIN,
     WEIGHT,
     Layout,
+    names_of,
     split_name,
+    systematic_of,
     variations_of,
     varied_name,
 )
@@ -90,14 +92,10 @@ def _scaled(
 
 def _final_layout(layout: Layout, factors: Factors, norm: Sequence[NormVariation]) -> Layout:
     # A weight that only other stitched datasets vary still moves this one's share.
-    shared = [
-        variation.removesuffix("Up")
-        for variation in factors
-        if variation.endswith("Up") and variation not in layout.variations
-    ]
-    names = [*layout.weight_variations, *shared]
+    names = list(dict.fromkeys([*layout.weight_variations, *names_of(factors)]))
+    names = [name for name in names if name not in layout.shifts]
     for one in norm:
-        if one.name in (*layout.shifts, *names):
+        if one.name in (*layout.shifts, *map(systematic_of, names)):
             raise ConfigError(
                 f"weights.yaml gives an expression for {one.name!r}, but the producer already has "
                 "a variation of that name. Remove the expression, or rename one of the two."

@@ -18,6 +18,7 @@ from FLAF.engine.runner.assignment import RunRecords
 from FLAF.engine.storage.locations import resolve_roots
 from FLAF.errors import ConfigError, StorageUnavailable, UsageError, suggest
 from FLAF.registry.steps import STEPS, Scope
+from FLAF.steps.planning.fixes import Usage
 
 T = TypeVar("T")
 
@@ -75,6 +76,8 @@ class ProducerFile:
     #: The dataset's keys that its code can read.
     metadata: dict[str, Any]
     code: Code
+    #: For the recipe that runs it. It tells which fixes of FLAF change this code's results.
+    revision: int
 
 
 class Plan:
@@ -163,7 +166,10 @@ class Plan:
             ("code", file, era, digest(metadata)),
             lambda: library.code([file], era, (visible, metadata)),
         )
-        return ProducerFile(library.entry(file), visible, metadata, code)
+        files = tuple(self.workspace.root / name for name in code.files)
+        usage = Usage(tuple(program.modules.values()), files, dataset.is_data, key == "anaTupleDef")
+        revision = self.once(("revision", usage), usage.revision)
+        return ProducerFile(library.entry(file), visible, metadata, code, revision)
 
     def units(self, step: str, era: str, dataset: str | None = None) -> list[Unit]:
         """A step's units for one scope. Steps of Scope.DATASET take any dataset of the model."""

@@ -42,6 +42,8 @@ def smearing(jerc, event, jet, pt, seed, key):
         near = math.hypot(eta - event.GenJet_eta[match], delta_phi) < 0.2
         if near and abs(pt - event.GenJet_pt[match]) < 3 * sigma * pt:
             return 1 + (scale - 1) * (pt - event.GenJet_pt[match]) / pt
+    if 2.5 < abs(eta) < 3:
+        return 1
     (normal,) = normal_numbers(np.array([seed], np.uint64), np.array([jet]))
     return max(1 + normal * sigma * math.sqrt(max(scale**2 - 1, 0)), 0.01 / pt)
 
@@ -147,7 +149,6 @@ def test_a_zero_shift_reproduces_the_nominal_exactly(run, shared, tmp_path):
         (calibrated(replace(MC, jer=None)), "smear=False"),
         (calibrated(MC, met="MET"), "not built from AK4PFPuppi"),
         (calibrated(MC, sources=["Totl"]), f"Did you mean '{MC.jec}_Total_"),
-        (calibrated(MC, clamp=False), "clamp=True"),
     ],
 )
 def test_a_calibration_that_cannot_be_right_is_refused(run, shared, producer, message):

@@ -42,11 +42,31 @@ def looked_up(run, correction_file):
     return look
 
 
-@pytest.mark.parametrize("flow", ["error", "clamp", 1.0, -999.0])
-def test_out_of_range_is_treated_alike_whatever_the_file_would_do(looked_up, flow):
-    x = [[0.0, -0.5], [], [1.0, 2.0]]
+@pytest.mark.parametrize(("flow", "expected"), [("clamp", [2, 2, 3, 3]), (1.5, [2, 1.5, 3, 1.5])])
+def test_the_files_own_flow_is_followed_and_counted(looked_up, flow, expected):
+    assert looked_up(bins(flow), [0.0, -0.5, 1.0, 2.0]) == (expected, {"sf: outside the bins": 2})
+
+
+@pytest.mark.parametrize("flow", ["error", -999.0])
+def test_input_that_the_file_has_no_value_for_is_an_error(looked_up, flow):
     with pytest.raises(AnalysisError, match=r"does not cover x = -0\.5.*clamp=True"):
-        looked_up(bins(flow), x)
+        looked_up(bins(flow), [[0.0, -0.5], [], [1.0, 2.0]])
+
+
+@pytest.mark.parametrize("flow", ["error", "clamp", 1.0])
+@pytest.mark.parametrize("clamp", [False, True])
+def test_a_run_number_is_never_clamped(run, correction_file, flow, clamp):
+    by_run = bins(flow, [bins("clamp"), bins("clamp", (4, 5))])
+    file = correction_file(by_run | {"input": "run", "edges": [10, 20, 30]}, run="real", x="real")
+    producer = column_of(lambda e: corrections.lookup(e, "sf.json", run=e.run, x=e.x, clamp=clamp))
+    assert run(producer, {"run": [10, 29], "x": [-1.0, 7.0]}, [file]).stored["value"] == [2, 5]
+    with pytest.raises(AnalysisError, match=r"run = 9, x = 0\.5, and a run number is never"):
+        run(producer, {"run": [10, 9], "x": [0.5, 0.5]}, [file])
+
+
+@pytest.mark.parametrize("flow", ["error", "clamp", 1.0, -999.0])
+def test_clamp_and_default_hold_whatever_the_file_would_do(looked_up, flow):
+    x = [[0.0, -0.5], [], [1.0, 2.0]]
     assert looked_up(bins(flow), x, clamp=True) == ([[2, 2], [], [3, 3]], {"sf: clamped": 2})
     assert looked_up(bins(flow), x, default=7) == ([[2, 7], [], [3, 7]], {"sf: default used": 2})
 
@@ -103,7 +123,8 @@ def test_the_sentinel_of_the_real_jet_file_never_comes_out(run, shared):
     [
         ("sff", {}, "Did you mean 'sf'"),
         ("sf", {"n": 1}, r"takes n= \(int\), wp= \(string\)"),
-        ("sf", {"n": 1, "wp": "tight"}, "wp is one of 'Tight'"),
+        ("sf", {"n": 1, "wp": "Loose"}, "wp is one of 'Tight'"),
+        ("sf", {"n": 1, "wp": "tight"}, "Did you mean 'Tight'"),
         ("sf", {"n": 1.5, "wp": "Tight"}, "whole numbers"),
         ("sf", {"n": 1, "wp": 1}, "of type string"),
     ],

@@ -3,7 +3,7 @@ import math
 import correctionlib
 import pytest
 
-from FLAF import Producer, corrections
+from FLAF import Producer, Varied, corrections
 from FLAF.errors import AnalysisError
 
 MUONS, PILEUP = "muon_mvaTTH_2022_SF.json.gz", "puWeights_2024.json.gz"
@@ -71,3 +71,47 @@ def test_unusual_variations_are_named_by_the_caller(run, correction_file):
         weights(None)
     with pytest.raises(AnalysisError, match="gives -1"):
         weights(("mid", "hi", "none"))
+
+
+def test_a_default_can_be_the_nominal_and_never_stands_in_for_a_variation(run, correction_file):
+    content = [{"key": "up", "value": 1.0}, {"key": "down", "value": 0.75}]
+    data = {"nodetype": "category", "input": "syst", "default": 0.875, "content": content}
+    file = correction_file(data, pt="real", syst="string")
+
+    def weights(**options):
+        producer = Producer()
+        producer.weight(
+            lambda e: corrections.scale_factor(e, "sf.json", pt=e.x, **options), name="tau"
+        )
+        stored = run(producer, {"x": [1.0]}, [file]).stored
+        return [stored[f"weight{end}"] for end in ("", "__tauUp", "__tauDown")]
+
+    assert weights() == weights(variations=("nom", "up", "down")) == [[0.875], [1.0], [0.75]]
+    for wrong in ("Up", "systup"):
+        with pytest.raises(AnalysisError, match=f"has no variation '{wrong}'"):
+            weights(variations=("nom", wrong, "down"))
+
+
+def test_a_weight_can_take_another_value_under_a_shift_that_it_does_not_read(run):
+    def weights(name):
+        producer = Producer()
+        for shift in ("jes", "jer"):
+            producer.shift("x", name=shift)(lambda events, sign: events.x + sign)
+        producer.cut(lambda events: events.x > 0, name="positive")
+        producer.weight(lambda events: 4 + events.shift_sign(name), name="sf")
+        return run(producer, {"x": [0.0, 5.0]}).stored
+
+    stored = weights("jes")
+    found = [stored[f"weight{end}"] for end in ("__jesUp", "__jesDown", "__jerUp")]
+    assert found == [[5, 5], [0, 3], [4, 4]]
+    with pytest.raises(AnalysisError, match=r"no shift 'jess'.* Did you mean 'jes'"):
+        weights("jess")
+
+
+def test_the_variations_of_a_column_are_never_dropped_on_the_way_to_a_weight(run):
+    producer = Producer()
+    producer.column(lambda events: Varied(events.x, up=2.0, down=0.5), name="sf")
+    assert run(producer, {"x": [1.0]}).stored["sf__sfUp"] == [2]
+    producer.weight(lambda events: events.sf, name="applied")
+    with pytest.raises(AnalysisError, match="only the producers of later steps"):
+        run(producer, {"x": [1.0]})

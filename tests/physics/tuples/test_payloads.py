@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 from FLAF.errors import AnalysisError
+from FLAF.physics.tuples.dataset_sums import dataset_sums
 from FLAF.physics.tuples.layout import Layout
-from FLAF.physics.tuples.payloads import dataset_sums, write_payload
+from FLAF.physics.tuples.payloads import write_payload
 from FLAF.physics.tuples.writer import TupleWriter
 
 LAYOUT = Layout(False, ("jes",))

@@ -1,0 +1,136 @@
+"""Sums over a whole dataset, in bins if asked, and the friend that hands them to each event.
+
+They are how a producer depends on all events: a normalisation, or an efficiency map.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import awkward as ak
+import numpy as np
+from numpy.typing import NDArray
+
+from FLAF.errors import AnalysisError
+from FLAF.physics.tuples.columns import Column, VariedColumn
+from FLAF.physics.tuples.expressions import entries, require_columns
+from FLAF.physics.tuples.layout import NOMINAL, SELECTED
+from FLAF.physics.tuples.payloads import refuse_taken
+from FLAF.physics.tuples.reader import Chunk, Source, Tuples, open_tuples
+from FLAF.physics.tuples.writer import TupleWriter
+
+# By column, then by NOMINAL and each variation that changes the sum: a number, or nested lists.
+Sums = dict[str, dict[str, Any]]
+# Each expression that the sums are binned in, with its edges.
+Axes = Sequence[tuple[str, Sequence[float]]]
+
+
+def dataset_sums(
+    expressions: Mapping[str, str], files: Iterable[Sequence[Source]], by: Axes = ()
+) -> Sums:
+    """Add up each expression over the selected events, nominally and under each variation.
+
+    Args:
+        expressions: By the name of the sum. One that uses a list column adds up its objects.
+        files: The dataset's merged tuples, each with its friends.
+        by: The bins. A value beyond the edges counts in the nearest bin.
+    """
+    shape = _shape(by)
+    totals = {name: {NOMINAL: np.zeros(shape)} for name in expressions}
+    for sources in files:
+        with open_tuples(sources) as tuples:
+            read = {n: require_columns(tuples, t, *dict(by)) for n, t in expressions.items()}
+            for chunk in tuples.chunks(columns={one for own in read.values() for one in own}):
+                for name, text in expressions.items():
+                    varying = _varying(tuples, [SELECTED, *read[name]])
+                    part = {v: _sum(tuples, chunk, v, text, by) for v in (NOMINAL, *varying)}
+                    old = totals[name]
+                    totals[name] = {
+                        v: old.get(v, old[NOMINAL]) + part.get(v, part[NOMINAL]) for v in old | part
+                    }
+    for name, found in totals.items():
+        for variation in (v for v, total in found.items() if not np.isfinite(total).all()):
+            raise AnalysisError(
+                f"The sum {name} has no value ({variation}): {expressions[name]!r} is NaN or "
+                "infinite for some selected events."
+            )
+    return {
+        name: {
+            variation: total.tolist()
+            for variation, total in found.items()
+            if variation == NOMINAL or (total != found[NOMINAL]).any()
+        }
+        for name, found in totals.items()
+    }
+
+
+def write_sums(
+    name: str,
+    reserved: Sequence[str],
+    sums: Sums,
+    sources: Sequence[Source],
+    target: Path,
+    by: Axes = (),
+) -> None:
+    """Write a friend in which each event, or each object, has the sums of its own bin."""
+    tables = {n: {v: np.ravel(total) for v, total in found.items()} for n, found in sums.items()}
+    with open_tuples(sources) as tuples:
+        refuse_taken(name, list(sums), reserved, tuples)
+        read = require_columns(tuples, *dict(by))
+        moving = _varying(tuples, read)
+        # The rows are limited by what is written too, which is a value for each variation.
+        rows = min(tuples.chunk_rows(read), max(1000, 2**22 // sum(map(len, tables.values()))))
+        with TupleWriter(target, tuples.layout) as writer:
+            for chunk in tuples.chunks(rows):
+                bins = {v: _bins(tuples, chunk, v, (), by)[1:] for v in (NOMINAL, *moving)}
+                columns = {one: VariedColumn.of(chunk.column(one)) for one in tuples.event_ids}
+                for column, table in tables.items():
+                    values = {
+                        v: _spread(table.get(v, table[NOMINAL]), *bins.get(v, bins[NOMINAL]), chunk)
+                        for v in {*table, *bins}
+                    }
+                    columns[column] = VariedColumn.of(values.pop(NOMINAL), values)
+                writer.write(columns)
+
+
+def _shape(by: Axes) -> tuple[int, ...]:
+    return tuple(len(edges) - 1 for _, edges in by)
+
+
+def _varying(tuples: Tuples, columns: Iterable[str]) -> list[str]:
+    """Return the variations that change any of the columns."""
+    return sorted({variation for name in columns for variation in tuples.variations_of(name)})
+
+
+def _bins(
+    tuples: Tuples, chunk: Chunk, variation: str, texts: Sequence[str], by: Axes
+) -> tuple[list[NDArray[Any]], NDArray[np.int64], NDArray[np.int64] | None]:
+    """Return the values of `texts`, each entry's bin and, if entries are objects, their events."""
+    lookup = partial(chunk.column, variation=variation)
+    values, events = entries(tuples, [*texts, *dict(by)], lookup, len(chunk))
+    bins = np.zeros(len(chunk) if events is None else len(events), np.int64)
+    for (text, edges), value in zip(by, values[len(texts) :], strict=True):
+        unknown = np.flatnonzero(np.isnan(value))
+        if chunk.selected(variation)[unknown if events is None else events[unknown]].any():
+            raise AnalysisError(f"The sums cannot be binned: {text!r} is NaN for a selected event.")
+        bins = bins * (len(edges) - 1) + np.searchsorted(edges[1:-1], value, side="right")
+    return values[: len(texts)], bins, events
+
+
+def _sum(tuples: Tuples, chunk: Chunk, variation: str, text: str, by: Axes) -> NDArray[Any]:
+    (values,), bins, events = _bins(tuples, chunk, variation, [text], by)
+    selected, shape = chunk.selected(variation), _shape(by)
+    kept = selected if events is None else selected[events]
+    if not by:
+        return np.asarray(values[kept].sum(dtype=float))
+    return np.bincount(bins[kept], values[kept], int(np.prod(shape))).reshape(shape)
+
+
+def _spread(
+    table: NDArray[Any], bins: NDArray[np.int64], events: NDArray[np.int64] | None, chunk: Chunk
+) -> Column:
+    values = table.astype(np.float64).take(bins)
+    if events is None:
+        return values
+    return ak.unflatten(values, np.bincount(events, minlength=len(chunk)))
