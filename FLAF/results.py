@@ -64,7 +64,16 @@ def open_results(
     ana_cache_version: str | None = None,
     allow_stale: bool = False,
 ) -> "Results":
-    """The options are those that the production was run with. Nothing is written or run."""
+    """Open a production for reading. Nothing is written or run.
+
+    Args:
+        version: The production's version.
+        analysis: The analysis folder. By default $ANALYSIS_PATH, or the nearest one.
+        eras: The eras that were run together. By default all that have work in the version.
+        test, model, user_custom, customisations, ana_tuple_version, ana_cache_version: The options
+            that the production was run with.
+        allow_stale: Whether to read stale results with a warning, instead of raising NotCurrent.
+    """
     root = find_analysis() if analysis is None else Path(analysis).expanduser().resolve()
     if not (root / "config/global.yaml").is_file():
         raise UsageError(f"{root} is no analysis folder: it has no config/global.yaml.")
@@ -90,7 +99,11 @@ def open_results(
 
 @dataclass(frozen=True)
 class Results:
-    """Each call looks afresh at the analysis and at storage, and raises NotCurrent if need be."""
+    """The results of a production, from `open_results`.
+
+    Each call checks the analysis and the storage again, and raises NotCurrent for a result that is
+    missing or stale.
+    """
 
     analysis: Path
     request: Request
@@ -105,7 +118,15 @@ class Results:
         shift: str | None = None,
         unblind: bool = False,
     ) -> ak.Array:
-        """The selected events of a process or dataset: `columns`, and their final `weight`."""
+        """Return the selected events of a process or dataset, with their final `weight`.
+
+        Args:
+            era: One era.
+            sample: The name of a process or of a dataset.
+            columns: The columns to read.
+            shift: A variation, which rows, columns and weights all follow. By default the nominal.
+            unblind: Needed to read data if the analysis blinds anything.
+        """
         plan, era = self._plan(era)
         if era not in plan.eras:
             raise UsageError("tuples() reads one era at a time. Join them with ak.concatenate.")
@@ -212,15 +233,15 @@ class Results:
         return both.efficiency(names, shift or "")
 
     def yields(self, era: Names) -> Table:
-        """`rows[process][category]`. A blinded cell has the value None."""
+        """Return the yields as `rows[process][category]`. A blinded cell has the value None."""
         return self._table(era, "yields")
 
     def cutflow(self, era: Names) -> Table:
-        """`rows[cut][process]`. A blinded cell has the value None."""
+        """Return the cutflow as `rows[cut][process]`. A blinded cell has the value None."""
         return self._table(era, "cutflow")
 
     def limits(self, era: Names = ()) -> dict[str, dict[str, Any]]:
-        """The content of limit.json by signal, by default for all eras together."""
+        """Return the content of limit.json by signal, by default for all eras together."""
         plan, era = self._plan(era or self.request.eras)
         *units, _summary = plan.units(limits.STEP, era)
         self._require(plan, units, limits.STEP, f"The limits of {era}")
@@ -260,7 +281,7 @@ class Results:
         return reading.read_table(plan, unit, stem)
 
     def _plan(self, era: Names) -> tuple[Plan, str]:
-        """A new plan, since the analysis may have been edited, and the eras' name as one."""
+        """Make a new plan, since the analysis may have been edited, and join the eras' names."""
         eras, known = _eras(era), self.request.eras
         for name in eras or ("",):
             if name not in known:
@@ -320,7 +341,7 @@ def _eras(eras: Names) -> tuple[str, ...]:
 
 
 def _datasets(config: EraConfig, sample: str) -> list[Dataset]:
-    """A process comes before a dataset of the same name, which is normally one of its own."""
+    """Find the datasets of a process, or else the dataset of that name."""
     datasets = config.datasets.values()
     found = [d for d in datasets if d.process == sample] or [
         d for d in datasets if d.name == sample
@@ -332,7 +353,7 @@ def _datasets(config: EraConfig, sample: str) -> list[Dataset]:
 
 
 def _stored_variation(config: EraConfig, dataset: Dataset, shift: str | None) -> str:
-    """What the tuples call a variation, which weights.yaml may rename or keep from a dataset."""
+    """Return a variation's name in the tuples. weights.yaml may rename it or leave it out."""
     if not shift or dataset.is_data:
         return NOMINAL
     norm, shape = config.systematics.norm, config.systematics.shape
@@ -344,7 +365,7 @@ def _stored_variation(config: EraConfig, dataset: Dataset, shift: str | None) ->
 
 
 def _selected_rows(tuples: Tuples, names: Sequence[str], variation: str) -> list[ak.Array]:
-    """Packed, or each part would keep the rows that fail alive."""
+    """Read the selected rows in parts. Each is packed, which frees the rows that fail."""
     parts = []
     for chunk in tuples.chunks():
         rows = ak.Array({name: chunk.column(name, variation) for name in names})

@@ -1,4 +1,4 @@
-"""The plots, tables and limits that are current, and what stands in the way of the others."""
+"""Collects the current plots, tables and limits, and the reasons why the others are not shown."""
 
 import io
 from base64 import b64encode
@@ -61,7 +61,7 @@ class Sheet:
 
 @dataclass(frozen=True)
 class Findings:
-    """Each by era, with the most eras first."""
+    """The results for the report, by era. Combinations of the most eras come first."""
 
     limits: dict[str, Sheet]
     fits: dict[str, Sheet]
@@ -152,7 +152,7 @@ class _Reader:
             self.plots_left -= 1
 
     def _eras(self, step: str) -> list[str]:
-        """Besides the request's own, any other combination of its eras that has been run."""
+        """List the requested eras, and each other combination of them that has been run."""
         planned = [era for name, era in (*self.stages.units, *self.stages.faults) if name == step]
         recorded = stages_of(self.plan.workspace, self.plan.eras) if planned else []
         others = [
@@ -179,14 +179,14 @@ class _Reader:
 
 
 def _one_format(outputs: Sequence[Place]) -> dict[str, Place]:
-    """The best file of each figure, by its name without the suffix."""
+    """Choose the best file of each figure, and give it by its name without the suffix."""
     named = {tuple(place.name.rsplit(".", 1)): place for place in outputs}
     suffix = next(suffix for suffix in _MEDIA if any(suffix == own for _, own in named))
     return {stem: place for (stem, own), place in named.items() if own == suffix}
 
 
 def _as_webp(png: bytes, place: Place) -> bytes:
-    """The same pixels in a third of the bytes."""
+    """Convert a PNG to lossless WebP, which takes a third of the bytes."""
     smaller = io.BytesIO()
     try:
         image = Image.open(io.BytesIO(png)).convert("RGB")
