@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from FLAF.physics.histograms.binning import Indices
 from FLAF.physics.histograms.cells import MAX_CELLS, Cells
 from FLAF.physics.histograms.results import Floats
 from FLAF.physics.histograms.settings import Axis
@@ -54,27 +53,28 @@ class Accumulator:
         fitting = max(4, _SLOTS // self.grid.size)
         self.max_cells = MAX_CELLS if fitting >= MAX_CELLS else 1 << (fitting.bit_length() - 1 & ~1)
 
-    def add(
-        self, row: int, binned: Binned, cells: Cells, first_slots: Indices, pairs: Pairs
-    ) -> None:
+    def add(self, row: int, binned: Binned, cells: Cells, pairs: Pairs) -> None:
         """Add one variation.
 
         Args:
             row: The position of the variation.
             binned: The variable's bins under that variation.
             cells: Those of the events.
-            first_slots: For each event, its cell times the size of the grid.
             pairs: The weight of each event, from `with_squares`.
         """
         own, members = self._members(cells)
         if not len(members):
             return
+        width = self.grid.size
+        first_slots = cells.of_event * np.array(width, np.min_scalar_type(cells.size * width))
         if binned.events is not None:
             first_slots, pairs = first_slots[binned.events], pairs[binned.events]
-        slots, width = first_slots + binned.index, self.grid.size
+        slots = first_slots + binned.index
         sums = np.zeros(cells.size * width, np.complex128)
         np.add.at(sums, slots, pairs)
-        by_category = members @ sums.view(np.float64).reshape(cells.size, 2 * width)
+        # A weight that is not finite is reported once the chunk is done.
+        with np.errstate(invalid="ignore"):
+            by_category = members @ sums.view(np.float64).reshape(cells.size, 2 * width)
         self.bins[own, row] += by_category.reshape(-1, width, 2)[:, :-1]
         if binned.has_nan:
             counts = np.bincount(slots, minlength=len(sums))[width - 1 :: width]
@@ -87,7 +87,10 @@ class Accumulator:
         own, members = self._members(cells)
         if not len(members):
             return
-        by_category = csr_array(members) @ sums.reshape(cells.size, -1)
+        # Making a sparse matrix pays only for many categories and cells.
+        matrix = csr_array(members) if members.size > 500 else members
+        with np.errstate(invalid="ignore"):
+            by_category = matrix @ sums.reshape(cells.size, -1)
         by_category = by_category.reshape(len(members), self.grid.size, len(rows), 2)
         # As complex numbers the pairs are transposed much faster, and a slice adds in place.
         pairs = by_category.view(np.complex128)[:, :-1, :, 0].swapaxes(1, 2)

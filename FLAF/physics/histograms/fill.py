@@ -7,6 +7,7 @@ that change only the weight reuse the nominal's cells and bins, and are added ma
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from math import ceil
 
 import numpy as np
 
@@ -28,6 +29,8 @@ _MANY_WEIGHTS = 8
 # The sums of this many weights and variables stay in the processor's cache.
 _WEIGHTS_AT_ONCE = 32
 _VARIABLES_AT_ONCE = 5
+# The fewest and the most rows whose weights are added in one go.
+_BLOCK_ROWS = 2**13, 60_000
 # It comes after the categories, and holds all selected events. No category can have this name.
 _SELECTED = " "
 
@@ -174,9 +177,7 @@ class _Filler:
                 changed = values.changes(sums.grid.columns, variation)
                 binned = values.binned(sums.grid, variation) if changed else own
                 for cells in selection.cells[sums.max_cells]:
-                    first_slots = np.multiply(cells.of_event, width, dtype=np.intp)
-                    with np.errstate(invalid="ignore"):
-                        sums.add(row, binned, cells, first_slots, selection.pairs)
+                    sums.add(row, binned, cells, selection.pairs)
             if sums.varies:
                 nominal[name] = replace(own, index=own.index.astype(np.min_scalar_type(width)))
         return nominal
@@ -185,11 +186,28 @@ class _Filler:
         self, values: Values, rows: list[int], nominal: _Selection, bins: dict[str, Binned]
     ) -> None:
         """Add the variations that change only the weight."""
-        # Sorted by cell, neighbouring events add to the same few slots.
-        selected = np.flatnonzero(values.column(SELECTED))
-        order = selected[nominal.cells[MAX_CELLS][0].of_event[selected].argsort(kind="stable")]
-        if not len(order):
-            return
+        # A block must be long enough to repay adding its sums to every category and bin.
+        slots = max(sums.bins[:, 0, :, 0].size for sums in self._sums.values() if sums.varies)
+        length = int(np.clip(32 * slots, *_BLOCK_ROWS))
+        selected, cell = (
+            np.flatnonzero(values.column(SELECTED)),
+            nominal.cells[MAX_CELLS][0].of_event,
+        )
+        for block in (
+            np.array_split(selected, ceil(len(selected) / length)) if len(selected) else ()
+        ):
+            # Sorted by cell, neighbouring events add to the same few slots.
+            order = block[cell[block].argsort(kind="stable")]
+            self._add_block(values, rows, nominal, bins, order)
+
+    def _add_block(
+        self,
+        values: Values,
+        rows: list[int],
+        nominal: _Selection,
+        bins: dict[str, Binned],
+        order: Indices,
+    ) -> None:
         batches = list(self._batches(nominal, bins, order, values.rows))
         counters = [
             (cells, SlotMatrix([cells.of_event[order]], [cells.size]))
@@ -220,13 +238,14 @@ class _Filler:
                 if (events := bins[batch[0]].events) is not None:
                     position = np.full(rows, -1)
                     position[order] = np.arange(len(order))
-                    kept = np.flatnonzero(position[events] >= 0)
+                    start, stop = events.searchsorted([order.min(), order.max() + 1])
+                    kept = start + np.flatnonzero(position[events[start:stop]] >= 0)
                     entries = position[events[kept]]
                 widths = [self._sums[name].grid.size for name in batch]
                 for cells in groups:
                     cell = cells.of_event[order if entries is None else order[entries]]
                     slots = [
-                        np.multiply(cell, width, dtype=np.int32) + bins[name].index[kept]
+                        np.multiply(cell, width, dtype=np.int32) + bins[name].index.take(kept)
                         for name, width in zip(batch, widths, strict=True)
                     ]
                     yield batch, cells, SlotMatrix(slots, [cells.size * w for w in widths]), entries

@@ -82,8 +82,9 @@ class Values:
         stored = self._chunk(WEIGHT).with_variations(WEIGHT)
         if not set(variations) <= set(stored.names):
             return np.stack([self.column(WEIGHT, name)[rows] for name in variations], axis=1)
-        table = stored.varied.reshape(self.rows, len(stored.names))
-        return np.asarray(table.take(list(map(stored.names.index, variations)), 1).take(rows, 0))
+        first, columns = rows.min(), list(map(stored.names.index, variations))
+        block = stored.varied.reshape(self.rows, len(stored.names))[first : rows.max() + 1]
+        return np.asarray(block.take(columns, 1).take(rows - first, 0))
 
     def binned(self, grid: Grid, variation: str) -> Binned:
         """Return the slots of a variable's entries."""
