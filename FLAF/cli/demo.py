@@ -99,6 +99,7 @@ def _analysis(root: Path) -> Iterator[None]:
 
 def _results(root: Path) -> Iterator[str]:
     from FLAF.engine.storage.locations import open_storage
+    from FLAF.registry.steps import STEPS
     from FLAF.steps.planning.plan import Plan, Request
 
     plan = Plan(root, Request(tuple(EXAMPLE_ERAS.split(",")), VERSION), read_only=True)
@@ -107,6 +108,8 @@ def _results(root: Path) -> Iterator[str]:
     yield f"Tables: {plan.store(eras).join('Yields', eras)}"
     if not plan.config(eras).values.get("statistics"):
         return
+    if STEPS["FitTask"].applies(plan, eras):
+        yield f"Fits:   {plan.store(eras).join('Fits', eras)}"
     yield f"Limits: {plan.store(eras).join('Limits', eras)}"
     for place in (place for unit in plan.units("LimitTask", eras) for place in unit.outputs):
         if place.name == "limit.json":

@@ -24,6 +24,7 @@ def test_one_run_makes_every_plot_and_ends_with_their_folder_and_the_limit(demo)
     assert demo.printed.count("units were made") == 1
     ending = demo.printed.rpartition("units were made")[2]
     assert str(demo.store / "Plots" / COMBINED) in ending
+    assert str(demo.store / "Fits" / COMBINED) in ending
     assert f"limit on Higgs is {limit['expected'][2]:.3g} times" in ending
 
 

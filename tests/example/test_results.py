@@ -126,6 +126,15 @@ def test_every_variation_moves_a_histogram(demo):
         assert not np.allclose(up, down, rtol=1e-9), name
 
 
+def test_the_control_region_measures_the_free_top_normalisation_on_asimov_data(demo):
+    fit = json.loads((demo.store / "Fits" / COMBINED / "Higgs" / "fit.json").read_text())
+    norm, events = fit["parameters"]["norm_TT"], sum(fit["channels"]["CR_inclusive"]["data"])
+    assert fit["blind"] and norm["value"] == pytest.approx(1, abs=1e-3)
+    # Systematic uncertainties add a little to that of counting the region's events.
+    assert 1 < np.ptp(norm["interval"]) / 2 * np.sqrt(events) < 2
+    assert not [note for note in fit["notes"] if "noise" in note]
+
+
 def test_the_limit_is_blind_and_near_that_of_the_counts_alone(demo):
     limit = json.loads((demo.store / "Limits" / COMBINED / "Higgs" / "limit.json").read_text())
     information = 0
