@@ -36,7 +36,7 @@ PROCESSES = {
 
 
 @dataclass(frozen=True)
-class Objects:
+class ToyObjects:
     """One row per event. An empty slot has no pt."""
 
     pt: Floats
@@ -51,8 +51,8 @@ class Objects:
 @dataclass(frozen=True)
 class Collisions:
     #: The negative muon comes first.
-    muons: Objects
-    jets: Objects
+    muons: ToyObjects
+    jets: ToyObjects
     invisible: NDArray[np.complex128]
 
     @property
@@ -71,7 +71,7 @@ def collide(rng: Generator, name: str, size: int, min_partons: int = 0) -> Colli
     if name == "VBF":
         eta[:, :2] = rng.normal((-2.3, 2.3), 1.0, (size, 2))
     filled = np.arange(MAX_JETS) < counts[:, None]
-    jets = Objects(pt * filled, eta, rng.uniform(-np.pi, np.pi, shape))
+    jets = ToyObjects(pt * filled, eta, rng.uniform(-np.pi, np.pi, shape))
 
     invisible = transverse_noise(rng, process.invisible, size)
     recoil = transverse_noise(rng, rng.gamma(3, 3, size), size) - jets.transverse() - invisible
@@ -102,7 +102,7 @@ def _drawn(rng: Generator, grid: Floats, density: Floats, size: int) -> Floats:
 
 def _decay(
     rng: Generator, mass: Floats, pt: NDArray[np.complex128], rapidity: Floats, spin_one: bool
-) -> Objects:
+) -> ToyObjects:
     """Two massless muons, back to back in the frame of their pair."""
     size, grid = len(mass), np.linspace(-1, 1, 1000)
     cos = _drawn(rng, grid, 1 + spin_one * grid**2, size)
@@ -113,4 +113,4 @@ def _decay(
     energy = transverse_mass * np.cosh(rapidity)
     first = at_rest + pair * (0.5 + (at_rest * pair).sum(axis=0) / (mass * (energy + mass)))
     x, y, z = np.stack([first, pair - first], axis=-1)
-    return Objects(np.hypot(x, y), np.arcsinh(z / np.hypot(x, y)), np.arctan2(y, x))
+    return ToyObjects(np.hypot(x, y), np.arcsinh(z / np.hypot(x, y)), np.arctan2(y, x))

@@ -8,7 +8,7 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 
 from FLAF.toys.catalogue import TRIGGERS
-from FLAF.toys.collisions import Collisions, Floats, Objects, transverse_noise
+from FLAF.toys.collisions import Collisions, Floats, ToyObjects, transverse_noise
 from FLAF.toys.conditions import (
     JET_CONSTANT,
     JET_EDGES,
@@ -41,13 +41,13 @@ def reconstruct(
     resolution = np.sqrt(JET_STOCHASTIC**2 / np.maximum(true.pt, 1) + JET_CONSTANT**2)
     resolution *= at(conditions.jet_widening, JET_EDGES, true.eta)
     response = at(conditions.jet_response, JET_EDGES, true.eta) * rng.normal(1, resolution)
-    raw = Objects(true.pt * np.maximum(response, 0.1) * (abs(true.eta) < 5), true.eta, true.phi)
+    raw = ToyObjects(true.pt * np.maximum(response, 0.1) * (abs(true.eta) < 5), true.eta, true.phi)
 
     noisy = rng.random(size) < 0.005
     raw_met = collisions.invisible + true.transverse() - raw.transverse()
     raw_met += transverse_noise(rng, 9 + 0.15 * pileup + 200 * noisy, size)
     # The stored jets and MET have the simulation's calibration, in the pseudo-data too.
-    stored = Objects(raw.pt / at(simulated().jet_response, JET_EDGES, raw.eta), raw.eta, raw.phi)
+    stored = ToyObjects(raw.pt / at(simulated().jet_response, JET_EDGES, raw.eta), raw.eta, raw.phi)
     met = raw_met + raw.transverse() - stored.transverse()
     branches = {
         "Muon": _muon_collection(rng, muons, conditions),
@@ -71,13 +71,13 @@ def reconstruct(
     return branches
 
 
-def _measured_muons(rng: Generator, true: Objects) -> Objects:
+def _measured_muons(rng: Generator, true: ToyObjects) -> ToyObjects:
     """One outside the detector has no pt."""
     pt = true.pt * rng.normal(1, 0.012 + 0.003 * np.minimum(true.eta**2, 6))
-    return Objects(pt * ((abs(true.eta) < 2.4) & (pt > 5)), true.eta, true.phi)
+    return ToyObjects(pt * ((abs(true.eta) < 2.4) & (pt > 5)), true.eta, true.phi)
 
 
-def _muon_collection(rng: Generator, muons: Objects, conditions: Conditions) -> Any:
+def _muon_collection(rng: Generator, muons: ToyObjects, conditions: Conditions) -> Any:
     shape = muons.pt.shape
     return _collection(
         muons.pt > 0,
@@ -92,7 +92,7 @@ def _muon_collection(rng: Generator, muons: Objects, conditions: Conditions) -> 
     )
 
 
-def _triggers(rng: Generator, muons: Objects) -> Branches:
+def _triggers(rng: Generator, muons: ToyObjects) -> Branches:
     shape = muons.pt.shape
     online = muons.pt * rng.normal(1, 0.02, shape)
     single = (online > 24) & (rng.random(shape) < 0.85)
@@ -113,7 +113,9 @@ def _triggers(rng: Generator, muons: Objects) -> Branches:
     return {"TrigObj": objects, **fired}
 
 
-def _jet_collections(raw: Objects, stored: Objects, muons: Objects, with_truth: bool) -> Branches:
+def _jet_collections(
+    raw: ToyObjects, stored: ToyObjects, muons: ToyObjects, with_truth: bool
+) -> Branches:
     """As in NanoAOD, each muon is also a jet, which an analysis has to remove."""
     pt = np.hstack([stored.pt, 1.03 * muons.pt])
     raw_pt = np.hstack([raw.pt, muons.pt])

@@ -27,7 +27,7 @@ _FAST_PATHS: dict[Callable[..., Any], list[FastPath]] = {}
 
 
 def instead_of(function: Callable[..., Any]) -> Callable[[FastPath], FastPath]:
-    """A decorator for a fast path, which is tried before awkward's own `function`."""
+    """Return a decorator for a fast path, which is tried before awkward's own `function`."""
 
     def register(fast: FastPath) -> FastPath:
         _FAST_PATHS.setdefault(function, []).append(fast)
@@ -155,35 +155,35 @@ NAMED_CLASSES: dict[str, tuple[type[RecordsArray], type]] = {}
 
 
 def is_ours(name: str) -> bool:
-    """Whether awkward gives records of this name our methods, and not someone else's."""
+    """Return whether awkward gives records of this name our methods, and not someone else's."""
     return name in NAMED_CLASSES and ak.behavior.get(("*", name)) is NAMED_CLASSES[name][1]
 
 
 def wrapped(flat: Flat) -> Any:
-    """The awkward array of a flat form."""
+    """Return the awkward array of a flat form."""
     if isinstance(flat, Numbers):
         return Values(flat)
     return RecordsArray(flat) if flat.name is None else NAMED_CLASSES[flat.name][0](flat)
 
 
 def picked(array: FlatBacked, pick: Pick) -> Any:
-    """An array of the same kind that holds the picked slots."""
+    """Return an array of the same kind that holds the picked slots."""
     return type(array)(array._flat.pick(pick))
 
 
 def take_events(array: FlatBacked, rows: kernels.Index) -> Any:
-    """An array of the same kind that holds the events `rows`."""
+    """Return an array of the same kind that holds the events `rows`."""
     return picked(array, kernels.pick_events(array._flat.lists, rows))
 
 
 def slots_of(flat: Flat, start: int = 0) -> Any:
-    """A plain awkward array like `flat`, with the slot's number, from `start`, for each value."""
+    """Return a plain awkward array in the shape of `flat`, of its slot numbers from `start`."""
     slots = np.arange(start, start + flat.size)
     return ak.Array(numbers_layout(Numbers(slots, flat.lists, flat.valid)))
 
 
 def rearranged(flat: Flat, slots: Any) -> Flat | None:
-    """The values of `flat` in the arrangement that awkward gave to `slots_of(flat)`.
+    """Return the values of `flat` in the arrangement that awkward gave to `slots_of(flat)`.
 
     The result is None if `slots` is not an ordinary array of numbers.
     """
@@ -196,7 +196,7 @@ def rearranged(flat: Flat, slots: Any) -> Flat | None:
 
 
 def plain(value: Any) -> Any:
-    """`value` with ordinary awkward arrays in place of ours, inside containers too."""
+    """Return `value` with ordinary awkward arrays in place of ours, inside containers too."""
     if isinstance(value, FlatBacked):
         return ak.Array(value._layout)
     if isinstance(value, Mapping) and any(isinstance(one, ak.Array) for one in value.values()):
@@ -207,7 +207,7 @@ def plain(value: Any) -> Any:
 
 
 def adopted(value: Any) -> Any:
-    """An awkward array of numbers as `Values`, so that what follows is fast again."""
+    """Return an awkward array of numbers as `Values`, so that what follows is fast again."""
     if type(value) is not ak.Array or value._attrs or value._behavior:
         return value
     numbers = numbers_from(value.layout)
@@ -215,7 +215,10 @@ def adopted(value: Any) -> Any:
 
 
 def flat_of(value: Any) -> Flat | None:
-    """The flat form of our records, or of an awkward or numpy array of numbers; else None."""
+    """Return the flat form of our records, or of an awkward or numpy array of numbers.
+
+    The result is otherwise None.
+    """
     if isinstance(value, FlatBacked):
         return value._flat
     if isinstance(value, ak.Array):
@@ -226,19 +229,22 @@ def flat_of(value: Any) -> Flat | None:
 
 
 def any_numbers_of(value: Any) -> Numbers | None:
-    """The flat form of numbers in lists of any depth; None for everything else."""
+    """Return the flat form of numbers in lists of any depth; None for everything else."""
     flat = flat_of(value)
     return flat if isinstance(flat, Numbers) else None
 
 
 def numbers_of(value: Any) -> Numbers | None:
-    """The flat form of a number or one list of numbers per event; None for everything else."""
+    """Return the flat form of a number or one list of numbers per event.
+
+    The result is None for everything else.
+    """
     numbers = any_numbers_of(value)
     return numbers if numbers is None or numbers.lists is None or numbers.lists.simple else None
 
 
 def elementwise(function: Callable[..., Array], inputs: tuple[Any, ...]) -> Numbers | None:
-    """`function` of the flat contents of scalars and of arrays that `numbers_of` accepts.
+    """Return `function` of the flat contents of scalars and of arrays that `numbers_of` accepts.
 
     They are broadcast as awkward does it. The result is None if that is not simple.
     """
@@ -246,7 +252,10 @@ def elementwise(function: Callable[..., Array], inputs: tuple[Any, ...]) -> Numb
 
 
 def spread(flat: Flat, lists: Lists | None) -> Flat | None:
-    """`flat` with a value for each slot of `lists`; None if that takes awkward's broadcasting."""
+    """Return `flat` with a value for each slot of `lists`.
+
+    The result is None if that takes awkward's broadcasting.
+    """
     if lists is None or lists.same(flat.lists):
         return flat if lists is not None or flat.lists is None else None
     # A missing value would make a whole list missing.
@@ -255,7 +264,10 @@ def spread(flat: Flat, lists: Lists | None) -> Flat | None:
 
 
 def spread_all(flats: Sequence[Flat]) -> list[Flat] | None:
-    """All of `flats` in the deepest of their lists; None if that takes awkward's broadcasting."""
+    """Return all of `flats` in the deepest of their lists.
+
+    The result is None if that takes awkward's broadcasting.
+    """
     if len({len(one) for one in flats}) != 1:
         return None
     nested = [one.lists for one in flats if one.lists is not None]
@@ -285,7 +297,7 @@ def _elementwise(
 
 
 def _keeps_objects(where: Any) -> bool:
-    """Whether an index names no field, and no single event, which awkward finds at no cost."""
+    """Return whether an index names neither a field nor a single event."""
     parts = where if isinstance(where, tuple) else (where,)
     names = (one[0] if isinstance(one, list) and one else one for one in parts)
     single = bool(parts) and isinstance(parts[0], int | np.integer)

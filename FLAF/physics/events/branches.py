@@ -61,7 +61,7 @@ class Catalogue:
         return found
 
     def fields_of(self, group: str) -> tuple[str, ...]:
-        """The fields of the branches `<group>_<field>`: only those that hold lists, if any does."""
+        """Return the fields of the branches `<group>_<field>`; only those of lists, if any."""
         if group not in self._groups:
             prefix = f"{group}_"
             members = [name for name in self.names if name.startswith(prefix)]
@@ -73,7 +73,7 @@ class Catalogue:
         return self._groups[group]
 
     def missing(self, name: str, others: Iterable[str] = ()) -> MissingBranch:
-        """The error for a name that is neither here nor among `others`."""
+        """Return the error for a name that is neither here nor among `others`."""
         groups = {branch.partition("_")[0] for branch in self.names}
         near = suggest(name, [*self.names, *groups, *others])
         return MissingBranch(f"{self.where} has no branch {name!r}.{near}")
@@ -93,7 +93,7 @@ class Branches(Protocol):
     def __len__(self) -> int: ...
 
     def content(self, name: str) -> Array:
-        """All numbers of the branch, end to end, in the type of the file."""
+        """Return all numbers of the branch, end to end, in the type of the file."""
 
     def lists(self, name: str) -> Lists | None: ...
 
@@ -114,7 +114,7 @@ class SharedLists:
 
 
 def is_trigger(name: str) -> bool:
-    """Whether `name` is that of a trigger path, which not every file of a dataset need have."""
+    """Return whether `name` is a trigger path, which some files of a dataset may lack."""
     group, _, path = name.partition("_")
     # Libraries probe arrays for lower-case attributes, and no path starts that way.
     return group in TRIGGER_GROUPS and (path[:1].isupper() or path[:1].isdigit())

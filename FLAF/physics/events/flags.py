@@ -56,7 +56,10 @@ ADVICE = {
 
 
 def advice_for(name: str) -> str | None:
-    """What to write in place of a field that coffea adds to objects; None for other names."""
+    """Return what to write in place of a field that coffea adds to objects.
+
+    The result is None for other names.
+    """
     if name.endswith(("IdxG", "Idx1G", "Idx2G", "MotherG")):
         return "Follow an index with matched_gen, matched_jet, subjets, parent or children."
     if name == "charge":
@@ -65,7 +68,7 @@ def advice_for(name: str) -> str | None:
 
 
 def has_flags(particles: Any, flags: Iterable[Any]) -> Any:
-    """A mask of the generated particles that have all `flags`, given as names or lists of them."""
+    """Return a mask of the particles that have all `flags`, given as names or lists of names."""
     names = [name for one in flags for name in ([one] if isinstance(one, str) else one)]
     if not names:
         raise AnalysisError('hasFlags expects at least one flag, such as "isLastCopy".')
@@ -77,7 +80,10 @@ def has_flags(particles: Any, flags: Iterable[Any]) -> Any:
 
 
 def working_point(objects: Any, collection: str, name: str) -> Any:
-    """A constant such as `TIGHT`, or a mask such as `isTight`; None if the collection has none."""
+    """Return a constant such as `TIGHT`, or a mask such as `isTight`.
+
+    The result is None if the collection has none.
+    """
     levels = _LEVELS.get(collection, {})
     if _MASKS.get(name) not in levels:
         return levels.get(name)

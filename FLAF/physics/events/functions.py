@@ -26,13 +26,13 @@ from FLAF.physics.kernels.numbers import Numbers
 
 
 def _lists(array: Any, axis: Any, other: dict[str, Any]) -> Lists | None:
-    """The one list per event of `array`, if a call has axis=1 and no further options."""
+    """Return the one list per event of `array`, if a call has axis=1 and no further options."""
     lists = array._flat.lists if isinstance(array, FlatBacked) and axis == 1 and not other else None
     return lists if lists is not None and lists.simple else None
 
 
 def _complete(array: Any, axis: Any, other: dict[str, Any]) -> tuple[Lists, Array] | None:
-    """The innermost lists of numbers and their content, if a call acts within them.
+    """Return the innermost lists of numbers and their content, if a call acts within them.
 
     The lists must be short and of variable length, and hold no None.
     """

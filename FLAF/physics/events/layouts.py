@@ -13,12 +13,12 @@ from FLAF.physics.kernels.numbers import Numbers
 
 
 def layout_of(flat: Flat) -> Any:
-    """The awkward layout of numbers or records."""
+    """Return the awkward layout of numbers or records."""
     return numbers_layout(flat) if isinstance(flat, Numbers) else records_layout(flat)
 
 
 def numbers_layout(numbers: Numbers) -> Any:
-    """The awkward layout of numbers, which shares their memory and cannot change them."""
+    """Return the awkward layout of numbers, which shares their memory and cannot change them."""
     content = ak.contents.NumpyArray(_read_only(numbers.data))
     if numbers.valid is not None:
         mask = ak.index.Index8(_read_only(numbers.valid).view(np.int8))
@@ -27,7 +27,7 @@ def numbers_layout(numbers: Numbers) -> Any:
 
 
 def records_layout(records: FlatRecords) -> Any:
-    """The awkward layout of records. A branch is read only when awkward needs its values."""
+    """Return the awkward layout of records. A branch is read only when awkward needs its values."""
     joined = records.root.source
     if isinstance(joined, Joined) and joined.mixed:
         content = _union(records, joined)
@@ -38,7 +38,7 @@ def records_layout(records: FlatRecords) -> Any:
 
 
 def numbers_from(layout: Any) -> Numbers | None:
-    """The flat form of numbers in lists of any depth; None for every other type."""
+    """Return the flat form of numbers in lists of any depth; None for every other type."""
     leaf = _leaf(layout)
     if leaf is None or not leaf.is_numpy or leaf.parameters or leaf.dtype.kind not in "biuf":
         return None
@@ -53,7 +53,7 @@ def numbers_from(layout: Any) -> Numbers | None:
 
 
 def fields_from(layout: Any) -> tuple[Lists | None, list[Numbers]] | None:
-    """The lists and the fields of records of numbers; None for other types."""
+    """Return the lists and the fields of records of numbers; None for other types."""
     leaf = _leaf(layout)
     if leaf is None or not leaf.is_record:
         return None
@@ -66,7 +66,10 @@ def fields_from(layout: Any) -> tuple[Lists | None, list[Numbers]] | None:
 
 
 def _leaf(layout: Any) -> Any:
-    """What is inside all lists and options; None if the lists are special, as strings are."""
+    """Return what is inside all lists and options.
+
+    The result is None if the lists are special, as strings are.
+    """
     while layout.is_list or layout.is_option or layout.is_indexed:
         if layout.parameters:
             return None
@@ -75,7 +78,7 @@ def _leaf(layout: Any) -> Any:
 
 
 def _without_lists(layout: Any) -> tuple[Lists | None, Any]:
-    """The lists of a layout, and their content end to end."""
+    """Return the lists of a layout, and their content end to end."""
     lists = None
     while layout.purelist_depth > 1:
         valid = np.asarray(layout.mask_as_bool(valid_when=True)) if layout.is_option else None
@@ -118,7 +121,7 @@ def _indexed(content: Any, slots: Index, valid: Mask | None) -> Any:
 
 
 def _record_array(records: FlatRecords) -> Any:
-    """The fields as an awkward record array, in which those from branches are virtual."""
+    """Return the fields as an awkward record array, in which those from branches are virtual."""
     from_branches = records.fields if records.root.reads_later else ()
     unread = [name for name in from_branches if records.own_field(name) is None]
     leaves = [
@@ -142,7 +145,7 @@ def _record_array(records: FlatRecords) -> Any:
 
 
 def _union(records: FlatRecords, joined: Joined) -> Any:
-    """Collections with different fields keep all of them, as in `ak.concatenate`."""
+    """Return the union that `ak.concatenate` makes of collections with different fields."""
     parts = [records_layout(one.arranged(None, None)) for one in joined.parts]
     content = ak.concatenate(parts, highlevel=False)
     if records.name != records.root.name:

@@ -42,7 +42,7 @@ class _Coordinates:
 
 
 def coordinate(records: FlatRecords, name: str) -> Array:
-    """A field or a derived coordinate, such as px or mass, for each slot of `records`."""
+    """Return a field or a derived coordinate, such as px or mass, for each slot of `records`."""
     if name in records.cache or name in records:
         return records.numbers(name)
     holder = records.holder(name, records.lineage(kinematics.COORDINATES))
@@ -59,7 +59,7 @@ def coordinate(records: FlatRecords, name: str) -> Array:
 def summed(
     operation: np.ufunc, first: FlatRecords, second: FlatRecords, names: Sequence[str]
 ) -> FlatRecords | None:
-    """The sum or difference of objects, with the fields `names`; None for an unusual shape.
+    """Return the sum or difference of objects, with the fields `names`; None for an unusual shape.
 
     It reads the branches that it needs at once. The components of combinations, which repeat
     the same objects many times, are added only when they are asked for.
@@ -80,7 +80,7 @@ def summed(
 def between(
     formula: Callable[..., Array], first: FlatRecords, second: FlatRecords, names: Sequence[str]
 ) -> Numbers | None:
-    """`formula` of the coordinates `names` of one object and then of the other, pair by pair.
+    """Return `formula` of the coordinates `names` of `first` and of `second`, pair by pair.
 
     The result is None for an unusual shape.
     """
@@ -94,7 +94,7 @@ def between(
 
 
 def _lazy(records: FlatRecords, name: str) -> LazyColumn:
-    """A coordinate, not yet gathered if the records repeat objects, nor added if they are sums."""
+    """Return a coordinate as a column that is gathered, or added, only when it is read."""
     lineage = records.lineage([name] if name in records else kinematics.COORDINATES)
     holder = records.holder(name, lineage)
     slots = records.slots_in(holder)

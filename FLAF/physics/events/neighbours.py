@@ -18,18 +18,21 @@ class Matching:
     """The methods of objects with eta and phi that look for others nearby."""
 
     def min_delta_r(self, others: Any) -> Any:
-        """Each object's distance to the nearest of its event's `others`; infinite without any."""
+        """Return each object's distance to the nearest of its event's `others`.
+
+        The result is infinite without any.
+        """
         eta, phi = _directions(self)
         distance, _ = matching.nearest(eta, phi, *_directions(others, len(eta)))
         return Values(Numbers(distance, eta.lists, eta.valid))
 
     def far_from(self, *others: Any, dr: float = 0.4) -> Any:
-        """A mask of the objects that are more than `dr` from every object in all of `others`."""
+        """Return a mask of the objects that are more than `dr` from all objects of `others`."""
         mask = self.min_delta_r(others[0]) > dr
         return mask & self.far_from(*others[1:], dr=dr) if others[1:] else mask
 
     def matched_to(self, others: Any, *, dr: float) -> Any:
-        """A mask of the objects that have one of `others` closer than `dr`."""
+        """Return a mask of the objects that have one of `others` closer than `dr`."""
         return self.min_delta_r(others) < dr
 
     def metric_table(
@@ -39,7 +42,7 @@ class Matching:
         metric: Metric | None = None,
         return_combinations: bool = False,
     ) -> Any:
-        """For each object, the list of its distances to all of `other` in its event.
+        """Return for each object the list of its distances to all of `other` in its event.
 
         Args:
             other: Lists of objects.
@@ -63,7 +66,7 @@ class Matching:
         *,
         dr: float = np.inf,
     ) -> Any:
-        """For each object the nearest of `others`, or None.
+        """Return, for each object the nearest of `others`, or None.
 
         Args:
             others: One object or a list of objects per event.
@@ -91,7 +94,7 @@ def _delta_r(first: Any, second: Any) -> Any:
 
 
 def _nearest(objects: Any, others: Any, accepted: Callable[[Any], Any]) -> tuple[Any, Any]:
-    """The nearest in eta and phi if its distance is `accepted`, and that distance."""
+    """Return the nearest in eta and phi if its distance is `accepted`, and that distance."""
     eta, phi = _directions(objects)
     other_eta, other_phi = _directions(others, len(eta))
     distance, slots = matching.nearest(eta, phi, other_eta, other_phi)

@@ -8,7 +8,13 @@ import awkward as ak
 import numpy as np
 
 from FLAF.errors import AnalysisError, suggest
-from FLAF.physics.events import flags, momenta, neighbours, references
+from FLAF.physics.events import (
+    combining,  # noqa: F401  (registers its fast paths)
+    flags,
+    momenta,
+    neighbours,
+    references,
+)
 from FLAF.physics.events.arrays import (
     NAMED_CLASSES,
     FlatBacked,
@@ -95,52 +101,52 @@ class FourVector(neighbours.Matching):
         raise TypeError("abs() of a four-vector is ambiguous. Write .mass, .p or .pt.")
 
     def sum(self, axis: int = -1) -> Any:
-        """The four-vector sum of each list of objects, with their total charge."""
+        """Return the four-vector sum of each list of objects, with their total charge."""
         return _particles({n: ak.sum(getattr(self, n), axis=axis) for n in _summed_fields(self)})
 
     def delta_phi(self, other: Any) -> Any:
-        """This phi minus that of `other`, in [-pi, pi), object by object."""
+        """Return this phi minus that of `other`, in [-pi, pi), object by object."""
         return _between(kinematics.delta_phi, self, other, ("phi",))
 
     def delta_r(self, other: Any) -> Any:
-        """The distance in eta and phi to `other`, object by object."""
+        """Return the distance in eta and phi to `other`, object by object."""
         return _between(kinematics.delta_r, self, other, ("eta", "phi"))
 
     def delta_r2(self, other: Any) -> Any:
-        """The square of `delta_r`."""
+        """Return the square of `delta_r`."""
         return _between(kinematics.delta_r2, self, other, ("eta", "phi"))
 
     deltaphi = delta_phi
     deltaR = delta_r
 
     def sorted_by(self, field: str = "pt", *, ascending: bool = False) -> Any:
-        """Each event's objects in order of `field`, the highest first unless `ascending`."""
+        """Return each event's objects in order of `field`, the highest first unless `ascending`."""
         return self[ak.argsort(getattr(self, field), ascending=ascending)]
 
     def nth(self, position: int) -> Any:
-        """Each event's object at `position`, or None where there are too few."""
+        """Return each event's object at `position`, or None where there are too few."""
         lists = self._flat.lists if isinstance(self, FlatBacked) else None
         if isinstance(self, FlatBacked) and lists is not None and lists.simple:
             return picked(self, pick_nth(lists, position))
         return ak.firsts(self[:, position : position + 1 or None])
 
     def hasFlags(self, *names: Any) -> Any:
-        """A mask of the generated particles that have all the status flags `names`."""
+        """Return a mask of the generated particles that have all the status flags `names`."""
         return flags.has_flags(self, names)
 
     def random_uniform(self, label: str) -> Any:
-        """A random number in [0, 1) for each object, the same in every run and under every shift.
+        """Return a random number in [0, 1) per object, the same in every run and shift.
 
         Numbers with different `label` are independent.
         """
         return self._random(label, normal=False)
 
     def random_normal(self, label: str) -> Any:
-        """A standard normal number for each object, as reproducible as `random_uniform`."""
+        """Return a standard normal number for each object, as reproducible as `random_uniform`."""
         return self._random(label, normal=True)
 
     def to_vector(self) -> Any:
-        """These objects as an array of the `vector` library."""
+        """Return these objects as an array of the `vector` library."""
         from FLAF.physics.events import vectors
 
         spatial = "pz" in _summed_fields(self)

@@ -31,10 +31,10 @@ class BranchGroup(Protocol):
     def dtype(self, name: str) -> np.dtype[Any]: ...
 
     def column(self, name: str) -> Array:
-        """A field's values. For a name that is not a field it says what is missing."""
+        """Return a field's values. For a name that is not a field it says what is missing."""
 
     def column_at(self, name: str, slots: Index) -> Array:
-        """The same for some slots only."""
+        """Return a field's values in some slots only."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -157,7 +157,7 @@ class FlatRecords:
         return self.branches is not None or any(one.reads_later for one in inner)
 
     def lineage(self, names: Iterable[str] = ()) -> "list[FlatRecords]":
-        """These records, their source, and so on, up to the first that sets one of `names`."""
+        """Return these records and their sources, up to the first that sets one of `names`."""
         found = [self]
         while isinstance((last := found[-1]).source, FlatRecords):
             if last.own and not last.own.keys().isdisjoint(names):
@@ -166,7 +166,7 @@ class FlatRecords:
         return found
 
     def holder(self, name: str, lineage: "list[FlatRecords]") -> "FlatRecords":
-        """The records of `lineage` from which the quantity `name` is cheapest to get."""
+        """Return the records of `lineage` from which the quantity `name` is cheapest to get."""
         for one in lineage:
             # Combinations go to the objects that they repeat, which then look further themselves.
             if name in one.cache or one.size < self.size:
@@ -175,7 +175,10 @@ class FlatRecords:
         return next(one for one in reversed(lineage) if one.size <= 2 * self.size)
 
     def slots_in(self, ancestor: "FlatRecords") -> Index | None:
-        """Where each slot is among records of the lineage; None if they are the same slots."""
+        """Return where each slot is among records of the lineage.
+
+        The result is None if they are the same slots.
+        """
         if ancestor is self:
             return None
         assert isinstance(self.source, FlatRecords)
@@ -191,7 +194,7 @@ class FlatRecords:
         return self._paths[ancestor]
 
     def dtype(self, name: str) -> np.dtype[Any]:
-        """The type of a field of numbers. It reads no branch."""
+        """Return the type of a field of numbers. It reads no branch."""
         if (own := self.own_field(name)) is not None:
             assert isinstance(own, Numbers)
             return own.data.dtype
@@ -200,16 +203,19 @@ class FlatRecords:
         return source.dtype(name)
 
     def own_field(self, name: str) -> "Numbers | FlatRecords | None":
-        """The field as it was set, here or on a source; None if the root's source gives it."""
+        """Return the field as it was set, here or on a source.
+
+        The result is None if the root's source gives it.
+        """
         return self.lineage([name])[-1].own.get(name)
 
     def is_plain(self, name: str) -> bool:
-        """Whether a field holds numbers, none of which can be None in an existing object."""
+        """Return whether a field holds numbers, none of which can be None in an existing object."""
         own = self.own_field(name)
         return own is None or (isinstance(own, Numbers) and own.valid is None)
 
     def flat_field(self, name: str) -> "Numbers | FlatRecords":
-        """A field by slot, without the lists and the missing slots of these records."""
+        """Return a field by slot, without the lists and the missing slots of these records."""
         if name in self.cache:
             return self.cache[name]
         return self.kept(name, self.own[name] if name in self.own else self._gather(name))
@@ -221,13 +227,13 @@ class FlatRecords:
         return values
 
     def numbers(self, name: str) -> Array:
-        """A plain field by slot."""
+        """Return a plain field by slot."""
         found = self.flat_field(name)
         assert isinstance(found, Numbers)
         return found.data
 
     def column(self, name: str) -> "Numbers | FlatRecords":
-        """A field as awkward gives it: in these lists, and None where the object is."""
+        """Return a field as awkward gives it: in these lists, and None where the object is."""
         found = self.flat_field(name)
         valid = both_valid(self.valid, found.valid)
         if isinstance(found, FlatRecords):
@@ -235,32 +241,35 @@ class FlatRecords:
         return Numbers(found.data, self.lists, valid)
 
     def found_origin(self) -> Origin | None:
-        """The nearest origin in the lineage, with its rows for the slots of these records."""
+        """Return the nearest origin in the lineage, with its rows for these slots."""
         nearest = next((one for one in self.lineage() if one.origin is not None), self)
         if (origin := nearest.origin) is None:
             return None
         return replace(origin, rows=lambda: self.take_from(nearest, origin.rows()))
 
     def take_from(self, ancestor: "FlatRecords", values: Array) -> Array:
-        """`values`, which has an entry per slot of records of the lineage, for these slots."""
+        """Return for these slots the entries of `values`, which has one per slot of `ancestor`."""
         slots = self.slots_in(ancestor)
         return values if slots is None else gather(values, slots)
 
     def pick(self, pick: Pick) -> "FlatRecords":
-        """The picked slots. An object is missing if it was before, or if its slot is invalid."""
+        """Return the picked slots.
+
+        An object is missing if it was before, or if its slot is invalid.
+        """
         valid, slots = picked_validity(self.valid, pick), pick.slots
         return FlatRecords(self, len(slots), pick.lists, valid, slots, {}, self.name, self.numbered)
 
     def arranged(
         self, lists: Lists | None, valid: Mask | None, origin: Origin | None = None
     ) -> "FlatRecords":
-        """The same slots in other lists, with `valid` in place of the present mask."""
+        """Return the same slots in other lists, with `valid` in place of the present mask."""
         return FlatRecords(
             self, self.size, lists, valid, None, {}, self.name, self.numbered, origin
         )
 
     def with_field(self, name: str, values: "Numbers | FlatRecords") -> "FlatRecords":
-        """These records with a further field, given by slot."""
+        """Return these records with a further field, given by slot."""
         # Setting many fields in a row does not lengthen the lineage.
         base = self if self.own and self.slots is None else self.arranged(self.lists, self.valid)
         return replace(base, own={**base.own, name: values})

@@ -54,7 +54,7 @@ REFERENCES = frozenset([*_FAMILY, *(name for names in _INDICES.values() for name
 
 
 def attached(value: Any, events: Any, collection: Callable[[str], FlatRecords]) -> Any:
-    """`value`, with an entry for each of `events`, as objects that can follow references.
+    """Return `value`, with an entry for each of `events`, as objects that can follow references.
 
     `collection` gives a whole collection of `events` by its name. Other values stay as they are.
     """
@@ -64,7 +64,10 @@ def attached(value: Any, events: Any, collection: Callable[[str], FlatRecords]) 
 
 
 def referenced(records: FlatRecords, name: str) -> Any:
-    """The objects that `records` refer to as `name`; None if their collection has no such name."""
+    """Return the objects that `records` refer to as `name`.
+
+    The result is None if their collection has no such name.
+    """
     collection = records.branches.name if records.branches else ""
     if collection == "GenPart" and name in _FAMILY:
         return wrapped(_relatives(records, name))
@@ -84,7 +87,7 @@ def referenced(records: FlatRecords, name: str) -> Any:
 
 
 def random_numbers(records: FlatRecords, label: str, normal: bool) -> Any:
-    """A random number per object, from its event's ids, its place in the input, and `label`."""
+    """Return a random number per object, from its event, its place in the input and `label`."""
     if not isinstance(label, str):
         raise AnalysisError('Say what the random numbers are for, as in random_normal("smearing").')
     origin = records.found_origin()
@@ -98,7 +101,7 @@ def random_numbers(records: FlatRecords, label: str, normal: bool) -> Any:
 
 
 def not_from_a_collection(what: str) -> AnalysisError:
-    """The error for objects that no longer know which collection and event they are from."""
+    """Return the error for objects that no longer know which collection and event they are from."""
     return AnalysisError(
         f"{what}: these objects are not a selection of one NanoAOD collection. Take what you need "
         "before adding, joining or zipping them, and keep it as a field, as in "
@@ -117,7 +120,7 @@ def _attached(
 
 
 def _collection(records: FlatRecords, target: str, name: str) -> tuple[FlatRecords, Index]:
-    """The whole collection `target`, and the event of each slot of `records`."""
+    """Return the whole collection `target`, and the event of each slot of `records`."""
     if (origin := records.found_origin()) is None:
         raise not_from_a_collection(name)
     others = _attached(origin.collection(target), origin.events, origin.collection)
@@ -125,7 +128,7 @@ def _collection(records: FlatRecords, target: str, name: str) -> tuple[FlatRecor
 
 
 def _pick(others: FlatRecords, rows: Index, positions: Index, like: FlatRecords | None) -> Pick:
-    """The objects at `positions` in the events `rows`, in the shape of `like`."""
+    """Return the objects at `positions` in the events `rows`, in the shape of `like`."""
     assert others.lists is not None
     # NanoAOD keeps the index of an object that was too soft to be stored.
     found = (positions >= 0) & (positions < gather(others.lists.counts, rows))
@@ -136,7 +139,7 @@ def _pick(others: FlatRecords, rows: Index, positions: Index, like: FlatRecords 
 
 
 def _positions(records: FlatRecords) -> Index:
-    """The place of each object in its event, as the input has it."""
+    """Return the place of each object in its event, as the input has it."""
     root = records.root
     if root.lists is None:
         return np.zeros(records.size, np.int64)

@@ -39,19 +39,19 @@ _BEHAVIOR = {**behavior, ("*", "Momentum4D"): VectorArray}
 
 
 def offers(name: str) -> bool:
-    """Whether the four-vectors of `vector` have a property or method of this name."""
+    """Return whether the four-vectors of `vector` have a property or method of this name."""
     return hasattr(vector.MomentumObject4D, name)
 
 
 def as_vector(coordinates: Mapping[str, Any]) -> Any:
-    """The array of `vector` with these coordinates, or its single object if they are numbers."""
+    """Return an array of `vector` with these coordinates, or one object if they are numbers."""
     if not any(isinstance(one, ak.Array) for one in coordinates.values()):
         return vector.obj(**coordinates)
     return ak.Array(vector.zip(plain(coordinates)), behavior=_BEHAVIOR)
 
 
 def delegated(attribute: Any) -> Any:
-    """A property's value, or a method of `vector` that also takes our objects."""
+    """Return a property's value, or a method of `vector` that also takes our objects."""
     if not callable(attribute):
         return adopted(attribute)
     method: Callable[..., Any] = attribute

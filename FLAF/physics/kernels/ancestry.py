@@ -6,7 +6,7 @@ from FLAF.physics.kernels.lists import Array, Index, Lists, Mask, gather, pick_r
 
 
 def first_copies(parents: Index, ids: Array, slots: Index, longest: int) -> Index:
-    """For each of `slots`, the earliest particle that leads to it through copies with its id.
+    """Return the first copy of each of `slots`: its earliest ancestor in a chain of one id.
 
     `longest` is the most particles that an event has, which ends the search in a damaged record.
     """
@@ -23,7 +23,7 @@ def first_copies(parents: Index, ids: Array, slots: Index, longest: int) -> Inde
 
 
 def final_products(parents: Index, ids: Array, longest: int) -> tuple[Index, Index]:
-    """What chains of copies decay to, as the slots of the products and of the first copies.
+    """Return what chains of copies decay to, as the slots of the products and of the first copies.
 
     A last copy that does not decay counts too, after the others. Chains without a mother are
     left out.
@@ -40,7 +40,7 @@ def final_products(parents: Index, ids: Array, longest: int) -> tuple[Index, Ind
 def members_of(
     wanted: Index, valid: Mask | None, members: Index, owners: Index, size: int
 ) -> tuple[Index, Index]:
-    """For each `wanted` slot, the `members` whose entry in `owners` is that slot, in their order.
+    """Return for each `wanted` slot the `members` whose entry in `owners` is that slot.
 
     `size` is the number of slots, and an owner of -1 is nobody. The result has the count for each
     wanted slot, which is zero where `valid` is false, and all their members end to end.

@@ -14,20 +14,20 @@ Formula = Callable[[Any], Any]
 
 
 def delta_phi(first: Any, second: Any) -> Any:
-    """`first - second`, wrapped into [-pi, pi)."""
+    """Return `first - second`, wrapped into [-pi, pi)."""
     difference = first - second
     # Unlike the remainder, this is quick and leaves a difference within range exactly as it is.
     return difference - 2 * np.pi * np.floor(difference / (2 * np.pi) + 0.5)
 
 
 def delta_r2(eta1: Any, phi1: Any, eta2: Any, phi2: Any) -> Any:
-    """The squared distance in eta and phi."""
+    """Return the squared distance in eta and phi."""
     eta, phi = eta1 - eta2, delta_phi(phi1, phi2)
     return eta * eta + phi * phi
 
 
 def delta_r(eta1: Any, phi1: Any, eta2: Any, phi2: Any) -> Any:
-    """The distance in eta and phi."""
+    """Return the distance in eta and phi."""
     return np.sqrt(delta_r2(eta1, phi1, eta2, phi2))
 
 
@@ -51,7 +51,7 @@ def _mass_from_energy(v: Any) -> Any:
 
 
 def massless(v: Any) -> Any:
-    """Photons and trigger objects have no mass branch."""
+    """Return a mass of zero, for objects such as photons that have no mass branch."""
     return 0.0 * np.abs(v.eta)
 
 
@@ -91,15 +91,15 @@ COORDINATES = frozenset([*_WAYS, *_MASSES, "E", "e", *CARTESIAN.values()])
 
 
 def has_momentum(fields: Container[str]) -> bool:
-    """Whether objects with these fields have pt and phi, or px and py."""
+    """Return whether objects with these fields have pt and phi, or px and py."""
     return ("pt" in fields and "phi" in fields) or ("px" in fields and "py" in fields)
 
 
 def formula_for(name: str, fields: Container[str]) -> Formula | None:
-    """How the quantity `name` follows from the `fields` of a four-vector; None if it does not.
+    """Return how the quantity `name` follows from the `fields` of a four-vector.
 
-    The fields x, y, z and t count only where no other gives the momentum: for a secondary vertex
-    they are its position.
+    The result is None if it does not. The fields x, y, z and t count only where no other gives the
+    momentum: for a secondary vertex they are its position.
     """
     if "x" in fields and not has_momentum(fields):
         if CARTESIAN.get(name, "") in fields:
@@ -113,7 +113,7 @@ def formula_for(name: str, fields: Container[str]) -> Formula | None:
 
 
 def contradiction(v: Any, fields: Container[str]) -> tuple[str, str] | None:
-    """Two fields that give one component, and disagree by more than float32 would explain."""
+    """Return two fields that give one component and differ by more than float32 explains."""
     for name, other in _REDUNDANT:
         if name in fields and other in fields:
             given = np.abs(v[name]) if name == "energy" else v[name]

@@ -38,7 +38,7 @@ class Gathered:
         return len(self.data)
 
     def at(self, where: Where) -> Array:
-        """The values in a range of slots, or in the given ones."""
+        """Return the values in a range of slots, or in the given ones."""
         column = self.data if self.slots is None else self.slots
         part = column[where] if isinstance(where, slice) else gather(column, where)
         if self.slots is None:
@@ -64,7 +64,7 @@ class Combined:
         return max(self.first.inputs, self.second.inputs)
 
     def at(self, where: Where) -> Array:
-        """The values in a range of slots, or in the given ones."""
+        """Return the values in a range of slots, or in the given ones."""
         values: Array = self.operation(self.first.at(where), self.second.at(where))
         return values
 
@@ -73,7 +73,7 @@ LazyColumn = Gathered | Combined
 
 
 def in_blocks(size: int, compute: Callable[[slice], Array]) -> Array:
-    """A column of `size` slots, of which `compute` gives one range at a time."""
+    """Return a column of `size` slots, of which `compute` gives one range at a time."""
     first = compute(slice(0, BLOCK))
     if size <= BLOCK:
         return first
@@ -88,7 +88,7 @@ def in_blocks(size: int, compute: Callable[[slice], Array]) -> Array:
 def repeated_patterns(
     lists: Lists, kinds: Index, patterns: Lists, positions: Sequence[Index]
 ) -> tuple[Lists, list[Index]]:
-    """The slots that each list gets from the pattern of its kind, such as all triplets of five.
+    """Return the slots of each list in the pattern of its kind, such as all triplets of five.
 
     Each of `positions` holds, for all `patterns` end to end, places within a list. The result has
     the new lists, and an array of slots for each of `positions`.

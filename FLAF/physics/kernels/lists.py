@@ -81,7 +81,7 @@ class Lists:
         return np.arange(self.size) - self.starts.take(self.parents)
 
     def same(self, other: "Lists | None") -> bool:
-        """Whether `other` has lists of the same lengths and type."""
+        """Return whether `other` has lists of the same lengths and type."""
         if other is self or other is None:
             return other is self
         return (
@@ -92,7 +92,7 @@ class Lists:
         )
 
     def enclosing(self, around: "Lists | None") -> Index | None:
-        """For each object, the slot of `around` that holds it, or its event if that is None.
+        """Return the slot of `around` that holds each object, or its event if that is None.
 
         The result is None unless `around` is an outer level of these lists. It is None for lists
         of fixed length too, which awkward broadcasts by other rules.
@@ -120,7 +120,7 @@ class Pick(NamedTuple):
 
 
 def pick_events(lists: Lists | None, rows: Index) -> Pick:
-    """The events `rows`, with all their objects."""
+    """Return the events `rows`, with all their objects."""
     if lists is None:
         return Pick(rows, None)
     rows, outer, _ = pick_events(lists.outer, rows)
@@ -130,20 +130,20 @@ def pick_events(lists: Lists | None, rows: Index) -> Pick:
 
 
 def pick_masked(lists: Lists, mask: Mask) -> Pick:
-    """The objects for which the flat `mask` is true."""
+    """Return the objects for which the flat `mask` is true."""
     slots = np.flatnonzero(mask)
     parents = lists.parents.take(slots)
     return Pick(slots, Lists(np.bincount(parents, minlength=len(lists)), parents))
 
 
 def pick_slice(lists: Lists, start: int, stop: int | None) -> Pick:
-    """The objects `[start:stop]` of each event. Neither bound is negative."""
+    """Return the objects `[start:stop]` of each event. Neither bound is negative."""
     ends = lists.counts if stop is None else np.minimum(lists.counts, stop)
     return pick_ranges(lists.starts + start, Lists(np.maximum(ends - start, 0)))
 
 
 def pick_pairs(first: Lists, second: Lists, nested: bool) -> tuple[Pick, Pick]:
-    """Each object of `first` with each of `second` in its event; in a list of its own if nested."""
+    """Return each object of `first` with each of `second` in its event, as `ak.cartesian` does."""
     partners = Lists(second.counts.take(first.parents), outer=first)
     slots = pick_ranges(second.starts.take(first.parents), partners).slots
     lists = partners if nested else Lists(first.counts * second.counts)
@@ -151,14 +151,20 @@ def pick_pairs(first: Lists, second: Lists, nested: bool) -> tuple[Pick, Pick]:
 
 
 def pick_nth(lists: Lists, position: int) -> Pick:
-    """One object per event, invalid where there are too few. Negative counts from the end."""
+    """Return one object per event, invalid where there are too few.
+
+    Negative counts from the end.
+    """
     if position < 0:
         return Pick(lists.offsets[1:] + position, None, lists.counts >= -position)
     return Pick(lists.starts + position, None, lists.counts > position)
 
 
 def pick_positions(lists: Lists, positions: Array, arrangement: Lists) -> Pick | None:
-    """The objects at `positions` within each event; None if any is negative or out of range."""
+    """Return the objects at `positions` within each event.
+
+    The result is None if any is negative or out of range.
+    """
     parents = arrangement.parents
     if len(positions) and (positions.min() < 0 or (positions >= lists.counts.take(parents)).any()):
         return None
@@ -166,21 +172,24 @@ def pick_positions(lists: Lists, positions: Array, arrangement: Lists) -> Pick |
 
 
 def pick_ranges(starts: Index, lists: Lists) -> Pick:
-    """For each of `lists`, as many consecutive slots as it holds, from its entry of `starts`."""
+    """Return consecutive slots that fill each of `lists`, from its entry in `starts` on."""
     slots = (starts - lists.starts).take(lists.parents)
     slots += np.arange(len(slots))
     return Pick(slots, lists)
 
 
 def gather(content: Array, slots: Index) -> Array:
-    """`content[slots]`. The slot of a missing value may be out of range, and gives any value."""
+    """Return `content[slots]`.
+
+    The slot of a missing value may be out of range, and gives any value.
+    """
     if not len(content):
         return np.zeros(len(slots), content.dtype)
     return content.take(slots, mode="clip")
 
 
 def sums(lists: Lists, content: Array) -> Array:
-    """Per event: float64 for float64 content, added in order, and int64 for int64 or bool."""
+    """Return the sum of each list: float64 for floats, added in order, and otherwise int64."""
     if content.dtype.kind == "f":
         return np.bincount(lists.parents, content, len(lists)).astype(np.float64, copy=False)
     if content.dtype.kind == "b":
@@ -191,7 +200,10 @@ def sums(lists: Lists, content: Array) -> Array:
 
 
 def sorting(lists: Lists, keys: Array) -> Index:
-    """The slots that put each event's objects in ascending order, stably. No key may be NaN."""
+    """Return the slots that put each event's objects in ascending order, stably.
+
+    No key may be NaN.
+    """
     slots, parents = np.arange(len(keys)), lists.parents
     # NanoAOD comes ordered by pt, so few events, if any, need the real sort.
     descents = (keys[1:] < keys[:-1]) & (parents[1:] == parents[:-1])
@@ -208,7 +220,7 @@ def sorting(lists: Lists, keys: Array) -> Index:
 
 
 def _moves(keys: Array, parents: Index, longest: int) -> Array:
-    """How far sorting moves each object: by one for each of its list that it has to overtake.
+    """Return how far sorting moves each object: one place for each that it overtakes.
 
     For short lists, comparing all their pairs is ten times faster than a general sort.
     """

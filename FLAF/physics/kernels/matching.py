@@ -10,7 +10,7 @@ from FLAF.physics.kernels.numbers import Numbers
 def nearest(
     eta: Numbers, phi: Numbers, other_eta: Numbers, other_phi: Numbers
 ) -> tuple[Array, Index]:
-    """For each slot of `eta`: the distance to the nearest other, and that one's slot.
+    """Return, for each slot of `eta` the distance to the nearest other, and that one's slot.
 
     Either side has one object or a list per event. Missing others are ignored; where none is
     left the distance is infinite and the slot is -1. The first wins a tie.

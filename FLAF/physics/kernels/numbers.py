@@ -28,45 +28,51 @@ class Numbers:
         return len(self.data)
 
     def pick(self, pick: Pick) -> "Numbers":
-        """The picked slots. A value is missing if it was before, or if its slot is invalid."""
+        """Return the picked slots.
+
+        A value is missing if it was before, or if its slot is invalid.
+        """
         return Numbers(gather(self.data, pick.slots), pick.lists, picked_validity(self.valid, pick))
 
     def arranged(self, lists: Lists | None, valid: Mask | None) -> "Numbers":
-        """The same slots in other lists, with `valid` in place of the present mask."""
+        """Return the same slots in other lists, with `valid` in place of the present mask."""
         return Numbers(self.data, lists, valid)
 
     def take(self, rows: Index) -> "Numbers":
-        """The events `rows`."""
+        """Return the events `rows`."""
         return self.pick(pick_events(self.lists, rows))
 
     def widened(self) -> "Numbers":
-        """In the type that `wide` gives."""
+        """Return these numbers in the type that `wide` gives."""
         return Numbers(self.data.astype(wide(self.data.dtype), copy=False), self.lists, self.valid)
 
 
 def wide(dtype: np.dtype[np.generic]) -> np.dtype[np.generic]:
-    """The type to compute in: float64, or int64 for every integer that fits, or bool."""
+    """Return the type to compute in: float64, or int64 for every integer that fits, or bool."""
     if dtype.kind == "b" or (dtype.kind == "u" and dtype.itemsize == 8):
         return dtype.newbyteorder("=")
     return np.dtype(np.float64 if dtype.kind == "f" else np.int64)
 
 
 def both_valid(first: Mask | None, second: Mask | None) -> Mask | None:
-    """The slots that are valid in both masks. None stands for a type that cannot be missing."""
+    """Return the slots that are valid in both masks.
+
+    None stands for a type that cannot be missing.
+    """
     if first is None or first is second:
         return second
     return first if second is None else first & second
 
 
 def picked_validity(valid: Mask | None, pick: Pick) -> Mask | None:
-    """Which slots hold a value after `pick`."""
+    """Return which slots hold a value after `pick`."""
     if valid is None:
         return pick.valid
     return both_valid(gather(valid, pick.slots), pick.valid)
 
 
 def scatter(length: int, parts: Sequence[tuple[Index, Numbers]]) -> Numbers:
-    """`length` events, where each part fills its ascending rows; the rest are zero or empty.
+    """Return `length` events, where each part fills its ascending rows; the rest are zero or empty.
 
     The parts are all flat or all lists, have nothing missing, and agree where they overlap.
     """

@@ -12,19 +12,19 @@ STEP = np.uint64(0x9E3779B97F4A7C15)
 
 
 def mixed(state: Seeds) -> Seeds:
-    """Well-mixed bits for each number: the finaliser of SplitMix64."""
+    """Return well-mixed bits for each number: the finaliser of SplitMix64."""
     for bits, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
         state = (state ^ (state >> np.uint64(bits))) * np.uint64(factor)
     return state
 
 
 def uniform_numbers(seeds: Seeds, positions: Index) -> Floats:
-    """In [0, 1), the number at each position of the SplitMix64 stream that starts at each seed."""
+    """Return the numbers in [0, 1) at `positions` of the SplitMix64 streams from `seeds`."""
     state = seeds + positions.astype(np.uint64) * STEP
     return np.asarray((mixed(state) >> np.uint64(11)) * 2.0**-53)
 
 
 def normal_numbers(seeds: Seeds, positions: Index) -> Floats:
-    """A standard normal number for each seed and position, by the Box-Muller method."""
+    """Return a standard normal number for each seed and position, by the Box-Muller method."""
     radius, angle = (uniform_numbers(seeds, 2 * positions + draw) for draw in (1, 2))
     return np.asarray(np.sqrt(-2 * np.log1p(-radius)) * np.cos(2 * np.pi * angle))

@@ -99,7 +99,8 @@ def test_combinations_read_only_the_fields_in_use(run, shared, monkeypatch):
     result = run(code, shared / "nanoaod" / "nano_dy.root", normalization="events", threads=2)
     assert [60 < masses[0] < 120 for masses in result.columns["masses"]] == [True] * 4
     kinematics = {f"Muon_{field}" for field in ("pt", "eta", "phi", "mass", "charge")}
-    assert read == {"run", "luminosityBlock", "event", "genWeight", "nMuon", *kinematics}
+    always = {"run", "luminosityBlock", "event", "genWeight", "Generator_x1"}
+    assert read == {*always, "nMuon", *kinematics}
 
 
 def test_probe_measures_with_the_real_producer_and_writes_nothing(shared, monkeypatch):
