@@ -72,7 +72,7 @@ class Findings:
 def find_results(stages: Stages, reasons: Mapping[UnitId, list[str]], max_plots: int) -> Findings:
     if stages.plan is None:
         return Findings({}, {}, {}, {})
-    reader = _Reader(stages.plan, stages, reasons, max_plots)
+    reader = _SheetReader(stages.plan, stages, reasons, max_plots)
     return Findings(
         reader.sheets(limits.STEP, reader.add_limit),
         reader.sheets(fits.STEP, reader.add_fit),
@@ -82,7 +82,7 @@ def find_results(stages: Stages, reasons: Mapping[UnitId, list[str]], max_plots:
 
 
 @dataclass
-class _Reader:
+class _SheetReader:
     plan: Plan
     stages: Stages
     reasons: Mapping[UnitId, list[str]]

@@ -16,7 +16,7 @@ from FLAF.steps.merging import merged_files
 from FLAF.steps.planning.plan import Plan, split_eras
 
 
-class _Files:
+class _FileIndex:
     """An index of the input files of an era's data or simulation, to compare with another era."""
 
     def __init__(self, by_dataset: Mapping[Part, Mapping[str, str]]) -> None:
@@ -32,7 +32,7 @@ class _Files:
                     self._holders.setdefault(identity, {})[part] = key
                     self._outlines[bool(checksum_in(identity))][key, size] = identity
 
-    def common(self, other: "_Files") -> Iterator[tuple[Part, Part, str, int]]:
+    def common(self, other: "_FileIndex") -> Iterator[tuple[Part, Part, str, int]]:
         """Yield each common file: its two datasets, its key in the second, and its size."""
         same = {(identity, identity) for identity in self._holders.keys() & other._holders.keys()}
         # A checksum cannot be held against a local copy, so there the name and size decide.
@@ -83,10 +83,10 @@ def _of_simulation(plan: Plan, era: str) -> tuple[Overlap, ...]:
     return plan.once(("overlaps", era), found)
 
 
-def _files(plan: Plan, era: str, *, is_data: bool) -> _Files:
-    def indexed() -> _Files:
+def _files(plan: Plan, era: str, *, is_data: bool) -> _FileIndex:
+    def indexed() -> _FileIndex:
         datasets = (dataset for dataset in plan.datasets(era) if dataset.is_data == is_data)
-        return _Files({_part(era, one): merged_files(plan, era, one) for one in datasets})
+        return _FileIndex({_part(era, one): merged_files(plan, era, one) for one in datasets})
 
     return plan.once(("files to compare", era, is_data), indexed)
 

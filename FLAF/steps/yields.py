@@ -36,7 +36,7 @@ PROCESSED, MISSING = "processed_lumis.json", "missing_lumis.json"
 
 
 @dataclass(frozen=True)
-class Sample:
+class CutflowSample:
     """One dataset of one era, as the cutflow needs it."""
 
     era: str
@@ -57,7 +57,7 @@ class YieldSettings:
     blinded: Annotated[tuple[str, ...], "blinding in plot/histograms.yaml"]
     roles: Annotated[dict[str, str], "the model's processes or their datasets"]
     samples: Annotated[
-        tuple[Sample, ...],
+        tuple[CutflowSample, ...],
         "the datasets, their cross sections, `luminosity` or `norm` in weights.yaml",
     ]
     #: Whether to tabulate luminosity sections, and the certified ones if there is a golden JSON.
@@ -100,7 +100,7 @@ def plan_tables(plan: Plan, era: str) -> list[Unit]:
             lists = hist_tuples.normalising_units(plan, config.era, dataset)
             weights = hist_tuples.weigh_settings(plan, config.era, dataset)
             names = tuple(unit.id.dataset for unit in lists)
-            samples.append(Sample(config.era, dataset.process, weights, names))
+            samples.append(CutflowSample(config.era, dataset.process, weights, names))
             needs += lists
             if config.settings.hist_tuple_def:
                 needs += histograms.splits(plan, config.era, dataset, variables[0])
@@ -166,14 +166,14 @@ def tabulate(context: Context, settings: YieldSettings) -> None:
     context.notes.append(context.output("yields.txt").read_text(encoding="utf-8"))
 
 
-def _lists(context: Context, sample: Sample) -> list[Input]:
+def _lists(context: Context, sample: CutflowSample) -> list[Input]:
     by_name = {
         i.id.dataset: i for i in context.inputs_of(file_lists.STEP) if i.id.era == sample.era
     }
     return [by_name[name] for name in sample.lists]
 
 
-def _cutflow(context: Context, sample: Sample, scale: Factors) -> list[CutYield]:
+def _cutflow(context: Context, sample: CutflowSample, scale: Factors) -> list[CutYield]:
     lists, dataset = _lists(context, sample), sample.weights.dataset
     summary = file_lists.summary_of(lists[0], dataset)
     rows = list(normalised_cutflow(summary, scale))

@@ -19,7 +19,7 @@ from FLAF.physics.histograms.cells import MAX_CELLS, Cells, Mask, split_into_cel
 from FLAF.physics.histograms.results import Counts, Floats, Histograms, Sums
 from FLAF.physics.histograms.settings import Axis, FillSettings
 from FLAF.physics.histograms.split_file import EVENTS
-from FLAF.physics.histograms.values import Binned, Values
+from FLAF.physics.histograms.values import Binned, ChunkValues
 from FLAF.physics.tuples.expressions import jagged_columns, require_columns
 from FLAF.physics.tuples.layout import NOMINAL, SELECTED, WEIGHT, Layout, variations_of
 from FLAF.physics.tuples.reader import Source, Tuples, open_tuples
@@ -36,7 +36,7 @@ _SELECTED = " "
 
 
 @dataclass(frozen=True)
-class Filled:
+class FillPass:
     """The histograms by variable, and the events that pass all cuts, whatever their category."""
 
     histograms: dict[str, Histograms]
@@ -57,7 +57,7 @@ def fill_pass(
     inputs: Iterable[Sequence[Source]],
     chunk_rows: int | None = None,
     max_bytes: float = np.inf,
-) -> Filled:
+) -> FillPass:
     """Like `fill`, but only for as many variables as fit into `max_bytes`, and at least one."""
     # The tuples of a dataset nearly always have the same variations, and so share their sums.
     fillers: dict[tuple[tuple[str, str], ...], _Filler] = {}
@@ -76,7 +76,7 @@ def fill_pass(
     histograms = {n: results.add(part[n] for part in parts) for n in settings.variables if parts}
     sumw, sumw2 = sum((filler.yields[-1, 0] for filler in fillers.values()), np.zeros(2)).tolist()
     count = sum(int(filler.shared[-1, -1]) for filler in fillers.values())
-    return Filled(histograms, count, sumw, sumw2)
+    return FillPass(histograms, count, sumw, sumw2)
 
 
 @dataclass(frozen=True)
@@ -113,7 +113,7 @@ class _Filler:
         # A variable's columns are read only while it is filled, so they do not shorten a chunk.
         chunk_rows = chunk_rows or tuples.chunk_rows(cut_columns)
         for start in range(0, tuples.rows, chunk_rows):
-            values = Values(tuples, start, min(start + chunk_rows, tuples.rows))
+            values = ChunkValues(tuples, start, min(start + chunk_rows, tuples.rows))
             rows = range(1, len(self._stored))
             reweighted = [row for row in rows if not values.changes(read, self._stored[row])]
             if len(reweighted) < _MANY_WEIGHTS:
@@ -134,7 +134,7 @@ class _Filler:
                 )
 
     def _selections(
-        self, values: Values, rows: list[int], cut_columns: set[str]
+        self, values: ChunkValues, rows: list[int], cut_columns: set[str]
     ) -> dict[int, _Selection]:
         """Divide the events into cells under each of these variations, and add up the yields."""
         limits = {MAX_CELLS, *(sums.max_cells for sums in self._sums.values())}
@@ -164,7 +164,9 @@ class _Filler:
         own = slice(cells.categories.start, cells.categories.stop)
         self.yields[own, rows] += by_category.reshape(-1, len(rows), 2)
 
-    def _add_singly(self, values: Values, selections: dict[int, _Selection]) -> dict[str, Binned]:
+    def _add_singly(
+        self, values: ChunkValues, selections: dict[int, _Selection]
+    ) -> dict[str, Binned]:
         """Add one variation at a time, and return the nominal bins of the variables that vary."""
         nominal: dict[str, Binned] = {}
         waiting = dict(self._sums)
@@ -183,7 +185,7 @@ class _Filler:
         return nominal
 
     def _add_reweighted(
-        self, values: Values, rows: list[int], nominal: _Selection, bins: dict[str, Binned]
+        self, values: ChunkValues, rows: list[int], nominal: _Selection, bins: dict[str, Binned]
     ) -> None:
         """Add the variations that change only the weight."""
         # A block must be long enough to repay adding its sums to every category and bin.
@@ -202,7 +204,7 @@ class _Filler:
 
     def _add_block(
         self,
-        values: Values,
+        values: ChunkValues,
         rows: list[int],
         nominal: _Selection,
         bins: dict[str, Binned],

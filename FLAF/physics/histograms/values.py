@@ -47,7 +47,7 @@ class Grid:
         return np.where((x == x_nan) | (y == y_nan), self.size - 1, y * x_nan + x)
 
 
-class Values:
+class ChunkValues:
     """A range of rows. A column is read once, with its variations, and kept until `keep_only`."""
 
     def __init__(self, tuples: Tuples, start: int, stop: int) -> None:
