@@ -311,17 +311,23 @@ def _pick_for(flat: Flat, where: Any) -> Pick | None:
         if lists is None or not lists.simple or not all_events:
             return None
         return _pick_in_lists(lists, where[1])
-    index = numbers_of(where)
-    if index is None or index.valid is not None or len(index) != len(flat):
+    index = any_numbers_of(where)
+    if index is None or len(index) != len(flat):
         return None
-    kind = index.data.dtype.kind
-    if index.lists is None:
-        return kernels.pick_events(lists, np.flatnonzero(index.data)) if kind == "b" else None
+    kind, within, complete = index.data.dtype.kind, index.lists, index.valid is None
+    if within is None:
+        is_mask = kind == "b" and complete
+        return kernels.pick_events(lists, np.flatnonzero(index.data)) if is_mask else None
     if lists is None or not lists.simple:
         return None
     if kind == "b":
-        return kernels.pick_masked(lists, index.data) if lists.same(index.lists) else None
-    return kernels.pick_positions(lists, index.data, index.lists) if kind == "i" else None
+        return kernels.pick_masked(lists, index.data) if complete and lists.same(within) else None
+    # `keepdims=True` gives one position, or None, per event.
+    if not complete and within.width == 1 and within.outer is None and within.valid is None:
+        within = Lists(within.counts)
+    if kind != "i" or not within.simple:
+        return None
+    return kernels.pick_positions(lists, index.data, within, index.valid)
 
 
 def _pick_in_lists(lists: Lists, where: Any) -> Pick | None:

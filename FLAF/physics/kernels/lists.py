@@ -160,15 +160,19 @@ def pick_nth(lists: Lists, position: int) -> Pick:
     return Pick(lists.starts + position, None, lists.counts > position)
 
 
-def pick_positions(lists: Lists, positions: Array, arrangement: Lists) -> Pick | None:
-    """Return the objects at `positions` within each event.
+def pick_positions(
+    lists: Lists, positions: Array, arrangement: Lists, valid: Mask | None
+) -> Pick | None:
+    """Return the objects at `positions` within each event, where those are `valid`.
 
     The result is None if any is negative or out of range.
     """
     parents = arrangement.parents
-    if len(positions) and (positions.min() < 0 or (positions >= lists.counts.take(parents)).any()):
+    outside = (positions < 0) | (positions >= lists.counts.take(parents))
+    if (outside if valid is None else outside & valid).any():
         return None
-    return Pick(lists.starts.take(parents) + positions.astype(np.int64, copy=False), arrangement)
+    slots = lists.starts.take(parents) + positions.astype(np.int64, copy=False)
+    return Pick(slots, arrangement, valid)
 
 
 def pick_ranges(starts: Index, lists: Lists) -> Pick:

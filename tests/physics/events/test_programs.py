@@ -64,8 +64,8 @@ STEPS = {
     "inner firsts": lambda o, b: ak.firsts(o, axis=-1),
     "nth": lambda o, b: o.nth(1),
     "singletons": lambda o, b: ak.singletons(ak.firsts(o)),
-    # Unless the lists are packed, the type that awkward gives depends on their lengths.
-    "padded": lambda o, b: ak.pad_none(ak.to_packed(o), 2),
+    # For no lists, or lists that are not packed, the type that awkward gives is not fixed.
+    "padded": lambda o, b: ak.pad_none(ak.to_packed(o), 2) if len(o) else o,
     "clipped": lambda o, b: ak.pad_none(o, 2, axis=-1, clip=True),
     "dropped": lambda o, b: ak.drop_none(o),
     "dropped inside": lambda o, b: ak.drop_none(o, axis=1),
@@ -74,6 +74,7 @@ STEPS = {
     "irregular": lambda o, b: ak.from_regular(o),
     "packed": lambda o, b: ak.to_packed(o),
     "best": lambda o, b: best(o, abs(o.mass - 20)),
+    "some positions": lambda o, b: o[ak.mask(ak.local_index(o.pt), o.pt > 15)],
     "pair sum": lambda o, b: (p := ak.combinations(o, 2, fields=["a", "b"])).a + p.b,
     "three": added,
     "with itself": lambda o, b: ak.combinations(o, 2, replacement=True, axis=-1)["1"],
