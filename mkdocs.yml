@@ -12,6 +12,7 @@ nav:
       - corrections.md
       - jets.md
       - b-tagging.md
+      - theory-uncertainties.md
       - bookkeeping.md
       - histograms.md
       - plots.md

@@ -4,7 +4,7 @@ from FLAF.physics.corrections.btag import btag_shape, btag_working_point
 from FLAF.physics.corrections.calibration import JetTags
 from FLAF.physics.corrections.jet_quality import in_veto_map, jet_id, passes_jet_veto
 from FLAF.physics.corrections.jets import calibrate_jets, shift_unclustered
-from FLAF.physics.corrections.lhe import lhe_pdf, lhe_scale
+from FLAF.physics.corrections.lhe import lhe_pdf, lhe_scale, parton_shower
 from FLAF.physics.corrections.lookups import lookup
 from FLAF.physics.corrections.weights import pileup, scale_factor
 
@@ -18,6 +18,7 @@ __all__ = [
     "lhe_pdf",
     "lhe_scale",
     "lookup",
+    "parton_shower",
     "passes_jet_veto",
     "pileup",
     "scale_factor",

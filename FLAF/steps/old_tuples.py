@@ -8,6 +8,7 @@ import json
 from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 from typing import cast
 
@@ -20,7 +21,7 @@ from FLAF.engine.storage.catalogue.records import InputFile
 from FLAF.engine.storage.contract import closing_source
 from FLAF.engine.storage.local import write_atomically
 from FLAF.engine.storage.parallel import ask_each
-from FLAF.errors import ConfigError, InputError, StorageError
+from FLAF.errors import ConfigError, FormatError, InputError, StorageError
 from FLAF.physics.producer.settings import TupleSettings
 from FLAF.physics.tuples.dataset_checks import ALL_MODELS, Answers, checked_total
 from FLAF.physics.tuples.summary import Summary
@@ -41,6 +42,8 @@ def check_once(plan: Plan, tuples: Sequence[Unit], answers: Answers) -> None:
         found = json.loads(note.read_bytes())
     except (FileNotFoundError, ValueError):
         found = {"fault": "not checked yet", "of": ""}
+    if found.get("has_old_tuples", True):
+        _remark_on_pdf(plan, tuples)
     if not found["fault"]:
         return
     state = digest([answers, [unit.fingerprint for unit in tuples]])
@@ -55,12 +58,40 @@ def check_once(plan: Plan, tuples: Sequence[Unit], answers: Answers) -> None:
             return
         try:
             found = {"fault": _fault_of(plan, done, answers) if done else "", "of": state}
+            found["has_old_tuples"] = bool(done)
         except (InputError, StorageError) as error:
             plan.remark(f"The tuples of {dataset} {era} could not be checked yet. {error}")
             return
         write_atomically(note, json.dumps(found).encode())
     if found["fault"]:
         raise ConfigError(found["fault"])
+
+
+def _remark_on_pdf(plan: Plan, tuples: Sequence[Unit]) -> None:
+    """Say so on every run if tuples hold the `pdf` variation of 0.1.0, which had no members."""
+    era, listings = tuples[0].id.era, plan.records.listings
+    settings = plan.config(era).settings
+    assert settings.ana_tuple_def and tuples[0].recipe
+    sources = plan.records.library.program(settings.ana_tuple_def).sources
+    varied = cast(TupleSettings, tuples[0].recipe.settings).variations
+    # One dataset is enough to tell, which spares the receipts of the others.
+    told = plan.once(("old pdf", era), list[str])
+    if told or not varied or not any("lhe_pdf" in source.calls for source in sources):
+        return
+    verdicts = listings.judge(tuples)
+    done = [unit for unit in tuples if verdicts[unit.id].done]
+    for unit in dict.fromkeys(done[:1] + done[-1:]):
+        with suppress(FormatError, StorageError):  # the steps that need the receipt report that
+            # Every later release notes the models of a signal scan, even if there are none.
+            if "models" not in read_receipt(listings.receipts(unit)[0]).facts:
+                told.append(unit.id.dataset)
+    if told:
+        plan.remark(
+            f"{era}: DO NOT USE the `pdf` uncertainty of this version. Its tuples, such as those "
+            f"of {told[0]}, were made by FLAF 0.1.0, whose lhe_pdf can be wrong by a factor of "
+            "ten. All else in them is valid. To get the right one, run with a new --version; the "
+            "code of your producer needs no change."
+        )
 
 
 def _fault_of(plan: Plan, done: Sequence[Unit], answers: Answers) -> str:

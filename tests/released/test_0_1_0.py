@@ -184,3 +184,9 @@ def test_a_variable_that_is_added_after_the_upgrade_is_filled_alone(released):
     verdicts = plan.records.listings.judge(plan.selected("HistFromNtupleProducerTask", ERA))
     found = {(name.key, verdict.state.value) for name, verdict in verdicts.items()}
     assert found == {("hists_0", "fresh"), ("only_n_jets_0", "missing")}
+
+
+def test_every_run_warns_of_the_released_pdf_variation_until_the_tuples_are_new(released):
+    options = ("AnaTupleMergeTask", "--era", ERA, "--dataset", "VBFHto2Mu", "--version")
+    for version, warned in (("v1", True), ("v1", True), ("v2", False), ("v2", False)):
+        assert ("DO NOT USE the `pdf`" in run(released, *options, version)) == warned

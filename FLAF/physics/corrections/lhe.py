@@ -1,4 +1,4 @@
-"""Scale and PDF uncertainties from the generator's weights, whose layout their number tells."""
+"""Scale, PDF and parton-shower uncertainties, from the generator's weights."""
 
 from collections.abc import Collection, Iterator
 from typing import Any, Literal
@@ -8,35 +8,49 @@ import numpy as np
 from numpy.typing import NDArray
 
 from FLAF.errors import AnalysisError, InputError
-from FLAF.physics.producer.api import Varied
+from FLAF.physics.producer.api import Members, Varied
+from FLAF.physics.producer.view import title_of
 
 # Positions of (up, down) among nine weights: muF runs over 0.5, 1, 2 within each such muR.
 SCALES = {"muR": (7, 1), "muF": (5, 3)}
 BOTH_SCALES = {"muRmuF": (8, 0)}
 CENTRAL_SCALE = 4
+# The envelope leaves out the two points where the scales move in opposite directions.
+ENVELOPE = [0, 1, 3, 5, 7, 8]
 
 # By number of weights: whether the central member leads, and whether two alpha_s members trail.
 PDF_LAYOUTS = {
     members + central + 2 * alpha_s: (central, alpha_s)
-    for members in (30, 100)
+    for members in (30, 40, 100)
     for central in (False, True)
     for alpha_s in (False, True)
 }
 
 
 def lhe_scale(
-    events: Any, *, together: bool = False, allow_missing: bool = False
-) -> dict[str, Varied]:
-    """`muR` and `muF`, each doubled (up) and halved (down); or `muRmuF` for both together.
+    events: Any, *, together: bool = False, envelope: bool = False, allow_missing: bool = False
+) -> dict[str, Varied | Members]:
+    """Vary the renormalisation and factorisation scales by a factor of two.
 
-    Events without the weights are an error, unless `allow_missing` leaves them unvaried.
+    Args:
+        events: The function's `events`.
+        together: Give the one variation `muRmuF`, in which both scales move.
+        envelope: Give the one variation `scale`, the 7-point envelope in each bin.
+        allow_missing: Leave events without the weights unvaried. Otherwise they are an error.
+
+    Returns:
+        The weights by name. By default they are `muR` and `muF`, and up is twice the scale.
     """
+    if together and envelope:
+        raise AnalysisError("lhe_scale takes together=True or envelope=True, and not both.")
     ratios = np.ones((len(events), 9))
     for rows, weights in _by_length(events, "LHEScaleWeight", (8, 9), allow_missing):
         # Eight weights leave the central one out.
         if weights.shape[1] == 8:
             weights = np.insert(weights, CENTRAL_SCALE, 1.0, axis=1)
         ratios[rows] = _relative(events, "LHEScaleWeight", weights, weights[:, CENTRAL_SCALE])
+    if envelope:
+        return {"scale": Members(ratios[:, ENVELOPE], "envelope")}
     return {
         name: Varied(np.ones(len(events)), up=ratios[:, up], down=ratios[:, down])
         for name, (up, down) in (BOTH_SCALES if together else SCALES).items()
@@ -45,14 +59,20 @@ def lhe_scale(
 
 def lhe_pdf(
     events: Any, method: Literal["hessian", "replicas"], *, allow_missing: bool = False
-) -> dict[str, Varied]:
-    """`pdf` and `alphaS`. `method` is the error type of the set, which the weights do not tell.
+) -> dict[str, Varied | Members]:
+    """Vary the PDF by each of its members, and the strong coupling.
 
-    `pdf` moves each event by its own uncertainty, which bounds that of any bin from above.
+    Args:
+        events: The function's `events`.
+        method: The error type of the set, which the weights do not tell.
+        allow_missing: Leave events without the weights unvaried. Otherwise they are an error.
+
+    Returns:
+        The weights `pdf`, whose members are combined in each bin, and `alphaS`.
     """
     if method not in ("hessian", "replicas"):
         raise AnalysisError(f"lhe_pdf takes the method 'hessian' or 'replicas', not {method!r}.")
-    spread, alpha_s = np.zeros(len(events)), np.ones((len(events), 2))
+    members, alpha_s = None, np.ones((len(events), 2))
     for rows, weights in _by_length(events, "LHEPdfWeight", PDF_LAYOUTS, allow_missing):
         has_central, has_alpha_s = PDF_LAYOUTS[weights.shape[1]]
         if has_central:
@@ -61,21 +81,46 @@ def lhe_pdf(
             weights, alpha_s[rows] = weights[:, :-2], weights[:, -2:]
         else:
             events.count("LHEPdfWeight: no alpha_s members", len(weights))
-        if method == "hessian":
-            spread[rows] = np.linalg.norm(weights - 1, axis=1)
-        else:
-            spread[rows] = weights.std(axis=1, ddof=1)
-    ones = np.ones(len(events))
+        if members is None:
+            members = np.ones((len(events), weights.shape[1]))
+        if members.shape[1] != weights.shape[1]:
+            raise InputError(
+                f"LHEPdfWeight has {members.shape[1]} members in some events and "
+                f"{weights.shape[1]} in others, so they are not of one set. Pick the entries from "
+                "events.LHEPdfWeight, and return them as FLAF.Members."
+            )
+        members[rows] = weights
+    return ({} if members is None else {"pdf": Members(members, method)}) | {
+        "alphaS": Varied(1.0, up=alpha_s[:, 1], down=alpha_s[:, 0])
+    }
+
+
+def parton_shower(events: Any, *, allow_missing: bool = False) -> dict[str, Varied]:
+    """Vary the scale of the parton shower's initial-state and final-state radiation.
+
+    Args:
+        events: The function's `events`.
+        allow_missing: Leave events without the weights unvaried. Otherwise they are an error.
+
+    Returns:
+        The weights `ISR` and `FSR`. Up is twice the scale, and down is half.
+    """
+    ratios = np.ones((len(events), 4))
+    # A sample without these weights has a single placeholder.
+    for rows, weights in _by_length(events, "PSWeight", (4,), allow_missing, placeholder=1):
+        # Old NanoAOD has the halved scales first, and says so in the branch's title.
+        is_old = "[0] is ISR=0.5" in title_of(events, "PSWeight")
+        ratios[rows] = np.roll(weights, 2, axis=1) if is_old else weights
     return {
-        "pdf": Varied(ones, up=1 + spread, down=1 - spread),
-        "alphaS": Varied(ones, up=alpha_s[:, 1], down=alpha_s[:, 0]),
+        name: Varied(1.0, up=ratios[:, at], down=ratios[:, at + 2])
+        for at, name in enumerate(("ISR", "FSR"))
     }
 
 
 def _by_length(
-    events: Any, branch: str, known: Collection[int], allow_missing: bool
+    events: Any, branch: str, known: Collection[int], allow_missing: bool, placeholder: int = 0
 ) -> Iterator[tuple[NDArray[np.bool_], NDArray[np.float64]]]:
-    """For each number of weights that occurs, the events that have it and their weights."""
+    """Yield for each number of weights that occurs the events that have it and their weights."""
     lengths, content = np.zeros(len(events), np.int64), np.empty(0)
     if branch in events:
         weights = events[branch]
@@ -85,7 +130,7 @@ def _by_length(
         if length in known:
             values = content if rows.all() else content[np.repeat(rows, lengths)]
             yield rows, values.reshape(-1, length).astype(np.float64)
-        elif length:
+        elif length > placeholder:
             raise InputError(
                 f"{branch} has {length} entries, whose order is not known. Expected "
                 f"{' or '.join(map(str, sorted(known)))}. Pick the entries from events.{branch} "
@@ -103,7 +148,7 @@ def _by_length(
 def _relative(
     events: Any, branch: str, weights: NDArray[np.float64], central: NDArray[np.float64]
 ) -> NDArray[np.float64]:
-    """Some samples store a central entry that is not 1. Where it is 0, nothing varies."""
+    """Divide by the central entry, which is not 1 in all samples. Where it is 0, nothing varies."""
     if zeros := int(np.count_nonzero(central == 0)):
         events.count(f"{branch}: central weight is 0", zeros)
     ratios = np.ones_like(weights)

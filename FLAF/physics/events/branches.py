@@ -33,8 +33,11 @@ class Catalogue:
         names: Iterable[str],
         type_of: Callable[[str], BranchType | None],
         is_tuple: bool = False,
+        title_of: Callable[[str], str] = lambda name: "",
     ) -> None:
         self.where = where
+        #: Gives the text that describes a branch in its file.
+        self.title_of = title_of
         self.is_tuple = is_tuple
         self.names = dict.fromkeys(names)
         self._look_up = type_of

@@ -33,7 +33,9 @@ class EventTree:
             self.entries: int = tree.num_entries
             is_ttree = isinstance(tree, uproot.TTree)
             self.reader = TTreeReader(tree, file, pool) if is_ttree else RNTupleReader(tree)
-        self.catalogue = Catalogue(file.name, self.reader.names, self._type_of)
+        self.catalogue = Catalogue(
+            file.name, self.reader.names, self._type_of, title_of=self._title_of
+        )
 
     def chunks(self, entries: int, size: Callable[[], int]) -> Iterator["TreeChunk"]:
         """Yield the first `entries` events, in chunks of at most `size()`, asked each time.
@@ -58,6 +60,11 @@ class EventTree:
         starts = [0, *self.reader.cluster_starts]
         boundary = starts[bisect_right(starts, start + size) - 1]
         return boundary if boundary > start + size // 4 else start + size
+
+    def _title_of(self, name: str) -> str:
+        with self.file.decoding():
+            branch = self.tree[name]
+            return str(branch.title if isinstance(self.tree, uproot.TTree) else branch.description)
 
     def _type_of(self, name: str) -> ColumnType | None:
         with self.file.decoding():

@@ -21,7 +21,14 @@ from FLAF.physics.histograms.settings import Axis, FillSettings
 from FLAF.physics.histograms.split_file import EVENTS
 from FLAF.physics.histograms.values import Binned, ChunkValues
 from FLAF.physics.tuples.expressions import jagged_columns, require_columns
-from FLAF.physics.tuples.layout import NOMINAL, SELECTED, WEIGHT, Layout, variations_of
+from FLAF.physics.tuples.layout import (
+    NOMINAL,
+    SELECTED,
+    WEIGHT,
+    Layout,
+    systematic_of,
+    variations_of,
+)
 from FLAF.physics.tuples.reader import Source, Tuples, open_tuples
 
 # From this many weight variations on, adding them together beats one pass for each.
@@ -67,7 +74,7 @@ def fill_pass(
                 raise FormatError(f"{tuples.name} has no final weights: its HistTuple is missing.")
             systematics = _systematics(settings, tuples.layout)
             if not fillers:
-                settings = _fitting(settings, 1 + 2 * len(systematics), max_bytes)
+                settings = _fitting(settings, 1 + len(variations_of(systematics)), max_bytes)
             key = tuple(systematics.items())
             if key not in fillers:
                 fillers[key] = _Filler(settings, systematics)
@@ -276,11 +283,16 @@ def _systematics(settings: FillSettings, layout: Layout) -> dict[str, str]:
     if not any(axis.variations for axis in settings.variables.values()):
         return {}
     found: dict[str, str] = {}
+    owners: dict[str, str] = {}
     for stored in (*layout.shifts, *layout.weight_variations):
-        name = settings.renamed.get(stored, stored)
-        if stored not in settings.omitted and found.setdefault(name, stored) != stored:
+        key = systematic_of(stored)
+        if key in settings.omitted:
+            continue
+        name = settings.renamed.get(key, key)
+        found[name + stored.removeprefix(key)] = stored
+        if owners.setdefault(name, key) != key:
             raise ConfigError(
-                f"weights.yaml: '{found[name]}' and '{stored}' would both be named '{name}' in "
+                f"weights.yaml: '{owners[name]}' and '{key}' would both be named '{name}' in "
                 "the histograms. Give one of them another name."
             )
     return found

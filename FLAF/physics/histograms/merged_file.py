@@ -7,6 +7,7 @@ yields, so a JSON index is attached to the list of functions of the first histog
 FLAF reads the archive that follows the ROOT part, where ROOT does not look. It has one array for
 each process and category, so a reader loads only those that it needs. The histograms themselves
 are parsed only in a file without that archive: one of release 0.1, or one that ROOT has rewritten.
+Only the archive has the members of a PDF. The ROOT part has their Up and Down.
 """
 
 import json
@@ -53,6 +54,7 @@ def write_merged(histograms: Histograms | Iterable[Histograms], target: Path) ->
     index: dict[str, Any] = {"checksum": 0, "per_object": False, "processes": {}}
     owners: dict[str, str] = {}
     firsts: dict[str, Floats] = {}
+    archived: dict[str, dict[str, Any]] = {}
     with tempfile.TemporaryFile(dir=target.parent) as arrays:
         with ArrayArchive(arrays, writing=True) as archive:
             with HistogramWriter(target) as writer:
@@ -61,19 +63,21 @@ def write_merged(histograms: Histograms | Iterable[Histograms], target: Path) ->
                     first = min(part.categories, key=lambda category: f"{category}/")
                     index |= _description(part, index["per_object"])
                     for process, sums in part.processes.items():
-                        names = claim_names(process, sums.variations, owners)
+                        shown = sums.combined
+                        names = claim_names(process, shown.variations, owners)
                         number = len(index["processes"])
                         for at, category in enumerate(part.categories):
-                            writer.add(category, names, sums.bins[at], *axes, titles=titles)
+                            writer.add(category, names, shown.bins[at], *axes, titles=titles)
                             archive.write_array(f"{number}/bins_{at}", sums.bins[at])
                         for key in ("yields", "shared", "nans"):
                             archive.write_array(f"{number}/{key}", getattr(sums, key))
-                        index["processes"][process] = _entry(sums)
-                        index["checksum"] = _checksum(sums.bins, index["checksum"])
+                        index["processes"][process] = _entry(shown)
+                        archived[process] = {"variations": sums.variations, "is_data": sums.is_data}
+                        index["checksum"] = _checksum(shown.bins, index["checksum"])
                         firsts[process] = sums.bins[part.categories.index(first), :1].copy()
                 name, text = min(firsts), json.dumps(index)
                 writer.add(first, [name], firsts[name], *axes, titles=titles, attached=text)
-            archive.write_index(_archive_index(index, part, target))
+            archive.write_index(_archive_index(index | {"processes": archived}, part, target))
         arrays.seek(0)
         with target.open("ab") as file:
             shutil.copyfileobj(arrays, file)
@@ -100,13 +104,9 @@ def _entry(sums: Sums) -> dict[str, Any]:
 def _archive_index(index: dict[str, Any], part: Histograms, root_file: Path) -> dict[str, Any]:
     with root_file.open("rb") as file:
         header = file.read(_ROOT_HEADER_BYTES)
-    processes = {
-        name: {"variations": entry["variations"], "is_data": entry["is_data"]}
-        for name, entry in index["processes"].items()
-    }
     edges = [one.tolist() for one in part.axes]
     added = {"edges": edges, "axis_names": part.axis_names, "root_header": header.hex()}
-    return index | added | {"processes": processes}
+    return index | added
 
 
 def claim_names(process: str, variations: Iterable[str], owners: dict[str, str]) -> list[str]:

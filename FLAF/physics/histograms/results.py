@@ -17,6 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from FLAF.errors import ConfigError, UsageError, suggest
+from FLAF.physics.histograms.members import combine, combined_names
 from FLAF.physics.histograms.settings import Overflow, Ranges, View
 
 if TYPE_CHECKING:
@@ -32,7 +33,8 @@ NOMINAL = ""
 class Sums:
     """What one dataset or process adds up to. In `bins` and `yields` the last axis is sumw, sumw2.
 
-    Blinded numbers are NaN, so that they stay hidden in any sum they enter.
+    Blinded numbers are NaN, so that they stay hidden in any sum they enter. The members of a PDF
+    are variations like any other here, until `combined` makes an Up and a Down of them.
     """
 
     variations: tuple[str, ...]  # NOMINAL first, then such as "pileupUp"
@@ -51,6 +53,19 @@ class Sums:
     @cached_property
     def _row_of(self) -> dict[str, int]:
         return {name: row for row, name in enumerate(self.variations)}
+
+    @cached_property
+    def combined(self) -> "Sums":
+        """The sums with each set of members as one Up and Down. Add and rebin before using it."""
+        names = combined_names(self.variations)
+        if names == self.variations:
+            return self
+        bins, yields = (
+            np.ascontiguousarray(combine(self.variations, one.swapaxes(0, 1)).swapaxes(0, 1))
+            for one in (self.bins, self.yields)
+        )
+        nans = self.nans[:, self.rows(names)]
+        return replace(self, variations=names, bins=bins, yields=yields, nans=nans)
 
     def in_categories(self, at: list[int]) -> "Sums":
         """Return the sums of the categories at these positions."""
@@ -108,7 +123,7 @@ class Histograms:
     def known_variations(self) -> tuple[str, ...]:
         """Return the variations that any process has, loaded or not, without the nominal."""
         loaded = (name for sums in self.processes.values() for name in sums.variations)
-        return tuple(filter(None, dict.fromkeys((*self.stored_variations, *loaded))))
+        return combined_names(filter(None, dict.fromkeys((*self.stored_variations, *loaded))))
 
     def variations(self, process: str) -> tuple[str, ...]:
         """Return the variations that some dataset of the process has, without the nominal."""
@@ -273,7 +288,7 @@ class Histograms:
 
     def _sums(self, process: str) -> Sums:
         self._require("process", process, self.processes)
-        return self.processes[process]
+        return self.processes[process].combined
 
     def _row(self, process: str, variation: str) -> int:
         (row,) = self._sums(process).rows([variation])

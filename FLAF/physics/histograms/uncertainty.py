@@ -8,6 +8,7 @@ from operator import add
 
 import numpy as np
 
+from FLAF.physics.histograms.members import combine, combined_names
 from FLAF.physics.histograms.results import Floats, Histograms, Sums
 
 
@@ -36,8 +37,9 @@ def estimate(variations: Sequence[str], cells: Floats) -> Estimate:
     Each systematic gives its largest rise to `up` and its largest fall to `down`, so one whose
     two variations go the same way counts once. Systematics add in quadrature.
     """
+    cells = combine(variations, cells)
     nominal = cells[0, ..., 0]
-    order, starts = _by_systematic(tuple(variations))
+    order, starts = _by_systematic(combined_names(variations))
     moves = cells[order, ..., 0] - nominal
     up, down = np.zeros_like(nominal), np.zeros_like(nominal)
     if order:

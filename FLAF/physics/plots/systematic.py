@@ -41,7 +41,7 @@ def systematic_figure(histograms: Histograms, category: str, settings: PlotSetti
     # The nominal, up and down, each with sumw and sumw2.
     cells, is_varied = np.zeros((3, len(edges) - 1, 2)), False
     if processes := [one.process for one in settings.styles if one.process in shown.processes]:
-        sums = total(shown, processes)
+        sums = total(shown, processes).combined
         rows = sums.rows(["", *(f"{name}{way}" for way in _LINES)])
         cells, is_varied = sums.bins[0, rows, 1:-1], any(rows)
     if not is_varied:

@@ -122,7 +122,7 @@ class Assembly:
 
     def weight(self, varied: Mapping[str, Array]) -> VariedColumn:
         """Return `weight`, with the variations `varied`, given for the nominal's events."""
-        return self._laid_out(WEIGHT, self._selections, varied)
+        return self._laid_out(WEIGHT, self._selections, varied).with_members_rounded()
 
     def column(self, name: str) -> VariedColumn:
         having = [one for one in self._selections if name in one.columns]

@@ -304,6 +304,11 @@ def shifts_of(events: Events) -> list[str]:
     return events._call.evaluation.program.shift_names or []
 
 
+def title_of(events: Events, branch: str) -> str:
+    """Return the text that describes a branch in the input file."""
+    return events._call.evaluation.catalogue.title_of(branch)
+
+
 def computed_once(events: Events, key: Hashable, compute: Callable[[], T]) -> T:
     """Return `compute()`, or what it gave an earlier function that had the very same events.
 

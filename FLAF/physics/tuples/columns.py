@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from FLAF.errors import AnalysisError
+from FLAF.physics.tuples.layout import set_of
 
 # A one-dimensional numpy array, or an awkward array of lists of numbers.
 Column = Any
@@ -73,6 +74,21 @@ class VariedColumn:
             return self.nominal
         values = self.varied[self.names.index(variation) :: len(self.names)]
         return values.copy() if isinstance(values, np.ndarray) else ak.to_packed(values)
+
+    def with_members_rounded(self) -> "VariedColumn":
+        """Return weights in which the members of a PDF have the precision of float32.
+
+        That is far more than NanoAOD gives them, and they compress to about half the size.
+        """
+        members = np.array([set_of(name) is not None for name in self.names], np.bool_)
+        if not members.any():
+            return self
+        table = self.varied.reshape(len(self), len(self.names))
+        # Adding half of the last bit that is kept rounds to the nearest value.
+        bits = (table.view(np.uint64) + np.uint64(2**28)) & ~np.uint64(2**29 - 1)
+        changed = members & (table != self.nominal[:, None])
+        rounded = np.where(changed, bits.view(np.float64), table)
+        return VariedColumn(self.nominal, self.names, rounded.ravel())
 
     def rows(self, mask: NDArray[np.bool_]) -> "VariedColumn":
         """Return the rows where `mask` is true."""

@@ -64,7 +64,8 @@ def weigh(
                     _set_norm_weights(one, tuples, chunk, weights)
                 _settle_non_finite(weights, tuples, chunk, settings.dataset)
                 writer.write(
-                    {name: chunk.with_variations(name) for name in copied} | {WEIGHT: weights}
+                    {name: chunk.with_variations(name) for name in copied}
+                    | {WEIGHT: weights.with_members_rounded()}
                 )
     return layout
 

@@ -98,7 +98,7 @@ def variations_in(sources: Sequence[Path]) -> dict[str, bool | None]:
     """Whether each shift and weight variation changes a value; None if there is no row to tell."""
     import awkward as ak
 
-    from FLAF.physics.tuples.layout import variations_of
+    from FLAF.physics.tuples.layout import systematic_of, variations_of
     from FLAF.physics.tuples.reader import open_tuples
 
     found: dict[str, bool | None] = {}
@@ -113,7 +113,8 @@ def variations_in(sources: Sequence[Path]) -> dict[str, bool | None]:
                 ak.array_equal(chunk.column(*pair), chunk.column(pair[0]), equal_nan=True)
                 for pair in varied
             )
-            found[name] = None if varied and not len(chunk) else not same
+            changed = None if varied and not len(chunk) else not same
+            found[systematic_of(name)] = found.get(systematic_of(name)) or changed
     return found
 
 

@@ -1,6 +1,3 @@
-import math
-import statistics
-
 import pytest
 
 from FLAF import Producer, corrections
@@ -37,7 +34,7 @@ def test_real_files_without_lhe_weights_must_be_allowed(run, shared):
 
 def test_an_absent_branch_is_missing_too(run):
     result = run(weighted_by(corrections.lhe_pdf, "hessian", allow_missing=True), {"x": [1, 2]})
-    assert result.stored["weight__pdfUp"] == [1, 1]
+    assert result.stored["weight__alphaSUp"] == [1, 1]
     assert result.summary.counters == {"LHEPdfWeight: missing": 2}
 
 
@@ -54,17 +51,36 @@ def test_real_hessian_weights_equal_a_loop(run, shared, event_loop, name):
     weights = [
         event.LHEPdfWeight for event in event_loop(shared / "nanoaod" / name, "LHEPdfWeight")
     ]
-    spread = [math.sqrt(sum((member / w[0] - 1) ** 2 for member in w[1:-2])) for w in weights]
-    assert stored["weight__pdfUp"] == pytest.approx([1 + s for s in spread], rel=1e-6)
-    assert stored["weight__pdfDown"] == pytest.approx([1 - s for s in spread], rel=1e-6)
+    count = len(weights[0]) - 3
+    for n in range(1, count + 1):
+        expected = [w[n] / w[0] for w in weights]
+        assert stored[f"weight__pdf.hessian{count}.{n}"] == pytest.approx(expected, rel=1e-6)
     assert stored["weight__alphaSUp"] == pytest.approx([w[-1] / w[0] for w in weights], rel=1e-6)
     assert stored["weight__alphaSDown"] == pytest.approx([w[-2] / w[0] for w in weights], rel=1e-6)
 
 
-def test_replicas_give_their_standard_deviation(run):
+def test_the_members_are_found_with_or_without_the_central_one_and_alpha_s(run):
     replicas = [0.9 + 0.002 * n for n in range(100)]
     branches = {"LHEPdfWeight": [replicas, [1.0, *replicas], [*replicas, 0.5, 2.0]]}
     result = run(weighted_by(corrections.lhe_pdf, "replicas"), branches)
-    assert result.stored["weight__pdfUp"] == pytest.approx([1 + statistics.stdev(replicas)] * 3)
+    assert result.stored["weight__pdf.replicas100.3"] == pytest.approx([0.904] * 3)
     assert result.stored["weight__alphaSUp"] == [1, 1, 2]
     assert result.summary.counters == {"LHEPdfWeight: no alpha_s members": 2}
+
+
+@pytest.mark.parametrize(
+    ("name", "order"), [("nano_tt_v15", (0, 2, 1, 3)), ("nano_dy", (2, 0, 3, 1))]
+)
+def test_parton_shower_weights_are_taken_in_the_order_of_their_title(
+    run, shared, event_loop, name, order
+):
+    source = shared / f"nanoaod/{name}.root"
+    stored = run(weighted_by(corrections.parton_shower), source).stored
+    for variation, at in zip(("ISRUp", "ISRDown", "FSRUp", "FSRDown"), order, strict=True):
+        expected = [event.PSWeight[at] for event in event_loop(source, "PSWeight")]
+        assert stored[f"weight__{variation}"] == pytest.approx(expected)
+
+
+def test_a_placeholder_for_the_parton_shower_weights_counts_as_missing(run):
+    with pytest.raises(FlafError, match="allow_missing=True"):
+        run(weighted_by(corrections.parton_shower), {"PSWeight": [[1.0]]})

@@ -1,6 +1,7 @@
 import re
 from pathlib import Path
 
+from FLAF.physics.tuples.layout import systematic_of
 from FLAF.physics.tuples.reader import open_tuples
 from tests.services.corrections import category, correction, write_corrections
 
@@ -15,7 +16,10 @@ FILES = {
 
 
 def test_the_examples_of_the_manual_run_on_real_files_and_on_no_events(run, shared, tmp_path):
-    text = "".join((DOCS / f"{page}.md").read_text() for page in ("jets", "corrections"))
+    text = "".join(
+        (DOCS / f"{page}.md").read_text()
+        for page in ("jets", "corrections", "theory-uncertainties")
+    )
     code = "\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL))
     code = "import FLAF\nproducer = FLAF.Producer()\n" + code.replace("producer = Producer()", "")
     for written, real in FILES.items():
@@ -35,7 +39,9 @@ def test_the_examples_of_the_manual_run_on_real_files_and_on_no_events(run, shar
         with open_tuples([run(names["producer"], source, files, max_events=rows).path]) as tuples:
             assert tuples.rows == rows
             assert tuples.layout.shifts == ("JES_Total", "JER", "Unclustered")
-            assert set(tuples.layout.weight_variations) == {
-                *("pileup", "muon_id", "muR", "muF", "pdf", "alphaS"),
+            assert set(map(systematic_of, tuples.layout.weight_variations)) == {
+                *("pileup", "muon_id", "muR", "muF", "alphaS", "ISR", "FSR"),
                 *("trigger_stat", "trigger_syst"),
+                # Without events, the number of members is not known.
+                *(["pdf"] if rows else []),
             }

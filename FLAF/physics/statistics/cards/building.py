@@ -4,12 +4,14 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
-from functools import partial
+from functools import partial, reduce
+from operator import add
 
 import numpy as np
 
 from FLAF.errors import ConfigError
 from FLAF.physics.histograms.eras import Eras
+from FLAF.physics.histograms.members import member_systematics
 from FLAF.physics.histograms.results import Histograms
 from FLAF.physics.statistics import checks
 from FLAF.physics.statistics.cards.diagnostics import diagnose
@@ -172,7 +174,7 @@ def _sample(
     for era, one in shown.merged.items():
         if process not in one.processes:
             continue
-        sums = one.processes[process]
+        sums = one.processes[process].combined
         contents = sums.bins[one.categories.index(channel.category), :, 1:-1, 0]
         nominal[era] = contents[0]
         for name, entry in settings.lnN.items():
@@ -187,6 +189,12 @@ def _sample(
                 label = nuisance(name, shape.correlate_eras, era)
                 changes[label] = changes.get(label, 0) + difference
                 to_smooth |= {label} if shape.smooth else set()
+    if len(nominal) > 1:
+        # The members of a PDF that the eras share are added up first, and then combined.
+        sums = reduce(add, (shown.merged[era].processes[process] for era in nominal))
+        for name in member_systematics(sums.variations) & changes.keys():
+            contents = sums.combined.bins[0, :, 1:-1, 0]
+            changes[name] = contents[sums.combined.rows([f"{name}Down", f"{name}Up"])] - contents[0]
     values = np.sum(list(nominal.values()), axis=0)
     rounding = 1e-12 * np.abs(values)
     shapes = {}

@@ -1,0 +1,65 @@
+"""Combines the members of a PDF set, or the points of a scale envelope, into one Up and Down.
+
+The combination is not linear, so it comes last: histograms keep their members while datasets, eras
+and bins are added up. The formulas are those of PDF4LHC (arXiv:1510.03865, equations 20 and 21).
+"""
+
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from FLAF.physics.tuples.layout import MemberSet, set_of, variations_of
+
+Floats = NDArray[np.float64]
+
+
+def combined_names(variations: Iterable[str]) -> tuple[str, ...]:
+    """Return the names of variations, with the Up and Down of each set in place of its members."""
+    own, sets = _sorted_out(tuple(variations))
+    return tuple(dict.fromkeys((*own, *variations_of(one.systematic for one in sets))))
+
+
+def member_systematics(variations: Iterable[str]) -> set[str]:
+    """Return the systematics that are made of members."""
+    return {one.systematic for one in _sorted_out(tuple(variations))[1]}
+
+
+def combine(variations: Sequence[str], cells: Floats) -> Floats:
+    """Return sumw and sumw2 for `combined_names(variations)`.
+
+    Args:
+        variations: The nominal first.
+        cells: Shaped (variation, ..., 2).
+    """
+    own, sets = _sorted_out(tuple(variations))
+    if not sets:
+        return cells
+    names = combined_names(variations)
+    result = cells[[own.get(name, 0) for name in names]]
+    # Datasets may have different sets under one name. Their changes add up, as if correlated.
+    for members, rows in sets.items():
+        deviations = cells[rows, ..., 0] - cells[0, ..., 0]
+        if members.combine == "envelope":
+            rise, fall = deviations.max(axis=0, initial=0), -deviations.min(axis=0, initial=0)
+        elif members.combine == "replicas":
+            rise = fall = deviations.std(axis=0, ddof=1)
+        else:
+            rise = fall = np.sqrt((deviations**2).sum(axis=0))
+        result[names.index(f"{members.systematic}Up"), ..., 0] += rise
+        result[names.index(f"{members.systematic}Down"), ..., 0] -= fall
+    return result
+
+
+@lru_cache(256)
+def _sorted_out(variations: tuple[str, ...]) -> tuple[dict[str, int], dict[MemberSet, list[int]]]:
+    """Return the row of each ordinary variation, and the rows of each set's members."""
+    own: dict[str, int] = {}
+    sets: dict[MemberSet, list[int]] = {}
+    for row, name in enumerate(variations):
+        if members := set_of(name):
+            sets.setdefault(members, []).append(row)
+        else:
+            own[name] = row
+    return own, sets
