@@ -2,18 +2,22 @@
 
 import json
 import sys
+from math import log
 from pathlib import Path
 
 import pyhf
+from scipy.optimize import brentq
 
 
 def limit(model, data):
-    from pyhf.infer.intervals.upper_limits import toms748_scan
+    """Only the observed one. pyhf's own search for all six limits fails with JAX."""
+
+    def gap(strength):
+        return log(float(pyhf.infer.hypotest(strength, data, model)) / 0.05)
 
     # The workspace starts the strength at a rough limit, so this is a close bracket.
     rough = model.config.suggested_init()[model.config.poi_index]
-    observed, expected = toms748_scan(data, model, rough / 2, 5 * rough, rtol=1e-3)
-    return [float(observed), *map(float, expected)]
+    return [brentq(gap, rough / 2, 4 * rough, rtol=1e-3)]
 
 
 def impacts(model, data):

@@ -30,8 +30,9 @@ def large_fit(bench: Bench) -> list[Figure]:
 
 
 def limit_beside_pyhf(bench: Bench) -> list[Figure]:
-    """The large model without MC statistics, which pyhf models differently."""
-    return _beside(bench, "limit", "pyhf", _model(bench, 10, 200, mc_statistics=False), 0.02)
+    """A small and the large model, without MC statistics, which pyhf models differently."""
+    folders = (_model(bench, *size, mc_statistics=False) for size in ((2, 40), (10, 200)))
+    return [figure for one in folders for figure in _beside(bench, "limit", "pyhf", one, 0.02)]
 
 
 def impacts_beside_cabinetry(bench: Bench) -> list[Figure]:

@@ -16,8 +16,7 @@ if __name__ == "__main__":
     started = time.process_time()
     likelihood, settings = Likelihood(model), FitSettings(toys=0)
     if sys.argv[1] == "limit":
-        limit = asymptotic_limit(likelihood)
-        values = [limit.observed, *limit.expected]
+        values = [asymptotic_limit(likelihood).observed]
     else:
         share = compute_share(best_fit(likelihood, settings), settings, 0, 1, lambda *_: None)
         values = [share.parameters[name].impact[1] for name in sorted(share.parameters)]

@@ -8,6 +8,7 @@ import pytest
 from scipy.stats import binom, chi2
 
 from FLAF.physics.statistics.fitting.best_fit import Fit
+from FLAF.physics.statistics.fitting.minimiser import FitError
 from FLAF.physics.statistics.fitting.predictions import BACKGROUND, TOTAL
 from FLAF.physics.statistics.fitting.profile import Profile
 from FLAF.physics.statistics.fitting.results import best_fit, complete_fit, compute_share
@@ -98,6 +99,18 @@ def test_the_best_fit_stops_where_an_empty_bin_would_turn_negative():
     # -2 ln L is 2 (3 + 2 r).
     assert (fit.best_fit, fit.best_fit_interval[1]) == pytest.approx((-1.5, -1.25), abs=0.01)
     assert fit.significance == 0
+
+
+def test_a_model_without_nuisances_has_no_systematic_uncertainty():
+    fit = complete_fit(likelihood_of(([3], [sample("S", [1.47]), sample("B", [0.92])])), NO_TOYS)
+    assert (fit.uncertainty["systematic"], fit.parameters) == ((0, 0), {})
+
+
+def test_a_free_background_that_looks_like_the_signal_is_named():
+    samples = [sample("S", [2]), sample("B", [3], multipliers=("n",))]
+    likelihood = likelihood_of(([6], samples), parameters=(Parameter("n", "none", 1),))
+    with pytest.raises(FitError, match="cannot tell r and n apart"):
+        complete_fit(likelihood, NO_TOYS)
 
 
 def test_shares_give_the_results_of_one_job():

@@ -71,10 +71,12 @@ def measure(fit: Fit) -> Measurement:
 
     def errors(reduced: Profile) -> Pair:
         low, high = reduced.interval()
-        return reduced.centre - low, high - reduced.centre
+        return best - low, high - best
 
     def removed(rest: Pair) -> Pair:
-        down, up = (sqrt(max(a**2 - b**2, 0.0)) for a, b in zip(total, rest, strict=True))
+        # The root would turn the last digit of an interval into percents.
+        pairs = zip(total, rest, strict=True)
+        down, up = (sqrt(a**2 - b**2) if b < (1 - 2e-4) * a else 0.0 for a, b in pairs)
         return down, up
 
     only_statistics = without(likelihood.constrained, True)

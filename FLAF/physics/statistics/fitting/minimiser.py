@@ -19,8 +19,9 @@ PRECISE, ROUGH = 2e-3, 0.05
 # Where a clipped bin bends the likelihood sharply, that estimate is too large. A fit has then
 # converged if a fresh search of the minimiser lowers -2 ln L by less than this.
 _NO_GAIN = 1e-5
-# The curvature is estimated afresh after this many steps.
-_STEPS = 4
+# The curvature is estimated afresh after each round of this many steps. Short rounds are quickest,
+# but only long ones let the minimiser learn a sharp bend.
+_ROUNDS = (4,) * 10 + (20,) * 5 + (200,) * 20
 
 
 class FitError(FlafError):
@@ -55,15 +56,15 @@ def minimise(
     free, boxed = low < high, likelihood.poisson.copy()
     if not free.any():
         return point, True
-    for _ in range(80):
+    for steps in _ROUNDS:
         if not np.isfinite(point.deviance) or give_up(point.values):
             break
         boxed |= (point.values <= low) | (point.values >= high)
-        axes, steps = _whitened(likelihood.curvature(point, data), free, boxed)
+        axes, last = _whitened(likelihood.curvature(point, data), free, boxed)
         if _distance(point, axes, low, high) < tolerance:
             return point, True
         before = point
-        point, tries = _descend(likelihood, data, point, axes, steps, low, high, tolerance)
+        point, tries = _descend(likelihood, data, point, axes, last, low, high, tolerance, steps)
         if ((point.values < low) | (point.values > high)).any():
             point = likelihood.at(np.clip(point.values, low, high), data)
             continue
@@ -117,6 +118,7 @@ def _descend(
     low: Bins,
     high: Bins,
     tolerance: float,
+    steps: int,
 ) -> tuple[Point, int]:
     """Runs the minimiser once. Returns its lowest point and how many points it tried."""
     # L-BFGS-B begins with a step of length 1. On this scale that is Newton's step, up to 10 sigma.
@@ -155,7 +157,7 @@ def _descend(
         options={
             "gtol": 0,
             "ftol": 1e-14,
-            "maxiter": _STEPS,
+            "maxiter": steps,
             "maxcor": 30,
             "maxls": 40,
         },

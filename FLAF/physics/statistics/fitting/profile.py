@@ -86,13 +86,19 @@ class Profile:
         inside = [value for value in self._points if self.rise(value) < level]
         origin = direction * max(direction * value for value in inside)
         guess = max(sqrt(level) * self.width - abs(origin - self.centre), 0.1 * self.width)
-        return solve(
-            lambda value: sqrt(self.rise(value) / level),
-            [self],
-            (origin, origin + direction * guess, end),
-            tolerance,
-            f"the likelihood of {self._name}",
-        )
+        path, subject = (origin, origin + direction * guess, end), f"the likelihood of {self._name}"
+        try:
+            return solve(lambda at: sqrt(self.rise(at) / level), [self], path, tolerance, subject)
+        except FitError:
+            scales = np.sqrt(self._fit.covariance().diagonal()) * self.width
+            twins = np.flatnonzero(np.abs(self._column) > (1 - 1e-8) * scales)
+            if len(twins) < 2:
+                raise
+            names = " and ".join(self._fit.likelihood.names[k] for k in twins)
+            raise Unbounded(
+                f"The data cannot tell {names} apart. Add a channel that measures one of them, or "
+                "constrain it."
+            ) from None
 
     def interval(self, tolerance: float = 1e-4) -> tuple[float, float]:
         """Returns the range in which -2 ln L is within 1 of its minimum."""
