@@ -57,6 +57,7 @@ class Batch(Evaluation):
         self._repeated: dict[Lists, Lists] = {}
         self._picks: dict[tuple[Rows, Lists | None], Pick] = {}
         self._nominal_slots: dict[tuple[Rows, Lists | None, int], tuple[Index, Index]] = {}
+        self._splits: dict[Rows, tuple[Index, Index]] = {}
         self._distinct: dict[Rows, DistinctEvents] = {}
         self._lacking: dict[tuple[Rows, Rows | None], tuple[Rows, Rows, Index]] = {}
 
@@ -105,7 +106,7 @@ class Batch(Evaluation):
 
     def distinct(self, rows: Rows) -> DistinctEvents:
         if rows not in self._distinct:
-            own = self._places_in_start(rows)
+            own = self._split(rows)[1]
             samples = np.full(len(self._start), -1)
             samples[own] = np.arange(len(rows))
             present = samples >= 0
@@ -115,7 +116,7 @@ class Batch(Evaluation):
         return self._distinct[rows]
 
     def origins(self, rows: Rows) -> tuple[Index, Index]:
-        variation, place = np.divmod(rows.index, max(len(self._start), 1))
+        variation, place = self._split(rows)
         return variation, self._start.index.take(place)
 
     def branch_at(self, name: str, rows: Rows, slots: Index) -> Array:
@@ -186,13 +187,17 @@ class Batch(Evaluation):
         assert places is not None
         return places
 
-    def _places_in_start(self, rows: Rows) -> Index:
-        return rows.index % max(len(self._start), 1)
+    def _split(self, rows: Rows) -> tuple[Index, Index]:
+        """Return for each row the position of its variation, and of its event in `start`."""
+        if rows not in self._splits:
+            variation = rows.index // max(len(self._start), 1)
+            self._splits[rows] = variation, rows.index - variation * len(self._start)
+        return self._splits[rows]
 
     def _pick(self, rows: Rows, lists: Lists | None) -> Pick:
         """Return the slots of `rows` in a nominal branch of the events `start`."""
         if (rows, lists) not in self._picks:
-            self._picks[rows, lists] = pick_events(lists, self._places_in_start(rows))
+            self._picks[rows, lists] = pick_events(lists, self._split(rows)[1])
         return self._picks[rows, lists]
 
     def _lacking_in(self, rows: Rows, known: Rows | None) -> tuple[Rows, Rows, Index]:

@@ -35,6 +35,9 @@ from FLAF.physics.tuples.layout import (
 from FLAF.physics.tuples.reader import Chunk, Source, Tuples, open_tuples
 from FLAF.physics.tuples.summary import CutRow, Summary, add_cutflows
 
+# Few enough rows for some twenty weights to stay in the processor's cache.
+CHUNK_ROWS = 2**15
+
 
 def extend(
     settings: TupleSettings,
@@ -57,7 +60,7 @@ def extend(
         output = Output(target, names, stack, level=None)
         context = ProducerContext(settings, tuples.name, files)
         extension = _Extension(program, context, tuples)
-        start, longest = 0, chunk_events or tuples.chunk_rows()
+        start, longest = 0, chunk_events or min(tuples.chunk_rows(), CHUNK_ROWS)
         while True:
             size = min(longest, output.next_chunk(extension.shifts), tuples.rows - start)
             output.write(extension.columns(Chunk(tuples, start, start + size)), size)

@@ -1,6 +1,7 @@
 """Checks what each kind of function returned, and brings it into flat form."""
 
 from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import awkward as ak
@@ -225,6 +226,8 @@ def _missing_values(count: Any) -> AnalysisError:
 
 
 def _factor(value: Any, events: int, name: str) -> Numbers:
+    if type(value) in (int, float) and value == 1:
+        return _ones(events)
     numbers = _complete(_numbers(value, events, "a weight factor"))
     if numbers.lists is not None:
         raise AnalysisError(
@@ -235,6 +238,17 @@ def _factor(value: Any, events: int, name: str) -> Numbers:
     if bad := np.count_nonzero(~np.isfinite(factor)):
         raise AnalysisError(f"The weight {name} is NaN or infinite for {bad} of {events} events.")
     return Numbers(factor)
+
+
+@lru_cache(maxsize=2)
+def _ones(events: int) -> Numbers:
+    """Return a factor of one. A hundred PDF members share it as their nominal."""
+    return Numbers(np.ones(events))
+
+
+def is_one(factor: Numbers) -> bool:
+    """Tell whether a weight factor is one for every event."""
+    return factor is _ones(len(factor)) or not (factor.data != 1).any()
 
 
 def _replacement(name: str, value: Any, events: int, shape: Numbers) -> Numbers:

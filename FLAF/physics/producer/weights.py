@@ -1,5 +1,6 @@
 """Multiplies the analyst's weight factors, and forms their variations."""
 
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from FLAF.physics.kernels.lists import Array
 from FLAF.physics.producer.api import Rule
 from FLAF.physics.producer.context import ProducerContext
 from FLAF.physics.producer.evaluation import Evaluation, NoEvents
-from FLAF.physics.producer.results import variations_by_key, without_variations
+from FLAF.physics.producer.results import is_one, variations_by_key, without_variations
 from FLAF.physics.tuples.layout import names_of, systematic_of
 
 
@@ -48,7 +49,7 @@ def weights_of(evaluation: Evaluation, rules: Sequence[Rule], rows: Rows) -> Wei
                 for key in nominal
                 for name in {key, *map(systematic_of, names_of(own.get(key, ())))}
             ]
-            for name in sorted(n for n in names if n in taken or names.count(n) > 1):
+            for name in sorted(n for n, count in Counter(names).items() if n in taken or count > 1):
                 raise AnalysisError(
                     f"{rule} returned the name {name!r}, which "
                     f"another weight or a shift has ({evaluation.context.where})."
@@ -56,7 +57,7 @@ def weights_of(evaluation: Evaluation, rules: Sequence[Rule], rows: Rows) -> Wei
             taken.update(names)
             for name, numbers in nominal.items():
                 factors[name], factor = own.get(name, {}), numbers.data
-                if (factor != 1).any():
+                if not is_one(numbers):
                     active[name] = factor if places is None else factor.take(places)
             changed, reads = changed or not shared, reads | known.reads
 
