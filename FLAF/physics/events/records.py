@@ -185,10 +185,13 @@ class FlatRecords:
         if self.slots is None:
             return self.source.slots_in(ancestor)
         if ancestor not in self._paths:
+            # The paths to the records on the way are kept too, since other fields are held there.
             slots, step = self.slots, self.source
             while step is not ancestor:
-                slots = slots if step.slots is None else gather(step.slots, slots)
                 assert isinstance(step.source, FlatRecords)
+                if (known := self._paths.get(step.source)) is None:
+                    known = slots if step.slots is None else gather(step.slots, slots)
+                slots = self._paths[step.source] = known
                 step = step.source
             self._paths[ancestor] = slots
         return self._paths[ancestor]
