@@ -63,10 +63,14 @@ def lep(events):
 
 
 @producer.define
+def is_clean(events):
+    """No shift changes this, so it is computed once, as in the coffea script."""
+    return (events.Jet.jetId >= 2) & (events.Jet.delta_r(events.lep) > 0.4)
+
+
+@producer.define
 def clean_jets(events):
-    jet = events.Jet
-    jet = jet[(jet.pt > 30) & (jet.jetId >= 2)]
-    return jet[jet.delta_r(events.lep) > 0.4]
+    return events.Jet[events.is_clean & (events.Jet.pt > 30)]
 
 
 @producer.define
@@ -205,5 +209,8 @@ def theory(events):
         corrections.lhe_scale(events)
         | {"ISR": Varied(1, up=shower[:, 0], down=shower[:, 2])}
         | {"FSR": Varied(1, up=shower[:, 1], down=shower[:, 3])}
-        | {f"pdf{n}": Varied(1, up=pdf[:, n], down=2 - pdf[:, n]) for n in range(1, 85)}
+        | {
+            f"pdf{n}": Varied(1, up=lambda n=n: pdf[:, n], down=lambda n=n: 2 - pdf[:, n])
+            for n in range(1, 85)
+        }
     )
