@@ -136,8 +136,8 @@ class DirectoryTarget(_StorageTarget):
 
     def listdir(self) -> list[str]:
         listing = self._storage.listing(self.place.path)
-        if listing.silence:
-            raise StorageUnavailable(listing.silence)
+        if listing.outage:
+            raise StorageUnavailable(listing.outage)
         return sorted(name for name in listing.sizes if not _is_bookkeeping(name))
 
     def glob(self, pattern: str) -> list[str]:

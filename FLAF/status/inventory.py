@@ -64,6 +64,6 @@ def is_link(place: Place) -> bool:
 
 def _listed(place: Place) -> Folder:
     listing = open_storage(place.roots).listing(place.path)
-    if listing.silence:
-        raise StorageUnavailable(listing.silence)
+    if listing.outage:
+        raise StorageUnavailable(listing.outage)
     return Folder(place, listing.sizes)

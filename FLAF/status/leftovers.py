@@ -11,7 +11,7 @@ from pathlib import Path
 
 from FLAF.config.analysis import known_eras
 from FLAF.engine.backends.batch.staging import MANIFEST, files_in_use
-from FLAF.engine.bundles.bundle_store import seal_of
+from FLAF.engine.bundles.bundle_store import checksum_file
 from FLAF.engine.core.freshness import Folder, require_known
 from FLAF.engine.core.graph import Place, Unit, UnitId, closure
 from FLAF.engine.records.history import read_history, record_removal
@@ -216,24 +216,26 @@ def _shipped(plan: Plan, folders: dict[Place, Folder]) -> Iterator[Leftover]:
             if not rest or not set(split_eras(rest[0])) <= set(plan.eras):
                 continue
             free = [home.join(name) for name in folder.sizes if home.join(name) not in in_use]
-            sealed = [place for place in free if seal_of(place).name in folder.sizes]
-            if kind == "bundles" and len(rest) == 1 and sealed:
-                yield from _bundles(plan, rest[0], sealed, folder)
+            complete = [place for place in free if checksum_file(place).name in folder.sizes]
+            if kind == "bundles" and len(rest) == 1 and complete:
+                yield from _bundles(plan, rest[0], complete, folder)
             elif kind == "worker_files" and len(rest) == 2:
                 for place in (place for place in free if place.name in _WORKER_FILES):
                     why, size = "Worker files of jobs that have ended", folder.sizes[place.name]
-                    yield Leftover(Kind.UNUSED, why, place, (seal_of(place), place), size)
+                    yield Leftover(Kind.UNUSED, why, place, (checksum_file(place), place), size)
 
 
-def _bundles(plan: Plan, era: str, sealed: Sequence[Place], folder: Folder) -> Iterator[Leftover]:
+def _bundles(plan: Plan, era: str, complete: Sequence[Place], folder: Folder) -> Iterator[Leftover]:
     try:
         current = bundles.current_names(plan, era)
         kind, why = Kind.UNUSED, "Bundles of earlier code or environments"
     except FlafError as error:
         current, kind, why = set(), Kind.KEPT, f"Bundles that cannot be judged: {error}"
-    for place in sealed:
+    for place in complete:
         if place.name not in current:
-            yield Leftover(kind, why, place, (seal_of(place), place), folder.sizes[place.name])
+            yield Leftover(
+                kind, why, place, (checksum_file(place), place), folder.sizes[place.name]
+            )
 
 
 def _snapshots(plan: Plan, stages: Stages) -> Iterator[Leftover]:

@@ -163,7 +163,7 @@ def _check_version(plan: Plan, option: str, setting: str, version: str) -> None:
     for era in plan.eras:
         store = plan.store(era, setting, version)
         listing = open_storage(store.roots).listing(store.path)
-        if listing.sizes or listing.silence:
+        if listing.sizes or listing.outage:
             return
     others = open_storage(store.roots).listing("").sizes.keys() - {version}
     raise UsageError(f"{option} {version}: there is nothing in {store}.{suggest(version, others)}")

@@ -1,4 +1,4 @@
-"""Archives on storage. One counts as there only while a seal beside it gives its size."""
+"""Archives on storage. An archive is complete only if its checksum file gives its size."""
 
 import hashlib
 import json
@@ -29,21 +29,21 @@ class Shipped(NamedTuple):
 Bundles = Callable[[str, str], Sequence[Shipped]]
 
 
-def seal_of(archive: Place) -> Place:
+def checksum_file(archive: Place) -> Place:
     return archive.folder.join(f".{archive.name}.json")
 
 
 def find(place: Place) -> Shipped | None:
     """The archive, if it was published whole and still has its size."""
-    storage, seal = open_storage(place.roots), seal_of(place)
-    if storage.size(seal.path) is None:
+    storage, record = open_storage(place.roots), checksum_file(place)
+    if storage.size(record.path) is None:
         return None
     try:
-        values = json.loads(storage.read(seal.path))
+        values = json.loads(storage.read(record.path))
     except ValueError:
         return None
     if values["format"] > _FORMAT:
-        raise FormatError(f"{seal} comes from a newer release of FLAF. Upgrade to go on.")
+        raise FormatError(f"{record} comes from a newer release of FLAF. Upgrade to go on.")
     if storage.size(place.path) != values["size"]:
         return None
     return Shipped(place, values["sha256"], values["size"], values["unpacked_size"])
@@ -59,7 +59,7 @@ def ensure(place: Place, write: Callable[[Path], int]) -> Shipped:
             path = Path(scratch, place.name)
             unpacked_size = write(path)
             shipped = Shipped(place, _sha256(path), path.stat().st_size, unpacked_size)
-            storage.remove(seal_of(place).path)
+            storage.remove(checksum_file(place).path)
             storage.publish(path, place.path)
     except OSError as error:
         raise StorageError(
@@ -68,7 +68,7 @@ def ensure(place: Place, write: Callable[[Path], int]) -> Shipped:
         ) from None
     values = {"format": _FORMAT, **shipped._asdict()}
     del values["place"]
-    storage.write(seal_of(place).path, json.dumps(values).encode())
+    storage.write(checksum_file(place).path, json.dumps(values).encode())
     return shipped
 
 
@@ -82,11 +82,11 @@ def copy_intact(archive: Shipped, target: Path) -> bool:
 
 
 def withdraw_if_damaged(place: Place) -> None:
-    """Breaks the seal of an archive that differs from it, so that it is built again."""
+    """Remove the checksum file of a damaged archive, so that the archive is built again."""
     with suppress(StorageError, FormatError, OSError), tempfile.TemporaryDirectory() as scratch:
         storage, found = open_storage(place.roots), find(place)
         if found and _sha256(storage.fetch(place.path, Path(scratch))) != found.sha256:
-            storage.remove(seal_of(place).path)
+            storage.remove(checksum_file(place).path)
 
 
 def _sha256(path: Path) -> str:

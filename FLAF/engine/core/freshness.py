@@ -50,18 +50,18 @@ class Verdict(NamedTuple):
 
 
 class Folder:
-    """A folder's listing. If it failed, `silence` has the error, and entries may be lacking."""
+    """A folder's listing. If it failed, `outage` has the error, and entries may be lacking."""
 
     def __init__(
         self,
         place: Place,
         sizes: Mapping[str, int],
-        silence: str = "",
+        outage: str = "",
         earlier: Folder | None = None,
     ) -> None:
         """An `earlier` listing of the same folder spares reading its receipts' names again."""
         self.sizes = sizes
-        self.silence = silence
+        self.outage = outage
         self.receipts: dict[str, list[ReceiptName]] = {}
         self._parsed: dict[str, ReceiptName] = earlier._parsed if earlier else {}
         for name in sizes:
@@ -118,8 +118,8 @@ def _judge(unit: Unit, view: StorageView) -> Verdict:
             size = folder.sizes.get(name if output is base else output.name)
             if size is not None:
                 total += size
-            elif folder.silence:
-                return Verdict(Freshness.UNKNOWN, folder.silence, receipts)
+            elif folder.outage:
+                return Verdict(Freshness.UNKNOWN, folder.outage, receipts)
             else:
                 absent.append(output)
         if absent:
@@ -132,8 +132,8 @@ def _judge(unit: Unit, view: StorageView) -> Verdict:
 
 
 def _negative(folder: Folder, state: Freshness, why: str, receipts: list[ReceiptName]) -> Verdict:
-    if folder.silence:
-        return Verdict(Freshness.UNKNOWN, folder.silence, receipts)
+    if folder.outage:
+        return Verdict(Freshness.UNKNOWN, folder.outage, receipts)
     return Verdict(state, why, receipts)
 
 

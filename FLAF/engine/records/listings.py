@@ -79,5 +79,5 @@ def _listed(place: Place, earlier: Folder | None = None) -> Folder:
     try:
         listing = open_storage(place.roots).listing(place.path)
     except StorageError as error:
-        return Folder(place, {}, silence=str(error))
-    return Folder(place, listing.sizes, listing.silence, earlier)
+        return Folder(place, {}, outage=str(error))
+    return Folder(place, listing.sizes, listing.outage, earlier)

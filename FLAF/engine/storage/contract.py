@@ -12,7 +12,7 @@ class Listing:
     #: The size of each entry by name; a folder's is 0.
     sizes: Mapping[str, int]
     #: Why the listing may lack entries, if one of several mirrors did not answer.
-    silence: str = ""
+    outage: str = ""
 
 
 def closing_source(source: Path | BinaryIO) -> AbstractContextManager[Path | BinaryIO]:

@@ -21,8 +21,8 @@ from FLAF.errors import FormatError, StorageError, StorageUnavailable
 T = TypeVar("T")
 
 _NOTE = ".v1.flaf-written"
-#: For how many first pauses a silent mirror is left alone, so that it does not slow every call.
-_REST = 15
+#: A mirror that is down is skipped for this many backoff periods, so that it slows few calls.
+_SKIP_PERIODS = 15
 
 _log = logging.getLogger(__name__)
 
@@ -30,12 +30,12 @@ _log = logging.getLogger(__name__)
 class Mirrors:
     def __init__(self, mirrors: dict[str, Storage]) -> None:
         self._mirrors = mirrors
-        self._resting: dict[str, tuple[float, str]] = {}
+        self._down: dict[str, tuple[float, str]] = {}
 
     def listing(self, folder: str) -> Listing:
-        listings, silence = self._ask_all(lambda mirror: mirror.listing(folder))
+        listings, outage = self._ask_all(lambda mirror: mirror.listing(folder))
         if not listings:
-            raise StorageUnavailable(silence)
+            raise StorageUnavailable(outage)
         tables: list[Any] = [listing.sizes for listing in listings.values()]
         newest = {}
         for note in {name for table in tables for name in table if name.endswith(_NOTE)}:
@@ -45,7 +45,7 @@ class Mirrors:
                 newest[name] = sizes[
                     self._newest_first(list(sizes), posixpath.join(folder, name))[0]
                 ]
-        return Listing(ChainMap(newest, *tables), silence)
+        return Listing(ChainMap(newest, *tables), outage)
 
     def size(self, path: str) -> int | None:
         return next(iter(self._copies(path).values()), None)
@@ -61,7 +61,7 @@ class Mirrors:
         holders = self._holders(path)
         if adler32 is None:
             return holders[0].fetch(path, scratch)
-        # The newer copy may be on a mirror that is silent now. Only the checksum can tell.
+        # The newer copy may be on a mirror that is down now. Only the checksum can tell.
         faults = []
         for mirror in holders:
             try:
@@ -81,9 +81,9 @@ class Mirrors:
         self._store(path, lambda mirror: mirror.publish(source, path))
 
     def remove(self, path: str) -> None:
-        _, silence = self._ask_all(lambda mirror: _forget(mirror, path))
-        if silence:
-            raise StorageUnavailable(f"{path} may still be on a mirror. {silence}")
+        _, outage = self._ask_all(lambda mirror: _forget(mirror, path))
+        if outage:
+            raise StorageUnavailable(f"{path} may still be on a mirror. {outage}")
 
     def _store(self, path: str, put: Callable[[Storage], None]) -> None:
         faults = []
@@ -93,18 +93,18 @@ class Mirrors:
             except StorageUnavailable as error:
                 faults.append(str(error))
                 continue
-            _, silence = self._ask_all(lambda mirror: _forget(mirror, path), but=root)
-            if silence:
+            _, outage = self._ask_all(lambda mirror: _forget(mirror, path), but=root)
+            if outage:
                 chosen.write(_note(path), str(time.time_ns()).encode())
             return
         raise StorageUnavailable(" ".join(faults))
 
     def _copies(self, path: str, need_all: bool = False) -> dict[str, int]:
         """The size on each mirror that has the file, the newest first."""
-        answers, silence = self._ask_all(lambda mirror: mirror.size(path))
+        answers, outage = self._ask_all(lambda mirror: mirror.size(path))
         sizes = {root: size for root, size in answers.items() if size is not None}
-        if silence and (need_all or not sizes):
-            raise StorageUnavailable(silence)
+        if outage and (need_all or not sizes):
+            raise StorageUnavailable(outage)
         return {root: sizes[root] for root in self._newest_first(list(sizes), path)}
 
     def _holders(self, path: str, need_all: bool = False) -> list[Storage]:
@@ -134,17 +134,17 @@ class Mirrors:
         return answers, " ".join(faults)
 
     def _ask(self, root: str, ask: Callable[[Storage], T]) -> T:
-        since, fault = self._resting.get(root, (0.0, ""))
-        if fault and time.monotonic() - since < _REST * backoff():
+        since, fault = self._down.get(root, (0.0, ""))
+        if fault and time.monotonic() - since < _SKIP_PERIODS * backoff():
             raise StorageUnavailable(fault)
         try:
             answer = ask(self._mirrors[root])
         except StorageUnavailable as error:
             if not fault:
-                _log.warning("The mirror %s is silent, and may hold newer files. %s", root, error)
-            self._resting[root] = time.monotonic(), str(error)
+                _log.warning("The mirror %s is down, and may hold newer files. %s", root, error)
+            self._down[root] = time.monotonic(), str(error)
             raise
-        self._resting.pop(root, None)
+        self._down.pop(root, None)
         return answer
 
 

@@ -232,8 +232,8 @@ def borrow(plan: Plan, name: UnitId, folder: Place, option: str) -> list[Unit]:
     """A unit for each file in the folder that has a receipt, keyed by the file's stem."""
     listings = plan.records.listings
     listed = listings.folder(folder)
-    if listed.silence:
-        raise StorageUnavailable(f"{option}: {listed.silence}")
+    if listed.outage:
+        raise StorageUnavailable(f"{option}: {listed.outage}")
     if not listed.receipts:
         raise UsageError(f"{option}: {folder} holds no finished file of {name.dataset}.")
     units = [

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import pytest
 import zstandard
 
-from FLAF.engine.bundles.bundle_store import seal_of
+from FLAF.engine.bundles.bundle_store import checksum_file
 from FLAF.engine.bundles.environment import Environment
 from FLAF.engine.bundles.flavours import Flavour
 from FLAF.engine.bundles.packer import Packer
@@ -165,12 +165,12 @@ def test_a_pattern_that_cannot_be_packed_is_refused(analysis, pattern, message):
         analysis.publish(core=Flavour((pattern,)))
 
 
-def test_a_truncated_bundle_is_built_again_and_a_newer_seal_refused(analysis):
+def test_a_truncated_bundle_is_built_again_and_a_newer_format_refused(analysis):
     path = analysis.publish(core=CODE)
     whole = path.read_bytes()
     path.write_bytes(whole[:-10])
     assert analysis.publish(core=CODE).read_bytes() == whole
-    Path(str(seal_of(Place((str(path.parent),), path.name)))).write_text('{"format": 2}')
+    Path(str(checksum_file(Place((str(path.parent),), path.name)))).write_text('{"format": 2}')
     with pytest.raises(FormatError, match="newer release"):
         analysis.publish(core=CODE)
 

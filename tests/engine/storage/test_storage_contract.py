@@ -65,7 +65,7 @@ def test_a_written_file_is_listed_sized_read_replaced_and_removed(site):
     assert site.files() == ["empty"]
 
 
-def test_an_absent_file_is_an_answer_and_not_a_silence(site, tmp_path):
+def test_an_absent_file_is_an_answer_and_not_an_outage(site, tmp_path):
     assert site.size("no/file") is None
     assert dict(site.listing("no").sizes) == {}
     site.remove("no/file")
@@ -145,7 +145,7 @@ def test_forked_children_and_their_parent_all_keep_working(remote):
     assert remote.call(fork) == ([0, 0, 0], ["child0", "child1", "child2", "parent"])
 
 
-def test_a_dead_server_is_a_silence_and_is_used_again_when_it_is_back(remote, tmp_path):
+def test_a_dead_server_is_an_outage_and_is_used_again_when_it_is_back(remote, tmp_path):
     remote.write("a/file", b"kept")
     remote.server.stop()
     for method, *args in [

@@ -112,8 +112,8 @@ def _refusal(failure: str, response: httpx.Response) -> StorageError:
         return AccessDenied(f"{message} Check your proxy, or your token and FLAF_TOKEN_HOSTS.")
     if status == 507:
         return StorageError(f"{message} The disk or the quota is full.")
-    silent = status >= 500 or status < 400 or status in (408, 423, 429)
-    return (StorageUnavailable if silent else StorageError)(message)
+    temporary = status >= 500 or status < 400 or status in (408, 423, 429)
+    return (StorageUnavailable if temporary else StorageError)(message)
 
 
 def _breakdown(failure: str, error: httpx.HTTPError) -> StorageError:

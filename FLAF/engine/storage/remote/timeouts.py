@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 
 def timeout() -> float:
-    """The seconds of silence after which one request is given up."""
+    """Return the seconds without an answer after which one request is given up."""
     return max(_setting("FLAF_STORAGE_TIMEOUT", 60), 0.1)
 
 
