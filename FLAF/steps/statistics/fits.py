@@ -78,7 +78,7 @@ def _units(plan: Plan, era: str, section: FitSection, card: Unit) -> list[Unit]:
     for channel in model.channels:
         sums[channel.category] = (*sums.get(channel.category, ()), channel_name(channel))
     if len(sums) < len(model.channels):
-        sums |= {name: (name,) for name in map(channel_name, model.channels)}
+        sums |= {n: (n,) for n in map(channel_name, model.channels) if n not in sums}
     fit = Unit(
         UnitId(STEP, era, key=signal),
         Recipe(f"{__name__}:write_fit", 1, FitPlan(settings, sums)),
