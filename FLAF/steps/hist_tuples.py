@@ -107,16 +107,16 @@ def files_of(hist_tuple: Unit) -> list[Unit]:
 
 
 def make_hist_tuple(context: Context, settings: HistTupleSettings) -> None:
-    from FLAF.physics.tuples.weigh import weigh
+    from FLAF.physics.tuples.weigh import Weigher, weigh
 
     sources = [i.path() for i in context.inputs if i.id.step != file_lists.STEP]
-    extension = None
-    if settings.hist_tuple_def:
-        from FLAF.physics.producer.extend import extend
-
-        extension = context.scratch / "extension.root"
-        summary = extend(settings.hist_tuple_def, sources, extension, files=context.files)
-        context.notes += [f"{label}: {count}" for label, count in summary.counters.items() if count]
     scale = factors_from(context.inputs_of(file_lists.STEP), settings.weights)
     context.notes += shortfall(settings.weights, scale)
-    weigh(settings.weights, scale, sources, context.output(), extension)
+    if settings.hist_tuple_def is None:
+        weigh(settings.weights, scale, sources, context.output())
+        return
+    from FLAF.physics.producer.extend import extend
+
+    weigher, target = Weigher(settings.weights, scale), context.output()
+    summary = extend(settings.hist_tuple_def, sources, target, files=context.files, weigher=weigher)
+    context.notes += [f"{label}: {count}" for label, count in summary.counters.items() if count]

@@ -34,6 +34,7 @@ from FLAF.physics.tuples.layout import (
 )
 from FLAF.physics.tuples.reader import Chunk, Source, Tuples, open_tuples
 from FLAF.physics.tuples.summary import CutRow, Summary, add_cutflows
+from FLAF.physics.tuples.weigh import ZSTD_LEVEL, Weigher
 
 # Few enough rows for some twenty weights to stay in the processor's cache.
 CHUNK_ROWS = 2**15
@@ -46,27 +47,40 @@ def extend(
     *,
     files: Mapping[str, Path],
     chunk_events: int | None = None,
+    weigher: Weigher | None = None,
 ) -> Summary:
     """Write the friend of `sources`: the event ids and the producer's columns, for every row.
 
     With cuts it also holds `selected`, and with weights `weight`, each combined with what the
-    sources have. The summary's cutflow counts rows, and has no weight sums. The friend is not
+    sources have. The summary's cutflow counts rows, and has no weight sums.
+
+    With a `weigher` the friend is a HistTuple, with the final weights. Without one it is not
     compressed, because it is only ever copied into another file.
     """
     program = ProducerProgram(load_producer(settings.definition).rules, (), settings.is_data)
     with open_tuples(sources) as tuples, ExitStack() as stack:
-        names = ([SELECTED] if program.cuts else []) + ([WEIGHT] if program.weights else [])
+        names = ([SELECTED] if program.cuts else []) + (
+            [WEIGHT] if program.weights or weigher else []
+        )
         names += [rule.name for rule in program.columns]
-        output = Output(target, names, stack, level=None)
+        output = Output(target, names, stack, level=ZSTD_LEVEL if weigher else None)
         context = ProducerContext(settings, tuples.name, files)
         extension = _Extension(program, context, tuples)
         start, longest = 0, chunk_events or min(tuples.chunk_rows(), CHUNK_ROWS)
         while True:
             size = min(longest, output.next_chunk(extension.shifts), tuples.rows - start)
-            output.write(extension.columns(Chunk(tuples, start, start + size)), size)
+            chunk = Chunk(tuples, start, start + size)
+            columns = extension.columns(chunk)
+            if weigher:
+                # A function that cannot cope with no events gives no column for such a chunk.
+                blanks = dict.fromkeys(names, VariedColumn.of(np.zeros(size)))
+                blanks = {name: one for name, one in blanks.items() if name not in tuples}
+                final = weigher.weights(*chunk.extended(blanks | columns, extension.layout()))
+                columns[WEIGHT] = final
+            output.write(columns, size)
             if (start := start + size) == tuples.rows:
                 break
-        output.finish(extension.layout())
+        output.finish(weigher.layout(extension.layout()) if weigher else extension.layout())
     return Summary(
         events=tuples.rows,
         rows=tuples.rows,

@@ -1,9 +1,9 @@
 """Reads a tuple and its row-aligned friends as one table."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,7 @@ from FLAF.physics.tuples.layout import (
     NOMINAL,
     SELECTED,
     WEIGHT,
+    Layout,
     combine,
     split_name,
     varied_name,
@@ -25,6 +26,24 @@ from FLAF.physics.tuples.tuple_file import TupleFile
 # A chunk has at most this many rows, and its columns with their variations about this many bytes.
 CHUNK_ROWS = 2**17
 CHUNK_BYTES = 200_000_000
+
+
+class _HeldColumns:
+    """The columns of one chunk, held in memory, with the interface of a friend's TupleFile."""
+
+    def __init__(self, first: TupleFile, held: Mapping[str, VariedColumn]) -> None:
+        self.name, self.rows, self.record = first.name, first.rows, first.record
+        self.columns = {name: column.names for name, column in held.items()}
+        self._held = held
+
+    def type_of(self, column: str) -> ColumnType:
+        return self._held[column].schema.type
+
+    def read(self, column: str, start: int, stop: int) -> Column:
+        return self._held[column].nominal
+
+    def with_variations(self, column: str, nominal: Column, start: int, stop: int) -> VariedColumn:
+        return self._held[column]
 
 
 class Tuples:
@@ -152,6 +171,15 @@ class Chunk:
                 else VariedColumn.of(nominal)
             )
         return self._varied[name]
+
+    def extended(
+        self, columns: Mapping[str, VariedColumn], layout: Layout
+    ) -> tuple[Tuples, "Chunk"]:
+        """Return the tuples and this chunk as they are with a friend that holds these columns."""
+        files = self._tuples.files
+        tuples = Tuples([*files, cast(TupleFile, _HeldColumns(files[0], columns))])
+        tuples.layout = layout
+        return tuples, Chunk(tuples, self.start, self.stop)
 
     def selected(self, variation: str = NOMINAL) -> NDArray[np.bool_]:
         """Return which rows pass the cuts under a variation."""

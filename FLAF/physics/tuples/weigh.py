@@ -1,7 +1,7 @@
 """Writes the HistTuple: the final event weights, and the columns that histTupleDef adds."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -34,39 +34,50 @@ from FLAF.physics.tuples.writer import TupleWriter
 FINAL_WEIGHT = "final_weight"
 
 # Weights in double precision barely compress, so zstd need not try hard.
-_LEVEL = -10
+ZSTD_LEVEL = -10
 _FLOAT = ColumnType(np.dtype(np.float64), jagged=False)
 
 
+@dataclass(frozen=True)
+class Weigher:
+    """Turns the weights that a dataset's tuples hold into the final ones."""
+
+    settings: WeighSettings
+    factors: Factors
+
+    def layout(self, stored: Layout) -> Layout:
+        """Return the layout of the HistTuple, given that of the tuples it is made from."""
+        return _final_layout(stored, self.factors, self._norm(stored))
+
+    def weights(self, tuples: Tuples, chunk: Chunk) -> VariedColumn:
+        """Return the final weight of each row, with all its variations."""
+        norm = self._norm(tuples.layout)
+        more = variations_of(one.name for one in norm)
+        with np.errstate(all="ignore"):
+            weights = _normalised(tuples, chunk, self.settings, self.factors, more)
+            for one in norm:
+                _set_norm_weights(one, tuples, chunk, weights)
+        _settle_non_finite(weights, tuples, chunk, self.settings.dataset)
+        return weights
+
+    def _norm(self, layout: Layout) -> Sequence[NormVariation]:
+        return () if layout.is_data else self.settings.norm
+
+
 def weigh(
-    settings: WeighSettings,
-    factors: Factors,
-    sources: Sequence[Source],
-    target: Path,
-    extension: Source | None = None,
+    settings: WeighSettings, factors: Factors, sources: Sequence[Source], target: Path
 ) -> Layout:
     """Write the HistTuple of a merged AnaTuple and its payloads, and return its layout.
 
-    `extension` is the friend that histTupleDef made. It is copied in, and not needed afterwards.
+    With a histTupleDef, `producer.extend` writes it instead, and is given a Weigher.
     """
-    with open_tuples(sources if extension is None else [*sources, extension]) as tuples:
-        added = () if extension is None else tuples.files[-1].columns
-        copied = [*tuples.event_ids, *(name for name in added if name != WEIGHT)]
-        norm = () if tuples.layout.is_data else settings.norm
-        layout = _final_layout(tuples.layout, factors, norm)
-        read = [name for one in norm for name in parse(one.up).names]
-        with TupleWriter(target, layout, level=_LEVEL) as writer, np.errstate(all="ignore"):
-            for chunk in tuples.chunks(min(tuples.chunk_rows([*copied, *read]), _rows_for(layout))):
-                weights = _normalised(
-                    tuples, chunk, settings, factors, variations_of(one.name for one in norm)
-                )
-                for one in norm:
-                    _set_norm_weights(one, tuples, chunk, weights)
-                _settle_non_finite(weights, tuples, chunk, settings.dataset)
-                writer.write(
-                    {name: chunk.with_variations(name) for name in copied}
-                    | {WEIGHT: weights.with_members_rounded()}
-                )
+    with open_tuples(sources) as tuples:
+        weigher = Weigher(settings, factors)
+        layout = weigher.layout(tuples.layout)
+        with TupleWriter(target, layout, level=ZSTD_LEVEL) as writer:
+            for chunk in tuples.chunks(_rows_for(layout)):
+                ids = {name: chunk.column(name) for name in tuples.event_ids}
+                writer.write(ids | {WEIGHT: weigher.weights(tuples, chunk)})
     return layout
 
 

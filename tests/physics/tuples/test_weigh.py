@@ -1,12 +1,15 @@
 from dataclasses import replace
+from textwrap import dedent
 
 import numpy as np
 import pytest
 
 from FLAF.errors import AnalysisError, ConfigError
+from FLAF.physics.producer.extend import extend
+from FLAF.physics.producer.settings import TupleSettings
 from FLAF.physics.tuples.layout import Layout
 from FLAF.physics.tuples.settings import NormVariation, WeighSettings
-from FLAF.physics.tuples.weigh import weigh
+from FLAF.physics.tuples.weigh import Weigher, weigh
 
 LAYOUT = Layout(is_data=False, shifts=("jes",), weight_variations=("pu",))
 COLUMNS = {
@@ -18,14 +21,27 @@ COLUMNS = {
 
 
 @pytest.fixture
-def weighed(make_tuple, new_path, read_all):
-    def run(factors=None, expression=None, sign_only=False, layout=LAYOUT, friend=None, **columns):
+def weighed(make_tuple, new_path, read_all, monkeypatch):
+    def run(
+        factors=None, expression=None, sign_only=False, layout=LAYOUT, definition=None, **columns
+    ):
         settings = WeighSettings("DY", sign_only=sign_only)
         if expression:
             texts = (expression.format(scale=scale) for scale in ("Up", "Down", "Central"))
             settings = replace(settings, norm=(NormVariation("id", *texts),))
         source, target = make_tuple(layout, **(COLUMNS | columns)), new_path()
-        weigh(settings, factors or {"nominal": (10.0,)}, [source], target, friend)
+        factors = factors or {"nominal": (10.0,)}
+        if definition is None:
+            weigh(settings, factors, [source], target)
+        else:
+            monkeypatch.chdir(target.parent)
+            monkeypatch.syspath_prepend(target.parent)
+            file = target.with_name(f"{target.parent.name}_definition.py")
+            file.write_text(
+                "from FLAF import Producer\nproducer = Producer()\n" + dedent(definition)
+            )
+            own = TupleSettings(file.name, "era", "DY", is_data=False)
+            extend(own, [source], target, files={}, weigher=Weigher(settings, factors))
         return read_all(target)
 
     return run
@@ -59,17 +75,21 @@ def test_data_weighs_one_and_has_no_variations(weighed):
     }
 
 
-def test_the_columns_cuts_and_weights_of_hist_tuple_def_are_taken_in(weighed, make_tuple):
-    friend = make_tuple(
-        LAYOUT, event=[1, 2], y=[[1], []], y__jesUp=[[2], []], selected=[True, False], weight=[1, 3]
-    )
-    assert weighed(friend=friend) == {
-        "event": [1, 2],
-        "y": [[1], []],
-        "y__jesUp": [[2], []],
-        "selected": [True, False],
-        "weight": [20.0, -90.0],
-    }
+def test_the_columns_cuts_and_weights_of_hist_tuple_def_are_taken_in(weighed):
+    definition = """
+    producer.cut(lambda e: e.x > 1, name="high")
+    producer.weight(lambda e: e.x, name="slope")
+    producer.column(lambda e: 2 * e.x, name="sfUp")
+    producer.column(lambda e: 1.0, name="sfDown")
+    """
+    varied = {"x": [3.0, 0.5], "x__jesUp": [0.5, 4.0]}
+    final = weighed(definition=definition, expression="weight * sf{scale}", **varied)
+    assert (final["selected"], final["selected__jesUp"]) == ([True, False], [False, True])
+    assert (final["sfUp"], final["sfUp__jesUp"]) == ([6, 0], [0, 8])
+    # genWeight x the factor x the stored weight x the new one.
+    assert final["weight"] == [2 * 10 * 0.5 * 3, 0]
+    assert final["weight__jesUp"] == [0, -3 * 10 * 2 * 4]
+    assert final["weight__idUp"] == [30 * 6, 0]
 
 
 ABSOLUTE = {"sfCentral": [0.5, 2.0], "sfUp": [1.0, 3.0], "sfDown": [0.25, 1.0]}
