@@ -51,10 +51,12 @@ FILES = {"a": generate(0), "b": generate(1000)}
 
 def run(root, code, sums, weight):
     analysis = Tiny(root)
-    analysis.configure(TT=("a b", {}))
-    for name, events in FILES.items():
+    analysis.configure(data=["Muon"], TT=("a b", {}), Muon=("data", {}))
+    for name, events in (FILES | {"data": FILES["a"]}).items():
         arrays, ones = ak.Array(events), np.ones(len(events), "u4")
         branches = {"run": ones, "luminosityBlock": ones, "genWeight": 1.0 * ones}
+        if name == "data":
+            del branches["genWeight"], arrays["Jet", "hadronFlavour"]
         with uproot.recreate(root / f"{name}.root") as file:
             file.mktree("Events", branches | {field: arrays[field] for field in arrays.fields})
     settings = json.loads((root / "config/global.yaml").read_text()) | sums
@@ -67,7 +69,10 @@ def run(root, code, sums, weight):
     file = correctionlib.CorrectionSet.from_file(str(btag_file(root / "corrections/btagging.json")))
     analysis.make()
     merged = (read_merged(root / f"output/v1/Hists_merged/E/{v}/{v}.root") for v in bins)
-    return file, *merged
+    n_b, n_jets = merged
+    has_jet = sum(any(j["pt"] > 30 and abs(j["eta"]) < 2.4 for j in e["Jet"]) for e in FILES["a"])
+    assert n_b.event_yield("inclusive", "Data") == (has_jet, has_jet)
+    return file, n_b, n_jets
 
 
 @cache

@@ -82,14 +82,15 @@ def lhe_pdf(
         else:
             events.count("LHEPdfWeight: no alpha_s members", len(weights))
         if members is None:
-            members = np.ones((len(events), weights.shape[1]))
+            members = weights if rows.all() else np.ones((len(events), weights.shape[1]))
         if members.shape[1] != weights.shape[1]:
             raise InputError(
                 f"LHEPdfWeight has {members.shape[1]} members in some events and "
                 f"{weights.shape[1]} in others, so they are not of one set. Pick the entries from "
                 "events.LHEPdfWeight, and return them as FLAF.Members."
             )
-        members[rows] = weights
+        if members is not weights:
+            members[rows] = weights
     return ({} if members is None else {"pdf": Members(members, method)}) | {
         "alphaS": Varied(1.0, up=alpha_s[:, 1], down=alpha_s[:, 0])
     }
@@ -129,7 +130,7 @@ def _by_length(
         rows = lengths == length
         if length in known:
             values = content if rows.all() else content[np.repeat(rows, lengths)]
-            yield rows, values.reshape(-1, length).astype(np.float64)
+            yield rows, values.reshape(-1, length).astype(np.float64, copy=False)
         elif length > placeholder:
             raise InputError(
                 f"{branch} has {length} entries, whose order is not known. Expected "
@@ -149,8 +150,9 @@ def _relative(
     events: Any, branch: str, weights: NDArray[np.float64], central: NDArray[np.float64]
 ) -> NDArray[np.float64]:
     """Divide by the central entry, which is not 1 in all samples. Where it is 0, nothing varies."""
-    if zeros := int(np.count_nonzero(central == 0)):
-        events.count(f"{branch}: central weight is 0", zeros)
-    ratios = np.ones_like(weights)
-    np.divide(weights, central[:, None], out=ratios, where=central[:, None] != 0)
+    zero = central == 0
+    ratios = weights / np.where(zero, 1.0, central)[:, None]
+    if zero.any():
+        events.count(f"{branch}: central weight is 0", zero)
+        ratios[zero] = 1
     return ratios

@@ -15,7 +15,7 @@ from FLAF.physics.ml.features import Mask, Matrix, features_of
 from FLAF.physics.ml.folds import event_hashes, fold_of
 from FLAF.physics.ml.settings import ScoreSettings
 from FLAF.physics.tuples.expressions import require_columns
-from FLAF.physics.tuples.layout import NOMINAL, Layout, variations_of, varied_name
+from FLAF.physics.tuples.layout import NOMINAL, Layout, varied_name
 from FLAF.physics.tuples.reader import Chunk, Source, Tuples, open_tuples
 from FLAF.physics.tuples.writer import TupleWriter
 
@@ -56,9 +56,9 @@ def _score_chunk(
 
     read = {name for text in (*settings.features, settings.selection) for name in parse(text).names}
     shifted = []
-    # The nominal score also serves each shift that changes nothing that the classifier reads.
+    # The nominal score also serves each variation that changes nothing that the classifier reads.
     rows = chunk.selected()
-    for variation in variations_of(tuples.layout.shifts):
+    for variation in tuples.layout.variations:
         if any(varied_name(name, variation) in tuples for name in read):
             shifted.append(variation)
         else:
