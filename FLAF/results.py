@@ -12,9 +12,10 @@ from typing import Any, BinaryIO
 import awkward as ak
 import hist
 
+from FLAF.composition import Subsample
 from FLAF.config.analysis import check_name, find_analysis, known_eras
 from FLAF.config.era import EraConfig
-from FLAF.config.records import Dataset, Overrides
+from FLAF.config.records import Overrides
 from FLAF.engine.core.freshness import Freshness
 from FLAF.engine.core.graph import Unit, UnitId, closure
 from FLAF.engine.records.receipts import read_receipt
@@ -22,6 +23,7 @@ from FLAF.engine.records.workspace import Workspace
 from FLAF.engine.storage.contract import closing_source
 from FLAF.engine.storage.locations import open_storage
 from FLAF.errors import FlafError, StorageUnavailable, UsageError, suggest
+from FLAF.expressions.evaluate import evaluate_cut
 from FLAF.physics.histograms.efficiency import CategoryPair, Efficiency
 from FLAF.physics.histograms.eras import EraFiles
 from FLAF.physics.histograms.results import Histograms
@@ -42,6 +44,7 @@ from FLAF.steps import (
     yields,
 )
 from FLAF.steps.planning.plan import Plan, Request, split_eras
+from FLAF.steps.processes import subsamples_to_read
 from FLAF.steps.statistics import fits, limits
 
 Names = str | Sequence[str]
@@ -131,7 +134,8 @@ class Results:
         if era not in plan.eras:
             raise UsageError("tuples() reads one era at a time. Join them with ak.concatenate.")
         config = plan.config(era)
-        datasets = _datasets(config, sample)
+        subsamples, shift = subsamples_to_read(config, sample, shift)
+        datasets = [config.datasets[one.dataset] for one in subsamples]
         hidden = reading.blinded_variables(plan, era) if datasets[0].is_data else []
         if hidden and not unblind:
             raise UsageError(
@@ -139,23 +143,23 @@ class Results:
                 "hidden events too. To read them, give unblind=True."
             )
         groups = [
-            (dataset, hist_tuples.files_of(unit))
-            for dataset in datasets
-            for unit in plan.units(hist_tuples.STEP, era, dataset.name)
+            (one, hist_tuples.files_of(unit))
+            for one in subsamples
+            for unit in plan.units(hist_tuples.STEP, era, one.dataset)
         ]
         units = list(dict.fromkeys(unit for _, files in groups for unit in files))
         self._require(plan, units, hist_tuples.STEP, f"The tuples of {sample} in {era}")
         names = list(dict.fromkeys([*_names(columns), WEIGHT]))
         parts, stored = [], set[str]()
-        for dataset, files in groups:
-            variation = _stored_variation(config, dataset, shift)
+        for subsample, files in groups:
+            variation = _stored_variation(config, subsample, shift)
             with ExitStack() as stack:
                 places = (file.outputs[0] for file in files)
                 opened = (closing_source(open_storage(p.roots).open(p.path)) for p in places)
                 tuples = stack.enter_context(open_tuples(list(map(stack.enter_context, opened))))
-                parts += _selected_rows(tuples, names, variation)
+                parts += _selected_rows(tuples, names, variation, subsample.selection)
                 stored.update(tuples.layout.variations)
-        wanted = {_stored_variation(config, dataset, shift) for dataset in datasets} - {NOMINAL}
+        wanted = {_stored_variation(config, one, shift) for one in subsamples} - {NOMINAL}
         if wanted - stored:
             hint = suggest(str(shift), stored) or f" It has: {', '.join(sorted(stored)) or 'none'}."
             raise UsageError(f"{sample} has no variation {shift!r} in {era}.{hint}")
@@ -340,36 +344,28 @@ def _eras(eras: Names) -> tuple[str, ...]:
     return tuple(dict.fromkeys(filter(None, names)))
 
 
-def _datasets(config: EraConfig, sample: str) -> list[Dataset]:
-    """Find the datasets of a process, or else the dataset of that name."""
-    datasets = config.datasets.values()
-    found = [d for d in datasets if d.process == sample] or [
-        d for d in datasets if d.name == sample
-    ]
-    if not found:
-        hint = suggest(sample, [name for d in datasets for name in (d.process, d.name)])
-        raise UsageError(f"{config.era} has no dataset, or process with one, {sample!r}.{hint}")
-    return found
-
-
-def _stored_variation(config: EraConfig, dataset: Dataset, shift: str | None) -> str:
+def _stored_variation(config: EraConfig, subsample: Subsample, shift: str | None) -> str:
     """Return a variation's name in the tuples. weights.yaml may rename it or leave it out."""
-    if not shift or dataset.is_data:
+    if not shift or config.datasets[subsample.dataset].is_data:
         return NOMINAL
     norm, shape = config.systematics.norm, config.systematics.shape
     keys = {one.name: one.key for one in norm} | {one.name: one.key for one in shape}
     stored = dict(zip(variations_of(keys), variations_of(keys.values()), strict=True))
-    omitted = variations_of(one.key for one in norm if dataset.name not in one.datasets)
+    omitted = variations_of(one.key for one in norm if not one.varies(subsample))
     variation = stored.get(shift, shift)
     return NOMINAL if variation in omitted else variation
 
 
-def _selected_rows(tuples: Tuples, names: Sequence[str], variation: str) -> list[ak.Array]:
+def _selected_rows(
+    tuples: Tuples, names: Sequence[str], variation: str, selection: str
+) -> list[ak.Array]:
     """Read the selected rows in parts. Each is packed, which frees the rows that fail."""
     parts = []
     for chunk in tuples.chunks():
         rows = ak.Array({name: chunk.column(name, variation) for name in names})
-        parts.append(ak.to_packed(rows[chunk.selected(variation)]))
+        lookup = partial(chunk.column, variation=variation)
+        wanted = chunk.selected(variation) & evaluate_cut(selection or "true", lookup, len(chunk))
+        parts.append(ak.to_packed(rows[wanted]))
     return parts
 
 

@@ -58,11 +58,13 @@ def _eras(root: Path, args: Namespace) -> str:
 
 def _datasets(root: Path, args: Namespace) -> str:
     rows = [
-        (dataset.name, era, dataset.process, dataset.kind, dataset.cross_section or "")
+        (name, era, process.name, kind, dataset.cross_section or "")
         for era in args.era or known_eras(root)
-        for dataset in load_era(
-            root, era, Request.from_options(args, (), "").overrides
-        ).datasets.values()
+        for config in [load_era(root, era, Request.from_options(args, (), "").overrides)]
+        for process in config.processes.values()
+        for name in dict.fromkeys(one.dataset for one in process.all_subsamples)
+        for dataset in [config.datasets[name]]
+        for kind in ["alternative" if dataset.is_alternative else process.kind]
     ]
     return table(("dataset", "era", "process", "kind", "crossSection"), rows)
 

@@ -6,13 +6,17 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
+from FLAF.composition import DataDriven
 from FLAF.config.analysis import check_name, known_eras
 from FLAF.config.binning import Ranges
 from FLAF.config.blinding import Blinding
 from FLAF.config.categories import Categories, resolve_categories
 from FLAF.config.cross_sections import CrossSections
+from FLAF.config.cuts import read_expression
+from FLAF.config.from_data import Estimates, refuse_blinded
 from FLAF.config.layers import Layered, read_globals, read_layers
-from FLAF.config.model import Model, chosen_model, resolve_model
+from FLAF.config.model import chosen_model, resolve_model
+from FLAF.config.model_builder import Model
 from FLAF.config.processes import with_parameters
 from FLAF.config.records import (
     Dataset,
@@ -105,8 +109,8 @@ class EraConfig:
             raise UsageError(
                 f"The model has no dataset {name!r} in {self.era}.{suggest(name, self.datasets)}"
             )
-        if name in self._model.doubts:
-            raise ConfigError(self._model.doubts[name])
+        if name in self._model.weighting_faults:
+            raise ConfigError(self._model.weighting_faults[name])
         place, text = self._model.places[name] / "crossSection", self.datasets[name].cross_section
         if text is None:
             raise place.error("missing. Simulation needs the name of a cross section, or a number.")
@@ -189,6 +193,42 @@ class EraConfig:
         """None for a variable that is the column of its name."""
         return self._variables.expression_place(variable)
 
+    def selections(self, dataset: str) -> tuple[str, ...]:
+        """Return the cuts that divide a dataset among processes, if there are any."""
+        return tuple(sorted(filter(None, self._model.holders[dataset])))
+
+    @cached_property
+    def estimates(self) -> dict[str, DataDriven]:
+        """The backgrounds from data by name. One that would show blinded data is an error."""
+        written = self._model.from_data
+        found = self._estimates.resolve(written, self.settings.fills_variations) if written else {}
+        for name, estimate in found.items():
+            refuse_blinded(estimate, self.blinding.categories, written[name].place)
+        return found
+
+    def needed_by(self, process: str) -> list[str]:
+        """Return a process of the model and, if it is from data, those that it is made from."""
+        if not self.processes[process].from_data:
+            return [process]
+        return [process, *self.estimates[process].data, *self.estimates[process].subtracted]
+
+    def datasets_of(self, process: str) -> set[str]:
+        """Return all datasets that a process's histograms are made from, alternative ones too."""
+        needed = (self.processes[name] for name in self.needed_by(process))
+        return {one.dataset for each in needed for one in each.all_subsamples}
+
+    @cached_property
+    def process_expressions(self) -> dict[Place, str]:
+        """Each selection and each weight of an estimate in processes.yaml, by its place."""
+        written: dict[Place, Any] = dict(self._model.selections)
+        for one in self._model.from_data.values():
+            written[one.place / "from_data" / "weight"] = one.entry.weight
+            for name, sides in one.systematics.items():
+                place = one.place / "systematics" / name
+                written |= {place / "up": sides.up, place / "down": sides.down}
+        given = {place: text for place, text in written.items() if text is not None}
+        return {at: read_expression(text, self.values, at).text for at, text in given.items()}
+
     @cached_property
     def systematics(self) -> Systematics:
         return self._systematics[0]
@@ -198,7 +238,7 @@ class EraConfig:
         if not all(dataset.is_data for dataset in self.datasets.values()):
             _ = self.luminosity
         self._check_cross_sections()
-        _ = self.systematics
+        _ = self.systematics, self.estimates
         for category in self.categories:
             for name in self.settings.variables:
                 self.variable(name, category)
@@ -209,6 +249,7 @@ class EraConfig:
         for later in (
             self._cross_section_notes,
             lambda: self._systematics[1],
+            self._estimate_notes,
             lambda: self._variables.notes(self.settings.variables),
             lambda: [self.place("categories").note(text, True) for text in self.blinding.notes()],
         ):
@@ -217,6 +258,15 @@ class EraConfig:
             except ConfigError:
                 continue
         return tuple(dict.fromkeys(notes))
+
+    def _estimate_notes(self) -> list[Note]:
+        places = {name: one.place for name, one in self._model.from_data.items()}
+        each = (self._estimates.notes(one, places[name]) for name, one in self.estimates.items())
+        return [note for notes in each for note in notes]
+
+    @cached_property
+    def _estimates(self) -> Estimates:
+        return Estimates(self.era, self.processes, self._categories.by_name, self.values)
 
     def _cross_section_notes(self) -> list[Note]:
         self._check_cross_sections()
@@ -228,7 +278,7 @@ class EraConfig:
         for dataset in self.datasets.values():
             if dataset.is_data:
                 continue
-            if self.stitching(dataset.name) is None or dataset.name in self._model.doubts:
+            if self.stitching(dataset.name) is None or dataset.name in self._model.weighting_faults:
                 self.cross_section(dataset)
         for process in self.processes.values():
             for stitching in process.stitching:

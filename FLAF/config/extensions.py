@@ -21,7 +21,8 @@ INDEPENDENT = "none"
 @dataclass
 class Folded:
     datasets: dict[str, Dataset] = field(default_factory=dict)
-    doubts: dict[str, str] = field(default_factory=dict)  # by dataset, why it cannot be weighted
+    #: By dataset, why it cannot be weighted.
+    weighting_faults: dict[str, str] = field(default_factory=dict)
     notes: list[Note] = field(default_factory=list)
 
 
@@ -64,7 +65,7 @@ def fold_extensions(declared: dict[str, Declared], stitched: set[str]) -> Folded
                 f"{first.dataset.process}, which would count twice. {advice}; "
                 "if their yields should add up, add 'extends: none'."
             )
-            folded.doubts.update(dict.fromkeys(names, message))
+            folded.weighting_faults.update(dict.fromkeys(names, message))
     return folded
 
 

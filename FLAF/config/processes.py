@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from FLAF.config.layers import Layered
+from FLAF.config.process_keys import FromDataEntry, Sides
 from FLAF.config.records import Note
 from FLAF.config.validation import Place, convert, unread_notes, validate_known
 from FLAF.errors import ConfigError, suggest
@@ -43,6 +44,9 @@ class _Entry:
     to_plot: bool = True
     is_meta_process: bool = False
     meta_setup: Any = None
+    selection: str | bool | None = None
+    from_data: FromDataEntry | None = None
+    systematics: dict[str, Sides] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -59,6 +63,9 @@ class Definition:
     stitching_file: str | None
     meta_process: str | None = None
     parameters: dict[str, str] = field(default_factory=dict)
+    selection: str | bool | None = None
+    from_data: FromDataEntry | None = None
+    systematics: dict[str, Sides] = field(default_factory=dict)
 
 
 class Definitions:
@@ -103,10 +110,18 @@ def _read_entry(
 ) -> tuple[list[Definition], list[Note]]:
     entry, others = validate_known(written, _Entry, place)
     notes = unread_notes(others, _Entry, place)
-    if not entry.is_meta_process and not {"datasets", "sub_processes"} & set(written or ()):
+    if entry.from_data:
+        for key in ("datasets", "sub_processes", "selection", "processors", "is_meta_process"):
+            if getattr(entry, key):
+                raise (place / key).error(
+                    "a process with from_data is made from the model's data. Remove this key."
+                )
+    elif not entry.is_meta_process and not {"datasets", "sub_processes"} & set(written or ()):
         raise place.error(
-            "expected datasets or sub_processes. If it has none, write 'datasets: []'."
+            "expected datasets, sub_processes or from_data. If it has none, write 'datasets: []'."
         )
+    for key in entry.systematics:
+        (place / "systematics").name("systematic", key)
     definition = Definition(
         name=name,
         place=place,
@@ -116,6 +131,9 @@ def _read_entry(
         datasets=tuple(dict.fromkeys(entry.datasets or ())),
         sub_processes=entry.sub_processes or (),
         stitching_file=_stitching_file(entry.processors, place / "processors", notes),
+        selection=entry.selection,
+        from_data=entry.from_data,
+        systematics=entry.systematics,
     )
     if not entry.is_meta_process:
         if entry.meta_setup is not None:
@@ -219,9 +237,22 @@ def _expanded(
             stitching_file=file and with_parameters(file, parameters, meta.place / "processors"),
             meta_process=meta.name,
             parameters=parameters,
+            systematics={
+                key: _sides_at(sides, parameters, meta.place / "systematics" / key)
+                for key, sides in meta.systematics.items()
+            },
         )
     notes += [(place / "to_plot").note(f"no dataset is at {', '.join(p)}.") for p in unmatched]
     return list(expanded.values())
+
+
+def _sides_at(sides: Sides, parameters: dict[str, str], place: Place) -> Sides:
+    """Return the alternative samples of one point of a meta-process."""
+    up, down = (
+        [with_parameters(name, parameters, place) for name in convert(side or [], list[str], place)]
+        for side in (sides.up, sides.down)
+    )
+    return replace(sides, up=up, down=down)
 
 
 def with_parameters(

@@ -6,6 +6,8 @@ Paths are as the analyst wrote them; a relative one is relative to the analysis 
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from FLAF.composition import Alternative, Subsample, Symmetry
+
 Kind = Literal["data", "background", "signal"]
 Normalization = Literal["runs", "events", "rescaled", "shared_runs", "runs_per_file"]
 
@@ -75,7 +77,7 @@ class Dataset:
     """
 
     name: str
-    process: str
+    process: str  # the first of them, if selections divide it among several
     kind: Kind
     files: tuple[tuple[str, ...], ...] = ()  # per entry, the mirrors of a path, glob or URL
     directories: tuple[Directory, ...] = ()
@@ -88,10 +90,16 @@ class Dataset:
     metadata: dict[str, Any] = field(default_factory=dict)  # generator, eraLetter, mass, ...
     extensions: tuple[str, ...] = ()  # the declared datasets folded into this one
     reused_from: str | None = None  # the era that declares it, under reuse_mc_from_era
+    is_alternative: bool = False  # whether it only gives a systematic, and no nominal events
 
     @property
     def is_data(self) -> bool:
         return self.kind == "data"
+
+    @property
+    def is_varied(self) -> bool:
+        """Whether it has shifts and weight variations: data and alternative samples have none."""
+        return not self.is_data and not self.is_alternative
 
 
 @dataclass(frozen=True)
@@ -122,11 +130,28 @@ class Process:
     label: str
     color: str | None  # as written: color_mplhep if given, else color
     kind: Kind
-    datasets: tuple[str, ...]  # may be empty in an era that has no such sample
+    subsamples: tuple[Subsample, ...]  # may be empty in an era that has no such sample
     to_plot: bool = True
     meta_process: str | None = None
     parameters: dict[str, str] = field(default_factory=dict)
     stitching: tuple[Stitching, ...] = ()  # each covers some of `datasets`
+    alternatives: tuple[Alternative, ...] = ()
+    from_data: bool = False  # whether it is one of `EraConfig.estimates`
+
+    @property
+    def datasets(self) -> tuple[str, ...]:
+        """The datasets of its nominal events."""
+        return tuple(dict.fromkeys(one.dataset for one in self.subsamples))
+
+    @property
+    def all_subsamples(self) -> tuple[Subsample, ...]:
+        """Its subsamples, followed by those of its alternative samples."""
+        others = (one for each in self.alternatives for one in (*each.up, *each.down))
+        return tuple(dict.fromkeys((*self.subsamples, *others)))
+
+    @property
+    def has_events(self) -> bool:
+        return bool(self.subsamples) or self.from_data
 
 
 @dataclass(frozen=True)
@@ -175,6 +200,11 @@ class NormSystematic:
     nominal: str | None
     processes: tuple[str, ...]  # the model's simulated processes that it varies; may be empty
     datasets: tuple[str, ...]  # theirs; fewer than all if it names only a sub-process
+    #: The subsamples of those datasets that belong to other processes, and are not varied.
+    unvaried: tuple[Subsample, ...] = ()
+
+    def varies(self, subsample: Subsample) -> bool:
+        return subsample.dataset in self.datasets and subsample not in self.unvaried
 
 
 @dataclass(frozen=True)
@@ -189,6 +219,8 @@ class ShapeSystematic:
 class Systematics:
     norm: tuple[NormSystematic, ...] = ()
     shape: tuple[ShapeSystematic, ...] = ()
+    #: By a systematic's name in histograms.
+    symmetries: dict[str, Symmetry] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

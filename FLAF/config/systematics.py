@@ -3,9 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from FLAF.composition import Subsample
 from FLAF.config.cuts import read_expression
 from FLAF.config.layers import Layered
-from FLAF.config.model import Model
+from FLAF.config.model_builder import Model
+from FLAF.config.process_keys import Symmetrize, symmetry_of
 from FLAF.config.records import NormSystematic, Note, ShapeSystematic, Systematics
 from FLAF.config.validation import Place, convert, misspelling_of, unread_notes, validate_known
 
@@ -19,6 +21,7 @@ class _File:
 @dataclass(frozen=True)
 class _Shape:
     name: str | None = None
+    symmetrize: Symmetrize = None
 
 
 @dataclass(frozen=True)
@@ -26,30 +29,39 @@ class _Norm:
     name: str | None = None
     expression: str | None = None
     processes: tuple[str, ...] | None = None
+    symmetrize: Symmetrize = None
 
 
 def resolve_systematics(
     entries: Layered, layers: Layered, model: Model
 ) -> tuple[Systematics, list[Note]]:
+    """Return the entries of weights.yaml for this model, and notes on those without effect."""
     notes: list[Note] = []
     for key, value in entries.values.items():
         place = Place(entries.files[key])
         notes += unread_notes(validate_known({key: value}, _File, place)[1], _File, place)
     taken: dict[str, Place] = {}
-    norms, shapes = [], []
+    norms, shapes, symmetries = [], [], {}
     for key, (written, place) in _section(entries, "norm").items():
         norm, others = validate_known(written, _Norm, place)
         notes += unread_notes(others, _Norm, place)
         name = _name(key, norm.name, place, taken)
         up, down, nominal = _expressions(norm.expression, layers, place / "expression")
-        datasets = _varied(norm.processes, model, place / "processes", notes)
-        processes = tuple(dict.fromkeys(model.datasets[dataset].process for dataset in datasets))
-        norms.append(NormSystematic(key, name, up, down, nominal, processes, datasets))
+        varied = _varied(norm.processes, model, place / "processes", notes)
+        datasets = dict.fromkeys(one.dataset for one in varied)
+        processes = tuple(dict.fromkeys(varied.values()))
+        unvaried = tuple(s for s in _simulated(model) if s.dataset in datasets and s not in varied)
+        norms.append(
+            NormSystematic(key, name, up, down, nominal, processes, (*datasets,), unvaried)
+        )
+        symmetries[name] = symmetry_of(norm.symmetrize)
     for key, (written, place) in _section(entries, "shape").items():
         shape, others = validate_known(written, _Shape, place)
         notes += unread_notes(others, _Shape, place)
         shapes.append(ShapeSystematic(key, _name(key, shape.name, place, taken)))
-    return Systematics(tuple(norms), tuple(shapes)), notes
+        symmetries[shapes[-1].name] = symmetry_of(shape.symmetrize)
+    wanted = {name: symmetry for name, symmetry in symmetries.items() if symmetry}
+    return Systematics(tuple(norms), tuple(shapes), wanted), notes
 
 
 def _section(entries: Layered, key: str) -> dict[str, tuple[Any, Place]]:
@@ -78,14 +90,26 @@ def _expressions(text: str | None, layers: Layered, place: Place) -> list[str | 
     return [*texts]
 
 
+def _simulated(model: Model) -> dict[Subsample, str]:
+    """Return the process of each nominal subsample of simulation."""
+    simulated = (process for process in model.processes.values() if process.kind != "data")
+    return {one: process.name for process in simulated for one in process.subsamples}
+
+
 def _varied(
     named: tuple[str, ...] | None, model: Model, place: Place, notes: list[Note]
-) -> tuple[str, ...]:
-    simulated = [dataset for dataset in model.datasets.values() if not dataset.is_data]
+) -> dict[Subsample, str]:
+    """Return the subsamples under the `named` processes, each with its process in the model."""
     if named is None:
-        return tuple(dataset.name for dataset in simulated)
-    members = {dataset for name in named for dataset in model.members.get(name, ())}
-    varied = tuple(d.name for d in simulated if members.intersection((d.name, *d.extensions)))
+        return _simulated(model)
+    for name in sorted(model.from_data.keys() & set(named)):
+        text = (
+            f"{name} is estimated from data, so only the simulation that it subtracts is varied. "
+            "To vary its weight, use `systematics` in processes.yaml."
+        )
+        notes.append(place.note(text, True))
+    members = {one for name in named for one in model.members.get(name, ())}
+    varied = {one: process for one, process in _simulated(model).items() if one in members}
     for name in named:
         if name not in model.members and (meant := misspelling_of(name, tuple(model.members))):
             notes.append(place.note(f"{name!r} is not in the model. Did you mean {meant!r}?", True))

@@ -12,6 +12,7 @@ from FLAF.physics.statistics.settings import CardSettings, ChannelSettings
 from FLAF.status.stages import Stages
 from FLAF.steps import plot_options
 from FLAF.steps.planning.plan import Plan
+from FLAF.steps.processes import added_systematics
 from FLAF.steps.trial.running import Tried
 
 
@@ -20,10 +21,14 @@ def late_checks(
 ) -> Iterator[tuple[str, Callable[[], object]]]:
     """Yield each check with its era. `complete` says that every dataset was tried."""
     filled = [(tried.sample, tried.filled) for tried in results if tried.filled]
+    of_dataset = {(sample.era, sample.dataset): found.systematics for sample, found in filled}
     systematics: dict[tuple[str, str], list[str]] = {}
-    for sample, found in filled:
-        key = sample.era, plan.config(sample.era).datasets[sample.dataset].process
-        systematics[key] = list(dict.fromkeys([*systematics.get(key, ()), *found.systematics]))
+    for config in map(plan.config, dict.fromkeys(sample.era for sample, _ in filled)):
+        for process in config.processes:
+            datasets = sorted(config.datasets_of(process))
+            own = (name for one in datasets for name in of_dataset.get((config.era, one), ()))
+            every = [*own, *added_systematics(config, process)]
+            systematics[config.era, process] = list(dict.fromkeys(every))
     per_object = {name for _, found in filled for name in found.per_object}
     shared = {(sample.era, *pair) for sample, found in filled for pair in found.shared}
 

@@ -7,7 +7,7 @@ from functools import partial
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Annotated, Any
 
-from FLAF.config.records import Dataset
+from FLAF.composition import Subsample
 from FLAF.engine.core.graph import Recipe, Unit, UnitId
 from FLAF.engine.runner.context import Context
 from FLAF.errors import ConfigError, suggest
@@ -37,6 +37,8 @@ class TrainingSample:
     weights: WeighSettings
     #: The file lists that its weights rest on.
     lists: tuple[UnitId, ...]
+    #: The cut by which the process takes only some of the dataset's events.
+    selection: str = ""
 
 
 @dataclass(frozen=True)
@@ -68,17 +70,20 @@ def plan_trainings(plan: Plan, era: str) -> list[Unit]:
 
 def _folds(plan: Plan, classifier: Classifier) -> list[Unit]:
     section, name = classifier.section, classifier.score.name
-    samples, files, lists, events = [], [], [], 0.0
-    for era, dataset, is_signal in _labelled_datasets(plan, classifier):
+    samples: list[TrainingSample] = []
+    files, lists, events = [], [], 0.0
+    for era, process, subsample, is_signal in _labelled_subsamples(plan, classifier):
+        dataset = plan.config(era).datasets[subsample.dataset]
         read = configured_friends(plan, era).read_by_classifier(classifier.score)
-        for merged in plan.units(MERGE, era, dataset.name):
+        is_read = any((one.era, one.weights.dataset) == (era, dataset.name) for one in samples)
+        for merged in () if is_read else plan.units(MERGE, era, dataset.name):
             files += [merged, *friends_of(plan, era, dataset, merged, read)]
             events += merged.size
         own = normalising_units(plan, era, dataset)
         lists += own
         weights = replace(weigh_settings(plan, era, dataset), norm=())
         ids = tuple(unit.id for unit in own)
-        samples.append(TrainingSample(era, dataset.process, is_signal, weights, ids))
+        samples.append(TrainingSample(era, process, is_signal, weights, ids, subsample.selection))
     toys = has_toys(plan, classifier.era)
     training = Training(
         TrainSettings(
@@ -113,16 +118,21 @@ def _folds(plan: Plan, classifier: Classifier) -> list[Unit]:
     ]
 
 
-def _labelled_datasets(plan: Plan, classifier: Classifier) -> list[tuple[str, Dataset, bool]]:
+def _labelled_subsamples(
+    plan: Plan, classifier: Classifier
+) -> list[tuple[str, str, Subsample, bool]]:
     """Whatever --dataset or --process selects: a selection must not change the model."""
     section, where = classifier.section, f"global.yaml: classifiers.{classifier.score.name}"
     simulated = [
-        (era, dataset)
+        (era, process, one)
         for era in split_eras(classifier.era)
-        for _, dataset in sorted(plan.config(era).datasets.items())
-        if not dataset.is_data
+        for process in plan.config(era).processes.values()
+        for one in process.subsamples
+        if process.kind != "data"
     ]
-    kinds = {dataset.process: dataset.kind for _, dataset in simulated}
+    eras = split_eras(classifier.era)
+    simulated.sort(key=lambda each: (eras.index(each[0]), each[2].dataset, each[2].selection))
+    kinds = {process.name: process.kind for _, process, _ in simulated}
     for process in (*section.signal, *section.background):
         if process not in kinds:
             raise ConfigError(
@@ -138,7 +148,7 @@ def _labelled_datasets(plan: Plan, classifier: Classifier) -> list[tuple[str, Da
             f"{classifier.era}. Name the processes under `signal` and `background`."
         )
     wanted = {*signal, *background}
-    return [(era, d, d.process in signal) for era, d in simulated if d.process in wanted]
+    return [(era, p.name, one, p.name in signal) for era, p, one in simulated if p.name in wanted]
 
 
 def train(context: Context, settings: Training) -> dict[str, Any]:
@@ -171,15 +181,18 @@ def _files(context: Context, settings: Training) -> Iterator["LabelledFile"]:
     from FLAF.physics.tuples.weigh import nominal_weights
 
     inputs = {source.id: source for source in context.inputs}
-    samples = {(sample.era, sample.weights.dataset): sample for sample in settings.samples}
+    samples: dict[tuple[str, str], list[TrainingSample]] = {}
+    for sample in settings.samples:
+        samples.setdefault((sample.era, sample.weights.dataset), []).append(sample)
     for file in by_merged_file(context.inputs):
-        sample = samples[file[0].id.era, file[0].id.dataset]
-        factors = factors_from([inputs[name] for name in sample.lists], sample.weights)
-        with open_tuples([source.source() for source in file]) as tuples:
-            yield LabelledFile(
-                tuples,
-                f"{sample.weights.dataset} in {sample.era}",
-                sample.process,
-                sample.is_signal,
-                partial(nominal_weights, sample.weights, factors, tuples),
-            )
+        for sample in samples[file[0].id.era, file[0].id.dataset]:
+            factors = factors_from([inputs[name] for name in sample.lists], sample.weights)
+            with open_tuples([source.source() for source in file]) as tuples:
+                yield LabelledFile(
+                    tuples,
+                    f"{sample.weights.dataset} in {sample.era}",
+                    sample.process,
+                    sample.is_signal,
+                    partial(nominal_weights, sample.weights, factors, tuples),
+                    sample.selection or "true",
+                )

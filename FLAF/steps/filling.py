@@ -1,11 +1,13 @@
 """The units that fill split histograms, each for part of a dataset and a group of variables."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, replace
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 from FLAF.config.era import EraConfig
 from FLAF.config.records import Dataset
@@ -15,11 +17,8 @@ from FLAF.engine.runner.context import Context, Input
 from FLAF.engine.storage.contract import closing_source
 from FLAF.physics.histograms.settings import Axis, FillSettings
 from FLAF.physics.tuples import lumi
-from FLAF.steps import hist_tuples, merging, places
+from FLAF.steps import hist_tuples, merging, places, processes
 from FLAF.steps.planning.plan import Plan
-
-if TYPE_CHECKING:
-    from FLAF.physics.histograms.results import Histograms
 
 STEP = "HistFromNtupleProducerTask"
 
@@ -49,12 +48,18 @@ def axis_of(plan: Plan, era: str, name: str) -> Axis:
     def made() -> Axis:
         if name == EVENT_COUNT:
             return Axis("0", (0.0, 1.0))
-        variable = plan.config(era).variable(name)
+        config = plan.config(era)
+        variable = config.variable(name)
         y = Axis(variable.y.expression, variable.y.edges) if variable.y else None
-        where = variable.categories, variable.systematics
+        where = processes.categories_to_fill(config, variable.categories), variable.systematics
         return Axis(variable.expression, variable.edges, y, variable.var_list, *where)
 
     return plan.once(("axis", era, name), made)
+
+
+def shown_in(plan: Plan, era: str, name: str) -> tuple[str, ...] | None:
+    """Return the categories that a variable's merged file has, or None if it has all."""
+    return None if name == EVENT_COUNT else plan.config(era).variable(name).categories
 
 
 def systematic_names(config: EraConfig) -> list[tuple[str, str]]:
@@ -72,11 +77,18 @@ def variation_count(config: EraConfig) -> int:
 
 def fill_settings(config: EraConfig, dataset: Dataset, variables: Group) -> FillSettings:
     """Return all that decides a dataset's histograms of these variables."""
-    if dataset.is_data or not config.settings.fills_variations:
-        return FillSettings(variables, config.categories, False)
-    return FillSettings(
+    nominal = FillSettings(
         variables,
         config.categories,
+        variations=False,
+        selections=config.selections(dataset.name),
+        factors=processes.factors_of(config, dataset),
+    )
+    if not dataset.is_varied or not config.settings.fills_variations:
+        return nominal
+    return replace(
+        nominal,
+        variations=True,
         renamed={key: name for key, name in systematic_names(config) if name != key},
         omitted=tuple(
             one.key for one in config.systematics.norm if dataset.name not in one.datasets
@@ -154,31 +166,42 @@ def fill_chunk(context: Context, settings: FillSettings) -> dict[str, Any]:
 
     Returns:
         The number and the weight sums of the events that pass all cuts, whatever their category,
-        the luminosity sections of data, and the variables.
+        the same for each selection, the luminosity sections of data, and the variables.
     """
-    from FLAF.physics.histograms.fill import fill_pass
     from FLAF.physics.histograms.split_file import write_split
+    from FLAF.physics.histograms.subsamples import DatasetFill
 
     item: FillItem = context.item
-    totals: dict[str, Any] = {}
-
-    def in_passes() -> Iterator[tuple[Axis, "Histograms"]]:
-        waiting = dict(settings.variables)
-        while waiting:
-            left = replace(settings, variables=dict(waiting))
-            filled = fill_pass(left, _with_friends(context.inputs), max_bytes=_MAX_SUM_BYTES)
-            totals.update(count=filled.count, sumw=filled.sumw, sumw2=filled.sumw2)
-            while filled.histograms:
-                name, histograms = filled.histograms.popitem()
-                yield waiting.pop(name), histograms
-
+    inputs = partial(_with_friends, context.inputs)
+    filling = DatasetFill(context.unit.dataset, settings, inputs, _MAX_SUM_BYTES)
     with places.naming(item.places):
-        write_split(in_passes(), context.output())
-    context.events = totals["count"]
-    return totals | {
+        write_split(filling.histograms(), context.output())
+    count, sumw, sumw2 = filling.totals.pop("")
+    context.events = count
+    return {
+        "count": count,
+        "sumw": sumw,
+        "sumw2": sumw2,
+        "selections": filling.totals,
         "sections": sections_of(context.inputs_of(merging.STEP) if item.is_data else (), "lumis"),
         "variables": {name: asdict(axis) for name, axis in settings.variables.items()},
     }
+
+
+def unselected_notes(splits: Iterable[Input]) -> list[str]:
+    """Say how many events of each dataset pass all cuts, and the selection of no process."""
+    events, left = Counter[tuple[str, str]](), Counter[tuple[str, str]]()
+    for split in splits:
+        if selected := split.facts.get("selections"):
+            key = split.id.dataset, split.id.era
+            events[key] += split.facts["count"]
+            left[key] += split.facts["count"] - sum(count for count, *_ in selected.values())
+    return [
+        f"{dataset} in {era}: {count:,} of {events[dataset, era]:,} events pass the selection of "
+        "no process, and are in no histogram"
+        for (dataset, era), count in left.items()
+        if count
+    ]
 
 
 def sections_of(inputs: Iterable[Input], fact: str) -> dict[str, list[list[int]]]:

@@ -71,7 +71,7 @@ def plan_hist_tuples(plan: Plan, era: str, dataset: Dataset) -> list[Unit]:
             dataset.is_data,
             definition.metadata,
             definition.config,
-            variations=not dataset.is_data and config.settings.compute_unc_variations,
+            variations=dataset.is_varied and config.settings.compute_unc_variations,
         )
     settings = HistTupleSettings(weigh_settings(plan, era, dataset), extension)
     recipe = Recipe(

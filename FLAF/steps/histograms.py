@@ -2,18 +2,19 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, BinaryIO, NamedTuple
 
+from FLAF.composition import Subsample
 from FLAF.config.records import Dataset
 from FLAF.engine.core.graph import Deferred, Place, Recipe, Unit, UnitId
-from FLAF.engine.runner.context import Context
+from FLAF.engine.runner.context import Context, Input
 from FLAF.engine.storage.contract import closing_source
 from FLAF.errors import ConfigError
-from FLAF.physics.histograms.settings import Axis, MergeSettings
-from FLAF.steps import filling, sharing
+from FLAF.physics.histograms.settings import Axis, Composition, MergeSettings
+from FLAF.steps import filling, processes, sharing
 from FLAF.steps.fill_groups import Splits, origins_of
 from FLAF.steps.planning.plan import Plan, split_eras
 
@@ -34,6 +35,10 @@ class Merger:
     processes: Annotated[dict[str, str], "the model's processes or their datasets"]
     #: The systematics that weights.yaml names, which some process should have.
     systematics: Annotated[tuple[str, ...], "the names in weights.yaml, or a `compute_unc_` key"]
+    #: Empty if each process is just the sum of its datasets.
+    composition: Annotated[
+        Composition, "`selection`, `systematics` or `from_data` in processes.yaml, or `symmetrize`"
+    ] = field(default_factory=Composition)
 
 
 class MergeItem(NamedTuple):
@@ -67,8 +72,8 @@ def counting_variable(plan: Plan, era: str) -> str:
     """Return a variable with all categories and systematics, whose file has all event yields."""
 
     def is_complete(name: str) -> bool:
-        axes = (filling.axis_of(plan, one, name) for one in split_eras(era))
-        return all(axis.categories is None and axis.variations for axis in axes)
+        each = (plan.config(one).variable(name) for one in split_eras(era))
+        return all(variable.categories is None and variable.systematics for variable in each)
 
     def found() -> str:
         complete = filter(is_complete, reversed(configured_variables(plan, era)))
@@ -87,7 +92,7 @@ def splits(plan: Plan, era: str, dataset: Dataset, variable: str) -> list[Unit]:
 
     def consumers(name: str) -> list[Unit]:
         units, eras = [_merger(plan, era, name)], plan.combined_era
-        if dataset.is_data or era not in sharing.partly_shared(plan, eras):
+        if not dataset.is_varied or era not in sharing.partly_shared(plan, eras):
             return units
         summed = (*configured_variables(plan, eras), counting_variable(plan, eras))
         is_summed = name in summed or name not in listed
@@ -128,7 +133,8 @@ def plan_mergers(plan: Plan, era: str) -> list[Unit]:
 
 def mergers(plan: Plan, era: str, variable: str) -> list[Unit]:
     """Return a variable's merger for each of these eras that has a selected dataset."""
-    return [_merger(plan, one, variable) for one in split_eras(era) if plan.datasets(one)]
+    eras = (one for one in split_eras(era) if processes.selected_processes(plan, one))
+    return [_merger(plan, one, variable) for one in eras]
 
 
 def dataset_mergers(plan: Plan, era: str, variable: str) -> list[Unit]:
@@ -138,8 +144,8 @@ def dataset_mergers(plan: Plan, era: str, variable: str) -> list[Unit]:
 
 def _dataset_merger(plan: Plan, era: str, variable: str) -> Unit:
     def planned() -> Unit:
-        simulated = [dataset for dataset in plan.datasets(era) if not dataset.is_data]
-        settings = Merger(MergeSettings(variable), {one.name: one.name for one in simulated}, ())
+        parts = processes.composition_by_dataset(plan, era, filling.shown_in(plan, era, variable))
+        settings = _settings(MergeSettings(variable), parts, ())
         output = plan.merged_store(era).join("Hists_by_dataset", era, f"{variable}.root")
         return _merging(plan, era, BY_DATASET + variable, settings, output)
 
@@ -148,18 +154,37 @@ def _dataset_merger(plan: Plan, era: str, variable: str) -> Unit:
 
 def _merger(plan: Plan, era: str, variable: str) -> Unit:
     def planned() -> Unit:
-        config, datasets = plan.config(era), plan.datasets(era)
-        data = tuple(dict.fromkeys(dataset.process for dataset in datasets if dataset.is_data))
+        config, selected = plan.config(era), processes.selected_processes(plan, era)
+        data = tuple(name for name, process in selected.items() if process.kind == "data")
         named = filling.systematic_names(config) if config.settings.fills_variations else []
-        settings = Merger(
+        settings = _settings(
             MergeSettings(variable, data, _notes(plan)),
-            {dataset.name: dataset.process for dataset in datasets},
+            processes.composition_of(plan, era, filling.shown_in(plan, era, variable)),
             () if plan.selection else tuple(name for _, name in named),
         )
         output = _file(plan.merged_store(era), era, variable)
         return _merging(plan, era, variable, settings, output)
 
     return plan.once((MERGE, era, variable), planned)
+
+
+def _settings(
+    histograms: MergeSettings, composition: Composition, systematics: tuple[str, ...]
+) -> Merger:
+    """Leave out a composition that says nothing new, so that earlier merged files stay current."""
+    process_of = {one.dataset: n for n, own in composition.subsamples.items() for one in own}
+    for name, alternatives in composition.alternatives.items():
+        process_of |= {one.dataset: name for each in alternatives for one in each.up + each.down}
+    if composition == _plain(process_of):
+        return Merger(histograms, process_of, systematics)
+    return Merger(histograms, process_of, systematics, composition)
+
+
+def _plain(process_of: dict[str, str]) -> Composition:
+    subsamples: dict[str, tuple[Subsample, ...]] = {}
+    for dataset, process in process_of.items():
+        subsamples[process] = (*subsamples.get(process, ()), Subsample(dataset))
+    return Composition(subsamples)
 
 
 def _merging(plan: Plan, era: str, key: str, settings: Merger, output: Place) -> Unit:
@@ -199,25 +224,32 @@ def merge_variable(context: Context, settings: Merger) -> dict[str, Any]:
         the groups of variables that the split files were filled in.
     """
     from FLAF.physics.histograms.merged_file import write_merged
-    from FLAF.physics.histograms.split_file import merge
+    from FLAF.physics.histograms.merging import merge
 
     variable, process_of = settings.histograms.variable, settings.processes
     nans, variations = Counter[str](), set[str]()
 
-    def sources() -> Iterator[tuple[str, Path | BinaryIO]]:
-        order = {name: at for at, name in enumerate(dict.fromkeys(process_of.values()))}
-        for split in sorted(context.inputs, key=lambda one: order[process_of[one.id.dataset]]):
+    by_dataset: dict[str, list[Input]] = {}
+    for split in context.inputs:
+        by_dataset.setdefault(split.id.dataset, []).append(split)
+
+    def sources(dataset: str) -> Iterator[Path | BinaryIO]:
+        for split in by_dataset[dataset]:
             with closing_source(split.source()) as source:
-                yield process_of[split.id.dataset], source
+                yield source
 
     def counted(part: "Histograms") -> "Histograms":
-        if part.processes.keys().isdisjoint(settings.histograms.data):  # data may be blinded
+        # Data may be blinded.
+        if part.processes.keys().isdisjoint((*settings.histograms.data, *composition.estimates)):
             nans.update(part.nan_counts())
         variations.update(part.known_variations())
         return part
 
     axis, origins = context.item
-    write_merged(map(counted, merge(settings.histograms, sources(), axis)), context.output())
+    composition = settings.composition if settings.composition.subsamples else _plain(process_of)
+    merged = merge(settings.histograms, composition, sources, axis)
+    write_merged(map(counted, merged), context.output())
+    context.notes += filling.unselected_notes(context.inputs)
     if nans and not context.unit.key.startswith(BY_DATASET):
         counts = ", ".join(f"{count} in {category}" for category, count in nans.items())
         context.notes.append(

@@ -23,7 +23,7 @@ def of_histograms(plan: Plan, era: str, variables: Iterable[str]) -> Places:
         for name in variables
         for text in config.variable(name).expressions
     )
-    own, cuts = _by_column(written), config.cut_places
+    own, cuts = _by_column([*written, *config.process_expressions.items()]), config.cut_places
     return {column: (*own.get(column, ()), *cuts.get(column, ())) for column in {*own, *cuts}}
 
 

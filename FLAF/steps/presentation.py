@@ -9,21 +9,22 @@ from FLAF.config.settings import read_settings
 from FLAF.errors import ConfigError
 from FLAF.physics.histograms.settings import View
 from FLAF.physics.plots.settings import Heading, PlotsSection, luminosity_label
-from FLAF.steps.filling import EVENT_COUNT, axis_of
+from FLAF.steps.filling import EVENT_COUNT, shown_in
 from FLAF.steps.planning.plan import Plan, split_eras
+from FLAF.steps.processes import selected_processes
 
 _ENERGY_OF_RUN = {"Run2": 13.0, "Run3": 13.6}
 
 
 def configs_of(plan: Plan, era: str) -> list[EraConfig]:
     """Return the configurations of these eras, apart from any that a selection leaves empty."""
-    return [plan.config(one) for one in split_eras(era) if plan.datasets(one)]
+    return [plan.config(one) for one in split_eras(era) if selected_processes(plan, one)]
 
 
 def categories_of(plan: Plan, era: str, variable: str | None = None) -> list[str]:
     """Return the categories that all the eras have, or those in which all fill a variable."""
     first, *others = (
-        (variable and axis_of(plan, config.era, variable).categories) or config.categories
+        (variable and shown_in(plan, config.era, variable)) or config.categories
         for config in configs_of(plan, era)
     )
     return [name for name in first if all(name in other for other in others)]
@@ -125,7 +126,8 @@ def caveats_of(plan: Plan, era: str) -> tuple[str, ...]:
     eras = [config.era for config in configs_of(plan, era)]
     caveats = []
     for kind, name in (("data", "data"), ("background", "backgrounds")):
-        lacking = [one for one in eras if all(d.kind != kind for d in plan.datasets(one))]
+        present = {one: selected_processes(plan, one).values() for one in eras}
+        lacking = [one for one in eras if all(process.kind != kind for process in present[one])]
         if 0 < len(lacking) < len(eras):
             caveats.append(f"No {name} for {', '.join(lacking)}")
     return tuple(caveats)

@@ -8,12 +8,12 @@ from collections.abc import Iterator, Mapping
 from itertools import combinations, product
 from math import prod, sqrt
 
-from FLAF.config.records import Dataset
 from FLAF.engine.storage.catalogue.identity import checksum_in, size_in
 from FLAF.errors import ConfigError
 from FLAF.physics.histograms.settings import Overlap, Part
 from FLAF.steps.merging import merged_files
 from FLAF.steps.planning.plan import Plan, split_eras
+from FLAF.steps.processes import parts_of
 
 
 class _FileIndex:
@@ -73,11 +73,12 @@ def _refuse_shared_data(plan: Plan, era: str) -> None:
 def _of_simulation(plan: Plan, era: str) -> tuple[Overlap, ...]:
     def found() -> tuple[Overlap, ...]:
         eras = split_eras(era)
-        sizes = Counter(Part(one, d.process) for one in eras for d in plan.datasets(one))
+        sizes = Counter(part.whole for one in eras for part in parts_of(plan, one))
         by_processes: dict[tuple[Part, Part], list[Overlap]] = {}
         for first, second in combinations(eras, 2):
             for one in _of_datasets(plan, first, second):
-                by_processes.setdefault((one.first.whole, one.second.whole), []).append(one)
+                if _may_share_events(plan, one):
+                    by_processes.setdefault((one.first.whole, one.second.whole), []).append(one)
         return tuple(one for some in by_processes.values() for one in _coarsest(some, sizes))
 
     return plan.once(("overlaps", era), found)
@@ -85,14 +86,19 @@ def _of_simulation(plan: Plan, era: str) -> tuple[Overlap, ...]:
 
 def _files(plan: Plan, era: str, *, is_data: bool) -> _FileIndex:
     def indexed() -> _FileIndex:
-        datasets = (dataset for dataset in plan.datasets(era) if dataset.is_data == is_data)
-        return _FileIndex({_part(era, one): merged_files(plan, era, one) for one in datasets})
+        datasets = {part: plan.config(era).datasets[part.dataset] for part in parts_of(plan, era)}
+        own = {part: one for part, one in datasets.items() if one.is_data == is_data}
+        return _FileIndex({part: merged_files(plan, era, one) for part, one in own.items()})
 
     return plan.once(("files to compare", era, is_data), indexed)
 
 
-def _part(era: str, dataset: Dataset) -> Part:
-    return Part(era, dataset.process, dataset.name)
+def _may_share_events(plan: Plan, overlap: Overlap) -> bool:
+    """Two selections of one sample share no event, if one era uses both to divide it."""
+    parts = overlap.first, overlap.second
+    first, second = ({one.selection for one in parts_of(plan, p.era)[p]} for p in parts)
+    dividing = (plan.config(part.era).selections(part.dataset) for part in parts)
+    return bool(first & second) or not any((first | second).issubset(own) for own in dividing)
 
 
 def _of_datasets(plan: Plan, first: str, second: str) -> Iterator[Overlap]:
@@ -107,11 +113,17 @@ def _of_datasets(plan: Plan, first: str, second: str) -> Iterator[Overlap]:
     if plan.request.ana_tuple_version is not None:
         return  # this configuration does not say what their maker reused
     # A sample that is reused has the same events even where the eras read other copies of it.
-    origins = {(one.reused_from or first, one.name): one for one in plan.datasets(first)}
-    for dataset in plan.datasets(second):
-        if same := origins.get((dataset.reused_from or second, dataset.name)):
-            pair = _part(first, same), _part(second, dataset)
-            yield from [] if pair in common else [Overlap(*pair)]
+    origins: dict[tuple[str, str], list[Part]] = {}
+    for part in parts_of(plan, first):
+        origins.setdefault(_origin(plan, part), []).append(part)
+    for other in parts_of(plan, second):
+        pairs = ((part, other) for part in origins.get(_origin(plan, other), ()))
+        yield from (Overlap(*pair) for pair in pairs if pair not in common)
+
+
+def _origin(plan: Plan, part: Part) -> tuple[str, str]:
+    """Return the era that declares a part's dataset, and the dataset's name."""
+    return plan.config(part.era).datasets[part.dataset].reused_from or part.era, part.dataset
 
 
 def _coarsest(of_datasets: list[Overlap], sizes: Mapping[Part, int]) -> list[Overlap]:

@@ -60,7 +60,7 @@ def _recipe(plan: Plan, era: str, dataset: Dataset) -> Recipe:
         is_data=dataset.is_data,
         metadata=definition.metadata,
         config=definition.config,
-        variations=simulated and config.settings.compute_unc_variations,
+        variations=dataset.is_varied and config.settings.compute_unc_variations,
         tree=config.settings.tree_name,
         # These two answers only let the file list accept what it finds, and so redo no tuple.
         normalization="runs" if dataset.normalization == "runs_per_file" else dataset.normalization,

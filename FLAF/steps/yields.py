@@ -13,17 +13,19 @@ from FLAF.errors import ConfigError
 from FLAF.physics.histograms.settings import Overlap, Part, View
 from FLAF.physics.tables.formats import BY_SUFFIX
 from FLAF.physics.tables.sections import coverage
-from FLAF.physics.tables.table import Table
+from FLAF.physics.tables.table import SELECTION, Table
 from FLAF.physics.tuples import lumi
 from FLAF.physics.tuples.normalisation import CutYield, Factors, normalised_cutflow, shortfall
 from FLAF.physics.tuples.settings import WeighSettings
 from FLAF.steps import (
     file_lists,
+    filling,
     hist_tuples,
     histograms,
     integrals,
     merging,
     presentation,
+    processes,
     sharing,
 )
 from FLAF.steps.integrals import Integration
@@ -44,6 +46,10 @@ class CutflowSample:
     weights: WeighSettings
     #: The datasets of the file lists that its weights rest on; "" is that of all data.
     lists: tuple[str, ...]
+    #: The cuts by which the process takes only some of the dataset's events.
+    selections: tuple[str, ...] = ()
+    #: Whether it has selections and no histTupleDef, whose row its split files would else give.
+    only_selected: bool = False
 
 
 @dataclass(frozen=True)
@@ -96,13 +102,18 @@ def plan_tables(plan: Plan, era: str) -> list[Unit]:
     needs, work = integrals.plan_inputs(plan, STEP, era, integration)
     samples = []
     for config in configs:
-        for dataset in plan.datasets(config.era):
+        for part, subsamples in processes.parts_of(plan, config.era).items():
+            dataset = config.datasets[part.dataset]
             lists = hist_tuples.normalising_units(plan, config.era, dataset)
             weights = hist_tuples.weigh_settings(plan, config.era, dataset)
             names = tuple(unit.id.dataset for unit in lists)
-            samples.append(CutflowSample(config.era, dataset.process, weights, names))
+            selections = tuple(one.selection for one in subsamples if one.selection)
+            alone = bool(selections) and not config.settings.hist_tuple_def
+            samples.append(
+                CutflowSample(config.era, part.process, weights, names, selections, alone)
+            )
             needs += lists
-            if config.settings.hist_tuple_def:
+            if config.settings.hist_tuple_def or selections:
                 needs += histograms.splits(plan, config.era, dataset, variables[0])
     sections = era in plan.eras and any(dataset.is_data for dataset in plan.datasets(era))
     toys = ("Simulated toys",) if presentation.has_toys(plan, era) else ()
@@ -149,13 +160,18 @@ def tabulate(context: Context, settings: YieldSettings) -> None:
     lost: list[str] = []
     for sample in settings.samples:
         scale = hist_tuples.factors_from(_lists(context, sample), sample.weights)
-        part = Part(sample.era, sample.process, sample.weights.dataset)
+        part = Part(sample.era, sample.process, sample.weights.dataset, bool(sample.selections))
         flows[part] = _cutflow(context, sample, scale)
         # Stitched datasets share their bins, so their process says it once.
         name = sample.process if len(sample.lists) > 1 else sample.weights.dataset
         lost += [f"{name} in {sample.era}: {text}" for text in shortfall(sample.weights, scale)]
+    lost += filling.unselected_notes(context.inputs_of(histograms.FILL))
     notes = (*settings.notes, *dict.fromkeys(lost))
-    flow = cutflow(f"Cutflow, {era}", flows, roles, bool(blinded), yields.notes, settings.overlaps)
+    estimated = [name for name in yields.rows if name in roles.keys() - {p.process for p in flows}]
+    said = yields.notes + tuple(
+        f"Without {name}, which is estimated from data" for name in estimated
+    )
+    flow = cutflow(f"Cutflow, {era}", flows, roles, bool(blinded), said, settings.overlaps)
     tables = {"yields": [yields], "histogram_yields": by_variable, "cutflow": [flow]}
     if settings.sections:
         tables["lumi_sections"] = [_sections(context, settings, yields.notes)]
@@ -183,7 +199,12 @@ def _cutflow(context: Context, sample: CutflowSample, scale: Factors) -> list[Cu
     splits = context.inputs_of(histograms.FILL)
     if facts := [i.facts for i in splits if (i.id.era, i.id.dataset) == (sample.era, dataset)]:
         count, sumw, sumw2 = (fsum(f[key] for f in facts) for key in ("count", "sumw", "sumw2"))
-        rows.append(CutYield("histTupleDef", int(count), sumw, sumw2))
+        if not sample.only_selected:
+            rows.append(CutYield("histTupleDef", int(count), sumw, sumw2))
+        if sample.selections:
+            each = [f["selections"][selection] for f in facts for selection in sample.selections]
+            count, sumw, sumw2 = map(fsum, zip(*each, strict=True))
+            rows.append(CutYield(SELECTION, int(count), sumw, sumw2))
     return rows
 
 

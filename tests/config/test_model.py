@@ -74,7 +74,7 @@ META = "TT: {{is_meta_process: true, meta_setup: {{parameters: M, {}}}}}".format
         ({"phys_models.yaml": "Base: {backgrounds: TTT}"}, "no process 'TTT'.*'TT'"),
         (processes("TT: {datasets: TTT}"), "TT.datasets: there is no dataset 'TTT'.*'TT'"),
         (processes("TT: {dataset: TT}"), "TT.dataset: .*'datasets'"),
-        (processes("TT: {name: top}"), "expected datasets or sub_processes"),
+        (processes("TT: {name: top}"), "expected datasets, sub_processes or from_data"),
         (processes("TT: {sub_processes: A}\nA: {sub_processes: TT}"), "TT -> A -> TT"),
         (processes("TT: {datasets: TT, processors: [{name: X, class: X}]}"), "cannot run"),
         (processes("TT: {datasets: TT, processors: [{config: no.yaml}]}"), "no stitching file"),

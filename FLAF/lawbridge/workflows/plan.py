@@ -6,7 +6,7 @@ from typing import Any
 from FLAF.config.analysis import known_eras, working_root
 from FLAF.config.era import EraConfig
 from FLAF.config.layers import read_globals
-from FLAF.config.model import Model
+from FLAF.config.model_builder import Model
 from FLAF.config.settings import read_settings
 from FLAF.errors import UsageError
 from FLAF.lawbridge.options import RunParameters

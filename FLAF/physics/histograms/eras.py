@@ -70,7 +70,7 @@ class Eras:
 
     def _sums(self, part: Part, categories: tuple[str, ...]) -> Sums | None:
         histograms = (self.by_dataset if part.dataset else self.merged)[part.era]
-        name = part.dataset or part.process
+        name = part.name
         if name not in histograms.processes:
             return None
         alone = replace(histograms, processes={name: histograms.processes[name]})
@@ -96,7 +96,7 @@ class EraFiles:
         )
         parts = [part for one in overlaps for part in (one.first, one.second)]
         by_dataset = {
-            era: file.read({part.dataset for part in parts if part.era == era}, categories)
+            era: file.read({part.name for part in parts if part.era == era}, categories)
             for era, file in self.by_dataset.items()
         }
         merged = {era: file.read(processes, categories) for era, file in self.merged.items()}

@@ -11,11 +11,13 @@ from math import ceil
 
 import numpy as np
 
+from FLAF.composition import EventFactor
 from FLAF.errors import AnalysisError, ConfigError, FormatError, MissingColumn
 from FLAF.physics.histograms import results
 from FLAF.physics.histograms.accumulators import Accumulator, Pairs, SlotMatrix, with_squares
 from FLAF.physics.histograms.binning import Indices
 from FLAF.physics.histograms.cells import MAX_CELLS, Cells, Mask, split_into_cells
+from FLAF.physics.histograms.factors import FactorValues, factor_columns, with_systematics
 from FLAF.physics.histograms.results import Counts, Floats, Histograms, Sums
 from FLAF.physics.histograms.settings import Axis, FillSettings
 from FLAF.physics.histograms.split_file import EVENTS
@@ -64,8 +66,12 @@ def fill_pass(
     inputs: Iterable[Sequence[Source]],
     chunk_rows: int | None = None,
     max_bytes: float = np.inf,
+    factor: EventFactor | None = None,
 ) -> FillPass:
-    """Like `fill`, but only for as many variables as fit into `max_bytes`, and at least one."""
+    """Like `fill`, but only for as many variables as fit into `max_bytes`, and at least one.
+
+    Each weight is multiplied by `factor`, if one is given.
+    """
     # The tuples of a dataset nearly always have the same variations, and so share their sums.
     fillers: dict[tuple[tuple[str, str], ...], _Filler] = {}
     for sources in inputs:
@@ -73,11 +79,12 @@ def fill_pass(
             if not tuples.layout.normalised:
                 raise FormatError(f"{tuples.name} has no final weights: its HistTuple is missing.")
             systematics = _systematics(settings, tuples.layout)
+            systematics = with_systematics(systematics, factor) if factor else systematics
             if not fillers:
                 settings = _fitting(settings, 1 + len(variations_of(systematics)), max_bytes)
             key = tuple(systematics.items())
             if key not in fillers:
-                fillers[key] = _Filler(settings, systematics)
+                fillers[key] = _Filler(settings, systematics, factor)
             fillers[key].add_tuples(tuples, chunk_rows)
     parts = [dict(filler.histograms()) for filler in fillers.values()]
     histograms = {n: results.add(part[n] for part in parts) for n in settings.variables if parts}
@@ -98,8 +105,10 @@ class _Selection:
 class _Filler:
     """The running sums for tuples that have the same systematics."""
 
-    def __init__(self, settings: FillSettings, systematics: dict[str, str]) -> None:
-        self._settings = settings
+    def __init__(
+        self, settings: FillSettings, systematics: dict[str, str], factor: EventFactor | None
+    ) -> None:
+        self._settings, self._systematics, self._factor = settings, systematics, factor
         self._cuts = settings.categories | {_SELECTED: "true"}
         self._stored = (NOMINAL, *variations_of(systematics.values()))
         self._names = (results.NOMINAL, *variations_of(systematics))
@@ -113,6 +122,7 @@ class _Filler:
 
     def add_tuples(self, tuples: Tuples, chunk_rows: int | None) -> None:
         cut_columns = _cut_columns(self._settings, tuples)
+        cut_columns |= factor_columns(tuples, self._factor) if self._factor else set()
         self._per_object |= {
             name for name, sums in self._sums.items() if jagged_columns(tuples, sums.grid.texts)
         }
@@ -120,7 +130,11 @@ class _Filler:
         # A variable's columns are read only while it is filled, so they do not shorten a chunk.
         chunk_rows = chunk_rows or tuples.chunk_rows(cut_columns)
         for start in range(0, tuples.rows, chunk_rows):
-            values = ChunkValues(tuples, start, min(start + chunk_rows, tuples.rows))
+            chunk = tuples, start, min(start + chunk_rows, tuples.rows)
+            factor = self._factor
+            values = (
+                FactorValues(*chunk, factor, self._systematics) if factor else ChunkValues(*chunk)
+            )
             rows = range(1, len(self._stored))
             reweighted = [row for row in rows if not values.changes(read, self._stored[row])]
             if len(reweighted) < _MANY_WEIGHTS:

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 from math import inf, prod
 from typing import Annotated, Any, Literal
 
+from FLAF.composition import Alternative, DataDriven, EventFactor, Subsample, Symmetry
+
 Overflow = Literal["fold", "drop"]
 Ranges = tuple[tuple[float, float], ...]
 
@@ -75,6 +77,12 @@ class FillSettings:
     omitted: Annotated[
         tuple[str, ...], "`processes` in weights.yaml, or `compute_unc_histograms`"
     ] = ()
+    #: The cuts that divide the dataset among processes. Each has histograms of its own.
+    selections: Annotated[tuple[str, ...], "a `selection` in processes.yaml"] = ()
+    #: By the name of a background from data, the further weight that it needs histograms with.
+    factors: Annotated[
+        dict[str, EventFactor], "the `weight`, `regions` or `systematics` of a `from_data`"
+    ] = field(default_factory=dict)
 
     always_fingerprinted = "variations renamed omitted"
 
@@ -91,6 +99,31 @@ class MergeSettings:
 
 
 @dataclass(frozen=True)
+class Composition:
+    """What each process of a merged file is made of. The mappings of subsamples are by process."""
+
+    subsamples: Annotated[
+        dict[str, tuple[Subsample, ...]], "the datasets or the `selection` of a process"
+    ] = field(default_factory=dict)
+    alternatives: Annotated[
+        dict[str, tuple[Alternative, ...]], "the `systematics` of a process in processes.yaml"
+    ] = field(default_factory=dict)
+    #: By systematic, the subsamples that were filled with it and that it does not apply to.
+    unvaried: Annotated[dict[str, tuple[Subsample, ...]], "`processes` in weights.yaml"] = field(
+        default_factory=dict
+    )
+    symmetries: Annotated[dict[str, Symmetry], "`symmetrize` in weights.yaml"] = field(
+        default_factory=dict
+    )
+    estimates: Annotated[dict[str, DataDriven], "`from_data` in processes.yaml"] = field(
+        default_factory=dict
+    )
+    #: The categories to keep, if others were filled only for an estimate.
+    categories: Annotated[tuple[str, ...] | None, "`categories` in plot/histograms.yaml"] = None
+    is_test: Annotated[bool, "--test"] = False
+
+
+@dataclass(frozen=True)
 class Part:
     """A process in one era, or one of its datasets."""
 
@@ -98,8 +131,17 @@ class Part:
     process: str
     #: Empty for the whole process.
     dataset: str = ""
+    #: Whether the process has only those of the dataset's events that pass a selection.
+    is_split: bool = False
 
     always_fingerprinted = "dataset"
+
+    @property
+    def name(self) -> str:
+        """Its name in a merged file, which for a dataset is the file by dataset."""
+        return (
+            f"{self.dataset} in {self.process}" if self.is_split else self.dataset or self.process
+        )
 
     @property
     def whole(self) -> "Part":

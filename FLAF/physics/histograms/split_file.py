@@ -3,9 +3,7 @@
 Each variable has arrays of its own, so a merger unpacks only the one it needs.
 """
 
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
-from itertools import groupby
+from collections.abc import Iterable
 from pathlib import Path
 from typing import IO
 
@@ -13,8 +11,8 @@ import numpy as np
 
 from FLAF.errors import FormatError
 from FLAF.physics.histograms.archive import DAMAGE, ArrayArchive, require_format
-from FLAF.physics.histograms.results import Histograms, Sums, add
-from FLAF.physics.histograms.settings import Axis, MergeSettings
+from FLAF.physics.histograms.results import Histograms, Sums
+from FLAF.physics.histograms.settings import Axis
 
 #: In format 1 all variables had one dimension, and the same categories and variations.
 FORMAT = 2
@@ -23,6 +21,11 @@ FORMAT = 2
 EVENTS = "events"
 
 _ARRAYS = ("bins", "yields", "shared", "nans")
+
+
+def entry_name(variable: str, selection: str = "", estimate: str = "") -> str:
+    """Return the name of a variable under a process's selection, and an estimate's weight."""
+    return variable + f" where {selection}" * bool(selection) + f" for {estimate}" * bool(estimate)
 
 
 def write_split(filled: Iterable[tuple[Axis, Histograms]], target: Path) -> None:
@@ -87,25 +90,3 @@ def read_split(source: Path | IO[bytes], variable: str, axis: Axis | None = None
 def _fits(axis: Axis, found: Histograms, expressions: list[str] | None) -> bool:
     edges = [one.tolist() for one in found.axes] == [list(one.edges) for one in axis.dimensions]
     return edges and expressions in (None, [one.expression for one in axis.dimensions])
-
-
-def merge(
-    settings: MergeSettings,
-    sources: Iterable[tuple[str, Path | IO[bytes]]],
-    axis: Axis | None = None,
-) -> Iterator[Histograms]:
-    """Add up split files, and yield the histograms of one process at a time.
-
-    Args:
-        settings: The variable, and which processes are data.
-        sources: Each split file with its process. Those of a process must be adjacent.
-        axis: As for `read_split`.
-    """
-    first = None
-    for process, group in groupby(sources, key=lambda source: source[0]):
-        total = add(read_split(source, settings.variable, axis) for _, source in group)
-        sums = replace(total.processes[EVENTS], is_data=process in settings.data)
-        total = replace(total, processes={process: sums}, notes=settings.notes)
-        first = first or replace(total, processes={})
-        # This checks the bins, and gives every process the same order of categories.
-        yield add([first, total])

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from FLAF.expressions.evaluate import evaluate_cut
 from FLAF.physics.ml.features import Matrix, features_of
 from FLAF.physics.ml.folds import event_hashes, fold_of, mix
 from FLAF.physics.ml.settings import TrainSettings
@@ -27,6 +28,8 @@ class LabelledFile:
     process: str
     is_signal: bool
     weigh: Callable[[Chunk], Floats]
+    #: The cut for the events that belong to the process.
+    selection: str = "true"
 
 
 @dataclass(frozen=True)
@@ -92,7 +95,9 @@ def sample_fold(settings: TrainSettings, fold: int, files: Iterable[LabelledFile
         reservoir.add(np.empty(0), nothing, np.empty(0), np.empty(0, np.int32))
     codes: dict[str, int] = {}
     for file in files:
-        read = require_columns(file.tuples, *settings.score.features, settings.score.selection)
+        read = require_columns(
+            file.tuples, *settings.score.features, settings.score.selection, file.selection
+        )
         code = codes.setdefault(file.process, len(codes))
         salt = np.uint64(zlib.crc32(f"{settings.seed} {file.dataset}".encode()))
         for chunk in file.tuples.chunks(columns=read):
@@ -100,6 +105,7 @@ def sample_fold(settings: TrainSettings, fold: int, files: Iterable[LabelledFile
             found = features_of(settings.score, chunk, NOMINAL, chunk.selected(), file.dataset)
             weights = file.weigh(chunk)
             wanted = chunk.selected() & found.in_selection & (weights != 0)
+            wanted &= evaluate_cut(file.selection, chunk.column, len(chunk))
             held_out = fold_of(hashes, settings.score.folds) == fold
             chance = (mix(hashes ^ salt) + 1.0) / 2.0**64
             for side, rows in zip(sides, (wanted & ~held_out, wanted & held_out), strict=True):

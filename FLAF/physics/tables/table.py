@@ -16,6 +16,9 @@ class Cell:
 
 BLINDED = Cell()
 
+#: The last row of a cutflow, if selections divide a dataset among processes.
+SELECTION = "process selection"
+
 
 @dataclass(frozen=True)
 class Table:

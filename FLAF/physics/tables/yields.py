@@ -9,7 +9,7 @@ import numpy as np
 from FLAF.physics.histograms.results import Floats, Histograms, Sums
 from FLAF.physics.histograms.settings import Overlap, Part
 from FLAF.physics.histograms.uncertainty import estimate, total
-from FLAF.physics.tables.table import BLINDED, Cell, Table
+from FLAF.physics.tables.table import BLINDED, SELECTION, Cell, Table
 from FLAF.physics.tuples.normalisation import CutYield
 
 # With a space, it cannot be the name of a process.
@@ -64,27 +64,23 @@ def cutflow(
     """Add up the cutflows of datasets, from any eras, into a table by cut and process.
 
     A cut that a dataset lacks, such as the golden JSON in simulation, lets all its events pass.
+    Processes that divide a dataset each have all its events up to the last row, `SELECTION`.
     """
     cuts = _in_order([[row.name for row in flow] for flow in datasets.values()])
+    cuts.sort(key=SELECTION.__eq__)
     flows = {part: _at_each(cuts, flow) for part, flow in datasets.items() if flow}
-
-    of_part = defaultdict[Part, list[list[CutYield]]](list)
-    for part, flow in flows.items():
-        for holder in {part, part.whole}:
-            of_part[holder].append(flow)
-
-    def errors(part: Part) -> list[float]:
-        return [sqrt(fsum(flow[at].sumw2 for flow in of_part[part])) for at in range(len(cuts))]
 
     rows: dict[str, dict[str, Cell]] = {cut: {} for cut in cuts}
     groups = list(_groups(roles, {part.process for part in datasets}))
     for name, members in groups:
+        counted = _each_once({p: flow for p, flow in flows.items() if p.process in members})
+        errors = _errors(counted, len(cuts))
         crossed = [
-            (one.correlation, errors(one.first), errors(one.second))
+            (one.correlation, errors[one.first], errors[one.second])
             for one in overlaps
             if one.first.process in members and one.second.process in members
         ]
-        own = [flow for part, flow in flows.items() if part.process in members]
+        own = list(counted.values())
         for at, cut in enumerate(cuts):
             left = [flow[at] for flow in own]
             events = sum(row.count for row in left)
@@ -97,6 +93,26 @@ def cutflow(
                 hidden = blinded and (at > 0 or sum(f[-1].count for f in own) > 0.9 * events)
                 rows[cut][name] = BLINDED if hidden else Cell(events, events=events)
     return Table(title, "Cut", tuple(name for name, _ in groups), rows, notes)
+
+
+def _each_once(flows: Mapping[Part, list[CutYield]]) -> dict[Part, list[CutYield]]:
+    """Count a dataset that several of the processes share only once, above its selections."""
+    seen, found = set(), {}
+    for part, flow in sorted(flows.items(), key=lambda item: item[0].process):
+        is_repeated = (part.era, part.dataset) in seen
+        seen.add((part.era, part.dataset))
+        nothing = [CutYield(row.name, 0, 0.0, 0.0) for row in flow[:-1]]
+        found[part] = [*nothing, flow[-1]] if is_repeated else flow
+    return found
+
+
+def _errors(flows: Mapping[Part, list[CutYield]], cuts: int) -> dict[Part, Floats]:
+    """Return the statistical error at each cut, of each dataset and of each whole process."""
+    variances = defaultdict[Part, Floats](lambda: np.zeros(cuts))
+    for part, flow in flows.items():
+        for holder in {part, part.whole}:
+            variances[holder] += [row.sumw2 for row in flow]
+    return defaultdict(lambda: np.zeros(cuts), {p: np.sqrt(v) for p, v in variances.items()})
 
 
 def _groups(roles: Roles, present: Collection[str]) -> Iterator[tuple[str, list[str]]]:

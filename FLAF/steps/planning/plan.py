@@ -146,14 +146,10 @@ class Plan:
 
     def datasets(self, era: str) -> list[Dataset]:
         """The model's datasets, or those that --dataset or --process names."""
-        request = self.request
-        return [
-            dataset
-            for dataset in self.config(era).datasets.values()
-            if not self.selection
-            or dataset.name in request.datasets
-            or dataset.process in request.processes
-        ]
+        config = self.config(era)
+        named = (name for name in self.request.processes if name in config.processes)
+        wanted = set(self.request.datasets).union(*map(config.datasets_of, named))
+        return [one for one in config.datasets.values() if not self.selection or one.name in wanted]
 
     def definition(self, key: str, file: str, era: str, dataset: Dataset) -> ProducerFile:
         """Returns a Producer's file with its code and visible config. `key` is its setting."""

@@ -114,8 +114,18 @@ def _check_card(plan: Plan, settings: CardSettings, first: bool) -> None:
         for config in map(plan.config, channel.eras):
             if not _present(config, "background") and _present(config, "signal"):
                 raise checks.without_background(channel.category, config.era)
+            _refuse_measuring_category(config, channel.category)
     checks.check_disjoint(settings.channels, one_contains_the_other)
     checks.check_names(settings, {})
+
+
+def _refuse_measuring_category(config: EraConfig, category: str) -> None:
+    for name, estimate in config.estimates.items():
+        if any(category in one.categories for one in estimate.extrapolations.values()):
+            raise ConfigError(
+                f"{_WHERE}.channels: {name} is estimated from the data of {category}, so a fit of "
+                "that category would use them twice. Take it out of the channels."
+            )
 
 
 def _fitted(section: StatisticsSection, configs: list[EraConfig], signal: str) -> Fitted:
@@ -231,7 +241,7 @@ def _require(key: str, kind: str, name: str, known: list[str]) -> None:
 
 
 def _present(config: EraConfig, kind: str) -> tuple[str, ...]:
-    return tuple(name for name, p in config.processes.items() if p.kind == kind and p.datasets)
+    return tuple(name for name, p in config.processes.items() if p.kind == kind and p.has_events)
 
 
 def _signals(section: StatisticsSection, configs: list[EraConfig]) -> list[str]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from FLAF.config.validation import Place
-from FLAF.errors import ConfigError, FlafError, suggest
+from FLAF.errors import ConfigError, FlafError, MissingColumn, suggest
 from FLAF.expressions.syntax import parse
 from FLAF.physics.histograms.settings import Axis, FillSettings
 from FLAF.physics.ml.settings import ScoreSettings
@@ -35,6 +35,7 @@ def fill_variations(plan: Plan, era: str, dataset: str, sources: Sequence[Path])
     from FLAF.physics.histograms.fill import fill
 
     config = plan.config(era)
+    _fill_subsamples(plan, era, dataset, sources)
     channels = {c: v for c, v in _channels(plan, era).items() if c in config.categories}
     axes = {"": Axis("0", _ANY_BINS)}
     for name in channels.values():
@@ -52,6 +53,20 @@ def fill_variations(plan: Plan, era: str, dataset: str, sources: Sequence[Path])
         tuple(name for name, one in filled.items() if one.per_object),
         tuple(pair for pair in permutations(channels, 2) if some.shared_events(*pair)),
     )
+
+
+def _fill_subsamples(plan: Plan, era: str, dataset: str, sources: Sequence[Path]) -> None:
+    """Try the selections and further weights that processes.yaml gives a dataset."""
+    from FLAF.physics.histograms.subsamples import DatasetFill
+
+    config = plan.config(era)
+    settings = filling.fill_settings(config, config.datasets[dataset], {"": Axis("0", _ANY_BINS)})
+    if settings.selections or settings.factors:
+        try:
+            list(DatasetFill(dataset, settings, lambda: [sources]).histograms())
+        except MissingColumn as error:
+            place = places.of_histograms(plan, era, ())[error.column][0]
+            raise ConfigError(_absent(place, error.column, _columns(sources)[1])) from None
 
 
 def histogram_faults(plan: Plan, era: str, sources: Sequence[Path]) -> list[str]:

@@ -5,11 +5,13 @@ import awkward as ak
 import numpy as np
 import pytest
 
+from FLAF.composition import Subsample
 from FLAF.errors import AnalysisError, ConfigError, FormatError
 from FLAF.physics.histograms.fill import fill, fill_pass
+from FLAF.physics.histograms.merging import merge
 from FLAF.physics.histograms.results import add
-from FLAF.physics.histograms.settings import Axis, FillSettings, MergeSettings
-from FLAF.physics.histograms.split_file import EVENTS, merge, read_split, write_split
+from FLAF.physics.histograms.settings import Axis, Composition, FillSettings, MergeSettings
+from FLAF.physics.histograms.split_file import EVENTS, read_split, write_split
 from FLAF.physics.tuples.layout import Layout
 from FLAF.physics.tuples.writer import TupleWriter
 
@@ -205,9 +207,10 @@ def test_a_dataset_without_a_variation_adds_its_nominal_to_it(tmp_path):
     for name, source in inputs.items():
         filled = fill(settings, [source])
         write_split(((settings.variables[n], filled[n]) for n in filled), tmp_path / name)
-    sources = [("DY", "plain"), ("DY", "varied"), ("TT", "plain"), ("Data", "data")]
+    plain, other, data = map(Subsample, inputs)
+    processes = Composition({"DY": (plain, other), "TT": (plain,), "Data": (data,)})
 
-    merged = add(merge(MergeSettings("x", ("Data",)), [(p, tmp_path / f) for p, f in sources]))
+    merged = add(merge(MergeSettings("x", ("Data",)), processes, lambda name: [tmp_path / name]))
 
     assert [column[2] for column in merged.bins("all", "DY", "puUp")] == [13, 109]
     assert merged.variations("TT") == merged.variations("Data") == ()

@@ -1,0 +1,87 @@
+"""The records that say how a process's histograms are made from those of datasets.
+
+The configuration gives them, and the filling and merging of histograms follow them.
+"""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+#: How a systematic is made symmetric: by mirroring its Up or its Down about the nominal, or by
+#: moving half the difference between the two in each direction.
+Symmetry = Literal["up", "down", "average"]
+
+
+@dataclass(frozen=True)
+class Subsample:
+    """The events of a dataset that pass a canonical cut. An empty cut stands for all."""
+
+    dataset: str
+    selection: str = ""
+
+
+@dataclass(frozen=True)
+class Alternative:
+    """A systematic whose variations are other samples. A side without any is the nominal."""
+
+    name: str
+    replaces: tuple[Subsample, ...]
+    up: tuple[Subsample, ...]
+    down: tuple[Subsample, ...]
+    symmetry: Symmetry | None = None
+
+
+@dataclass(frozen=True)
+class EventFactor:
+    """A further weight per event, such as a fake factor, as canonical expressions."""
+
+    expression: str
+    #: The categories in which it is applied.
+    categories: tuple[str, ...]
+    #: By systematic, the expressions that take its place for Up and for Down.
+    systematics: dict[str, tuple[str, str]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class TransferRatio:
+    """The ratio of two categories' yields, each of data less the subtracted simulation."""
+
+    numerator: str
+    denominator: str
+    #: The name of the systematic that carries its statistical error.
+    systematic: str
+
+
+@dataclass(frozen=True)
+class Extrapolation:
+    """Where the background of one category is measured, and what it is then multiplied by."""
+
+    measured_in: str
+    transfer: float | TransferRatio = 1.0
+
+    @property
+    def categories(self) -> tuple[str, ...]:
+        """The categories whose data it uses."""
+        if isinstance(self.transfer, TransferRatio):
+            return self.measured_in, self.transfer.numerator, self.transfer.denominator
+        return (self.measured_in,)
+
+
+@dataclass(frozen=True)
+class DataDriven:
+    """A background that is estimated as the processes `data` less the processes `subtracted`."""
+
+    data: tuple[str, ...]
+    subtracted: tuple[str, ...]
+    #: By the category that is predicted.
+    extrapolations: dict[str, Extrapolation]
+    factor: EventFactor | None = None
+    #: By the name of a systematic of the factor.
+    symmetries: dict[str, Symmetry] = field(default_factory=dict)
+
+
+def overlap_fault(predicted: str, measured: str) -> str:
+    """Return the message for a category that is predicted from some of its own events."""
+    return (
+        f"{predicted} is predicted from the data of {measured}, but the two share events, so data "
+        "would be compared with itself. Make their cuts exclude each other."
+    )

@@ -1,0 +1,245 @@
+"""Adds processes to a model one by one, and refuses events that would count twice."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from FLAF.composition import Alternative, Subsample
+from FLAF.config.datasets import Declared, read_dataset
+from FLAF.config.extensions import INDEPENDENT, Folded, fold_extensions, sample_name
+from FLAF.config.layers import Layered
+from FLAF.config.process_keys import FromData
+from FLAF.config.processes import Definition, Definitions
+from FLAF.config.records import Dataset, Kind, Note, Process, Settings, Stitching
+from FLAF.config.subsamples import Collector, Contents, changed
+from FLAF.config.validation import Place
+from FLAF.errors import suggest
+
+
+@dataclass
+class Model:
+    """The processes of the chosen model in one era, and their datasets."""
+
+    processes: dict[str, Process] = field(default_factory=dict)
+    datasets: dict[str, Dataset] = field(default_factory=dict)
+    #: Where each dataset is declared.
+    places: dict[str, Place] = field(default_factory=dict)
+    #: The subsamples under each process, sub-process and meta-process in use.
+    members: dict[str, list[Subsample]] = field(default_factory=dict)
+    #: By declared dataset, the process that has each of its selections. "" is the whole dataset.
+    holders: dict[str, dict[str, str]] = field(default_factory=dict)
+    #: By dataset, why it cannot be weighted.
+    weighting_faults: dict[str, str] = field(default_factory=dict)
+    #: By process, what its `from_data` says.
+    from_data: dict[str, FromData] = field(default_factory=dict)
+    #: Each `selection` as it is written, by its place.
+    selections: dict[Place, str | bool] = field(default_factory=dict)
+    notes: list[Note] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class EraEntries:
+    """The entries that an era offers to one kind of process."""
+
+    processes: Definitions
+    datasets: Layered
+    settings: Settings
+    #: Under `reuse_mc_from_era`: the datasets of the other era, and its settings.
+    borrowed: frozenset[str] = frozenset()
+    lender: Settings | None = None
+
+
+class ModelBuilder:
+    """Holds the model that is being built. `layers` are the global settings."""
+
+    def __init__(self, root: Path, layers: Layered) -> None:
+        self.model = Model()
+        self._root = root
+        self._layers = layers
+        self._declared: dict[str, Declared] = {}
+        #: By declared dataset: what it is folded into, and the stitching file that weights it.
+        self._weighted_as: dict[str, object] = {}
+        self._sources: dict[str, str] = {}  # the simulated dataset of each DAS name
+        self._samples: dict[str, Declared] = {}  # by name without the mark of an extension
+
+    def add(self, definition: Definition, kind: Kind, entries: EraEntries, asker: Place) -> None:
+        """Add a process of this kind, which the model lists at `asker`."""
+        name, place, model = definition.name, definition.place, self.model
+        if place.name("process", name) in model.processes:
+            raise asker.error(f"the process {name!r} is in the model twice.")
+        collector = Collector(self._root, self._layers.values, entries.processes)
+        contents = collector.collect(definition)
+        _check_kind(definition, kind, contents, collector.stitchings)
+        model.notes += collector.notes
+        for visited, _ in collector.visited.values():
+            model.members |= {n: [] for n in _names(visited) if n not in model.members}
+            if visited.selection is not None:
+                model.selections[visited.place / "selection"] = visited.selection
+
+        declared = {}
+        for one, listing in contents.subsamples.items():
+            declared[one.dataset] = self._declare(one.dataset, listing.place, name, kind, entries)
+            self._claim(one, name, listing.place)
+        head = self._fold(declared, collector.stitchings, place)
+        subsamples: dict[Subsample, None] = {}
+        for one, listing in contents.subsamples.items():
+            folded = replace(one, dataset=head[one.dataset])
+            subsamples[folded] = None
+            for label in listing.under:
+                model.members[label].append(folded)
+        alternatives = tuple(
+            self._alternative(one, where, head, name, kind, entries)
+            for one, where in contents.alternatives.items()
+        )
+        if definition.from_data:
+            model.from_data[name] = FromData(definition.from_data, place, definition.systematics)
+        elif not declared:
+            model.notes.append(place.note("it has no dataset, so its histograms are empty.", True))
+        model.processes[name] = Process(
+            name=name,
+            label=definition.label,
+            color=definition.color,
+            kind=kind,
+            subsamples=tuple(subsamples),
+            to_plot=definition.to_plot,
+            meta_process=definition.meta_process,
+            parameters=definition.parameters,
+            stitching=tuple(collector.stitchings),
+            alternatives=alternatives,
+            from_data=definition.from_data is not None,
+        )
+
+    def _alternative(
+        self,
+        written: Alternative,
+        place: Place,
+        nominal: Mapping[str, str],
+        process: str,
+        kind: Kind,
+        entries: EraEntries,
+    ) -> Alternative:
+        """Declare an alternative's datasets. `nominal` is the result of `_fold` for the process."""
+        head = dict(nominal)
+        for side in (written.up, written.down):
+            declared = {
+                one.dataset: self._declare(one.dataset, place, process, kind, entries, True)
+                for one in side
+            }
+            head |= self._fold(declared, [], place)
+            for one in side:
+                # Several systematics may use the same alternative events.
+                if one.selection not in self.model.holders.get(one.dataset, ()):
+                    self._claim(one, process, place)
+        return changed(written, lambda one: replace(one, dataset=head[one.dataset]))
+
+    def _claim(self, subsample: Subsample, process: str, place: Place) -> None:
+        """Refuse a dataset that is listed twice, unless selections divide it."""
+        holders = self.model.holders.setdefault(subsample.dataset, {})
+        for selection, holder in holders.items():
+            if not (selection and subsample.selection) or selection == subsample.selection:
+                where = f"{process} twice" if holder == process else f"both {holder} and {process}"
+                raise place.error(
+                    f"the dataset {subsample.dataset!r} is in {where}, so its events would count "
+                    "twice. Keep it in one process of the model, or give each its own `selection`."
+                )
+        holders[subsample.selection] = process
+
+    def _declare(
+        self,
+        name: str,
+        asker: Place,
+        process: str,
+        kind: Kind,
+        entries: EraEntries,
+        is_alternative: bool = False,
+    ) -> Declared:
+        datasets = entries.datasets
+        if known := self._declared.get(name):
+            if known.dataset.is_alternative != is_alternative:
+                raise asker.error(
+                    f"the dataset {name!r} is both a nominal and an alternative sample. For a side "
+                    "that equals the nominal, leave it out and write `symmetrize: false`."
+                )
+            return known
+        if asker.name("dataset", name) not in datasets.values:
+            near = suggest(name, datasets.values)
+            raise asker.error(f"there is no dataset {name!r} in {datasets.default_file}.{near}")
+        lender = entries.lender if name in entries.borrowed else None
+        place = self.model.places[name] = datasets.place(name)
+        read = read_dataset(
+            name, datasets.entry(name), place, process, kind, lender or entries.settings
+        )
+        self.model.notes += read.notes
+        origin = entries.settings.reuse_mc_from_era if lender else None
+        dataset = replace(read.dataset, reused_from=origin, is_alternative=is_alternative)
+        self._declared[name] = replace(read, dataset=dataset)
+        return self._declared[name]
+
+    def _fold(
+        self, declared: dict[str, Declared], stitchings: list[Stitching], place: Place
+    ) -> dict[str, str]:
+        """Add datasets to the model, and return the name of the one that each is folded into."""
+        stitched = {name: group for group in stitchings for name in group.datasets}
+        if len(stitched) != sum(len(group.datasets) for group in stitchings):
+            names = ", ".join(group.name for group in stitchings)
+            raise place.error(f"a dataset is stitched twice, by two of {names}.")
+        if any(entry.dataset.is_data for entry in declared.values()):
+            folded = Folded({name: entry.dataset for name, entry in declared.items()})
+        else:
+            folded = fold_extensions(declared, set(stitched))
+            self._refuse_shared_inputs(folded, declared)
+        head = {
+            n: one.name for one in folded.datasets.values() for n in (one.name, *one.extensions)
+        }
+        for name in declared:
+            group = stitched.get(name)
+            how = (
+                {*folded.datasets[head[name]].extensions},
+                group and (group.file, {*group.datasets}),
+            )
+            if self._weighted_as.setdefault(name, how) != how:
+                raise place.error(
+                    f"the dataset {name!r} has other extensions or another stitching in "
+                    f"{declared[name].dataset.process}. Processes that share a dataset need the "
+                    "same `datasets` and `processors`."
+                )
+        self.model.datasets.update(folded.datasets)
+        self.model.weighting_faults.update(folded.weighting_faults)
+        self.model.notes += folded.notes
+        return head
+
+    def _refuse_shared_inputs(self, folded: Folded, declared: dict[str, Declared]) -> None:
+        for name, entry in declared.items():
+            first = self._samples.setdefault(sample_name(name), entry)
+            apart = first.dataset.process != entry.dataset.process
+            if apart and INDEPENDENT not in (first.extends, entry.extends):
+                raise entry.place.error(
+                    f"it is the same sample as {first.dataset.name} in {first.dataset.process}, "
+                    "so it would count twice. Put both in one process, or add 'extends: none'."
+                )
+        for name, dataset in folded.datasets.items():
+            for das_name in dataset.das_names:
+                if (other := self._sources.setdefault(das_name, name)) != name:
+                    raise declared[name].place.error(
+                        f"{das_name} is also in the dataset {other}, so it would count twice."
+                    )
+
+
+def _names(definition: Definition) -> list[str]:
+    return [name for name in (definition.name, definition.meta_process) if name]
+
+
+def _check_kind(
+    definition: Definition, kind: Kind, contents: Contents, stitchings: list[Stitching]
+) -> None:
+    place = definition.place
+    if definition.from_data and kind != "background":
+        raise (place / "from_data").error(f"list {definition.name} under the model's backgrounds.")
+    if kind != "data":
+        return
+    if stitchings:
+        raise place.error("data cannot be stitched. Remove its processors.")
+    if contents.alternatives:
+        raise place.error("data has no systematics. Remove them.")
+    if any(one.selection for one in contents.subsamples):
+        raise place.error("a selection is for simulation. Divide data with categories.")

@@ -1,0 +1,137 @@
+"""Collects the datasets under a process, with the selections and alternatives on the way."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from FLAF.composition import Alternative, Subsample
+from FLAF.config.cuts import read_expression
+from FLAF.config.processes import Definition, Definitions
+from FLAF.config.records import Note, Stitching
+from FLAF.config.stitching import read_bins
+from FLAF.config.validation import Place, convert
+from FLAF.expressions.syntax import parse
+from FLAF.expressions.tree import node
+
+MAX_NESTING = 20
+
+
+class Listing(NamedTuple):
+    """Where a subsample is listed, and the processes and meta-processes that it is under."""
+
+    place: Place
+    under: frozenset[str] = frozenset()
+
+
+@dataclass
+class Contents:
+    """What a process holds, before extension samples are folded together."""
+
+    subsamples: dict[Subsample, Listing] = field(default_factory=dict)
+    alternatives: dict[Alternative, Place] = field(default_factory=dict)
+
+
+class Collector:
+    """Walks through one process of the model and its sub-processes.
+
+    Args:
+        root: The analysis folder.
+        values: The global settings, for placeholders.
+        definitions: The entries of processes.yaml.
+    """
+
+    def __init__(self, root: Path, values: Mapping[str, Any], definitions: Definitions) -> None:
+        self._root, self._values, self._definitions = root, values, definitions
+        #: By the name of each process and sub-process that was visited.
+        self.visited: dict[str, tuple[Definition, Contents]] = {}
+        self.stitchings: list[Stitching] = []
+        self.notes: list[Note] = []
+
+    def collect(self, definition: Definition, chain: tuple[str, ...] = ()) -> Contents:
+        """Return the contents of a process. `chain` has the processes that it is under."""
+        name, place = definition.name, definition.place
+        if name in chain:
+            raise place.error(f"these processes hold each other: {' -> '.join((*chain, name))}.")
+        if len(chain) >= MAX_NESTING:
+            raise place.error(f"sub-processes are nested more than {MAX_NESTING} deep.")
+        if name in self.visited:
+            return self.visited[name][1]
+        if definition.from_data and chain:
+            raise (place / "from_data").error(
+                f"it cannot be a sub-process of {chain[-1]}. List {name} in the model itself."
+            )
+        own = Contents({Subsample(one): Listing(place / "datasets") for one in definition.datasets})
+        for sub_process in definition.sub_processes:
+            for part in self._definitions.find(sub_process, place / "sub_processes"):
+                inner = self.collect(part, (*chain, name))
+                _add(own.subsamples, inner.subsamples.items())
+                own.alternatives |= inner.alternatives
+        self._add_stitching(definition, own)
+        for key, sides in definition.systematics.items() if own.subsamples else ():
+            where = place / "systematics" / key
+            up, down = (
+                tuple(map(Subsample, convert(written or [], tuple[str, ...], where)))
+                for written in (sides.up, sides.down)
+            )
+            _refuse_selections_below(own, where)
+            alternative = Alternative(key, tuple(own.subsamples), up, down, sides.symmetry)
+            own.alternatives[alternative] = where
+        self.visited[name] = definition, self._selected(definition, own)
+        return self.visited[name][1]
+
+    def _selected(self, definition: Definition, contents: Contents) -> Contents:
+        """Apply a process's own selection to all that it holds."""
+        cut = None
+        if definition.selection is not None:
+            place = definition.place / "selection"
+            cut = read_expression(definition.selection, self._values, place).as_cut()
+
+        def narrowed(one: Subsample) -> Subsample:
+            if cut is None:
+                return one
+            both = node("&&", cut, parse(one.selection)) if one.selection else cut
+            return Subsample(one.dataset, both.text)
+
+        names = frozenset(filter(None, (definition.name, definition.meta_process)))
+        return Contents(
+            {
+                narrowed(one): Listing(listing.place, listing.under | names)
+                for one, listing in contents.subsamples.items()
+            },
+            {changed(one, narrowed): place for one, place in contents.alternatives.items()},
+        )
+
+    def _add_stitching(self, definition: Definition, contents: Contents) -> None:
+        file, place = definition.stitching_file, definition.place
+        datasets = tuple(dict.fromkeys(one.dataset for one in contents.subsamples))
+        if not file or not datasets:
+            return
+        if not (self._root / file).is_file():
+            raise (place / "processors").error(f"there is no stitching file {file}.")
+        text = f"its datasets are weighted by {file}, and not by their own crossSection."
+        self.notes.append(place.note(text))
+        if not any(one.file == file and {*one.datasets} == {*datasets} for one in self.stitchings):
+            bins = read_bins(self._root, file, self._values)
+            self.stitchings.append(Stitching(definition.name, file, datasets, bins))
+
+
+def changed(alternative: Alternative, change: Callable[[Subsample], Subsample]) -> Alternative:
+    """Return an alternative with a function applied to each of its subsamples."""
+    sides = (alternative.replaces, alternative.up, alternative.down)
+    replaces, up, down = (tuple(dict.fromkeys(map(change, side))) for side in sides)
+    return replace(alternative, replaces=replaces, up=up, down=down)
+
+
+def _add(listed: dict[Subsample, Listing], more: Iterable[tuple[Subsample, Listing]]) -> None:
+    for one, listing in more:
+        under = listed[one].under if one in listed else frozenset()
+        listed[one] = Listing(listing.place, listing.under | under)
+
+
+def _refuse_selections_below(contents: Contents, place: Place) -> None:
+    if any(one.selection for one in contents.subsamples):
+        raise place.error(
+            "a sub-process has a selection, which would not apply to the alternative samples. "
+            "Give the systematic in each sub-process, beside its selection."
+        )

@@ -1,0 +1,94 @@
+"""The columns of a chunk with a further weight per event, such as a fake factor."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from FLAF.composition import EventFactor
+from FLAF.errors import AnalysisError
+from FLAF.expressions.evaluate import evaluate
+from FLAF.expressions.syntax import parse
+from FLAF.physics.histograms.binning import Indices
+from FLAF.physics.histograms.cells import Mask
+from FLAF.physics.histograms.values import ChunkValues
+from FLAF.physics.tuples.expressions import require_columns
+from FLAF.physics.tuples.layout import NOMINAL, WEIGHT, variations_of
+from FLAF.physics.tuples.reader import Tuples
+
+
+def with_systematics(stored: Mapping[str, str], factor: EventFactor) -> dict[str, str]:
+    """Add a factor's systematics to the stored names of the tuples', by their names in histograms.
+
+    One that the tuples have too varies together with theirs. Any other gets a name that no tuple
+    can have.
+    """
+    return dict(stored) | {name: stored.get(name, f".{name}") for name in factor.systematics}
+
+
+def factor_columns(tuples: Tuples, factor: EventFactor) -> set[str]:
+    """Return the columns that a factor reads. Raises MissingColumn if one is absent."""
+    varied = (text for pair in factor.systematics.values() for text in pair)
+    return require_columns(tuples, factor.expression, *varied)
+
+
+class FactorValues(ChunkValues):
+    """A range of rows whose weights are multiplied by a factor, which follows shifts.
+
+    `stored` is the result of `with_systematics`.
+    """
+
+    def __init__(
+        self, tuples: Tuples, start: int, stop: int, factor: EventFactor, stored: Mapping[str, str]
+    ) -> None:
+        super().__init__(tuples, start, stop)
+        self._nominal = factor.expression
+        #: By the stored name of a variation, the expression that takes the nominal's place.
+        self._varied = {
+            variation: text
+            for name, pair in factor.systematics.items()
+            for variation, text in zip(variations_of([stored[name]]), pair, strict=True)
+        }
+        self._unshifted: dict[str, NDArray[np.float64]] = {}
+
+    def masks(self, cuts: Iterable[str], variation: str) -> list[Mask]:
+        """Return the events that pass each cut. The factor must be finite for all but the last."""
+        masks = super().masks(cuts, variation)
+        for checked in (NOMINAL, *self._varied) if variation == NOMINAL else (variation,):
+            undefined = np.flatnonzero(~np.isfinite(self._factor(checked)))
+            if any(mask[undefined].any() for mask in masks[:-1]):
+                under = "" if variation == NOMINAL else f" under {variation}"
+                raise AnalysisError(
+                    f"processes.yaml: the weight `{self._varied.get(checked, self._nominal)}` of "
+                    f"from_data is NaN or infinite{under} for an event of {self._tuples.name} "
+                    "where the background is measured. Give those events a value."
+                )
+        return masks
+
+    def column(self, name: str, variation: str = NOMINAL) -> Any:
+        """Return a column under a variation. `weight` includes the factor."""
+        values = super().column(name, variation)
+        return values * _finite(self._factor(variation)) if name == WEIGHT else values
+
+    def weights(self, variations: Sequence[str], rows: Indices) -> NDArray[Any]:
+        """Return the weights of some rows, with a column for each variation."""
+        return np.stack([self.column(WEIGHT, name)[rows] for name in variations], axis=1)
+
+    def _factor(self, variation: str) -> NDArray[np.float64]:
+        text = self._varied.get(variation, self._nominal)
+        if self.changes(parse(text).names - {WEIGHT}, variation):
+            return self._evaluated(text, variation)
+        if text not in self._unshifted:
+            self._unshifted[text] = self._evaluated(text, NOMINAL)
+        return self._unshifted[text]
+
+    def _evaluated(self, text: str, variation: str) -> NDArray[np.float64]:
+        lookup = partial(super().column, variation=variation)
+        return evaluate(text, lookup, self.rows).astype(np.float64)
+
+
+def _finite(factors: NDArray[np.float64]) -> NDArray[np.float64]:
+    """A factor may be undefined for the events that are in none of its categories."""
+    return np.where(np.isfinite(factors), factors, 0.0)

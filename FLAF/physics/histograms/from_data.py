@@ -1,0 +1,124 @@
+"""A background from data: data less simulation in one category, transferred to another.
+
+Every variation of the simulation is subtracted in turn, in the transfer factor too. The statistical
+errors of the measured bins stay in sumw2. That of a transfer factor moves all bins together, so it
+becomes a systematic.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from FLAF.composition import DataDriven, TransferRatio, overlap_fault
+from FLAF.errors import ConfigError
+from FLAF.physics.histograms.results import NOMINAL, Floats, Histograms, Sums
+from FLAF.physics.histograms.split_file import EVENTS
+from FLAF.physics.tuples.layout import variations_of
+
+# Multiplies sumw and sumw2 of what is subtracted.
+_MINUS = np.array([-1.0, 1.0])
+
+
+class _Difference:
+    """Data less simulation in some categories, added up one process at a time."""
+
+    def __init__(self, estimate: DataDriven, categories: list[str]) -> None:
+        self._estimate = estimate
+        self.at = {name: at for at, name in enumerate(dict.fromkeys(categories))}
+        self.sums: Sums | None = None
+
+    def add(self, process: str, histograms: Histograms) -> None:
+        sums = histograms.only(list(self.at)).processes[EVENTS]
+        if process in self._estimate.subtracted:
+            sums = replace(sums, bins=_MINUS * sums.bins, yields=_MINUS * sums.yields)
+        self.sums = sums if self.sums is None else self.sums + sums
+
+
+class Subtraction:
+    """Works out the estimate of the process `name`, from the other processes as they are merged."""
+
+    def __init__(self, name: str, estimate: DataDriven) -> None:
+        self.name, self.estimate = name, estimate
+        each = estimate.extrapolations.values()
+        self._measured = _Difference(estimate, [one.measured_in for one in each])
+        self._transfers = _Difference(estimate, [c for one in each for c in one.categories[1:]])
+        self._empty: Sums | None = None
+        self._categories: dict[str, int] = {}
+
+    def add(self, process: str, histograms: Histograms) -> None:
+        """Take a process of the model, without the estimate's weight, if the estimate uses it."""
+        if process not in (*self.estimate.data, *self.estimate.subtracted):
+            return
+        self._empty = histograms.processes[EVENTS] if self._empty is None else self._empty
+        at = self._categories = {name: at for at, name in enumerate(histograms.categories)}
+        for predicted, extrapolation in self.estimate.extrapolations.items():
+            for used in extrapolation.categories:
+                if histograms.processes[EVENTS].shared[at[predicted], at[used]]:
+                    raise self._error(overlap_fault(predicted, used))
+        self._transfers.add(process, histograms)
+        if self.estimate.factor is None:
+            self._measured.add(process, histograms)
+
+    def add_weighted(self, process: str, histograms: Histograms) -> None:
+        """Take a process that the estimate uses, with the estimate's weight."""
+        self._measured.add(process, histograms)
+
+    def result(self, is_test: bool) -> Sums:
+        """Return the estimate in all categories. It is zero in those where it is not predicted.
+
+        Args:
+            is_test: Whether a transfer factor that cannot be measured is zero, and no error. In a
+                test run a few events of data stand against the simulation of all.
+        """
+        assert self._empty is not None
+        extrapolations, measured = self.estimate.extrapolations, self._measured.sums
+        ratios = [
+            e.transfer for e in extrapolations.values() if isinstance(e.transfer, TransferRatio)
+        ]
+        parts = [one for one in (measured, self._transfers.sums if ratios else None) if one]
+        varied = (name for one in parts for name in one.variations)
+        own = variations_of(one.systematic for one in ratios)
+        names = tuple(dict.fromkeys((NOMINAL, *varied, *own)))
+        shape = len(self._categories), len(names)
+        bins, yields = np.zeros((*shape, *self._empty.bins.shape[2:])), np.zeros((*shape, 2))
+        shared, nans = np.zeros_like(self._empty.shared), np.zeros(shape, np.int64)
+        for predicted, extrapolation in extrapolations.items():
+            assert measured is not None
+            at, source = self._categories[predicted], self._measured.at[extrapolation.measured_in]
+            if isinstance(transfer := extrapolation.transfer, TransferRatio):
+                factors = self._ratio(transfer, names, is_test)
+            else:
+                factors = np.full(len(names), transfer)
+            rows, scale = measured.rows(names), np.stack([factors, factors**2], axis=-1)
+            bins[at] = measured.bins[source, rows] * scale[:, None]
+            yields[at] = measured.yields[source, rows] * scale
+            shared[at, at], nans[at] = measured.shared[source, source], measured.nans[source, rows]
+        return Sums(names, bins, yields, shared, nans)
+
+    def _ratio(self, ratio: TransferRatio, names: tuple[str, ...], is_test: bool) -> Floats:
+        """Return a transfer factor under each of the variations `names`."""
+        sums, at = self._transfers.sums, self._transfers.at
+        assert sums is not None
+        above, below = (
+            sums.yields[at[name], sums.rows(names)] for name in (ratio.numerator, ratio.denominator)
+        )
+        # A numerator that only a variation takes below zero is as it comes out, like any bin.
+        for category, sumw in ((ratio.numerator, above[:1, 0]), (ratio.denominator, below[:, 0])):
+            for row in np.flatnonzero(sumw <= 0):
+                if is_test:
+                    return np.zeros(len(names))
+                raise self._error(
+                    f"in {category}, data less simulation is {sumw[row]:.4g}"
+                    f"{f' under {names[row]}' if row else ''}, so no transfer factor can be "
+                    "measured there. For that category, take the ratio of wider ones or give a "
+                    "number, as in `transfer: { CATEGORY: 0.9, other: [ C, D ] }`."
+                )
+        factors: Floats = above[:, 0] / below[:, 0]
+        error = np.sqrt(sum(sumw2 / sumw**2 for sumw, sumw2 in (above[0], below[0])))
+        up, down = map(names.index, variations_of([ratio.systematic]))
+        factors[up] *= 1 + error
+        factors[down] /= 1 + error
+        return factors
+
+    def _error(self, message: str) -> ConfigError:
+        return ConfigError(f"processes.yaml: {self.name}.from_data: {message}")

@@ -1,0 +1,161 @@
+"""Makes the processes of a merged file from the split files of datasets.
+
+A process is the sum of its subsamples. Alternative samples and symmetrisation add or change its
+variations, and a background from data is made from other processes.
+"""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import replace
+from functools import reduce
+from operator import add as plus
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+
+from FLAF.composition import Alternative, Subsample, Symmetry
+from FLAF.physics.histograms.from_data import Subtraction
+from FLAF.physics.histograms.results import NOMINAL, Floats, Histograms, Sums, add
+from FLAF.physics.histograms.settings import Axis, Composition, MergeSettings
+from FLAF.physics.histograms.split_file import EVENTS, entry_name, read_split
+from FLAF.physics.tuples.layout import systematic_of, variations_of
+
+#: Opens the split files of a dataset, one after the other.
+Sources = Callable[[str], Iterable[Path | IO[bytes]]]
+
+
+def merge(
+    settings: MergeSettings, composition: Composition, sources: Sources, axis: Axis | None = None
+) -> Iterator[Histograms]:
+    """Yield the histograms of one process at a time, with the backgrounds from data last.
+
+    Args:
+        settings: The variable, and which processes are data.
+        composition: What each process is made of.
+        sources: Gives the split files.
+        axis: As for `read_split`.
+    """
+    plain = _Processes(settings.variable, "", composition, sources, axis)
+    subtractions = {name: Subtraction(name, one) for name, one in composition.estimates.items()}
+
+    def finished(name: str, one: Histograms) -> Histograms:
+        sums = replace(one.processes[EVENTS], is_data=name in settings.data)
+        named = replace(one, variable=settings.variable, processes={name: sums})
+        return replace(named, notes=settings.notes).only(composition.categories or one.categories)
+
+    for name in composition.subsamples:
+        histograms = plain.process(name)
+        for subtraction in subtractions.values():
+            subtraction.add(name, histograms)
+        yield finished(name, histograms)
+    for name, subtraction in subtractions.items():
+        estimate = subtraction.estimate
+        if estimate.factor and estimate.extrapolations:
+            weighted = _Processes(settings.variable, name, composition, sources, axis)
+            for process in (*estimate.data, *estimate.subtracted):
+                subtraction.add_weighted(process, weighted.process(process))
+        sums = symmetrised(subtraction.result(composition.is_test), estimate.symmetries)
+        yield finished(name, replace(histograms, processes={EVENTS: sums}))
+
+
+class _Processes:
+    """Reads one variable of the simulation and the data, with the weight of `estimate` if any."""
+
+    def __init__(
+        self,
+        variable: str,
+        estimate: str,
+        composition: Composition,
+        sources: Sources,
+        axis: Axis | None,
+    ) -> None:
+        self._variable, self._estimate, self._composition = variable, estimate, composition
+        self._sources, self._axis = sources, axis
+        self._empty: Histograms | None = None
+
+    def process(self, name: str) -> Histograms:
+        """Return a process with all its variations, under the name `EVENTS`."""
+        composition, nominal = self._composition, dict[Subsample, Sums]()
+
+        def parts() -> Iterator[Histograms]:
+            for one in composition.subsamples[name]:
+                part = self._read(one)
+                nominal[one] = _with_rows(part.processes[EVENTS], [NOMINAL])
+                yield part
+
+        def nominal_of(subsamples: Iterable[Subsample]) -> Sums:
+            for one in set(subsamples) - nominal.keys():
+                nominal[one] = _with_rows(self._read(one).processes[EVENTS], [NOMINAL])
+            return reduce(plus, (nominal[one] for one in subsamples))
+
+        total = add(parts())
+        sums = symmetrised(total.processes[EVENTS], composition.symmetries)
+        if changes := [_change(one, nominal_of) for one in composition.alternatives.get(name, ())]:
+            sums += reduce(plus, changes)
+        return replace(total, processes={EVENTS: sums})
+
+    def _read(self, subsample: Subsample) -> Histograms:
+        entry = entry_name(self._variable, subsample.selection, self._estimate)
+        files = self._sources(subsample.dataset)
+        total = add(
+            replace(read_split(file, entry, self._axis), variable=self._variable) for file in files
+        )
+        if left_out := [n for n, own in self._composition.unvaried.items() if subsample in own]:
+            total = replace(total, processes={EVENTS: _without(total.processes[EVENTS], left_out)})
+        self._empty = self._empty or replace(total, processes={})
+        # This checks the bins, and gives every subsample the same order of categories.
+        return add([self._empty, total])
+
+
+def _with_rows(sums: Sums, variations: list[str]) -> Sums:
+    """Return a copy with these variations. The nominal stands in for one that is absent."""
+    rows = sums.rows(variations)
+    bins, yields, nans = sums.bins[:, rows], sums.yields[:, rows], sums.nans[:, rows]
+    return Sums(tuple(variations), bins, yields, sums.shared, nans)
+
+
+def _without(sums: Sums, systematics: Collection[str]) -> Sums:
+    dropped = {*variations_of(systematics), *systematics}
+    return _with_rows(
+        sums, [name for name in sums.variations if systematic_of(name) not in dropped]
+    )
+
+
+def _change(alternative: Alternative, nominal_of: Callable[[Iterable[Subsample]], Sums]) -> Sums:
+    """Return what alternative samples add to a process: nothing, but for their Up and Down."""
+    replaced = nominal_of(alternative.replaces)
+    up, down = (nominal_of(s) if s else replaced for s in (alternative.up, alternative.down))
+    sides = replaced, up, down
+    change = Sums(
+        (NOMINAL, *variations_of([alternative.name])),
+        np.concatenate([side.bins - replaced.bins for side in sides], axis=1),
+        np.concatenate([side.yields - replaced.yields for side in sides], axis=1),
+        np.zeros_like(replaced.shared),
+        np.concatenate([side.nans - replaced.nans for side in sides], axis=1),
+    )
+    symmetry = alternative.symmetry
+    return symmetrised(change, {alternative.name: symmetry} if symmetry else {})
+
+
+def symmetrised(sums: Sums, symmetries: Mapping[str, Symmetry]) -> Sums:
+    """Make the named systematics symmetric about the nominal, in each bin and in the yields."""
+    pairs = [
+        (sums.rows(variations_of([name])), symmetry)
+        for name, symmetry in symmetries.items()
+        if f"{name}Up" in sums.variations
+    ]
+
+    def changed(cells: Floats) -> Floats:
+        cells = cells.copy()
+        sumw = cells[..., 0]
+        for (up, down), symmetry in pairs:
+            if symmetry == "average":
+                half = (sumw[:, up] - sumw[:, down]) / 2
+                sumw[:, up], sumw[:, down] = sumw[:, 0] + half, sumw[:, 0] - half
+            else:
+                given, mirrored = (up, down) if symmetry == "up" else (down, up)
+                cells[:, mirrored] = cells[:, given]
+                sumw[:, mirrored] = 2 * sumw[:, 0] - sumw[:, given]
+        return cells
+
+    return replace(sums, bins=changed(sums.bins), yields=changed(sums.yields)) if pairs else sums

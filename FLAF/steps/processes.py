@@ -1,0 +1,169 @@
+"""What the processes of a run are made of: subsamples, alternative samples and estimates."""
+
+from dataclasses import replace
+
+from FLAF.composition import DataDriven, EventFactor, Subsample, TransferRatio
+from FLAF.config.era import EraConfig
+from FLAF.config.records import Dataset, Process
+from FLAF.errors import UsageError, suggest
+from FLAF.physics.histograms.settings import Composition, Part
+from FLAF.steps.planning.plan import Plan
+
+
+def selected_processes(plan: Plan, era: str) -> dict[str, Process]:
+    """Return the processes that have events in an era, narrowed by --dataset and --process.
+
+    A systematic from alternative samples, or a background from data, is kept only if all that it
+    needs is selected.
+    """
+
+    def narrowed() -> dict[str, Process]:
+        config, request = plan.config(era), plan.request
+        if not plan.selection:
+            return {name: one for name, one in config.processes.items() if one.has_events}
+        named = (name for name in request.processes if name in config.processes)
+        whole = {needed for name in named for needed in config.needed_by(name)}
+        found: dict[str, Process] = {}
+        for name, one in config.processes.items():
+            if name not in whole:
+                kept = [
+                    each
+                    for each in one.alternatives
+                    if all(
+                        s.dataset in request.datasets for s in each.replaces + each.up + each.down
+                    )
+                ]
+                own = tuple(s for s in one.subsamples if s.dataset in request.datasets)
+                one = replace(one, subsamples=own, alternatives=tuple(kept), from_data=False)
+            found |= {name: one} if one.has_events else {}
+        return found
+
+    return plan.once(("selected processes", era), narrowed)
+
+
+def parts_of(plan: Plan, era: str) -> dict[Part, tuple[Subsample, ...]]:
+    """Return the nominal events of an era, with a part for each dataset of each process."""
+
+    def found() -> dict[Part, tuple[Subsample, ...]]:
+        parts: dict[Part, tuple[Subsample, ...]] = {}
+        for process in selected_processes(plan, era).values():
+            for one in process.subsamples:
+                part = Part(era, process.name, one.dataset, bool(one.selection))
+                parts[part] = (*parts.get(part, ()), one)
+        return parts
+
+    return plan.once(("parts", era), found)
+
+
+def composition_of(plan: Plan, era: str, categories: tuple[str, ...] | None) -> Composition:
+    """Return how an era's processes are merged, for a variable with these categories or all."""
+
+    def made() -> Composition:
+        config, processes = plan.config(era), selected_processes(plan, era)
+        varied = config.settings.fills_variations
+        estimates = {
+            name: _narrowed(one, categories)
+            for name, one in config.estimates.items()
+            if name in processes
+        }
+        return Composition(
+            {name: one.subsamples for name, one in processes.items() if one.subsamples},
+            {
+                name: one.alternatives
+                for name, one in processes.items()
+                if one.alternatives and varied
+            },
+            _unvaried(config),
+            config.systematics.symmetries if varied else {},
+            estimates,
+            categories if config.estimates else None,
+            bool(estimates) and plan.request.test is not None,
+        )
+
+    return plan.once(("composition", era, categories), made)
+
+
+def composition_by_dataset(plan: Plan, era: str, categories: tuple[str, ...] | None) -> Composition:
+    """Like `composition_of`, but for the simulation only, with each part as a process."""
+    config = plan.config(era)
+    parts = parts_of(plan, era).items()
+    simulated = {p.name: own for p, own in parts if not config.datasets[p.dataset].is_data}
+    kept = categories if config.estimates else None
+    return Composition(simulated, unvaried=_unvaried(config), categories=kept)
+
+
+def _unvaried(config: EraConfig) -> dict[str, tuple[Subsample, ...]]:
+    norm = config.systematics.norm if config.settings.fills_variations else ()
+    return {one.name: one.unvaried for one in norm if one.unvaried}
+
+
+def _narrowed(estimate: DataDriven, categories: tuple[str, ...] | None) -> DataDriven:
+    every = estimate.extrapolations.items()
+    kept = {name: one for name, one in every if name in (categories or (name,))}
+    return replace(estimate, extrapolations=kept)
+
+
+def categories_to_fill(config: EraConfig, shown: tuple[str, ...] | None) -> tuple[str, ...] | None:
+    """Add to a variable's categories those in which their backgrounds are measured."""
+    if shown is None or not config.estimates:
+        return shown
+    used = {
+        category
+        for estimate in config.estimates.values()
+        for one in _narrowed(estimate, shown).extrapolations.values()
+        for category in one.categories
+    }
+    return tuple(name for name in config.categories if name in shown or name in used)
+
+
+def factors_of(config: EraConfig, dataset: Dataset) -> dict[str, EventFactor]:
+    """Return the further weights that a dataset is filled with, by the name of their estimate."""
+    return {
+        name: estimate.factor
+        for name, estimate in config.estimates.items()
+        if estimate.factor and dataset.name in config.datasets_of(name)
+    }
+
+
+def added_systematics(config: EraConfig, process: str) -> list[str]:
+    """List the systematics that merging gives a process, beyond those in any of the tuples."""
+    found: list[str] = []
+    for name in config.needed_by(process) if config.settings.fills_variations else ():
+        found += [one.name for one in config.processes[name].alternatives]
+    if estimate := config.estimates.get(process):
+        found += estimate.factor.systematics if estimate.factor else ()
+        transfers = (one.transfer for one in estimate.extrapolations.values())
+        found += [one.systematic for one in transfers if isinstance(one, TransferRatio)]
+    return list(dict.fromkeys(found))
+
+
+def subsamples_to_read(
+    config: EraConfig, sample: str, shift: str | None
+) -> tuple[list[Subsample], str | None]:
+    """Find the events of a process, or else of the dataset of that name, under a variation.
+
+    Returns:
+        The subsamples, and the variation to read them under. Alternative samples are read as
+        their nominal.
+    """
+    process = config.processes.get(sample)
+    if process and process.from_data:
+        raise UsageError(
+            f"{sample} is estimated from data, and has histograms but no tuples. Read those of "
+            f"{', '.join(config.needed_by(sample)[1:])}."
+        )
+    if not process or not process.subsamples:
+        if sample not in config.datasets:
+            hint = suggest(sample, [*config.processes.keys() - {sample}, *config.datasets])
+            raise UsageError(f"{config.era} has no dataset, or process with one, {sample!r}.{hint}")
+        return [Subsample(sample)], shift
+    found, left = list(process.subsamples), shift
+    for one in process.alternatives:
+        for way, side in (("Up", one.up), ("Down", one.down)):
+            if shift != one.name + way:
+                continue
+            if one.symmetry not in (None, way.lower()):
+                raise UsageError(f"{shift} of {sample} is made by symmetrising, and has no events.")
+            kept = [subsample for subsample in found if subsample not in one.replaces]
+            found, left = [*kept, *(side or one.replaces)], None
+    return found, left
