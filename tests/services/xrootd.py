@@ -36,10 +36,29 @@ while requests.peek(1):
     replies.flush()
 """
 
+_MEMBER = """
+all.role {role}
+all.manager 127.0.0.1:21213
+all.export / r/w
+all.adminpath {admin}
+all.pidpath {admin}
+oss.localroot {disk}
+xrd.network nodnr
+xrootd.chksum adler32
+cms.delay startup 1 servers 2 lookup 1 qdl 1
+cms.space min 1m 2m
+if exec xrootd
+  xrd.port {port}
+  xrd.protocol http:{port} libXrdHttp.so
+fi
+"""
+
 
 class XRootDServer:
     #: The top folder. Append a relative path.
     url = "root://127.0.0.1:21094//"
+    #: Lines of configuration for further protocols.
+    protocols = ""
 
     def __init__(self, top, prefix):
         self.top = top
@@ -83,7 +102,7 @@ class XRootDServer:
     def start(self, config="", wrapper=()):
         """`config` is added to the server's configuration; `wrapper` goes before its command."""
         assert self._server is None, "the server is running"
-        (self.top / "extra.cfg").write_text(config + "\n")
+        (self.top / "extra.cfg").write_text(f"{config}\n{self.protocols}\n")
         log = self.top / "log"
         with log.open("w") as output:
             command = [*self.prefix, *wrapper, "bash", SCRIPT, "--serve", self.top]
@@ -104,6 +123,56 @@ class XRootDServer:
         if self._agent:
             self._agent.kill()
             self._agent.communicate()
+
+
+class Cluster:
+    """A redirector and two data servers with separate disks. All speak XRootD and WebDAV."""
+
+    url = "root://127.0.0.1:21100//"
+    dav_url = "dav://127.0.0.1:21100/"
+
+    def __init__(self, namespace):
+        self.call, self._prefix, self._top = namespace.call, namespace.prefix, namespace.top
+        self.disks = [self._top / "disk1", self._top / "disk2"]
+        self._processes = []
+
+    def start(self):
+        admin, user = self._top / "cluster", []
+        if os.getuid() == 0:
+            user = ["--reuid=nobody", "--regid=nogroup", "--clear-groups"]
+        for port, folder in enumerate([admin, *self.disks], 21100):
+            folder.mkdir()
+            folder.chmod(0o777)
+            role, config = "manager" if folder is admin else "server", admin / f"{port}.cfg"
+            config.write_text(_MEMBER.format(role=role, port=port, admin=admin, disk=folder))
+            config.chmod(0o644)
+            for program in ("cmsd", "xrootd"):
+                command = ["setpriv", *user, "--pdeathsig", "KILL", program, "-I", "v4"]
+                with (admin / f"{program}{port}.log").open("w") as log:
+                    command = [*self._prefix, *command, "-n", folder.name, "-c", config]
+                    self._processes.append(
+                        subprocess.Popen(command, stdout=log, stderr=log, cwd=admin, umask=0o022)
+                    )
+        log = admin / "cmsd21100.log"
+        while "manager service enabled" not in log.read_text():
+            assert all(process.poll() is None for process in self._processes), log.read_text()
+            time.sleep(0.05)
+
+    def put(self, disk, path, data):
+        """Puts a file on one server's disk, behind the redirector's back."""
+        target = self.disks[disk] / path
+        target.parent.mkdir(exist_ok=True)
+        target.parent.chmod(0o777)
+        target.write_bytes(data)
+        target.chmod(0o666)
+
+    def copies(self, path):
+        return [(disk / path).read_bytes() for disk in self.disks if (disk / path).exists()]
+
+    def stop(self):
+        for process in self._processes:
+            process.kill()
+            process.wait()
 
 
 @contextmanager
@@ -147,3 +216,22 @@ def xrootd(xrootd_session):
     yield xrootd_session
     xrootd_session.stop()
     shutil.rmtree(xrootd_session.folder)
+
+
+@pytest.fixture
+def xrootd_webdav(xrootd_session, request, monkeypatch):
+    """The same server, addressed by its WebDAV."""
+    monkeypatch.setattr(xrootd_session, "protocols", "xrd.protocol http:21094 libXrdHttp.so")
+    monkeypatch.setattr(xrootd_session, "url", "dav://127.0.0.1:21094/")
+    return request.getfixturevalue("xrootd")
+
+
+@pytest.fixture(scope="session")
+def cluster(xrootd_session):
+    """A running cluster. Tests share it, so each uses a folder of its own."""
+    servers = Cluster(xrootd_session)
+    try:
+        servers.start()
+        yield servers
+    finally:
+        servers.stop()

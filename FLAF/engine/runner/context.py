@@ -9,12 +9,13 @@ from typing import Any, BinaryIO
 from FLAF.engine.core.graph import Place
 from FLAF.engine.core.jobs import ProbeResult
 from FLAF.engine.records.manifest import InputRef, UnitSpec
-from FLAF.engine.records.receipts import Receipt, read_receipt
+from FLAF.engine.records.receipts import Published, Receipt, read_receipt
 from FLAF.engine.runner.scratch import WORK
-from FLAF.engine.storage.locations import open_storage
+from FLAF.engine.storage.locations import is_local, open_storage
+from FLAF.engine.storage.remote.file import RemoteFile
 from FLAF.engine.usercode.callers import untracked
 from FLAF.engine.usercode.observer import Observer, Reader
-from FLAF.errors import AnalysisError
+from FLAF.errors import AnalysisError, StorageError
 
 
 class Input:
@@ -40,14 +41,28 @@ class Input:
         return self.fetch(_pick(self.outputs, output))
 
     def fetch(self, place: Place) -> Path:
-        checksum = next((out.adler32 for out in self.receipt.outputs if out.place == place), None)
+        published = self._published(place)
+        checksum = published.adler32 if published else None
         self._scratch.mkdir(exist_ok=True)
         return open_storage(place.roots).fetch(place.path, self._scratch, checksum)
 
     def source(self, output: int | str = 0) -> Path | BinaryIO:
-        """An output for uproot to read parts of, without fetching all of it."""
+        """Open an output for uproot to read parts of. On a server it must match its receipt."""
         place = _pick(self.outputs, output)
-        return open_storage(place.roots).open(place.path)
+        published = None if all(map(is_local, place.roots)) else self._published(place)
+        source = open_storage(place.roots).open(
+            place.path, published.adler32 if published else None
+        )
+        if published and isinstance(source, RemoteFile) and source.size != published.size:
+            source.close()
+            raise StorageError(
+                f"{place} is damaged or an older copy: it has {source.size} bytes, and its receipt "
+                f"has {published.size}. Delete it, and run again."
+            )
+        return source
+
+    def _published(self, place: Place) -> Published | None:
+        return next((out for out in self.receipt.outputs if out.place == place), None)
 
 
 class Context:

@@ -35,8 +35,8 @@ class Storage(Protocol):
 
     def read(self, path: str) -> bytes: ...
 
-    def open(self, path: str) -> Path | BinaryIO:
-        """For uproot to read parts of a file without fetching all of it."""
+    def open(self, path: str, adler32: str | None = None) -> Path | BinaryIO:
+        """Open a file for uproot to read parts of. A server's copy must have the checksum given."""
 
     def fetch(self, path: str, scratch: Path, adler32: str | None = None) -> Path:
         """A local file to read and not to change: the file itself, or a checked copy in scratch."""

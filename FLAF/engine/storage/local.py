@@ -80,7 +80,7 @@ class LocalStorage:
         with _explained("read", self.root / path):
             return (self.root / path).read_bytes()
 
-    def open(self, path: str) -> Path:
+    def open(self, path: str, adler32: str | None = None) -> Path:
         with _explained("read", self.root / path):
             (self.root / path).open("rb").close()
         return self.root / path

@@ -53,9 +53,9 @@ class Mirrors:
     def read(self, path: str) -> bytes:
         return self._holders(path)[0].read(path)
 
-    def open(self, path: str) -> Path | BinaryIO:
-        # Parts of a file cannot be checked, so every mirror must say whether it has a newer one.
-        return self._holders(path, need_all=True)[0].open(path)
+    def open(self, path: str, adler32: str | None = None) -> Path | BinaryIO:
+        # Not every mirror has checksums, so each must say whether it has a newer one.
+        return self._holders(path, need_all=True)[0].open(path, adler32)
 
     def fetch(self, path: str, scratch: Path, adler32: str | None = None) -> Path:
         holders = self._holders(path)

@@ -28,7 +28,7 @@ def test_absence_is_not_claimed_while_a_mirror_is_silent(pair):
     first.stop()
     mirrors.write("file", b"data")
     assert (second.folder / "file").read_bytes() == mirrors.read("file") == b"data"
-    assert first.url in mirrors.listing("").silence
+    assert first.url in mirrors.listing("").outage
     for attempt in (mirrors.size, mirrors.read, mirrors.remove):
         with pytest.raises(StorageUnavailable):
             attempt("other")

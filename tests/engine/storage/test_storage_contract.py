@@ -40,7 +40,7 @@ def served(request):
     return Site([server.url + "top"], server.folder / "top", server)
 
 
-@pytest.fixture(params=["local", "mirrors", "xrootd", "webdav"])
+@pytest.fixture(params=["local", "mirrors", "xrootd", "xrootd_webdav", "webdav"])
 def site(request, tmp_path):
     if request.param in ("local", "mirrors"):
         names = ["first"] if request.param == "local" else ["first", "second"]
@@ -82,8 +82,8 @@ def test_a_listing_shows_what_another_writer_has_just_done(site):
     assert dict(site.listing("a").sizes) == {"theirs": 1}
 
 
-def test_odd_names_stay_text(site):
-    name = "a b, 'c' \"d\" $(e) #f %20 &g+é.root"
+@pytest.mark.parametrize("name", ["2022+2022EE", "a b, 'c' \"d\" $(e) #f %20 &g+é=h@i.root"])
+def test_odd_names_stay_text(site, name):
     site.write(f"{name}/{name}", b"x")
     assert (site.folder / name / name).read_bytes() == site.read(f"{name}/{name}") == b"x"
     assert dict(site.listing(name).sizes) == {name: 1}

@@ -59,7 +59,7 @@ def _open_local(path: str, file: InputFile) -> Path:
 def _open_remote(url: str, file: InputFile, later: list[str]) -> RemoteFile:
     (root,), path = place_of(url)
     storage = open_remote(root)
-    stream = storage.file(path)
+    stream = cast(RemoteFile, storage.open(path))
     try:
         if checksum := checksum_in(file.identity):
             same = stream.size == file.size and storage.checksum(path) in (checksum, None)

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 from urllib.parse import quote
 
 import httpx
@@ -23,6 +23,8 @@ _GRID_AUTHORITIES = (
 )
 _MAX_REDIRECTS = 10
 
+Headers = Mapping[str, Any]
+
 
 class Http:
     def __init__(self, address: str) -> None:
@@ -32,20 +34,30 @@ class Http:
     def url(self, path: str) -> str:
         return self._origin + quote(path, errors="surrogateescape")
 
+    def destination(self, path: str, *, escaped: bool) -> bytes:
+        """Return a MOVE request's Destination header, with no escapes that a URL can do without."""
+        text = quote(path, "/+=,@:!$&'()*", errors="surrogateescape") if escaped else path
+        return os.fsencode(self._origin + text)
+
+    def was_redirected(self, response: httpx.Response) -> bool:
+        return response.url.netloc != httpx.URL(self._origin).netloc
+
     @contextmanager
     def request(
         self,
         method: str,
         path: str,
         verb: str,
-        headers: Mapping[str, str] | None = None,
+        headers: Headers | None = None,
         body: BinaryIO | None = None,
         accept: Collection[int] = (),
+        query: Mapping[str, str] | None = None,
     ) -> Iterator[httpx.Response]:
         """The streamed response, if it is a success or has a status in `accept`."""
         failure = f"Cannot {verb} {self.address}{path}"
         try:
-            response = self._send(method, httpx.URL(self.url(path)), headers or {}, body)
+            url = httpx.URL(self.url(path), params=query)
+            response = self._send(method, url, headers or {}, body)
             try:
                 if not response.is_success and response.status_code not in accept:
                     raise _refusal(failure, response)
@@ -56,7 +68,7 @@ class Http:
             raise _breakdown(failure, error) from None
 
     def _send(
-        self, method: str, url: httpx.URL, headers: Mapping[str, str], body: BinaryIO | None
+        self, method: str, url: httpx.URL, headers: Headers, body: BinaryIO | None
     ) -> httpx.Response:
         # httpx would follow a redirect with GET whatever the method was, and without the body.
         client, token, home = _client(), token_for(self.address), (url.scheme, url.netloc)

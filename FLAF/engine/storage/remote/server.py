@@ -45,6 +45,9 @@ class Reader(Protocol):
 class Server(Protocol):
     """Every method raises Absent for a missing path, and StorageUnavailable without an answer."""
 
+    def data_servers(self) -> list[str]:
+        """Return the address of each server behind a redirector, or none if that is unknown."""
+
     def stat(self, path: str) -> Stat: ...
 
     def entries(self, folder: str) -> dict[str, Stat]: ...

@@ -5,9 +5,11 @@ import os
 import posixpath
 import uuid
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
+from itertools import compress, repeat
 from pathlib import Path
 from typing import BinaryIO, TypeVar, cast
 
@@ -17,6 +19,7 @@ from FLAF.engine.storage.remote.file import RemoteFile
 from FLAF.engine.storage.remote.server import (
     Absent,
     Damaged,
+    Reader,
     Server,
     Stat,
     needing_extra,
@@ -26,6 +29,8 @@ from FLAF.engine.storage.remote.timeouts import retried
 from FLAF.errors import StorageError
 
 T = TypeVar("T")
+
+_PARALLEL_SERVERS = 16
 
 
 class RemoteStorage:
@@ -57,11 +62,11 @@ class RemoteStorage:
         retried(lambda: self._download(path, buffer, None))
         return buffer.getvalue()
 
-    def open(self, path: str) -> BinaryIO:
-        return cast(BinaryIO, self.file(path))
+    def open(self, path: str, adler32: str | None = None) -> BinaryIO:
+        def connect() -> Reader:
+            return self._server_with(path, adler32).open(self._path(path))
 
-    def file(self, path: str) -> RemoteFile:
-        return RemoteFile(self._url(path), lambda: self._server.open(self._path(path)))
+        return cast(BinaryIO, RemoteFile(self._url(path), connect))
 
     def fetch(self, path: str, scratch: Path, adler32: str | None = None) -> Path:
         # Files of one name come from many folders.
@@ -81,7 +86,8 @@ class RemoteStorage:
             raise StorageError(f"Cannot read {source}: {error.strerror}.") from None
 
     def remove(self, path: str) -> None:
-        _unless_absent(lambda: self._server.remove(self._path(path)))
+        target = self._path(path)
+        retried(lambda: _remove_from(self._holders(target), target))
 
     @property
     def _server(self) -> Server:
@@ -93,13 +99,36 @@ class RemoteStorage:
     def _url(self, path: str) -> str:
         return f"{self.root.removesuffix('/')}/{path}"
 
+    def _holders(self, target: str) -> list[Server]:
+        """Return the servers behind a redirector that have a file, or else the server itself."""
+        addresses = self._server.data_servers()
+        if len(addresses) < 2:
+            return [self._server]
+        servers = [_connect(address, os.getpid()) for address in addresses]
+        with ThreadPoolExecutor(_PARALLEL_SERVERS) as pool:
+            return list(compress(servers, pool.map(_has, servers, repeat(target))))
+
+    def _server_with(self, path: str, adler32: str | None) -> Server:
+        """Return a server whose copy of a file has this checksum, if it offers checksums."""
+        if adler32 is None:
+            return self._server
+        target = self._path(path)
+        for server in self._holders(target) or [self._server]:
+            if (found := server.checksum(target)) in (adler32, None):
+                return server
+        raise Damaged(
+            f"{self._url(path)} is damaged or an older copy: its Adler-32 is {found}, and its "
+            f"receipt has {adler32}. Delete it, and run again."
+        )
+
     def _download(self, path: str, target: BinaryIO, adler32: str | None) -> None:
         target.seek(0)
         target.truncate()
-        announced = self._server.download(self._path(path), target)
+        server = self._server_with(path, adler32)
+        announced = server.download(self._path(path), target)
         if announced is None:
-            announced = self._server.stat(self._path(path)).size
-        expected = adler32 or self._server.checksum(self._path(path))
+            announced = server.stat(self._path(path)).size
+        expected = adler32 or server.checksum(self._path(path))
         _compare(f"The download of {self._url(path)}", (announced, expected), _measure(target))
 
     def _store(self, source: BinaryIO, path: str) -> None:
@@ -108,16 +137,29 @@ class RemoteStorage:
         folder, name = posixpath.split(target)
         parts: list[str] = []
 
+        def check(file: str) -> None:
+            arrived = self._server.stat(file).size, self._server.checksum(file)
+            _compare(f"The upload of {self._url(path)}", (size, adler32), arrived)
+
         def attempt() -> None:
             # A new name each time: the server may still hold the last one open.
             part = posixpath.join(folder, temporary_name(name))
             parts.append(part)
             source.seek(0)
             self._server.upload(source, size, part)
-            arrived = self._server.stat(part).size, self._server.checksum(part)
-            _compare(f"The upload of {self._url(path)}", (size, adler32), arrived)
+            check(part)
+            # A rename replaces only the copy on the disk that took the upload.
+            others = (one for one in self._holders(target) if one is not self._server)
+            _remove_from([server for server in others if not _has(server, part)], target)
             self._server.rename(part, target)
             parts.pop()
+            try:
+                check(target)
+            except Absent:
+                raise Damaged(
+                    f"{self._url(path)} is not there after the server said that it had renamed "
+                    "the upload. Use a name with only letters, digits and _-.+ on this server."
+                ) from None
 
         try:
             retried(attempt)
@@ -138,6 +180,28 @@ def _connect(address: str, process: int) -> Server:
     with needing_extra("webdav", "httpx cryptography", address):
         from FLAF.engine.storage.remote.webdav import WebDav
     return WebDav(address)
+
+
+def _has(server: Server, path: str) -> bool:
+    try:
+        server.stat(path)
+    except Absent:
+        return False
+    return True
+
+
+def _remove_from(servers: Sequence[Server], path: str) -> None:
+    refusals = []
+    for server in servers:
+        try:
+            with suppress(Absent):
+                server.remove(path)
+        except StorageError as error:
+            refusals.append((server, error))
+    # A read-only server may share its disk with one that has removed the file.
+    for server, refusal in refusals:
+        if len(servers) == 1 or _has(server, path):
+            raise refusal
 
 
 def _unless_absent(attempt: Callable[[], T]) -> T | None:

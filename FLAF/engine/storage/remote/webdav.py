@@ -10,13 +10,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from email.utils import mktime_tz, parsedate_tz
 from typing import IO, BinaryIO
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote
 from xml.etree import ElementTree
 
 from FLAF.engine.storage.remote.file import cut, merged
 from FLAF.engine.storage.remote.http import Http
 from FLAF.engine.storage.remote.server import Absent, Range, Stat
-from FLAF.errors import StorageError, StorageUnavailable
+from FLAF.errors import StorageError, StorageUnavailable, UsageError
 
 _PROPERTIES = (
     b'<?xml version="1.0"?><propfind xmlns="DAV:">'
@@ -24,7 +24,10 @@ _PROPERTIES = (
 )
 #: What servers that do not know WebDAV say to it.
 _NO_WEBDAV = (400, 403, 405, 501)
+#: What shows that a server, such as XRootD 5, lists names as they are and not as URLs.
+_UNESCAPED = re.compile(r'[^!-~]|["#<>]')
 _PARALLEL_READS = 8
+_MAX_COPIES = 64
 #: The share of unwanted bytes that a read may take in to save requests.
 _SPARE = 0.15
 
@@ -32,6 +35,11 @@ _SPARE = 0.15
 class WebDav:
     def __init__(self, address: str) -> None:
         self._http = Http(address)
+        #: Whether the answers so far came from XRootD, and through a redirector.
+        self._is_xrootd = self._is_redirector = False
+
+    def data_servers(self) -> list[str]:
+        return []  # HTTP has no such request.
 
     def stat(self, path: str) -> Stat:
         if found := self._properties(path, "0", _NO_WEBDAV):
@@ -82,14 +90,23 @@ class WebDav:
     def rename(self, path: str, target: str) -> None:
         with suppress(Absent):
             self._refuse_folder(target, "write")
-        headers = {"Destination": self._http.url(target), "Overwrite": "T"}
+            if self._is_redirector:
+                self.remove(target)
+        if self._is_xrootd and "?" in target:
+            raise UsageError(f"XRootD cannot address {target}, whose name holds a '?'. Rename it.")
+        # XRootD 5 does not decode the destination, and would name the file after its escapes.
+        destination = self._http.destination(target, escaped=not self._is_xrootd)
+        headers = {"Destination": destination, "Overwrite": "T"}
         with self._http.request("MOVE", path, "rename", headers) as response:
             response.read()
 
     def remove(self, path: str) -> None:
         self._refuse_folder(path, "remove")
-        with self._http.request("DELETE", path, "remove") as response:
-            response.read()
+        # A redirector passes each request on to only one of the servers that have a copy.
+        with suppress(Absent):
+            for _ in range(_MAX_COPIES if self._is_redirector else 1):
+                with self._http.request("DELETE", path, "remove") as response:
+                    response.read()
 
     def _refuse_folder(self, path: str, verb: str) -> None:
         # WebDAV would delete the folder with all that is in it.
@@ -114,6 +131,8 @@ class WebDav:
         body = io.BytesIO(_PROPERTIES)
         with self._http.request("PROPFIND", path, verb, headers, body, accept) as response:
             text = response.read()
+        self._is_xrootd = response.headers.get("Server", "").lower().startswith("xrootd")
+        self._is_redirector |= self._is_xrootd and self._http.was_redirected(response)
         if response.status_code != 207:
             return []
         try:
@@ -125,7 +144,9 @@ class WebDav:
 
 
 def _entry(response: ElementTree.Element) -> tuple[str, Stat]:
-    path = unquote(urlsplit(response.findtext("{DAV:}href", "")).path).rstrip("/")
+    path = re.sub(r"^\w+://[^/]*", "", response.findtext("{DAV:}href", "").strip()).rstrip("/")
+    if not _UNESCAPED.search(path):
+        path = unquote(path)
     if response.find(".//{DAV:}resourcetype/{DAV:}collection") is not None:
         return path, Stat(0, True)
     sizes = [size.text for size in response.iter("{DAV:}getcontentlength") if size.text]

@@ -21,6 +21,9 @@ _REFUSALS = {3000, 3002, 3009, 3015, 3016, _EXISTS, 3021, 3025}
 _PARTIAL, _SERVER_ERROR = 3, 400
 _LOGIN_FAILURES = {110, 203, 204}
 
+#: kXR_prefname, which the bindings lack. A server's certificate holds its name, not its number.
+_HOST_NAMES = 256
+
 _BLOCK = 4 << 20
 # Every kind of server takes a vector read of this many pieces of this size.
 _PIECES, _PIECE_BYTES, _VECTOR_BYTES = 1024, (256 << 10) - 16, 16 << 20
@@ -41,6 +44,15 @@ class XRootD:
         client.EnvPutString("WriteRecovery", "false")
         self._address = address
         self._system = client.FileSystem(address)
+
+    def data_servers(self) -> list[str]:
+        # For "*" a redirector answers at once. For a file it would wait for every server's reply.
+        status, found = self._system.deeplocate("*", _HOST_NAMES, timeout=_seconds())
+        if not status.ok and status.code == _SERVER_ERROR:
+            return []  # Storage with one name space, such as dCache, need not know the request.
+        scheme = self._address.partition(":")[0]
+        servers = _answer("reach", self._address, (status, found))
+        return [f"{scheme}://{server.address}" for server in servers]
 
     def stat(self, path: str) -> Stat:
         url = self._url(path)

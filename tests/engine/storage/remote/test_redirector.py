@@ -1,0 +1,73 @@
+"""A real XRootD redirector whose servers have separate disks, and old copies of a file."""
+
+import zlib
+
+import pytest
+
+from FLAF.engine.core.freshness import ReceiptName
+from FLAF.engine.core.graph import Place, UnitId
+from FLAF.engine.records.manifest import InputRef
+from FLAF.engine.records.receipts import Published, Receipt, write_receipt
+from FLAF.engine.runner.context import Input
+from FLAF.engine.storage.locations import open_storage
+from FLAF.errors import StorageError
+
+
+def with_receipt(root, content, scratch):
+    """The input `out.root` of a unit, whose receipt says that it holds `content`."""
+    name, place = UnitId("Step", "era"), Place((root,), "out.root")
+    output = Published(place, len(content), f"{zlib.adler32(content):08x}")
+    write_receipt(Receipt(name, "abc", {}, (output,), 0, 0, None), place)
+    receipt = place.folder.join(str(ReceiptName("out.root", "abc", len(content))))
+    return Input(InputRef(name, receipt, (place,)), scratch)
+
+
+def streamed(source):
+    with source.source() as stream:
+        return stream.read()
+
+
+@pytest.mark.parametrize("protocol", ["url", "dav_url"])
+def test_writing_and_removing_leave_no_old_copy_on_any_disk(cluster, protocol):
+    root = getattr(cluster, protocol) + protocol
+    for disk in (0, 1):
+        cluster.put(disk, f"{protocol}/written", b"old")
+        cluster.put(disk, f"{protocol}/removed", b"old")
+    for content in (b"new", b"NEW"):
+        cluster.call(lambda content=content: open_storage((root,)).write("written", content))
+        assert cluster.copies(f"{protocol}/written") == [content]
+    cluster.call(lambda: open_storage((root,)).remove("removed"))
+    assert cluster.copies(f"{protocol}/removed") == []
+
+
+def test_of_two_copies_the_one_that_matches_the_receipt_is_read(cluster, tmp_path):
+    cluster.put(0, "two/out.root", b"old")
+    cluster.put(1, "two/out.root", b"new")
+    root = cluster.url + "two"
+
+    def read():
+        source = with_receipt(root, b"new", tmp_path / "in")
+        return [streamed(source) for _ in range(4)] + [source.path().read_bytes() for _ in range(4)]
+
+    assert cluster.call(read) == [b"new"] * 8
+    (cluster.disks[1] / "two/out.root").unlink()
+    with pytest.raises(StorageError, match=r"two/out\.root is damaged or an older copy"):
+        cluster.call(read)
+
+
+def test_a_server_without_checksums_is_held_to_the_size_in_the_receipt(webdav, tmp_path):
+    (webdav.folder / "out.root").write_bytes(b"older")
+    assert streamed(with_receipt(webdav.url, b"older", tmp_path)) == b"older"
+    with pytest.raises(StorageError, match="it has 5 bytes, and its receipt has 3"):
+        streamed(with_receipt(webdav.url, b"new", tmp_path))
+
+
+def test_a_rename_that_goes_astray_is_an_error(webdav):
+    def misplace(app, environ, start_response):
+        if environ["REQUEST_METHOD"] == "MOVE":
+            environ["HTTP_DESTINATION"] += ".elsewhere"
+        return app(environ, start_response)
+
+    webdav.fault = misplace
+    with pytest.raises(StorageError, match="is not there after the server said"):
+        open_storage((webdav.url,)).write("file", b"x")
