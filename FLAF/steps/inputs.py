@@ -45,6 +45,12 @@ def _discover(plan: Plan, era: str, dataset: Dataset) -> list[InputFile]:
             f"listed {_age(time.time() - min(datasets.values()))} ago. {reason}",
             topic=(era, reason),
         )
+    for what, names in servers.invalid.items():
+        plan.remark(
+            f"{what}: DBS does not list {len(names)} of its files as valid, and they are left "
+            f"out: {', '.join(names[:3])}{', ...' * (len(names) > 3)}",
+            topic=(what, "invalid"),
+        )
     refuse_copies(plan, era, dataset, {file.key: file.identity for file in files})
     return files
 

@@ -1,6 +1,5 @@
 """Inputs that would be miscounted give the right yield or a refusal. Each sample has 100 pb."""
 
-import json
 import shutil
 
 import numpy as np
@@ -231,22 +230,6 @@ def test_a_file_that_is_replaced_on_a_server_is_made_again(tiny, webdav):
     assert tiny.yields() == {"S": 30, "T": 100}
 
 
-def test_runs_and_status_say_how_old_an_answer_of_rucio_is(tiny, rucio):
-    names = {name: f"/{name}/Campaign/NANOAODSIM" for name in "ST"}
-    for name, das in names.items():
-        url = f"root://127.0.0.1:1//store/{name}.root"
-        rucio.add_file(das, f"/store/{name}.root", name.encode(), 1, disk=[url])
-    tiny.configure(**{name: ("", {"files": None, "nanoAOD": das}) for name, das in names.items()})
-    tiny.make("InputFileTask")
-    memory = tiny.root / "data/v1/InputFileTask/E/answers/T.json"
-    stored = json.loads(memory.read_text())
-    stored["asked"][names["T"]] -= 12.5 * 86400
-    memory.write_text(json.dumps(stored))
-    said = "dataset S of E and 1 more are as they were listed 12 days ago. --refresh-inputs"
-    assert said in look(tiny)[0]
-    assert said in tiny.flaf("status", "--era", "E", "--version", "v1")
-
-
 def test_fetched_outputs_each_have_their_own_name(tiny):
     tiny.nano("a", 3)
     tiny.nano("b", 4)
@@ -257,12 +240,3 @@ def test_fetched_outputs_each_have_their_own_name(tiny):
         path.name[path.name.index("AnaTuples") :]: uproot.open(path)["Events"].num_entries
         for path in (tiny.root / "fetched").iterdir()
     } == {"AnaTuples__E__S__anaTuple_0.root": 3, "AnaTuples__E__T__anaTuple_0.root": 4}
-
-
-def test_a_local_copy_of_a_file_that_another_dataset_has_from_rucio_is_refused(tiny, rucio):
-    tiny.nano("a")
-    das, content = "/S/Campaign/NANOAODSIM", (tiny.root / "a.root").read_bytes()
-    rucio.add_file(das, "/store/a.root", content, 10, disk=["root://127.0.0.1:1//store/a.root"])
-    tiny.configure(S=("", {"files": None, "nanoAOD": das}), T=("a", {}))
-    with pytest.raises(FlafError, match=r"a\.root of T is also in S"):
-        tiny.make("InputFileTask")

@@ -9,11 +9,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from statistics import fmean
 
+from FLAF.engine.storage.catalogue import das
 from FLAF.engine.storage.catalogue.identity import UNREAD
 from FLAF.engine.storage.catalogue.keys import keyed
 from FLAF.engine.storage.catalogue.memory import Memory, load_memory, save_memory
 from FLAF.engine.storage.catalogue.on_disk import look_at
-from FLAF.engine.storage.catalogue.on_servers import Identifier, Servers, ask_rucio
+from FLAF.engine.storage.catalogue.on_servers import Identifier, Servers
 from FLAF.engine.storage.catalogue.patterns import (
     Search,
     folder_search,
@@ -33,6 +34,7 @@ _RENEWAL_SECONDS = 3600
 
 #: Why an earlier answer is used, each as the end of a sentence.
 FROM_RUCIO = "--refresh-inputs asks Rucio again."
+NOT_VALIDATED = "DBS did not answer, so invalid files may be among them."
 NOT_ASKED = "A run asks their server again."
 GONE = "They are gone from their server; --refresh-inputs goes on without them."
 
@@ -71,6 +73,8 @@ def discover(
         raise type(error)(f"{what}: {error}") from None
     for reason, asked in run.remembered.items():
         run.servers.remembered.setdefault(reason, {})[what] = asked
+    if invalid := sorted({name for names in run.after.invalid.values() for name in names}):
+        run.servers.invalid[what] = invalid
     if save and run.after != before:
         save_memory(memory, run.after)
     return files
@@ -114,11 +118,7 @@ class _Discovery:
             self._search(label, searches)
         self._ask_servers()
         for name in self.source.das_names:
-            kept = self._kept(name)
-            if kept and all(file.replicas or self._dropped(file.name) for file in kept):
-                self._remember(name, FROM_RUCIO)
-            else:
-                self._take(name, ask_rucio(name))
+            self._look_up(name)
         self._refuse_vanished()
         if self.unmatched:
             raise InputError(f"no file matches {_some(self.unmatched)}. Check the path.")
@@ -132,9 +132,27 @@ class _Discovery:
             raise InputError(
                 f"Rucio has no disk replica of {len(on_tape)} of its {len(files)} files, which "
                 f"are on tape only or lost: {_some(on_tape)}. Ask for a copy on disk with a Rucio "
-                "rule, and run again when it is there."
+                "rule, and run again when it is there. Data needs every valid file; of "
+                "simulation, dropFiles may leave some out."
             )
         return files
+
+    def _look_up(self, name: str) -> None:
+        kept, invalid = self._kept(name), self.before.invalid.get(name)
+        if not kept or not all(file.replicas or self._dropped(file.name) for file in kept):
+            files, invalid = das.look_up(name)
+            self._take(name, files)
+        elif invalid is not None or not self.save:
+            self._remember(name, FROM_RUCIO)
+        else:  # FLAF 0.1.0 did not ask DBS.
+            try:
+                if not self.servers.dbs_is_down:
+                    kept, invalid = das.without_invalid(name, kept)
+            except StorageUnavailable:
+                self.servers.dbs_is_down = True
+            self._remember(name, NOT_VALIDATED if self.servers.dbs_is_down else FROM_RUCIO, kept)
+        if invalid is not None:
+            self.after.invalid[name] = invalid
 
     def _entries(self) -> Iterator[tuple[str, list[Search]]]:
         for mirrors in self.source.files:
@@ -232,10 +250,10 @@ class _Discovery:
         self.after.remote[entry] = files
         self.found += files
 
-    def _remember(self, entry: str, reason: str) -> None:
+    def _remember(self, entry: str, reason: str, files: list[Found] | None = None) -> None:
         asked = self.after.asked[entry] = self.before.asked[entry]
         self.remembered[reason] = min(asked, self.remembered.get(reason, asked))
-        files = self.after.remote[entry] = self._kept(entry)
+        files = self.after.remote[entry] = self._kept(entry) if files is None else files
         self.identifier.stamps |= {
             f.name: self.stamps[f.name] for f in files if f.name in self.stamps
         }

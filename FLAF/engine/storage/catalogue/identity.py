@@ -25,6 +25,11 @@ def by_checksum(size: int, adler32: str) -> str:
     return f"{size}:adler32:{int(adler32, 16):08x}"
 
 
+def by_name(size: int, name: str) -> str:
+    """Identify a catalogued file that has no checksum. CMS never reuses a logical file name."""
+    return f"{size}:name:{hashlib.sha256(name.encode()).hexdigest()[:16]}"
+
+
 def checksum_in(identity: str) -> str | None:
     return identity.partition(":adler32:")[2] or None
 

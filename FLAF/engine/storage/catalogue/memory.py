@@ -21,6 +21,8 @@ class Memory:
     asked: dict[str, float] = field(default_factory=dict)
     #: Per remote file, its state on the server when it was identified. FLAF 0.1.0 kept none.
     stamps: dict[str, str] | None = field(default_factory=dict)
+    #: Per DAS name, the files that DBS does not list as valid. Absent if DBS was not asked.
+    invalid: dict[str, list[str]] = field(default_factory=dict)
 
 
 def load_memory(path: Path, *, refresh: bool) -> Memory:
@@ -34,7 +36,8 @@ def load_memory(path: Path, *, refresh: bool) -> Memory:
             for entry, files in stored["remote"].items()
         }
         asked = dict.fromkeys(remote, path.stat().st_mtime) | stored.get("asked", {})
-        return Memory(dict(stored["local"]), remote, asked, stored.get("stamps"))
+        invalid = dict(stored.get("invalid", {}))
+        return Memory(dict(stored["local"]), remote, asked, stored.get("stamps"), invalid)
     except FileNotFoundError:
         return Memory()
     except (ValueError, KeyError, TypeError, AttributeError):

@@ -1,4 +1,4 @@
-"""Asks servers and Rucio about input files."""
+"""Asks servers about input files."""
 
 import os
 import threading
@@ -12,7 +12,6 @@ from pathlib import Path
 from FLAF.engine.storage.catalogue.identity import UNREAD, by_checksum, by_ends, size_in
 from FLAF.engine.storage.catalogue.records import Found
 from FLAF.engine.storage.locations import is_local, open_remote, open_storage, place_of
-from FLAF.engine.storage.remote import rucio
 from FLAF.engine.storage.remote.server import AccessDenied, Stat
 from FLAF.errors import ConfigError, StorageError, StorageUnavailable
 
@@ -31,6 +30,9 @@ class Servers:
     unavailable: dict[tuple[str, ...], StorageUnavailable] = field(default_factory=dict)
     #: Where an earlier answer was used: by reason and dataset, when that answer was given.
     remembered: dict[str, dict[str, float]] = field(default_factory=dict)
+    #: By dataset, the files that are left out because DBS does not list them as valid.
+    invalid: dict[str, list[str]] = field(default_factory=dict)
+    dbs_is_down: bool = False
     #: Holds all datasets together to `PARALLEL_QUERIES`.
     _turns: threading.Semaphore = field(
         default_factory=lambda: threading.Semaphore(PARALLEL_QUERIES)
@@ -110,15 +112,6 @@ class Identifier:
                 self.stamps[name] = stamp
             return Found(name, replicas, size_in(identity), None, identity)
         return failure or Found(name, replicas, 0, None, UNREAD)
-
-
-def ask_rucio(das_name: str) -> list[Found]:
-    return [
-        Found(
-            file.name, file.replicas, file.size, file.events, by_checksum(file.size, file.adler32)
-        )
-        for file in rucio.dataset_files(das_name)
-    ]
 
 
 def _stamp(replicas: tuple[str, ...], stat: Stat) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 
 from FLAF.engine.storage.remote.server import Damaged, Range, Reader
 from FLAF.engine.storage.remote.timeouts import retried
-from FLAF.errors import FlafError, StorageError, StorageUnavailable
+from FLAF.errors import FlafError, InputError, StorageError, StorageUnavailable
 
 
 def merged(ranges: Sequence[Range], spare: int = 0) -> list[Range]:
@@ -67,7 +67,8 @@ class RemoteFile(io.RawIOBase):
                 try:
                     other = self.substitute()
                 except FlafError as further:
-                    raise StorageUnavailable(f"{error} {further}") from None
+                    kind = type(error) if isinstance(further, InputError) else StorageUnavailable
+                    raise kind(f"{error} {further}") from None
                 self._connect, self.substitute = other._connect, other.substitute
                 other.close()
 

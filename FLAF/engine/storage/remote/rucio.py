@@ -51,6 +51,16 @@ def dataset_files(das_name: str) -> list[RucioFile]:
     ]
 
 
+def file_replicas(name: str) -> tuple[str, ...]:
+    """Return the present disk replicas of one file, by its logical name."""
+
+    def ask(client: Any) -> list[Any]:
+        did = {"scope": _SCOPE, "name": name}
+        return list(client.list_replicas([did], schemes=_SCHEMES, ignore_availability=False))
+
+    return tuple(url for replica in _ask(ask, f"the file {name}") for url in _on_disk(replica))
+
+
 def site_url(site: str, path: str, memory: Path, *, refresh: bool, save: bool) -> str:
     """The URL of a logical path at a site. Answers are kept in the file `memory`."""
     # Sites map /store/user, /store/mc and so on separately; below that the path is kept.

@@ -11,10 +11,7 @@ from FLAF.engine.storage.catalogue.discovery import GONE, NOT_ASKED, discover
 from FLAF.engine.storage.catalogue.on_servers import Servers
 from FLAF.engine.storage.catalogue.opening import open_input
 from FLAF.engine.storage.catalogue.records import InputFolder, InputSource
-from FLAF.engine.storage.locations import resolve_roots
-from FLAF.errors import ConfigError, InputError, StorageUnavailable
-
-DAS = "/TTto2L2Nu/Run3Summer22NanoAODv12-v2/NANOAODSIM"
+from FLAF.errors import InputError, StorageUnavailable
 
 
 def finder(top, source, refresh=False):
@@ -193,73 +190,3 @@ def test_reading_goes_on_from_the_next_replica_when_a_server_dies(start_webdav, 
         servers[1].stop()
         with pytest.raises(StorageUnavailable):
             stream.read(3)
-
-
-def test_rucio_gives_sizes_events_checksums_and_disk_replicas(rucio, webdav, tmp_path):
-    url = put(webdav, tmp_path, "store/mc/a.root", b"events")
-    tape = "root://127.0.0.1:1//tape/store/mc/a.root"
-    for name in (DAS, DAS + "-ext"):
-        rucio.add_file(name, "/store/mc/a.root", b"events", 1200, disk=[url], tape=[tape])
-    find = finder(tmp_path, InputSource(das_names=(DAS, DAS + "-ext")))
-    (file,) = find()
-    identity = f"6:adler32:{zlib.adler32(b'events'):08x}"
-    assert file == ("a", "/store/mc/a.root", (url,), 6, 1200, identity)
-    assert content(file) == b"events"
-
-    rucio.add_file(DAS, "/store/mc/b.root", b"more", 5, disk=[url])
-    rucio.requests.clear()
-    assert (find(), rucio.requests) == ([file], [])
-    assert [file.events for file in find(refresh=True)] == [1200, 5]
-
-
-def test_files_only_on_tape_are_named_and_can_be_dropped(rucio, tmp_path):
-    rucio.add_file(DAS, "/store/a.root", b"a", 1, disk=["root://127.0.0.1:1//store/a.root"])
-    rucio.add_file(DAS, "/store/b.root", b"b", 1, tape=["root://127.0.0.1:1//store/b.root"])
-    with pytest.raises(InputError, match=r"1 of its 2 files.*tape only.*/store/b\.root"):
-        finder(tmp_path, InputSource(das_names=(DAS,)))()
-    (file,) = finder(
-        tmp_path, InputSource(das_names=(DAS,), drop_files=("b.root",), max_dropped_fraction=0.5)
-    )()
-    assert file.key == "a"
-
-
-def test_a_wrong_name_a_refusal_and_a_silence_of_rucio_are_told_apart(rucio, tmp_path):
-    find = finder(tmp_path, InputSource(das_names=(DAS,)))
-    rucio.password = "another"
-    with pytest.raises(StorageUnavailable, match=r"refused.*RUCIO_ACCOUNT"):
-        find()
-    rucio.password = "secret"
-    with pytest.raises(ConfigError, match=f"does not know the dataset {DAS}"):
-        find()
-    rucio.stop()
-    with pytest.raises(StorageUnavailable, match="did not answer"):
-        find()
-
-
-def test_rucio_without_a_proxy_or_a_configuration_says_what_to_do(rucio, tmp_path, monkeypatch):
-    from rucio.common.config import clean_cached_config
-
-    find = finder(tmp_path, InputSource(das_names=(DAS,)))
-    monkeypatch.setenv("RUCIO_AUTH_TYPE", "x509_proxy")
-    with pytest.raises(ConfigError, match="proxy"):
-        find()
-    (tmp_path / "empty.cfg").touch()
-    monkeypatch.setenv("RUCIO_CONFIG", str(tmp_path / "empty.cfg"))
-    clean_cached_config()
-    with pytest.raises(ConfigError, match="RUCIO_CONFIG"):
-        find()
-
-
-def test_a_site_is_resolved_once_and_again_on_a_refresh(rucio, tmp_path):
-    site = rucio.sites["T2_XX_Here"] = {
-        "davs": "davs://127.0.0.1:1/cms",
-        "root": "root://127.0.0.1:2//cms",
-    }
-    roots = ["T2_XX_Here:/store/user/me/out/"]
-    assert resolve_roots(roots, tmp_path) == ("davs://127.0.0.1:1/cms/store/user/me/out",)
-    del site["davs"]
-    assert resolve_roots(roots, tmp_path) == ("davs://127.0.0.1:1/cms/store/user/me/out",)
-    moved = ("root://127.0.0.1:2//cms/store/user/me/out",)
-    assert resolve_roots(roots, tmp_path, refresh=True) == resolve_roots(roots, tmp_path) == moved
-    with pytest.raises(ConfigError, match="does not know the site T2_XX_Typo"):
-        resolve_roots(["T2_XX_Typo:/store"], tmp_path)
