@@ -7,13 +7,14 @@ from FLAF.engine.core.backlog import find_backlog
 from FLAF.engine.core.cost import CostModel
 from FLAF.engine.core.freshness import Freshness, freshness
 from FLAF.engine.core.graph import closure
-from FLAF.engine.core.jobs import JobState
+from FLAF.engine.core.jobs import Cause
 from FLAF.engine.core.machine import messages as m
 from FLAF.engine.core.machine.handle import handle
 from FLAF.engine.core.machine.state import Link, Phase, State
-from FLAF.engine.core.policy import Timeouts
+from FLAF.engine.core.policy import Grouping, Timeouts
 
 BACKEND = "batch"
+GROUPING = Grouping(max_jobs=4, wave_wait=600)
 
 
 class Killed(Exception):
@@ -29,6 +30,8 @@ class Disk:
     costs: CostModel = field(default_factory=CostModel)
     drivers: int = 0
     actions: int = 0
+    #: Stands for the site settings in the configuration.
+    settings: str = "first"
 
 
 class Driver:
@@ -38,7 +41,8 @@ class Driver:
         self.units = closure(targets)
         self.said, self.queries = [], 0
         disk.drivers += 1
-        links = {BACKEND: Link(batch=True, cap=cap)}
+        grouping = GROUPING if site.groups_jobs else None
+        links = {BACKEND: Link(batch=True, cap=cap, grouping=grouping, site=disk.settings)}
         self.state = State(
             site.now, f"run{disk.drivers}", links, disk.costs, lambda _: 0, timeouts or Timeouts()
         )
@@ -96,15 +100,17 @@ class Driver:
                 statuses = {job.token: site.status(job.token) for job in action.jobs}
                 return m.Polled(site.now, BACKEND, statuses, site.now)
             case m.Cancel():
-                for job in () if site.happens(faults.failed_cancel) else action.jobs:
-                    site.remove(job.token)
+                if not site.happens(faults.failed_cancel):
+                    site.cancel(action.jobs)
             case m.Check():
                 asked, verdicts = site.now, self._judge(action.units)
                 return m.Checked(site.now, action.jobs, verdicts, asked)
             case m.Retire():
                 for ended in action.jobs:
-                    job = site.jobs.get(ended.job.token)
-                    assert job is None or job.state is JobState.ENDED, "a live job was forgotten"
+                    assert not site.is_alive(ended.job.token), "a live job was forgotten"
+                    refused = any(job.is_unmatched for job in site.copies(ended.job.token))
+                    if refused or ended.status.cause is Cause.REFUSED:
+                        assert not ended.failed, "a job that could not run cost an attempt"
                 self.disk.history += action.jobs
             case m.Say():
                 self.said.append(action.message)
@@ -120,21 +126,20 @@ class Driver:
                 assert site.has_inputs(self.units[name]), f"{name} went before its inputs"
                 made = site.stored.get(self.units[name].outputs[0])
                 assert made != self.units[name].fingerprint, f"{name} was made, and sent again"
+        if limit := site.limit_passed_by(jobs):
+            return m.SubmitFailed(site.now, jobs, "too many", False, True, limit)
         if site.happens(faults.refusal):
             return m.SubmitFailed(site.now, jobs, "unreadable", uncertain=False, transient=True)
         if not site.happens(faults.lost_reply):
             return m.Submitted(site.now, self._deliver(jobs))
         delivered = jobs[: site.random.randint(0, len(jobs))]
+        if site.groups_jobs and delivered:
+            delivered = jobs  # a group arrives whole, or not at all
         site.later(site.random.uniform(0, faults.late_delivery), lambda: self._deliver(delivered))
         return m.SubmitFailed(site.now, jobs, "no reply", uncertain=True, transient=True)
 
     def _deliver(self, jobs):
         site = self.site
-        ids = {
-            job.token: site.enqueue(
-                job.token, [self.units[name] for name in job.units], job.runtime
-            )
-            for job in jobs
-        }
+        ids = site.submit(jobs, self.units)
         assert len(set(site.live.values())) <= self.cap, "the cap on jobs was passed"
         return ids

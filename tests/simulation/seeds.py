@@ -1,4 +1,7 @@
-"""One random production per seed. For many:  python -m tests.simulation.seeds 10000"""
+"""One random production per seed. For many:  python -m tests.simulation.seeds 10000 [CORES]
+
+Odd seeds run on a site that has groups of jobs.
+"""
 
 import sys
 from collections import Counter
@@ -10,6 +13,7 @@ from FLAF.engine.core.graph import Place, Recipe, Unit, UnitId, closure
 from FLAF.engine.core.machine.state import Phase
 from FLAF.engine.core.policy import StepPolicy, Timeouts
 from tests.simulation.driver import BACKEND, Disk, Driver, Killed
+from tests.simulation.groups import GroupedSite
 from tests.simulation.site import Faults, Site
 
 WORST = Faults(
@@ -26,6 +30,11 @@ WORST = Faults(
     outage=0.01,
     lag=Timeouts.output_grace - 1,
     late_delivery=Timeouts.submit_grace - 1,
+    no_match=0.05,
+    status_delay=420,
+    own_retry=0.7,
+    twin=0.3,
+    late_refusal=0.1,
 )
 
 
@@ -62,7 +71,10 @@ def simulate(seed, *, faults=None, kill_after=None):
     names = list(closure(production(shape, {})))
     seconds = {name: random.uniform(10, 400) for name in names}
     broken = {name for name in names if random.random() < 0.02}
-    site, disk = Site(random, faults, seconds, broken), Disk()
+    kind = GroupedSite if seed % 2 else Site
+    site, disk = kind(random, faults, seconds, broken), Disk()
+    if kind is Site:
+        site.max_submission, site.max_queued = (random.choice([2, 5, 10**9]) for _ in range(2))
     usual = StepPolicy(
         BACKEND,
         batch=True,
@@ -82,6 +94,8 @@ def simulate(seed, *, faults=None, kill_after=None):
         if faults.crash and disk.drivers < 5 and random.random() < 0.2:
             era = random.choice(list(shape))
             revisions[era, random.choice(list(shape[era]))] = disk.drivers + 2  # the user edits
+        if faults.crash and disk.drivers < 10 and random.random() < 0.2:
+            disk.settings = f"edit {disk.drivers}"
         targets = production(shape, revisions)
         policy = replace(usual, poll=not (faults.crash and random.random() < 0.2))
         try:
@@ -103,7 +117,10 @@ def simulate(seed, *, faults=None, kill_after=None):
         possible = broken.isdisjoint(closure([each]))
         made = site.successes[each.id, each.fingerprint]
         assert made == possible, f"{each.id} succeeded {made} times"
-    assert not site.live, "a job was left behind"
+    # No driver waits for the second copy of a job whose work it found done, but it stays on record.
+    recorded = {job.token for jobs in disk.job_files.values() for job in jobs}
+    for job in site.live.values():
+        assert len(site.copies(job.token)) == 2 and job.token in recorded, "a job was left behind"
     return site, disk
 
 
@@ -119,10 +136,13 @@ def _counted(seed):
         site, disk = simulate(seed)
     except AssertionError as error:
         raise AssertionError(f"seed {seed}: {error}") from error
-    return Counter(seeds=1, drivers=disk.drivers, jobs=len(site.jobs), actions=disk.actions)
+    counts = Counter(seeds=1, drivers=disk.drivers, jobs=len(site.jobs), actions=disk.actions)
+    if site.groups_jobs:
+        counts.update(groups=len(site.groups), twins=len(site.twins), retries=site.own_retries)
+    return counts
 
 
 if __name__ == "__main__":
-    with Pool() as pool:
+    with Pool(int(sys.argv[2]) if sys.argv[2:] else None) as pool:
         total = sum(pool.imap_unordered(_counted, range(int(sys.argv[1])), 50), Counter())
     print("Every invariant held:", ", ".join(f"{n:,} {what}" for what, n in total.items()))

@@ -29,6 +29,12 @@ class Faults:
     outage: float = 0.0  # per listing round
     lag: float = 0.0
     late_delivery: float = 0.0
+    no_match: float = 0.0  # a job that no machine takes
+    # Only where jobs are in groups:
+    status_delay: float = 0.0
+    own_retry: float = 0.0
+    twin: float = 0.0  # one submission makes two groups
+    late_refusal: float = 0.0
 
 
 @dataclass(eq=False)
@@ -36,6 +42,7 @@ class BatchJob:
     job_id: str
     units: list
     runtime: float
+    token: str
     state: JobState = JobState.IDLE
     #: Raised to void the events that were scheduled for an earlier start.
     start: int = 0
@@ -44,9 +51,12 @@ class BatchJob:
     cause: Cause | None = None
     stopped_at: float | None = None
     outcomes: dict = field(default_factory=dict)
+    is_unmatched: bool = False
 
 
 class Site:
+    groups_jobs = False
+
     def __init__(self, random, faults, seconds, broken=()):
         self.random, self.faults = random, faults
         #: What each unit really takes, and the units that can never succeed.
@@ -57,6 +67,8 @@ class Site:
         self.stored = {}
         self.successes = Counter()
         self.timeouts = 0
+        #: The most jobs in one submission, and the most that are alive at once.
+        self.max_submission = self.max_queued = 10**9
         self._visible = {}
         self._down_until = 0.0
         self._events = []
@@ -83,13 +95,37 @@ class Site:
 
     # The batch system
 
+    def limit_passed_by(self, jobs):
+        if len(jobs) > self.max_submission:
+            return "submission"
+        return "queue" if len(set(self.live.values())) + len(jobs) > self.max_queued else None
+
+    def submit(self, jobs, units):
+        return {
+            job.token: self.enqueue(job.token, [units[name] for name in job.units], job.runtime)
+            for job in jobs
+        }
+
+    def cancel(self, jobs):
+        for job in jobs:
+            self.remove(job.token)
+
+    def copies(self, token):
+        return [self.jobs[token]] if token in self.jobs else []
+
+    def is_alive(self, token):
+        return any(job.state is not JobState.ENDED for job in self.copies(token))
+
     def enqueue(self, token, units, runtime):
         assert token not in self.jobs, "a token was used twice"
         for unit in units:
             assert unit.id not in self.live, f"{unit.id} has two live attempts"
-        job = self.jobs[token] = BatchJob(f"{len(self.jobs)}.0", units, runtime)
+        job = self.jobs[token] = BatchJob(f"{len(self.jobs)}.0", units, runtime, token)
         self.live.update((unit.id, job) for unit in units)
-        self._queue(job)
+        if self.happens(self.faults.no_match) and not self.groups_jobs:
+            job.is_unmatched = True
+        else:
+            self._queue(job)
         return job.job_id
 
     def _queue(self, job):
@@ -154,21 +190,27 @@ class Site:
         job.exit_code, job.stopped_at = exit_code, self.now
         if self.happens(self.faults.lost_log):
             job.outcomes = {}
-        for unit in job.units:
+        for unit in () if self.is_alive(job.token) else job.units:
             del self.live[unit.id]
 
     def remove(self, token):
         """It takes a while, during which a running job goes on writing."""
-        job = self.jobs[token]
-        self.later(self.random.uniform(0, 60), lambda: self._end(job, None))
+        for job in self.copies(token):
+            self.later(self.random.uniform(0, 60), lambda job=job: self._end(job, None))
 
     def status(self, token):
         job = self.jobs.get(token)
         if job is None or (job.stopped_at is not None and self.now - job.stopped_at < 2):
             return JobStatus(JobState.ABSENT)  # not yet in the history
+        return self._status_of(job)
+
+    def _status_of(self, job):
+        if job.is_unmatched and job.state is JobState.IDLE:
+            return JobStatus(job.state, job.job_id, None, Cause.REFUSED, "No machine fits.")
+        reason = "It was refused." if job.cause is Cause.REFUSED else ""
         outcomes = dict(job.outcomes) if job.state is JobState.ENDED else {}
         return JobStatus(
-            job.state, job.job_id, job.exit_code, job.cause, "", job.stopped_at, outcomes
+            job.state, job.job_id, job.exit_code, job.cause, reason, job.stopped_at, outcomes
         )
 
     # The storage

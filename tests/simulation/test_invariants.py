@@ -1,6 +1,7 @@
 import pytest
 
-from FLAF.engine.core.machine import confirmation
+from FLAF.engine.core import jobs
+from FLAF.engine.core.machine import confirmation, polling, submission
 from FLAF.engine.core.machine.state import State
 from tests.simulation.seeds import simulate
 from tests.simulation.site import Faults
@@ -23,6 +24,10 @@ def test_a_driver_can_be_killed_after_every_single_action(seed):
     [
         (confirmation, "_past_grace", lambda *_: True),
         (State, "_adopt", lambda *_: None),
+        (jobs, "status_of_copies", lambda copies: copies[0]),
+        (polling, "_in_whole_groups", lambda _, alive, chosen: list(filter(chosen, alive))),
+        (submission, "_make_group", lambda _: None),
+        (confirmation, "_is_at_fault", lambda *_: True),
     ],
 )
 def test_the_simulation_catches_a_careless_driver(monkeypatch, owner, name, careless):

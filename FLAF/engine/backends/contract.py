@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 from FLAF.engine.core.graph import Place
 from FLAF.engine.core.jobs import Job, JobStatus
@@ -30,6 +30,14 @@ class SubmissionPostponed(FlafError):
     """Nothing was submitted, for a reason that may pass, such as an unreadable software tree."""
 
     transient = True
+
+
+class TooManyJobs(SubmissionPostponed):
+    """Nothing was submitted, because of a limit on one submission or on the user's queued jobs."""
+
+    def __init__(self, message: str, limit: Literal["submission", "queue"] = "queue") -> None:
+        super().__init__(message)
+        self.limit = limit
 
 
 @dataclass(frozen=True)
@@ -61,7 +69,10 @@ class Backend(Protocol):
         """The status of every job by token, from one query. Raises BackendUnavailable."""
 
     def cancel(self, jobs: Sequence[Job]) -> None:
-        """Asks for these jobs and no others to be removed. Raises BackendUnavailable."""
+        """Asks for these jobs and no others to be removed. Raises BackendUnavailable.
+
+        Jobs that have a group are asked for only with all other live jobs of that group.
+        """
 
     def collect(self, job: Job) -> JobLog:
         """The log of a job that has ended or is absent. May be called again, and never raises."""

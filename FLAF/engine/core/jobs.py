@@ -1,5 +1,6 @@
 """Jobs, and what back ends and workers say of them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
@@ -26,6 +27,8 @@ class Cause(StrEnum):
     MEMORY = "memory limit"
     HELD = "held"
     LOST = "job died"
+    #: The system will never run the job as it was sent. This stops the run, and costs no attempt.
+    REFUSED = "refused"
     NO_OUTPUT = "no output on storage"
     #: The three that a worker reports: a fault that may pass, one that cannot, and any other.
     STORAGE = "storage"
@@ -78,14 +81,26 @@ class JobStatus:
     job_id: str = ""
     #: None unless the job exited by itself.
     exit_code: int | None = None
-    #: RUNTIME or MEMORY, where the back end knows that a limit held or ended the job.
+    #: RUNTIME or MEMORY, where the back end knows that a limit held or ended the job. REFUSED for
+    #: a job that was refused after its submission, or that waits and can never start.
     cause: Cause | None = None
+    #: Why the job ended, is held, or does not start.
     reason: str = ""
     #: When an ended job stopped, where the back end knows.
     stopped_at: float | None = None
     #: Filled in by the driver from the job's log.
     outcomes: dict[UnitId, Outcome] = field(default_factory=dict)
     log: str = ""
+
+
+def status_of_copies(copies: Sequence[JobStatus]) -> JobStatus:
+    """Returns the status of a job that one submission queued more than once.
+
+    The job may write for as long as any copy may. Once all have ended, the first copy says how.
+    """
+    by_state = {status.state: status for status in copies}
+    alive = (JobState.RUNNING, JobState.IDLE, JobState.HELD)
+    return next((by_state[state] for state in alive if state in by_state), copies[0])
 
 
 @dataclass(eq=False)
@@ -112,6 +127,11 @@ class Job:
     #: Why the driver removed the job, if it did.
     cause: Cause | None = None
     reason: str = ""
+    #: Names the jobs that were submitted as one, where the back end has such groups. They have
+    #: the same runtime and memory, and can only be removed together.
+    group: str = ""
+    #: A digest of the site settings that the job was sent with; empty if that is not known.
+    site: str = ""
 
     @property
     def log_name(self) -> str:

@@ -34,6 +34,20 @@ class StepPolicy:
 
 
 @dataclass(frozen=True)
+class Grouping:
+    """How to use a back end on which each submission is one group of jobs, such as a CRAB task.
+
+    Every group costs a query at each poll, so jobs are sent in a few large waves.
+    """
+
+    max_jobs: int
+    #: The seconds that ready units wait for others to join their wave.
+    wave_wait: float
+    #: The share of the cap on jobs that must be free before the next wave.
+    free_share: float = 0.2
+
+
+@dataclass(frozen=True)
 class Timeouts:
     """How long the driver waits for things, in seconds."""
 
@@ -46,6 +60,8 @@ class Timeouts:
     output_grace: float = 30.0
     #: For a held job to be released by the site or the user.
     hold_grace: float = 60.0
+    #: For a machine to appear that could take a job which no present one can.
+    match_grace: float = 300.0
     #: For storage, a batch system or the software tree to answer again.
     silence_limit: float = 1800.0
 

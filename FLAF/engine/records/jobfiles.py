@@ -13,7 +13,8 @@ from FLAF.engine.records.workspace import Workspace
 from FLAF.engine.storage.local import write_atomically
 from FLAF.errors import RunStopped
 
-JOB_FILE_FORMAT = 1
+#: Format 2 added `group` and `site`. A job of format 1 has their defaults.
+JOB_FILE_FORMAT = 2
 _SUFFIX = "_jobs.json"
 _ADVICE = (
     "Nothing was submitted, since its jobs may be alive. When the batch system shows none of them "

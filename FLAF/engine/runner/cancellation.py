@@ -30,9 +30,28 @@ def cancel_jobs(workspace: Workspace, jobs: Sequence[Job], backend: BackendMaker
     return alive
 
 
+def _require_whole_groups(workspace: Workspace, backend: Backend, jobs: Sequence[Job]) -> None:
+    """Raises if removing the live ones of these jobs would take other live jobs with them."""
+    tokens, groups = {job.token for job in jobs}, {job.group for job in jobs if job.group}
+    stages = {(job.step, job.era) for job in jobs if job.group}
+    members = [job for job in read_jobs(workspace, stages) if job.group in groups]
+    if all(job.token in tokens for job in members):
+        return
+    statuses = backend.query(members)
+    alive = [j for j in members if statuses[j.token].state not in (JobState.ENDED, JobState.ABSENT)]
+    to_remove = {job.group for job in alive if job.token in tokens}
+    if others := [job for job in alive if job.group in to_remove and job.token not in tokens]:
+        first = others[0]
+        raise RunStopped(
+            f"{first.backend} can remove these jobs only together with {len(others)} others of "
+            f"{first.step} {first.era}, so none was removed. `flaf cancel` removes all of an era."
+        )
+
+
 def _cancel_on(workspace: Workspace, backend: Backend, jobs: Sequence[Job]) -> int:
     deadline, pause = time.monotonic() + _WAIT_SECONDS, 0.5
     removed: set[str] = set()
+    _require_whole_groups(workspace, backend, jobs)
     while True:
         statuses = backend.query(jobs)
         jobs = [replace(job, job_id=job.job_id or statuses[job.token].job_id) for job in jobs]

@@ -3,9 +3,10 @@
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 
+from FLAF.engine.backends.batch.backend import BatchBackend
 from FLAF.engine.core.backlog import Backlog, find_backlog
 from FLAF.engine.core.graph import Unit, UnitId
 from FLAF.engine.core.jobs import Job
@@ -124,19 +125,14 @@ class Run:
             earlier = count_lost(assignment, backlog, batch, jobs)
         refuse_to_replace_foreign(assignment, backlog)
         require_writable(backlog)
+        names = {policy.backend for policy in policies.values()} | {job.backend for job in jobs}
+        links = {name: _link(assignment, name, policies) for name in sorted(names)}
         assignment.preflight(backlog.todo, display.say)
         _prepare(assignment, backlog)
-        names = {policy.backend for policy in policies.values()} | {job.backend for job in jobs}
         state = State(
             started_at=time.time(),
             run_id=uuid.uuid4().hex[:12],
-            links={
-                name: Link(
-                    name in BATCH_BACKENDS,
-                    options.workers if name == "local" else options.parallel_jobs,
-                )
-                for name in sorted(names)
-            },
+            links=links,
             costs=costs,
             branch_of=records.branches.number,
             timeouts=options.timeouts,
@@ -147,7 +143,9 @@ class Run:
         for stage, counted in earlier.items():
             state.lanes[stage].earlier_jobs += counted.finished
             state.lanes[stage].lost_jobs = counted.lost
-        return state, [job for job in batch_jobs(assignment) if job.token not in state.jobs]
+        others = [job for job in batch_jobs(assignment) if job.token not in state.jobs]
+        state.shared_groups = {job.group for job in others if job.group and job.ended_at is None}
+        return state, others
 
     def _follow(self, shell: Shell, state: State, display: Display) -> Iterator[Work]:
         assignment, seen = self.assignment, 0
@@ -173,6 +171,21 @@ class Run:
                 f"{len(records.accepted.applied)} stale units of {', '.join(steps)} are kept "
                 f"(--accept-stale). Delete {records.workspace.data / 'accepted'} to redo them."
             )
+
+
+def _link(assignment: Assignment, name: str, policies: Mapping[Stage, StepPolicy]) -> Link:
+    """Returns the machine's record of a back end. Raises if that would refuse a stage's jobs."""
+    options = assignment.options
+    cap = options.workers if name == "local" else options.parallel_jobs
+    link = Link(name in BATCH_BACKENDS, cap)
+    stages = [stage for stage, policy in policies.items() if policy.backend == name]
+    if link.batch and stages:
+        with closing(assignment.backend(name, lambda: None)) as backend:
+            if isinstance(backend, BatchBackend):
+                link.grouping, link.site = backend.grouping, backend.site_digest
+                for stage in stages:
+                    backend.check(*assignment.setup(*stage))
+    return link
 
 
 def batch_jobs(assignment: Assignment) -> list[Job]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Generator, Sequence
 from dataclasses import replace
 from functools import partial
 
-from FLAF.engine.backends.contract import Backend, BackendUnavailable, JobRequest
+from FLAF.engine.backends.contract import Backend, BackendUnavailable, JobRequest, TooManyJobs
 from FLAF.engine.core.graph import Unit
 from FLAF.engine.core.jobs import Job, JobState, JobStatus
 from FLAF.engine.core.machine import messages as m
@@ -153,7 +153,8 @@ class Shell:
             ids = self._backend(jobs[0].backend).submit(requests)
         except FlafError as error:
             uncertain = isinstance(error, BackendUnavailable)
-            return m.SubmitFailed(time.time(), jobs, str(error), uncertain, error.transient)
+            limit = error.limit if isinstance(error, TooManyJobs) else None
+            return m.SubmitFailed(time.time(), jobs, str(error), uncertain, error.transient, limit)
         return m.Submitted(time.time(), ids)
 
     def _remove_surplus(self, jobs: Sequence[Job]) -> None:

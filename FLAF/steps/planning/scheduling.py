@@ -53,6 +53,7 @@ class DriverSettings:
     submit_grace_sec: float = Timeouts.submit_grace
     output_grace_sec: float = Timeouts.output_grace
     hold_grace_sec: float = Timeouts.hold_grace
+    match_grace_sec: float = Timeouts.match_grace
     silence_limit_sec: float = Timeouts.silence_limit
 
     def __post_init__(self) -> None:
@@ -66,6 +67,7 @@ class DriverSettings:
             submit_grace=self.submit_grace_sec,
             output_grace=self.output_grace_sec,
             hold_grace=self.hold_grace_sec,
+            match_grace=self.match_grace_sec,
             silence_limit=self.silence_limit_sec,
         )
         given = vars(choices) | others

@@ -1,6 +1,7 @@
 """What all batch back ends share: staging, credentials, and running the system's commands."""
 
 import dataclasses
+import json
 import os
 import signal
 import subprocess
@@ -8,7 +9,7 @@ import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from FLAF.engine.backends.batch.staging import Staging
 from FLAF.engine.backends.contract import (
@@ -18,12 +19,15 @@ from FLAF.engine.backends.contract import (
     SubmissionPostponed,
 )
 from FLAF.engine.bundles.bundle_store import Bundles
+from FLAF.engine.core.fingerprint import digest_text
 from FLAF.engine.core.graph import Place
 from FLAF.engine.core.jobs import Job, JobStatus
+from FLAF.engine.core.policy import Grouping, StepPolicy
 from FLAF.engine.records.workspace import Workspace
 from FLAF.engine.storage.credentials import JobCredentials, job_credentials
 from FLAF.engine.storage.locations import is_local
 from FLAF.errors import FlafError, UsageError
+from FLAF.registry.options import JobOptions
 
 Site = TypeVar("Site")
 
@@ -37,6 +41,23 @@ class BatchBackend(Generic[Site]):
         self._staging = Staging(workspace, bundles)
         #: Jobs that have ended for good, so that the system's history is asked about each once.
         self._ended: dict[str, JobStatus] = {}
+
+    @property
+    def grouping(self) -> Grouping | None:
+        """How jobs are grouped, on a system that makes one group of each submission."""
+        return None
+
+    @property
+    def site_digest(self) -> str:
+        """A digest of the site settings that reach the jobs, which are those in the repr."""
+        site: Any = self._site
+        usual = type(site)()
+        names = (one.name for one in dataclasses.fields(site) if one.repr)
+        given = {n: getattr(site, n) for n in names if getattr(site, n) != getattr(usual, n)}
+        return digest_text(json.dumps(given, sort_keys=True))
+
+    def check(self, policy: StepPolicy, options: JobOptions, store: Place) -> None:
+        """Raises a FlafError, before the run sends any job, if such jobs are sure to be refused."""
 
     def collect(self, job: Job) -> JobLog:
         return self._staging.collect(job)

@@ -15,7 +15,7 @@ from FLAF.engine.backends.contract import (
     BackendUnavailable,
     JobLog,
     JobRequest,
-    SubmissionPostponed,
+    TooManyJobs,
 )
 from FLAF.engine.backends.htcondor.description import TOKEN, Extras, batch_name, describe, scope
 from FLAF.engine.backends.htcondor.schedd import (
@@ -128,8 +128,10 @@ class HTCondorBackend(BatchBackend[CondorSite]):
         kept = self._workspace.job_folder(jobs[0].step, jobs[0].era) / "refused_submit.txt"
         write_atomically(kept, file.read_bytes())
         self._unstage(jobs)
-        if _QUEUE_FULL.search(reply.message):
-            return SubmissionPostponed(f"The queue takes no more jobs for now: {reply.message}")
+        if full := _QUEUE_FULL.search(reply.message):
+            return TooManyJobs(f"The queue takes no more jobs for now: {full[0]} is reached.")
+        if "MAX_JOBS_PER_SUBMISSION" in reply.message:
+            return TooManyJobs(f"condor_submit refused the jobs: {reply.message}", "submission")
         return UsageError(
             f"condor_submit refused the jobs: {reply.message} The submit file is {kept}; site "
             "settings are under `htcondor` in global.yaml."

@@ -13,6 +13,7 @@ from FLAF.engine.backends.contract import (
     BackendUnavailable,
     JobRequest,
     SubmissionPostponed,
+    TooManyJobs,
 )
 from FLAF.engine.backends.slurm import cluster
 from FLAF.engine.backends.slurm.cluster import job_name, sbatch_arguments
@@ -94,7 +95,7 @@ class SlurmBackend(BatchBackend[SlurmSite]):
             return BackendUnavailable(f"sbatch failed: {reply.message}")
         self._unstage(jobs)
         if _QUEUE_FULL.search(reply.message):
-            return SubmissionPostponed(f"The queue takes no more jobs for now: {reply.message}")
+            return TooManyJobs(f"The queue takes no more jobs for now: {reply.message}")
         return UsageError(
             f"Slurm refused the jobs: {reply.message.rstrip('.')}. Site settings are under "
             "`slurm` in global.yaml."

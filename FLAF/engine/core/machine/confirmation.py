@@ -6,6 +6,7 @@ from FLAF.engine.core.freshness import Freshness
 from FLAF.engine.core.graph import Unit
 from FLAF.engine.core.jobs import Cause, JobState, Outcome
 from FLAF.engine.core.machine.messages import Action, Checked, Ended, Failure, Retire, Say
+from FLAF.engine.core.machine.polling import REPLACED
 from FLAF.engine.core.machine.state import Phase, State, Tracked, Work
 from FLAF.engine.core.policy import too_many_lost
 
@@ -24,13 +25,30 @@ def checked(state: State, event: Checked) -> list[Action]:
     for tracked in jobs:
         assert tracked.status is not None
         actions += _take_successes(state, tracked, event)
-        silence, news = _note_silence(state, tracked, event)
+        outage, news = _note_outage(state, tracked, event)
         actions += news
         # Units leave a job all at once, so that no unit is ever in two recorded jobs.
-        if not silence and (_is_explained(tracked) or _past_grace(state, tracked, event.asked_at)):
+        if not outage and (_is_explained(tracked) or _past_grace(state, tracked, event.asked_at)):
             actions += _release(state, tracked, event.now)
+            actions += _note_refusal(state, tracked) if tracked.refusal else []
             retired.append(Ended(tracked.job, tracked.status, tracked.done, tracked.failed))
+    if state.refusal and not any(tracked.refusal for tracked in state.jobs.values()):
+        state.stopped = state.stopped or state.refusal
     return actions + ([Retire(retired)] if retired else [])
+
+
+def _note_refusal(state: State, tracked: Tracked) -> list[Action]:
+    """Ends the run after a refusal, unless the user may have mended its cause since the submission.
+
+    An earlier driver's job is therefore sent once more, if this driver stays to see the result.
+    """
+    job, lane = tracked.job, state.lanes.get((tracked.job.step, tracked.job.era))
+    message = f"Jobs of {job.step} {job.era} cannot run. {tracked.refusal}"
+    stays = lane is None or lane.policy.poll
+    if tracked.adopted and (stays or state.has_other_settings(job)):
+        return state.say_once(f"From an earlier run: {message}")
+    state.refusal, state.draining = state.refusal or message, True
+    return []
 
 
 def _past_grace(state: State, tracked: Tracked, now: float) -> bool:
@@ -93,7 +111,7 @@ def _take_successes(state: State, tracked: Tracked, event: Checked) -> list[Acti
     return actions
 
 
-def _note_silence(state: State, tracked: Tracked, event: Checked) -> tuple[bool, list[Action]]:
+def _note_outage(state: State, tracked: Tracked, event: Checked) -> tuple[bool, list[Action]]:
     """Says whether a storage error left the state of any of the job's units unknown."""
     job, verdicts = tracked.job, (event.verdicts[work.unit.id] for work in tracked.works)
     silent = next((v for v in verdicts if v.state is Freshness.UNKNOWN), None)
@@ -146,6 +164,8 @@ def _is_at_fault(tracked: Tracked, work: Work, outcome: Outcome | None) -> bool:
     """
     assert tracked.status is not None
     if not tracked.job.job_id or not _is_current(tracked, work):
+        return False
+    if tracked.refusal or tracked.job.reason == REPLACED:
         return False
     unfinished = any(other.seconds is None for other in tracked.status.outcomes.values())
     return outcome is not None or not unfinished

@@ -5,6 +5,7 @@ Actions are performed in order. The driver may be killed after any of them.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from FLAF.engine.core.freshness import Verdict
 from FLAF.engine.core.graph import Unit, UnitId
@@ -31,6 +32,8 @@ class SubmitFailed:
     #: Whether the jobs may be queued all the same.
     uncertain: bool
     transient: bool
+    #: Set if fewer jobs might have fitted: in one submission, or in the user's part of the queue.
+    limit: Literal["submission", "queue"] | None = None
 
 
 @dataclass(frozen=True)
@@ -88,7 +91,10 @@ class Query:
 
 @dataclass(frozen=True)
 class Cancel:
-    """Remove these jobs. There is no answer: a later poll shows whether they are gone."""
+    """Remove these jobs, which include all live jobs of their groups.
+
+    There is no answer: a later poll shows whether they are gone.
+    """
 
     backend: str
     jobs: Sequence[Job]

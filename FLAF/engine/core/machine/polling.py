@@ -1,11 +1,14 @@
 """Follows jobs in their queues until they can write no more."""
 
+from collections.abc import Callable
+
 from FLAF.engine.core.jobs import Cause, Job, JobState, JobStatus
 from FLAF.engine.core.machine.messages import Action, Cancel, Check, Polled, PollFailed, Query, Say
 from FLAF.engine.core.machine.state import Phase, State, Tracked
 from FLAF.engine.core.machine.submission import identify, poll_gap
 
 OUTDATED = "its code, config or inputs have changed"
+REPLACED = "the site settings have changed"
 
 
 def poll_due(state: State, now: float) -> list[Action]:
@@ -26,23 +29,43 @@ def poll_due(state: State, now: float) -> list[Action]:
 def polled(state: State, event: Polled) -> list[Action]:
     state.links[event.backend].silent_since = None
     actions: list[Action] = []
-    unwanted = []
+    alive = []
     for token, status in event.statuses.items():
         tracked = state.jobs[token]
-        job = tracked.job
-        if status.job_id and not job.job_id:
+        if status.job_id and not tracked.job.job_id:
             identify(state, tracked, status.job_id)
         if status.state in (JobState.ENDED, JobState.ABSENT):
             _gone(state, tracked, status, event)
         else:
             actions += _alive(state, tracked, status, event.now)
-            if job.reason:
-                unwanted.append(job)
+            alive.append(tracked)
         tracked.unheard = False
-    if unwanted:
+    for tracked in _in_whole_groups(state, alive, lambda t: _should_be_replaced(state, t)):
+        if not tracked.job.reason:
+            tracked.job.reason = REPLACED
+            state.touch(tracked.job)
+            actions += state.say_once(f"Replacing waiting jobs of {_stage(tracked)}: {REPLACED}.")
+    if unwanted := _in_whole_groups(state, alive, lambda t: bool(t.job.reason)):
         # Saved first, so that a restarted driver knows why the jobs were removed.
-        actions += [*state.saves(), Cancel(event.backend, unwanted)]
+        actions += [*state.saves(), Cancel(event.backend, [t.job for t in unwanted])]
     return actions + _check_ended(state, event.backend)
+
+
+def _in_whole_groups(
+    state: State, alive: list[Tracked], is_chosen: Callable[[Tracked], bool]
+) -> list[Tracked]:
+    """Returns the chosen jobs, except those whose group has a live job that is still wanted."""
+    wanted = {t.job.group for t in alive if t.job.group and not (t.job.reason or is_chosen(t))}
+    wanted.update(state.shared_groups)
+    return [t for t in alive if t.job.group not in wanted and is_chosen(t)]
+
+
+def _should_be_replaced(state: State, tracked: Tracked) -> bool:
+    """Says whether a job waits with settings that this run would not give it."""
+    assert tracked.status is not None
+    if tracked.status.state is JobState.RUNNING or tracked.shared or not tracked.works:
+        return False
+    return state.has_other_settings(tracked.job)
 
 
 def _gone(state: State, tracked: Tracked, status: JobStatus, event: Polled) -> None:
@@ -73,17 +96,21 @@ def _alive(state: State, tracked: Tracked, status: JobStatus, now: float) -> lis
         job.reason = OUTDATED
         state.touch(job)
         return [Say(f"Removing {_name(job)}: {OUTDATED}.")]
+    if _should_be_replaced(state, tracked) and not job.group:
+        return []  # whatever keeps it waiting may have been mended
 
-    held = status.state is JobState.HELD
+    held, refused = status.state is JobState.HELD, status.cause is Cause.REFUSED
     news: list[Action] = []
-    if held != (job.held_since is not None):
-        job.held_since = now if held else None
+    if (held or refused) != (job.held_since is not None):
+        job.held_since = now if held or refused else None
         state.touch(job)
         news += [Say(f"{_name(job)} is held: {status.reason}")] if held else []
+    if status.state is JobState.IDLE and status.reason:
+        news += state.say_once(f"Jobs of {_stage(tracked)} do not start. {status.reason}")
+    grace = state.timeouts.hold_grace if held else state.timeouts.match_grace
     # Releasing a job that hit a limit would only hit it again.
-    if job.held_since is not None and (
-        status.cause or now - job.held_since >= state.timeouts.hold_grace
-    ):
+    at_a_limit = status.cause and not refused
+    if job.held_since is not None and (at_a_limit or now - job.held_since >= grace):
         job.cause, job.reason = status.cause or Cause.HELD, status.reason or "no reason given"
         state.touch(job)
     return news
@@ -123,3 +150,7 @@ def poll_failed(state: State, event: PollFailed) -> list[Action]:
 
 def _name(job: Job) -> str:
     return f"job {job.job_id} ({job.step} {job.era})"
+
+
+def _stage(tracked: Tracked) -> str:
+    return f"{tracked.job.step} {tracked.job.era}"

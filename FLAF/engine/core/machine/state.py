@@ -9,10 +9,10 @@ from enum import StrEnum
 
 from FLAF.engine.core.cost import CostModel
 from FLAF.engine.core.graph import Unit, UnitId
-from FLAF.engine.core.jobs import Attempt, Job, JobStatus
-from FLAF.engine.core.machine.messages import Failure, Save
+from FLAF.engine.core.jobs import Attempt, Cause, Job, JobStatus
+from FLAF.engine.core.machine.messages import Action, Failure, Save, Say
 from FLAF.engine.core.packing import ReadyUnits
-from FLAF.engine.core.policy import StepPolicy, Timeouts
+from FLAF.engine.core.policy import Grouping, StepPolicy, Timeouts
 
 #: A step and an era.
 Stage = tuple[str, str]
@@ -72,6 +72,17 @@ class Tracked:
     status: JobStatus | None = None
     done: list[UnitId] = field(default_factory=list)
     failed: dict[UnitId, Failure] = field(default_factory=dict)
+    #: An earlier driver submitted it.
+    adopted: bool = False
+
+    @property
+    def refusal(self) -> str:
+        """Why the system will never run the job; empty unless that is settled."""
+        if self.job.cause is Cause.REFUSED:
+            return self.job.reason
+        if self.status and self.status.cause is Cause.REFUSED and self.job.ended_at is not None:
+            return self.status.reason
+        return ""
 
 
 @dataclass(eq=False)
@@ -98,6 +109,16 @@ class Link:
 
     batch: bool
     cap: int
+    #: None for a back end that takes each job by itself.
+    grouping: Grouping | None = None
+    #: A digest of the present site settings; empty if this run sends the back end no jobs.
+    site: str = ""
+    #: Jobs per submission, which bounds what one refusal or one slow call can hold up.
+    submission_size: int = 500
+    #: Jobs per round, once the back end has refused some as too many. Each success raises it.
+    allowance: int | None = None
+    #: The last round sent fewer jobs than may fit, so even a driver that does not poll goes on.
+    has_more: bool = False
     next_poll: float = 0.0
     next_submit: float = 0.0
     silent_since: float | None = None
@@ -131,6 +152,12 @@ class State:
     stopped: str = ""
     #: Nothing more is submitted, and live jobs are seen to their end.
     draining: bool = False
+    #: Why jobs were refused. It stops the run once they have all left the job files.
+    refusal: str = ""
+    #: Groups that also have jobs which this run has no part in, and which it must not remove.
+    shared_groups: Collection[str] = ()
+    #: The messages that are shown only once in a run, and have been.
+    said: set[str] = field(default_factory=set)
 
     def load(
         self,
@@ -169,7 +196,9 @@ class State:
         shared = any(name not in known for name in job.units)
         idle = (known[name] for name in job.units if name in known and name not in self.works)
         made = [u for u in idle if u.recipe and u.fingerprint == job.units[u.id].fingerprint]
-        self.jobs[job.token] = Tracked(job, True, works, shared, unheard=True, made=made)
+        self.jobs[job.token] = Tracked(
+            job, True, works, shared, unheard=True, made=made, adopted=True
+        )
         if lane := self.lanes.get((job.step, job.era)):
             lane.earlier_jobs += 1
         for work in works:
@@ -224,6 +253,16 @@ class State:
                         self.move(dependent, phase)
                         settled.append(dependent)
 
+    def say_once(self, message: str) -> list[Action]:
+        is_new = message not in self.said
+        self.said.add(message)
+        return [Say(message)] if is_new else []
+
+    def has_other_settings(self, job: Job) -> bool:
+        """Whether the site settings have changed since a job was sent."""
+        present = self.links[job.backend].site
+        return bool(job.site and present) and job.site != present
+
     def touch(self, job: Job) -> None:
         self.unsaved.add((job.step, job.era, job.backend))
 
@@ -246,10 +285,12 @@ class State:
     def finished(self) -> bool:
         if self.stopped:
             return True
-        if any(t.unheard or self.awaited(t) for t in self.jobs.values()):
+        if any(t.unheard or t.refusal or self.awaited(t) for t in self.jobs.values()):
             return False
         if self.draining:
             return True
+        if any(link.has_more for link in self.links.values()):
+            return False
         return not self.backoff and not any(
             lane.ready and lane.policy.poll for lane in self.lanes.values()
         )
@@ -265,6 +306,9 @@ class State:
                 assert all(need is None or need.phase is Phase.DONE for need in needs)
             if not work.unit.is_barrier:
                 phases[work.unit.id[:2]][work.phase] += 1
+        limits = {(t.job.group, t.job.runtime, t.job.memory_mb) for t in self.jobs.values()}
+        groups = [group for group, *_ in limits if group]
+        assert len(groups) == len(set(groups)), "the jobs of a group differ in their limits"
         for stage, lane in self.lanes.items():
             assert +lane.counts == phases[stage], f"the counts of {stage} are off"
             assert len(lane.ready) == lane.counts[Phase.READY]

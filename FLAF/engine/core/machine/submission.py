@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from FLAF.engine.core.graph import Unit
 from FLAF.engine.core.jobs import Job
 from FLAF.engine.core.machine.messages import Action, Say, Submit, SubmitFailed, Submitted
-from FLAF.engine.core.machine.state import Phase, StageState, State, Tracked
+from FLAF.engine.core.machine.state import IN_A_JOB, Link, Phase, StageState, State, Tracked
 from FLAF.engine.core.packing import memory_limit, runtime_limit
 
-#: Jobs per call to a back end, which bounds what one refusal or one slow call can hold up.
-_BATCH = 500
+#: The phases from which a unit may yet become ready.
+_MAY_BECOME_READY = (Phase.WAITING, Phase.BACKOFF, *IN_A_JOB)
 
 
 def submit_ready(state: State, now: float) -> list[Submit]:
@@ -19,6 +19,8 @@ def submit_ready(state: State, now: float) -> list[Submit]:
     state.backoff = [(at, work) for at, work in state.backoff if at > now]
     for work in due:
         state.reconsider(work)
+    for link in state.links.values():
+        link.has_more = False
     if state.stopped or state.draining:
         return []
 
@@ -29,6 +31,7 @@ def submit_ready(state: State, now: float) -> list[Submit]:
     if earliest is None:
         return []
     submits = []
+    sent: Counter[str] = Counter()
     # Here, early stages first, so that a bad input shows at once. On a batch system, late stages
     # first: under a cap, that turns finished work into results soonest.
     local = [item for item in state.lanes.items() if not item[1].policy.batch]
@@ -40,17 +43,45 @@ def submit_ready(state: State, now: float) -> list[Submit]:
         lane.ready_since = now if lane.ready_since is None else lane.ready_since
         more_to_come = under_way or (lane is not earliest and earliest.policy.poll)
         may_grow = more_to_come and lane.counts[Phase.WAITING] > 0
-        groups = lane.ready.take(
-            link.cap - live[policy.backend],
-            partly_filled=not may_grow or now - lane.ready_since >= policy.fill_wait,
+        waited = now - lane.ready_since
+        room = link.cap - live[policy.backend] - sent[policy.backend]
+        if more_to_come and not _is_wave_due(link, lane, room, waited):
+            continue
+        allowed = min(room, (link.allowance or link.cap) - sent[policy.backend])
+        packs = lane.ready.take(
+            allowed,
+            partly_filled=not may_grow or waited >= policy.fill_wait or bool(link.grouping),
             workers=1 if policy.batch else link.cap,
         )
         if not lane.ready:
             lane.ready_since = None
-        live[policy.backend] += len(groups)
-        jobs = [_new_job(state, step, era, lane, group, now) for group in groups]
-        submits += [Submit(jobs[start : start + _BATCH]) for start in range(0, len(jobs), _BATCH)]
+        sent[policy.backend] += len(packs)
+        link.has_more |= bool(lane.ready) and len(packs) == allowed < room
+        jobs = [_new_job(state, step, era, lane, units, now) for units in packs]
+        size = link.grouping.max_jobs if link.grouping else link.submission_size
+        for start in range(0, len(jobs), size):
+            submits.append(Submit(jobs[start : start + size]))
+            if link.grouping:
+                _make_group(submits[-1].jobs)
     return submits
+
+
+def _is_wave_due(link: Link, lane: StageState, room: int, waited: float) -> bool:
+    """Says whether a stage's ready units should go now, while other work is still under way."""
+    if link.grouping is None or not lane.policy.poll:
+        return True
+    if room < link.grouping.free_share * link.cap:
+        return False
+    may_grow = any(lane.counts[phase] for phase in _MAY_BECOME_READY)
+    return not may_grow or waited >= link.grouping.wave_wait
+
+
+def _make_group(jobs: Sequence[Job]) -> None:
+    """Names a group after its first job, and gives all its jobs the largest of their limits."""
+    runtime = max(job.runtime for job in jobs)
+    memory_mb = max(job.memory_mb or 0 for job in jobs) or None
+    for job in jobs:
+        job.group, job.runtime, job.memory_mb = jobs[0].token, runtime, memory_mb
 
 
 def _new_job(
@@ -78,6 +109,7 @@ def _new_job(
         runtime=runtime,
         memory_mb=memory_limit(attempts, lane.policy),
         submitted_at=now,
+        site=state.links[lane.policy.backend].site,
     )
     state.jobs[job.token] = Tracked(job, lane.policy.batch, works)
     state.touch(job)
@@ -87,6 +119,9 @@ def _new_job(
 def submitted(state: State, event: Submitted) -> list[Action]:
     for token, job_id in event.ids.items():
         identify(state, state.jobs[token], job_id)
+        link = state.links[state.jobs[token].job.backend]
+        if link.allowance:
+            link.allowance = max(link.allowance, 2 * len(event.ids))
     return []
 
 
@@ -111,6 +146,17 @@ def submit_failed(state: State, event: SubmitFailed) -> list[Action]:
             for work in state.jobs.pop(job.token).works:
                 state.reconsider(work)
 
+    if event.limit and len(event.jobs) > 1:
+        # Half as many are tried at once, until some fit.
+        link.allowance, link.has_more = len(event.jobs) // 2, True
+        if event.limit == "submission":
+            link.submission_size = min(link.submission_size, link.allowance)
+        return []
+    link.has_more = False
+    # A queue that is full of this run's own jobs will have room again, however long they take.
+    own = (t.job for t in state.jobs.values() if t.job.backend == first.backend)
+    if event.limit == "queue" and any(job.job_id for job in own):
+        link.refusing_since = None
     link.refusing_since = event.now if link.refusing_since is None else link.refusing_since
     link.next_submit = event.now + poll_gap(state, event.now)
     waited = event.now - link.refusing_since
@@ -118,6 +164,8 @@ def submit_failed(state: State, event: SubmitFailed) -> list[Action]:
         state.stopped = event.message
     elif waited > state.timeouts.silence_limit:
         state.stopped = f"No submission has worked for {waited / 60:.0f} minutes. {event.message}"
+    elif event.limit:
+        return state.say_once(f"Further jobs are sent as others end. {event.message}")
     else:
         return [Say(f"{first.step} {first.era}: submission will be tried again. {event.message}")]
     return []
