@@ -8,6 +8,8 @@ nav:
   - first-analysis.md
   - Writing an analysis:
       - configuration.md
+      - processes.md
+      - data-driven.md
       - producer.md
       - corrections.md
       - jets.md

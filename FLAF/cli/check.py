@@ -5,7 +5,8 @@ from textwrap import indent
 
 from FLAF.cli.production import CONFIG_OPTIONS, SELECTIONS
 from FLAF.cli.tables import counted, some
-from FLAF.config.analysis import find_analysis, known_eras
+from FLAF.config.analysis import find_analysis
+from FLAF.config.era import eras_in_use
 from FLAF.errors import UsageError
 from FLAF.registry.options import add_options
 from FLAF.status.checks import check
@@ -29,7 +30,10 @@ def run(args: Namespace) -> int:
     if args.events < 0 or (args.jobs is not None and args.jobs < 1):
         raise UsageError("--events takes 0 or more, and -j 1 or more.")
     root = find_analysis()
-    eras, versions = args.era or known_eras(root), known_versions(root)
+    eras, versions = (
+        args.era or eras_in_use(root, Request.from_options(args, (), "").overrides),
+        known_versions(root),
+    )
     if not eras:
         raise UsageError(f"{root} has no era. Describe one in config/<era>/datasets.yaml.")
     version = args.version or (versions[0] if len(versions) == 1 else "check")

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from FLAF.cli.production import CONFIG_OPTIONS
 from FLAF.cli.tables import table
-from FLAF.config.analysis import find_analysis, known_eras
-from FLAF.config.era import load_era
+from FLAF.config.analysis import find_analysis
+from FLAF.config.era import eras_in_use, load_era
 from FLAF.engine.records.workspace import Workspace
 from FLAF.errors import FlafError, UsageError, suggest
 from FLAF.registry.options import add_options
@@ -47,9 +47,10 @@ def _tasks(root: Path, args: Namespace) -> str:
 
 
 def _eras(root: Path, args: Namespace) -> str:
+    overrides = Request.from_options(args, (), "").overrides
     rows = []
-    for era in args.era or known_eras(root):
-        config = load_era(root, era, Request.from_options(args, (), "").overrides)
+    for era in args.era or eras_in_use(root, overrides):
+        config = load_era(root, era, overrides)
         luminosity = config.settings.luminosity
         shown = "" if luminosity is None else f"{luminosity:.10g}"
         rows.append((era, config.settings.phys_model, shown, len(config.datasets)))
@@ -57,10 +58,11 @@ def _eras(root: Path, args: Namespace) -> str:
 
 
 def _datasets(root: Path, args: Namespace) -> str:
+    overrides = Request.from_options(args, (), "").overrides
     rows = [
         (name, era, process.name, kind, dataset.cross_section or "")
-        for era in args.era or known_eras(root)
-        for config in [load_era(root, era, Request.from_options(args, (), "").overrides)]
+        for era in args.era or eras_in_use(root, overrides)
+        for config in [load_era(root, era, overrides)]
         for process in config.processes.values()
         for name in dict.fromkeys(one.dataset for one in process.all_subsamples)
         for dataset in [config.datasets[name]]

@@ -5,6 +5,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from FLAF.config.analysis import check_name, find_analysis, known_eras, working_root
+from FLAF.config.era import eras_in_use
 from FLAF.engine.records.workspace import Workspace
 from FLAF.errors import UsageError, suggest
 from FLAF.registry.options import add_options
@@ -49,7 +50,7 @@ def read_version(args: Namespace) -> tuple[Workspace, tuple[str, ...]]:
         if era not in known:
             hint = suggest(era, known) or f" The eras are: {', '.join(known) or 'none yet'}."
             raise UsageError(f"There is no era {era!r}.{hint}")
-    return workspace, args.era or worked or known_eras(root)
+    return workspace, args.era or worked or eras_in_use(root)
 
 
 def request_for(args: Namespace, workspace: Workspace, eras: tuple[str, ...]) -> Request:
@@ -64,9 +65,9 @@ def read_plan(args: Namespace) -> Plan:
 
 
 def configured(root: Path, eras: tuple[str, ...]) -> tuple[str, ...]:
-    """Returns those of `eras` that are configured, or all configured eras if none of them is."""
+    """Returns those of `eras` that are configured, or else all the eras in use."""
     known = known_eras(root)
-    return tuple(era for era in eras if era in known) or known
+    return tuple(era for era in eras if era in known) or eras_in_use(root)
 
 
 def chosen_version(root: Path, given: str | None, guess: bool) -> str:

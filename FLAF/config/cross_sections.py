@@ -1,5 +1,6 @@
 """Cross sections and branching ratios, which may be arithmetic over each other."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -31,18 +32,33 @@ class CrossSections:
         self._root = root
         self._files = files
         self._known: dict[str, float] = {}
+        #: Set by `with_entries`: what is extended, the further names, and where they are.
+        self._common: CrossSections | None = None
+        self._own: frozenset[str] = frozenset()
+        self._own_place = Place("")
         #: Where the entries resolved so far give an uncertainty, which nothing acts on.
         self.uncertainties: list[Place] = []
 
+    def with_entries(self, entries: Mapping[str, Any], place: Place) -> "CrossSections":
+        """Return these cross sections and further `entries`, which are written at `place`.
+
+        A further entry hides one of the same name, but not from the entries that were there before.
+        """
+        extended = CrossSections(self._root, self._files)
+        extended._common, extended._own_place = self, place
+        extended._entries = Layered("", self._entries.values | dict(entries))
+        extended._own = frozenset(entries)
+        return extended
+
     def nonzero(self, written: float | str, place: Place) -> float:
-        """The cross section of a sample, which is negative for some interference terms."""
+        """Return the cross section of a sample, which is negative for some interference terms."""
         value = self.value(written, place)
         if not value:
             raise place.error(f"{written} is 0 pb. A cross section cannot be zero.")
         return value
 
     def value(self, written: float | str, place: Place, chain: tuple[str, ...] = ()) -> float:
-        """A name, a number or arithmetic, as it was found at `place`."""
+        """Work out a name, a number or arithmetic that was found at `place`."""
         text = str(written).strip()
         if isinstance(written, str) and text in self._entries.values:
             return self._entry(text, place, chain)
@@ -73,7 +89,9 @@ class CrossSections:
             where = " or ".join(self._files) or "any file, as crossSectionsFile is not set"
             near = suggest(name, names) or suggest(text, names)
             raise asker.error(f"there is no cross section {name!r} in {where}.{near}")
-        place = self._entries.place(name)
+        if self._common and name not in self._own:
+            return self._common._entry(name, asker, ())
+        place = self._own_place / name if self._common else self._entries.place(name)
         if name in chain:
             cycle = " -> ".join((*chain[chain.index(name) :], name))
             raise place.error(f"these cross sections are defined by each other: {cycle}.")

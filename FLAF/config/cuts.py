@@ -26,6 +26,14 @@ def read_expression(
         raise place.error(error) from None
 
 
+def with_settings(text: str, values: Mapping[str, Any], place: Place) -> str:
+    """Return a name with its placeholders filled in."""
+    try:
+        return _PLACEHOLDER.sub(lambda match: _setting(match[1], values), text)
+    except ConfigError as error:
+        raise place.error(error) from None
+
+
 def _filled(text: str, values: Mapping[str, Any], chain: tuple[str, ...], budget: list[int]) -> str:
     length = len(text)
 
@@ -61,7 +69,8 @@ def _setting(key: str, values: Mapping[str, Any]) -> str:
         pairs = enumerate(value) if isinstance(value, list) else ()
         known = {str(k): v for k, v in (value.items() if isinstance(value, Mapping) else pairs)}
         if part not in known:
-            raise ConfigError(f"no global setting fills in {{{key}}}.{suggest(part, known)}")
+            advice = suggest(part, known) or f" Add the key `{key}` to config/global.yaml."
+            raise ConfigError(f"no global setting fills in {{{key}}}.{advice}")
         value = known[part]
     if not isinstance(value, str | bool | int | float) or value in (float("inf"), float("-inf")):
         raise ConfigError(f"the setting for {{{key}}} must be a finite number or text.")

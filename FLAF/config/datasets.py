@@ -49,7 +49,8 @@ def read_dataset(
     name: str, written: Any, place: Place, process: str, kind: Kind, settings: Settings
 ) -> Declared:
     entry, metadata = validate_known(written, _Entry, place)
-    if kind == "data" and entry.dropFiles:
+    embedded = entry.normalization == "embedded"
+    if (kind == "data" or embedded) and entry.dropFiles:
         raise (place / "dropFiles").error(
             "files of data cannot be dropped, as the luminosity would no longer be right. "
             "Narrow the golden JSON and the luminosity instead."
@@ -74,7 +75,9 @@ def read_dataset(
         for key in ("crossSection", "normalization", "genModel", "allowRepeatedEvents", "extends")
         if not simulated and getattr(entry, key) is not None
     ]
-    has_cross_section = simulated and entry.crossSection is not None
+    if embedded and entry.crossSection is not None:
+        notes.append((place / "crossSection").note("no effect, as the sample is embedded.", True))
+    has_cross_section = simulated and not embedded and entry.crossSection is not None
     dataset = Dataset(
         name=name,
         process=process,

@@ -35,7 +35,7 @@ from FLAF.config.validation import Place, validate
 from FLAF.config.variables import Variables
 from FLAF.errors import ConfigError, UsageError, suggest
 
-__all__ = ["EraConfig", "Overrides", "load_era"]
+__all__ = ["EraConfig", "Overrides", "eras_in_use", "load_era"]
 
 T = TypeVar("T")
 
@@ -55,6 +55,22 @@ def load_era(root: Path, era: str, overrides: Overrides | None = None) -> "EraCo
     settings = replace(settings, phys_model=name)
     model = resolve_model(root, era, layers, settings, models, overrides)
     return EraConfig(root, era, layers, settings, model)
+
+
+def eras_in_use(root: Path, overrides: Overrides | None = None) -> tuple[str, ...]:
+    """Return the eras that a command covers if it is given none.
+
+    FLAF/config describes eras for many analyses. One of those is left out if this analysis has no
+    folder for it, and it does not load. If that leaves none, all are returned, with their faults.
+    """
+
+    def is_used(era: str) -> bool:
+        try:
+            return (root / "config" / era).is_dir() or bool(load_era(root, era, overrides))
+        except ConfigError:
+            return False
+
+    return tuple(filter(is_used, known_eras(root))) or known_eras(root)
 
 
 class EraConfig:
@@ -235,7 +251,7 @@ class EraConfig:
 
     def check(self) -> None:
         """Resolve all that the model uses, and raise the first fault. Sections are the caller's."""
-        if not all(dataset.is_data for dataset in self.datasets.values()):
+        if any(dataset.has_cross_section for dataset in self.datasets.values()):
             _ = self.luminosity
         self._check_cross_sections()
         _ = self.systematics, self.estimates
@@ -276,7 +292,7 @@ class EraConfig:
 
     def _check_cross_sections(self) -> None:
         for dataset in self.datasets.values():
-            if dataset.is_data:
+            if not dataset.has_cross_section:
                 continue
             if self.stitching(dataset.name) is None or dataset.name in self._model.weighting_faults:
                 self.cross_section(dataset)
@@ -301,4 +317,6 @@ class EraConfig:
     @cached_property
     def _systematics(self) -> tuple[Systematics, list[Note]]:
         entries = read_layers(self.root, self.era, "weights.yaml")
-        return resolve_systematics(entries, self._layers, self._model)
+        return resolve_systematics(
+            entries, self._layers, self._model, self.settings.compute_unc_variations
+        )

@@ -183,6 +183,8 @@ class ModelBuilder:
         if len(stitched) != sum(len(group.datasets) for group in stitchings):
             names = ", ".join(group.name for group in stitchings)
             raise place.error(f"a dataset is stitched twice, by two of {names}.")
+        for name in (name for name in stitched if not declared[name].dataset.has_cross_section):
+            raise place.error(f"the embedded sample {name} has no cross section to be stitched by.")
         if any(entry.dataset.is_data for entry in declared.values()):
             folded = Folded({name: entry.dataset for name, entry in declared.items()})
         else:

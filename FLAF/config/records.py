@@ -9,7 +9,7 @@ from typing import Any, Literal
 from FLAF.composition import Alternative, Subsample, Symmetry
 
 Kind = Literal["data", "background", "signal"]
-Normalization = Literal["runs", "events", "rescaled", "shared_runs", "runs_per_file"]
+Normalization = Literal["runs", "events", "rescaled", "shared_runs", "runs_per_file", "embedded"]
 
 
 @dataclass(frozen=True)
@@ -95,6 +95,11 @@ class Dataset:
     @property
     def is_data(self) -> bool:
         return self.kind == "data"
+
+    @property
+    def has_cross_section(self) -> bool:
+        """Whether it is scaled to a cross section. Data and embedded samples are not."""
+        return not self.is_data and self.normalization != "embedded"
 
     @property
     def is_varied(self) -> bool:

@@ -3,7 +3,8 @@
 import math
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,8 @@ from FLAF.config.cross_sections import CrossSections
 from FLAF.config.cuts import read_expression
 from FLAF.config.records import StitchingBin
 from FLAF.config.validation import Place, load_file
+from FLAF.errors import ConfigError
+from FLAF.expressions.tree import Expression
 
 #: How far the bins' sum may be from the total: room for rounding, none for a missing bin.
 TOLERANCE = 1e-3
@@ -24,30 +27,64 @@ class _Bin:
 
 
 @dataclass(frozen=True)
+class _Variable:
+    name: str
+    expression: Any
+
+
+@dataclass(frozen=True)
 class _File:
     bins: tuple[_Bin, ...]
     totalCrossSection: float | str | None = None
+    totalCrossSectionScaling: float | str | None = None
+    crossSections: dict[str, Any] = field(default_factory=dict)
+    variables: tuple[_Variable, ...] = ()
 
     def __post_init__(self) -> None:
         if not self.bins:
             raise ValueError("bins is empty.")
-        name, count = Counter(part.name for part in self.bins).most_common(1)[0]
-        if count > 1:
-            raise ValueError(f"{count} bins are named {name!r}.")
+        for kind, entries in (("bins", self.bins), ("variables", self.variables)):
+            for name, count in Counter(one.name for one in entries).most_common(1):
+                if count > 1:
+                    raise ValueError(f"{count} {kind} are named {name!r}.")
 
 
 def read_bins(root: Path, file: str, values: Mapping[str, Any]) -> tuple[StitchingBin, ...]:
-    return tuple(
-        StitchingBin(
-            part.name,
-            read_expression(part.selection, values, Place(file, ("bins", part.name))).as_cut().text,
-        )
-        for part in load_file(root / file, _File, file).bins
-    )
+    """Return the bins of a stitching file, with its `variables` written out in their selections.
+
+    Args:
+        root: The analysis folder.
+        file: The file's path from there.
+        values: The global settings, for placeholders.
+    """
+    content, defined = load_file(root / file, _File, file), dict[str, Expression]()
+    for variable in content.variables:
+        # C++ that is no expression here leaves its name for the producer to define.
+        with suppress(ConfigError):
+            expression = read_expression(variable.expression, values, Place(file))
+            defined[variable.name] = expression.substitute(defined.get)
+
+    def selection(part: _Bin) -> str:
+        place = Place(file, ("bins", part.name))
+        written = read_expression(part.selection, values, place)
+        try:
+            return written.substitute(defined.get).as_cut().text
+        except ConfigError as error:
+            raise place.error(f"with the variables that it uses, {error}") from None
+
+    return tuple(StitchingBin(part.name, selection(part)) for part in content.bins)
 
 
-def bin_cross_sections(root: Path, file: str, known: CrossSections) -> dict[str, float]:
+def bin_cross_sections(root: Path, file: str, common: CrossSections) -> dict[str, float]:
+    """Return the cross section of each bin in pb, checked against the total and then scaled.
+
+    Args:
+        root: The analysis folder.
+        file: The stitching file's path from there.
+        common: The entries of `crossSectionsFile`.
+    """
     content, values = load_file(root / file, _File, file), {}
+    known = common.with_entries(content.crossSections, Place(file, ("crossSections",)))
     for part in content.bins:
         place = Place(file, ("bins", part.name, "crossSection"))
         values[part.name] = known.value(part.crossSection, place)
@@ -61,4 +98,9 @@ def bin_cross_sections(root: Path, file: str, known: CrossSections) -> dict[str,
                 f"it is {total:.6g} pb, but the bins add up to {summed:.6g} pb. "
                 f"They must agree within {TOLERANCE:.1%}: is a bin missing?"
             )
-    return values
+    if content.totalCrossSectionScaling is None:
+        return values
+    place = Place(file, ("totalCrossSectionScaling",))
+    if (scaling := known.value(content.totalCrossSectionScaling, place)) <= 0:
+        raise place.error(f"expected a positive factor, found {scaling:g}.")
+    return {name: scaling * value for name, value in values.items()}

@@ -4,12 +4,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from FLAF.composition import Subsample
-from FLAF.config.cuts import read_expression
+from FLAF.config.cuts import read_expression, with_settings
 from FLAF.config.layers import Layered
 from FLAF.config.model_builder import Model
 from FLAF.config.process_keys import Symmetrize, symmetry_of
 from FLAF.config.records import NormSystematic, Note, ShapeSystematic, Systematics
 from FLAF.config.validation import Place, convert, misspelling_of, unread_notes, validate_known
+from FLAF.errors import ConfigError
 
 
 @dataclass(frozen=True)
@@ -33,9 +34,12 @@ class _Norm:
 
 
 def resolve_systematics(
-    entries: Layered, layers: Layered, model: Model
+    entries: Layered, layers: Layered, model: Model, computed: bool
 ) -> tuple[Systematics, list[Note]]:
-    """Return the entries of weights.yaml for this model, and notes on those without effect."""
+    """Return the entries of weights.yaml for this model, and notes on those without effect.
+
+    Unless variations are `computed`, nothing needs their expressions or the settings in them.
+    """
     notes: list[Note] = []
     for key, value in entries.values.items():
         place = Place(entries.files[key])
@@ -45,9 +49,15 @@ def resolve_systematics(
     for key, (written, place) in _section(entries, "norm").items():
         norm, others = validate_known(written, _Norm, place)
         notes += unread_notes(others, _Norm, place)
-        name = _name(key, norm.name, place, taken)
-        up, down, nominal = _expressions(norm.expression, layers, place / "expression")
         varied = _varied(norm.processes, model, place / "processes", notes)
+        needed = computed and bool(varied)
+        name = _name(key, norm.name, place, taken, layers, needed)
+        try:
+            up, down, nominal = _expressions(norm.expression, layers, place / "expression")
+        except ConfigError:
+            if needed:
+                raise
+            up = down = nominal = None
         datasets = dict.fromkeys(one.dataset for one in varied)
         processes = tuple(dict.fromkeys(varied.values()))
         unvaried = tuple(s for s in _simulated(model) if s.dataset in datasets and s not in varied)
@@ -58,7 +68,7 @@ def resolve_systematics(
     for key, (written, place) in _section(entries, "shape").items():
         shape, others = validate_known(written, _Shape, place)
         notes += unread_notes(others, _Shape, place)
-        shapes.append(ShapeSystematic(key, _name(key, shape.name, place, taken)))
+        shapes.append(ShapeSystematic(key, _name(key, shape.name, place, taken, layers, computed)))
         symmetries[shapes[-1].name] = symmetry_of(shape.symmetrize)
     wanted = {name: symmetry for name, symmetry in symmetries.items() if symmetry}
     return Systematics(tuple(norms), tuple(shapes), wanted), notes
@@ -70,9 +80,19 @@ def _section(entries: Layered, key: str) -> dict[str, tuple[Any, Place]]:
     return {name: (written, place / name) for name, written in section.items()}
 
 
-def _name(key: str, written: str | None, place: Place, taken: dict[str, Place]) -> str:
+def _name(
+    key: str,
+    written: str | None,
+    place: Place,
+    taken: dict[str, Place],
+    layers: Layered,
+    needed: bool,
+) -> str:
     """Up or Down always comes last in a histogram's name, so `{}` is dropped where it stands."""
-    name = place.name("systematic", (written or key).replace("{}", ""))
+    text = (written or key).replace("{}", "").replace("{scale}", "")
+    if "{" in text:
+        text = with_settings(text, layers.values, place / "name") if needed else key
+    name = place.name("systematic", text)
     if taken.setdefault(name, place) != place:
         raise place.error(f"the name {name!r} is also that of {taken[name]}.")
     return name

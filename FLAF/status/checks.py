@@ -94,7 +94,7 @@ def _config_checks(plan: Plan, config: EraConfig) -> Iterator[Callable[[], objec
     yield lambda: config.systematics
     yield lambda: config.categories
     for dataset in config.datasets.values():
-        if not dataset.is_data and config.stitching(dataset.name) is None:
+        if dataset.has_cross_section and config.stitching(dataset.name) is None:
             yield partial(config.cross_section, dataset)
         yield partial(hist_tuples.weigh_settings, plan, era, dataset)
     for name in plan.request.variables or config.settings.variables:

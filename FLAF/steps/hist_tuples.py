@@ -28,18 +28,20 @@ def weigh_settings(plan: Plan, era: str, dataset: Dataset) -> WeighSettings:
     if dataset.is_data:
         return WeighSettings(dataset.name)
     config = plan.config(era)
-    stitching = config.stitching(dataset.name)
-    if stitching:
-        by_bin = config.bin_cross_sections(stitching)
-        cross_sections = tuple(by_bin[part.name] for part in stitching.bins)
-    else:
-        cross_sections = (config.cross_section(dataset),)
     norm = tuple(
         NormVariation(entry.key, entry.up, entry.down, entry.nominal)
         for entry in config.systematics.norm
         if config.settings.compute_unc_variations and dataset.name in entry.datasets
         if entry.up and entry.down and entry.nominal
     )
+    if not dataset.has_cross_section:
+        return WeighSettings(dataset.name, norm=norm)
+    stitching = config.stitching(dataset.name)
+    if stitching:
+        by_bin = config.bin_cross_sections(stitching)
+        cross_sections = tuple(by_bin[part.name] for part in stitching.bins)
+    else:
+        cross_sections = (config.cross_section(dataset),)
     sign_only = config.settings.gen_weight_sign_only
     return WeighSettings(dataset.name, config.luminosity, cross_sections, sign_only, norm)
 

@@ -88,7 +88,7 @@ def _counting(plan: Plan, era: str, dataset: Dataset) -> dict[str, Any]:
     stitching = config.stitching(dataset.name)
     return {
         "data": dataset.is_data,
-        "genWeight_sign_only": not dataset.is_data and config.settings.gen_weight_sign_only,
+        "genWeight_sign_only": dataset.has_cross_section and config.settings.gen_weight_sign_only,
         "stitching bins": [part.selection for part in stitching.bins] if stitching else [],
         "genModel": None if dataset.gen_model == ALL_MODELS else dataset.gen_model,
     }

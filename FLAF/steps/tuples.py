@@ -52,7 +52,6 @@ def _recipe(plan: Plan, era: str, dataset: Dataset) -> Recipe:
         )
     definition = plan.definition("anaTupleDef", config.settings.ana_tuple_def, era, dataset)
     stitching = config.stitching(dataset.name)
-    simulated = not dataset.is_data
     settings = TupleSettings(
         definition=definition.path,
         era=era,
@@ -65,9 +64,9 @@ def _recipe(plan: Plan, era: str, dataset: Dataset) -> Recipe:
         # These two answers only let the file list accept what it finds, and so redo no tuple.
         normalization="runs" if dataset.normalization == "runs_per_file" else dataset.normalization,
         gen_model=None if dataset.gen_model == ALL_MODELS else dataset.gen_model,
-        golden=None if simulated else certified(plan, era),
+        golden=None if dataset.has_cross_section else certified(plan, era),
         met_flags=config.settings.met_flags,
-        sign_only=simulated and config.settings.gen_weight_sign_only,
+        sign_only=dataset.has_cross_section and config.settings.gen_weight_sign_only,
         stitch_bins=tuple(StitchBin(b.name, b.selection) for b in stitching.bins)
         if stitching
         else (),

@@ -161,7 +161,7 @@ def tabulate(context: Context, settings: YieldSettings) -> None:
     for sample in settings.samples:
         scale = hist_tuples.factors_from(_lists(context, sample), sample.weights)
         part = Part(sample.era, sample.process, sample.weights.dataset, bool(sample.selections))
-        flows[part] = _cutflow(context, sample, scale)
+        flows[part] = _cutflow(context, sample, scale, roles[sample.process] == "data")
         # Stitched datasets share their bins, so their process says it once.
         name = sample.process if len(sample.lists) > 1 else sample.weights.dataset
         lost += [f"{name} in {sample.era}: {text}" for text in shortfall(sample.weights, scale)]
@@ -189,11 +189,13 @@ def _lists(context: Context, sample: CutflowSample) -> list[Input]:
     return [by_name[name] for name in sample.lists]
 
 
-def _cutflow(context: Context, sample: CutflowSample, scale: Factors) -> list[CutYield]:
+def _cutflow(
+    context: Context, sample: CutflowSample, scale: Factors, is_data: bool
+) -> list[CutYield]:
     lists, dataset = _lists(context, sample), sample.weights.dataset
     summary = file_lists.summary_of(lists[0], dataset)
     rows = list(normalised_cutflow(summary, scale))
-    if rows and not summary.sums:
+    if rows and is_data:
         unique = rows[-1].count - file_lists.duplicates_of(lists[0], dataset)
         rows.append(CutYield("not a duplicate", unique, unique, unique))
     splits = context.inputs_of(histograms.FILL)

@@ -1,18 +1,24 @@
 """Backgrounds from data, on toys whose true QCD is known."""
 
+import re
 import shutil
 
 import numpy as np
 import pytest
 import uproot
+import yaml
 
 from FLAF.errors import ConfigError, FlafError, UsageError
 from FLAF.status.checks import check
 from FLAF.status.reasons import reasons_to_run
 from FLAF.steps.planning.plan import Plan, Request
 from tests.services.in_process import units_of
+from tests.services.pages import DOCS
 from tests.services.toy_analysis import ToyAnalysis
 
+PAGE = (DOCS / "data-driven.md").read_text()
+SETTINGS, BY_ABCD, BY_FAKES, _ = map(yaml.safe_load, re.findall(r"```yaml\n(.*?)```", PAGE, re.S))
+(FAKE_FACTOR,) = re.findall(r"```python\n(.*?)```", PAGE, re.S)
 EDGES = np.linspace(0, 200, 6)
 MC_WEIGHT = 0.25
 PRODUCER = """
@@ -31,25 +37,11 @@ def scale(events, sign):
 @producer.weight
 def pileup(events):
     return Varied(1 + 0 * events.m, up=1 + events.m / 400, down=1 - events.m / 400)
-
-
-@producer.column
-def fake_factor(events):
-    return np.where(events.iso >= 0.2, events.pt / 200, np.nan)
 """
-REGIONS = {
-    "OS_Iso": "charge == 0 && iso < 0.2",
-    "SS_Iso": "charge != 0 && iso < 0.2",
-    "OS_AntiIso": "charge == 0 && iso >= 0.2",
-    "SS_AntiIso": "charge != 0 && iso >= 0.2",
-}
 CATEGORIES = {"untagged": "tags == 0", "tagged": "tags > 0 && pt > 30"}
-ABCD = {"regions": {"OS_Iso": "SS_Iso"}, "transfer": ["OS_AntiIso", "SS_AntiIso"]}
-FAKES = {"regions": {"OS_Iso": "OS_AntiIso"}, "weight": "fake_factor"}
-FAKE_SYSTEMATICS = {
-    "ff_slope": {"up": "fake_factor * (1 + m / 1000)", "down": "fake_factor * (1 - m / 500)"},
-    "ff_closure": {"up": "1.25 * fake_factor"},
-}
+REGIONS = SETTINGS["custom_regions"]
+ABCD, FAKES = BY_ABCD["QCD"]["from_data"], BY_FAKES["QCD"]["from_data"]
+FAKE_SYSTEMATICS = BY_FAKES["QCD"]["systematics"]
 
 
 def drawn(random, count, qcd):
@@ -115,7 +107,7 @@ def produced(tmp_path_factory):
         analysis.dataset("Data", era=era, **events["Data"])
         analysis.dataset("TT", MC_WEIGHT, era, **events["TT"])
         analysis.dataset("H", 0.5, era, **drawn(np.random.default_rng(ord(era)), 200, False))
-    analysis.write("producer.py", PRODUCER)
+    analysis.write("producer.py", PRODUCER + FAKE_FACTOR)
     analysis.yaml("processes", {name: {"datasets": [name]} for name in ("TT", "H", "Data")})
     analysis.yaml(
         "phys_models", {"M": {"backgrounds": ["QCD", "TT"], "signals": ["H"], "data": ["Data"]}}

@@ -11,11 +11,13 @@ import correctionlib
 import numpy as np
 import pytest
 import uproot
+import yaml
 
 from FLAF.errors import ConfigError, FlafError, UsageError
 from FLAF.status.checks import check
 from FLAF.steps.planning.plan import Request
 from tests.services.corrections import btag_file
+from tests.services.pages import DOCS
 from tests.services.toy_analysis import ToyAnalysis
 from tests.steps import test_btag as manual
 
@@ -24,13 +26,9 @@ producer.column(lambda e: ak.sum(e.jets.hadronFlavour == 5, axis=1), name="n_tru
 producer.keep("x")
 """
 WEIGHTS = {"TT": 1.0, "ST": 0.5, "TT_hdampUp": 1.5, "TT_hdampDown": 0.75, "TT_herwig": 1.25}
-SYSTEMATICS = {
-    "hdamp": {"up": "TT_hdampUp", "down": ["TT_hdampDown"]},
-    "shower": {"up": "TT_herwig"},
-}
-PROCESSES = {
-    "TT_b": {"datasets": ["TT"], "selection": "n_true_b > 0", "systematics": SYSTEMATICS},
-    "TT_light": {"datasets": ["TT"], "selection": "n_true_b == 0", "systematics": SYSTEMATICS},
+EXAMPLE = yaml.safe_load((DOCS / "processes.md").read_text().split("```")[1].removeprefix("yaml"))
+SYSTEMATICS = EXAMPLE[".modelling"]
+PROCESSES = EXAMPLE | {
     "Other": {"sub_processes": ["TT_light", "ST"]},
     "ST": {"datasets": ["ST"]},
 }

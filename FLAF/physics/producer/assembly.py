@@ -20,7 +20,7 @@ from FLAF.physics.producer.batches import Batch, in_batches, unchanged_cuts
 from FLAF.physics.producer.evaluation import Evaluation, NoEvents
 from FLAF.physics.producer.results import variations_by_key
 from FLAF.physics.producer.variations import Variation, alike
-from FLAF.physics.producer.weights import WeightProducts, finite, weights_of
+from FLAF.physics.producer.weights import WeightProducts, finite, refuse_weights_on_data, weights_of
 from FLAF.physics.tuples import columns
 from FLAF.physics.tuples.columns import Column, ColumnType, VariedColumn
 from FLAF.physics.tuples.layout import NOMINAL, SELECTED, WEIGHT, names_of
@@ -79,6 +79,7 @@ def select(evaluation: Evaluation, branches: Sequence[str] = ()) -> Selected:
     for name in branches:
         with suppress(NoEvents):
             parts[name] = part(evaluation.branch(name, rows), name in changes)
+    refuse_weights_on_data(evaluation, rows)
     weights = weights_of(evaluation, program.weights, rows)
     product = weights.product
     if evaluation.catalogue.is_tuple and program.weights:

@@ -32,6 +32,7 @@ from FLAF.physics.producer.weights import weights_of
 from FLAF.physics.tuples.columns import VariedColumn
 from FLAF.physics.tuples.generator import Bookkeeper
 from FLAF.physics.tuples.layout import NOMINAL, SELECTED, WEIGHT, Layout
+from FLAF.physics.tuples.stitching import names_in, with_defined
 from FLAF.physics.tuples.summary import Summary
 
 # The last cutflow row of a producer that has weights. The rows above it are without them.
@@ -114,6 +115,10 @@ class _Production:
         self._output = output
         self._variations = program.shifted_variations() if settings.variations else []
         self._weight_names: set[str] = set()
+        undefined = (
+            name for name in names_in(settings.stitch_bins) if name not in events.catalogue
+        )
+        self._for_stitching = program.before_cuts(undefined, "The stitching file")
         program.check_targets(events.catalogue, settings.variations)
 
     def chunks(self, size: int | None) -> Iterator[TreeChunk]:
@@ -126,7 +131,8 @@ class _Production:
     def process(self, chunk: TreeChunk) -> None:
         source = _NanoChunk(self.events, chunk)
         evaluation = Evaluation(self._program, self._context, source)
-        counted = self.book.open_chunk(len(chunk), source.read, self._preserved(evaluation))
+        read = with_defined(source.read, self._defined(evaluation))
+        counted = self.book.open_chunk(len(chunk), read, self._preserved(evaluation))
         if counted.certified is not None:
             source.rows = Rows.where(counted.certified)
         for passed, cut in enumerate(self._program.cuts, start=1):
@@ -152,9 +158,10 @@ class _Production:
             self.book.count(label, amount)
         for trigger in context.absent_triggers:
             self.book.trigger_absent(trigger)
-        preserved_in = self._preserved_in if self._program.preserving else None
+        preserved_in = partial(self._in_tree, self._preserved) if self._program.preserving else None
+        defined_in = partial(self._in_tree, self._defined) if self._for_stitching else None
         with self.events.file.decoding():
-            summary = self.book.finish(self._output.rows, preserved_in)
+            summary = self.book.finish(self._output.rows, preserved_in, defined_in)
         shifts = tuple(rule.name for rule in self._program.shifts if self._variations)
         names = tuple(sorted(self._weight_names))
         self._output.finish(Layout(context.settings.is_data, shifts, names))
@@ -179,14 +186,23 @@ class _Production:
                     products |= found
         return products
 
-    def _preserved_in(self, tree: Any, start: int, stop: int) -> dict[str, Array]:
+    def _defined(self, nominal: Evaluation) -> dict[str, Any]:
+        """Return the producer's values that the stitching bins cut on, for all events."""
+        rows = nominal.source.rows
+        rules = self._for_stitching if len(rows) else ()
+        return {rule.name: plain(nominal.named(rule, rows)[0]) for rule in rules}
+
+    def _in_tree(
+        self, compute: Callable[[Evaluation], dict[str, Any]], tree: Any, start: int, stop: int
+    ) -> dict[str, Any]:
+        """Apply `_preserved` or `_defined` to some events of another tree."""
         events = EventTree(tree, self.events.file)
         events.catalogue.where = f"The tree {tree.name} of {self._context.name}"
         source = _NanoChunk(events, TreeChunk(events, start, stop))
         evaluation = Evaluation(self._program, self._context, source)
-        products = self._preserved(evaluation)
+        found = compute(evaluation)
         evaluation.release()
-        return products
+        return found
 
 
 @contextmanager

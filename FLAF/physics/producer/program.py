@@ -1,6 +1,6 @@
 """A Producer's rules as they apply to one dataset: their order, and what each one may see."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from FLAF.errors import AnalysisError
 from FLAF.physics.events.branches import Catalogue, MissingBranch
@@ -21,12 +21,14 @@ class ProducerProgram:
         self._rules = [
             rule
             for rule in (*filters, *rules)
-            if not (is_data and rule.kind in ("weight", "shift"))
+            if not (is_data and rule.kind in ("weight", "shift")) or _asks_for_data(rule)
         ]
         self._place = {rule: place for place, rule in enumerate(self._rules)}
         self.cuts = self._of("cut")
         self.columns = self._of("column")
-        self.weights = self._of("weight")
+        self.weights = [] if is_data else self._of("weight")
+        #: On data, the weights that are written with data in mind. They must give 1 there.
+        self.weights_on_data = self._of("weight") if is_data else []
         self.shifts = self._of("shift")
         #: The shifts that a function can ask for. None for a tuple that was made without any.
         self.shift_names: list[str] | None = [r.name for r in rules if r.kind == "shift"]
@@ -57,6 +59,16 @@ class ProducerProgram:
             for branch in rule.targets:
                 if branch not in catalogue:
                     raise MissingBranch(f"{rule} cannot apply: {catalogue.missing(branch)}")
+
+    def before_cuts(self, names: Iterable[str], reader: str) -> list[Rule]:
+        """Return the defines and columns among `names`, which `reader` needs for every event."""
+        rules = [self.named[name] for name in names if name in self.named]
+        for rule in (rule for rule in rules if self.stage[rule] > self._filters):
+            raise AnalysisError(
+                f"{reader} needs {rule} for all events, but it stands below a cut. Move "
+                f"{rule.name!r} above the first cut."
+            )
+        return rules
 
     def visible(self, name: str, reader: Rule) -> Rule | None:
         """Return the define or column that `events.<name>` means in the function `reader`."""
@@ -103,6 +115,11 @@ class ProducerProgram:
 
     def _of(self, kind: Kind) -> list[Rule]:
         return [rule for rule in self._rules if rule.kind == kind]
+
+
+def _asks_for_data(rule: Rule) -> bool:
+    code = getattr(rule.function, "__code__", None)
+    return rule.kind == "weight" and code is not None and "is_data" in code.co_names
 
 
 def _precedes_cuts(rule: Rule) -> bool:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from FLAF.errors import AnalysisError
+from FLAF.errors import AnalysisError, FlafError
 from FLAF.physics.events.rows import Rows
 from FLAF.physics.kernels.lists import Array
 from FLAF.physics.producer.api import Rule
@@ -74,6 +74,22 @@ def weights_of(evaluation: Evaluation, rules: Sequence[Rule], rows: Rows) -> Wei
             if name in active:
                 product *= active[name]
     return WeightProducts(finite(product, evaluation.context), varied, changed, reads)
+
+
+def refuse_weights_on_data(evaluation: Evaluation, rows: Rows) -> None:
+    """Raise if a weight that tests `events.is_data` has a factor for data, which would be lost."""
+    for rule in evaluation.program.weights_on_data:
+        try:
+            factors = weights_of(evaluation, [rule], rows).product
+        except FlafError:
+            continue  # it is not meant for data after all
+        if (factors != 1).any():
+            raise AnalysisError(
+                f"{rule} gives {factors[factors != 1][0]:g} for data ({evaluation.context.where}), "
+                "but weights apply to simulation only. For a fake factor, make it a "
+                "@producer.column, and name that as `weight` under `from_data` in processes.yaml. "
+                "Otherwise return 1 for data."
+            )
 
 
 def finite(weights: Array, context: ProducerContext) -> Array:

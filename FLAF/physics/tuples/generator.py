@@ -23,7 +23,7 @@ from FLAF.physics.tuples.event_sample import KINEMATICS, EventSample
 from FLAF.physics.tuples.layout import EVENT_IDS, GEN_WEIGHT, NOMINAL, STITCH_BIN
 from FLAF.physics.tuples.root_file import branches_of
 from FLAF.physics.tuples.settings import GeneratorSettings
-from FLAF.physics.tuples.stitching import bin_of_events
+from FLAF.physics.tuples.stitching import bin_of_events, with_defined
 from FLAF.physics.tuples.summary import CutRow, PerBin, Summary, add_cutflows, total
 
 NOT_SELECTED = "Events_NotSelected"
@@ -112,7 +112,9 @@ class Bookkeeper:
         # How many events to read, from the first on.
         self.entries = held if settings.max_events is None else min(held, settings.max_events)
         self._cut_short = self.entries < held
-        if settings.is_data:
+        self._is_recorded = settings.is_data or settings.normalization == "embedded"
+        self._has_weight = not settings.is_data and _has(tree, GEN_WEIGHT)
+        if self._is_recorded:
             self._prepare_data()
         else:
             self._prepare_simulation(tree)
@@ -122,8 +124,8 @@ class Bookkeeper:
         ids = {name: np.asarray(read(name)) for name in self._event_ids}
         if "event" in ids:
             ids["event"] = ids["event"].astype(np.uint64, copy=False)
-        if self._settings.is_data:
-            return self._open_data(size, ids)
+        if self._is_recorded:
+            return self._open_data(size, read, preserved or {}, ids)
         chunk = self._count_generated(size, read, preserved or {}, ids)
         chunk.record_cut(ALL_EVENTS, slice(None) if chunk.certified is None else chunk.certified)
         kinematics = read(KINEMATICS) if size and self._has_kinematics else None
@@ -139,15 +141,19 @@ class Bookkeeper:
         self._absent_triggers.add(name)
 
     def finish(
-        self, rows: int, preserved_in: Callable[[Any, int, int], Preserved] | None = None
+        self,
+        rows: int,
+        preserved_in: Callable[[Any, int, int], Preserved] | None = None,
+        defined_in: Callable[[Any, int, int], Mapping[str, Any]] | None = None,
     ) -> Summary:
         """The file's summary, given the rows written.
 
         If any weight preserves the normalisation, `preserved_in(tree, start, stop)` must compute
-        it on another tree, because the events in Events_NotSelected need it too.
+        it on another tree, because the events in Events_NotSelected need it too. Likewise
+        `defined_in` computes the producer's names that the stitching bins cut on.
         """
         if self._not_selected is not None:
-            self._count_not_selected(self._not_selected, preserved_in)
+            self._count_not_selected(self._not_selected, preserved_in, defined_in)
         counted = total(self._counted)
         if self._runs is not None:
             counted = Summary(generated=(self._runs.count,), sums={NOMINAL: (self._runs.sumw,)})
@@ -187,7 +193,9 @@ class Bookkeeper:
         if self.entries and not _has(tree, GEN_WEIGHT):
             raise InputError(
                 f"{self._name} has no branch {GEN_WEIGHT}, which simulation needs. If the dataset "
-                f"{settings.dataset!r} is data, list its process under `data` in phys_models.yaml."
+                f"{settings.dataset!r} is data, list its process under `data` in phys_models.yaml. "
+                "For a background, see `from_data`, or `normalization: embedded` for a sample that "
+                "has its own weights."
             )
         rest = self._file[NOT_SELECTED] if NOT_SELECTED in self._file else None  # noqa: SIM401
         held = tree.num_entries + (0 if rest is None else rest.num_entries)
@@ -214,9 +222,18 @@ class Bookkeeper:
                 f"files that are not skimmed, or that keep the other events in {NOT_SELECTED}."
             )
 
-    def _open_data(self, size: int, ids: dict[str, NDArray[Any]]) -> CountedChunk:
-        stored = {**ids, GEN_WEIGHT: np.ones(size, np.float32)}
-        chunk = CountedChunk(stored, np.ones(size), None, 1, self._cutflow)
+    def _open_data(
+        self, size: int, read: Read, preserved: Preserved, ids: dict[str, NDArray[Any]]
+    ) -> CountedChunk:
+        """Open a chunk of data, or of an embedded sample, whose genWeight is its whole weight."""
+        if any((np.asarray(factor) != 1).any() for factor in preserved.values()):
+            raise AnalysisError(
+                f"The embedded sample {self._settings.dataset!r} has no sum of weights, so a "
+                "weight cannot preserve its normalisation. Let that weight return 1 for it."
+            )
+        weights = self._gen_weights(size, read) if self._has_weight else np.ones(size, np.float32)
+        stored = {**ids, GEN_WEIGHT: weights}
+        chunk = CountedChunk(stored, weights.astype(np.float64), None, 1, self._cutflow)
         chunk.record_cut(ALL_EVENTS, slice(None))
         if self._has_sections():
             sections = golden.pack(ids["run"], ids["luminosityBlock"])
@@ -233,12 +250,7 @@ class Bookkeeper:
     ) -> CountedChunk:
         if preserved:
             self._refuse_runs("a weight that preserves the normalisation")
-        stored = {**ids, GEN_WEIGHT: np.asarray(read(GEN_WEIGHT)) if size else np.empty(0, "f4")}
-        if bad := np.count_nonzero(~np.isfinite(stored[GEN_WEIGHT])):
-            raise InputError(
-                f"{self._name} has a NaN or infinite {GEN_WEIGHT} in {bad} or more events. "
-                "Leave the file out of the dataset."
-            )
+        stored = {**ids, GEN_WEIGHT: self._gen_weights(size, read)}
         weights = stored[GEN_WEIGHT].astype(np.float64)
         if self._settings.sign_only:
             weights = np.sign(weights)
@@ -267,6 +279,15 @@ class Bookkeeper:
         )
         return chunk
 
+    def _gen_weights(self, size: int, read: Read) -> NDArray[Any]:
+        weights = np.asarray(read(GEN_WEIGHT)) if size else np.empty(0, "f4")
+        if bad := np.count_nonzero(~np.isfinite(weights)):
+            raise InputError(
+                f"{self._name} has a NaN or infinite {GEN_WEIGHT} in {bad} or more events. "
+                "Leave the file out of the dataset."
+            )
+        return weights
+
     def _rescaling(self, read: Read) -> NDArray[np.float64]:
         factors = np.asarray(read(runs_tree.RESCALE), np.float64)
         if not np.isfinite(factors).all():
@@ -284,7 +305,10 @@ class Bookkeeper:
                 )
 
     def _count_not_selected(
-        self, tree: Any, preserved_in: Callable[[Any, int, int], Preserved] | None
+        self,
+        tree: Any,
+        preserved_in: Callable[[Any, int, int], Preserved] | None,
+        defined_in: Callable[[Any, int, int], Mapping[str, Any]] | None,
     ) -> None:
         for start in range(0, tree.num_entries, NOT_SELECTED_CHUNK):
             stop = min(start + NOT_SELECTED_CHUNK, tree.num_entries)
@@ -298,7 +322,8 @@ class Bookkeeper:
                 return tree[branch].array(entry_start=start, entry_stop=stop)
 
             preserved = preserved_in(tree, start, stop) if preserved_in else {}
-            self._count_generated(stop - start, read, preserved, {})
+            defined = defined_in(tree, start, stop) if defined_in else {}
+            self._count_generated(stop - start, with_defined(read, defined), preserved, {})
 
     def _has_sections(self) -> bool:
         return {"run", "luminosityBlock"} <= set(self._event_ids)

@@ -20,7 +20,7 @@ class GeneratorSettings:
 
     dataset: str
     is_data: bool
-    # "runs", "shared_runs", "rescaled", "events", or None to stop where the file leaves it open.
+    # "runs", "shared_runs", "rescaled", "events", "embedded", or None to stop if it is unclear.
     normalization: str | None = None
     sign_only: bool = False
     stitch_bins: tuple[StitchBin, ...] = ()
