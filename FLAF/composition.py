@@ -13,7 +13,7 @@ Symmetry = Literal["up", "down", "average"]
 
 @dataclass(frozen=True)
 class Subsample:
-    """The events of a dataset that pass a canonical cut. An empty cut stands for all."""
+    """The events of a dataset that pass a cut, in canonical spelling. An empty cut keeps all."""
 
     dataset: str
     selection: str = ""

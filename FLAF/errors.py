@@ -1,20 +1,20 @@
-"""The errors that a user can cause or mend. Each is shown as one message, without a traceback."""
+"""The errors that a user can cause or fix. Each is shown as one message, without a traceback."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
 
 
 class FlafError(Exception):
-    """Says where the fault is, what was expected, and what to do.
+    """The base of FLAF's errors. Its message says what is wrong, where, and what to do.
 
-    A unit that raises one is not retried, unless the class says that it may pass by itself.
+    A unit that raises one is not retried, unless its class marks the error as temporary.
     """
 
     transient = False
 
 
 class UsageError(FlafError):
-    """A command line or an API call that cannot be followed."""
+    """A command line or an API call is wrong."""
 
 
 class ConfigError(FlafError):
@@ -44,7 +44,7 @@ class StorageError(FlafError):
 
 
 class StorageUnavailable(StorageError):
-    """Storage did not answer, so nothing is known of the file: it is neither there nor absent."""
+    """Storage did not answer, so it is unknown whether the file exists."""
 
 
 class FormatError(FlafError):
@@ -56,7 +56,7 @@ class RunStopped(FlafError):
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
-    """A sentence naming the nearest matches, with a leading space; empty if none is near."""
+    """Return a sentence that names the nearest matches, with a leading space, or "" if none."""
     by_case = {name.lower(): name for name in known}
     near = get_close_matches(word.lower(), by_case, n=3, cutoff=0.6)
     return f" Did you mean {' or '.join(repr(by_case[name]) for name in near)}?" if near else ""

@@ -76,6 +76,9 @@ def open_results(
         test, model, user_custom, customisations, ana_tuple_version, ana_cache_version: The options
             that the production was run with.
         allow_stale: Whether to read stale results with a warning, instead of raising NotCurrent.
+
+    Returns:
+        The `Results`, whose methods read tuples, histograms, tables, limits and fits.
     """
     root = find_analysis() if analysis is None else Path(analysis).expanduser().resolve()
     if not (root / "config/global.yaml").is_file():
@@ -237,11 +240,17 @@ class Results:
         return both.efficiency(names, shift or "")
 
     def yields(self, era: Names) -> Table:
-        """Return the yields as `rows[process][category]`. A blinded cell has the value None."""
+        """Return the yields of one era or the sum of several, as `rows[process][category]`.
+
+        A blinded cell has the value None.
+        """
         return self._table(era, "yields")
 
     def cutflow(self, era: Names) -> Table:
-        """Return the cutflow as `rows[cut][process]`. A blinded cell has the value None."""
+        """Return the cutflow of one era or the sum of several, as `rows[cut][process]`.
+
+        A blinded cell has the value None.
+        """
         return self._table(era, "cutflow")
 
     def limits(self, era: Names = ()) -> dict[str, dict[str, Any]]:

@@ -33,7 +33,7 @@ def run(args: Namespace) -> int:
     workspace = plan.workspace
     if not (worked := eras_with_work(workspace)):
         return 0
-    # Snapshots and folders are shared, so no era of the version may be running.
+    # Snapshots and folders are shared by all eras, so none of them may be running.
     with Lease(workspace, {*worked, *plan.eras}) as lease:
         try:
             found = find_leftovers(plan)

@@ -61,14 +61,14 @@ def copy_example(root: Path) -> None:
         for name in _PARTS:
             _copy(example_folder() / name, root / name)
         with (root / ".gitignore").open("a", encoding="utf-8") as file:
-            # An earlier last line may lack its end.
+            # The existing file may not end in a newline.
             file.write("\n" * bool(file.tell()) + "".join(f"{line}\n" for line in _IGNORED))
     except OSError as error:
         raise StorageError(f"Cannot write {error.filename or root}: {error.strerror}.") from None
 
 
 def add_toys(root: Path) -> None:
-    """Writes those of the example's inputs that are not there."""
+    """Write the example's input files that are missing."""
     from FLAF.toys.files import make_toys
 
     for count, _ in enumerate(make_toys(root)):

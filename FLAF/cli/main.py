@@ -78,8 +78,11 @@ class Parser(argparse.ArgumentParser):
         super().__init__(allow_abbrev=False, **options)
 
     def read(self, arguments: Sequence[str]) -> argparse.Namespace:
-        """A command whose default `passes_on(args)` is true gets `typed`, and as `passed_on` what
-        it does not know."""
+        """Parse the command line.
+
+        If a command's `passes_on(args)` is true, it gets the arguments as typed in `args.typed`,
+        and the unknown ones in `args.passed_on`.
+        """
         args, unknown = self.parse_known_args(arguments)
         if "passes_on" in args and args.passes_on(args):
             args.typed, args.passed_on = arguments, unknown

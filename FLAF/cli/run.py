@@ -98,7 +98,7 @@ def is_own_task(name: str) -> bool:
 
 
 def import_task(task: str) -> Any:
-    """The class, from the analysis folder, wherever in it the command is typed."""
+    """Import a task's class from the analysis folder, even if called from a subfolder."""
     import law
 
     root, (module, _, name) = working_root(), task.rpartition(".")

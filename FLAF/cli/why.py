@@ -56,7 +56,7 @@ def run(args: Namespace) -> int:
 
 
 def _reasons_of_workflow(args: Namespace) -> tuple[int, dict[str, Effects]]:
-    """The task is made as `law run` would make it, from the same options."""
+    """Explain a user's workflow, whose task is made from the same options as in `law run`."""
     from luigi.cmdline_parser import CmdlineParser
 
     from FLAF.lawbridge.parameters import refuse_bad_options_of

@@ -14,7 +14,7 @@ _ERA_FILES = ("global.yaml", "datasets.yaml", "processes.yaml")
 
 
 def find_analysis(start: Path | None = None) -> Path:
-    """$ANALYSIS_PATH, else the nearest folder from `start` upward that has config/global.yaml."""
+    """Return $ANALYSIS_PATH, or else the nearest folder upward that has config/global.yaml."""
     if named := os.environ.get("ANALYSIS_PATH"):
         root = Path(named).expanduser().resolve()
         if not (root / "config/global.yaml").is_file():
@@ -37,7 +37,7 @@ def find_analysis(start: Path | None = None) -> Path:
 
 
 def working_root() -> Path:
-    """The analysis folder or, for workflows that have no configuration, the current one."""
+    """Return the analysis folder or, if there is no configuration, the current folder."""
     try:
         return find_analysis()
     except UsageError:

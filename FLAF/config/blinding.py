@@ -64,7 +64,8 @@ class Blinding:
     def hidden(self, rule: BlindingRule, category: str) -> Ranges:
         """Return the ranges in which the variable of `rule` shows no data in `category`."""
         if rule.ranges and rule.name not in self.variables:
-            # It only matches a pattern, so the other variables took no account of its ranges.
+            # The variable only matches a pattern, so the blinding of the others has not allowed for
+            # its ranges.
             return _EVERYTHING
         own, reached = rule.ranges.get(category, ()), self._ranges_in(category)
         if not reached:
@@ -114,11 +115,11 @@ class Blinding:
     def _unprotected(
         self, rule: BlindingRule, category: str, others: list[_BlindedRange]
     ) -> Ranges:
-        """Find where a variable's own ranges do not protect the events that others blind.
+        """Find where a variable's own blinded ranges would reveal events that others blind.
 
-        A count stays unknown as long as some of its events are in no bin that is shown. The cuts
-        of the categories divide the variable's axis into stretches whose totals can be compared
-        with other plots, so each stretch that holds blinded events needs a hidden part.
+        A count stays unknown as long as some of its events are in no visible bin. The cuts of the
+        categories divide the variable's axis into intervals whose totals can be compared with other
+        plots, so each interval that holds blinded events needs a hidden part.
         """
         term = rule.expression
         bounds: set[Bound] = {(-inf, 0), (inf, 1)}
@@ -168,7 +169,7 @@ class Blinding:
 
     @cached_property
     def _tested(self) -> dict[Expression, set[Bound]]:
-        """The blinded variables and the terms of all cuts, with the values that cuts test."""
+        """The blinded variables and the terms of all cuts, each with the values that are cut on."""
         tested: dict[Expression, set[Bound]] = {rule.expression: set() for rule in self._rules}
         for condition in self._conditions.values():
             for term, intervals in condition.comparisons():
@@ -177,7 +178,7 @@ class Blinding:
 
 
 def _within(rule: BlindingRule, low: float, high: float) -> Condition:
-    """A category that is blinded whole includes the events whose value is NaN."""
+    """Return the condition for a range. An unbounded range includes NaN values too."""
     if (low, high) == _EVERYTHING[0]:
         return Condition()
     return between(rule.expression, (low, 0), (high, int(high == inf)))
@@ -191,5 +192,5 @@ def _has_value(low: Bound, high: Bound, whole: bool) -> bool:
 
 
 def _covering(low: Bound, high: Bound) -> tuple[float, float]:
-    """Ranges leave out their upper end, so one that must include it goes a little further."""
+    """Return the range that covers an interval. It is widened if its upper end must be included."""
     return low[0], high[0] + high[1] * 1e-6 * max(1.0, abs(high[0]))

@@ -1,4 +1,4 @@
-"""Categories and regions, resolved into cuts that stand alone."""
+"""Resolves categories and regions into cuts that refer to no other definition."""
 
 from dataclasses import dataclass
 from typing import Any

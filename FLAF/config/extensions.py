@@ -1,8 +1,8 @@
 """Keeps a sample from counting twice when it is declared as several datasets.
 
-Each dataset is scaled to its whole cross section, so a sample and its extension, side by side in
-one process, would give twice the yield. Those that are plainly one sample are folded into one
-dataset. Where only the analyst can know, the cross section is refused until they say.
+Each dataset is scaled to its whole cross section, so a sample and its extension in one process
+would give twice the yield. Datasets that are clearly one sample are joined ("folded") into one.
+Where that is unclear, asking for the cross section raises until the analyst decides.
 """
 
 import re
@@ -32,7 +32,7 @@ def sample_name(dataset: str) -> str:
 
 
 def fold_extensions(declared: dict[str, Declared], stitched: set[str]) -> Folded:
-    """Fold the simulated datasets of one process. Stitching already shares out the `stitched`."""
+    """Join the extensions among a process's simulated datasets, except the `stitched` ones."""
     free = {name: entry for name, entry in declared.items() if name not in stitched}
     head_of = _heads(free)
     members: dict[str, list[Declared]] = {}
@@ -70,10 +70,10 @@ def fold_extensions(declared: dict[str, Declared], stitched: set[str]) -> Folded
 
 
 def _heads(free: dict[str, Declared]) -> dict[str, str]:
-    """For each dataset, the one that it is folded into, which may be itself."""
+    """Return for each dataset the one that it is joined to, which may be itself."""
     parent: dict[str, str] = {}
     first_with: dict[tuple[str | None, str, str], str] = {}
-    # The head keeps its name, and so its tuples, when an extension is added later.
+    # The main dataset keeps its name, and so its tuples, when an extension is added later.
     for name in sorted(free, key=lambda name: (bool(_EXTENSION.search(name)), len(name), name)):
         entry = free[name]
         if entry.extends is not None:

@@ -173,7 +173,7 @@ def refuse_blinded(estimate: DataDriven, blinded: Collection[str], place: Place)
 
 
 def _surely_overlap(first: str, second: str) -> bool:
-    """Cuts on different columns may exclude each other. There the merger looks at the events."""
+    """Tell whether two cuts must overlap. For cuts on different columns, the merger checks."""
     cuts = parse(first), parse(second)
     one, other = map(condition_of, cuts)
     terms = [{term for term, _ in condition.comparisons()} for condition in (one, other)]

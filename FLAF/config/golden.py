@@ -15,7 +15,7 @@ class _Members(list[tuple[str, object]]):
 
 
 def read_golden_json(path: Path | str) -> dict[int, tuple[tuple[int, int], ...]]:
-    """Sorted, disjoint (first, last) ranges, both ends included, by run in ascending order."""
+    """Return each run's sorted, disjoint (first, last) ranges, both ends included, by run."""
     try:
         with open(path, "rb") as file:
             content = file.read(MAX_BYTES + 1)

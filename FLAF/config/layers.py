@@ -1,4 +1,4 @@
-"""Lays the files of one name over each other, and the command line over the global settings."""
+"""Merges the config files of one name, and applies the command line to the global settings."""
 
 import re
 from collections.abc import Iterable
@@ -30,14 +30,14 @@ class Layered:
         return Place(self.files.get(key, self.default_file), (key,))
 
     def entry(self, key: str) -> Any:
-        """The value, or the fault that was kept back in case nothing uses the entry."""
+        """Return an entry's value, or raise the error that was deferred until it is used."""
         if key in self.faults:
             raise self.faults[key]
         return self.values[key]
 
 
 def read_files(root: Path, files: Iterable[str], default_file: str, defer: bool) -> Layered:
-    """With `defer`, a repeated key is an error only for the entry that holds it."""
+    """Read files in order. With `defer`, a repeated key raises only when its entry is used."""
     layered, anchors = Layered(default_file), Anchors()
     for file in files:
         faults: dict[str, ConfigError] = {}
@@ -71,7 +71,7 @@ def _layer_files(era: str, name: str) -> list[str]:
 
 
 def _present(root: Path, files: list[str]) -> list[str]:
-    """A broken link counts as present, so that it is reported and not skipped."""
+    """Tell whether a file exists. A broken link does, so that it is reported and not skipped."""
     present = [file for file in files if (root / file).exists() or (root / file).is_symlink()]
     for file in (Path(file) for file in files if file not in present):
         for other in sorted((root / file.parent).glob("*.y*ml")):
@@ -82,12 +82,12 @@ def _present(root: Path, files: list[str]) -> list[str]:
 
 
 def _looks_like(stem: str) -> str:
-    """Equal for names that differ in case, separators or number, as weights and Weight do."""
+    """Return a form of a name without case, separators or plural, to spot a misspelt file."""
     return re.sub(r"(e?s)*$|[\W_]", "", stem.lower())
 
 
 def parse_customisations(text: str) -> list[tuple[str, Any]]:
-    """`a=1,b.c=[x, y],d=x,y` as keys and values. A part without `key=` adds to a list."""
+    """Parse `a=1,b.c=[x, y],d=x,y` into keys and values. A part without `key=` extends a list."""
     parts, depth = [""], 0
     for match in _PIECES.finditer(text):
         piece = match[0]
@@ -130,7 +130,7 @@ def _customise(layered: Layered, dotted: str, value: Any) -> None:
 
 
 def _replaced(mapping: Any, keys: list[str], value: Any, dotted: str) -> dict[Any, Any]:
-    """A copy, because an alias may share the mapping with another key."""
+    """Return a copy with one value replaced, since a YAML alias may share the mapping."""
     mapping = {} if mapping is None else mapping
     if not isinstance(mapping, dict):
         raise UsageError(f"--customisations: {dotted}: what should hold {keys[0]!r} has no keys.")

@@ -80,7 +80,7 @@ def _with_reused(
     datasets: Layered,
     overrides: Overrides,
 ) -> EraEntries:
-    """The lending era's entries go above the common layers and below this era's own."""
+    """Return the entries with those of `reuse_mc_from_era` between the common and the era's own."""
     lender, place = settings.reuse_mc_from_era or "", layers.place("reuse_mc_from_era")
     others = [name for name in known_eras(root) if name != era]
     if lender not in others:

@@ -17,7 +17,7 @@ class _Processor:
     config: str | None = None
     name: Any = None
     useDatasetCrossSection: bool = False
-    # With these CMS FLAF finds and schedules its stitching code, which is built in here.
+    # CMS FLAF uses these keys to find and schedule its stitching code, which is built in here.
     module: Any = None
     stages: Any = None
     dependency_level: Any = None
@@ -69,7 +69,10 @@ class Definition:
 
 
 class Definitions:
-    """Reads an entry when it is asked for, so a fault in one that nothing uses does no harm."""
+    """The entries of processes.yaml.
+
+    Each is read on first use, so errors in unused ones are harmless.
+    """
 
     def __init__(self, entries: Layered, dataset_names: Iterable[str]) -> None:
         self._entries = entries
@@ -78,7 +81,7 @@ class Definitions:
         self.notes: list[Note] = []
 
     def find(self, name: str, asker: Place) -> list[Definition]:
-        """The process of that name, or all the points of the meta-process of that name."""
+        """Return the process of this name, or all points of the meta-process of this name."""
         if name in self._entries.values:
             found, notes = self._entry(name)
             self.notes += notes

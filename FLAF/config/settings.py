@@ -1,4 +1,4 @@
-"""Types the global settings, and tells the analyst's own keys from misspelt ones of FLAF."""
+"""Reads the global settings, and tells the analyst's own keys from misspelt FLAF keys."""
 
 import math
 from typing import Any

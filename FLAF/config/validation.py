@@ -1,7 +1,7 @@
 """Turns YAML values into dataclasses, with errors that name the file and the key.
 
-The walk over containers is ours, for the messages and for one value in place of a list. pydantic
-converts the single values, and is imported only when one is not already of the wanted type.
+Containers are walked here, to give clear messages and to accept one value in place of a list.
+pydantic converts single values, and is imported only if one has the wrong type.
 """
 
 import dataclasses
@@ -190,7 +190,7 @@ def _union(value: Any, options: tuple[Any, ...], place: Place) -> Any:
         is_mapping = origin in (dict, Mapping) or dataclasses.is_dataclass(origin)
         if (is_list, is_mapping) != (isinstance(value, list), isinstance(value, dict)):
             return 3
-        # A number is text only if it can be nothing else.
+        # A number is read as text only if no other type fits.
         return 0 if origin is type(value) else 2 if origin is str else 1
 
     errors = []

@@ -32,7 +32,10 @@ class _Read:
 
 
 class Variables:
-    """Reads an entry when it is asked for, so a fault in one that nothing uses does no harm."""
+    """The entries of histograms.yaml.
+
+    Each is read on first use, so errors in unused ones are harmless.
+    """
 
     def __init__(self, entries: Layered, layers: Layered, categories: dict[str, Category]) -> None:
         self._entries = entries

@@ -36,7 +36,7 @@ _WORDS: dict[str, Any] = {
     for word in words
     for spelling in (word, word.title(), word.upper())
 }
-# What is left of \bar, \ell or $\tau$ after double quotes have taken them for escapes.
+# The control characters that \bar, \ell or $\tau$ turn into inside double quotes.
 _MANGLED = re.compile(
     r"[\0\a\x08\v\f\x1b]|\$[^$\n]*(\t(au|imes|heta|ext|ilde|o\b)|\r(ho|ight|m)|\nu\b|\nu_)"
 )
@@ -47,7 +47,7 @@ Anchors = dict[str, tuple[Any, int, int]]
 
 
 def plain_value(text: str) -> Any:
-    """What unquoted text stands for."""
+    """Return the number, boolean, None or string that unquoted text stands for."""
     if text in _WORDS:
         return _WORDS[text]
     if text[0] in "0123456789+-.":
@@ -64,10 +64,10 @@ def read_yaml(
     anchors: Anchors | None = None,
     faults: dict[str, ConfigError] | None = None,
 ) -> dict[str, Any]:
-    """The file's top-level mapping without the keys that start with a dot; {} if it is empty.
+    """Return a file's top-level mapping, without the keys that start with a dot.
 
     Messages call the file `shown`. `anchors` is read and added to. If `faults` is given, a key
-    repeated within a top-level entry is put there under that entry's name instead of being raised.
+    repeated within a top-level entry is recorded there under that entry's name, and not raised.
     """
     shown = shown or str(path)
     try:
@@ -91,7 +91,7 @@ def parse_yaml(
     anchors: Anchors | None = None,
     faults: dict[str, ConfigError] | None = None,
 ) -> Any:
-    """Any one YAML value. The keys of the outermost mapping are always text."""
+    """Parse any YAML value. The keys of the outermost mapping are always text."""
     builder = _Builder(shown, {} if anchors is None else anchors, faults)
     # Text pasted from a web page has no-break spaces, which as indentation would become part of a
     # top-level key.
@@ -115,7 +115,7 @@ def parse_yaml(
 
 @dataclass(slots=True)
 class _Open:
-    """A list or mapping whose end has not come yet."""
+    """A list or mapping that is still being parsed."""
 
     value: Any
     anchor: str | None
@@ -227,7 +227,7 @@ class _Builder:
                 event, f"the key {name!r} is also on line {top.lines[key]}. Keep one of them."
             )
             entry = self._open[0].key
-            # What has an anchor may be used by other entries, so its fault cannot wait.
+            # Other entries may use a value with an anchor, so its error cannot be deferred.
             shared = any(part.anchor for part in self._open) or not isinstance(entry, str)
             if self._faults is None or shared:
                 raise error

@@ -25,7 +25,7 @@ _OPERATIONS: dict[str, Callable[..., float]] = {
 
 
 def calculate(expression: Expression, lookup: Callable[[str], float]) -> float:
-    """A finite number, or a ConfigError."""
+    """Return the value of an arithmetic expression. Raises ConfigError unless it is finite."""
     if expression.op == "name":
         return lookup(str(expression.value))
     if expression.op == "literal" and not isinstance(expression.value, bool):

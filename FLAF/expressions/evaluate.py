@@ -88,15 +88,16 @@ class _Value(NamedTuple):
 
 
 def evaluate(text: str, lookup: Lookup, length: int) -> Array:
-    """One bool, 64-bit integer or float64 per row. It may share memory with a column.
+    """Evaluate an expression to one bool, 64-bit integer or float64 per row.
 
-    `lookup` gives a numpy or awkward column by name, and is asked once for each.
+    `lookup` gives a numpy or awkward column by name, and is called once for each. The result may
+    share memory with a column.
     """
     return _run(parse(text), lookup, length)
 
 
 def evaluate_cut(text: str, lookup: Lookup, length: int) -> NDArray[np.bool_]:
-    """The rows on which the expression is known and not zero."""
+    """Return a mask of the rows on which the expression is known and not zero."""
     return _run(parse(text).as_cut(), lookup, length)
 
 
@@ -209,7 +210,7 @@ def _any_unknown(args: list[_Value]) -> Array | None:
 
 
 def _junction(decisive: bool, args: list[_Value]) -> _Value:
-    """One operand that is `decisive` settles it: true for ||, false for &&."""
+    """Evaluate || or &&. One `decisive` operand settles it: true for ||, false for &&."""
     settled = reduce(np.logical_or, (arg.known_to_be(decisive) for arg in args))
     unknown = _any_unknown(args)
     return _Value(
@@ -267,7 +268,7 @@ def _anywhere(found: Array, gaps: Array | None) -> bool:
 
 
 def _integers(op: str, args: list[_Value]) -> list[Array]:
-    """The operands in one integer type: numpy would mix int64 and uint64 as rounded floats."""
+    """Convert the operands to one integer type: numpy would mix int64 and uint64 as floats."""
     if all(arg.kind != "u" for arg in args):
         return [arg.data.astype(np.int64, copy=False) for arg in args]
     if op == "neg" or any(_anywhere(arg.data < 0, arg.gaps) for arg in args):

@@ -15,7 +15,7 @@ from FLAF.expressions.tree import COMPARISONS, Expression
 
 #: A place on the number line: just below (0) or just above (1) a number.
 Bound = tuple[float, int]
-#: The values that a term may have, as stretches between two such places.
+#: The values that a term may have, as intervals between two such places.
 Intervals = tuple[tuple[Bound, Bound], ...]
 
 _LOWEST: Bound = (-inf, 0)
@@ -29,7 +29,7 @@ _MAX_ALTERNATIVES = 300
 
 @dataclass(frozen=True)
 class Condition:
-    """Holds if each term has an allowed value and one alternative of each choice holds."""
+    """A cut in logical form: each term has an allowed value, and one of each choice holds."""
 
     allowed: Mapping[Expression, Intervals] = field(default_factory=dict)
     choices: tuple[tuple["Condition", ...], ...] = ()
@@ -101,7 +101,7 @@ def between(term: Expression, low: Bound, high: Bound) -> Condition:
 
 
 def _either(parts: list[Condition]) -> Condition:
-    """Alternatives that all test the same single term need no search."""
+    """Return the OR of conditions, as one test if they all test the same single term."""
     terms = {term for part in parts for term in part.allowed}
     if len(terms) != 1 or any(part.choices or not part.allowed for part in parts):
         return Condition(choices=(tuple(parts),))

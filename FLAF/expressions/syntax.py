@@ -1,4 +1,4 @@
-"""Parses cuts and formulas in C++ or Python spelling. Where the two disagree, it refuses."""
+"""Parses cuts and formulas in C++ or Python spelling, and refuses text whose meaning differs."""
 
 import math
 import re
@@ -67,7 +67,7 @@ _Token = str | Expression
 
 @lru_cache(maxsize=4096)
 def parse(text: str, odd_names: tuple[str, ...] = ()) -> Expression:
-    """Raises ConfigError, which quotes the text. `odd_names` are names that are not identifiers."""
+    """Parse `text`, or raise ConfigError. `odd_names` are names that are not identifiers."""
     try:
         if len(text) > MAX_LENGTH:
             raise ConfigError(f"it is longer than {MAX_LENGTH} characters.")
@@ -125,7 +125,7 @@ def _number(written: str, suffix: str) -> int | float:
 
 
 class _Parser:
-    """Precedence climbing over a list of signs and leaves."""
+    """A precedence-climbing parser over a list of operators and operands."""
 
     def __init__(self, tokens: list[_Token]) -> None:
         self._pending = ["", *reversed(tokens)]
@@ -248,7 +248,7 @@ class _Parser:
         return self._mark_bare(links[0] if len(links) == 1 else node("&&", *links))
 
     def _check_bitwise(self, left: Expression, sign: str, right: Expression) -> None:
-        """'a > 1 & b < 2' has one sensible reading, while 'bits & 2 == 2' has two."""
+        """Refuse an ambiguous & or |: 'a > 1 & b < 2' is clear, while 'bits & 2 == 2' is not."""
         sides = (left, right)
         compares = any(id(side) in self._bare and side.op not in ("!", "~") for side in sides)
         if compares and not all(side.is_truth for side in sides):

@@ -1,4 +1,4 @@
-"""A parsed expression, and its one canonical spelling."""
+"""A parsed expression, and its canonical (standard) spelling."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -46,7 +46,9 @@ class Expression:
 
     @cached_property
     def text(self) -> str:
-        """The same for any spacing, redundant brackets or spelling, and parses back to itself."""
+        """The canonical spelling, which does not depend on spaces, extra brackets or `and` for
+        `&&`.
+        """
         if not self.args:
             return str(self.value).lower() if isinstance(self.value, bool) else str(self.value)
         if self.op in FUNCTIONS:
@@ -62,7 +64,7 @@ class Expression:
 
     @property
     def is_truth(self) -> bool:
-        """Whether it is true or false whatever the types of its columns."""
+        """Whether the result is a boolean, whatever the types of its columns."""
         if self.op in ("&", "|", "~"):
             return all(arg.is_truth for arg in self.args)
         return self.op in _TRUTHS or isinstance(self.value, bool)
@@ -72,11 +74,11 @@ class Expression:
         return not self.args or self.op in FUNCTIONS or self.op == "[]"
 
     def as_cut(self) -> "Expression":
-        """True where it is not zero."""
+        """Return the expression as a cut, which is true where the value is not zero."""
         return self if self.is_truth else node("!=", self, Expression("literal", value=0))
 
     def substitute(self, replacement: Callable[[str], "Expression | None"]) -> "Expression":
-        """With each name replaced by what the callback gives for it, unless that is None."""
+        """Replace each name by what the callback returns for it. None leaves the name as it is."""
         if self.op == "name":
             return replacement(str(self.value)) or self
         if not self.args:
@@ -85,7 +87,7 @@ class Expression:
 
 
 def node(op: str, *args: Expression) -> Expression:
-    """An operation in canonical form, within the limits."""
+    """Build an operation in canonical form. Raises if the expression grows too large or deep."""
     if op in ("&", "|", "~") and all(arg.is_truth for arg in args):
         op = {"&": "&&", "|": "||", "~": "!"}[op]
     if op in ("&&", "||"):

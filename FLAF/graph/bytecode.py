@@ -1,4 +1,4 @@
-"""What a function's compiled code does and names, apart from its layout in the file."""
+"""Reads a function's bytecode and the globals that it uses, ignoring its layout in the file."""
 
 import dis
 from collections.abc import Iterator
@@ -17,14 +17,14 @@ class Import(NamedTuple):
 class Reading(NamedTuple):
     #: Plain values that hold no line number, comment or docstring.
     shape: tuple[Any, ...]
-    #: Each global name with the attributes taken of it on the spot, as ("lib", "fit").
+    #: Each global name with the attributes that directly follow it: `lib.fit` is ("lib", "fit").
     globals: tuple[tuple[str, ...], ...]
     imports: tuple[Import, ...]
 
 
 @cache
 def read(code: CodeType) -> Reading:
-    """Returns what a code object does and names, with its inner functions and classes."""
+    """Return a code object's instructions and names, with its inner functions and classes."""
     steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
     inner = [read(step.argval) for step in steps if isinstance(step.argval, CodeType)]
     imports = [
@@ -46,7 +46,7 @@ def read(code: CodeType) -> Reading:
 
 
 def _operand(step: dis.Instruction, code: CodeType) -> Any:
-    """A constant by its value, since a docstring shifts the constants' numbers."""
+    """Return an operand. A constant counts by value, since a docstring changes its index."""
     if step.opcode not in dis.hasconst or step.arg is None:
         return step.arg
     constant = code.co_consts[step.arg]

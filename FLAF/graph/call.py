@@ -51,7 +51,7 @@ class Call:
 
     @property
     def error(self) -> Path:
-        """Holds the exception of the last attempt, if that raised one."""
+        """The file that holds the exception of the last attempt, if it raised one."""
         return self.result.with_suffix(".error")
 
 
@@ -83,7 +83,7 @@ def call_task(context: Context, _: object) -> None:
 def _attempt(call: Call, observer: Observer | None) -> None:
     _verify_inputs(call)
     for path in call.outputs:
-        # A file from before must not pass for one that the function wrote.
+        # An old file must not be mistaken for one that the function wrote.
         if path.is_file():
             path.unlink()
         path.parent.mkdir(parents=True, exist_ok=True)

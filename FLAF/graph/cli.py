@@ -24,9 +24,11 @@ _COMPRESSED = (".gz", ".bgz", ".bz2", ".xz", ".zst")
 
 
 class TaskGraphCli:
+    """The commands `run`, `list`, `status` and `cancel`, for a script with its own parser."""
+
     @staticmethod
     def add_arguments(parser: ArgumentParser) -> None:
-        """Adds the command as an optional positional argument, so add your own before it."""
+        """Add the command and its options to `parser`. Add your own positional arguments first."""
         group = parser.add_argument_group("task graph")
         add = group.add_argument
         add("command", nargs="?", choices=_COMMANDS, default="run", help="default: run")
@@ -44,7 +46,7 @@ class TaskGraphCli:
 
     @staticmethod
     def process_graph(task_graph: TaskGraph, **arguments: Any) -> bool:
-        """Runs the parsed command. Returns False if it failed, after printing the reason."""
+        """Run the parsed `arguments` on the graph. On failure, print why and return False."""
         try:
             return _process(task_graph, arguments)
         except FlafError as error:
@@ -53,7 +55,7 @@ class TaskGraphCli:
 
 
 def main(graph: TaskGraph) -> NoReturn:
-    """Runs the command line of a script without options of its own. Exits with 1 on failure."""
+    """Run `graph` as the command line says, and exit with 0 on success or 1 on failure."""
     parser = ArgumentParser()
     TaskGraphCli.add_arguments(parser)
     sys.exit(0 if TaskGraphCli.process_graph(graph, **vars(parser.parse_args())) else 1)
@@ -91,15 +93,22 @@ def _show(graph: TaskGraph, options: GraphOptions, *, explained: bool) -> None:
 def absolutize_path_args(
     args: dict[str, Any], *, input_key: str, extra_keys: Iterable[str] = ()
 ) -> None:
-    """Makes the paths in `args` absolute, so that the tool can change into its work folder."""
+    """Make the paths in `args` absolute, so that the tool can change into its work folder.
+
+    Args:
+        args: The parsed arguments, which are changed in place.
+        input_key, extra_keys: The tool's own keys that hold a path, besides `output`.
+    """
     for key in (input_key, *_PATHS, *extra_keys):
         if args.get(key):
             args[key] = os.path.abspath(args[key])
 
 
 def apply_work_dir_defaults(args: dict[str, Any]) -> None:
-    """Makes `work_dir`, by default `<output without extensions>_work`, and puts the tasks' status
-    and logs in it unless they have their own folders."""
+    """Create the folder `args["work_dir"]`, by default `<output without extensions>_work`.
+
+    The tasks' status and logs go there, unless `args` gives them folders of their own.
+    """
     if not args.get("work_dir"):
         output = Path(args["output"])
         output = output.with_suffix("") if output.suffix in _COMPRESSED else output
@@ -112,8 +121,10 @@ def apply_work_dir_defaults(args: dict[str, Any]) -> None:
 
 
 def maybe_remove_work_dir(args: dict[str, Any], *, result: bool) -> None:
-    """Removes it after a whole run that succeeded, if this call of the tool made it, it does not
-    hold the output, and neither `keep_work_dir` nor `keep_parts` is set."""
+    """Remove `args["work_dir"]` after a whole run whose `result` was True.
+
+    It stays if it existed before, holds the output, or `keep_work_dir` or `keep_parts` is set.
+    """
     whole_run = args.get("command") in (None, "run") and not args.get("task_ids")
     kept = args.get("keep_work_dir") or args.get("keep_parts") or not args.get("work_dir_created")
     if kept or not (result and whole_run):

@@ -43,7 +43,7 @@ class TaskFailed(AnalysisError):
 
 @dataclass(frozen=True)
 class GraphOptions:
-    """The options of a task graph's command line. A field that declares none has FLAF's own."""
+    """How to run a task graph. Each field is also an option of the script's command line."""
 
     jobs: int | None = option("tasks at once, or batch jobs at once", "integer", short="-j")
     workflow: str = "local"
@@ -79,10 +79,15 @@ class GraphOptions:
 def execute(
     graph: TaskGraph, options: GraphOptions | None = None, display: Callable[[], Display] = Display
 ) -> Generator[tuple[Task, Any], None, None]:
-    """Runs the tasks that are not done, and yields each with its result or exception as it ends.
+    """Run the tasks that are not done. Closing the generator ends the running local tasks.
 
-    After a failure no further task starts, unless `keep_going`. Closing the generator ends the
-    local tasks that are running.
+    Args:
+        graph: The tasks.
+        options: How to run them. After a failure no further task starts, unless `keep_going`.
+        display: Makes the progress display. The default shows nothing.
+
+    Yields:
+        Each task as it ends, with its result or its exception.
     """
     options = options or GraphOptions()
     plan = options.plan(graph)
@@ -94,7 +99,11 @@ def execute(
 def run_graph(
     graph: TaskGraph, options: GraphOptions | None = None, display: Callable[[], Display] = Display
 ) -> bool:
-    """Runs a graph and says if all is done. Raises on a failure, or prints it if `keep_going`."""
+    """Run the tasks that are not done, with the arguments of `execute`.
+
+    Returns:
+        Whether all are done. A failure is raised, or with `keep_going` printed.
+    """
     options = options or GraphOptions()
     errors = failures(graph, options, display)
     if errors and not options.keep_going:
@@ -176,6 +185,8 @@ def _error(work: Work, call: Call) -> Exception:
 
 
 class TaskState(NamedTuple):
+    """How far a task has come, and the path of its log."""
+
     state: Literal["done", "pending", "submitted", "error"]
     #: Why it has to run, or its error.
     reason: str
@@ -183,7 +194,7 @@ class TaskState(NamedTuple):
 
 
 def task_states(graph: TaskGraph, options: GraphOptions | None = None) -> dict[Task, TaskState]:
-    """Returns the state of each task without running any, in the order they were added."""
+    """Return the `TaskState` of each task of `graph`, in the order added, without running any."""
     plan = (options or GraphOptions()).plan(graph)
     workspace, listings = plan.records.workspace, plan.records.listings
     verdicts = listings.judge(list(plan.units.values()))
@@ -207,7 +218,7 @@ def task_states(graph: TaskGraph, options: GraphOptions | None = None) -> dict[T
 
 
 def task_results(graph: TaskGraph, options: GraphOptions | None = None) -> dict[Task, Any]:
-    """Returns the stored result of each task that is done."""
+    """Return the stored result of each task of `graph` that is done."""
     plan = (options or GraphOptions()).plan(graph)
     verdicts = plan.records.listings.judge(list(plan.units.values()))
     done = (task for task in graph.tasks if verdicts[plan.units[task].id].done)

@@ -1,7 +1,7 @@
-"""The digest of a value with all the user's code and global values that can be reached from it.
+"""Computes the digest of a value, with all user code and globals that it can reach.
 
-It follows live objects, so it sees a global as the script has set it, and no function that the
-value cannot call. Installed code counts by its name. A reference that cannot be resolved is
+It follows live objects, so it sees a global as the script has set it, and ignores functions that
+the value cannot call. Installed code counts by its name. A reference that cannot be resolved is
 recorded as untracked, with the reason.
 """
 
@@ -26,7 +26,7 @@ from FLAF.graph.pickling import look_up
 
 _SCALARS = (type(None), bool, float, complex, str, type(...))
 _LOCKS = (type(threading.Lock()), type(threading.RLock()))
-#: Python's own notes on modules and classes. Some appear only with use.
+#: Attributes that Python itself adds to modules and classes, some only once they are used.
 _NOTES = {
     *("__builtins__", "__cached__", "__doc__", "__file__", "__loader__", "__path__", "__spec__"),
     *("__dict__", "__weakref__", "__slotnames__", "__firstlineno__", "_abc_impl"),
@@ -199,7 +199,7 @@ class _Walk:
             self._add_member(home, "", name, value)
 
     def _add_import(self, statement: Import, scope: dict[str, Any]) -> None:
-        """An import within a function is done now if it is of the user's code."""
+        """Follow an import inside a function. If it is of the user's code, import it now."""
         try:
             if not statement.level:
                 spec = find_spec(statement.name.partition(".")[0])
@@ -224,7 +224,7 @@ class _Walk:
             self._found.data[home.__name__, owner, name] = value
 
     def _use(self, module: ModuleType | None) -> bool:
-        """Whether it is a module of the user's that a worker imports."""
+        """Record a module, and return whether it is one of the user's that a worker must import."""
         if module is None or module.__name__ == "__main__" or not _is_users(module):
             return False
         if (file := vars(module).get("__file__")) and module.__name__ not in self._found.modules:

@@ -26,7 +26,7 @@ _GUESSED_SECONDS = 600.0
 
 @dataclass(frozen=True)
 class _StatusFolder(Workspace):
-    """Its `version` is the path of the status folder."""
+    """The workspace of a task graph. Its `version` is the path of the status folder."""
 
     @cached_property
     def data(self) -> Path:
@@ -67,7 +67,7 @@ class GraphPlan:
         return Place((str(self._results),))
 
     def superseded(self, todo: Sequence[Unit]) -> list[Unit]:
-        """The results of tasks, since renamed or removed, whose files these are about to write."""
+        """Return the results of renamed or removed tasks whose files these units will overwrite."""
         written = {place for unit in todo for place in unit.outputs[1:]}
         folders = [self.store.join(f"{n:02x}") for n in range(256) if written]
         bases = replaced(self.records.listings, folders, todo, written.__contains__)
@@ -79,7 +79,7 @@ class GraphPlan:
         args = [self._pack(task, f"args[{n}]", value) for n, value in enumerate(desc.args)]
         kwargs = {k: self._pack(task, f"kwargs[{k!r}]", value) for k, value in desc.kwargs.items()}
         footprints = [parcel.footprint for parcel in (func, *args, *kwargs.values())]
-        # A result brings along the classes of whatever task it passed through.
+        # A result may hold instances of classes from any task upstream.
         classes = self._classes[task] = {}
         for some in (*(self._classes[one] for one in upstream), *(f.classes for f in footprints)):
             classes |= some
@@ -90,7 +90,7 @@ class GraphPlan:
         outputs = [Path(name).resolve() for name in desc.written]
         places = dict(zip(desc.written, map(self._place, outputs), strict=True))
         stem = f"{re.sub(r'[^A-Za-z0-9_-]', '_', task.task_id)[:80]}-{digest_text(task.task_id)}"
-        # Each finished task has its folder listed, so the results are spread over 256.
+        # Checking a finished task lists its folder, so the results are spread over 256 folders.
         result = self._results / digest_text(task.task_id)[:2] / f"{stem}.pickle"
         call = self.calls[task] = Call(
             surroundings,

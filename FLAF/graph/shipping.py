@@ -30,7 +30,7 @@ class Parcel(NamedTuple):
 
 @dataclass(frozen=True)
 class Surroundings:
-    """What a process that did not run the script needs before it can unpickle a parcel."""
+    """What a worker needs before it can unpickle a task's function and arguments."""
 
     program: str
     search_path: tuple[str, ...]
@@ -43,7 +43,7 @@ class Surroundings:
 
 
 class ParcelPacker:
-    """Packs each object once, however many tasks share it."""
+    """Pickles the tasks' functions and arguments, each object once however many tasks share it."""
 
     def __init__(self) -> None:
         self._parcels: dict[int, tuple[object, Parcel]] = {}
@@ -52,7 +52,7 @@ class ParcelPacker:
         self._search_path = search_path.absolute()
 
     def pack(self, value: object) -> Parcel:
-        """Raises whatever pickling raises."""
+        """Return the pickle of a value. Errors of pickling are passed on."""
         if id(value) not in self._parcels:
             self._parcels[id(value)] = value, Parcel(footprint_of(value), dumps(value))
         return self._parcels[id(value)][1]

@@ -19,18 +19,20 @@ class GraphError(UsageError, ValueError):
 
 @dataclass(frozen=True)
 class Task:
-    """A handle. Among another task's arguments, it stands for this task's result."""
+    """A handle of a task. Among another task's arguments, it stands for this task's result."""
 
     task_id: str
 
 
 @dataclass(frozen=True)
 class TaskDesc:
+    """The description of a task, as `TaskGraph.make_task` returns it."""
+
     task: Task
     func: Callable[..., Any]
     args: list[Any]
     kwargs: dict[str, Any]
-    #: Those given as such, and those in the arguments.
+    #: The tasks in `deps`, and those among the arguments.
     deps: list[Task]
     input_files: list[str]
     output_files: list[str]
@@ -62,7 +64,21 @@ class TaskGraph:
         output_files: Files = None,
         intermediate_output_files: Files = None,
     ) -> TaskDesc:
-        """Describes a task without adding it to a graph."""
+        """Describe a task without adding it to a graph.
+
+        Args:
+            task_id: A name that no other task of the graph has.
+            func: The function to call.
+            args, kwargs: Its arguments. A `Task` among them is replaced by that task's result.
+            deps: Further tasks that must be done first.
+            input_files: The files or folders that it reads. A change in them reruns the task.
+            output_files: The files that it writes. The task reruns if one is missing.
+            intermediate_output_files: Outputs that may be deleted. They are made again only when a
+                task that depends on this one has to run.
+
+        Returns:
+            The description, for `add_task` or `chain_tasks`.
+        """
         if not isinstance(task_id, str) or not task_id:
             raise GraphError(f"A task's id is a text that is not empty, not {task_id!r}.")
         if not callable(func):
@@ -95,10 +111,11 @@ class TaskGraph:
         return self.add_task(self.make_task(task_id, func, **description))
 
     def add_task(self, task_desc: TaskDesc) -> Task:
+        """Add a task that `make_task` or `chain_tasks` described, and return its handle."""
         return self.add_tasks([task_desc])[0]
 
     def add_tasks(self, task_descs: Iterable[TaskDesc]) -> list[Task]:
-        """Adds all of them, or none if an id is taken."""
+        """Add several tasks and return their handles. If an id is taken, none is added."""
         added: dict[Task, TaskDesc] = {}
         for desc in task_descs:
             if desc.task in self._descs or desc.task in added:
@@ -133,10 +150,11 @@ class TaskGraph:
         self._descs = {task: desc for task, desc in self._descs.items() if task in kept}
 
     def topological_order(self) -> Sequence[Task]:
+        """Return the tasks in an order in which each follows those that it depends on."""
         return in_order(self.dependencies())
 
     def writers(self) -> dict[Path, Task]:
-        """The task that writes each declared output."""
+        """Return the task that writes each declared output."""
         writers: dict[Path, Task] = {}
         for task, desc in self._descs.items():
             for name in desc.written:
@@ -147,7 +165,7 @@ class TaskGraph:
         return writers
 
     def dependencies(self) -> dict[Task, list[Task]]:
-        """Each task's `deps`, and the tasks that write its input files."""
+        """Return what each task waits for: its `deps`, and the writers of its input files."""
         writers, upstream = self.writers(), {}
         below: dict[Path, list[Task]] = {}
         for path, task in writers.items():
@@ -199,7 +217,7 @@ def with_results(value: Any, result_of: Callable[[Task], Any]) -> Any:
 
 @dataclass(frozen=True)
 class _Link:
-    """A later call of a chain. It is no plain container, so its handle is left for the chain."""
+    """A later call of a chain. `with_results` does not look inside, so its handles survive."""
 
     func: Callable[..., Any]
     args: list[Any]
@@ -207,9 +225,13 @@ class _Link:
 
 
 def chain_tasks(*tasks: TaskDesc) -> TaskDesc:
-    """One task that calls these in turn, with the id and the result of the last.
+    """Join tasks into one that calls them in turn.
 
-    Each but the first may depend only on the one before it.
+    Args:
+        tasks: Descriptions from `make_task`. Each but the first may depend only on the one before.
+
+    Returns:
+        A description for `add_task`, with the id and the result of the last task.
     """
     if not tasks:
         raise GraphError("chain_tasks needs at least one task.")
@@ -248,4 +270,4 @@ def _chain(
 
 
 def sync_tasks() -> None:
-    """Does nothing: the function of a task that only stands for its `deps`."""
+    """Do nothing. Use it as the function of a task that only waits for its `deps`."""

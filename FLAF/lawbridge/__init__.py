@@ -1,1 +1,1 @@
-"""The seam with law: workflow proxy, targets and parameters."""
+"""Connects FLAF to law: the workflow proxy, targets and parameters."""

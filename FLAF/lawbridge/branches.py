@@ -1,4 +1,4 @@
-"""Branch tasks as copies of their workflow: law takes 2.5 ms to instantiate one."""
+"""Makes branch tasks by copying their workflow, since law takes 2.5 ms to instantiate one."""
 
 from collections.abc import Callable, Iterable
 from functools import cache, cached_property
@@ -8,7 +8,7 @@ import law
 import luigi
 from law.workflow.base import WorkflowParameter
 
-#: Whoever overrides one of these may make a branch differ from a copy of its workflow.
+#: A subclass that overrides one of these may have branches that are no copies of the workflow.
 _HOOKS = (
     *("__new__", "__init__", "req_params"),
     *("get_param_values", "modify_param_args", "modify_param_values"),

@@ -63,7 +63,7 @@ class BuiltInTask(EngineWorkflow):
         return task.step_options()
 
     def task_of(self, step: str, origin: "BuiltInTask", **parameters: Any) -> Any:
-        """The task of a step upstream, with the options of `origin`."""
+        """Return the task of an upstream step, with the options of `origin`."""
         return task_class(step).req(origin, **parameters)
 
     def create_branch_map(self) -> "dict[int, UnitId]":

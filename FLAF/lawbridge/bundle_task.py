@@ -1,4 +1,4 @@
-"""Builds bundles ahead of a submission, which would otherwise build those it lacks itself."""
+"""Builds bundles in advance. Otherwise a submission builds the missing ones itself."""
 
 from typing import TYPE_CHECKING, Any
 

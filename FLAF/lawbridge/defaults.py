@@ -25,7 +25,7 @@ def configure_luigi() -> None:
     law.Config.instance()  # hands law.cfg's luigi sections to luigi
     config = luigi.configuration.get_config()
     central = ("scheduler_host", "scheduler_url", "default-scheduler-host", "default-scheduler-url")
-    # The lease does the work of luigi's lock, and says who holds it.
+    # FLAF's lease replaces luigi's lock, and also says who holds it.
     defaults = {"no_lock": "True", "log_level": "WARNING"}
     if not any(config.has_option("core", name) for name in central):
         defaults["local_scheduler"] = "True"
@@ -42,7 +42,7 @@ def _is_news(record: logging.LogRecord) -> bool:
 
 
 def start_no_further_task() -> None:
-    """Tells luigi to start no more tasks after Ctrl-C, which it takes for one failed task."""
+    """Tell luigi to start no more tasks after Ctrl-C, which it treats as one failed task."""
     handler = signal.getsignal(signal.SIGUSR1)
     if isinstance(getattr(handler, "__self__", None), luigi.worker.Worker):
         signal.raise_signal(signal.SIGUSR1)

@@ -1,4 +1,4 @@
-"""A law workflow that runs on FLAF's driver. luigi sees one task, however many stages it needs."""
+"""A law workflow that runs on FLAF's driver. luigi sees one task, however many steps it needs."""
 
 import atexit
 import signal
@@ -43,7 +43,7 @@ escape_what_cannot_be_shown()
 tune_for_planning()
 atexit.register(drop_closed_output)  # before Python's last flush, which would complain
 
-#: The last of these is told of each task whose outputs are asked for, and may object.
+#: The last of these callbacks is called with each task whose outputs are asked for, and may raise.
 output_watchers: "list[Callable[[EngineWorkflow], None]]" = []
 
 
@@ -72,7 +72,7 @@ class EngineProxy(BaseWorkflowProxy):
 
 
 class EngineWorkflow(RunParameters, CheapBranches):
-    """Subclasses say which units they stand for, and with which options each step runs."""
+    """The base of FLAF's law tasks. Subclasses give their units, and the options of each step."""
 
     workflow_proxy_cls = EngineProxy
     exclude_index = True
@@ -127,7 +127,7 @@ class EngineWorkflow(RunParameters, CheapBranches):
 
     def all_fresh(self) -> bool:
         if self.is_root_task():
-            # Even with nothing to make there may be jobs to cancel or to put away.
+            # Even with nothing to make, there may be jobs to cancel or to clean up.
             _end_quietly_on_interrupt()
             return self._has_run
         from FLAF.lawbridge.targets import all_done
@@ -175,7 +175,7 @@ class EngineWorkflow(RunParameters, CheapBranches):
 
 
 class UserWorkflow(EngineWorkflow):
-    """The part of `FLAF.Workflow` that its planner knows: the methods that a user may override."""
+    """The base of `FLAF.Workflow`, with the methods that a user may override."""
 
     exclude_index = True
 
@@ -183,11 +183,11 @@ class UserWorkflow(EngineWorkflow):
     _running: "ClassVar[Running | None]" = None
 
     def branch_cost(self) -> float | None:
-        """The seconds that this branch is thought to take. With it, branches are packed in jobs."""
+        """Return this branch's expected run time in seconds, by which jobs are packed."""
         return None
 
     def eager_branch_dependencies(self) -> Mapping[int, Mapping[str, Any]] | None:
-        """`{branch: {key in workflow_requires(): its branches}}`, instead of reading requires()."""
+        """Return `{branch: {key in workflow_requires(): its branches}}`, to spare `requires()`."""
         return None
 
     @property

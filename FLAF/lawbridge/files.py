@@ -24,16 +24,19 @@ from FLAF.errors import StorageUnavailable, UsageError
 
 Address = str | os.PathLike[str]
 
-#: In a folder while its files are being replaced, so that half of them do not pass for all.
+#: This marker is in a folder while its files are replaced, so that it does not look complete.
 _INCOMPLETE = ".flaf-incomplete"
-#: In a folder that counts as present although it holds no file.
+#: This marker makes a folder without files count as present.
 PRESENT = ".flaf-folder"
 
 
 def target(address: Address | Sequence[Address], **options: Any) -> FileTarget:
-    """A file at a path, URL or `SITE:/store/...`, or at a list of such mirrors.
+    """Return a law target for a file on any storage.
 
-    A relative path starts at the analysis folder. `options` are law's, such as `optional`.
+    Args:
+        address: A path, URL or `SITE:/store/...`, or a list of such mirrors. A relative path starts
+            at the analysis folder.
+        options: law's options for a target, such as `optional`.
     """
     mirrors = _resolved(address)
     if len(names := {posixpath.basename(mirror) for mirror in mirrors}) != 1:
@@ -47,7 +50,7 @@ def directory_target(address: Address | Sequence[Address], **options: Any) -> Di
 
 
 class _StorageTarget(Target):
-    """`exists` raises StorageUnavailable if storage does not answer: it never guesses "absent"."""
+    """A target on FLAF's storage. `exists` raises StorageUnavailable if storage does not answer."""
 
     def __init__(self, place: Place, **options: Any) -> None:
         self.place = place
@@ -70,7 +73,7 @@ class _StorageTarget(Target):
 
 
 class FileTarget(_StorageTarget):
-    """A file that appears whole or not at all."""
+    """A target for a file, which is written atomically."""
 
     @property
     def parent(self) -> DirectoryTarget:
@@ -87,7 +90,7 @@ class FileTarget(_StorageTarget):
 
     @contextmanager
     def localize(self, mode: str = "r", **_: Any) -> Iterator[Any]:
-        """A law.LocalFileTarget to read, or one that is stored if the block succeeds."""
+        """Yield a local copy to read, or a local file that is stored if the block succeeds."""
         with _scratch(mode) as scratch:
             path = scratch / self.basename
             if mode == "r":
@@ -128,7 +131,10 @@ class FileTarget(_StorageTarget):
 
 
 class DirectoryTarget(_StorageTarget):
-    """A folder. It exists if it holds a file or was touched, unless storing it was cut short."""
+    """A target for a folder.
+
+    It exists if it holds a file or was touched, and is not half stored.
+    """
 
     def child(self, path: str, type: str = "f") -> FileTarget | DirectoryTarget:
         """The file, or with `type="d"` the folder, at a relative path."""
@@ -153,7 +159,7 @@ class DirectoryTarget(_StorageTarget):
         self.child(PRESENT).touch()
 
     def remove(self, silent: bool = True, **_: Any) -> None:
-        """Removes the files, and links but nothing behind them. Empty folders stay."""
+        """Remove the files. Links are removed but not followed, and empty folders stay."""
         for top in filter(is_local, self.uri(return_all=True)):
             for folder, names, _files in os.walk(top):
                 for link in filter(os.path.islink, (os.path.join(folder, n) for n in names)):
@@ -166,7 +172,7 @@ class DirectoryTarget(_StorageTarget):
 
     @contextmanager
     def localize(self, mode: str = "r", **_: Any) -> Iterator[Any]:
-        """A law.LocalDirectoryTarget to read, or one that replaces this if the block succeeds."""
+        """Yield a local copy to read, or a local folder to store if the block succeeds."""
         with _scratch(mode) as scratch:
             if mode != "w":
                 self.copy_to_local(scratch)

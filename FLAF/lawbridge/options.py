@@ -43,7 +43,7 @@ class RunParameters(law.BaseWorkflow):
     dry_run = Flag("print the jobs that would be submitted, and change nothing")
     cancel_jobs = Flag("remove the batch jobs of this task and of those upstream of it")
 
-    #: law's, and meaningless here: a job never runs what it requires.
+    #: law's option, which has no effect here: a job never runs its requirements.
     pilot = None
 
     exclude_index = True
@@ -73,7 +73,7 @@ class RunParameters(law.BaseWorkflow):
         """Raises for a --<Task>-<parameter> that luigi would accept and FLAF would ignore."""
         for (family, name), value in _given_per_task().items():
             if name == "workflow" and value and family in STEPS:
-                StepOptions(value)  # it refuses a slip even if that task has no part in this run
+                StepOptions(value)  # this reports a mistake even if that task is not in this run
             if family != self.task_family and name not in PER_STEP and hasattr(RunParameters, name):
                 option = f"--{name.replace('_', '-')}"
                 hint = " To read other tuples, use --anaTuple-version." * (name == "version")

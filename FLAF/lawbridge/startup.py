@@ -34,7 +34,7 @@ def no_such_module(root: Path, module: str) -> str:
 
 
 def _explain_absence(root: Path, module: str) -> None:
-    """law would end with a traceback, after it has tried its index too."""
+    """Print one line if the module is missing, where law would print a traceback."""
     usual = sys.excepthook
 
     def show(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:

@@ -26,7 +26,7 @@ _WORDS = {
 
 
 def all_done(records: RunRecords, units: Sequence[Unit]) -> bool:
-    """Says whether the units are done now. Raises if storage fails, lest law run them again."""
+    """Say whether the units are done. Raises if storage fails, so that law does not rerun them."""
     if len(units) == 1 and _is_still_fresh(records, units[0]):
         return True
     verdicts = records.listings.judge(units, afresh=True).values()
@@ -50,7 +50,7 @@ def _status(verdict: Verdict, color: bool) -> str:
 
 
 class OfUnit:
-    """Makes a file target answer by its unit's freshness, not by the file's presence."""
+    """A mixin for a file target, whose `exists()` then says whether its unit is fresh."""
 
     unit: Unit
     records: RunRecords
@@ -104,9 +104,9 @@ def _target(records: RunRecords, unit: Unit, place: Place) -> OfUnit:
 
 
 class Outputs(law.TargetCollection):
-    """A workflow's outputs by branch. It asks storage per folder, where law asks per file.
+    """A workflow's outputs by branch. It lists each folder once, where law checks each file.
 
-    A target for each branch is made only if one is wanted, which a status is not.
+    The targets of the branches are made on demand, and a status query needs none.
     """
 
     def __init__(self, records: RunRecords, units: Mapping[int, Unit], logs: str = "") -> None:

@@ -1,2 +1,1 @@
-"""The lists of FLAF's steps and back ends. They name modules and import none, so any layer may
-read them."""
+"""The lists of FLAF's steps, back ends and options. They import no module that they name."""

@@ -6,7 +6,7 @@ from typing import NamedTuple
 class BackendType(NamedTuple):
     """How to make a back end. Its name is the value of --workflow, and its config section."""
 
-    #: "module:name" of what makes it. `open_backend` has the arguments.
+    #: The class or function that makes it, as "module:name". `open_backend` shows the arguments.
     factory: str
     #: "module:Class" of the dataclass that its section is read as.
     site: str = ""

@@ -32,7 +32,7 @@ def option(help: str, kind: OptionKind = "text", default: Any = None, **spelling
     return field(default=default, metadata={"option": RunOption(help, kind, default, **spelling)})
 
 
-#: Say which production is meant. `Request.from_options` reads them.
+#: The options that say which production is meant. `Request.from_options` reads them.
 PRODUCTION = {
     "era": RunOption("one era, or several with commas between them", "names", ()),
     "version": RunOption("the name of the production, and of its output folder"),

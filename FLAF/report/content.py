@@ -38,7 +38,7 @@ class Report:
 def gather(
     root: Path, request: Request, job_eras: Collection[str], now: float, max_plots: int
 ) -> Report:
-    """`job_eras` is as for `status_of`."""
+    """Gather the content of a report. `job_eras` is as for `status_of`."""
     workspace = Workspace(root, request.version, request.test)
     status = status_of(root, request, job_eras, now)
     changes = _changes(status.stages)

@@ -1,4 +1,4 @@
-"""The failures that still stand, grouped by cause, each with the end of its unit's log."""
+"""Collects the unresolved failures by cause, each with the end of its unit's log."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -65,7 +65,7 @@ def _read_excerpt(attempt: UnitAttempt) -> str:
 
 
 def excerpt(log: str, unit: UnitId) -> str:
-    """The last lines that the unit's last turn printed; if it had no turn, those of the job.
+    """Return the last lines of the unit's last attempt, or of the job if the unit never started.
 
     The worker's own records are left out: they count selected events, which may be blinded.
     """

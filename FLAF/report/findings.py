@@ -20,7 +20,7 @@ from FLAF.steps import plots, yields
 from FLAF.steps.planning.plan import Plan, split_eras
 from FLAF.steps.statistics import fits, limits
 
-#: With this much a page still passes as a mail attachment.
+#: Up to this size, a page can still be sent as a mail attachment.
 MAX_PICTURE_BYTES = 15_000_000
 #: In the order of preference. Browsers run no script of an SVG that is shown as an image.
 _MEDIA = {"png": "image/webp", "svg": "image/svg+xml", "pdf": "application/pdf"}
@@ -37,7 +37,7 @@ class Picture(NamedTuple):
 
 
 class Gap(NamedTuple):
-    """Why results are not shown."""
+    """A reason why some results are not shown."""
 
     state: str
     reasons: tuple[str, ...] = ()
@@ -47,7 +47,7 @@ class Gap(NamedTuple):
 class Sheet:
     """One kind of result for one era, single or combined."""
 
-    #: The variables or signals that each gap holds back.
+    #: The variables or signals that are not shown, by the reason.
     gaps: dict[Gap, list[str]] = field(default_factory=dict)
     pictures: list[Picture] = field(default_factory=list)
     #: Current plots for which the page has no room, and where they are.

@@ -13,14 +13,14 @@ from FLAF.report.content import Report
 from FLAF.report.timing import CELLS, SLOTS
 from FLAF.status.status import IN_JOBS, STORED
 
-#: A page gets passed on, and an address or a log line may carry a credential.
+#: A report gets shared, and an address or a log line may hold a credential.
 _CREDENTIAL = re.compile(
     r"(?<=://)[^\s/@:]*:[^\s/@]+(?=@)"
     r"|(?:(?<=authz=)|(?<=token=)|(?<=password=)|(?<=signature=))[^\s&'\"]+"
     r"|(?<=Bearer )[\w.~+/=-]{16,}",
     re.IGNORECASE,
 )
-#: Of any one value: a message may quote a whole file.
+#: The longest value that is shown. A message may quote a whole file.
 _LONGEST_TEXT = 15_000
 
 
@@ -47,7 +47,7 @@ def render(report: Report) -> bytes:
 
 
 def _presentable(value: object) -> object:
-    if hasattr(value, "__html__"):  # a macro's output, whose values have passed here already
+    if hasattr(value, "__html__"):  # a macro's output, which is already cleaned
         return value
     text = str(value)
     shown = _CREDENTIAL.sub("***", text[:_LONGEST_TEXT])
@@ -66,6 +66,6 @@ def _moment(epoch: float) -> str:
 
 
 def rounded(cell: Cell, number: float) -> str:
-    """One of a cell's numbers, with the decimals that give its larger uncertainty two digits."""
+    """Format one of a cell's numbers, rounded to two digits of the larger uncertainty."""
     scale = max(cell.stat or 0, cell.syst_up or 0, cell.syst_down or 0)
     return f"{number:z,.{max(0, 1 - floor(log10(scale))) if scale else 0}f}"

@@ -37,7 +37,7 @@ class Inputs(NamedTuple):
     dataset: Dataset
     files: int
     size: int
-    #: Of the files' identities: equal digests mean equal inputs.
+    #: A digest of the files' identities. Equal digests mean equal inputs.
     digest: str
 
     @property
@@ -117,7 +117,7 @@ def _reads(plan: Plan, stages: Stages) -> dict[str, list[str]]:
 
 
 def git_state(root: Path) -> GitState | None:
-    """None outside a repository, or if git cannot tell."""
+    """Return the commit and the changed files, or None outside a repository or if git fails."""
     command = ["git", "--no-optional-locks", "status", "--porcelain=v2", "--branch", "-z"]
     try:
         answer = subprocess.run(
@@ -133,7 +133,7 @@ def git_state(root: Path) -> GitState | None:
 
 
 def options_of(request: Request) -> dict[str, str]:
-    """Those that were given, by their names on the command line."""
+    """Return the options that were given, by their names on the command line."""
     options = {
         "--version": request.version,
         "--era": ",".join(request.eras),
@@ -157,7 +157,7 @@ def _inputs(plan: Plan, era: str, dataset: Dataset) -> Inputs:
 
 
 def _all_dropped(plan: Plan, stages: Stages) -> Iterator[Dropped]:
-    """Of borrowed tuples, only the lender's patterns are known."""
+    """List the dropped files. For tuples of another version, only its patterns are known."""
     borrowed = plan.request.ana_tuple_version is not None
     source = merging.STEP if borrowed else "InputFileTask"
     for era in (era for step, era in stages.units if step == source):

@@ -1,4 +1,4 @@
-"""When jobs ran and how long they took, reduced to charts whose size is fixed."""
+"""Summarises when jobs ran and how long they took, as charts of a fixed size."""
 
 from bisect import bisect_right
 from collections import Counter
@@ -38,7 +38,7 @@ class Lane(NamedTuple):
 
 
 class Period(NamedTuple):
-    """A stretch of work. The pauses between periods are not to scale."""
+    """A period in which jobs ran. The pauses between periods are not drawn to scale."""
 
     start: float
     end: float
@@ -52,7 +52,7 @@ class Timeline(NamedTuple):
 
 
 class Accuracy(NamedTuple):
-    """Of one step's jobs that made all their units."""
+    """The predicted and actual run times of one step's successful jobs."""
 
     step: str
     jobs: int
@@ -103,12 +103,12 @@ def timeline(jobs: Mapping[Stage, Sequence[JobRecord]]) -> Timeline:
 
 
 def _span(job: JobRecord) -> Span:
-    """A worker's clock may be behind the driver's."""
+    """Return a job's start and end, allowing for a worker's clock that is behind the driver's."""
     return job.submitted_at, max(job.ended_at or 0, job.submitted_at)
 
 
 def _periods(spans: Sequence[Span]) -> list[Period]:
-    """From sorted spans, cut at the longest pauses that would otherwise squeeze the work."""
+    """Split sorted spans into periods at the longest pauses, which would fill the chart."""
     if not spans:
         return []
     reached = list(accumulate((end for _, end in spans), max))

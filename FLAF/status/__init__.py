@@ -1,1 +1,1 @@
-"""What is there, what would run and why: the answers behind the `flaf` command."""
+"""Works out what exists, what would run and why, for the `flaf` command."""

@@ -18,9 +18,9 @@ from FLAF.registry.backends import BATCH_BACKENDS
 from FLAF.status.queue import LiveJob
 
 DONE = "done"
-#: Its job was removed, or ended before the unit had its turn.
+#: Its job was removed, or ended before the unit started.
 UNFINISHED = "unfinished"
-#: Its job has ended while no driver was there to look.
+#: Its job ended while no driver was running.
 UNCOLLECTED = "ended"
 
 

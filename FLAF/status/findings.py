@@ -20,7 +20,7 @@ class CheckResult:
     """The messages of one check of an analysis."""
 
     faults: Messages = field(default_factory=dict)
-    #: What went wrong in a trial, and may not with all events.
+    #: Errors in a trial that may not occur with all events.
     warnings: Messages = field(default_factory=dict)
     #: Settings that have no effect.
     notes: Messages = field(default_factory=dict)

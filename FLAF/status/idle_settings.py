@@ -1,4 +1,4 @@
-"""Settings that are valid, and have no effect."""
+"""Finds settings that are valid but have no effect."""
 
 import os
 import re

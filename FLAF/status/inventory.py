@@ -52,7 +52,7 @@ def folders_under(top: Place, other_eras: Collection[str]) -> Iterator[tuple[Pla
                 if not (place == top and _TEST_RUN.fullmatch(name))
                 and not name.endswith((TEMPORARY_SUFFIX, ".flaf-receipt"))
                 and not any(era in other_eras for era in split_eras(name))
-                # A folder is listed with size 0, and the listing of an empty file is empty.
+                # A folder is listed with size 0. So is an empty file, whose own listing is empty.
                 and folder.sizes.get(name) == 0
                 and not is_link(place.join(name))
             ]

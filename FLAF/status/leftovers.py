@@ -1,4 +1,4 @@
-"""Sorts what FLAF wrote for a version by whether anything still uses it, and removes leftovers."""
+"""Finds and removes the files of a version that nothing uses any more, for `flaf clean`."""
 
 import os
 import shutil
@@ -40,7 +40,7 @@ _FOREIGN = "Outputs that this folder has no record of making"
 class Kind(Enum):
     #: Nothing current or queued uses it.
     UNUSED = auto()
-    #: The next run would remake it. Undoing the change, or --accept-stale, would revive it.
+    #: The next run would remake it. Undoing the change, or --accept-stale, would make it current.
     STALE = auto()
     #: Other options than the given ones may use it.
     OTHERS = auto()
@@ -54,7 +54,7 @@ class Leftover:
     why: str
     #: What to show the user.
     place: Place
-    #: In the order of their removal: a receipt goes before what it vouches for.
+    #: In the order of their removal: a receipt goes before its outputs.
     files: tuple[Place, ...] = ()
     size: int = 0
     unit: UnitId | None = None
@@ -94,7 +94,7 @@ class _Outputs:
 
     def leftovers(self, listed: dict[Place, dict[Place, Folder]]) -> Iterator[Leftover]:
         judged: list[tuple[Kind, str, Place, Receipt]] = []
-        #: The units that lay claim to each file.
+        #: The units that have each file as an output.
         claims: dict[str, set[Unit | Place]] = {}
         for unit in self._planned.values():
             for output in (*unit.outputs, *self._verdicts[unit.id].outputs):
@@ -200,7 +200,9 @@ def _is_as_written(output: Published) -> bool:
 
 
 def _behind_a_link(place: Place) -> bool:
-    """Says whether a link below the version's folder leads to the place, which may be elsewhere."""
+    """Tell whether the path leads through a link below the version's folder, and so maybe out of
+    it.
+    """
     parts = place.path.split("/")
     return any(is_link(Place(place.roots, "/".join(parts[:n]))) for n in range(2, len(parts) + 1))
 

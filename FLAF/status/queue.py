@@ -1,4 +1,4 @@
-"""The recorded jobs and their batch systems. None of it needs the analysis to load."""
+"""Reads the recorded jobs and asks their batch systems, without loading the analysis."""
 
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple, TypeVar
@@ -84,7 +84,10 @@ def _as_recorded(job: Job) -> JobStatus:
 
 def _backend(workspace: Workspace, era: str, name: str) -> Backend:
     def site(key: str, schema: type[T]) -> T:
-        """A job records its scheduler, so the defaults will do where the config is broken."""
+        """Return a back end's settings, or the defaults if the config is broken.
+
+        Jobs record their scheduler.
+        """
         try:
             layers = read_globals(workspace.root, split_eras(era)[0], Overrides())
             return validate(layers.values.get(key) or {}, schema, layers.place(key))

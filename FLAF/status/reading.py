@@ -1,4 +1,4 @@
-"""Reads finished results for a person to look at, and says why one cannot be taken as current."""
+"""Reads finished results for the report and `open_results`, and checks that they are current."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -78,7 +78,7 @@ def read_output(plan: Plan, unit: Unit, place: Place) -> bytes:
 
 
 def confirm_unchanged(plan: Plan, units: Sequence[Unit]) -> None:
-    """To be called after reading: a job withdraws a unit's receipt before it replaces a file."""
+    """Raise if a job replaced the units' files while they were read. Call it after reading."""
     for unit in units:
         receipt = plan.records.listings.receipts(unit)[0]
         if open_storage(receipt.roots).size(receipt.path) is None:
@@ -86,7 +86,7 @@ def confirm_unchanged(plan: Plan, units: Sequence[Unit]) -> None:
 
 
 def read_table(plan: Plan, unit: Unit, stem: str) -> Table:
-    """The table of a unit of YieldTableTask, as it was written: blinded."""
+    """Read the table of a unit of YieldTableTask. It is blinded, as it was written."""
     place = next(place for place in unit.outputs if place.name == f"{stem}.json")
     advice = f"Delete it, and run {yields.STEP} again."
     with decoded(read_output(plan, unit, place), TABLE_FORMAT, place, advice) as document:

@@ -30,12 +30,12 @@ class Effects:
     """The units that one reason makes run."""
 
     direct: list[Unit] = field(default_factory=list)
-    #: Those that run because what they are made from does.
+    #: The units that run only because one of their inputs does.
     downstream: list[Unit] = field(default_factory=list)
 
 
 def reasons_to_run(plan: Plan, targets: Sequence[Unit]) -> tuple[int, dict[str, Effects]]:
-    """How many units would run, and the reasons, upstream first. A unit may have several."""
+    """Return how many units would run, and the reasons, upstream first. A unit may have several."""
     listings = plan.records.listings
     jobs = [job for job in read_jobs(plan.workspace) if job.backend in BATCH_BACKENDS]
     in_flight = {name: attempt.fingerprint for job in jobs for name, attempt in job.units.items()}
@@ -54,7 +54,8 @@ def reasons_to_run(plan: Plan, targets: Sequence[Unit]) -> tuple[int, dict[str, 
         if not inherited and unit.id.step in _FOLLOW_THE_CATALOGUE:
             lists = {UnitId(_CATALOGUE, *one.id[1:3]) for one in (unit, *unit.needs)}
             inherited = _unique(r for name in sorted(lists) for r in passed_on.get(name, ()))
-        # Its own input follows from what it needs, unless a unit that arranges that has changed.
+        # A change of its input is explained by its needs, unless the unit that groups the inputs
+        # has changed.
         rearranged = any(other.id in passed_on for other in unit.after)
         follows = inherited or (UPSTREAM in changed and not rearranged)
         blamed = [UPSTREAM if part == INPUT and follows else part for part in changed]
@@ -72,7 +73,7 @@ def reasons_to_run(plan: Plan, targets: Sequence[Unit]) -> tuple[int, dict[str, 
 
 
 def _never_made(unit: Unit) -> str:
-    """A variable that was added or changed is filled by new units, beside those of the others."""
+    """Explain units that never ran. A new or changed variable is filled by new units."""
     settings = unit.recipe.settings if unit.recipe else None
     if not isinstance(settings, FillSettings) or re.fullmatch(r"hists_\d+", unit.id.key):
         return "Never made"
@@ -80,7 +81,10 @@ def _never_made(unit: Unit) -> str:
 
 
 def _own_reasons(unit: Unit, verdict: Verdict, changed: list[str], explained: bool) -> list[str]:
-    """`explained` says whether a unit that it needs has changed, or is new."""
+    """Return a unit's own reasons.
+
+    `explained` says whether a unit that it needs is new or changed.
+    """
     if verdict.state is Freshness.UNKNOWN:
         return [f"Storage did not answer. {verdict.reason}"]
     if verdict.state is not Freshness.STALE:
@@ -102,7 +106,7 @@ def _unique(texts: Iterable[str]) -> list[str]:
 
 def in_users_words(parts: Sequence[str], unit: Unit) -> list[str]:
     """Returns a phrase for each changed part. `parts` are names from `Unit.parts`."""
-    # Where a whole record came or went, so did each of its fields.
+    # If a whole record was added or removed, do not list each of its fields too.
     named = (part for part in parts if f"setting {part.rpartition(' of ')[2]}" not in parts)
     return list(dict.fromkeys(_phrase(part, unit) for part in named))
 

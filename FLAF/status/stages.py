@@ -12,7 +12,7 @@ from FLAF.steps.declared.schema import FILE, read_steps
 from FLAF.steps.launch import check_options
 from FLAF.steps.planning.plan import Plan, split_eras
 
-#: A step and an era.
+#: A step in one era.
 Stage = tuple[str, str]
 
 
@@ -20,7 +20,7 @@ Stage = tuple[str, str]
 class Stages:
     #: Upstream first.
     units: dict[Stage, list[Unit]] = field(default_factory=dict)
-    #: Why a stage could not be planned. One that needs such a stage has its message.
+    #: Why a step could not be planned. The steps that need it get the same message.
     faults: dict[Stage, str] = field(default_factory=dict)
     #: None if no era's configuration loads.
     plan: Plan | None = None

@@ -1,4 +1,4 @@
-"""How far each stage of a version has come. It reads, and changes nothing."""
+"""Counts how far each step of a version has come in each era. It changes nothing."""
 
 from collections import Counter
 from collections.abc import Collection
@@ -19,7 +19,7 @@ from FLAF.status.stages import Stage, Stages, plan_stages
 from FLAF.status.versions import stages_of
 from FLAF.steps.planning.plan import Plan, Request
 
-#: What is on storage, and then what jobs are doing. Each is a number of units.
+#: The columns of the status table, each a number of units: states on storage, then of jobs.
 STORED = ("fresh", "stale", "missing", "unknown")
 IN_JOBS = ("running", "idle", "held", "failed")
 
@@ -43,7 +43,7 @@ class Status:
     uncollected: int = 0
     #: The stages that cannot be planned, by the reason.
     faults: dict[str, list[Stage]] = field(default_factory=dict)
-    #: What did not answer.
+    #: The storage and batch systems that did not answer.
     unanswered: list[str] = field(default_factory=list)
     #: What the rows were counted from: the units, and all attempts at them, oldest first.
     stages: Stages = field(default_factory=Stages)

@@ -1,4 +1,4 @@
-"""The versions that have been run in an analysis folder, by their bookkeeping alone."""
+"""Finds the versions that have been run in an analysis folder, from `data/` alone."""
 
 from collections.abc import Collection
 from pathlib import Path

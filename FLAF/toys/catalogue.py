@@ -1,4 +1,4 @@
-"""Which toys there are. The example's configuration describes these eras and datasets."""
+"""The toy eras and datasets, which the example's configuration describes too."""
 
 from dataclasses import dataclass
 
@@ -36,7 +36,7 @@ class Sample:
 
     name: str
     process: str
-    #: Its size follows the era's luminosity.
+    #: Whether its number of events scales with the era's luminosity.
     events_per_inverse_pb: float
     files: int = 1
     min_partons: int = 0

@@ -37,7 +37,7 @@ PROCESSES = {
 
 @dataclass(frozen=True)
 class ToyObjects:
-    """One row per event. An empty slot has no pt."""
+    """Toy muons or jets, with one row per event. An empty slot has a pt of zero."""
 
     pt: Floats
     eta: Floats
@@ -57,7 +57,7 @@ class Collisions:
 
     @property
     def partons(self) -> NDArray[np.int64]:
-        """As a generator with up to two partons in its matrix element would count them."""
+        """The parton count of a generator with up to two in its matrix element."""
         return np.asarray(np.minimum(np.count_nonzero(self.jets.pt, axis=1), 2))
 
 

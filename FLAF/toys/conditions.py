@@ -29,7 +29,7 @@ _JET_UNCERTAINTY = np.array([0.05, 0.03, 0.02, 0.03, 0.05])
 
 @dataclass(frozen=True)
 class Conditions:
-    """Each array has one value per bin of its edges."""
+    """The response of the toy detector. Each array has one value per bin of its edges."""
 
     pileup: Floats
     muon_efficiency: Floats
@@ -56,7 +56,7 @@ def at(values: Floats, edges: tuple[float, ...], eta: Floats) -> Floats:
 
 
 def correction_files(era: Era) -> dict[str, Json]:
-    """correctionlib's documents, by file name."""
+    """Return the correctionlib documents by file name."""
     data, mc = recorded(era), simulated()
     pileup = {
         name: _binned("NumTrueInteractions", PILEUP_EDGES, _profile(era.pileup * f) / mc.pileup)

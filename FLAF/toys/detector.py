@@ -72,7 +72,7 @@ def reconstruct(
 
 
 def _measured_muons(rng: Generator, true: ToyObjects) -> ToyObjects:
-    """One outside the detector has no pt."""
+    """Smear the muons. One outside the detector gets a pt of zero."""
     pt = true.pt * rng.normal(1, 0.012 + 0.003 * np.minimum(true.eta**2, 6))
     return ToyObjects(pt * ((abs(true.eta) < 2.4) & (pt > 5)), true.eta, true.phi)
 
@@ -116,7 +116,10 @@ def _triggers(rng: Generator, muons: ToyObjects) -> Branches:
 def _jet_collections(
     raw: ToyObjects, stored: ToyObjects, muons: ToyObjects, with_truth: bool
 ) -> Branches:
-    """As in NanoAOD, each muon is also a jet, which an analysis has to remove."""
+    """Build the jet collections.
+
+    As in NanoAOD each muon is also a jet, to be removed by the analysis.
+    """
     pt = np.hstack([stored.pt, 1.03 * muons.pt])
     raw_pt = np.hstack([raw.pt, muons.pt])
     slots = np.broadcast_to(np.arange(pt.shape[1], dtype=np.int16), pt.shape)
@@ -137,7 +140,7 @@ def _jet_collections(
 
 
 def _scale_weights(collisions: Collisions) -> Any:
-    """muF runs over 0.5, 1 and 2 within each such muR. Jets feel muR, and forward muons muF."""
+    """Return LHEScaleWeight, with muR and muF at 0.5, 1 and 2. muR affects the jets."""
     renormalisation, factorisation = np.mgrid[-1:2, -1:2].reshape(2, 9)
     slope = 0.02 + 0.05 * np.log1p(collisions.jets.pt.sum(axis=1, keepdims=True) / 50)
     forward = 0.012 * np.minimum(abs(collisions.muons.eta.mean(axis=1, keepdims=True)), 4)
@@ -145,9 +148,9 @@ def _scale_weights(collisions: Collisions) -> Any:
 
 
 def _pdf_weights(collisions: Collisions) -> Any:
-    """The central member, 30 Hessian ones that forward muons feel most, and alpha_s down and up."""
+    """Return LHEPdfWeight: the central member, 30 Hessian ones, and alpha_s down and up."""
     forward = np.minimum(abs(collisions.muons.eta.mean(axis=1, keepdims=True)), 4)
-    # In steps, so that the weights take little space.
+    # Rounded, so that the weights compress well.
     members = (0.002 + 0.003 * np.round(forward, 1)) * np.cos(np.arange(30))
     hardness = np.round(np.log1p(collisions.jets.pt.sum(axis=1, keepdims=True) / 50), 1)
     alpha_s = 0.01 * (1 + hardness) * np.array([-1, 1])
@@ -166,6 +169,6 @@ def _collection(present: NDArray[np.bool_], by_pt: bool = False, **fields: NDArr
 
 
 def _rounded(values: Floats) -> NDArray[np.float32]:
-    """To 15 bits of mantissa. NanoAOD too drops the bits that only cost space."""
+    """Round to 15 bits of mantissa to save space, as NanoAOD does."""
     bits = values.astype(np.float32).view(np.uint32)
     return ((bits + np.uint32(0x80)) & np.uint32(0xFFFFFF00)).view(np.float32)

@@ -16,7 +16,7 @@ from FLAF.toys.datasets import Trees, recorded_files, simulated_file
 
 
 def make_toys(root: Path) -> Iterator[Path]:
-    """Yields each file once written. Those that are there are left alone, so nothing goes stale."""
+    """Write the missing toy files, and yield each. Existing ones stay, so nothing goes stale."""
     for era in ERAS:
         yield from _make_era(root / FOLDER / era.name, era)
 
@@ -52,7 +52,7 @@ def _write(path: Path, trees: Trees) -> None:
 
 @contextmanager
 def _whole(path: Path) -> Iterator[Path]:
-    """A file that is there is complete, even if the command was killed."""
+    """Write a file atomically, so that it is complete even if the command is killed."""
     part = path.with_name(f".{path.stem}.{os.getpid()}.part")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -1,4 +1,4 @@
-"""Digests of what a branch reads that no unit makes: its data, and files from elsewhere."""
+"""Digests of a branch's inputs that no unit makes: its branch data, and external files."""
 
 import hashlib
 import os
@@ -20,7 +20,7 @@ MAX_HASHED_BYTES = 1 << 28
 
 
 def plain(value: Any, texts: list[str]) -> Any:
-    """Branch data as JSON values. Adds the strings in it to `texts`."""
+    """Return branch data as JSON values, and add the strings in it to `texts`."""
     return canonical(value, texts, _array_or_target)
 
 
@@ -43,7 +43,7 @@ def file_digest(path: str, digests: DigestCache) -> str | None:
         return None
     except OSError as error:
         if len(max(path.split("/"), key=len).encode()) > 255 or len(path) > 4000:
-            return None  # a text, and no path
+            return None  # the string is not a valid path
         raise InputError(f"Cannot look at {path}: {error.strerror}.") from None
     if not stat.S_ISREG(info.st_mode):
         return None

@@ -21,7 +21,7 @@ def graph_of(plan: Plan) -> "Graph":
 
 
 class Graph:
-    """The units of a run's workflows. They are made on demand, so one branch plans little."""
+    """The units of a run's workflows. They are made on demand, so planning one branch is quick."""
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
@@ -87,20 +87,20 @@ class Graph:
         return dict(zip(numbers, self.pick(task.whole_workflow, numbers), strict=True))
 
     def barrier(self, task: EngineWorkflow) -> Unit:
-        """Returns the unit that stands for all of a task's branches, as inputs."""
+        """Return a unit that groups all of a task's branches, for others to depend on."""
         if task not in self._barriers:
             units = list(self.selected(task).values())
             self._barriers[task] = barrier(_name("all of", task), units)
         return self._barriers[task]
 
     def gate(self, task: EngineWorkflow) -> Unit:
-        """Returns a unit that waits for a task's branches, and is in no fingerprint."""
+        """Return a unit that only waits for a task's branches, and enters no fingerprint."""
         if task not in self._gates:
             self._gates[task] = Unit(_name("the end of", task), None, fingerprint="gate")
         return self._gates[task]
 
     def _fill_gates(self, *, everything: bool) -> None:
-        """Says what each gate waits for. A run of some branches waits only for those it makes."""
+        """Set what each `gate` unit waits for: only the branches that this run makes."""
         filled: set[EngineWorkflow] = set()
         while tasks := [task for task in self._gates if task not in filled]:
             for task in tasks:

@@ -1,4 +1,4 @@
-"""Runs one branch in a job. All that it asks for was written down at submission."""
+"""Runs one branch in a job, from the information that was recorded at submission."""
 
 import copy
 import os
@@ -47,7 +47,7 @@ class BranchItem:
     #: The branch's data, outputs and inputs, and its share of the eager requirements.
     payload: bytes
     outputs: tuple[BranchOutput, ...]
-    #: Whatever vouches for the files that are about to be replaced.
+    #: The receipts of the files that are about to be replaced.
     claims: tuple[Place, ...]
     #: The files that the branch data and the parameters name.
     files: tuple[str, ...]
@@ -56,7 +56,7 @@ class BranchItem:
 
 
 class Running:
-    """Answers for the branch that is being run, and refuses to for any other task."""
+    """Gives the running branch its data, inputs and settings. Any other task gets an error."""
 
     def __init__(self, item: BranchItem) -> None:
         self.task: Any = None
@@ -71,7 +71,7 @@ class Running:
         )
 
     def _check(self, task: Any, what: str) -> None:
-        """`self.task` is None while a class with an `__init__` of its own is instantiated."""
+        """Raise unless `task` is the running one. That is None during the user's `__init__`."""
         if self.task is not None and task is not self.task:
             self.refuse(f"the {what} of {task}")
 
@@ -105,7 +105,7 @@ class Running:
 
 
 class _Config(Mapping[str, Any]):
-    """A setting that is not in the fingerprint must not pass for one that is not set."""
+    """The settings in a job. Reading one that is not in the fingerprint raises an error."""
 
     def __init__(self, running: Running, values: Mapping[str, Any], known: frozenset[str]) -> None:
         self._running, self._values, self._known = running, values, known
@@ -188,7 +188,7 @@ def _answering(running: Running) -> Iterator[Running]:
 
 @contextmanager
 def _unregistered(snapshot: Path | None) -> Iterator[None]:
-    """In the driver's process, luigi would find two classes of each name and then use neither."""
+    """Hide the classes from luigi's registry, which refuses two classes of one name."""
     classes = luigi.task_register.Register._reg
     before = len(classes)
     try:
@@ -204,7 +204,7 @@ def _unregistered(snapshot: Path | None) -> Iterator[None]:
 
 
 def _link_files(context: Context, item: BranchItem) -> list[Path]:
-    """The working folder holds the files that are in the fingerprint, and no others."""
+    """Link the files that are in the fingerprint, and no others, into the working folder."""
     named = {os.path.normpath(name): Path(item.workflow.root, name) for name in item.files}
     files = {**named, **context.files} if context.spec.files else named
     links = {context.scratch / n: files[n] for n in files if not n.startswith(("/", "../"))}

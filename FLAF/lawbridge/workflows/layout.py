@@ -1,4 +1,4 @@
-"""What a workflow's methods say: its branches, and their outputs. Each is asked once."""
+"""Calls a workflow's methods for its branches and outputs, and caches the answers."""
 
 import inspect
 import sys
@@ -29,7 +29,7 @@ _complete: set[Any] = set()
 
 
 class Waiting(UsageError):
-    """A workflow cannot be planned until luigi has run these tasks."""
+    """Raised when a workflow cannot be planned until luigi has run these tasks."""
 
     def __init__(self, tasks: Sequence[Any]) -> None:
         more = f" and {len(tasks) - 1} more" if len(tasks) > 1 else ""
@@ -58,7 +58,7 @@ def require_complete(tasks: Sequence[Any]) -> None:
 
 
 def own(task: UserWorkflow, method: str) -> Any:
-    """The user's method, for which law's proxy or the engine otherwise stands in."""
+    """Return the user's own method, bypassing law's proxy and the engine."""
     return object.__getattribute__(task, method)
 
 
@@ -85,14 +85,14 @@ class asking:
 
 
 class BranchLayout:
-    """Of a whole workflow. Whatever needs the branches may raise Waiting."""
+    """The branches and outputs of a whole workflow. Asking for the branches may raise Waiting."""
 
     def __init__(self, task: UserWorkflow) -> None:
         self.task = task
         self.name: str = task.task_family
         self.root = working_root()
         self.request = task.request()
-        #: For the other modules of this package to keep what they work out.
+        #: A cache for the other modules of this package.
         self.memo: dict[str, Any] = {}
         self._joins: dict[Any, bool] = {}
         self._provisional: Mapping[int, Any] | None = None
@@ -116,7 +116,7 @@ class BranchLayout:
         return "workflow_input" in code_of(self.plan, type(self.task)).reads
 
     def joins(self, task: Any) -> bool:
-        """Whether a required task is made in the same run. luigi runs any other beforehand."""
+        """Tell whether FLAF makes a required task in this run. If not, luigi runs it beforehand."""
         if EngineWorkflow not in type(task).__mro__:
             return False
         whole = task.whole_workflow
@@ -126,7 +126,7 @@ class BranchLayout:
 
     @cached_property
     def requirements(self) -> dict[Any, Any]:
-        """What `workflow_requires()` returns, once luigi has run its share of that."""
+        """Return what `workflow_requires()` gives, once luigi has run its ordinary tasks."""
         self._asking_requirements, self._provisional = True, None
         try:
             with asking(self.task, "workflow_requires"):
@@ -206,13 +206,13 @@ def chosen(branches: Mapping[int, Any], task: EngineWorkflow) -> Mapping[int, An
     if all(len(part) == 1 and part[0] in branches for part in ranges):
         return {part[0]: branches[part[0]] for part in ranges}
     if len(ranges) == 1 and None not in (span := ranges[0]) and 0 < span[-1] - span[0] < 1000:
-        # Each of many branches may select a few, and must not look through all of them for it.
+        # Many branches may each select a few, so avoid a pass over the whole map.
         branches = {n: branches[n] for n in range(*span) if n in branches} or branches
     return select(branches, ranges, task.task_family)
 
 
 def visible_map(task: UserWorkflow) -> Mapping[int, Any]:
-    """What `branch_map` is to the user's code and to law."""
+    """Return `branch_map` as the user's code and law see it."""
     if output_watchers:
         branches = layout_of(task).branch_map
         return branches if task.branch != -1 else chosen(branches, task)

@@ -24,7 +24,7 @@ def _planned(task: UserWorkflow) -> dict[int, Unit] | Waiting:
 
 
 def checked_output(branch: UserWorkflow) -> Any:
-    """The user's own targets. The branch is planned only if one is asked about its state."""
+    """Return the user's targets, changed so that `exists()` checks the branch's freshness."""
     output = layout_of(branch).output_of(branch)
     for target in leaves(output):
         for method in ("exists", "remove", "status_text"):
@@ -49,7 +49,10 @@ def _unplanned(method: str, waiting: Waiting) -> Any:
 
 
 class BranchOutputs(Outputs):
-    """Plans its units only when they are wanted, since a branch map may have to wait."""
+    """A workflow's outputs.
+
+    The units are planned on demand, since the branch map may have to wait.
+    """
 
     def __init__(self, task: UserWorkflow) -> None:
         super().__init__(task.plan.records, {})
@@ -97,7 +100,7 @@ class BranchOutputs(Outputs):
 
 
 class LazyInputs(Mapping[Any, Any]):
-    """`workflow_input()` while planning: a branch map waits only for the inputs that it takes."""
+    """The value of `workflow_input()` during planning. Only the inputs in use are waited for."""
 
     def __init__(self, required: Mapping[Any, Any]) -> None:
         self._required = required

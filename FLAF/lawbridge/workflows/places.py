@@ -1,4 +1,4 @@
-"""From law's targets to places on storage."""
+"""Converts law's targets to locations on storage."""
 
 import os
 from collections.abc import Iterator
@@ -49,7 +49,7 @@ def local_path(target: Any) -> str | None:
 
 
 def anchored(outputs: Any, root: Path) -> Any:
-    """Starts relative local paths at the analysis folder; law itself would start them at /."""
+    """Make relative local paths start at the analysis folder. law would start them at /."""
     for target in (outputs,) if _kind(outputs) else leaves(outputs):
         kind = _kind(target)
         at_top = kind is luigi.LocalTarget or (kind is law.LocalTarget and target.fs.base == "/")
@@ -67,7 +67,7 @@ def declared(outputs: Any) -> tuple[BranchOutput, ...]:
     if not targets:
         raise UsageError("output() returns no target, so nothing tells whether the branch is done.")
     paths = [local_path(target) for target in targets]
-    # Receipts hold paths from here, so that those of a copied folder never lead to the original.
+    # Receipts hold paths relative to this, so a copied folder never refers to the original.
     folders = [path.rpartition("/")[0] or "/" for path in paths if path]
     top = os.path.commonpath(folders) if len(folders) > 1 else "".join(folders)
     found = []

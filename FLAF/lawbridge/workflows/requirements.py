@@ -57,11 +57,11 @@ class Requirements:
 
     @property
     def vary(self) -> bool:
-        """Whether any branch may have needs of its own."""
+        """Whether the branches may have different requirements."""
         return self._has_requires or self.stated is not None
 
     def of(self, number: int) -> Needs:
-        """A branch's own needs. A branch that the stated mapping leaves out is asked itself."""
+        """Return a branch's needs, from `eager_branch_dependencies` or its `requires()`."""
         if not self.vary:
             return _NOTHING
         if number not in self._needs:
@@ -124,7 +124,7 @@ def numbers_of(task: EngineWorkflow) -> Iterable[int]:
 
 
 def pending(task: UserWorkflow) -> list[Any]:
-    """The tasks that luigi has yet to run for this one, at any stage of its tree."""
+    """Return the tasks that luigi has yet to run for this one, at any depth of its requirements."""
     waiting: dict[Any, None] = {}
     seen: dict[EngineWorkflow, set[int]] = {}
     taken_whole: set[EngineWorkflow] = set()
@@ -139,7 +139,7 @@ def pending(task: UserWorkflow) -> list[Any]:
         try:
             requirements = requirements_of(workflow)
             visited = seen.setdefault(workflow.whole_workflow, set())
-            # A number that is no branch is for the planner to report.
+            # The planner reports a number that is not a branch.
             known = requirements.layout.branch_map
             wanted = (
                 numbers_of(workflow) if numbers is None else filter(known.__contains__, numbers)

@@ -1,4 +1,4 @@
-"""Writes down, at submission, all that a branch may ask for in its job."""
+"""Records, at submission, all that a branch may ask for in its job."""
 
 import copy
 import io
@@ -30,7 +30,7 @@ _MAX_PATHS = 2000
 
 
 class _Pickler(pickle.Pickler):
-    """Targets travel as bare addresses: in a job, `exists()` means that the file is there."""
+    """Pickles targets as plain addresses: in a job, `exists()` means that the file is there."""
 
     def reducer_override(self, value: Any) -> Any:
         if luigi.Target not in type(value).__mro__:
@@ -48,7 +48,7 @@ class _Pickler(pickle.Pickler):
 
 
 def _dumps(value: object) -> bytes:
-    """Pickled apart from the manifest, since it may hold classes that only the snapshot has."""
+    """Pickle a value apart from the manifest, since its classes may exist only in the snapshot."""
     stream = io.BytesIO()
     _Pickler(stream).dump(value)
     return stream.getvalue()
@@ -160,7 +160,10 @@ class Shipper:
             )
 
     def _paths(self, required: Any, needs: Needs | None = None) -> Any:
-        """As luigi's `input()`. With `needs`, an eager workflow has only the branches named."""
+        """Return what luigi's `input()` would.
+
+        An eager workflow has only the branches in `needs`.
+        """
         if isinstance(required, dict):
             paths = copy.copy(required)
             paths.update((key, self._paths(item, needs)) for key, item in required.items())

@@ -73,7 +73,7 @@ class Stage:
         finally:
             self._making.remove(number)
         first = outputs[0].place
-        # What a folder holds, and whether an optional file is there, only the receipt can say.
+        # Only the receipt can say what a folder holds, and whether an optional file is there.
         certain = tuple([out.place for out in outputs if not (out.is_folder or out.optional)])
         unit = Unit(
             UnitId(self.layout.name, self.era, "", str(first).removeprefix(self._prefix)),
@@ -88,7 +88,8 @@ class Stage:
         records = self.plan.records
         records.accepted.apply((unit,))
         if len(outputs) > 1:
-            # Whoever else writes one of these files takes its claim away, and so is found out.
+            # Another unit that writes one of these files removes its receipt, so the clash is
+            # noticed.
             unit.outputs += tuple(claim(out.place, unit.fingerprint) for out in outputs[1:])
         records.branches.given[unit.id] = number
         self.made[number] = unit
@@ -142,7 +143,7 @@ class Stage:
         else:
             with asking(self.task, "create_branch_map"):
                 known = json.dumps(plain(data, texts))
-        # Code that can see the branch's number may well use it, as a seed for one.
+        # Code that can see the branch's number may use it, for example as a seed.
         position = str(number) if "branch" in self.code.reads else ""
         names = [output.place.name for output in outputs]
         files = self.files_among(texts).values() if texts else ()
@@ -170,7 +171,7 @@ class Stage:
 
     @cached_property
     def _significant(self) -> dict[str, str]:
-        """FLAF's own parameters act through the config and upstream, unless the code reads them."""
+        """Return the parameters to fingerprint. FLAF's own count only if the code reads them."""
         given = self.task.to_str_params(only_significant=True)
         cls = type(self.task)
         return {
@@ -205,7 +206,9 @@ class Stage:
         return self.plan.records.reads.tracked(recipe, store, self._significant)
 
     def _is_output(self, path: str) -> bool:
-        """Of this workflow, of one that it requires, or of any unit that has run."""
+        """Tell whether a file is an output of this workflow, a required one, or any unit that has
+        run.
+        """
         while (name := os.path.basename(path)) and f"{path}/" != self._prefix:
             folder = os.path.dirname(path)
             if self.graph.owners.get(path) in self._kin:
@@ -230,5 +233,5 @@ class Stage:
 
 
 def claim(output: Place, fingerprint: str) -> Place:
-    """The receipt, with no outputs of its own, beside each output but the first."""
+    """Return the marker receipt that stands beside each output but the first."""
     return output.folder.join(str(ReceiptName(output.name, fingerprint, 0)))

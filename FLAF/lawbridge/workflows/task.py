@@ -21,16 +21,20 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-#: What law and luigi ask of a task, and what the engine answers for a branch outside a job.
+#: The methods that law and luigi call on a branch, and what replaces each outside a job.
 _ANSWERS = {"run": "_run_on_engine", "complete": "all_fresh", "output": "_checked_output"}
 #: The engine's attributes, which a parameter of the same name would hide.
 _RESERVED = ("assignment", "choices", "collection", "drive", "eras", "plan", "request", "units")
 
 
 def eager(task: T) -> T:
-    """Marks a requirement in `workflow_requires()`: a branch waits only for the branches it needs.
+    """Mark a requirement so that each branch waits only for those of its branches that it needs.
 
-    A task that FLAF does not run has no branches to tell apart, and is waited for as a whole.
+    Args:
+        task: A task in `workflow_requires()`. One that FLAF does not run is waited for as a whole.
+
+    Returns:
+        The marked task, to return from `workflow_requires()`.
     """
     if not isinstance(task, luigi.Task):
         raise UsageError(f"FLAF.eager takes one task, such as Produce.req(self), not {task!r}.")
@@ -71,22 +75,27 @@ class Workflow(UserWorkflow):
         return self.config_of(self._only_era())
 
     def config_of(self, era: str) -> Mapping[str, Any]:
+        """Return the global settings of `era`, for a workflow that runs over several."""
         if UserWorkflow._running:
             return UserWorkflow._running.config_of(era)
         return self.era_config(era).values
 
     def era_config(self, era: str | None = None) -> "EraConfig":
-        """Datasets, cross sections and all else, for planning. Pass values on as branch data."""
+        """Return the whole configuration of `era`, with datasets and cross sections.
+
+        It is not available in `run()`. Pass the values that a job needs as branch data.
+        """
         self._refuse_in_job("era_config()")
         return self.plan.config(era or self._only_era())
 
     def store_target(self, *parts: object) -> "FileTarget":
-        """The file `<fs_default>/<version>/<parts>`, on whatever storage that is."""
+        """Return a target for the file `<fs_default>/<version>/<parts>`."""
         from FLAF.lawbridge.files import FileTarget
 
         return FileTarget(self._in_store(parts))
 
     def store_directory(self, *parts: object) -> "DirectoryTarget":
+        """Return a target for the folder `<fs_default>/<version>/<parts>`."""
         from FLAF.lawbridge.files import DirectoryTarget
 
         return DirectoryTarget(self._in_store(parts))
@@ -210,7 +219,10 @@ class Workflow(UserWorkflow):
         return self._pending()
 
     def deps(self) -> list[Any]:
-        """Returns luigi's share of the requirements, once: luigi fails a task that gains one."""
+        """Return the requirements that luigi runs.
+
+        They are cached: luigi fails a task that gains one.
+        """
         return self._deps
 
     def process_resources(self) -> dict[str, int]:

@@ -1,4 +1,4 @@
-"""A branch writes its outputs in place: clears them before it runs, and lists them afterwards."""
+"""Clears a branch's outputs before it runs, and lists the files that it wrote afterwards."""
 
 import os
 import shutil
@@ -12,9 +12,9 @@ from FLAF.lawbridge.workflows.places import BranchOutput
 
 
 def clear(output: BranchOutput) -> None:
-    """What an earlier attempt left must not pass for the work of this one.
+    """Remove what an earlier attempt left, so that it is not taken for this attempt's output.
 
-    The files of an earlier receipt have been withdrawn by now.
+    The files of an earlier receipt have been removed by now.
     """
     place = output.place
     if output.is_folder:
@@ -26,7 +26,7 @@ def clear(output: BranchOutput) -> None:
 
 
 def found(output: BranchOutput) -> list[Place]:
-    """The files for the receipt, beyond those that the unit was sure to write."""
+    """Return the further files for the receipt: optional outputs, and the content of folders."""
     place = output.place
     if not output.is_folder:
         there = output.optional and open_storage(place.roots).size(place.path) is not None

@@ -107,7 +107,7 @@ def _once(value: Any) -> Callable[[], Any]:
 
 @dataclass(frozen=True, eq=False)
 class Rule:
-    """One of the analyst's functions, with what its decorator said."""
+    """One of the analyst's functions, with the arguments of its decorator."""
 
     kind: Kind
     name: str
@@ -137,23 +137,36 @@ class Producer:
     def define(self, function: Function | None = None, *, name: str | None = None) -> Any:
         """Add a function whose result the functions below can read as `events.<name>`.
 
-        It returns any per-event array, or a dict or tuple of them. The result is not stored, and is
-        computed only if it is read.
+        The result is not stored, and is computed only if it is read.
+
+        Args:
+            function: Takes `events`, and returns any per-event array, or a dict or tuple of them.
+            name: The name of the result. By default that of the function.
+
+        Returns:
+            The function unchanged, or without one a decorator. So do `cut`, `column` and `weight`.
         """
         return self._register("define", function, name)
 
     def cut(self, function: Function | None = None, *, name: str | None = None) -> Any:
-        """Add a cut. Its function returns a mask, and those below see only the events that pass."""
+        """Add a cut. The functions below it see only the events that pass.
+
+        Args:
+            function: Takes `events`, and returns True or False for each.
+            name: The cut's name in the cutflow. By default that of the function.
+        """
         return self._register("cut", function, name)
 
     def column(
         self, function: Function | None = None, *, name: str | None = None, dtype: Any = None
     ) -> Any:
-        """Add a column to the tuple: a function that returns a number or a list per event.
+        """Add a column to the tuple. The functions below can read it as `events.<name>`.
 
-        The functions below can read it as `events.<name>`. `dtype` is the stored type; they see the
-        values before that rounding. A `Varied` is stored with its variations, for the producers of
-        later steps to read.
+        Args:
+            function: Takes `events`, and returns a number or a list per event. A `Varied` is stored
+                with its variations, for the producers of later steps to read.
+            name: The column's name. By default that of the function.
+            dtype: The stored type. The functions below see the values before that rounding.
         """
         stored = None if dtype is None else getattr(dtype, "__name__", str(dtype))
         stored = {"float": "float64", "int": "int64"}.get(stored or "", stored)
@@ -162,7 +175,7 @@ class Producer:
         return self._register("column", function, name, dtype=stored)
 
     def keep(self, *branches: str) -> None:
-        """Store input branches under their own names, with their corrections and shifts."""
+        """Store the named input `branches` as columns, with their corrections and shifts."""
         for branch in _branch_names("keep", branches):
             if branch not in RESERVED:
                 self._add(Rule("column", branch, _reader_of(branch), kept=True))
@@ -176,27 +189,42 @@ class Producer:
     ) -> Any:
         """Add an event weight, which applies to simulation only.
 
-        The function returns a factor, a `Varied`, `Members`, or a dict of these by name. With
-        `preserve_normalization` it sees all events, and the sum of weights includes it.
+        Args:
+            function: Takes `events`, and returns a factor, a `Varied`, `Members`, or a dict of
+                these by name.
+            name: The weight's name. By default that of the function.
+            preserve_normalization: Whether the sum of weights includes this weight, as it should
+                for pileup. The function then sees all events, before any cut.
         """
         return self._register(
             "weight", function, name, preserve_normalization=preserve_normalization
         )
 
     def shift(self, *branches: str, name: str | None = None) -> Callable[[Function], Function]:
-        """Add a systematic shift of the input `branches`, such as a jet energy scale.
+        """Add a systematic shift, such as a jet energy scale.
 
-        `function(events, sign)` returns the shifted branch for a sign of +1 or -1, or a dict for
-        several branches. It sees the corrected input. All other functions are rerun on what it
-        returns, wherever they stand in the file.
+        All other functions are rerun on the shifted input, wherever they stand in the file.
+
+        Args:
+            branches: The input branches that are shifted.
+            name: The shift's name. By default that of the function.
+
+        Returns:
+            A decorator for `function(events, sign)`, which sees the corrected input. For a sign of
+            +1 or -1 it returns the shifted branch, or a dict for several branches.
         """
         return self._decorator("shift", name, targets=_branch_names("shift", branches))
 
     def correct(self, *branches: str, name: str | None = None) -> Callable[[Function], Function]:
-        """Add a correction that replaces the nominal values of the input `branches`.
+        """Add a correction of the nominal input, which applies to data too.
 
-        `function(events)` returns the new branch, or a dict for several. It applies to data too,
-        and sees the input as the corrections above it left it.
+        Args:
+            branches: The input branches that are replaced.
+            name: The correction's name. By default that of the function.
+
+        Returns:
+            A decorator for `function(events)`, which returns the new branch, or a dict for several.
+            It sees the input as the corrections above it left it.
         """
         return self._decorator("correct", name, targets=_branch_names("correct", branches))
 

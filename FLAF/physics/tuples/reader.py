@@ -192,9 +192,16 @@ class Chunk:
 
 @contextmanager
 def open_tuples(sources: Sequence[Source]) -> Iterator[Tuples]:
-    """Open a tuple and its friends, given as paths, URLs or open files, as one `Tuples`.
+    """Open a tuple and its friends as one table, in a `with` statement.
 
-    Files that differ in their events or in their order are refused.
+    Args:
+        sources: Paths, URLs or open files: the tuple first, and then its friends.
+
+    Yields:
+        The `Tuples`, which can be read until the block ends.
+
+    Raises:
+        FormatError: If the files differ in their events or in the order of these.
     """
     with ExitStack() as stack:
         yield Tuples([TupleFile(source, stack) for source in sources])
