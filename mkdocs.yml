@@ -1,10 +1,26 @@
 site_name: FLAF
 theme: readthedocs
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            heading_level: 3
+            show_root_heading: true
+            show_root_full_path: false
+            show_bases: false
+            show_source: false
+            merge_init_into_class: true
+            members_order: source
+            filters: [ "!^_" ]
+            docstring_section_style: list
 validation:
   anchors: warn
   omitted_files: warn
 nav:
   - index.md
+  - installation.md
   - first-analysis.md
   - Writing an analysis:
       - configuration.md
@@ -38,6 +54,9 @@ nav:
       - steps.md
       - workflows.md
       - task-graphs.md
+  - Reference:
+      - api.md
+      - glossary.md
   - About:
       - from-cms-flaf.md
       - from-coffea.md

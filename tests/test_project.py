@@ -48,6 +48,16 @@ def test_the_public_names_stay():
     assert all(getattr(FLAF, name) for name in FLAF.__all__)
 
 
+def test_the_api_reference_has_every_public_name():
+    entries = re.findall(r"^::: \S+\.(\w+)$", (CHECKOUT / "docs/api.md").read_text(), re.MULTILINE)
+    assert set(FLAF.__all__) <= set(entries)
+
+
+def test_the_list_of_quick_tests_names_files_that_exist():
+    _, *files = (CHECKOUT / "tests/quick.txt").read_text().split()
+    assert files and [name for name in files if not (CHECKOUT / name).is_file()] == []
+
+
 def test_the_readme_links_to_every_page_and_ci_runs_its_test_command():
     readme = (CHECKOUT / "README.md").read_text()
     pages = {f"docs/{page.name}" for page in CHECKOUT.glob("docs/*.md")} - {"docs/index.md"}
