@@ -16,6 +16,8 @@ SECTION = PAGE.partition("## Private parts of other libraries")[2].partition("\n
 @pytest.mark.parametrize(
     "name",
     [
+        "bz2:_builtin_open",
+        "tarfile:bltn_open",
         "law.task.base:Task._remove_output",
         "law.task.base:Task._repr_flags",
         "law.task.base:Task._repr_params",

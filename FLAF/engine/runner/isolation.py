@@ -152,6 +152,7 @@ def _observer(
         str(context.scratch),
         f"{manifest.data}/{READS}/{reads.code}" if in_bundle else "",
         seen.folders,
+        seen.links,
     )
     return Observer(host, expected, folders, seen)
 

@@ -72,7 +72,7 @@ def run_unit(spec: UnitSpec, manifest: Manifest, started: Outcome, scratch: Scra
     snapshot = _snapshot(manifest.data, spec.snapshot) if spec.snapshot else None
     action = resolve_name(spec.action)
     with scratch.for_unit() as folder:
-        context = Context(spec, folder, snapshot, manifest.threads)
+        context = Context(spec, folder.resolve(), snapshot, manifest.threads)
         if spec.in_place:
             publication.withdraw(spec, keeping={})
         with isolated(context, manifest):
@@ -98,7 +98,8 @@ def run_unit(spec: UnitSpec, manifest: Manifest, started: Outcome, scratch: Scra
 
 @cache
 def _snapshot(data: str, name: str) -> Path:
-    return Path(data, SNAPSHOTS, name)
+    """Links are resolved as in `os.getcwd()`, by which relative paths are recognised."""
+    return Path(data, SNAPSHOTS, name).resolve()
 
 
 def _failure(error: BaseException, started: Outcome, log: TextIO) -> Outcome:
@@ -151,7 +152,7 @@ def main() -> int:
     signal.signal(signal.SIGTERM, _terminate)
     manifest = Manifest.load(Path(sys.argv[1]))
     if data := os.environ.get("FLAF_DATA"):
-        manifest = _with_data_at(manifest, os.path.abspath(data))
+        manifest = _with_data_at(manifest, os.path.realpath(data))
     try:
         return run_job(manifest, sys.stdout)
     except Terminated:

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
+from weakref import WeakSet
 
 from FLAF.engine.usercode.observer import Observer, Reader
 from FLAF.engine.usercode.packages import FRAMEWORK_FOLDER, in_site_packages, is_own
@@ -28,6 +29,8 @@ _thread = _Thread()
 _kinds: dict[str, int] = {}
 #: The observer of the unit that is running, if there is one.
 _running: list[Observer] = []
+#: The threads that the analyst's code has started. `pool.map(np.load, files)` runs none of it.
+analysts_threads: WeakSet[threading.Thread] = WeakSet()
 
 
 @contextmanager
@@ -110,7 +113,8 @@ def reader(*, of_modules: bool = False) -> Reader | None:
         importing |= kind == _IMPORT
         package = module.partition(".")[0] if kind == _PACKAGE else package
         frame = frame.f_back
-    if frame is None or (package and of_modules):
+    is_theirs = frame is not None or threading.current_thread() in analysts_threads
+    if not is_theirs or (package and of_modules):
         return None
     # What FLAF's dependencies read when they are imported is their own configuration.
     if importing and package and not _running[-1].imports(package):

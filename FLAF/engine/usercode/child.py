@@ -78,6 +78,9 @@ class _Lister(Observer):
             self._list("path", os.path.abspath(given), reader, pattern)
         return given
 
+    def resolved(self, given: str, target: str) -> None:
+        self._list("resolved", os.path.abspath(given), target)
+
     def variable(self, name: str, reader: Reader) -> None:
         self._list("variable", name, reader.package)
 

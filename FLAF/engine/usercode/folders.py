@@ -31,6 +31,8 @@ class Folders(NamedTuple):
     copies: str
     #: By variable that the code has read, the folder that it names. It grows as the code runs.
     of_variables: dict[str, str]
+    #: By the target of a link that the code has resolved, the name of the link. It grows too.
+    of_links: dict[str, str]
 
     def in_frozen_copy(self, given: str, full: str) -> str | None:
         """Returns the path from the analysis, if the code has reached it from its frozen copy."""
@@ -73,7 +75,8 @@ class Folders(NamedTuple):
 
     def name(self, full: str) -> str:
         """Returns an absolute path relative to the analysis or to a variable, where it can."""
-        starts = {folder: f"${name}/" for name, folder in self.of_variables.items()}
+        starts = {target: f"{link}/" for target, link in self.of_links.items()}
+        starts |= {folder: f"${name}/" for name, folder in self.of_variables.items()}
         starts[self.analysis] = ""
         start = next((parent for parent in with_parents(full) if parent in starts), None)
         if start is None:

@@ -5,24 +5,36 @@ and `os.environ`. So these functions are wrapped while a unit runs. The audit ho
 """
 
 import builtins
+import bz2
 import glob
 import io
 import os
 import shlex
 import sys
+import tarfile
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache, partial, update_wrapper
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote, urlsplit
 
-from FLAF.engine.usercode.callers import analysts_frame, reader, reporting_to, running, untracked
+from FLAF.engine.usercode.callers import (
+    analysts_frame,
+    analysts_threads,
+    reader,
+    reporting_to,
+    running,
+    untracked,
+)
 from FLAF.engine.usercode.observer import Observer, Reader
 
 #: An object, the name of its attribute, and what to put there.
 Patch = tuple[Any, str, Any]
 
 _WRITE_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT
+_NAMES_OF_OPEN = ((builtins, "open"), (bz2, "_builtin_open"), (tarfile, "bltn_open"))
 
 
 @contextmanager
@@ -57,9 +69,10 @@ def located(path: Any, pattern: str = "", *, handed: bool = False) -> Any:
 
 
 def _open(real: Callable[..., Any], file: Any, mode: str = "r", *more: Any, **named: Any) -> Any:
-    if not set(mode).isdisjoint("wax+"):
+    if not set(mode).isdisjoint("wax"):
         return real(file, mode, *more, **named)
-    file = located(file)
+    # "r+" is often used only to read, as np.memmap does by default.
+    file = located(file, handed="+" in mode)
     with untracked():
         return real(file, mode, *more, **named)
 
@@ -75,6 +88,24 @@ def _look(real: Callable[..., Any], path: Any, *more: Any, **named: Any) -> Any:
         path = located(path)
     with untracked():
         return real(path, *more, **named)
+
+
+def _realpath(real: Callable[..., Any], path: Any, **named: Any) -> Any:
+    found = real(path, **named)
+    if (observer := running()) and analysts_frame():
+        with untracked():
+            observer.resolved(os.fsdecode(path), os.fsdecode(found))
+    return found
+
+
+def _start_thread(real: Callable[[threading.Thread], None]) -> Callable[[threading.Thread], None]:
+    def start(self: threading.Thread) -> None:
+        # A library's threads may outlive the call, and go on to work for FLAF.
+        if running() and (who := reader()) and not who.package:
+            analysts_threads.add(self)
+        real(self)
+
+    return start
 
 
 @cache
@@ -198,12 +229,24 @@ def _started(observer: Observer, *details: Any) -> None:
                 observer.path(path, Reader("subprocess"), handed=True)
 
 
+def _addressed(observer: Observer, address: Any, *_: Any) -> None:
+    """SQLite and urllib take a file as `file:/path?options` too."""
+    if str(address).startswith("file:") and analysts_frame():
+        with untracked():
+            observer.path(unquote(urlsplit(str(address)).path), Reader("urllib"), handed=True)
+
+
+def _connected(observer: Observer, path: Any) -> None:
+    _addressed(observer, path) if str(path).startswith("file:") else located(path, handed=True)
+
+
 _EVENTS: dict[str, Callable[..., Any]] = {
     "open": _opened,
     "os.mkdir": _folder_made,
     **dict.fromkeys(("os.remove", "os.rename", "os.rmdir"), _moved),
     **dict.fromkeys(("subprocess.Popen", "os.system"), _started),
-    "sqlite3.connect": lambda _, path: located(path, handed=True),
+    "sqlite3.connect": _connected,
+    "urllib.Request": _addressed,
     "ctypes.dlopen": lambda _, path: "/" in str(path) and located(path),
 }
 
@@ -223,6 +266,7 @@ def _patches() -> list[Patch]:
         _list: [(os, "listdir"), (os, "scandir")],
         _glob: [(glob, "iglob")],
         _fspath: [(os, "fspath")],
+        _realpath: [(os.path, "realpath")],
     }
     patches: list[Patch] = []
     for wrapper, places in wrapped.items():
@@ -234,8 +278,10 @@ def _patches() -> list[Patch]:
                 able.update([stand_in] if real in able else [])
     return [
         *patches,
-        (builtins, "open", patches[0][2]),
+        # bz2 and tarfile keep the `open` that there was when they were imported.
+        *((owner, name, patches[0][2]) for owner, name in _NAMES_OF_OPEN),
         (Path, "glob", _path_glob(Path.glob, "")),
         (Path, "rglob", _path_glob(Path.rglob, "**/")),
+        (threading.Thread, "start", _start_thread(threading.Thread.start)),
         *_environment_patches(),
     ]

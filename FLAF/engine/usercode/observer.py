@@ -25,6 +25,8 @@ from FLAF.errors import AnalysisError
 
 _OF_CHILDREN = "reads.jsonl"
 _NO_INPUT = re.compile("://|__pycache__")
+#: The variables whose values do not count, and how the name of a file in their folder starts.
+_MOVABLE = {variables.CORRECTIONS_PATH: f"${variables.CORRECTIONS_PATH}/", "ANALYSIS_PATH": ""}
 _UNTRACKED = "If no result depends on it, put the read under `with FLAF.untracked():`."
 
 
@@ -52,6 +54,10 @@ class Seen:
     by_functions: bool = False
     #: The variables that the code has read and that name a folder, with that folder.
     folders: dict[str, str] = field(default_factory=dict)
+    #: By target, the names of the links that the code has resolved.
+    links: dict[str, str] = field(default_factory=dict)
+    #: The folders that the code has asked for and that may move, by how names below them start.
+    movable: dict[str, str] = field(default_factory=dict)
     #: The variables that the code has set itself; None for one that it has removed.
     assigned: dict[str, str | None] = field(default_factory=dict)
     #: The values that the unit's variables are to get back at its end.
@@ -126,9 +132,23 @@ class Observer:
         if handed:
             self._handed_over.add(name)
         self._note(name, reader, location)
+        # The code may have built this path from a folder beside it, and the two can move together.
+        for start, folder in self.seen.movable.items() if path[0] == "/" and not handed else ():
+            if is_in(full, os.path.dirname(folder)):
+                beside = start + os.path.relpath(full, folder)
+                self._note(name.replace(path, beside, 1), reader, location)
         if in_work and not pattern and os.path.isdir(location):
             os.makedirs(full, exist_ok=True)  # the code has seen it, and may go on to write in it
         return location if location != full and os.path.lexists(location) else given
+
+    def resolved(self, given: str, target: str) -> None:
+        """Notes where a link leads, so that what is read there is known by the link's name.
+
+        The read then changes when a link such as `latest` is pointed elsewhere.
+        """
+        full = os.path.abspath(given)
+        if full != target and self.folders.in_frozen_copy(given, full) is None:
+            self.seen.links[target] = self.folders.name(full)
 
     def variable(self, name: str, reader: Reader) -> None:
         """Notes a look at an environment variable."""
@@ -137,6 +157,8 @@ class Observer:
         value, of_the_host = os.environ.get(name, ""), variables.is_of_the_host(name)
         if value.startswith("/") and (not of_the_host or (name == "HOME" and not reader.package)):
             self.seen.folders[name] = os.path.normpath(value)
+        if name in _MOVABLE and value.startswith("/") and not self.folders.copies:
+            self.seen.movable[_MOVABLE[name]] = os.path.normpath(value)
         if of_the_host or reader.package:
             return
         is_set = name in self._expected.set_variables or name in os.environ

@@ -1,5 +1,6 @@
 """Whatever the analyst's code reads is followed, and nothing else makes a result stale."""
 
+import bz2
 import importlib
 import json
 import os
@@ -47,6 +48,23 @@ FILES = {
         "factor = lambda e: Pool().submit(number, 'aux/s' + 'f').result()",
         "aux/sf",
         "aux/sf",
+    ),
+    "read by a thread that runs only a library": (
+        "from concurrent.futures import ThreadPoolExecutor as Pool\n"
+        "factor = lambda e: float(Pool().submit(np.loadtxt, 'aux/' + 'fs'[::-1]).result())",
+        "aux/sf",
+        "aux/sf",
+    ),
+    "opened for update, as np.memmap does": (
+        "factor = lambda e: int(bytes(np.memmap('OUTSIDE/' + 'fs'[::-1])[:1]))",
+        "../outside/sf",
+        "OUTSIDE/sf",
+    ),
+    "given as a URL": (
+        "from urllib.request import urlopen\n"
+        "factor = lambda e: float(urlopen('file://OUTSIDE/sf').read())",
+        "../outside/sf",
+        "OUTSIDE/sf",
     ),
     "read by a forked process": (
         "import multiprocessing\n"
@@ -102,6 +120,49 @@ def test_a_module_is_followed_wherever_it_lies(weighted, way):
         weighted.run()
         assert weighted.yields() == [100 * value] * 2
     assert "sfs" not in sys.modules
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "Path('OUTSIDE', 'tsetal'[::-1]).resolve() / 'sf'",
+        "os.path.realpath(os.environ['CORRECTIONS_PATH']) / Path('sf')",
+        "Path(os.environ['CORRECTIONS_PATH']).parent / 'sf'",
+    ],
+)
+def test_a_file_is_followed_when_its_path_leads_to_another_one(weighted, monkeypatch, path):
+    weighted.define(f"factor = lambda e: float(({path}).read_text())")
+    for value in (2, 3):
+        weighted.write(f"../outside/v{value}/sf", str(value))
+        folder = weighted.outside / f"v{value}"
+        for link in (weighted.outside / "latest", folder / "corrections"):
+            link.unlink(missing_ok=True)
+            link.symlink_to(folder)
+        monkeypatch.setenv("CORRECTIONS_PATH", str(folder / "corrections"))
+        weighted.run()
+        assert (weighted.yields(), weighted.why()) == ([100 * value] * 2, [])
+
+
+def test_a_file_is_found_and_followed_when_data_is_a_link_to_another_disk(weighted):
+    (weighted.root / "data").symlink_to(weighted.outside)
+    weighted.define(f"""
+        {READ_NUMBER}
+        def factor(e):
+            path = (Path() if e.dataset == 'A' else Path(__file__).resolve().parent) / 'fs'[::-1]
+            return number(path) if path.exists() else 1
+    """)
+    for value in (2, 3):
+        weighted.write("sf", str(value))
+        weighted.run()
+        assert weighted.yields() == [100 * value] * 2
+
+
+def test_a_file_is_followed_through_a_module_that_keeps_its_own_open(weighted):
+    weighted.define("import bz2\nfactor = lambda e: float(bz2.open('fs'[::-1]).read())")
+    for value in (2, 3):
+        (weighted.root / "sf").write_bytes(bz2.compress(b"%d" % value))
+        weighted.run()
+        assert weighted.yields() == [100 * value] * 2
 
 
 def test_a_variable_is_followed_and_its_value_is_stored_nowhere(weighted, monkeypatch):
