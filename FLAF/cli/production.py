@@ -17,7 +17,7 @@ SELECTIONS = ("dataset", "process", "variables")
 
 
 def add_version_arguments(parser: ArgumentParser, *, guess: bool = True) -> None:
-    """Adds --era, --version and --test. A command that removes things must not `guess` them."""
+    """Add --era, --version and --test. Only a command that deletes nothing may `guess` them."""
     eras = "; default: all that have work in the version" * guess
     version = "; default: the only one" * guess
     add_options(parser, ("era", "version", "test"), era=eras, version=version)
@@ -32,9 +32,9 @@ def add_plan_arguments(parser: ArgumentParser, *, guess: bool = True, select: bo
 
 
 def read_version(args: Namespace) -> tuple[Workspace, tuple[str, ...]]:
-    """The version and its eras. It loads no configuration, so it works when that is broken.
+    """Return the version and its eras without the configuration, which may be broken.
 
-    The eras are those with work, and may include ones that are not configured any more.
+    The eras are those with work, and may include ones that are no longer configured.
     """
     # Users' own workflows need no configuration, and keep their records in the current folder.
     root = working_root() if known_versions(working_root()) else find_analysis()

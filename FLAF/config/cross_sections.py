@@ -26,7 +26,10 @@ class _Entry:
 
 
 class CrossSections:
-    """Resolves an entry when it is asked for, so a fault in one that nothing uses does no harm."""
+    """The cross sections by name.
+
+    Each is resolved on first use, so errors in unused ones are harmless.
+    """
 
     def __init__(self, root: Path, files: tuple[str, ...]) -> None:
         self._root = root
@@ -36,7 +39,7 @@ class CrossSections:
         self._common: CrossSections | None = None
         self._own: frozenset[str] = frozenset()
         self._own_place = Place("")
-        #: Where the entries resolved so far give an uncertainty, which nothing acts on.
+        #: The places of the uncertainties that the resolved entries give. FLAF does not use them.
         self.uncertainties: list[Place] = []
 
     def with_entries(self, entries: Mapping[str, Any], place: Place) -> "CrossSections":

@@ -56,11 +56,11 @@ def _filled(text: str, values: Mapping[str, Any], chain: tuple[str, ...], budget
 
 
 def _bracketed(value: str) -> str:
-    """A value that is an expression stays whole: `!{veto}` negates all of `a || b`."""
+    """Put brackets round a value that is an expression, so `!{veto}` negates all of `a || b`."""
     try:
         return f"({value})" if parse(value).args else value
     except ConfigError:
-        return value  # a piece of one, such as ">= 2"
+        return value  # part of an expression, such as ">= 2"
 
 
 def _setting(key: str, values: Mapping[str, Any]) -> str:

@@ -1,4 +1,4 @@
-"""One entry of datasets.yaml: where its files come from, and what else it says."""
+"""Reads one entry of datasets.yaml: the source of its files, and its other keys."""
 
 import re
 from dataclasses import dataclass
@@ -36,7 +36,7 @@ class _Entry:
 
 @dataclass(frozen=True)
 class Declared:
-    """A dataset before extension samples are folded together."""
+    """A dataset as it is declared, before extension samples are joined to it."""
 
     dataset: Dataset
     place: Place
@@ -101,7 +101,7 @@ def read_dataset(
 def _source(
     name: str, entry: _Entry, place: Place, version: str | None, settings: Settings
 ) -> tuple[dict[str, Any], tuple[str, ...]]:
-    """The fields of Dataset that say where the files are, and the keys that they came from."""
+    """Return the fields of `Dataset` that locate the files, and the keys that gave them."""
     if entry.files is not None:
         if not entry.files or not all(mirrors and all(mirrors) for mirrors in entry.files):
             raise (place / "files").error("expected paths, globs or URLs, found an empty one.")

@@ -1,4 +1,4 @@
-"""The configuration of one era: the one object that the other layers ask."""
+"""The configuration of one era, through which the rest of FLAF reads all settings."""
 
 import os
 from dataclasses import replace
@@ -74,8 +74,11 @@ def eras_in_use(root: Path, overrides: Overrides | None = None) -> tuple[str, ..
 
 
 class EraConfig:
-    """What only later steps need is resolved on first use and kept, so that a fault in a binning
-    or a cross section does not stop tuples from being made."""
+    """The settings, processes, datasets and variables of one era.
+
+    What only later steps need is resolved on first use, so that an error in a binning or a cross
+    section does not stop tuples from being made.
+    """
 
     def __init__(
         self, root: Path, era: str, layers: Layered, settings: Settings, model: Model
@@ -94,7 +97,7 @@ class EraConfig:
         self._model = model
 
     def existing(self, key: str, file: str) -> str:
-        """`file`, which the global setting `key` names, or an error if it is absent."""
+        """Return the path of `file`, which the global setting `key` names. It must exist."""
         path = self.root / file
         if not os.path.exists(path):
             beside = [Path(file).with_name(other.name) for other in path.parent.glob("*")]
@@ -104,13 +107,13 @@ class EraConfig:
         return file
 
     def section(self, key: str, schema: type[T]) -> T:
-        """One top-level key as a dataclass or a `dict[str, dataclass]`; defaults if absent."""
+        """Return a top-level section as a dataclass or a dict of them, with defaults if absent."""
         value = self.values.get(key)
         return validate({} if value is None else value, schema, self._layers.place(key))
 
     @property
     def luminosity(self) -> float:
-        """In 1/pb. Unlike `settings.luminosity`, it is an error if unset."""
+        """The luminosity in 1/pb. Unlike `settings.luminosity`, it raises if it is not set."""
         if self.settings.luminosity is None:
             raise ConfigError(
                 f"config/{self.era}/global.yaml: luminosity is not set, and simulation is scaled "
@@ -119,7 +122,7 @@ class EraConfig:
         return self.settings.luminosity
 
     def cross_section(self, dataset: str | Dataset) -> float:
-        """In pb, for a simulated dataset. A stitched one is weighted by `bin_cross_sections`."""
+        """Return a simulated dataset's cross section in pb. Stitching uses `bin_cross_sections`."""
         name = dataset if isinstance(dataset, str) else dataset.name
         if name not in self.datasets:
             raise UsageError(
@@ -138,12 +141,12 @@ class EraConfig:
         return next((group for group in groups if dataset in group.datasets), None)
 
     def bin_cross_sections(self, stitching: Stitching) -> dict[str, float]:
-        """In pb by bin name, checked against the file's totalCrossSection."""
+        """Return the stitching bins' cross sections in pb, checked against totalCrossSection."""
         return bin_cross_sections(self.root, stitching.file, self._cross_sections)
 
     @cached_property
     def categories(self) -> dict[str, str]:
-        """Self-contained canonical cuts by name. With regions, `<region>_<category>` for each."""
+        """The cut of each category by name. With regions, the names are `<region>_<category>`."""
         return {name: category.cut for name, category in self._categories.by_name.items()}
 
     def category_labels(self, name: str) -> tuple[str, ...]:
@@ -151,7 +154,10 @@ class EraConfig:
         return self._categories.by_name[name].labels
 
     def variable(self, name: str, category: str | None = None) -> Variable:
-        """Without a category nothing is rebinned, and all that any category blinds is blinded."""
+        """Return a variable as `category` shows it.
+
+        Without a category nothing is rebinned, and the blinded ranges of all categories apply.
+        """
         if category is not None and category not in self.categories:
             raise UsageError(
                 f"{self.era} has no category {category!r}.{suggest(category, self.categories)}"
@@ -186,27 +192,27 @@ class EraConfig:
         return Blinding(self.categories, rules)
 
     def hidden_ranges(self, variable: str, category: str) -> Ranges:
-        """Return where a variable shows no data: its own blinded ranges, and what follows."""
+        """Return where a variable hides data: its blinded ranges, and those implied by others."""
         return self.hidden_by_axis(variable, category)[0]
 
     def hidden_by_axis(self, variable: str, category: str) -> tuple[Ranges, Ranges]:
-        """Return the same along x and, for a two-dimensional variable, along y."""
+        """Return the hidden ranges along x and, for a two-dimensional variable, along y."""
         rule = self._variables.blinding_rule(variable)
         if self.variable(variable).y is None:
             return self.blinding.hidden(rule, category), ()
         return self.blinding.hidden_in_map(rule, self._variables.axis_rules(variable), category)
 
     def place(self, key: str) -> Place:
-        """Where a global setting is written."""
+        """Return the file and key at which a global setting is written."""
         return self._layers.place(key)
 
     @property
     def cut_places(self) -> dict[str, list[Place]]:
-        """By column, the definitions of categories and regions in use that spell it out."""
+        """For each column, where the categories and regions in use name it."""
         return self._categories.places
 
     def expression_place(self, variable: str) -> Place | None:
-        """None for a variable that is the column of its name."""
+        """Return where a variable's expression is written, or None if it is a plain column."""
         return self._variables.expression_place(variable)
 
     def selections(self, dataset: str) -> tuple[str, ...]:
@@ -250,7 +256,7 @@ class EraConfig:
         return self._systematics[0]
 
     def check(self) -> None:
-        """Resolve all that the model uses, and raise the first fault. Sections are the caller's."""
+        """Resolve all that the model uses, and raise the first error. Sections are not checked."""
         if any(dataset.has_cross_section for dataset in self.datasets.values()):
             _ = self.luminosity
         self._check_cross_sections()
@@ -260,7 +266,7 @@ class EraConfig:
                 self.variable(name, category)
 
     def notes(self) -> tuple[Note, ...]:
-        """The settings that have no effect. Never raises: faults are for `check` to report."""
+        """List the settings that have no effect. It never raises: `check` reports errors."""
         notes = [*settings_notes(self._layers, self.settings), *self._model.notes]
         for later in (
             self._cross_section_notes,

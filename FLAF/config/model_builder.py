@@ -39,7 +39,7 @@ class Model:
 
 @dataclass(frozen=True)
 class EraEntries:
-    """The entries that an era offers to one kind of process."""
+    """The process and dataset entries that one kind of process may use in an era."""
 
     processes: Definitions
     datasets: Layered

@@ -1,6 +1,6 @@
-"""What the configuration resolves to: frozen records of plain values, with no absolute path added.
+"""The resolved configuration, as frozen records of plain values.
 
-Paths are as the analyst wrote them; a relative one is relative to the analysis folder.
+Paths are as the analyst wrote them. A relative one starts at the analysis folder.
 """
 
 from dataclasses import dataclass, field
@@ -14,7 +14,7 @@ Normalization = Literal["runs", "events", "rescaled", "shared_runs", "runs_per_f
 
 @dataclass(frozen=True)
 class Overrides:
-    """What the command line lays over the files. `customisations` is `key=value,...` as typed."""
+    """The settings that the command line overrides. `customisations` is `key=value,...`."""
 
     user_custom: str | None = None
     customisations: str = ""
@@ -26,7 +26,7 @@ class Settings:
     """The global settings. Each `fs_*` is a tuple of mirrors; output ones default to fs_default."""
 
     phys_model: str
-    luminosity: float | None  # 1/pb; `EraConfig.luminosity` insists on it
+    luminosity: float | None  # 1/pb; `EraConfig.luminosity` raises if it is unset
     energy: float | None  # TeV
     lumi_file: str | None  # None if unset or `none`
     lumi_file_waived: bool  # `lumiFile: none`
@@ -77,7 +77,7 @@ class Dataset:
     """
 
     name: str
-    process: str  # the first of them, if selections divide it among several
+    process: str  # the first one, if selections divide it among several
     kind: Kind
     files: tuple[tuple[str, ...], ...] = ()  # per entry, the mirrors of a path, glob or URL
     directories: tuple[Directory, ...] = ()
@@ -204,7 +204,7 @@ class NormSystematic:
     down: str | None
     nominal: str | None
     processes: tuple[str, ...]  # the model's simulated processes that it varies; may be empty
-    datasets: tuple[str, ...]  # theirs; fewer than all if it names only a sub-process
+    datasets: tuple[str, ...]  # their datasets; fewer if it names only a sub-process
     #: The subsamples of those datasets that belong to other processes, and are not varied.
     unvaried: tuple[Subsample, ...] = ()
 

@@ -15,7 +15,7 @@ from FLAF.config.validation import Place, load_file
 from FLAF.errors import ConfigError
 from FLAF.expressions.tree import Expression
 
-#: How far the bins' sum may be from the total: room for rounding, none for a missing bin.
+#: How far the bins' sum may be from the total. It allows for rounding, but not for a missing bin.
 TOLERANCE = 1e-3
 
 

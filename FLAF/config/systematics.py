@@ -88,7 +88,7 @@ def _name(
     layers: Layered,
     needed: bool,
 ) -> str:
-    """Up or Down always comes last in a histogram's name, so `{}` is dropped where it stands."""
+    """Return a systematic's name without `{}`, since Up or Down always comes last."""
     text = (written or key).replace("{}", "").replace("{scale}", "")
     if "{" in text:
         text = with_settings(text, layers.values, place / "name") if needed else key

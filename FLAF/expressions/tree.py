@@ -46,9 +46,7 @@ class Expression:
 
     @cached_property
     def text(self) -> str:
-        """The canonical spelling, which does not depend on spaces, extra brackets or `and` for
-        `&&`.
-        """
+        """The canonical spelling. It is the same for any spacing, brackets or `and` for `&&`."""
         if not self.args:
             return str(self.value).lower() if isinstance(self.value, bool) else str(self.value)
         if self.op in FUNCTIONS:

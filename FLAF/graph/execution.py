@@ -84,7 +84,7 @@ def execute(
     Args:
         graph: The tasks.
         options: How to run them. After a failure no further task starts, unless `keep_going`.
-        display: Makes the progress display. The default shows nothing.
+        display: Makes the progress display. The default shows messages only.
 
     Yields:
         Each task as it ends, with its result or its exception.

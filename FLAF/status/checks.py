@@ -29,9 +29,9 @@ from FLAF.steps.planning.plan import Plan, Request
 from FLAF.steps.trial.preflight import sample_of
 from FLAF.steps.trial.running import Sample, Trials, Tried
 
-#: A further process pays for its imports after about this many datasets.
+#: One more process is worth its import time for about this many datasets.
 _SHARE = 7
-#: A login node is shared.
+#: Use few processes, since a login node is shared.
 _MOST_WORKERS = 8
 
 
@@ -127,7 +127,7 @@ def _check_variable(config: EraConfig, name: str) -> None:
 
 
 def _check_colour(text: str, process: str) -> None:
-    if not root_colour(text):  # only then is matplotlib worth its import
+    if not root_colour(text):  # matplotlib is slow to import
         from FLAF.physics.plots.figure import colours_of
 
         colours_of([Style(process, process, "background", text)])

@@ -200,9 +200,7 @@ def _is_as_written(output: Published) -> bool:
 
 
 def _behind_a_link(place: Place) -> bool:
-    """Tell whether the path leads through a link below the version's folder, and so maybe out of
-    it.
-    """
+    """Tell whether the path goes through a link below the version's folder."""
     parts = place.path.split("/")
     return any(is_link(Place(place.roots, "/".join(parts[:n]))) for n in range(2, len(parts) + 1))
 

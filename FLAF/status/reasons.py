@@ -81,10 +81,7 @@ def _never_made(unit: Unit) -> str:
 
 
 def _own_reasons(unit: Unit, verdict: Verdict, changed: list[str], explained: bool) -> list[str]:
-    """Return a unit's own reasons.
-
-    `explained` says whether a unit that it needs is new or changed.
-    """
+    """Return a unit's own reasons. `explained` is true if one of its needs has changed."""
     if verdict.state is Freshness.UNKNOWN:
         return [f"Storage did not answer. {verdict.reason}"]
     if verdict.state is not Freshness.STALE:

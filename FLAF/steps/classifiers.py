@@ -1,4 +1,4 @@
-"""One model for each fold of each classifier, with its ROC curve and overtraining check."""
+"""Trains one model for each fold of each classifier, with its ROC curve and overtraining check."""
 
 import json
 from collections.abc import Iterator
@@ -35,7 +35,7 @@ class TrainingSample:
     process: str
     is_signal: bool
     weights: WeighSettings
-    #: The file lists that its weights rest on.
+    #: The file lists whose sums normalise its weights.
     lists: tuple[UnitId, ...]
     #: The cut by which the process takes only some of the dataset's events.
     selection: str = ""
@@ -49,12 +49,12 @@ class Training:
         "the datasets, their cross sections, `luminosity` or `norm` in weights.yaml",
     ]
     heading: Heading
-    #: Another release trains another model, and scores of the two must never be mixed.
+    #: Another scikit-learn release trains another model, and their scores must never be mixed.
     scikit_learn: Annotated[str, "the installed release of scikit-learn"]
 
 
 def plan_trainings(plan: Plan, era: str) -> list[Unit]:
-    """In the order of the folds. A unit has the eras of its training, whatever the run has."""
+    """Return a unit for each fold. Its eras are those of the training, not those of the run."""
     if plan.request.ana_cache_version is not None:
         return []
     found: dict[tuple[str, str], Classifier] = {}
@@ -121,7 +121,7 @@ def _folds(plan: Plan, classifier: Classifier) -> list[Unit]:
 def _labelled_subsamples(
     plan: Plan, classifier: Classifier
 ) -> list[tuple[str, str, Subsample, bool]]:
-    """Whatever --dataset or --process selects: a selection must not change the model."""
+    """List the subsamples to train on. --dataset and --process must not change the model."""
     section, where = classifier.section, f"global.yaml: classifiers.{classifier.score.name}"
     simulated = [
         (era, process, one)

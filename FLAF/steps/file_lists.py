@@ -1,4 +1,4 @@
-"""What only a whole dataset can tell: its weight sums and, over all data of an era, duplicates."""
+"""Sums the weights of each dataset, and finds the duplicate events in all data of an era."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -23,7 +23,7 @@ _SUM_AND_DEDUPLICATE = Recipe(f"{__name__}:sum_data", revision=1, guess=1.0)
 
 
 def plan_file_list(plan: Plan, era: str, dataset: Dataset) -> list[Unit]:
-    """All data sets of an era share one unit."""
+    """Return the unit of a dataset's file list. All datasets of data in an era share one."""
     if dataset.is_data:
         names = data_in_order(plan, era)
         return plan.once(("data list", era), lambda: [_unit(plan, era, "", names)])
@@ -39,7 +39,7 @@ def _unit(plan: Plan, era: str, name: str, datasets: Sequence[str]) -> Unit:
     borrowed = plan.request.ana_tuple_version is not None
     source = "AnaTupleMergeTask" if borrowed else "AnaTupleFileTask"
     configs = (plan.config(era).datasets[dataset] for dataset in datasets)
-    # Borrowed files were checked against the answers of their own production.
+    # Tuples of another version were checked when that version made them.
     answers = {
         one.name: Answers(gen_model=ALL_MODELS)
         if borrowed
@@ -49,8 +49,8 @@ def _unit(plan: Plan, era: str, name: str, datasets: Sequence[str]) -> Unit:
     for dataset in () if borrowed else datasets:
         check_once(plan, plan.units(source, era, dataset), answers[dataset])
     needs = [unit for dataset in datasets for unit in plan.units(source, era, dataset)]
-    # Data lies in a folder of its own, which no dataset's name can clash with. So do the lists of
-    # borrowed files: this version's own could be made again only from all its per-file tuples.
+    # Data has a folder of its own, whose name no dataset can have. So do the lists for another
+    # version's tuples: this version's own could be remade only from all its per-file tuples.
     folder = plan.workspace.data_place.join(
         STEP, era, "borrowed" * borrowed, "" if name else "data"
     )

@@ -113,7 +113,7 @@ class Splits:
         self._stems |= dict.fromkeys(group, stem)
 
     def _take(self, variable: str) -> bool:
-        """Take a variable from a group that has it as it is configured now, if one is known."""
+        """Assign a variable to a known group that has it as it is configured now, if any."""
         axis = axis_of(self._plan, self._era, variable)
         for stem, group in self._groups.items():
             if group.get(variable) == axis:
@@ -197,14 +197,14 @@ class Splits:
         return plan.once(("origins", self._era, variable), found)
 
     def _shared(self, stored: dict[str, Any]) -> Group:
-        """Return the group that a receipt describes, as one object for all that describe it."""
+        """Return the group that a receipt describes. Equal groups are one object."""
         return self._plan.once(
             ("stored group", digest(stored)),
             lambda: {name: Axis.from_dict(stored[name]) for name in sorted(stored)},
         )
 
     def _released_group(self, wanted: str) -> Group:
-        """Release 0.1 kept only a digest of its variables. Try the list as it may have been."""
+        """Guess a group of release 0.1, which stored only a digest of its variables."""
 
         def by_digest() -> dict[str, Group]:
             names, cuts = list(self._listed), range(len(self._listed))

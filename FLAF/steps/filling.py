@@ -144,7 +144,8 @@ def plan_group(
                 item=Deferred(item),
                 size=work * sum(unit.size for unit in chunk),
                 intermediates=outputs,
-                # The mergers of a selection do not use up what those of the whole still need.
+                # A merger for --dataset or --process must not delete split files that the full
+                # merger needs.
                 consumers=None if plan.selection else consumers,
             )
         )

@@ -14,7 +14,7 @@ from FLAF.steps.planning.plan import Plan
 
 _PAYLOADS = Place("global.yaml", ("payload_producers",))
 _CLASSIFIERS = Place("global.yaml", ("classifiers",))
-# Such a name starts a column's, where two underscores would mark a variation.
+# These names become the start of column names, where two underscores mark a variation.
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9]*(_[A-Za-z0-9]+)*")
 
 

@@ -47,14 +47,14 @@ def weigh_settings(plan: Plan, era: str, dataset: Dataset) -> WeighSettings:
 
 
 def normalising_units(plan: Plan, era: str, dataset: Dataset) -> list[Unit]:
-    """The file lists that a dataset's weights rest on: its own, then those stitched with it."""
+    """Return the file lists that normalise a dataset: its own, then those stitched with it."""
     stitching = plan.config(era).stitching(dataset.name)
     others = sorted(set(stitching.datasets) - {dataset.name}) if stitching else []
     return [plan.units(file_lists.STEP, era, name)[0] for name in (dataset.name, *others)]
 
 
 def factors_from(lists: Sequence[Input], settings: WeighSettings) -> Factors:
-    """`lists` are the inputs that `normalising_units` gave, in that order."""
+    """Return the normalisation factors. `lists` are the inputs from `normalising_units`."""
     own = file_lists.summary_of(lists[0], settings.dataset)
     others = [file_lists.summary_of(other, other.id.dataset) for other in lists[1:]]
     return factors(settings, own, others)
@@ -104,7 +104,7 @@ def plan_hist_tuples(plan: Plan, era: str, dataset: Dataset) -> list[Unit]:
 
 
 def files_of(hist_tuple: Unit) -> list[Unit]:
-    """The units whose first outputs are read together as this HistTuple, in the reader's order."""
+    """Return the units whose first outputs make up this HistTuple, in the order of reading."""
     return [*(need for need in hist_tuple.needs if need.id.step != file_lists.STEP), hist_tuple]
 
 

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 FILL = filling.STEP
 MERGE = "HistMergerTask"
 
-#: Leads the key of a unit that keeps datasets apart. No variable's name starts with a dot.
+#: The prefix of the key of a merger by dataset. No variable's name starts with a dot.
 BY_DATASET = ".by_dataset."
 
 
@@ -171,7 +171,10 @@ def _merger(plan: Plan, era: str, variable: str) -> Unit:
 def _settings(
     histograms: MergeSettings, composition: Composition, systematics: tuple[str, ...]
 ) -> Merger:
-    """Leave out a composition that says nothing new, so that earlier merged files stay current."""
+    """Return a merger's settings.
+
+    A trivial composition is left out, so older files stay current.
+    """
     process_of = {one.dataset: n for n, own in composition.subsamples.items() for one in own}
     for name, alternatives in composition.alternatives.items():
         process_of |= {one.dataset: name for each in alternatives for one in each.up + each.down}

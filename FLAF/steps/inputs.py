@@ -28,7 +28,7 @@ def events_in(file: InputFile) -> float:
 
 
 def input_files(plan: Plan, era: str, dataset: Dataset) -> list[InputFile]:
-    """The files that are processed: those listed, without the dropped ones."""
+    """Return the files that are processed: those listed, without the dropped ones."""
     return plan.once(("inputs", era, dataset.name), lambda: _discover(plan, era, dataset))
 
 
@@ -98,7 +98,7 @@ def remark_on_dropped(plan: Plan, era: str, dataset: str, patterns: Sequence[str
 
 
 def merge_groups(plan: Plan, era: str, dataset: Dataset) -> list[list[InputFile]]:
-    """Consecutive files up to nEventsPerFile input events; a test run merges them all."""
+    """Group consecutive files up to nEventsPerFile input events. A test run has one group."""
     limit = plan.config(era).settings.events_per_file[dataset.kind]
     groups: list[list[InputFile]] = []
     events = 0.0

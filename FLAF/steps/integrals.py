@@ -23,7 +23,7 @@ _SECONDS_FOR_ONE_UNIT = 20
 
 @dataclass(frozen=True)
 class Integration:
-    """All that decides these tables."""
+    """The settings of these tables."""
 
     #: By variable, then by category.
     views: Annotated[

@@ -1,4 +1,4 @@
-"""Merged AnaTuples: this production's own, or those of another, read as they are."""
+"""Merges AnaTuples, or finds the merged ones of another production."""
 
 from itertools import islice
 from typing import Any
@@ -33,7 +33,7 @@ def plan_merges(plan: Plan, era: str, dataset: Dataset) -> list[Unit]:
     sizes = [len(files) for files in groups]
     file_list = plan.units(file_lists.STEP, era, dataset.name)
     builder = plan.units("AnaTupleFileListBuilderTask", era, dataset.name)
-    # Each file says which whole it is part of, so that a reader can tell if it has them all.
+    # Each file records the set that it belongs to, so that a reader can tell if it has them all.
     whole = {"files": len(sizes), "of": digest_text(f"{sizes} {file_list[0].fingerprint}")}
     origin = {
         "whole": whole,

@@ -32,7 +32,8 @@ from FLAF.steps.tuples import TupleItem
 def check_once(plan: Plan, tuples: Sequence[Unit], answers: Answers) -> None:
     """Stop if a dataset's finished `tuples` fail a check that their release did not make.
 
-    A pass is noted for good. A read-only plan opens no input: it repeats what a run has found.
+    A pass is recorded and never repeated. A read-only plan opens no input: it reports what a run
+    has found.
     """
     _, era, dataset, _ = tuples[0].id
     if answers.gen_model not in (None, ALL_MODELS):
@@ -68,7 +69,7 @@ def check_once(plan: Plan, tuples: Sequence[Unit], answers: Answers) -> None:
 
 
 def _remark_on_pdf(plan: Plan, tuples: Sequence[Unit]) -> None:
-    """Say so on every run if tuples hold the `pdf` variation of 0.1.0, which had no members."""
+    """Warn on every run if tuples hold the `pdf` variation of 0.1.0, which had no members."""
     era, listings = tuples[0].id.era, plan.records.listings
     settings = plan.config(era).settings
     assert settings.ana_tuple_def and tuples[0].recipe
@@ -132,7 +133,7 @@ def _file_of(unit: Unit) -> InputFile:
 
 
 def _looked_at(unit: Unit, summary: Summary, settings: TupleSettings) -> Summary:
-    """Complete the summary of a simulated file with what its trees say of themselves."""
+    """Complete the summary of a simulated file with what its Runs and Events trees hold."""
     from FLAF.physics.events.nanoaod import open_events
     from FLAF.physics.tuples.generator import Bookkeeper
 

@@ -1,4 +1,4 @@
-"""Moves the results that the configuration no longer asks for out from among the current ones.
+"""Moves away the results that the configuration no longer asks for.
 
 A dropped signal leaves its limit behind, and a dropped variable its plots. No unit would ever
 replace them, so a run moves them to `<version>/outdated/<time>/`. Nothing is deleted. Outputs of
@@ -63,7 +63,7 @@ def set_outdated_aside(plan: Plan, units: Collection[Unit]) -> list[str]:
     try:
         found = [*_of_built_in_steps(plan, units), *_of_declared_steps(plan, units)]
     except FlafError:
-        # What is current cannot be told, and a step outside this run must not stop it.
+        # It is unknown what is current, and an error in a step outside this run must not stop it.
         return []
     if not found:
         return []
@@ -82,13 +82,13 @@ def set_outdated_aside(plan: Plan, units: Collection[Unit]) -> list[str]:
 
 
 def _of_built_in_steps(plan: Plan, units: Collection[Unit]) -> list[_Result]:
-    """The history of jobs says what was made here, so most runs need list no folder."""
+    """Find the built-in steps' outdated results. The job history spares most runs any listing."""
     made = {
         name
         for step in _RESULTS
         for era in _eras_of(plan, step, plan.scopes(step))
         for name in _made(plan, step, era)
-        if not name.dataset  # the results of a selection lie apart
+        if not name.dataset  # the results of --dataset or --process have their own folder
     }
     dropped = made - {unit.id for unit in units}
     if dropped:

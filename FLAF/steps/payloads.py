@@ -24,14 +24,14 @@ STEP = "AnalysisCacheTask"
 TRAIN = "ClassifierTrainTask"
 MERGE = "AnaTupleMergeTask"
 
-# For each merged file by its key, the units of one payload or score: its own, then its sums'.
+# By merged file: the unit of one payload or score, and then the unit of its sums.
 Cache = dict[str, list[Unit]]
 
 
 @dataclass(frozen=True)
 class PayloadName:
     name: str
-    #: The other payloads and scores whose names a column of this one could run into.
+    #: The other payloads and scores whose names may clash with a column of this one.
     reserved: Annotated[tuple[str, ...], "the names in `payload_producers` or `classifiers`"]
 
 

@@ -1,4 +1,4 @@
-"""Where the configuration spells out each column, for the message about one that is absent.
+"""Finds where the configuration names each column, for the message about a missing one.
 
 A unit takes these in its `item`, so moving a setting to another file makes nothing stale.
 """
@@ -28,7 +28,7 @@ def of_histograms(plan: Plan, era: str, variables: Iterable[str]) -> Places:
 
 
 def of_variable(plan: Plan, era: str, name: str) -> Place:
-    """Its `expression` if it has one; else where its name, which is then the column, is listed."""
+    """Locate a variable's columns: in its `expression`, or else where its name is listed."""
     config = plan.config(era)
     if place := config.expression_place(name):
         return place
@@ -61,7 +61,7 @@ def _by_column(written: Iterable[tuple[Place, str]]) -> Places:
 
 @contextmanager
 def naming(places: Places) -> Iterator[None]:
-    """On the worker: puts the file and key before the message about an absent column."""
+    """Put the file and key before the message about a missing column. It runs on the worker."""
     try:
         yield
     except MissingColumn as error:

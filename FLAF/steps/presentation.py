@@ -1,4 +1,4 @@
-"""How the results of one era, or of several as one, are shown: alike in plots, tables and cards."""
+"""Decides how plots, tables and cards show the results of one era, or of several together."""
 
 from dataclasses import replace
 

@@ -35,7 +35,7 @@ class _FileIndex:
     def common(self, other: "_FileIndex") -> Iterator[tuple[Part, Part, str, int]]:
         """Yield each common file: its two datasets, its key in the second, and its size."""
         same = {(identity, identity) for identity in self._holders.keys() & other._holders.keys()}
-        # A checksum cannot be held against a local copy, so there the name and size decide.
+        # A checksum cannot be compared with a local copy, so there the name and size decide.
         for mine, theirs in zip(self._outlines, reversed(other._outlines), strict=True):
             same.update((mine[outline], theirs[outline]) for outline in mine.keys() & theirs.keys())
         for first, second in sorted(same):
@@ -94,7 +94,7 @@ def _files(plan: Plan, era: str, *, is_data: bool) -> _FileIndex:
 
 
 def _may_share_events(plan: Plan, overlap: Overlap) -> bool:
-    """Two selections of one sample share no event, if one era uses both to divide it."""
+    """Tell whether two parts may overlap. Selections that divide a sample in one era cannot."""
     parts = overlap.first, overlap.second
     first, second = ({one.selection for one in parts_of(plan, p.era)[p]} for p in parts)
     dividing = (plan.config(part.era).selections(part.dataset) for part in parts)
@@ -111,7 +111,7 @@ def _of_datasets(plan: Plan, first: str, second: str) -> Iterator[Overlap]:
         shares = size / mine.sizes[part], size / theirs.sizes[other]
         yield Overlap(part, other, min(1.0, sqrt(prod(shares))))
     if plan.request.ana_tuple_version is not None:
-        return  # this configuration does not say what their maker reused
+        return  # tuples of another version may reuse simulation that this config does not name
     # A sample that is reused has the same events even where the eras read other copies of it.
     origins: dict[tuple[str, str], list[Part]] = {}
     for part in parts_of(plan, first):

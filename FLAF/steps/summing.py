@@ -90,7 +90,7 @@ def opened(
 
 
 def _refuse_shared_sections(sections: Sequence[tuple[str, lumi.LumiRanges]]) -> None:
-    """Duplicates are sought within an era, and each era brings its own luminosity."""
+    """Raise if eras share luminosity sections, whose events and luminosity would count twice."""
     for (first, mine), (second, theirs) in combinations(sections, 2):
         common = lumi.intersection(mine, theirs)
         common.pop(_SIMULATED_RUN, None)

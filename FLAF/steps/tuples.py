@@ -61,7 +61,7 @@ def _recipe(plan: Plan, era: str, dataset: Dataset) -> Recipe:
         config=definition.config,
         variations=dataset.is_varied and config.settings.compute_unc_variations,
         tree=config.settings.tree_name,
-        # These two answers only let the file list accept what it finds, and so redo no tuple.
+        # These two settings only relax the file list's checks, and so redo no tuple.
         normalization="runs" if dataset.normalization == "runs_per_file" else dataset.normalization,
         gen_model=None if dataset.gen_model == ALL_MODELS else dataset.gen_model,
         golden=None if dataset.has_cross_section else certified(plan, era),
@@ -147,7 +147,7 @@ def make_tuple(context: Context, settings: TupleSettings) -> dict[str, Any]:
 
 def plan_probe(plan: Plan, era: str, dataset: Dataset) -> list[Unit]:
     tuples = tuple_recipe(plan, era, dataset)
-    # The largest file is the least likely to be empty, or a stub of unusual events.
+    # The largest file is the least likely to be empty or untypical.
     file = max(input_files(plan, era, dataset), key=events_in)
     events = plan.config(era).section("anaTuple_scheduling", Scheduling).probe_events
     name = UnitId("AnaTupleCostProbeTask", era, dataset.name)

@@ -44,7 +44,7 @@ class CutflowSample:
     era: str
     process: str
     weights: WeighSettings
-    #: The datasets of the file lists that its weights rest on; "" is that of all data.
+    #: The datasets whose file lists normalise its weights. "" stands for all data.
     lists: tuple[str, ...]
     #: The cuts by which the process takes only some of the dataset's events.
     selections: tuple[str, ...] = ()
@@ -162,7 +162,7 @@ def tabulate(context: Context, settings: YieldSettings) -> None:
         scale = hist_tuples.factors_from(_lists(context, sample), sample.weights)
         part = Part(sample.era, sample.process, sample.weights.dataset, bool(sample.selections))
         flows[part] = _cutflow(context, sample, scale, roles[sample.process] == "data")
-        # Stitched datasets share their bins, so their process says it once.
+        # Stitched datasets share their bins, so the note is given once for their process.
         name = sample.process if len(sample.lists) > 1 else sample.weights.dataset
         lost += [f"{name} in {sample.era}: {text}" for text in shortfall(sample.weights, scale)]
     lost += filling.unselected_notes(context.inputs_of(histograms.FILL))

@@ -1,1 +1,1 @@
-"""The places where jobs run, behind one contract."""
+"""The back ends that run jobs, all with one interface."""

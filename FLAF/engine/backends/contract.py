@@ -27,7 +27,7 @@ class BackendUnavailable(FlafError):
 
 
 class SubmissionPostponed(FlafError):
-    """Nothing was submitted, for a reason that may pass, such as an unreadable software tree."""
+    """Nothing was submitted, for a temporary reason such as an unreadable software tree."""
 
     transient = True
 

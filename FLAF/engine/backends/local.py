@@ -1,4 +1,4 @@
-"""Jobs that end with the driver: what their back ends share, and the simplest of them."""
+"""The base of the back ends whose jobs end with the driver, and the sequential back end."""
 
 import io
 import sys
@@ -15,7 +15,7 @@ from FLAF.registry.options import Choices
 
 
 class DriverHooks(NamedTuple):
-    """What a back end is given by the driver that its jobs end with."""
+    """What the driver gives to a back end whose jobs end with it."""
 
     worker: Worker
     #: To be called when a job has ended.

@@ -55,7 +55,7 @@ class PoolBackend(LocalJobs):
             token = request.job.token
             child = self._busy[token] = self._idle.pop() if self._idle else self._start()
             self.set_status(token, JobStatus(JobState.RUNNING))
-            with suppress(OSError):  # a child that has died is found out by `_await`
+            with suppress(OSError):  # if the child has died, `_await` finds that out
                 child.connection.send((request.manifest, self.log_path(request.job)))
             threading.Thread(target=self._await, args=(token, child), daemon=True).start()
         return {request.job.token: request.job.token for request in requests}
@@ -120,7 +120,7 @@ def _end(children: Sequence[_Child]) -> None:
 
 def serve(connection: Connection, worker: Worker, driver: int) -> None:
     """Runs in a child process each job that it is sent, until its parent `driver` is gone."""
-    # In a group of its own, Ctrl-C reaches only the driver, which then ends the whole group.
+    # In its own process group it misses Ctrl-C. The driver gets that, and ends the whole group.
     os.setpgid(0, 0)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     threading.Thread(target=_die_with, args=(driver,), daemon=True).start()

@@ -41,7 +41,7 @@ def write_archive(
                 _add(tar, member)
                 if bytecode and (compiled := _bytecode(member)):
                     _add(tar, compiled)
-                # The name was made from the listing, and must not label other content.
+                # The archive is named after the listing, so its content must still match that.
                 if member.is_file and _has_changed(member):
                     raise StorageError(f"{member.source} changed while it was being packed.")
         blocks.finish()
@@ -88,7 +88,7 @@ def _bytecode(member: Member) -> Member | None:
 
 
 def _installed_bytecode(member: Member) -> bytes | None:
-    """What pip compiled, if it is current: compiling an environment again takes a minute."""
+    """Return pip's bytecode if it is current, since compiling an environment takes a minute."""
     assert member.info
     stamp = struct.pack("<III", 0, int(member.info.st_mtime) % 2**32, member.info.st_size)
     with suppress(OSError):
@@ -114,7 +114,7 @@ def _compressor(compression: Compression) -> Callable[[bytes], bytes]:
 
 
 class _Blocks:
-    """Compresses in parallel: in all three formats, streams in a row read as one stream."""
+    """Compresses blocks in parallel. All three formats read concatenated streams as one."""
 
     def __init__(
         self, file: BinaryIO, compress: Callable[[bytes], bytes], pool: ThreadPoolExecutor, lag: int

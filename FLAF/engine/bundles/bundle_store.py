@@ -17,7 +17,7 @@ _FORMAT = 1
 
 
 class Shipped(NamedTuple):
-    """A file on storage, with what a worker checks it against."""
+    """A file on storage, with the size and checksum by which a worker verifies it."""
 
     place: Place
     sha256: str

@@ -61,7 +61,7 @@ def environment_members(environment: Environment, analysis: Path) -> list[Member
 
 
 def environment_stamp(member: Member) -> str:
-    """Installers hard-link files between environments, which changes ctime and nothing else."""
+    """Return a file's stamp without ctime, which changes whenever an installer hard-links it."""
     assert member.info
     if member.name.endswith(".dist-info/RECORD"):
         return Path(member.source).read_text("utf-8")
@@ -174,5 +174,5 @@ def _is_importable(entry: Path) -> bool:
 
 
 def _entries(folder: Path) -> list[Path]:
-    """Without dangling links, which nothing can be using."""
+    """List a folder without its dangling links."""
     return sorted(filter(Path.exists, folder.iterdir())) if folder.is_dir() else []

@@ -65,7 +65,7 @@ def _walk(top: str, top_name: str, skip: Collection[str]) -> Iterator[Member]:
 
 
 def in_order(members: Iterable[Member]) -> list[Member]:
-    """Sorted by name, the later of two with one name winning."""
+    """Sort members by name. Of two with one name, the later is kept."""
     by_name = {member.name: member for member in members}
     return [by_name[name] for name in sorted(by_name)]
 
@@ -103,13 +103,13 @@ def relink(members: list[Member], packed: Iterable[Member], analysis: Path) -> l
 
 
 def listing_stamp(member: Member) -> str:
-    """Changes whenever the file is written, even if its size and mtime are put back."""
+    """Return a stamp that changes whenever the file is written, even if its mtime is restored."""
     assert member.info
     return f"{member.info.st_size} {member.info.st_mtime_ns} {member.info.st_ctime_ns}"
 
 
 def members_digest(members: Iterable[Member], stamp: Callable[[Member], str]) -> str:
-    """Twelve hex digits that follow the members, with `stamp` standing for a file's content."""
+    """Return a digest of the members, in which `stamp` stands for a file's content."""
     digest = hashlib.sha256(str(_LAYOUT).encode())
     for member in members:
         content = stamp(member) if member.is_file else member.data

@@ -1,4 +1,4 @@
-"""From flavours to archives on storage, each named after what it holds."""
+"""Packs flavours into archives on storage, each named after its content."""
 
 import glob
 import os

@@ -85,7 +85,7 @@ def _copies(expected: Expected, host: Host, top: str) -> list[Member]:
 
 
 def _may_be_shipped(source: str, analysis: str) -> bool:
-    """Others may read the storage. So hidden and private files outside the analysis stay here."""
+    """Tell whether a file may go to shared storage. Hidden or private ones from outside may not."""
     if not os.path.isfile(source) or not is_own(source):
         return False
     info = os.stat(source)

@@ -15,12 +15,12 @@ _OVERWRITTEN = "a live job is remaking it from other code, config or inputs"
 class Backlog:
     #: Upstream first.
     todo: list[Unit]
-    #: Of every unit that was looked at.
+    #: The state of every unit that was looked at.
     verdicts: dict[UnitId, Verdict]
 
     @property
     def forced(self) -> set[UnitId]:
-        """The units that run although they are fresh, so their old outputs confirm no job."""
+        """The units that run although they are fresh. Their old outputs do not prove success."""
         fresh = (name for name, v in self.verdicts.items() if v.state is Freshness.FRESH)
         return {unit.id for unit in self.todo}.intersection(fresh)
 
@@ -54,7 +54,8 @@ def find_backlog(
                     verdict = verdicts[unit.id] = Verdict(
                         Freshness.STALE, _OVERWRITTEN, verdict.receipts
                     )
-                # A consumed unit will do as a target, but not for a unit that has to read it.
+                # A target may have been deleted after use, but an input of a unit that runs may
+                # not.
                 suffices = verdict.state is Freshness.FRESH or (verdict.done and not needed)
                 if suffices and not (force and unit.recipe and not needed):
                     continue

@@ -1,4 +1,4 @@
-"""The one judgement of whether a unit's outputs are current, made from directory listings."""
+"""Decides from directory listings whether a unit's outputs are current."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ class Verdict(NamedTuple):
     reason: str = ""
     #: The unit's receipts that are on storage, current or not.
     receipts: Sequence[ReceiptName] = ()
-    #: For a fresh unit, the receipt that vouches for it comes first, and these are its outputs.
+    #: For a fresh unit the valid receipt comes first, and these are its outputs.
     outputs: Sequence[Place] = ()
 
     @property

@@ -83,7 +83,7 @@ class Recipe:
     revision: int
     settings: object = None
     code: Code | None = None
-    #: The seconds that one unit of `Unit.size` is thought to take, until it is measured.
+    #: The guessed seconds per `Unit.size`, until they are measured.
     guess: float = 1.0
     #: Whether the action writes its outputs itself, at their final places.
     in_place: bool = False
@@ -159,12 +159,12 @@ class Unit:
 
 
 def barrier(name: UnitId, needs: Sequence[Unit]) -> Unit:
-    """Stands for many units at once, so that N units wait for M through N + M edges."""
+    """Return a unit that groups many, so that N units wait for M through N + M edges."""
     return Unit(name, None, needs=needs)
 
 
 def borrowed(name: UnitId, outputs: tuple[Place, ...], fingerprint: str, size: float = 1) -> Unit:
-    """A finished unit of another production, taken as it is and never written to."""
+    """Return a finished unit of another production, which is read and never written."""
     return Unit(name, None, outputs, size=size, fingerprint=fingerprint)
 
 

@@ -30,7 +30,7 @@ class Cause(StrEnum):
     #: The system will never run the job as it was sent. This stops the run, and costs no attempt.
     REFUSED = "refused"
     NO_OUTPUT = "no output on storage"
-    #: The three that a worker reports: a fault that may pass, one that cannot, and any other.
+    #: The three that a worker reports: a temporary error, a permanent one, and any other.
     STORAGE = "storage"
     ANALYSIS = "analysis or input"
     EXCEPTION = "exception"
@@ -39,7 +39,7 @@ class Cause(StrEnum):
 
 
 class Attempt(NamedTuple):
-    """A unit's place in a job, with what a retry must remember of earlier attempts."""
+    """One attempt at a unit, with what a retry must know of the earlier attempts."""
 
     fingerprint: str
     failures: int = 0

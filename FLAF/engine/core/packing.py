@@ -65,7 +65,7 @@ class ReadyUnits:
         return [taken[start : start + size] for start in range(0, len(taken), size)]
 
     def _take_largest(self, limit: int) -> list[Unit]:
-        """Takes the longest unit, and then repeatedly the longest that still fits."""
+        """Take the longest unit, and then repeatedly the longest that still fits."""
         group: list[Unit] = []
         room, index = self._target, len(self._units) - 1
         while index >= 0 and len(group) < limit:

@@ -1,4 +1,4 @@
-"""Globs over relative paths, and the exact test of whether two of them share a file.
+"""Matches globs over relative paths, and tests exactly whether two of them share a file.
 
 `*`, `?` and `[a-z]` stay within a name, and a whole `**` stands for any number of folders. No name
 is empty or starts with a dot: hidden files are FLAF's own, and nothing matches them.
@@ -160,7 +160,7 @@ def _shared_name(first: _Name, second: _Name) -> str | None:
 
 
 def _shared_character(first: _Characters, second: _Characters, leading: bool) -> str | None:
-    # If any character will do, one at or beside the end of a range will, or one beside "./".
+    # If the sets share a character, one is at or beside the end of a range, or beside "./".
     ends = [end for span in first.ranges + second.ranges for end in span]
     beside = [chr(ord(end) + step) for end in ends for step in (1, -1)]
     for character in ("x", *ends, *beside, "-", "0"):

@@ -23,7 +23,7 @@ class Accepted:
         self.applied: dict[UnitId, str] = {}
 
     def apply(self, units: Iterable[Unit]) -> None:
-        """To be called on new units before any unit that needs them is made."""
+        """Give accepted units their old fingerprints. Call it before planning what needs them."""
         for unit in units:
             if unit.id not in self.applied and (kept := self.kept(unit)):
                 self.applied[unit.id], unit.fingerprint = unit.fingerprint, kept

@@ -16,7 +16,7 @@ def encode(version: int, content: Mapping[str, Any]) -> bytes:
 def decoded(
     data: bytes | dict[str, Any], version: int, what: object, advice: str, *, key: str = "format"
 ) -> Iterator[dict[str, Any]]:
-    """Yields the document. If the block cannot make sense of it, it counts as damaged too."""
+    """Yield a parsed document. An error in the block is reported as a damaged file."""
     try:
         document = data if isinstance(data, dict) else json.loads(data)
         if document[key] > version:

@@ -17,7 +17,7 @@ HISTORY_FORMAT = 1
 
 class UnitRecord(NamedTuple):
     fingerprint: str
-    #: "done", the cause of a failure, or "" for a unit that had no turn or was not followed.
+    #: "done", the cause of a failure, or "" for a unit that never started or was not followed.
     result: str
     message: str
     started_at: float | None
@@ -41,7 +41,7 @@ class JobRecord:
 
 @dataclass(frozen=True)
 class History:
-    """Of one step and era."""
+    """The ended jobs of one step and era."""
 
     jobs: list[JobRecord]
     #: For each unit whose outputs should be on storage, the job that made them.
@@ -58,7 +58,7 @@ def record_jobs(workspace: Workspace, jobs: Iterable[Ended]) -> None:
 
 
 def record_removal(workspace: Workspace, units: Iterable[UnitId]) -> None:
-    """These outputs are gone on purpose, so a later run must not take them for lost."""
+    """Record that outputs were removed on purpose, so that no later run counts them as lost."""
     names: dict[Path, list[tuple[str, ...]]] = {}
     for unit in units:
         names.setdefault(_path(workspace, unit.step, unit.era), []).append(unit[2:])

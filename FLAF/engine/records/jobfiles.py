@@ -57,7 +57,7 @@ def read_jobs(workspace: Workspace, stages: Iterable[tuple[str, str]] | None = N
 
 
 def require_own(workspace: Workspace, jobs: Sequence[Job]) -> None:
-    """A copy of a folder must not confirm or remove the original's jobs. A moved one may."""
+    """Raise if the jobs belong to the folder that this one was copied from. A move is fine."""
     tokens = [f'"{job.token}"'.encode() for job in jobs]
     for step, era, backend in sorted({(job.step, job.era, job.backend) for job in jobs}):
         path = workspace.job_folder(step, era) / f"{backend}{_SUFFIX}"

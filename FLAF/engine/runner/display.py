@@ -93,7 +93,7 @@ class Display:
         return self
 
     def __exit__(self, *_: object) -> None:
-        """Nothing to put away."""
+        """Do nothing: there is nothing to close."""
 
     def say(self, message: str) -> None:
         print(message, flush=True)
@@ -102,7 +102,7 @@ class Display:
         self._progress = Progress(Counter(unit.id[:2] for unit in units if not unit.is_barrier))
 
     def update(self, state: State) -> None:
-        """Called after every round."""
+        """Show the progress. The driver calls this after every round."""
 
 
 class Lines(Display):

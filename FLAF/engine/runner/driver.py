@@ -1,4 +1,4 @@
-"""One run from start to end: what is to do, whether it is safe to, and the loop that does it."""
+"""Drives one run: finds the work, checks that it is safe to start, and loops until it is done."""
 
 import time
 import uuid
@@ -77,7 +77,7 @@ class Run:
                 self._check_reads()
 
     def _check_reads(self) -> None:
-        """Stops if the jobs have read something that is not as the driver sees it."""
+        """Stop if a job has read a file or variable that differs from what the driver sees."""
         reads = self.assignment.records.reads
         recipes = {unit.recipe for unit in self.assignment.units.values()}
         with suppress(StorageError):  # the next run looks again
@@ -233,7 +233,7 @@ def _forget(assignment: Assignment, display: Display) -> None:
 
 
 def _carry_reads_over(assignment: Assignment, kept: Iterable[Unit]) -> None:
-    """Stale units that are accepted must still go stale when something that they read changes."""
+    """Keep the recorded reads of accepted stale units, so a later change still makes them stale."""
     records = assignment.records
     for recipe, key in {
         (unit.recipe, read_receipt(records.listings.receipts(unit)[0]).reads)

@@ -17,7 +17,7 @@ def write_outcome(log: TextIO, unit: UnitId, outcome: Outcome) -> None:
 
 
 def read_outcomes(text: str) -> dict[UnitId, Outcome]:
-    """The last word on each unit; a job that was restarted has several.
+    """Return each unit's last outcome in a log. A job that was restarted logs several.
 
     A unit that a restart skipped keeps the outcome of the start that made it.
     """

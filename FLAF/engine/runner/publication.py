@@ -1,6 +1,6 @@
-"""Puts a unit's outputs on storage, so that at no moment does a receipt vouch for the wrong file.
+"""Puts a unit's outputs on storage, so that a receipt never describes the wrong file.
 
-The spec is: withdraw the old receipts, replace the outputs, write the new receipt.
+The order is: remove the old receipts, replace the outputs, write the new receipt.
 """
 
 from collections.abc import Iterable, Mapping
@@ -40,7 +40,7 @@ def is_published(spec: UnitSpec) -> bool:
 
 
 def verify_inputs(spec: UnitSpec) -> None:
-    """Called after the work: an input that was replaced meanwhile has lost its receipt."""
+    """Raise if an input was replaced while the unit ran, and so has lost its receipt."""
     sizes = ask_each(_size, [source.receipt for source in spec.inputs])
     for source, size in zip(spec.inputs, sizes, strict=True):
         if size is None:
@@ -57,7 +57,7 @@ def withdraw(spec: UnitSpec, keeping: Mapping[Place, Path]) -> None:
         receipts = _listed_receipts(spec.receipt_base)
     for receipt in receipts:
         old: tuple[Published, ...] = ()
-        with suppress(FormatError):  # a damaged receipt is what a rerun mends
+        with suppress(FormatError):  # the rerun replaces a damaged receipt
             old = read_receipt(receipt).outputs
         for output in old:
             # A file of another size is no longer ours: something else has been put there.

@@ -6,12 +6,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-#: In a unit's folder, the one that is its action's own.
+#: The subfolder of a unit's folder in which its action works.
 WORK = "work"
 
 
 class Scratch:
-    """A folder that a unit leaves empty serves the next: removing one can outlast a quick unit."""
+    """Hands out scratch folders. An empty one is reused, since removing it can outlast a unit."""
 
     def __init__(self) -> None:
         self._folder: TemporaryDirectory[str] | None = None

@@ -57,10 +57,10 @@ def forecast(assignment: Assignment) -> str:
 
 
 def conclude(run: Run, *, tolerance: float = 0.0, acceptance: float = 1.0) -> str:
-    """Returns the closing words of a run that has ended well, and raises RunStopped for any other.
+    """Return the closing message of a successful run, and raise RunStopped for any other.
 
-    Either `tolerance` (failed targets) or `acceptance` (done ones) can excuse failures: a share up
-    to 1, a number above that, as in law. An excused failure still blocks all that needs it.
+    As in law, `tolerance` (failed targets) or `acceptance` (done ones) can allow failures: a share
+    up to 1, or a number above that. An allowed failure still blocks all that needs it.
     """
     targets = run.assignment.targets
     phases = Counter(run.works[unit.id].phase for unit in targets if unit.id in run.works)
@@ -99,7 +99,7 @@ def conclude(run: Run, *, tolerance: float = 0.0, acceptance: float = 1.0) -> st
 def failure_summary(works: Iterable[Work]) -> list[str]:
     """Failures by cause and message, and what they block."""
     causes: dict[str, dict[str, list[Work]]] = {}
-    #: By the step that failed: each blocked unit, and the one that it waits for in vain.
+    #: By the step that failed: each blocked unit, and the failed unit that it needs.
     blocked: dict[str, dict[UnitId, UnitId]] = {}
     for work in works:
         if work.phase is Phase.FAILED and work.failure:

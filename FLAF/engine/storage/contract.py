@@ -1,4 +1,4 @@
-"""What every storage offers. Present, absent and "did not answer" are three different answers."""
+"""The interface of all storage. Present, absent and "did not answer" are different answers."""
 
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
@@ -16,7 +16,7 @@ class Listing:
 
 
 def closing_source(source: Path | BinaryIO) -> AbstractContextManager[Path | BinaryIO]:
-    """For what `Storage.open` returns: a server allows only so many open files."""
+    """Close what `Storage.open` returned after the block: a server limits the open files."""
     return nullcontext(source) if isinstance(source, Path) else source
 
 
@@ -28,10 +28,10 @@ class Storage(Protocol):
     """
 
     def listing(self, folder: str) -> Listing:
-        """Empty for a folder that does not exist."""
+        """List a folder. One that does not exist is empty."""
 
     def size(self, path: str) -> int | None:
-        """None if the file is absent, and 0 for a folder."""
+        """Return a file's size, None if it is absent, and 0 for a folder."""
 
     def read(self, path: str) -> bytes: ...
 
@@ -39,13 +39,13 @@ class Storage(Protocol):
         """Open a file for uproot to read parts of. A server's copy must have the checksum given."""
 
     def fetch(self, path: str, scratch: Path, adler32: str | None = None) -> Path:
-        """A local file to read and not to change: the file itself, or a checked copy in scratch."""
+        """Return a local file to read: the file itself, or a verified copy in `scratch`."""
 
     def write(self, path: str, data: bytes) -> None:
-        """Creates folders as needed, and replaces the file whole or not at all."""
+        """Write a file atomically, and create its folders as needed."""
 
     def publish(self, source: Path, path: str) -> None:
-        """As `write`, from a local file that may be moved away."""
+        """Do as `write` does, from a local file, which may be moved."""
 
     def remove(self, path: str) -> None:
         """Removes a file, if it is there."""

@@ -54,7 +54,7 @@ def write_atomically(path: Path, data: bytes, *, sync: bool = False) -> None:
 
 
 def why_unwritable(folder: str) -> str:
-    """Empty if files can be made in the folder, which need not exist yet."""
+    """Say why files cannot be made in a folder, or return "". It need not exist yet."""
     nearest = next(path for path in (Path(folder), *Path(folder).parents) if os.path.lexists(path))
     if not os.path.isdir(nearest):
         return f"{nearest} is not a folder"

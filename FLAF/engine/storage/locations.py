@@ -1,4 +1,4 @@
-"""From the roots that a setting names to the storage that serves them."""
+"""Resolves the storage roots that a setting names, and opens them."""
 
 import os
 import re
@@ -32,7 +32,7 @@ def join(root: str, path: str) -> str:
 
 
 def expand(text: str) -> str:
-    """Fills in `~` and environment variables. One that is not set is an error, not a name."""
+    """Fill in `~` and environment variables. One that is not set is an error."""
 
     def value(match: re.Match[str]) -> str:
         name = match[1] or match[2]

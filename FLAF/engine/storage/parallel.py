@@ -1,4 +1,4 @@
-"""Many small questions to storage, asked so that a server's round trips do not add up."""
+"""Sends many small requests to storage in parallel, to hide a server's latency."""
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +13,7 @@ _AT_ONCE = 16
 
 
 def ask_each(ask: Callable[[Place], T], places: Sequence[Place]) -> list[T]:
-    """The answers in order. After an error, the questions that are still waiting are dropped."""
+    """Return the answers in order. After an error, the requests still waiting are dropped."""
     roots = {root for place in places for root in place.roots}
     if len(places) < 2 or all(map(is_local, roots)):
         return [ask(place) for place in places]

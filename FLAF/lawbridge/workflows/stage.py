@@ -206,9 +206,7 @@ class Stage:
         return self.plan.records.reads.tracked(recipe, store, self._significant)
 
     def _is_output(self, path: str) -> bool:
-        """Tell whether a file is an output of this workflow, a required one, or any unit that has
-        run.
-        """
+        """Tell whether this workflow, a required one or any finished unit writes the file."""
         while (name := os.path.basename(path)) and f"{path}/" != self._prefix:
             folder = os.path.dirname(path)
             if self.graph.owners.get(path) in self._kin:

@@ -70,7 +70,10 @@ def pileup(
     clamp: bool = False,
     default: float | None = None,
 ) -> Varied:
-    """Return the weight for Pileup_nTrueInt. Declare it with `preserve_normalization=True`."""
+    """Return the pileup weight for Pileup_nTrueInt.
+
+    Declare it with `preserve_normalization=True`.
+    """
     table = table_in(events, file, name)
     numbers = [key for key, kind in table.inputs.items() if kind != "string"]
     if len(numbers) != 1:

@@ -22,7 +22,7 @@ _EXPONENT = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+")
 
 
 def make_pipeline(settings: TrainSettings) -> Any:
-    """Unfitted. It is seeded unless the parameters say otherwise, and starts no workers."""
+    """Return an unfitted pipeline. By default it is seeded, and it starts no worker processes."""
     where = f"classifiers.{settings.score.name}"
     model = _make(settings.estimator, where)
     if not is_classifier(model):
@@ -38,7 +38,7 @@ def make_pipeline(settings: TrainSettings) -> Any:
 
 
 def scores_of(pipeline: Any, matrix: Matrix) -> NDArray[np.float32]:
-    """From 0 to 1: the probability of signal, or else the logistic of the decision function."""
+    """Return scores from 0 to 1: the signal probability, or else the logistic of the decision."""
     if not len(matrix):
         return np.empty(0, np.float32)
     if hasattr(pipeline, "predict_proba"):
@@ -62,7 +62,7 @@ def _make(estimator: Estimator, where: str) -> Any:
     try:
         made = kind(**{key: _value(item, where) for key, item in estimator.parameters.items()})
         if hasattr(made, "_parameter_constraints"):
-            made._validate_params()  # which scikit-learn itself leaves until the training
+            made._validate_params()  # scikit-learn itself would check this only in the training
     except (TypeError, ValueError) as error:
         raise ConfigError(f"{where}: {error}") from error
     return made

@@ -1,4 +1,4 @@
-"""The feature matrix of a chunk, made the same way for training and for scoring."""
+"""Builds the feature matrix of a chunk, in the same way for training and for scoring."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -27,7 +27,7 @@ class Features:
 def features_of(
     settings: ScoreSettings, chunk: Chunk, variation: str, rows: Mask, where: str
 ) -> Features:
-    """For all rows of the chunk. Raises if one of `rows` is in the selection but not usable."""
+    """Return the features of all rows. Raises if one of `rows` is selected but lacks a feature."""
     lookup = partial(chunk.column, variation=variation)
     matrix = np.empty((len(chunk), len(settings.features)), np.float32)
     with np.errstate(over="ignore"):

@@ -1,4 +1,4 @@
-"""Folds from the identity of an event, so that no file order, shift or rerun can move one."""
+"""Assigns events to folds by their IDs, so that no file order, shift or rerun can move one."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -21,7 +21,7 @@ def mix(values: Hashes) -> Hashes:
 
 
 def hash_ids(columns: Sequence[NDArray[Any]]) -> Hashes:
-    """Stored models rely on these values: they must never change."""
+    """Hash event IDs. Stored models rely on these values, so they must never change."""
     hashes = np.zeros(len(columns[0]), np.uint64)
     for column in columns:
         hashes = mix(hashes ^ column.astype(np.uint64))
@@ -29,7 +29,7 @@ def hash_ids(columns: Sequence[NDArray[Any]]) -> Hashes:
 
 
 def event_hashes(tuples: Tuples, chunk: Chunk) -> Hashes:
-    """From run, luminosityBlock and event. The first two may be absent."""
+    """Hash each event's run, luminosityBlock and event. The first two may be absent."""
     if "event" not in tuples:
         raise InputError(
             f"{tuples.name} has no event numbers, from which a classifier's folds are made. "

@@ -21,7 +21,7 @@ def write_model(pipeline: Any, target: Path) -> None:
 
 
 def read_model(source: Path) -> Any:
-    """The fitted pipeline. Unpickling runs code, so the file must come from someone you trust."""
+    """Return the fitted pipeline. Unpickling runs code, so the file must be trustworthy."""
     with source.open("rb") as file:
         try:
             header = json.loads(file.readline())

@@ -21,7 +21,7 @@ class Scored:
 
 @dataclass(frozen=True)
 class Performance:
-    """Each pair is (background, signal)."""
+    """The scores and weights of some events. Each pair is (background, signal)."""
 
     training: tuple[Scored, Scored]
     held_out: tuple[Scored, Scored]
@@ -36,7 +36,7 @@ class Performance:
 
 
 def efficiencies(first: Scored, second: Scored) -> tuple[Floats, Floats]:
-    """The share of each that passes a falling cut on the score, from 0 to 1."""
+    """Return the background and signal efficiencies as the cut on the score is loosened."""
     cuts = np.unique(-np.concatenate([first.scores, second.scores]))
 
     def passing(events: Scored) -> Floats:

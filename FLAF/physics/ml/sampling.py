@@ -40,7 +40,7 @@ class SampledEvents:
     weights: Floats
     processes: NDArray[np.int32]
     seen: int
-    """How many events they stand for."""
+    """The number of events from which these were sampled."""
 
 
 @dataclass
@@ -80,7 +80,10 @@ class _Reservoir:
 
 @dataclass(frozen=True)
 class FoldSample:
-    """Each pair is (background, signal). `SampledEvents.processes` are positions in `processes`."""
+    """The training and test events of a fold. Each pair is (background, signal).
+
+    `SampledEvents.processes` are positions in `processes`.
+    """
 
     training: tuple[SampledEvents, SampledEvents]
     held_out: tuple[SampledEvents, SampledEvents]
@@ -88,7 +91,7 @@ class FoldSample:
 
 
 def sample_fold(settings: TrainSettings, fold: int, files: Iterable[LabelledFile]) -> FoldSample:
-    """Nominal events that pass the cuts and the selection. Files are read one at a time."""
+    """Sample the nominal events that pass the cuts and the selection, one file at a time."""
     nothing = np.empty((0, len(settings.score.features)), np.float32)
     sides = [[_Reservoir(settings.max_events) for _ in range(2)] for _ in range(2)]
     for reservoir in (*sides[0], *sides[1]):

@@ -27,7 +27,7 @@ def write_scores(
     target: Path,
     cores: int = 1,
 ) -> int:
-    """`models[k]` must be the one that did not see fold k. Returns the number of rows."""
+    """Write the scores and return the number of rows. `models[k]` must not have seen fold k."""
     with open_tuples(sources) as tuples, threadpool_limits(cores):
         if settings.name in tuples:
             raise ConfigError(
@@ -56,7 +56,7 @@ def _score_chunk(
 
     read = {name for text in (*settings.features, settings.selection) for name in parse(text).names}
     shifted = []
-    # The nominal score also serves each variation that changes nothing that the classifier reads.
+    # A variation that changes no feature gets the nominal score.
     rows = chunk.selected()
     for variation in tuples.layout.variations:
         if any(varied_name(name, variation) in tuples for name in read):

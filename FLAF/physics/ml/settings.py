@@ -55,7 +55,7 @@ class ClassifierSection:
 
 @dataclass(frozen=True)
 class ScoreSettings:
-    """What training and scoring must agree on. The expressions are over tuple columns."""
+    """The settings that training and scoring share. The expressions are over tuple columns."""
 
     name: str
     features: tuple[str, ...]
@@ -68,7 +68,7 @@ class ScoreSettings:
 
 @dataclass(frozen=True)
 class TrainSettings:
-    """`max_events` bounds the events in memory, for each class and each side of the fold."""
+    """The settings of a training. `max_events` holds for each class, in training and in testing."""
 
     score: ScoreSettings
     estimator: Estimator

@@ -28,7 +28,7 @@ class Trained:
 def train_fold(
     settings: TrainSettings, fold: int, files: Iterable[LabelledFile], cores: int = 1
 ) -> Trained:
-    """The same events and settings give the same model, in whatever files and order they come."""
+    """Train one fold. The model does not depend on how the events are ordered or split in files."""
     pipeline = make_pipeline(settings)
     sample = sample_fold(settings, fold, files)
     counts = {}
@@ -62,9 +62,10 @@ def train_fold(
 def training_weights(
     settings: TrainSettings, background: SampledEvents, signal: SampledEvents
 ) -> Floats:
-    """Of the background and then the signal: none negative, and 1 on average where not zero.
+    """Return the weights of the background and then the signal, for the training.
 
-    Whatever is done with negative weights, each process keeps its signed yield within its class.
+    None is negative, and those that are not zero average 1. However negative weights are treated,
+    each process keeps its signed yield within its class.
     """
     classes = []
     for events in (background, signal):

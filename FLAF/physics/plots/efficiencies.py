@@ -67,7 +67,7 @@ def efficiency_figure(pair: CategoryPair, settings: PlotSettings) -> Figure:
 
 
 def _set_y_axis(axes: Axes, curves: Sequence[Efficiency], free: float) -> None:
-    """The axis goes up to 1, unless all efficiencies are small, as fake rates are."""
+    """Set the y axis to end at 1, unless all efficiencies are small, as fake rates are."""
     values = np.nan_to_num(np.concatenate([[0], *(curve.value for curve in curves)]))
     highest = 1.0 if values.max() > 0.4 or not values.any() else 1.5 * values.max()
     axes.set_ylim(max(1.1 * values.min(), -0.2), 1.02 * highest / free)
@@ -79,7 +79,7 @@ def _set_y_axis(axes: Axes, curves: Sequence[Efficiency], free: float) -> None:
 
 
 def _draw_ratio(axes: Axes, data: Efficiency, simulated: Efficiency, log_x: bool) -> None:
-    """The points have the data's interval, and the band has that of the simulation."""
+    """Draw the ratio, with the data's interval on the points and the simulation's as a band."""
     ratio, band = (
         Band(one.value, one.low, one.high).divided_by(simulated.value) for one in (data, simulated)
     )

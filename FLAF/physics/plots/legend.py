@@ -74,7 +74,7 @@ def _draw_legend(axes: Axes, entries: Entries) -> tuple[float, float]:
 
 
 def _keys(handle: Any, x: float, y: float, width: float, height: float) -> list[Any]:
-    """Return a small likeness of `handle`, with the middle of its left side at x and y."""
+    """Return the legend's symbol for `handle`, with the middle of its left side at x and y."""
     if handle is None:
         return []
     if isinstance(handle, ErrorbarContainer):

@@ -111,7 +111,7 @@ def _colour_scale(maps: Sequence[Map], logarithmic: bool) -> Normalize:
 def _draw_map(
     axes: Axes, bar: Axes, one: Map, shown: Histograms, scale: Normalize, settings: PlotSettings
 ) -> None:
-    """Empty bins stay white, and blinded ones are grey."""
+    """Draw one map. Empty bins stay white, and blinded ones are grey."""
     empty = np.isnan(one.values) | ((one.values == 0) & (not one.is_ratio))
     colours = colormaps["RdYlBu_r" if one.is_ratio else "viridis"]
     values = np.ma.array(one.values, mask=empty).T

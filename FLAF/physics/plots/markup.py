@@ -1,4 +1,4 @@
-"""Titles in LaTeX, ROOT markup or both, as text that matplotlib is sure to draw."""
+"""Converts titles in LaTeX, ROOT markup or both to text that matplotlib can draw."""
 
 import re
 from collections.abc import Mapping
@@ -35,7 +35,7 @@ _FORMULA = re.compile(r"(?<!\\)\$(.+?)(?<!\\)\$")
 
 
 class _FormulaCache(MathTextParser):  # type: ignore[type-arg]
-    """matplotlib's own cache is per file written, and parsing takes longer than drawing."""
+    """Keeps parsed formulas between files. matplotlib's own cache lasts for one file only."""
 
     def parse(self, s: str, dpi: float = 72, prop: Any = None, **options: Any) -> Any:
         return self._parse(s, dpi, prop and prop.copy())

@@ -1,4 +1,4 @@
-"""The records that decide a plot. Standard library only, so that the driver can build them."""
+"""The settings of a plot. It imports no physics library, so that the driver can build them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field

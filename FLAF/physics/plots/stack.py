@@ -102,7 +102,7 @@ def _draw_processes(axes: Axes, content: Content, settings: PlotSettings) -> Ent
         entries.append((line, typeset(curve.style.title) + scale))
     if content.data:
         titles = [style.title for style in settings.styles if style.role == "data"]
-        # An empty bin says something only where events are expected, and has no logarithm.
+        # Show an empty bin only where events are expected, and not on a logarithmic axis.
         expected = prediction.value > 0 if prediction and not settings.log_y else False
         drawn = content.data.divided_by(((content.data.value > 0) | expected).astype(float))
         points = draw_points(axes, edges, drawn, settings.log_x)
@@ -150,7 +150,7 @@ def mark_points_beyond(axes: Axes, edges: Floats, ratio: Band, reach: float, log
 
 
 def _shade_blinded(frame: Frame, content: Content, free: float) -> None:
-    """In the main panel the shade ends below the legend."""
+    """Shade the blinded bins. In the main panel the shade ends below the legend."""
     changes = np.flatnonzero(np.diff(content.blinded, prepend=False, append=False))
     for axes in frame.figure.axes:
         height = free if axes is frame.main else 1

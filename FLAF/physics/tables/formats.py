@@ -1,4 +1,4 @@
-"""Tables as text, Markdown, LaTeX, CSV and JSON. A name is never taken for markup or a formula."""
+"""Writes tables as text, Markdown, LaTeX, CSV and JSON, with names escaped for each."""
 
 import csv
 import io

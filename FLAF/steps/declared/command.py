@@ -40,7 +40,7 @@ class Command:
 
 
 class InputPatterns(NamedTuple):
-    """What to stage of one upstream unit: patterns, and the folder that they start from."""
+    """The files to copy from one upstream unit: patterns, and the folder that they start from."""
 
     store: str
     patterns: tuple[str, ...]
@@ -116,9 +116,9 @@ def _stage_inputs(context: Context, staging: StepInvocation, folder: Path) -> se
 
 @contextmanager
 def _observed(command: str, programs: Path, observer: Observer | None) -> Iterator[str]:
-    """Notes the variables and absolute paths in a command, and all that its Python scripts read.
+    """Record the variables and absolute paths in a command, and what its Python scripts read.
 
-    It yields the script that the command is to find under the name `python`.
+    Yields the script that the command runs when it calls `python`.
     """
     assert observer is not None
     programs.mkdir()
@@ -169,7 +169,7 @@ def _run(command: str, folder: Path, environment: dict[str, str]) -> None:
         except BaseException:
             _kill_with_children(process.pid)
             raise
-    if process.returncode < 0:  # not the command's own doing, so a batch job is retried
+    if process.returncode < 0:  # killed from outside, so a batch job is retried
         raise ChildProcessError(f"The command died: {signal.strsignal(-process.returncode)}.")
     if process.returncode:
         raise AnalysisError(

@@ -24,12 +24,12 @@ class _Producer(NamedTuple):
     unit: Unit
     #: The folder that its patterns start from.
     store: str
-    #: Whether what it writes rests on a selection.
+    #: Whether --dataset or --process changes what it writes.
     partial: bool
 
 
 def declared_steps(plan: Plan) -> dict[str, DeclaredStep]:
-    """The steps of config/steps.yaml, upstream first.
+    """Return the steps of config/steps.yaml, upstream first.
 
     Raises ConfigError for a wrong entry, outputs that overlap, or a cycle.
     """
@@ -43,7 +43,7 @@ def upstream_steps(plan: Plan, step: str) -> list[str]:
 
 
 def declared_units(plan: Plan, step: str) -> list[Unit]:
-    """A step's units for the run's eras and selection.
+    """Return a step's units for the run's eras and selection.
 
     Raises ConfigError for an input that nothing produces, or `code` that is not there.
     """
@@ -55,7 +55,7 @@ def declared_units(plan: Plan, step: str) -> list[Unit]:
 
 
 def replaced_units(plan: Plan, todo: Sequence[Unit]) -> list[Unit]:
-    """Units of earlier declarations that wrote files which these are about to write."""
+    """Return the units of earlier declarations whose files these units will overwrite."""
     stagings = {unit: unit.item for unit in todo if isinstance(unit.item, StepInvocation)}
     index = PatternIndex(
         (f"{staging.store.path}/{pattern}", staging.store.roots)
@@ -144,7 +144,7 @@ def _reads(
 
 
 def _is_extra(plan: Plan, writer: Writer, reader: Writer) -> bool:
-    """Whether only --variables makes the reader see this writer."""
+    """Tell whether the reader depends on this writer only because of --variables."""
     if not plan.request.variables or writer.variable in ("", reader.variable):
         return False
     return writer.variable not in configured_variables(plan, writer.era)

@@ -1,4 +1,4 @@
-"""Reads config/steps.yaml, and checks all that can be told of a step by itself."""
+"""Reads config/steps.yaml, and checks each step on its own."""
 
 import re
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""Who writes which files, and so who depends on whom. It works on patterns, and plans no unit."""
+"""Works out from the file patterns which step writes which files, and so their dependencies."""
 
 from collections.abc import Iterator, Mapping
 from graphlib import CycleError, TopologicalSorter
@@ -189,7 +189,7 @@ class Writers:
 def nearest_output(
     pattern: str, steps: Mapping[str, DeclaredStep], values: Mapping[str, str]
 ) -> str:
-    """A sentence that suggests what a pattern was meant to be."""
+    """Return a sentence that suggests the output which a misspelt pattern may have meant."""
     declared = (one for step in steps.values() for one in step.outputs)
     templates = [*declared, *(one for all_ in OUTPUTS.values() for one in all_)]
     wide = {name: value or "*" for name, value in values.items()}

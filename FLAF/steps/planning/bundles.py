@@ -24,14 +24,14 @@ def flavours(plan: Plan, era: str) -> dict[str, Flavour]:
 
 
 def shipped_flavours(plan: Plan, step: str, era: str) -> dict[str, Flavour]:
-    """All flavours whose producers lie upstream of the step. Refuses a set that cannot run."""
+    """Return the flavours that a step's jobs get. Raises if jobs could not run with them."""
     return _packer(plan).for_job(_made_by(plan, era, _upstream(step)), era, step)
 
 
 def awaited(plan: Plan, step: str, era: str) -> list[Unit]:
-    """The units to finish before a step's bundles are packed.
+    """Return the units to finish before a step's bundles are packed.
 
-    Called for every step of a run that has --bundle, before any job is sent, so it also refuses.
+    It is called for every step before any job is sent, so it also raises for wrong flavours.
     """
     shipped = shipped_flavours(plan, step, era)
     steps = {s for name, flavour in shipped.items() for s in _producers(plan, era, name, flavour)}

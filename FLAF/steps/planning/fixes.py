@@ -1,8 +1,8 @@
-"""The fixes of FLAF that change what a producer gives, and which producers each one reaches.
+"""The fixes of FLAF that change a producer's results, and which producers each one affects.
 
 A fingerprint covers the analyst's code, and not FLAF's. So a fix that changes results is listed
-here with a test of that code and of the files that it names. The tuples of a producer that passes
-the test get a new revision, and are made again. All others stay fresh.
+here with a test of that code and of the files that it names. The tuples of an affected producer get
+a new revision, and are made again. All others stay fresh.
 """
 
 import ast
@@ -29,7 +29,7 @@ class Usage:
     reads_nanoaod: bool
 
     def revision(self) -> int:
-        """Return 1 if no fix reaches this producer, and another number for each set of fixes."""
+        """Return 1 if no fix affects this producer, and another number for each set of fixes."""
         return 1 + sum(2**number for number, reaches in enumerate(FIXES) if reaches(self))
 
     def nodes(self, pattern: bytes) -> Iterator[ast.AST]:

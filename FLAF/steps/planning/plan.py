@@ -22,7 +22,7 @@ from FLAF.steps.planning.fixes import Usage
 
 T = TypeVar("T")
 
-#: What a user's workflow is filed under when the command line names no era, or no version.
+#: The folder name of a user's workflow that is run without an era, or without a version.
 NO_ERA = "any"
 NO_VERSION = "default"
 
@@ -101,7 +101,7 @@ class Plan:
         self._check_selection()
 
     def once(self, key: Hashable, make: Callable[[], T]) -> T:
-        """Keeps a value for the life of the plan."""
+        """Compute a value once, and cache it for the life of the plan."""
         if key not in self._memo:
             self._memo[key] = make()
         value: T = self._memo[key]
@@ -137,9 +137,10 @@ class Plan:
         return f"{'+'.join(names)[:60]}_{digest(whole)[:6]}" if names else ""
 
     def merged_store(self, era: str, setting: str = "fs_default") -> Place:
-        """For results that sum over datasets: those of a selection must not pass for the whole.
+        """Return the folder for results that sum over datasets.
 
-        Such a unit has `selection` as the dataset of its identity.
+        A run with --dataset or --process has its own, so that a partial sum is never taken for the
+        whole. Its units have `selection` as the dataset of their identity.
         """
         store = self.store(era, setting)
         return store.join("partial", self.selection) if self.selection else store
@@ -196,7 +197,7 @@ class Plan:
         return list(units.values())
 
     def remark(self, text: str, topic: Hashable = None) -> None:
-        """Note something for every run to say. It replaces an earlier remark on the same topic."""
+        """Add a message that every run prints. It replaces an earlier one on the same topic."""
         self._remarks[topic or text] = text
 
     def remarks(self) -> list[str]:
@@ -225,7 +226,7 @@ def _check_names(kind: str, names: Sequence[str], known: Sequence[str]) -> None:
 
 
 def borrow(plan: Plan, name: UnitId, folder: Place, option: str) -> list[Unit]:
-    """A unit for each file in the folder that has a receipt, keyed by the file's stem."""
+    """Return another production's files that have a receipt, as finished units by file stem."""
     listings = plan.records.listings
     listed = listings.folder(folder)
     if listed.outage:

@@ -1,4 +1,4 @@
-"""From the configuration and a task's options to the policy that the driver follows."""
+"""Turns the configuration and a task's options into the policy that the driver follows."""
 
 from dataclasses import dataclass, fields
 from typing import Any

@@ -23,7 +23,7 @@ STEP = "FitTask"
 RESULTS = "fit.json"
 
 _RESULT_FILES = (RESULTS, "fit.txt", "parameters.csv", "yields.csv")
-# A share is worth a unit of its own from about this many seconds.
+# Work of about this many seconds is worth a unit of its own.
 _SECONDS_PER_SHARE = 120
 
 

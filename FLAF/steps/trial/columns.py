@@ -1,4 +1,4 @@
-"""Holds the configured expressions against the columns of a trial's tuples."""
+"""Checks the configured expressions against the columns of a trial's tuples."""
 
 from collections.abc import Collection, Sequence
 from contextlib import suppress
@@ -70,7 +70,7 @@ def _fill_subsamples(plan: Plan, era: str, dataset: str, sources: Sequence[Path]
 
 
 def histogram_faults(plan: Plan, era: str, sources: Sequence[Path]) -> list[str]:
-    """Of the variables and categories. One that the config layer refuses is left to it."""
+    """Find the errors in variables and categories, other than those that the config reports."""
     stored, shown = _columns(sources)
     config, faults = plan.config(era), []
     fills: dict[str, tuple[str, str]] = {}
@@ -110,7 +110,7 @@ def classifier_faults(
 
 
 def variations_in(sources: Sequence[Path]) -> dict[str, bool | None]:
-    """Whether each shift and weight variation changes a value; None if there is no row to tell."""
+    """Tell for each variation whether it changes a value, or None if no row was selected."""
     import awkward as ak
 
     from FLAF.physics.tuples.layout import systematic_of, variations_of
@@ -134,7 +134,7 @@ def variations_in(sources: Sequence[Path]) -> dict[str, bool | None]:
 
 
 def _columns(sources: Sequence[Path]) -> tuple[set[str], tuple[str, ...]]:
-    """All that can be read, and those of them that are not variations."""
+    """Return all readable columns, and those of them that are not variations."""
     from FLAF.physics.tuples.reader import open_tuples
 
     with open_tuples(sources) as tuples:
@@ -147,7 +147,7 @@ def _absent(place: Place, column: str, known: Collection[str]) -> str:
 
 
 def _fill_fault(expressions: Sequence[tuple[str, str]], sources: Sequence[Path]) -> str:
-    """`expressions` are pairs of a variable and a cut."""
+    """Try to fill `expressions`, which are pairs of a variable and a cut. Return any error."""
     from FLAF.physics.histograms.fill import fill
 
     axes = {text: Axis(text, _ANY_BINS) for text, _ in expressions}

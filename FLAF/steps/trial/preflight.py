@@ -1,4 +1,4 @@
-"""A trial before jobs are sent, so that a misspelt column does not show only at the very end.
+"""Runs a trial before jobs are sent, so that a misspelt column is found at once.
 
 It runs in a child process: the driver imports no physics library and none of the analyst's code.
 """
@@ -44,7 +44,7 @@ class _Order(NamedTuple):
 
 
 def sample_of(plan: Plan, era: str, dataset: str) -> Sample:
-    """The largest file is the least likely to be empty, or a stub of unusual events."""
+    """Pick a dataset's largest file, which is the least likely to be empty or untypical."""
     if plan.request.ana_tuple_version:
         return Sample(era, dataset, None)
     files = input_files(plan, era, plan.config(era).datasets[dataset])
@@ -101,7 +101,7 @@ def try_before_submitting(
 
 
 def _groups(plan: Plan, era: str, units: Sequence[Unit]) -> Iterator[list[Sample]]:
-    """Data and simulation, whose columns may differ. Within each, unlike processes come first."""
+    """Group the samples into data and simulation, each with different processes first."""
     datasets = plan.config(era).datasets
     names = {unit.id.dataset for unit in units if unit.id.era == era}
     for is_data in (False, True):
@@ -115,7 +115,7 @@ def _groups(plan: Plan, era: str, units: Sequence[Unit]) -> Iterator[list[Sample
 
 
 def _faults(group: Sequence[Tried]) -> Iterator[Fault]:
-    """Code that fails for some datasets only is left to their jobs: the others can be made."""
+    """Return the errors of a group. One that hits only some datasets is left to their jobs."""
     yield from (fault for tried in group for fault in tried.expressions)
     if all(tried.analysis_failed for tried in group) and group[0].failure:
         yield group[0].failure
@@ -126,7 +126,7 @@ def _record(plan: Plan) -> Path:
 
 
 def _passed(plan: Plan) -> set[str]:
-    """The recipes that have passed a trial, so that resuming costs none."""
+    """Return the recipes that have passed a trial, so that a resumed run needs none."""
     path = _record(plan)
     with (
         suppress(FileNotFoundError, FormatError),
@@ -153,7 +153,7 @@ def _in_a_child(spec: _Order) -> list[list[Tried]] | None:
 
 
 def serve() -> None:
-    """The child's side."""
+    """Run the trials. This is the main function of the child process."""
     folder = Path(sys.argv[1])
     spec: _Order = pickle.load(sys.stdin.buffer)
     signal.alarm(spec.seconds + 1)  # it must end even if the driver has been killed

@@ -1,4 +1,4 @@
-"""Takes a few events of a dataset through the real worker, up to a HistTuple, in a scratch folder.
+"""Runs a few events of a dataset through the real worker, up to a HistTuple.
 
 Only then is it known which columns there are, since the producer's code decides that.
 """
@@ -79,7 +79,7 @@ class _Scratch(Workspace):
 
 
 class Trials:
-    """`folder` takes all that is written. The analysis's own data and output are left alone."""
+    """Runs trials. It writes only in `folder`, and not in the analysis's data and output."""
 
     def __init__(self, root: Path, request: Request, folder: Path, events: int = EVENTS) -> None:
         self._request = replace(request, test=events, datasets=(), processes=())
@@ -118,7 +118,7 @@ class Trials:
 
 
 class _OneFile(Plan):
-    """As if the model had one dataset of one file, and no classifier needed training."""
+    """A plan with one dataset of one file, in which no classifier needs training."""
 
     def __init__(
         self, config: EraConfig, request: Request, workspace: _Scratch, sample: Sample
@@ -145,7 +145,7 @@ class _OneFile(Plan):
 
 
 def _chain(plan: Plan, sample: Sample) -> Iterator[tuple[str, Unit | None]]:
-    """Each unit to run, with its step. A step comes first with None, before it is planned."""
+    """Yield each unit to run with its step. A step comes first with None, before its planning."""
     seen: set[Unit] = set()
     steps = (tuples.STEP, payloads.MERGE, payloads.STEP, hist_tuples.STEP)
     for step in steps if sample.file else steps[1:]:
@@ -196,7 +196,7 @@ def _blame(tried: Tried, step: str, error: BaseException) -> None:
     if _lacks_a_branch(error):
         tried.analysis_failed = True
     elif isinstance(error, InputError):
-        # Later steps judge a whole dataset, and of it they have seen a few events of one file.
+        # Later steps check a whole dataset, but see only a few events of one file here.
         tried.input_failed = step == tuples.STEP or (step == file_lists.STEP and tried.sample.whole)
     elif isinstance(error, OSError | UsageError) or getattr(error, "transient", False):
         tried.input_failed = True
@@ -205,7 +205,7 @@ def _blame(tried: Tried, step: str, error: BaseException) -> None:
 
 
 def _lacks_a_branch(error: BaseException | None) -> bool:
-    """The file can be read, so the name is as likely to be at fault."""
+    """Tell whether the error is a missing branch, which may be a typo and not a bad file."""
     from FLAF.physics.events.branches import MissingBranch
 
     while error is not None and not isinstance(error, MissingBranch):
@@ -219,7 +219,7 @@ class _Untrained:
 
 
 def score_untrained(context: Context, settings: ScoreSettings) -> Mapping[str, Any]:
-    """So few events train nothing, but the features can be worked out, and the column made."""
+    """Compute a classifier's features and write a dummy score: a trial is too small to train."""
     from FLAF.physics.ml.scoring import write_scores
 
     sources = [source.path() for source in context.inputs]

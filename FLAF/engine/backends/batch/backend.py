@@ -63,7 +63,7 @@ class BatchBackend(Generic[Site]):
         return self._staging.collect(job)
 
     def close(self) -> None:
-        """Batch jobs outlive the driver."""
+        """Do nothing: batch jobs outlive the driver."""
 
     @contextmanager
     def _preparing(self, jobs: Sequence[Job]) -> Iterator[None]:
@@ -138,7 +138,7 @@ def run_command(arguments: Sequence[str], limit: float, cwd: Path | None = None)
 
 
 def credentials_for(requests: Sequence[JobRequest]) -> JobCredentials:
-    """Raises UsageError if a server wants credentials that are missing or expire too soon."""
+    """Return the credentials for jobs. Raises UsageError if they are missing or expire too soon."""
     roots = set(requests[0].store.roots)
     for spec in (spec for request in requests for spec in request.manifest.specs):
         inputs = (place for source in spec.inputs for place in source.outputs)
@@ -160,7 +160,7 @@ def written_folders(requests: Sequence[JobRequest], logs: Place) -> set[tuple[Pa
 
 
 def _urls(item: object) -> Iterator[str]:
-    """The addresses of external inputs, which each step keeps in a record of its own."""
+    """Yield the addresses of external inputs, which each step keeps in its own kind of record."""
     if isinstance(item, str):
         if item.startswith(("root://", "roots://", "davs://", "https://")):
             yield item

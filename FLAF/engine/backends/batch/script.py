@@ -23,7 +23,7 @@ from FLAF.errors import StorageError
 #: What bootstrap.sh exits with if the worker could not be started, and at the runtime limit.
 BOOTSTRAP_EXIT_CODE = 61
 RUNTIME_EXIT_CODE = 62
-#: And when the batch system evicts, holds or removes the job.
+#: Its exit code when the batch system evicts, holds or removes the job.
 STOPPED_EXIT_CODE = 143
 
 _THREAD_VARIABLES = (
@@ -37,7 +37,7 @@ _THREAD_VARIABLES = (
     "TF_NUM_INTRAOP_THREADS",
     "TF_NUM_INTEROP_THREADS",
 )
-#: A job on the submit host's disks takes these from the driver, and no others.
+#: The only environment variables that a job on shared disks takes from the driver.
 _INHERITED = (
     "PATH",
     "PYTHONPATH",
@@ -82,7 +82,7 @@ def job_script(
     site_environment: Mapping[str, str],
     token_file: str,
 ) -> str:
-    """`token_file` holds a bearer token: a path, a name beside the script, or empty for none."""
+    """Return a job's script. `token_file` is a path, a name beside the script, or empty."""
     values = {
         "runtime": str(max(1, math.ceil(request.job.runtime))),
         "log_prefix": request.job.log_name.rpartition("_")[0],
@@ -149,7 +149,7 @@ def log_folder(
 
 
 def read_log(place: Place) -> JobLog:
-    """The log as the job itself left it on storage; empty if it cannot be had."""
+    """Return the log that the job left on storage, or "" if it cannot be read."""
     try:
         data = open_storage(place.roots).read(place.path)
     except StorageError:
@@ -158,7 +158,7 @@ def read_log(place: Place) -> JobLog:
 
 
 def logged_exit_code(text: str) -> int | None:
-    """The exit code that ends a whole log; None for a log that breaks off."""
+    """Return the exit code at the end of a log, or None if the log is incomplete."""
     found = _LAST_LINE.search(text[-100:])
     return int(found[1]) if found else None
 

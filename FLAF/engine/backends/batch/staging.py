@@ -115,7 +115,7 @@ class Staging:
         return None if code is None else exit_status(job.job_id, code)
 
     def collect(self, job: Job) -> JobLog:
-        """The log, completed from the batch system's copy where that has more. Never raises."""
+        """Return the log, completed from the batch system's copy if that has more. Never raises."""
         places, output = self._log_places(job), ""
         with suppress(OSError):
             output = (self.folder(job) / OUTPUT).read_text("utf-8", errors="replace")
@@ -143,7 +143,7 @@ class Staging:
         return None
 
     def _log_places(self, job: Job) -> list[Place]:
-        """Where the log belongs, and where it goes if that storage will not take it."""
+        """Return where the log belongs, and a fallback in case that storage refuses it."""
         record = self._record_if_readable(job)
         fallback = self._workspace.data_place.join(job.step, job.era)
         return [
@@ -196,10 +196,7 @@ def _read_record(path: Path) -> Staged | None:
 
 
 def read_bootstrap() -> bytes:
-    """bootstrap.sh, once the rest of the software tree has proved readable too.
-
-    Raises SubmissionPostponed if any of it is not.
-    """
+    """Return bootstrap.sh. Raises SubmissionPostponed if any of the software is unreadable."""
     # A wheel has the script inside the package, and a checkout beside it.
     places = (FRAMEWORK / "bootstrap.sh", FRAMEWORK.parent / "bootstrap.sh")
     worker = FRAMEWORK.parent / f"{WORKER.replace('.', '/')}.py"

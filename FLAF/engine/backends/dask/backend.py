@@ -37,10 +37,10 @@ def open_dask(workspace: Workspace, site: DaskSite, hooks: DriverHooks) -> "Dask
 
 
 class DaskBackend(LocalJobs):
-    """`connect` gives a client. It is called at the first job, and if the scheduler was lost.
+    """Runs jobs on Dask. `connect` gives a client at the first job, and after a lost scheduler.
 
-    Only the thread that calls the methods changes what is known of a job, and a job's future is
-    dropped as it gets its last status: so each job has exactly one, whatever Dask does.
+    Only the calling thread changes a job's status, and its future is dropped when it ends. So each
+    job ends exactly once, whatever Dask does.
     """
 
     def __init__(
@@ -155,7 +155,10 @@ class DaskBackend(LocalJobs):
         self._settle(token, status)
 
     def _stop(self, futures: list[Any], keys: Sequence[str] = (), dismiss: bool = False) -> None:
-        """Returns once the jobs write no more. A scheduler that has lost us stops them itself."""
+        """Stop jobs, and wait until they write no more.
+
+        A disconnected scheduler stops them itself.
+        """
         if self._client.status != "running":
             return
         keys = [*keys, *(future.key for future in futures)]

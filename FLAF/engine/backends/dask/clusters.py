@@ -59,7 +59,7 @@ class DaskSite:
 
 @contextmanager
 def open_client(site: DaskSite, workers: int) -> Iterator[Any]:
-    """A client. A cluster that was started for it ends with it; any other is left running."""
+    """Return a client. A cluster that was started for it ends with it, and others keep running."""
     with needing_extra("dask", _PACKAGES, "--workflow dask"):
         import cryptography  # noqa: F401
         import dask

@@ -23,7 +23,7 @@ from FLAF.engine.usercode import variables
 _LOOK_SECONDS = 0.1
 #: How long a child gets to remove its scratch folder before it is killed.
 _CLEAN_UP_SECONDS = 2.0
-#: How long a child waits for another job. A driver that died cannot dismiss it.
+#: How long an idle child waits for another job before it exits, in case the driver has died.
 _IDLE_SECONDS = 60.0
 _STOPPED = JobStatus(JobState.ENDED, reason="Its Dask task was ended.")
 _CHILD = """
@@ -66,11 +66,11 @@ class _Watch:
     over: threading.Event = field(default_factory=threading.Event)
 
 
-# A worker's tasks can only meet in its process's globals.
+# Globals are the only state that the tasks of one Dask worker share.
 _lock = threading.Lock()
 _idle: dict[_HostedProcess, threading.Timer] = {}
 _watches: dict[str, _Watch] = {}
-#: A stopped task may reach a thread before the scheduler's word that it is cancelled.
+#: A stopped task may start on a thread before the scheduler's cancellation arrives.
 _refused: deque[str] = deque(maxlen=20_000)
 
 
@@ -150,7 +150,7 @@ def _start(run: DriverSession, log: Path) -> _HostedProcess:
             pass_fds=[theirs.fileno()],
             process_group=0,
         )
-    with suppress(OSError):  # a child that has died is found out by its first job
+    with suppress(OSError):  # if the child has died, its first job finds that out
         ours.send(run.search_path)
         ours.send_bytes(run.worker)
     return _HostedProcess(run.name, process, ours)

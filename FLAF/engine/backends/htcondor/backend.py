@@ -147,7 +147,7 @@ class HTCondorBackend(BatchBackend[CondorSite]):
                     self._spooled[job.token] = job
         if gone := [job for job in jobs if job.token not in queued]:
             past = {}
-            # The queue alone proves that they write no more; the history only adds why.
+            # The queue shows that they have ended. The history is asked only for the reason.
             with suppress(BackendUnavailable):
                 past = {ad.get("FlafToken"): ad for ad in schedd.history(gone)}
             for job in gone:
@@ -197,8 +197,10 @@ class HTCondorBackend(BatchBackend[CondorSite]):
 
 
 def refuse_to_double(workspace: Workspace, schedd: Schedd, job: Job) -> None:
-    """Raises if the queue has such jobs of this job's step and era. Which units they hold is lost
-    with the records, so they can be neither adopted nor told from the one about to be sent."""
+    """Raise if the queue has unrecorded jobs of this job's step and era.
+
+    Without their records it is unknown which units they hold, so they might do the same work.
+    """
     import classad2
 
     own = (

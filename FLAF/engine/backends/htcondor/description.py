@@ -36,7 +36,7 @@ class Extras(NamedTuple):
 
 
 def scope(workspace: Workspace) -> str:
-    """Tells this production's jobs from others in the queue."""
+    """Return the attribute value that tells this production's jobs from others in the queue."""
     return f"{workspace.prefix}:{digest_text(str(workspace.root))}"
 
 
@@ -51,9 +51,10 @@ def describe(
     site: CondorSite,
     extras: Extras,
 ) -> str:
-    """For condor_submit to read in `workspace.data`. Each job has the folder `staged/<token>`.
+    """Return the submit description, which condor_submit reads in `workspace.data`.
 
-    A job without a memory request inherits the first job's, so such jobs must come first.
+    Each job has the folder `staged/<token>`. A job without a memory request inherits the first
+    job's, so such jobs must come first.
     """
     import htcondor2
 

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, field
 
-#: The submit commands that FLAF's bookkeeping rests on.
+#: The submit commands that FLAF sets itself, and relies on.
 _RESERVED = {
     *("executable", "arguments", "initialdir", "initial_dir", "iwd", "input", "output", "error"),
     *("transfer_executable", "transfer_input_files", "transfer_output_files", "output_destination"),

@@ -138,7 +138,7 @@ class SlurmBackend(BatchBackend[SlurmSite]):
         return {}
 
     def _after_the_queue(self, job: Job, row: SlurmRow | None) -> JobStatus:
-        # The accounts may lag, and still call a job running that has left the queue.
+        # sacct may lag, and show a job as running that has left the queue.
         if row and (status := job_status(row, self._cluster)).state is JobState.ENDED:
             return status
         logged = self._staging.logged_status(job) if job.job_id else None

@@ -1,4 +1,4 @@
-"""The commands of the Slurm cluster that this host talks to. No argument meets a shell unquoted."""
+"""Runs the commands of this host's Slurm cluster. No argument reaches a shell unquoted."""
 
 import math
 import os
@@ -77,7 +77,8 @@ def _rows(text: str) -> dict[str, SlurmRow]:
 
 def _answer(command: str, *arguments: str) -> str:
     reply = _run(command, *arguments)
-    # No jobs and no answer both print nothing; only the exit code or a complaint tells.
+    # An empty queue and a failed query both print nothing. The exit code or stderr tells them
+    # apart.
     if reply.code or re.search(r"error: (slurm_load|Problem talking)", reply.errors):
         raise BackendUnavailable(f"{command} failed: {reply.message}")
     return reply.output
@@ -130,5 +131,5 @@ def sbatch_arguments(request: JobRequest, folder: Path, site: SlurmSite) -> list
 
 
 def _literal(path: str) -> str:
-    """Slurm expands % in a file's name, unless it has a backslash: then it drops those."""
+    """Escape a file name for Slurm, which expands % unless the name has a backslash."""
     return path.replace("\\", "\\\\") if "\\" in path else path.replace("%", "%%")

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, field
 
-#: The sbatch options that FLAF's bookkeeping rests on, with the way to get their effect, if any.
+#: The sbatch options that FLAF sets itself, each with how to get its effect, if that is possible.
 _RESERVED = {
     **dict.fromkeys(("job-name", "chdir", "output", "error", "input", "open-mode", "wrap"), ""),
     **dict.fromkeys(("array", "wait", "test-only", "clusters", "quiet", "export"), ""),
@@ -41,7 +41,7 @@ class SlurmSite:
                     f"options: {name!r} is not a long option of sbatch without its dashes, such "
                     "as `constraint` or `mail-type`."
                 )
-            # sbatch takes the beginning of an option for the whole.
+            # sbatch accepts abbreviated options.
             if whole := min((key for key in _RESERVED if key.startswith(name)), default=None):
                 raise ValueError(
                     f"options: FLAF sets or relies on --{whole}.{_RESERVED[whole] or ' Remove it.'}"

@@ -18,7 +18,7 @@ _ENDINGS = {
     "BOOT_FAIL": (None, "Its node did not boot."),
     "DEADLINE": (None, "It missed its deadline."),
 }
-#: Reasons to wait that last until someone acts. Limits per user or group pass by themselves.
+#: Reasons for pending that last until someone acts. Limits per user or group are temporary.
 _STUCK = re.compile(
     r"[\w ]*[Hh]eld|JobHold|Partition(TimeLimit|NodeLimit|Config)|BadConstraints|Invalid"
     r"|DependencyNeverSatisfied|\w+NotAllowed|(QOS|Assoc)Max\w*Per(Job|Node)|QOSMin"

@@ -11,7 +11,7 @@ from FLAF.engine.core.machine.state import Phase, State, Tracked, Work
 from FLAF.engine.core.policy import too_many_lost
 
 _MAX_RETRY_DELAY = 600.0
-#: Code that looks for a file of a new name each time would ask for ever.
+#: Code that reads a file of a new name each time would otherwise be resent for ever.
 _MAX_REQUESTS = 30
 
 
@@ -52,7 +52,7 @@ def _note_refusal(state: State, tracked: Tracked) -> list[Action]:
 
 
 def _past_grace(state: State, tracked: Tracked, now: float) -> bool:
-    """Storage may list a batch job's outputs late: they get one more poll, and a minimum time."""
+    """Tell whether late outputs have had their time to show up: one more poll, and a minimum."""
     assert tracked.job.ended_at is not None
     grace = max(state.timeouts.output_grace, state.timeouts.first_poll)
     if not tracked.job.job_id:
@@ -103,7 +103,7 @@ def _take_successes(state: State, tracked: Tracked, event: Checked) -> list[Acti
     for work in tracked.works:
         outcome = tracked.status.outcomes.get(work.unit.id)
         worked = outcome is not None and outcome.seconds is not None and not outcome.cause
-        # "Consumed" will not do: the unit was run because something has to read its outputs.
+        # `consumed` is not enough: the unit was run because something has to read its outputs.
         fresh = event.verdicts[work.unit.id].state is Freshness.FRESH
         if fresh and (worked or work.unit.id not in state.forced):
             actions += _succeed(state, tracked, work, outcome)
@@ -158,9 +158,9 @@ def _is_current(tracked: Tracked, work: Work) -> bool:
 
 
 def _is_at_fault(tracked: Tracked, work: Work, outcome: Outcome | None) -> bool:
-    """A unit pays for an attempt unless it never had its turn.
+    """Tell whether the attempt counts against the unit's retries: it does if the unit started.
 
-    When a job dies before any unit has started, all of them pay, so that every run ends.
+    If a job dies before any unit has started, it counts for all of them, so that every run ends.
     """
     assert tracked.status is not None
     if not tracked.job.job_id or not _is_current(tracked, work):
@@ -203,7 +203,7 @@ def _fail(
     )
 
     policy = state.lane_of(work).policy
-    # On a batch system an exception may be the fault of the node; here it would only recur.
+    # On a batch system an exception may be due to the node. Locally it would only recur.
     hopeless = failure.cause in (Cause.ANALYSIS, Cause.UNKNOWN_READ) or (
         failure.cause is Cause.EXCEPTION and not tracked.batch
     )

@@ -41,7 +41,7 @@ class Polled:
     now: float
     backend: str
     statuses: Mapping[str, JobStatus]
-    #: When the query was sent: "absent" is as old as the question, however slow the answer.
+    #: When the query was sent. An absent job was absent then, however late the answer came.
     asked_at: float
 
 
@@ -57,7 +57,7 @@ class Checked:
     now: float
     jobs: Sequence[Job]
     verdicts: Mapping[UnitId, Verdict]
-    #: When the listings began: "missing" is that old, however long they took.
+    #: When the listings began. A missing file was missing then, however long they took.
     asked_at: float
 
 

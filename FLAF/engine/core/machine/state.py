@@ -59,15 +59,15 @@ class Tracked:
 
     job: Job
     batch: bool
-    #: The units whose fate this job has still to decide.
+    #: The units whose outcome in this job is still open.
     works: list[Work]
     #: It also holds units that this run knows nothing of, and so cannot confirm.
     shared: bool = False
-    #: An earlier driver submitted it, and this one has not yet heard of it.
+    #: An earlier driver submitted it, and this one has not yet seen it in the queue.
     unheard: bool = False
     #: It had already exited with 0 when this driver first heard of it.
     found_finished: bool = False
-    #: Its units that needed no more work when it was adopted. Only their log is news.
+    #: Its units that needed no more work when it was adopted. Only their log is still read.
     made: list[Unit] = field(default_factory=list)
     status: JobStatus | None = None
     done: list[UnitId] = field(default_factory=list)
@@ -87,7 +87,7 @@ class Tracked:
 
 @dataclass(eq=False)
 class StageState:
-    """One stage's units."""
+    """The units of one step in one era."""
 
     policy: StepPolicy
     ready: ReadyUnits
@@ -105,7 +105,7 @@ class StageState:
 
 @dataclass(eq=False)
 class Link:
-    """The driver's dealings with one back end."""
+    """The driver's state for one back end."""
 
     batch: bool
     cap: int
@@ -276,7 +276,7 @@ class State:
         return [Save(*key, jobs) for key, jobs in files.items()]
 
     def awaited(self, tracked: Tracked) -> bool:
-        """Whether the driver stays for this job."""
+        """Tell whether the driver waits for this job."""
         if not tracked.works:
             return False
         return self.lanes[tracked.job.step, tracked.job.era].policy.poll

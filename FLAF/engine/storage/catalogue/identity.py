@@ -1,4 +1,4 @@
-"""Tells one input from another without reading all of it."""
+"""Identifies an input file without reading all of it."""
 
 import hashlib
 from io import RawIOBase

@@ -1,4 +1,4 @@
-"""From the files that a dataset's entries found to one key for each distinct file."""
+"""Gives each distinct file of a dataset a unique key."""
 
 import re
 from collections import Counter
@@ -12,7 +12,7 @@ _UNSAFE = re.compile(r"^[.-]|[^A-Za-z0-9_.+-]")
 
 
 def keyed(found: Sequence[Found]) -> list[InputFile]:
-    """Sorted by key, each file once. The order of `found` decides nothing but that of replicas."""
+    """Return each file once, sorted by key. The order of `found` only orders the replicas."""
     files = _without_copies_of_checksummed(_distinct(found))
     stems = [_stem(file.name) for file in files]
     # Some file systems do not tell upper from lower case.
@@ -30,7 +30,7 @@ def keyed(found: Sequence[Found]) -> list[InputFile]:
 
 
 def _distinct(found: Sequence[Found]) -> list[Found]:
-    """Two are one if they share a name, an inode, or both the content and the last name part."""
+    """Merge files that share a name, an inode, or both the content and the base name."""
     names = {file.name for file in found}
     if len(found) == len(names) == len({file.identity for file in found}):
         return list(found)
@@ -52,7 +52,7 @@ def _distinct(found: Sequence[Found]) -> list[Found]:
 
 
 def _without_copies_of_checksummed(files: list[Found]) -> list[Found]:
-    """A local copy and its original on a server have identities that cannot be compared."""
+    """Drop local copies of files on a server, whose identities cannot be compared."""
     originals = {_outline(file) for file in files if checksum_in(file.identity)}
     if not originals:
         return files
@@ -68,7 +68,7 @@ def _stem(name: str) -> str:
 
 
 def _telling_tails(names: Sequence[str]) -> list[str]:
-    """The shortest end of each name, with one folder at least, that no other name has."""
+    """Return the shortest unique ending of each name, with at least one folder."""
     parts = [name.split("/") for name in names]
     tails: dict[int, str] = {}
     depth = 2

@@ -26,7 +26,7 @@ class Memory:
 
 
 def load_memory(path: Path, *, refresh: bool) -> Memory:
-    """Empty if there is no file, or if a damaged one is about to be replaced."""
+    """Return the last discovery, or an empty one if the file is absent or to be replaced."""
     try:
         stored = json.loads(path.read_bytes())
         if stored["version"] > _VERSION:

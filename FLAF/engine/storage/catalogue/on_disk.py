@@ -13,7 +13,7 @@ _ABSENT = {errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG}
 
 
 def look_at(name: str, replicas: tuple[str, ...], notes: Mapping[str, str]) -> tuple[Found, str]:
-    """The file as its first readable replica has it, and the note to keep: empty if absent."""
+    """Identify a file by its first readable replica. Also return the note to keep for next time."""
     known = notes.get(name, "")
     identity, _, known_stamp = known.partition(" ")
     forbidden = False

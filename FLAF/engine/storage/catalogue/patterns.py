@@ -13,7 +13,7 @@ from FLAF.errors import ConfigError, StorageUnavailable
 _WILDCARD = re.compile(r"[*?]|\[.+\]")
 _MAX_DEPTH = 40
 
-#: What a name must satisfy at one level of folders. None stands for any number of levels.
+#: The test of a name at one level of folders. None stands for any number of levels.
 Level = Callable[[str], object] | None
 
 

@@ -14,7 +14,7 @@ from FLAF.errors import FlafError, InputError, StorageError, StorageUnavailable
 
 
 def merged(ranges: Sequence[Range], spare: int = 0) -> list[Range]:
-    """Sorted ranges that cover the given ones, with the smallest gaps closed for `spare` bytes."""
+    """Join ranges into fewer, closing the smallest gaps until `spare` extra bytes are used up."""
     spans: list[Range] = []
     for start, stop in sorted(ranges):
         if spans and start <= spans[-1][1]:

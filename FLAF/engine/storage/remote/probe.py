@@ -1,4 +1,4 @@
-"""Run as a module with a URL, this says by its exit code whether a server lets us in."""
+"""Run as a module with a URL, this tells by its exit code whether a server accepts the user."""
 
 import sys
 

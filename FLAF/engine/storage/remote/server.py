@@ -19,7 +19,7 @@ class Damaged(StorageError):
 
 
 class AccessDenied(StorageUnavailable):
-    """The server does not accept us, or we do not accept it. Nothing is known of the file."""
+    """The server refuses the user, or its certificate is refused. Nothing is known of the file."""
 
 
 class Stat(NamedTuple):
@@ -78,7 +78,7 @@ def split_url(url: str) -> tuple[str, str]:
 
 @contextmanager
 def needing_extra(extra: str, packages: str, purpose: str) -> Iterator[None]:
-    """Turns a failed import into the command that mends it."""
+    """Turn a failed import into an error that gives the pip command to fix it."""
     try:
         yield
     except ModuleNotFoundError as error:

@@ -15,7 +15,7 @@ def source_class(
     read_ranges: Callable[[Sequence[Range]], list[bytes]],
     disconnect: Callable[[], None],
 ) -> type:
-    """uproot builds its source from a class and a name, so the class has to carry the file."""
+    """Return an uproot source class bound to `file`, since uproot takes a class and a name."""
 
     class RemoteSource(Source):  # type: ignore[misc]
         closed = False

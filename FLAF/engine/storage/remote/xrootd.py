@@ -34,7 +34,8 @@ class XRootD:
     def __init__(self, address: str) -> None:
         # Without a proxy the client would ask for the passphrase of the user's certificate.
         os.environ.setdefault("XrdSecGSICREATEPROXY", "0")
-        # Retries are ours. The client's own take ten minutes and then shun the server for thirty.
+        # FLAF retries by itself. The client's retries take ten minutes, then block the server for
+        # thirty.
         client.EnvPutInt("ConnectionRetry", 1)
         client.EnvPutInt("ConnectionWindow", _seconds())
         client.EnvPutInt("StreamErrorWindow", 0)
