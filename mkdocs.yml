@@ -32,24 +32,31 @@ nav:
       - b-tagging.md
       - theory-uncertainties.md
       - bookkeeping.md
+      - tuple-format.md
       - histograms.md
+      - tables.md
+      - combining-eras.md
       - plots.md
       - blinding.md
       - classifiers.md
+      - payload-producers.md
       - statistics.md
       - fits.md
       - datacards.md
       - results.md
+      - report.md
   - Running:
       - tasks.md
       - commands.md
       - htcondor.md
       - sites.md
       - resuming.md
+      - troubleshooting.md
       - reads.md
       - bundles.md
       - storage.md
-      - dask-slurm.md
+      - slurm.md
+      - dask.md
   - Your own steps:
       - steps.md
       - workflows.md

@@ -59,7 +59,7 @@ def test_the_page_holds_the_plots_and_the_independent_yields_and_nothing_else_ch
 
 
 def test_the_manuals_commands_write_their_pages(finished, flaf):
-    for command in example_commands("results.md"):
+    for command in example_commands("report.md"):
         flaf(finished, *command.split()[1:])
     assert "mu1_pt · on_z" in (finished.root / "data/v1/report.html").read_text(encoding="utf-8")
     chosen = (finished.root / "m_mumu.html").read_text(encoding="utf-8")

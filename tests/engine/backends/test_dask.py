@@ -331,7 +331,7 @@ def test_a_named_cluster_that_the_batch_system_refuses_stops_the_run(dimuon, slu
 
 
 def test_the_manuals_examples_are_valid_sections(dimuon):
-    page = (CHECKOUT / "docs" / "dask-slurm.md").read_text()
+    page = "".join((CHECKOUT / "docs" / name).read_text() for name in ("slurm.md", "dask.md"))
     sections = []
     for example in re.findall(r"```yaml\n(.*?)```", page, re.S):
         dimuon.write("config/user_custom.yaml", example)

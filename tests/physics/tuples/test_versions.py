@@ -66,7 +66,7 @@ def test_the_manual_reads_a_shifted_column_with_plain_uproot(make_tuple, tmp_pat
     path = make_tuple(m_mumu=[0, 0, 0], selected=[True, False, True], **shifted, **lists)
     path.rename(tmp_path / "anaTuple.root")
     monkeypatch.chdir(tmp_path)
-    page, names = (DOCS / "bookkeeping.md").read_text(), {}
+    page, names = (DOCS / "tuple-format.md").read_text(), {}
     exec(re.search(r"```python\n(import json\n\nimport uproot.*?)```", page, re.S)[1], names)
     assert names["mass"].tolist() == [91, 93]
     tree = names["file"]["Events"]
