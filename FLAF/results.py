@@ -197,11 +197,14 @@ class Results:
             known = presentation.categories_of(plan, era, variable)
             for category in _known(variable, "category", _names(categories), known) or known:
                 view = presentation.view_of(plan, era, variable, category)
-                view = replace(view, blind=(), y_blind=()) if unblind else view
-                eras = files.read(_names(processes) or None, [category])
+                view = replace(view, blind=(), y_blind=(), protecting=()) if unblind else view
+                wanted = _names(processes)
+                eras = files.read(None if view.protecting else wanted or None, [category])
                 total = eras.each(partial(_viewed, category, view, as_plotted)).total()
                 found[category] = {
-                    name: total.to_hist(category, name, shift or "") for name in total.processes
+                    name: total.to_hist(category, name, shift or "")
+                    for name in total.processes
+                    if name in wanted or not wanted
                 }
         return found
 
@@ -234,8 +237,10 @@ class Results:
         with self._merged_files(plan, era, variable, names) as files:
             _known(variable, "category", pair, presentation.categories_of(plan, era, variable))
             view = presentation.common_view(plan, era, variable, pair)
-            view = replace(view, blind=()) if unblind else view
-            both = CategoryPair.of(files.read(names, pair), *pair, view)
+            view = replace(view, blind=(), protecting=()) if unblind else view
+            both = CategoryPair.of(
+                files.read(None if view.protecting else names, pair), *pair, view
+            )
         _known(variable, "variation", [shift] if shift else [], both.numerator.known_variations())
         return both.efficiency(names, shift or "")
 
@@ -388,4 +393,4 @@ def _merged(plan: Plan, units: Sequence[Unit]) -> Iterator[tuple[UnitId, Path | 
 def _viewed(category: str, view: View, as_plotted: bool, merged: Histograms) -> Histograms:
     if as_plotted:
         return merged.shown(category, view)
-    return merged.only([category]).blinded(view.blind, view.y_blind)
+    return merged.only([category]).blinded_for(view)

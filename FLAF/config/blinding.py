@@ -79,6 +79,18 @@ class Blinding:
         implied = self._unprotected(rule, category, others) if others else ()
         return merged_ranges((*own, *same, *implied))
 
+    def protecting(self, variable: str, category: str) -> Ranges:
+        """Return the ranges of a variable that are all that keeps another's blinded count unknown.
+
+        If one of them holds no events, the variable's visible bins add up to the category's total.
+        """
+        reached = self._ranges_in(category)
+        own = [r for r in reached if r.rule.name == variable and category in r.events]
+        if not own or own[0].span in _EVERYTHING or category in own[0].rule.unblinded:
+            return ()
+        has_others = any(one.rule.expression != own[0].rule.expression for one in reached)
+        return tuple(one.span for one in own) if has_others else ()
+
     def hidden_in_map(
         self, rule: BlindingRule, axes: Sequence[BlindingRule], category: str
     ) -> tuple[Ranges, Ranges]:

@@ -67,13 +67,18 @@ def view_of(plan: Plan, era: str, variable: str, category: str) -> View:
     hidden = [config.hidden_by_axis(variable, category) for config in configs]
     x, y = (tuple(sorted({span for one in hidden for span in one[at]})) for at in (0, 1))
     y_edges = _common_edges([one.y for one in shown if one.y])
-    return View(_common_edges(shown), overflow, x, y_edges, y)
+    protecting = {span for c in configs for span in c.blinding.protecting(variable, category)}
+    return View(_common_edges(shown), overflow, x, y_edges, y, tuple(sorted(protecting)))
 
 
 def common_view(plan: Plan, era: str, variable: str, pair: tuple[str, str]) -> View:
     """Return the view of an efficiency: the denominator's bins, and the blinding of both."""
     numerator, denominator = (view_of(plan, era, variable, category) for category in pair)
-    return replace(denominator, blind=tuple(sorted({*numerator.blind, *denominator.blind})))
+    return replace(
+        denominator,
+        blind=tuple(sorted({*numerator.blind, *denominator.blind})),
+        protecting=tuple(sorted({*numerator.protecting, *denominator.protecting})),
+    )
 
 
 def _common_edges(shown: list[Variable]) -> tuple[float, ...] | None:

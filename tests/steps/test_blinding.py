@@ -159,6 +159,20 @@ def test_no_hidden_count_follows_from_plots_tables_and_open_results(analysis, mo
     assert coefficients(masks, public)[1].all()
 
 
+def test_a_blinded_range_without_events_does_not_let_its_variable_show_the_total(analysis):
+    empty = '1.5", blind: [ -5, -1 ] }'
+    analysis.edit("config/plot/histograms.yaml", '1.5" }', empty)
+    try:
+        made_by(analysis, "HistMergerTask", "A")
+        results = FLAF.open_results("v1", analysis=analysis.root)
+        alone = {v: results.histograms("A", v, processes="Data")["SR_high"] for v in ("score", "n")}
+    finally:
+        analysis.edit("config/plot/histograms.yaml", empty, '1.5" }')
+    assert list(alone["score"]) == ["Data"]
+    assert np.isnan(alone["score"]["Data"].values()).tolist() == [0, 0, 0, 1]
+    assert np.isnan(alone["n"]["Data"].values(flow=True)).all()
+
+
 def test_a_blind_card_observes_the_backgrounds(analysis):
     made_by(analysis, "DatacardTask", "A")
     with uproot.open(analysis.root / "output/v1/Datacards/A/S/shapes.root") as file:

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from FLAF.errors import ConfigError, UsageError, suggest
 from FLAF.physics.histograms.members import combine, combined_names
-from FLAF.physics.histograms.settings import Overflow, Ranges, View
+from FLAF.physics.histograms.settings import EVERYTHING, Overflow, Ranges, View
 
 if TYPE_CHECKING:
     import hist
@@ -168,12 +168,24 @@ class Histograms:
 
     def shown(self, category: str, view: View) -> "Histograms":
         """Return one category as it is presented: blinded, rebinned, and with empty flow bins."""
-        result = self.only([category]).blinded(view.blind, view.y_blind)
+        result = self.only([category]).blinded_for(view)
         if view.rebin is not None:
             result = result.rebinned(view.rebin)
         if view.y_rebin is not None:
             result = result.rebinned(view.y_rebin, axis=1)
         return result.without_flow(view.overflow)
+
+    def blinded_for(self, view: View) -> "Histograms":
+        """Hide data as `view` says, in histograms of one category that have all processes.
+
+        Simulation tells whether a range is empty, since what is hidden must not depend on data.
+        """
+        simulated = [sums for sums in self.processes.values() if not sums.is_data]
+        for span in view.protecting:
+            hidden = _overlapping(self.edges, (span,))
+            if not any(sums.bins[:, 0, hidden, 1].any() for sums in simulated):
+                return self.blinded(EVERYTHING)
+        return self.blinded(view.blind, view.y_blind)
 
     def blinded(self, ranges: Ranges, y_ranges: Ranges = ()) -> "Histograms":
         """Set data to NaN in each bin that overlaps a range, and in the event yields.

@@ -23,6 +23,8 @@ class View:
     #: The same for the y axis of a two-dimensional variable.
     y_rebin: tuple[float, ...] | None = None
     y_blind: Ranges = ()
+    #: Blinded ranges that must each hold simulated events. If one is empty, all data is hidden.
+    protecting: Ranges = ()
 
     always_fingerprinted = "rebin overflow blind"
 
