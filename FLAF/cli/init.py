@@ -69,7 +69,7 @@ def copy_example(root: Path) -> None:
 
 def add_toys(root: Path) -> None:
     """Write the example's input files that are missing."""
-    from FLAF.toys.files import make_toys
+    from FLAF.toys.datasets import make_toys
 
     for count, _ in enumerate(make_toys(root)):
         if not count:

@@ -1,6 +1,8 @@
 """Cross sections and branching ratios, which may be arithmetic over each other."""
 
-from collections.abc import Mapping
+import math
+import operator
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -10,10 +12,26 @@ from FLAF.config.layers import Layered, read_files
 from FLAF.config.validation import Place, convert, validate_known
 from FLAF.config.yaml_file import plain_value
 from FLAF.errors import ConfigError, suggest
-from FLAF.expressions.arithmetic import calculate
 from FLAF.expressions.syntax import parse
+from FLAF.expressions.tree import Expression
 
 MAX_CHAIN = 50
+
+_OPERATIONS: dict[str, Callable[..., float]] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "/": operator.truediv,
+    "neg": operator.neg,
+    "**": math.pow,
+    "abs": abs,
+    "min": min,
+    "max": max,
+    "sqrt": math.sqrt,
+    "exp": math.exp,
+    "log": math.log,
+    "log10": math.log10,
+}
 
 
 @dataclass(frozen=True)
@@ -113,3 +131,21 @@ class CrossSections:
             raise place.error("expected a finite number.")
         self._known[name] = self.value(written, place, (*chain, name))
         return self._known[name]
+
+
+def calculate(expression: Expression, lookup: Callable[[str], float]) -> float:
+    """Return the value of an arithmetic expression. Raises ConfigError unless it is finite."""
+    if expression.op == "name":
+        return lookup(str(expression.value))
+    if expression.op == "literal" and not isinstance(expression.value, bool):
+        return float(expression.value)
+    if expression.op not in _OPERATIONS:
+        raise ConfigError(f"{expression.text!r} is not arithmetic.")
+    arguments = [calculate(argument, lookup) for argument in expression.args]
+    try:
+        value = _OPERATIONS[expression.op](*arguments)
+    except (ArithmeticError, ValueError):
+        value = math.nan
+    if not math.isfinite(value):
+        raise ConfigError(f"{expression.text!r} has no finite value.")
+    return value

@@ -3,9 +3,10 @@
 import multiprocessing
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import replace
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,11 +15,10 @@ from typing import Any
 from FLAF.config.era import EraConfig
 from FLAF.config.keys import SECTIONS, section_schema
 from FLAF.config.records import Dataset
-from FLAF.errors import InputError
+from FLAF.errors import FlafError, InputError
 from FLAF.physics.plots.colours import root_colour
 from FLAF.physics.plots.settings import Style
 from FLAF.status import idle_settings
-from FLAF.status.findings import CheckResult, add_message, by_cause
 from FLAF.status.late_faults import late_checks
 from FLAF.status.stages import Stages, plan_stages
 from FLAF.steps import hist_tuples, payloads, tuples
@@ -29,10 +29,71 @@ from FLAF.steps.planning.plan import Plan, Request
 from FLAF.steps.trial.preflight import sample_of
 from FLAF.steps.trial.running import Sample, Trials, Tried
 
+#: Each message, with the eras or datasets that it holds for.
+Messages = dict[str, list[str]]
+
+#: More messages than this that differ only in names, paths and numbers have one cause.
+_FEW = 5
+_DETAILS = re.compile(r" Did you mean.*|'[^']*'|\S*/\S*|(?<!line )\b\d[\d,.]*")
+
 #: One more process is worth its import time for about this many datasets.
 _SHARE = 7
 #: Use few processes, since a login node is shared.
 _MOST_WORKERS = 8
+
+
+@dataclass
+class CheckResult:
+    """The messages of one check of an analysis."""
+
+    faults: Messages = field(default_factory=dict)
+    #: Errors in a trial that may not occur with all events.
+    warnings: Messages = field(default_factory=dict)
+    #: Settings that have no effect.
+    notes: Messages = field(default_factory=dict)
+    #: The number of datasets that were tried.
+    tried: int = 0
+
+    @contextmanager
+    def collecting(self, where: str) -> Iterator[None]:
+        """Record a FlafError as a fault of `where`, and go on."""
+        try:
+            yield
+        except FlafError as error:
+            add_message(self.faults, str(error), where)
+
+
+def add_message(messages: Messages, message: str, where: str) -> None:
+    """Record that `message` holds for the era or dataset `where`."""
+    if where not in messages.setdefault(message, []):
+        messages[message].append(where)
+
+
+def by_cause(messages: Messages, samples: Collection[str]) -> Messages:
+    """Let the first of many similar messages stand for them all.
+
+    `samples` are the names of the datasets and processes. Messages are similar if they differ only
+    in those, and in quoted names, paths and numbers. A few similar messages all stay.
+    """
+    names = "|".join(map(re.escape, sorted(samples, key=len, reverse=True))) or "(?!)"
+    sample = re.compile(rf"(?<![\w/-])(?:{names})(?![\w-])")
+    groups: dict[str, list[str]] = {}
+    for message in messages:
+        groups.setdefault(_DETAILS.sub("", sample.sub("", message)), []).append(message)
+    found: Messages = {}
+    for similar in groups.values():
+        if len(similar) <= _FEW:
+            found |= {message: messages[message] for message in similar}
+            continue
+        places = (
+            f"{match[0]} {where}" if match and match[0] not in where.split() else where
+            for message in similar
+            for match in [sample.search(message)]
+            for where in messages[message]
+        )
+        text = f"{similar[0]}\nThere are {len(similar) - 1:,} more like this."
+        found[text] = list(dict.fromkeys(places))
+    return found
 
 
 def check(root: Path, request: Request, events: int, workers: int | None) -> CheckResult:

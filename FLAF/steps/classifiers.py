@@ -152,8 +152,8 @@ def _labelled_subsamples(
 
 
 def train(context: Context, settings: Training) -> dict[str, Any]:
-    from FLAF.physics.ml.model_file import write_model
-    from FLAF.physics.ml.plots import plot_overtraining, plot_roc
+    from FLAF.physics.ml.estimators import write_model
+    from FLAF.physics.ml.performance import plot_overtraining, plot_roc
     from FLAF.physics.ml.training import train_fold
 
     (fold, written), name = context.item, settings.classifier.score.name

@@ -9,7 +9,7 @@ from FLAF.engine.core.graph import Recipe, Unit, UnitId
 from FLAF.engine.records.receipts import read_receipt
 from FLAF.engine.runner.context import Context, Input
 from FLAF.engine.storage.contract import closing_source
-from FLAF.engine.storage.parallel import ask_each
+from FLAF.engine.storage.locations import ask_each
 from FLAF.physics.tuples.dataset_checks import ALL_MODELS, Answers, checked_total
 from FLAF.physics.tuples.summary import Summary
 from FLAF.steps.old_tuples import check_once

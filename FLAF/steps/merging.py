@@ -12,8 +12,7 @@ from FLAF.errors import UsageError
 from FLAF.physics.tuples.dataset_checks import ALL_MODELS
 from FLAF.physics.tuples.summary import Summary, total
 from FLAF.steps import file_lists
-from FLAF.steps.copies import refuse_copies
-from FLAF.steps.inputs import input_files, merge_groups, remark_on_dropped
+from FLAF.steps.inputs import input_files, merge_groups, refuse_copies, remark_on_dropped
 from FLAF.steps.planning.plan import Plan, borrow
 
 STEP = "AnaTupleMergeTask"
@@ -141,7 +140,7 @@ def _check_duplicates(dataset: str, preferred: list[str], facts: list[dict[str, 
 
 
 def merge_group(context: Context, settings: None) -> dict[str, Any]:
-    from FLAF.physics.tuples.drops import read_drops
+    from FLAF.physics.tuples.duplicates import read_drops
     from FLAF.physics.tuples.merge import merge
 
     *tuples, file_list = context.inputs

@@ -20,7 +20,7 @@ from FLAF.engine.storage.catalogue.opening import open_input
 from FLAF.engine.storage.catalogue.records import InputFile
 from FLAF.engine.storage.contract import closing_source
 from FLAF.engine.storage.local import write_atomically
-from FLAF.engine.storage.parallel import ask_each
+from FLAF.engine.storage.locations import ask_each
 from FLAF.errors import ConfigError, FormatError, InputError, StorageError
 from FLAF.physics.producer.settings import TupleSettings
 from FLAF.physics.tuples.dataset_checks import ALL_MODELS, Answers, checked_total

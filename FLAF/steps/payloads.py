@@ -209,7 +209,7 @@ def make_payload(context: Context, settings: PayloadSettings) -> Any:
 
 
 def make_scores(context: Context, settings: ScoreSettings) -> Any:
-    from FLAF.physics.ml.model_file import read_model
+    from FLAF.physics.ml.estimators import read_model
     from FLAF.physics.ml.scoring import write_scores
 
     models = [read_model(fold.path()) for fold in context.inputs_of(TRAIN)]

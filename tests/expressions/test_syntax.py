@@ -1,7 +1,7 @@
 import pytest
 
+from FLAF.config.cross_sections import calculate
 from FLAF.errors import ConfigError
-from FLAF.expressions.arithmetic import calculate
 from FLAF.expressions.syntax import parse
 
 

@@ -13,7 +13,7 @@ import uproot
 from FLAF.engine.core.freshness import Freshness
 from FLAF.engine.core.graph import closure
 from FLAF.engine.records.manifest import Manifest
-from FLAF.engine.runner.unit_specs import spec_of
+from FLAF.engine.runner.shell import spec_of
 from FLAF.engine.runner.worker import run_job
 from FLAF.errors import ConfigError
 from FLAF.physics.histograms.merged_file import read_merged

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import uproot
 
-from FLAF.toys import files
+from FLAF.toys import datasets
 from FLAF.toys.catalogue import Era
 from FLAF.toys.collisions import collide
 
@@ -15,8 +15,8 @@ SMALL = Era("Small", 20.0, runs=(7,), pileup=34.0, muon_efficiency=0.97)
 
 @pytest.fixture
 def toys(tmp_path, monkeypatch):
-    monkeypatch.setattr(files, "ERAS", (SMALL,))
-    list(files.make_toys(tmp_path))
+    monkeypatch.setattr(datasets, "ERAS", (SMALL,))
+    list(datasets.make_toys(tmp_path))
     return tmp_path / "toys/Small"
 
 
@@ -30,9 +30,9 @@ def test_only_lacking_files_are_written_again_and_with_the_same_events(toys, tmp
     before = list(map(events, lost))
     for path in lost:
         path.unlink()
-    assert list(files.make_toys(tmp_path)) == lost
+    assert list(datasets.make_toys(tmp_path)) == lost
     assert all(map(ak.array_equal, before, map(events, lost)))
-    assert list(files.make_toys(tmp_path)) == []
+    assert list(datasets.make_toys(tmp_path)) == []
 
 
 def test_files_are_labelled_and_have_the_trees_and_branch_types_of_nanoaod(toys, shared):

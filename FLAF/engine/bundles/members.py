@@ -1,17 +1,23 @@
-"""Listing the files that an archive is to hold, and naming it after them."""
+"""Lists the files of an archive, names it after them, and keeps credentials out of it."""
 
 import hashlib
 import os
+import re
 import stat
 from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from FLAF.engine.storage.credentials import find_proxy
 from FLAF.errors import ConfigError, StorageUnavailable
 
 #: Raised when the same files give an archive that jobs must treat differently.
 _LAYOUT = 1
 _NEVER_PACKED = {".git", ".mypy_cache", ".pytest_cache", ".ruff_cache"}
+
+#: The usual names of proxies, tokens and keys. Rucio looks for its settings, which may hold a
+#: password, in the environment's `etc`.
+_NAMES = re.compile(r"x509up_u.*|bt_u\d.*|.*\.proxy|userkey\.pem|rucio\.cfg")
 
 
 class Member(NamedTuple):
@@ -115,3 +121,18 @@ def members_digest(members: Iterable[Member], stamp: Callable[[Member], str]) ->
         content = stamp(member) if member.is_file else member.data
         digest.update(ascii((member.name, member.link, member.executable, content)).encode())
     return digest.hexdigest()[:12]
+
+
+def without_secrets(members: Iterable[Member]) -> list[Member]:
+    named = (find_proxy(), os.environ.get("BEARER_TOKEN_FILE"))
+    in_use = {Path(path).read_bytes() for path in named if path and os.path.isfile(path)}
+    sizes = {len(content) for content in in_use if content}
+
+    def is_secret(member: Member) -> bool:
+        if not member.is_folder and _NAMES.fullmatch(member.name.rpartition("/")[2]):
+            return True
+        # By content, since a snapshot holds a copy.
+        may_be = member.is_file and member.info is not None and member.info.st_size in sizes
+        return may_be and Path(member.source).read_bytes() in in_use
+
+    return [member for member in members if not is_secret(member)]

@@ -24,8 +24,8 @@ from FLAF.engine.bundles.members import (
     members_digest,
     relink,
     walk,
+    without_secrets,
 )
-from FLAF.engine.bundles.secrets import without_secrets
 from FLAF.engine.core.graph import Place
 from FLAF.engine.records.workspace import Workspace
 from FLAF.engine.storage.digests import DigestCache

@@ -8,8 +8,7 @@ from functools import cache
 
 from FLAF.engine.bundles.archive import write_archive
 from FLAF.engine.bundles.bundle_store import Shipped, ensure
-from FLAF.engine.bundles.members import Member, in_order, members_digest, walk
-from FLAF.engine.bundles.secrets import without_secrets
+from FLAF.engine.bundles.members import Member, in_order, members_digest, walk, without_secrets
 from FLAF.engine.core.graph import Place
 from FLAF.engine.records.manifest import READS, SNAPSHOTS, Expected, Manifest
 from FLAF.engine.records.workspace import Workspace

@@ -2,20 +2,24 @@
 
 import os
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, BinaryIO
 
 from FLAF.engine.core.graph import Place
 from FLAF.engine.core.jobs import ProbeResult
 from FLAF.engine.records.manifest import InputRef, UnitSpec
 from FLAF.engine.records.receipts import Published, Receipt, read_receipt
-from FLAF.engine.runner.scratch import WORK
 from FLAF.engine.storage.locations import is_local, open_storage
 from FLAF.engine.storage.remote.file import RemoteFile
 from FLAF.engine.usercode.callers import untracked
 from FLAF.engine.usercode.observer import Observer, Reader
 from FLAF.errors import AnalysisError, StorageError
+
+#: The subfolder of a unit's folder in which its action works.
+WORK = "work"
 
 
 class Input:
@@ -140,3 +144,27 @@ class _Files(Mapping[str, Path]):
 
     def __len__(self) -> int:
         return len(self._context.spec.files)
+
+
+class Scratch:
+    """Hands out scratch folders. An empty one is reused, since removing it can outlast a unit."""
+
+    def __init__(self) -> None:
+        self._folder: TemporaryDirectory[str] | None = None
+
+    @contextmanager
+    def for_unit(self) -> Iterator[Path]:
+        if self._folder is None:
+            self._folder = TemporaryDirectory(prefix="flaf-", ignore_cleanup_errors=True)
+        path, unused = self._folder.name, False
+        try:
+            yield Path(path)
+            unused = os.listdir(path) == [WORK] and not os.listdir(f"{path}/{WORK}")
+        finally:
+            if not unused:
+                self.close()
+
+    def close(self) -> None:
+        if self._folder:
+            self._folder.cleanup()
+        self._folder = None

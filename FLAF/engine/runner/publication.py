@@ -12,8 +12,7 @@ from FLAF.engine.core.graph import Place
 from FLAF.engine.records.manifest import UnitSpec
 from FLAF.engine.records.receipts import Published, read_receipt
 from FLAF.engine.storage.local import adler32_of
-from FLAF.engine.storage.locations import open_storage
-from FLAF.engine.storage.parallel import ask_each
+from FLAF.engine.storage.locations import ask_each, open_storage
 from FLAF.errors import AnalysisError, FormatError, StorageError
 
 

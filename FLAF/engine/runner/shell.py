@@ -1,13 +1,13 @@
-"""Performs the machine's actions and feeds their answers back. It decides nothing."""
+"""Performs the machine's actions, such as writing manifests, and feeds their answers back."""
 
 import threading
 import time
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
 from FLAF.engine.backends.contract import Backend, BackendUnavailable, JobRequest, TooManyJobs
-from FLAF.engine.core.graph import Unit
+from FLAF.engine.core.graph import Deferred, Unit, UnitId
 from FLAF.engine.core.jobs import Job, JobState, JobStatus
 from FLAF.engine.core.machine import messages as m
 from FLAF.engine.core.machine.handle import handle
@@ -16,9 +16,12 @@ from FLAF.engine.records.costs import write_costs
 from FLAF.engine.records.history import record_jobs, record_removal
 from FLAF.engine.records.jobfiles import write_jobs
 from FLAF.engine.records.lease import Lease
-from FLAF.engine.runner.assignment import Assignment
+from FLAF.engine.records.listings import ListingCache
+from FLAF.engine.records.manifest import InputRef, Manifest, UnitSpec
+from FLAF.engine.runner.assignment import Assignment, RunRecords
 from FLAF.engine.runner.joblog import read_outcomes
-from FLAF.engine.runner.unit_specs import manifest_of
+from FLAF.engine.usercode.packages import dependencies
+from FLAF.engine.usercode.read_log import ReadLog
 from FLAF.errors import FlafError, StorageUnavailable
 from FLAF.registry.backends import BATCH_BACKENDS
 
@@ -180,3 +183,39 @@ class Shell:
             write_costs(self._workspace, self._state.costs, era)
         for name in {item.job.backend for item in ended}:
             self._backend(name).release([item.job for item in ended if item.job.backend == name])
+
+
+def manifest_of(
+    job: Job, units: Mapping[UnitId, Unit], records: RunRecords, threads: int
+) -> Manifest:
+    """Returns the manifest of `job`, whose units are among `units`."""
+    specs = tuple(spec_of(units[name], records.listings, records.reads) for name in job.units)
+    root, data = str(records.workspace.root), str(records.workspace.data)
+    return Manifest(job.token, root, data, specs, threads, dependencies())
+
+
+def spec_of(unit: Unit, listings: ListingCache, reads: ReadLog | None = None) -> UnitSpec:
+    """Returns `unit` as a worker runs it. Without `reads`, its code is not observed."""
+    recipe = unit.recipe
+    assert recipe is not None
+    return UnitSpec(
+        id=unit.id,
+        fingerprint=unit.fingerprint,
+        parts=unit.parts,
+        action=recipe.action,
+        settings=recipe.settings,
+        item=unit.item.make(unit) if isinstance(unit.item, Deferred) else unit.item,
+        in_place=recipe.in_place,
+        receipt_base=unit.receipt_base,
+        outputs=unit.outputs,
+        inputs=tuple(
+            InputRef(need.id, listings.receipts(need)[0], tuple(listings.verdict(need).outputs))
+            for need in unit.needs
+            if not need.is_barrier
+        ),
+        old_receipts=tuple(listings.receipts(unit)),
+        snapshot=recipe.code.snapshot if recipe.code else None,
+        files=recipe.code.files if recipe.code else {},
+        reads=recipe.reads,
+        expected=reads.expected(recipe.reads) if reads and recipe.reads else None,
+    )

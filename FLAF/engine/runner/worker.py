@@ -19,11 +19,10 @@ from FLAF.engine.core.jobs import Cause, Outcome
 from FLAF.engine.records.manifest import SNAPSHOTS, InputRef, Manifest, UnitSpec
 from FLAF.engine.records.receipts import Receipt, write_receipt
 from FLAF.engine.runner import publication
-from FLAF.engine.runner.context import Context
+from FLAF.engine.runner.context import Context, Scratch
 from FLAF.engine.runner.isolation import isolated
 from FLAF.engine.runner.joblog import write_outcome
 from FLAF.engine.runner.process import tuned_for_units
-from FLAF.engine.runner.scratch import Scratch
 from FLAF.engine.storage.locations import open_storage
 from FLAF.engine.usercode.observer import UnknownRead
 from FLAF.engine.usercode.packages import versions

@@ -1,10 +1,12 @@
-"""Resolves the storage roots that a setting names, and opens them."""
+"""Resolves and opens the storage roots that a setting names, and queries them in parallel."""
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
+from typing import TypeVar
 from urllib.parse import unquote
 
 from FLAF.engine.core.graph import Place
@@ -21,6 +23,10 @@ _URL = re.compile(r"([A-Za-z][\w+.-]*):/(/?)([^/]*)(.*)", re.DOTALL)
 _HOST = re.compile(r"([\w.-]+@)?([\w.-]+|\[[\da-fA-F:]+\])(:\d{1,5})?")
 _SITE = re.compile(r"(T\d_\w+):(/.*)", re.DOTALL)
 _VARIABLE = re.compile(r"\$(?:([A-Za-z_]\w*)|\{([A-Za-z_]\w*)\})")
+
+T = TypeVar("T")
+
+_AT_ONCE = 16
 
 
 def is_local(root: str) -> bool:
@@ -103,3 +109,12 @@ def _resolve(root: str, analysis: Path, refresh: bool, save: bool) -> str:
 
 def _url(server: str, path: str) -> str:
     return f"{server}{'//' if server.startswith('root') else '/'}{path.strip('/')}"
+
+
+def ask_each(ask: Callable[[Place], T], places: Sequence[Place]) -> list[T]:
+    """Return the answers in order. After an error, the requests still waiting are dropped."""
+    roots = {root for place in places for root in place.roots}
+    if len(places) < 2 or all(map(is_local, roots)):
+        return [ask(place) for place in places]
+    with ThreadPoolExecutor(_AT_ONCE) as pool:
+        return list(pool.map(ask, places))

@@ -8,8 +8,7 @@ from FLAF.engine.core.graph import Unit, UnitId, barrier, closure
 from FLAF.engine.runner.process import without_collecting
 from FLAF.errors import UsageError
 from FLAF.lawbridge.engine import EngineWorkflow, UserWorkflow
-from FLAF.lawbridge.workflows.layout import chosen, layout_of
-from FLAF.lawbridge.workflows.plan import WorkflowPlan
+from FLAF.lawbridge.workflows.layout import WorkflowPlan, chosen, layout_of
 from FLAF.lawbridge.workflows.stage import Stage
 from FLAF.registry.options import StepOptions
 from FLAF.registry.steps import STEPS

@@ -232,7 +232,7 @@ class Workflow(UserWorkflow):
     # The engine's side
 
     def request(self) -> "Request":
-        from FLAF.lawbridge.workflows.plan import request_of
+        from FLAF.lawbridge.workflows.layout import request_of
 
         with ending_command():
             return request_of(self)
@@ -246,7 +246,7 @@ class Workflow(UserWorkflow):
 
     def new_plan(self, *, read_only: bool) -> "Plan":
         from FLAF.config.analysis import working_root
-        from FLAF.lawbridge.workflows.plan import WorkflowPlan
+        from FLAF.lawbridge.workflows.layout import WorkflowPlan
 
         return WorkflowPlan(working_root(), self.request(), read_only=read_only)
 

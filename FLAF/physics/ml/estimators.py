@@ -1,24 +1,31 @@
-"""Makes the scikit-learn pipeline that the configuration names, and asks it for scores."""
+"""Makes the configured scikit-learn pipeline, asks it for scores, and stores it on disk."""
 
+import json
+import pickle
 import re
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import sklearn
 from numpy.typing import NDArray
 from scipy.special import expit
 from sklearn.base import BaseEstimator, is_classifier
 from sklearn.pipeline import Pipeline
 from sklearn.utils import all_estimators
 
-from FLAF.errors import ConfigError, suggest
+from FLAF.errors import ConfigError, FormatError, suggest
 from FLAF.physics.ml.features import Matrix
 from FLAF.physics.ml.settings import Estimator, TrainSettings
+from FLAF.physics.tuples.layout import check_version
 
 MODEL_STEP = "model"
 
 # YAML 1.1 reads 1e-3 as text.
 _EXPONENT = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+")
+
+FORMAT_VERSION = 1
 
 
 def make_pipeline(settings: TrainSettings) -> Any:
@@ -89,3 +96,27 @@ def _class_named(name: str, where: str) -> Any:
         f"{where}: {name!r} is not the full name of a scikit-learn estimator."
         + (f" Did you mean {known[short]!r}?" if short in known else suggest(name, known.values()))
     )
+
+
+def write_model(pipeline: Any, target: Path) -> None:
+    header = {"version": FORMAT_VERSION, "scikit-learn": sklearn.__version__}
+    with target.open("wb") as file:
+        file.write(json.dumps(header).encode() + b"\n")
+        pickle.dump(pipeline, file, protocol=5)
+
+
+def read_model(source: Path) -> Any:
+    """Return the fitted pipeline. Unpickling runs code, so the file must be trustworthy."""
+    with source.open("rb") as file:
+        try:
+            header = json.loads(file.readline())
+            check_version(header["version"], FORMAT_VERSION, str(source))
+            # scikit-learn does not promise the same predictions from another release's pickle.
+            if header["scikit-learn"] != sklearn.__version__:
+                raise FormatError(
+                    f"{source} was trained with scikit-learn {header['scikit-learn']}, and this is "
+                    f"{sklearn.__version__}. Use one release on the submit host and in all jobs."
+                )
+            return pickle.load(file)
+        except (ValueError, KeyError, TypeError, EOFError, pickle.UnpicklingError) as error:
+            raise FormatError(f"{source} is damaged. Remove it, and train again.") from error

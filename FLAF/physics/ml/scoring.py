@@ -11,8 +11,7 @@ from threadpoolctl import threadpool_limits
 from FLAF.errors import ConfigError
 from FLAF.expressions.syntax import parse
 from FLAF.physics.ml.estimators import scores_of
-from FLAF.physics.ml.features import Mask, Matrix, features_of
-from FLAF.physics.ml.folds import event_hashes, fold_of
+from FLAF.physics.ml.features import Mask, Matrix, event_hashes, features_of, fold_of
 from FLAF.physics.ml.settings import ScoreSettings
 from FLAF.physics.tuples.expressions import require_columns
 from FLAF.physics.tuples.layout import NOMINAL, Layout, varied_name

@@ -20,7 +20,7 @@ from FLAF.physics.kernels.numbers import Numbers, scatter, wide
 from FLAF.physics.producer import results
 from FLAF.physics.producer.api import Rule
 from FLAF.physics.producer.context import ProducerContext
-from FLAF.physics.producer.faults import explain
+from FLAF.physics.producer.loading import explain
 from FLAF.physics.producer.program import ProducerProgram
 from FLAF.physics.producer.results import Result
 from FLAF.physics.producer.view import Events, FunctionCall

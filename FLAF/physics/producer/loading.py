@@ -1,15 +1,28 @@
-"""Finds the Producer in the analyst's file."""
+"""Loads the analyst's producer, and reports an error in it with their own lines of code."""
 
+import os
 import sys
+import sysconfig
+import traceback
+from collections.abc import Sequence
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import ModuleType
+from weakref import WeakSet
 from zlib import crc32
 
+import FLAF
 from FLAF import search_path
-from FLAF.errors import AnalysisError, ConfigError
+from FLAF.errors import AnalysisError, ConfigError, FlafError, FormatError, InputError
 from FLAF.physics.producer.api import Producer
-from FLAF.physics.producer.faults import explain
+
+LIBRARIES = (
+    Path(FLAF.__file__).resolve().parent,
+    *(Path(sysconfig.get_path(key)).resolve() for key in ("stdlib", "purelib", "platlib")),
+    *(Path(entry).resolve() for entry in sys.path if entry.endswith("-packages")),
+)
+# The errors that already say in which function they arose, which outer functions pass on.
+_EXPLAINED: WeakSet[FlafError] = WeakSet()
 
 
 def load_producer(definition: str) -> Producer:
@@ -45,3 +58,39 @@ def _run(name: str, path: Path, definition: str) -> ModuleType:
         del sys.modules[name]
         raise explain(error, f"{definition} cannot be loaded") from error
     return module
+
+
+def explain(error: BaseException, situation: str, hints: Sequence[str] = ()) -> FlafError:
+    """Return the error to show for `error`. A failure of storage is returned unchanged."""
+    cause = error
+    # awkward wraps some errors that pass through it.
+    while type(cause) is AttributeError and isinstance(cause.__cause__, FlafError):
+        cause = cause.__cause__
+    if isinstance(cause, FlafError) and (cause in _EXPLAINED or cause.transient):
+        return cause
+    kinds = (InputError, FormatError, ConfigError)
+    kind = next((kind for kind in kinds if isinstance(cause, kind)), AnalysisError)
+    what = str(cause) if isinstance(cause, FlafError) else f"{type(cause).__name__}: {cause}"
+    hints = hints if isinstance(cause, TypeError | ValueError) else ()
+    explained = kind("\n".join([f"{situation}:", *_frames(error), what, *hints]))
+    _EXPLAINED.add(explained)
+    return explained
+
+
+def _frames(error: BaseException) -> list[str]:
+    frames = [
+        (frame.filename, frame.lineno, frame.name, frame.line)
+        for frame in traceback.extract_tb(error.__traceback__)
+        if _is_analysts(frame.filename)
+    ]
+    if isinstance(error, SyntaxError) and error.filename:
+        frames.append((error.filename, error.lineno, "<module>", error.text))
+    return [
+        f'  File "{os.path.relpath(file)}", line {number}, in {name}\n    {(line or "").strip()}'
+        for file, number, name, line in frames
+    ]
+
+
+def _is_analysts(file: str) -> bool:
+    path = Path(file).resolve()
+    return path.is_file() and not any(path.is_relative_to(library) for library in LIBRARIES)

@@ -7,7 +7,7 @@ from pathlib import Path
 from FLAF.errors import FormatError, InputError
 from FLAF.physics.tuples import columns
 from FLAF.physics.tuples.columns import ColumnSchema, VariedColumn
-from FLAF.physics.tuples.drops import Drop
+from FLAF.physics.tuples.duplicates import Drop
 from FLAF.physics.tuples.layout import Layout, combine
 from FLAF.physics.tuples.reader import Chunk, Source, Tuples, open_tuples
 from FLAF.physics.tuples.writer import TupleWriter

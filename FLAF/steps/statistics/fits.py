@@ -182,8 +182,7 @@ def write_fit(context: Context, plan: FitPlan) -> None:
 
 def draw_fit(context: Context, settings: FitFigures) -> None:
     """Draws the figures of a fit."""
-    from FLAF.physics.statistics.plots.fits import FIGURES
-    from FLAF.physics.statistics.plots.stacks import plot_prediction
+    from FLAF.physics.statistics.plots.fits import FIGURES, plot_prediction
 
     results = json.loads(context.inputs[0].path(RESULTS).read_bytes())
     for stem in dict.fromkeys(place.name.rpartition(".")[0] for place in context.outputs):

@@ -20,9 +20,8 @@ from FLAF.engine.core.jobs import Outcome
 from FLAF.engine.records.manifest import Manifest
 from FLAF.engine.records.workspace import Workspace
 from FLAF.engine.runner.assignment import RunRecords
-from FLAF.engine.runner.context import Context
-from FLAF.engine.runner.scratch import Scratch
-from FLAF.engine.runner.unit_specs import spec_of
+from FLAF.engine.runner.context import Context, Scratch
+from FLAF.engine.runner.shell import spec_of
 from FLAF.engine.runner.worker import run_unit
 from FLAF.engine.storage.catalogue.records import InputFile
 from FLAF.engine.storage.locations import open_storage

@@ -13,7 +13,7 @@ from FLAF.engine.records.listings import ListingCache
 from FLAF.engine.records.manifest import InputRef, Manifest
 from FLAF.engine.runner import publication
 from FLAF.engine.runner.joblog import read_outcomes
-from FLAF.engine.runner.unit_specs import spec_of
+from FLAF.engine.runner.shell import spec_of
 from FLAF.engine.runner.worker import Terminated, run_job
 from FLAF.engine.storage.local import LocalStorage
 from FLAF.errors import StorageError

@@ -9,9 +9,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
 from FLAF.errors import AnalysisError, ConfigError, FormatError, InputError
-from FLAF.physics.ml.estimators import make_pipeline, scores_of
-from FLAF.physics.ml.folds import fold_of, hash_ids, mix
-from FLAF.physics.ml.model_file import read_model, write_model
+from FLAF.physics.ml.estimators import make_pipeline, read_model, scores_of, write_model
+from FLAF.physics.ml.features import fold_of, hash_ids, mix
 from FLAF.physics.ml.performance import Scored, auc
 from FLAF.physics.ml.sampling import LabelledFile, SampledEvents, sample_fold
 from FLAF.physics.ml.scoring import write_scores

@@ -3,8 +3,7 @@ import pytest
 
 from FLAF.errors import FormatError, InputError
 from FLAF.physics.tuples import duplicates
-from FLAF.physics.tuples.drops import read_drops
-from FLAF.physics.tuples.duplicates import DataTuple, find_duplicates
+from FLAF.physics.tuples.duplicates import DataTuple, find_duplicates, read_drops
 from FLAF.physics.tuples.layout import EVENT_IDS, Layout
 from FLAF.physics.tuples.merge import merge
 

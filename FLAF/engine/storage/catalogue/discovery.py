@@ -10,10 +10,8 @@ from pathlib import Path
 from statistics import fmean
 
 from FLAF.engine.storage.catalogue import das
-from FLAF.engine.storage.catalogue.identity import UNREAD
+from FLAF.engine.storage.catalogue.identity import UNREAD, look_at
 from FLAF.engine.storage.catalogue.keys import keyed
-from FLAF.engine.storage.catalogue.memory import Memory, load_memory, save_memory
-from FLAF.engine.storage.catalogue.on_disk import look_at
 from FLAF.engine.storage.catalogue.on_servers import Identifier, Servers
 from FLAF.engine.storage.catalogue.patterns import (
     Search,
@@ -22,7 +20,14 @@ from FLAF.engine.storage.catalogue.patterns import (
     has_wildcard,
     matches_below,
 )
-from FLAF.engine.storage.catalogue.records import Found, InputFile, InputSource
+from FLAF.engine.storage.catalogue.records import (
+    Found,
+    InputFile,
+    InputSource,
+    Memory,
+    load_memory,
+    save_memory,
+)
 from FLAF.engine.storage.locations import expand, is_local, join, resolve_roots
 from FLAF.engine.storage.remote.server import AccessDenied, split_url
 from FLAF.errors import FlafError, InputError, StorageUnavailable

@@ -7,7 +7,6 @@ from functools import partial
 import numpy as np
 
 from FLAF.physics.statistics.fitting.best_fit import SAME_DEVIANCE, Fit
-from FLAF.physics.statistics.fitting.goodness import GoodnessOfFit, goodness_of_fit, toy_statistic
 from FLAF.physics.statistics.fitting.likelihood import Likelihood
 from FLAF.physics.statistics.fitting.limits import significance
 from FLAF.physics.statistics.fitting.measurement import (
@@ -16,11 +15,25 @@ from FLAF.physics.statistics.fitting.measurement import (
     impact,
     measure,
 )
+from FLAF.physics.statistics.fitting.minimiser import FitError
 from FLAF.physics.statistics.fitting.predictions import Prediction, postfit_axes, predictions
 from FLAF.physics.statistics.settings import FitSettings
 
 #: Is told what is being done, how many pieces are finished, and how many there are.
 Progress = Callable[[str, int, int], None]
+
+
+@dataclass(frozen=True)
+class GoodnessOfFit:
+    """How well the best fit describes the data, compared with toys that are drawn from it."""
+
+    #: -2 ln L of the best fit, constraints included, relative to the saturated model.
+    statistic: float
+    #: The share of toys that fit at least as badly. None without toys.
+    p_value: float | None
+    toys: tuple[float, ...]
+    #: The toys whose fit did not converge. They are left out.
+    failed_toys: int
 
 
 @dataclass(frozen=True)
@@ -160,3 +173,28 @@ def _notes(fit: Fit, exact_covariance: bool, goodness: GoodnessOfFit) -> Iterato
         yield "the minimum is not parabolic, so correlations and post-fit bands are approximate"
     if goodness.failed_toys:
         yield f"the fits of {goodness.failed_toys} toys did not converge, and they are left out"
+
+
+def toy_statistic(fit: Fit, seed: int, number: int) -> float | None:
+    """Returns the statistic of one toy, or None if its fit fails.
+
+    A toy has random counts and random centres of the constraints, around the best fit. It depends
+    on `seed` and `number` only, so it is the same however the toys are shared among jobs.
+    """
+    truth = fit.best.asimov()
+    toy = fit.likelihood.toy(truth, np.random.default_rng([seed, number]))
+    try:
+        return Fit(fit.likelihood, toy, starts=[truth.centres], thorough=False).best.deviance
+    except FitError:
+        return None
+
+
+def goodness_of_fit(fit: Fit, toys: Iterable[float | None]) -> GoodnessOfFit:
+    """Returns the goodness of `fit`, given the statistics of its toys."""
+    drawn = list(toys)
+    fitted = tuple(toy for toy in drawn if toy is not None)
+    statistic = max(fit.best.deviance, 0.0)
+    # With as many free parameters as bins, every statistic is zero but for rounding.
+    worse = sum(toy >= statistic - 1e-4 for toy in fitted)
+    p_value = worse / len(fitted) if fitted else None
+    return GoodnessOfFit(statistic, p_value, fitted, len(drawn) - len(fitted))

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from FLAF.engine.storage.catalogue import on_disk
+from FLAF.engine.storage.catalogue import identity
 from FLAF.engine.storage.catalogue.discovery import discover
 from FLAF.engine.storage.catalogue.opening import open_input
 from FLAF.engine.storage.catalogue.records import InputFolder, InputSource
@@ -102,7 +102,7 @@ def test_an_unchanged_dataset_is_neither_read_nor_written_again(tmp_path, monkey
     assert not (tmp_path / "memory.json").exists()
     first = find(tmp_path, "*.root")
     written = (tmp_path / "memory.json").stat().st_ino
-    monkeypatch.setattr(on_disk, "by_ends", None)
+    monkeypatch.setattr(identity, "by_ends", None)
     assert find(tmp_path, "*.root") == first
     assert (tmp_path / "memory.json").stat().st_ino == written
 
