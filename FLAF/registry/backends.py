@@ -12,6 +12,8 @@ class BackendType(NamedTuple):
     site: str = ""
     #: Whether its jobs outlive the driver, so that `flaf status` and `flaf cancel` ask its queue.
     batch: bool = False
+    #: Whether its jobs get all that they need from storage: the bundles, and their manifest.
+    remote: bool = False
 
 
 _HOME = "FLAF.engine.backends"
@@ -23,6 +25,9 @@ BACKENDS = {
     ),
     "slurm": BackendType(
         f"{_HOME}.slurm.backend:SlurmBackend", f"{_HOME}.slurm.site:SlurmSite", batch=True
+    ),
+    "crab": BackendType(
+        f"{_HOME}.crab.backend:CrabBackend", f"{_HOME}.crab.site:CrabSite", batch=True, remote=True
     ),
     "dask": BackendType(f"{_HOME}.dask.backend:open_dask", f"{_HOME}.dask.clusters:DaskSite"),
 }

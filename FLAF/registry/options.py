@@ -5,7 +5,7 @@ To add one, add a field made with `option` to the record of whoever acts on it.
 
 from argparse import ArgumentParser, _ArgumentGroup
 from collections.abc import Iterable
-from dataclasses import dataclass, field, fields, is_dataclass
+from dataclasses import dataclass, field, fields, is_dataclass, replace
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from FLAF.errors import UsageError, suggest
@@ -83,6 +83,8 @@ class StepOptions:
                 f"--workflow {self.workflow}: the choices are {', '.join(BACKENDS)}."
                 + suggest(self.workflow, BACKENDS)
             )
+        if BACKENDS[self.workflow].remote:
+            object.__setattr__(self, "job", replace(self.job, bundle=True, spool=False))
         try:
             require_minimum(self, 0, "tasks_per_job", "max_runtime", above=True)
             require_minimum(self, 0, "retries")

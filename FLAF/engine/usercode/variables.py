@@ -44,8 +44,13 @@ def encrypt(values: Mapping[str, str]) -> bytes:
     The manifest lies on disk and the key in the batch system's queue. Neither tells a value alone.
     """
     os.environ[KEY_VARIABLE] = KEY
+    return encrypt_with(values, KEY)
+
+
+def encrypt_with(values: Mapping[str, str], key: str) -> bytes:
+    """Returns `values` encrypted for a job that is handed this key."""
     nonce = secrets.token_bytes(16)
-    return nonce + _masked(json.dumps(values).encode(), KEY, nonce)
+    return nonce + _masked(json.dumps(values).encode(), key, nonce)
 
 
 def decrypt(data: bytes) -> dict[str, str]:

@@ -31,6 +31,8 @@ from FLAF.registry.options import JobOptions
 
 Site = TypeVar("Site")
 
+_SCHEMES = ("root://", "roots://", "davs://", "https://")
+
 
 class BatchBackend(Generic[Site]):
     """The base of a back end whose jobs outlive the driver. `bundles` is for bundle jobs only."""
@@ -144,7 +146,7 @@ def credentials_for(requests: Sequence[JobRequest]) -> JobCredentials:
         inputs = (place for source in spec.inputs for place in source.outputs)
         for place in (spec.receipt_base, *spec.outputs, *inputs):
             roots.update(place.roots)
-        roots.update(_urls(spec.item))
+        roots.update(text for text in texts_in(spec.item) if text.startswith(_SCHEMES))
     return job_credentials(sorted(roots), max(request.job.runtime for request in requests))
 
 
@@ -159,15 +161,14 @@ def written_folders(requests: Sequence[JobRequest], logs: Place) -> set[tuple[Pa
     return {(Path(p.roots[0]), Path(p.roots[0], p.path)) for p in places if is_local(p.roots[0])}
 
 
-def _urls(item: object) -> Iterator[str]:
-    """Yield the addresses of external inputs, which each step keeps in its own kind of record."""
+def texts_in(item: object) -> Iterator[str]:
+    """Yields the strings in a unit's own record, among them the addresses of external inputs."""
     if isinstance(item, str):
-        if item.startswith(("root://", "roots://", "davs://", "https://")):
-            yield item
+        yield item
     elif isinstance(item, Mapping):
-        yield from _urls(list(item.values()))
+        yield from texts_in(list(item.values()))
     elif isinstance(item, list | tuple):
         for part in item:
-            yield from _urls(part)
+            yield from texts_in(part)
     elif dataclasses.is_dataclass(item):
-        yield from _urls([getattr(item, field.name) for field in dataclasses.fields(item)])
+        yield from texts_in([getattr(item, field.name) for field in dataclasses.fields(item)])

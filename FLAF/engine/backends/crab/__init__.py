@@ -1,0 +1,1 @@
+"""Jobs on the CMS grid, through the `crab` command."""

@@ -1,0 +1,193 @@
+"""Runs the `crab` command in its own environment, and checks what it needs."""
+
+import hashlib
+import re
+import shlex
+import shutil
+import tempfile
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+
+from FLAF.engine.backends.batch.backend import Reply, run_command
+from FLAF.engine.backends.contract import BackendUnavailable
+from FLAF.engine.backends.crab.site import CrabSite
+from FLAF.engine.backends.crab.status import CrabTaskStatus
+from FLAF.engine.storage.credentials import find_proxy
+from FLAF.engine.usercode.variables import KEY_VARIABLE
+from FLAF.errors import ConfigError, UsageError
+
+COMMAND_SECONDS = 300.0
+#: A submission that takes longer is ended. The client alone may wait ten minutes for its upload.
+SUBMIT_SECONDS = 1800.0
+#: The server wants 5 days when it takes up a task, which may be some time after the submission.
+MYPROXY_DAYS = 6
+
+_NO_CLIENT = 97
+#: The client's codes for a bad configuration, proxy or sandbox. Nothing was sent.
+_NOT_SENT = (190, 192, 194, 199)
+_BAD_REQUEST = re.compile(r"HTTP\S* (code\S* )?400|Invalid input parameter", re.I)
+_TASK_NAME = r"\d{6}_\d{6}:\S+"
+_NEW_PROXY = "Run `voms-proxy-init -voms cms -valid 192:00`."
+
+
+class CrabClient:
+    """The client passes paths to a shell unquoted, so it works in a temporary folder."""
+
+    def __init__(self, site: CrabSite) -> None:
+        self._site = site
+
+    def close(self) -> None:
+        if "_folder" in vars(self):
+            shutil.rmtree(vars(self).pop("_folder"), ignore_errors=True)
+
+    def submit(self, config: Path, marker: Path) -> str:
+        """Submits a task and returns its name.
+
+        The folder of `config` and the file `marker` are removed when the client ends, even if the
+        driver is gone by then. Raises BackendUnavailable unless it is sure that no task was made.
+        """
+        remove = shlex.join(["rm", "-rf", "--", str(config.parent), str(marker)])
+        command = ["crab", "submit", "-c", config.name, *self._proxy_option()]
+        reply = self._run(command, config.parent, SUBMIT_SECONDS, at_exit=remove)
+        found = re.search(rf"Task name:\s*({_TASK_NAME})", reply.output)
+        if found and not reply.code:
+            return found[1]
+        if reply.code in _NOT_SENT or _BAD_REQUEST.search(reply.output):
+            raise UsageError(
+                f"crab submit refused the jobs: {_said(reply)} Site settings are under `crab` in "
+                "global.yaml."
+            )
+        raise BackendUnavailable(f"crab submit failed: {_said(reply)}")
+
+    def task_names(self, days: int) -> list[str]:
+        """Returns the names of all the user's tasks of the last days."""
+        reply = self._answer("tasks", "--days", str(days))
+        return re.findall(rf"^{_TASK_NAME}", reply.output, re.M)
+
+    def status(self, task: str) -> CrabTaskStatus:
+        reply = self._crab("status", "-d", str(self._project(task)), "--json")
+        try:
+            status = CrabTaskStatus.parse(reply.output)
+        except ValueError:
+            raise BackendUnavailable(f"The answer of crab status on {task} breaks off.") from None
+        if not status.server or (reply.code and not status.is_over):
+            raise BackendUnavailable(f"crab status failed for {task}: {_said(reply)}")
+        return status
+
+    def kill(self, task: str) -> None:
+        self._answer("kill", "-d", str(self._project(task)))
+
+    def outputs(self, task: str, numbers: Sequence[str]) -> dict[str, str]:
+        """Returns what the last start of each job printed, as far as CRAB has kept it."""
+        project = self._project(task)
+        self._answer("getlog", "-d", str(project), "--short", "--jobids", ",".join(numbers))
+        outputs = {}
+        for number in numbers:
+            files = project.glob(f"results/job_out.{number}.*.txt")
+            if last := max(files, key=lambda path: int(path.name.split(".")[2]), default=None):
+                text = last.read_text("utf-8", errors="replace")
+                outputs[number] = "".join(re.findall(r"^== CMSSW: (.*\n)", text, re.M))
+        return outputs
+
+    def myproxy_days(self) -> float:
+        """Returns the days left of the credential that CRAB makes its jobs' proxies from."""
+        proxy = self._proxy_option()[1]
+        reply = self._run(["voms-proxy-info", "-file", proxy, "-identity"], self._folder)
+        identity = re.search(r"^/.*\S", reply.output, re.M)
+        if reply.code or not identity:
+            raise UsageError(f"Cannot use the proxy {proxy}: {_said(reply)} {_NEW_PROXY}")
+        name = hashlib.sha1(identity[0].encode()).hexdigest()
+        command = ["myproxy-info", "-s", self._site.myproxy_server, "-l", name]
+        reply = self._run(["env", f"X509_USER_PROXY={proxy}", *command], self._folder)
+        if left := re.search(r"timeleft:\s*(\d+):(\d+)", reply.output):
+            return (int(left[1]) + int(left[2]) / 60) / 24
+        if re.search("no credentials found", reply.output + reply.errors, re.I):
+            return 0
+        if reply.code == 127:
+            raise UsageError("myproxy-info is not on the PATH. Run this on a host such as lxplus.")
+        raise BackendUnavailable(f"myproxy-info failed: {_said(reply)}")
+
+    @cached_property
+    def _folder(self) -> Path:
+        return Path(tempfile.mkdtemp(prefix="flaf-crab-"))
+
+    def _project(self, task: str) -> Path:
+        """Returns a task's project folder, which is rebuilt from the server when it is missing."""
+        parent = self._folder / task.replace(":", "_")
+        if not any(parent.glob("*/.requestcache")):
+            shutil.rmtree(parent, ignore_errors=True)  # `remake` skips a folder that exists
+            parent.mkdir(parents=True)
+            reply = self._crab("remake", "--task", task, cwd=parent)
+            if not any(parent.glob("*/.requestcache")):
+                raise BackendUnavailable(f"crab remake failed for {task}: {_said(reply)}")
+        return next(parent.glob("*/.requestcache")).parent
+
+    def _answer(self, *arguments: str) -> Reply:
+        reply = self._crab(*arguments)
+        if reply.code:
+            raise BackendUnavailable(f"crab {arguments[0]} failed: {_said(reply)}")
+        return reply
+
+    def _crab(self, *arguments: str, cwd: Path | None = None) -> Reply:
+        return self._run(["crab", *arguments, *self._proxy_option()], cwd or self._folder)
+
+    @staticmethod
+    def _proxy_option() -> list[str]:
+        """Without this option, the client may ask for the passphrase of the user's key."""
+        if not (proxy := find_proxy()):
+            raise UsageError(f"CRAB needs a grid proxy, and there is none. {_NEW_PROXY}")
+        return ["--proxy", str(proxy.absolute())]
+
+    def _run(
+        self, command: Sequence[str], cwd: Path, limit: float = COMMAND_SECONDS, at_exit: str = ":"
+    ) -> Reply:
+        lines = [
+            f"trap {shlex.quote(at_exit)} EXIT",
+            f"unset {KEY_VARIABLE}",
+            f"eval {shlex.quote(self._site.setup)} >&2",
+            # Without CMSSW_VERSION the client does nothing, and exits with 0.
+            f'[ -n "$CMSSW_VERSION" ] && command -v crab > /dev/null || exit {_NO_CLIENT}',
+            f"cd {shlex.quote(str(cwd))} && CRAB3_CACHE_FILE=/dev/null {shlex.join(command)}",
+        ]
+        cwd.mkdir(mode=0o700, exist_ok=True)  # a host may clear its temporary files in a long run
+        try:
+            reply = run_command(["bash", "-c", "\n".join(lines)], limit)
+        except BackendUnavailable as error:
+            raise BackendUnavailable(str(error).replace("bash", command[0], 1)) from None
+        if reply.code == _NO_CLIENT:
+            raise ConfigError(
+                "global.yaml: crab.setup must give a CMSSW environment with the `crab` command, "
+                f"and does not. See docs/crab.md for an example. {' '.join(reply.errors.split())}"
+            )
+        return reply
+
+
+def check_crab(site: CrabSite) -> str:
+    """Checks the settings, the client, the proxy and MyProxy, and submits nothing.
+
+    Returns a line that says what was found. Raises a FlafError that says what to mend, or
+    BackendUnavailable if MyProxy does not answer.
+    """
+    if not site.storage_site:
+        raise ConfigError(
+            "global.yaml: crab.storage_site is missing. The CRAB server requires a site at which "
+            "you may write, such as T3_CH_CERNBOX, although FLAF stores nothing through it."
+        )
+    client = CrabClient(site)
+    try:
+        days = client.myproxy_days()
+    finally:
+        client.close()
+    if days < MYPROXY_DAYS:
+        found = f"yours has {days:.1f} left" if days else "you have none"
+        raise UsageError(
+            f"CRAB needs a credential on {site.myproxy_server} that lasts {MYPROXY_DAYS} days, "
+            f"and {found}. Run `crab createmyproxy --days 30`."
+        )
+    return f"The CRAB client is set up, and the MyProxy credential lasts {days:.1f} days."
+
+
+def _said(reply: Reply) -> str:
+    """Returns the end of a command's message. The client writes it to standard output."""
+    return " ".join((reply.output.strip() or reply.errors).split())[-600:] or reply.message
