@@ -28,7 +28,7 @@ from FLAF.physics.histograms.efficiency import CategoryPair, Efficiency
 from FLAF.physics.histograms.eras import EraFiles
 from FLAF.physics.histograms.results import Histograms
 from FLAF.physics.histograms.settings import View
-from FLAF.physics.tables.table import Table
+from FLAF.physics.tables.formats import Table
 from FLAF.physics.tuples.layout import NOMINAL, WEIGHT, variations_of
 from FLAF.physics.tuples.reader import Tuples, open_tuples
 from FLAF.status import reading

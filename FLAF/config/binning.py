@@ -7,7 +7,7 @@ from fractions import Fraction
 from itertools import pairwise
 from typing import Any
 
-from FLAF.config.validation import Place, convert
+from FLAF.config.validation import ConfigPlace, convert
 
 MAX_BINS = 10_000
 
@@ -15,7 +15,7 @@ Edges = tuple[float, ...]
 Ranges = tuple[tuple[float, float], ...]
 
 
-def read_edges(written: Any, place: Place) -> Edges:
+def read_edges(written: Any, place: ConfigPlace) -> Edges:
     """Read bin edges from "N|low:high" or a list. They must be finite and strictly increasing."""
     if isinstance(written, list):
         _check_count(len(written) - 1, place)
@@ -40,7 +40,7 @@ def read_edges(written: Any, place: Place) -> Edges:
     return edges
 
 
-def _finite(text: str, place: Place) -> float:
+def _finite(text: str, place: ConfigPlace) -> float:
     try:
         if math.isfinite(value := float(text)):
             return value
@@ -49,12 +49,12 @@ def _finite(text: str, place: Place) -> float:
     raise place.error(f"expected a finite number, found {text[:60]!r}.")
 
 
-def _check_count(bins: int, place: Place) -> None:
+def _check_count(bins: int, place: ConfigPlace) -> None:
     if not 1 <= bins <= MAX_BINS:
         raise place.error(f"expected 1 to {MAX_BINS} bins, found {max(bins, 0)}.")
 
 
-def on_grid(wanted: Edges, grid: Edges, place: Place) -> Edges:
+def on_grid(wanted: Edges, grid: Edges, place: ConfigPlace) -> Edges:
     """Return the edges of `grid` that match `wanted`. They may differ only by rounding."""
     found: list[float] = []
     for edge in wanted:
@@ -70,7 +70,7 @@ def on_grid(wanted: Edges, grid: Edges, place: Place) -> Edges:
     return tuple(found)
 
 
-def read_ranges(written: Any, place: Place) -> Ranges:
+def read_ranges(written: Any, place: ConfigPlace) -> Ranges:
     """Read blinded ranges from true, false, [low, high] or a list of such pairs."""
     if written is None or written == []:
         return ()

@@ -5,7 +5,7 @@ from typing import Any
 
 from FLAF.config.cuts import read_expression
 from FLAF.config.layers import Layered
-from FLAF.config.validation import Place, convert
+from FLAF.config.validation import ConfigPlace, convert
 from FLAF.errors import ConfigError, suggest
 from FLAF.expressions.tree import Expression, node
 
@@ -24,7 +24,7 @@ class Category:
 class Categories:
     by_name: dict[str, Category]
     #: For each column, where the definitions that name it directly are written.
-    places: dict[str, list[Place]]
+    places: dict[str, list[ConfigPlace]]
 
 
 def resolve_categories(layers: Layered) -> Categories:
@@ -65,10 +65,10 @@ class _Definitions:
     def __init__(self, layers: Layered) -> None:
         self._values = layers.values
         self._resolved: dict[str, Expression] = {}
-        self.places: dict[str, list[Place]] = {}
+        self.places: dict[str, list[ConfigPlace]] = {}
         place = layers.place("category_definition")
         self.of_categories = convert(layers.values.get("category_definition") or {}, dict, place)
-        self._written: dict[str, tuple[Any, Place]] = {
+        self._written: dict[str, tuple[Any, ConfigPlace]] = {
             name: (text, place / name) for name, text in self.of_categories.items()
         }
         regions, self.regions_place = _regions(layers)
@@ -83,7 +83,7 @@ class _Definitions:
             raise place.error(f"more than {MAX_CATEGORIES} categories, counting each region's.")
         self._odd_names = tuple(filter(_is_odd, self._written))
 
-    def cut(self, kind: str, name: str, place: Place) -> Expression:
+    def cut(self, kind: str, name: str, place: ConfigPlace) -> Expression:
         if place.name(kind, name) not in self._written:
             near = suggest(name, self._written) or f" To use a column, add '{name}: {name}' there."
             raise place.error(f"the {kind} {name!r} is not in category_definition.{near}")
@@ -118,7 +118,7 @@ def _is_odd(name: str) -> bool:
     return name[:1].isdigit() and not name.replace(".", "").isdigit()
 
 
-def _regions(layers: Layered) -> tuple[dict[Any, Any] | list[Any], Place]:
+def _regions(layers: Layered) -> tuple[dict[Any, Any] | list[Any], ConfigPlace]:
     regions, place = layers.values.get("custom_regions"), layers.place("custom_regions")
     if isinstance(regions, str):
         if regions not in layers.values:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from FLAF.config.layers import Layered, read_files
-from FLAF.config.validation import Place, convert, validate_known
+from FLAF.config.validation import ConfigPlace, convert, validate_known
 from FLAF.config.yaml_file import plain_value
 from FLAF.errors import ConfigError, suggest
 from FLAF.expressions.syntax import parse
@@ -35,7 +35,7 @@ _OPERATIONS: dict[str, Callable[..., float]] = {
 
 
 @dataclass(frozen=True)
-class _Entry:
+class _CrossSectionEntry:
     crossSec: float | str | None = None
     BR: float | str | None = None
     reference: Any = None
@@ -56,11 +56,11 @@ class CrossSections:
         #: Set by `with_entries`: what is extended, the further names, and where they are.
         self._common: CrossSections | None = None
         self._own: frozenset[str] = frozenset()
-        self._own_place = Place("")
+        self._own_place = ConfigPlace("")
         #: The places of the uncertainties that the resolved entries give. FLAF does not use them.
-        self.uncertainties: list[Place] = []
+        self.uncertainties: list[ConfigPlace] = []
 
-    def with_entries(self, entries: Mapping[str, Any], place: Place) -> "CrossSections":
+    def with_entries(self, entries: Mapping[str, Any], place: ConfigPlace) -> "CrossSections":
         """Return these cross sections and further `entries`, which are written at `place`.
 
         A further entry hides one of the same name, but not from the entries that were there before.
@@ -71,14 +71,14 @@ class CrossSections:
         extended._own = frozenset(entries)
         return extended
 
-    def nonzero(self, written: float | str, place: Place) -> float:
+    def nonzero(self, written: float | str, place: ConfigPlace) -> float:
         """Return the cross section of a sample, which is negative for some interference terms."""
         value = self.value(written, place)
         if not value:
             raise place.error(f"{written} is 0 pb. A cross section cannot be zero.")
         return value
 
-    def value(self, written: float | str, place: Place, chain: tuple[str, ...] = ()) -> float:
+    def value(self, written: float | str, place: ConfigPlace, chain: tuple[str, ...] = ()) -> float:
         """Work out a name, a number or arithmetic that was found at `place`."""
         text = str(written).strip()
         if isinstance(written, str) and text in self._entries.values:
@@ -102,7 +102,9 @@ class CrossSections:
         names = (name for name in self._entries.values if not name.isidentifier())
         return [name for name in names if isinstance(plain_value(name), str)]
 
-    def _entry(self, name: str, asker: Place, chain: tuple[str, ...], text: str = "") -> float:
+    def _entry(
+        self, name: str, asker: ConfigPlace, chain: tuple[str, ...], text: str = ""
+    ) -> float:
         if name in self._known:
             return self._known[name]
         names = self._entries.values
@@ -120,7 +122,7 @@ class CrossSections:
             raise place.error(f"cross sections refer to each other more than {MAX_CHAIN} deep.")
         written = self._entries.entry(name)
         if isinstance(written, dict):
-            entry, _ = validate_known(written, _Entry, place)
+            entry, _ = validate_known(written, _CrossSectionEntry, place)
             if (entry.crossSec is None) == (entry.BR is None):
                 raise place.error("expected exactly one of the keys 'crossSec' and 'BR'.")
             if entry.unc is not None:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from FLAF.config.validation import Place
+from FLAF.config.validation import ConfigPlace
 from FLAF.errors import ConfigError, suggest
 from FLAF.expressions.syntax import MAX_LENGTH, Expression, parse
 
@@ -14,7 +14,7 @@ _PLACEHOLDER = re.compile(r"\{\s*([^{}]*?)\s*\}")
 
 
 def read_expression(
-    written: object, values: Mapping[str, Any], place: Place, odd_names: tuple[str, ...] = ()
+    written: object, values: Mapping[str, Any], place: ConfigPlace, odd_names: tuple[str, ...] = ()
 ) -> Expression:
     if written is None:
         raise place.error("expected an expression, found nothing.")
@@ -26,7 +26,7 @@ def read_expression(
         raise place.error(error) from None
 
 
-def with_settings(text: str, values: Mapping[str, Any], place: Place) -> str:
+def with_settings(text: str, values: Mapping[str, Any], place: ConfigPlace) -> str:
     """Return a name with its placeholders filled in."""
     try:
         return _PLACEHOLDER.sub(lambda match: _setting(match[1], values), text)

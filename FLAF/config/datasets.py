@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from FLAF.config.records import Dataset, Directory, Kind, Normalization, Note, Settings
-from FLAF.config.validation import Place, convert, validate_known
+from FLAF.config.validation import ConfigPlace, convert, validate_known
 from FLAF.errors import suggest
 
 DEFAULT_FILE_PATTERN = r".*\.root$"
@@ -16,7 +16,7 @@ _METADATA = ("generator", "miniAOD", "eraLetter", "eraVersion")
 
 
 @dataclass(frozen=True)
-class _Entry:
+class _DatasetEntry:
     crossSection: str | int | float | None = None
     files: tuple[tuple[str, ...], ...] | None = None
     nanoAOD: dict[str, Any] | tuple[str, ...] | None = None
@@ -39,16 +39,16 @@ class Declared:
     """A dataset as it is declared, before extension samples are joined to it."""
 
     dataset: Dataset
-    place: Place
+    place: ConfigPlace
     extends: str | None
     primary: str | None  # the first part of its DAS name, which extensions share
     notes: tuple[Note, ...]
 
 
 def read_dataset(
-    name: str, written: Any, place: Place, process: str, kind: Kind, settings: Settings
+    name: str, written: Any, place: ConfigPlace, process: str, kind: Kind, settings: Settings
 ) -> Declared:
-    entry, metadata = validate_known(written, _Entry, place)
+    entry, metadata = validate_known(written, _DatasetEntry, place)
     embedded = entry.normalization == "embedded"
     if (kind == "data" or embedded) and entry.dropFiles:
         raise (place / "dropFiles").error(
@@ -99,7 +99,7 @@ def read_dataset(
 
 
 def _source(
-    name: str, entry: _Entry, place: Place, version: str | None, settings: Settings
+    name: str, entry: _DatasetEntry, place: ConfigPlace, version: str | None, settings: Settings
 ) -> tuple[dict[str, Any], tuple[str, ...]]:
     """Return the fields of `Dataset` that locate the files, and the keys that gave them."""
     if entry.files is not None:
@@ -124,7 +124,7 @@ def _source(
 
 
 def _das_names(
-    offered: dict[str, Any] | tuple[str, ...], version: str | None, place: Place
+    offered: dict[str, Any] | tuple[str, ...], version: str | None, place: ConfigPlace
 ) -> tuple[str, ...]:
     if isinstance(offered, dict):
         if version is None and len(offered) > 1:

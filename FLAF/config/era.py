@@ -16,7 +16,7 @@ from FLAF.config.cuts import read_expression
 from FLAF.config.from_data import Estimates, refuse_blinded
 from FLAF.config.layers import Layered, read_globals, read_layers
 from FLAF.config.model import chosen_model, resolve_model
-from FLAF.config.model_builder import Model
+from FLAF.config.model_builder import PhysicsModel
 from FLAF.config.processes import with_parameters
 from FLAF.config.records import (
     Dataset,
@@ -31,7 +31,7 @@ from FLAF.config.records import (
 from FLAF.config.settings import own_keys, read_settings, settings_notes
 from FLAF.config.stitching import bin_cross_sections
 from FLAF.config.systematics import resolve_systematics
-from FLAF.config.validation import Place, validate
+from FLAF.config.validation import ConfigPlace, validate
 from FLAF.config.variables import Variables
 from FLAF.errors import ConfigError, UsageError, suggest
 
@@ -81,7 +81,7 @@ class EraConfig:
     """
 
     def __init__(
-        self, root: Path, era: str, layers: Layered, settings: Settings, model: Model
+        self, root: Path, era: str, layers: Layered, settings: Settings, model: PhysicsModel
     ) -> None:
         self.root = root
         self.era = era
@@ -202,16 +202,16 @@ class EraConfig:
             return self.blinding.hidden(rule, category), ()
         return self.blinding.hidden_in_map(rule, self._variables.axis_rules(variable), category)
 
-    def place(self, key: str) -> Place:
+    def place(self, key: str) -> ConfigPlace:
         """Return the file and key at which a global setting is written."""
         return self._layers.place(key)
 
     @property
-    def cut_places(self) -> dict[str, list[Place]]:
+    def cut_places(self) -> dict[str, list[ConfigPlace]]:
         """For each column, where the categories and regions in use name it."""
         return self._categories.places
 
-    def expression_place(self, variable: str) -> Place | None:
+    def expression_place(self, variable: str) -> ConfigPlace | None:
         """Return where a variable's expression is written, or None if it is a plain column."""
         return self._variables.expression_place(variable)
 
@@ -240,9 +240,9 @@ class EraConfig:
         return {one.dataset for each in needed for one in each.all_subsamples}
 
     @cached_property
-    def process_expressions(self) -> dict[Place, str]:
+    def process_expressions(self) -> dict[ConfigPlace, str]:
         """Each selection and each weight of an estimate in processes.yaml, by its place."""
-        written: dict[Place, Any] = dict(self._model.selections)
+        written: dict[ConfigPlace, Any] = dict(self._model.selections)
         for one in self._model.from_data.values():
             written[one.place / "from_data" / "weight"] = one.entry.weight
             for name, sides in one.systematics.items():

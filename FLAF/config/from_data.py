@@ -10,7 +10,7 @@ from FLAF.config.categories import Category
 from FLAF.config.cuts import read_expression
 from FLAF.config.process_keys import FromData, Transfer
 from FLAF.config.records import Note, Process
-from FLAF.config.validation import Place
+from FLAF.config.validation import ConfigPlace
 from FLAF.errors import suggest
 from FLAF.expressions.overlap import condition_of, is_within
 from FLAF.expressions.syntax import parse
@@ -42,7 +42,7 @@ class Estimates:
                     )
         return found
 
-    def notes(self, estimate: DataDriven, place: Place) -> list[Note]:
+    def notes(self, estimate: DataDriven, place: ConfigPlace) -> list[Note]:
         """Name the categories without the estimate that lie within or around one that has it."""
         cuts = {name: parse(category.cut) for name, category in self.categories.items()}
         predicted = [cuts[name] for name in estimate.extrapolations]
@@ -129,7 +129,7 @@ class Estimates:
         return found
 
     def _transfer(
-        self, name: str, predicted: str, written: Transfer, place: Place
+        self, name: str, predicted: str, written: Transfer, place: ConfigPlace
     ) -> float | TransferRatio:
         if not isinstance(written, tuple):
             if not 0 <= written < inf:
@@ -141,7 +141,7 @@ class Estimates:
         # Categories that share a ratio share its error, and each era measures its own.
         return TransferRatio(above, below, f"{name}_transfer_{above}_{self.era}")
 
-    def _named(self, name: str, place: Place) -> list[str]:
+    def _named(self, name: str, place: ConfigPlace) -> list[str]:
         """Return the category of this name, or all categories of the region of this name."""
         if name in self.categories:
             return [name]
@@ -153,13 +153,13 @@ class Estimates:
             raise place.error(f"no region or category in use is named {name!r}.{near}")
         return found
 
-    def _beside(self, predicted: str, name: str, place: Place) -> str:
+    def _beside(self, predicted: str, name: str, place: ConfigPlace) -> str:
         """Return the category of this name, or the region's counterpart of `predicted`."""
         found = self._named(name, place)
         return name if found == [name] else f"{name}_{self.categories[predicted].labels[1]}"
 
 
-def refuse_blinded(estimate: DataDriven, blinded: Collection[str], place: Place) -> None:
+def refuse_blinded(estimate: DataDriven, blinded: Collection[str], place: ConfigPlace) -> None:
     """Raise ConfigError if an estimate would show data of one of the `blinded` categories."""
     for one in estimate.extrapolations.values():
         for category in one.categories:

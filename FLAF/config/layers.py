@@ -9,7 +9,7 @@ from typing import Any
 from FLAF.config.analysis import CONFIG_FOLDERS
 from FLAF.config.keys import FRAMEWORK_KEYS
 from FLAF.config.records import Overrides
-from FLAF.config.validation import Place, misspelling_of
+from FLAF.config.validation import ConfigPlace, misspelling_of
 from FLAF.config.yaml_file import Anchors, parse_yaml, plain_value, read_yaml
 from FLAF.errors import ConfigError, UsageError
 
@@ -26,8 +26,8 @@ class Layered:
     files: dict[str, str] = field(default_factory=dict)
     faults: dict[str, ConfigError] = field(default_factory=dict)
 
-    def place(self, key: str) -> Place:
-        return Place(self.files.get(key, self.default_file), (key,))
+    def place(self, key: str) -> ConfigPlace:
+        return ConfigPlace(self.files.get(key, self.default_file), (key,))
 
     def entry(self, key: str) -> Any:
         """Return an entry's value, or raise the error that was deferred until it is used."""

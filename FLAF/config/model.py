@@ -5,7 +5,7 @@ from pathlib import Path
 
 from FLAF.config.analysis import known_eras
 from FLAF.config.layers import Layered, read_globals, read_layers
-from FLAF.config.model_builder import EraEntries, Model, ModelBuilder
+from FLAF.config.model_builder import EraEntries, ModelBuilder, PhysicsModel
 from FLAF.config.processes import Definitions
 from FLAF.config.records import Note, Overrides, Settings
 from FLAF.config.settings import KINDS, read_settings
@@ -14,7 +14,7 @@ from FLAF.errors import suggest
 
 
 @dataclass(frozen=True)
-class _Entry:
+class _ModelEntry:
     name: str | None = None
     backgrounds: tuple[str, ...] = ()
     signals: tuple[str, ...] = ()
@@ -37,10 +37,10 @@ def chosen_model(root: Path, era: str, layers: Layered, name: str) -> tuple[str,
 
 def resolve_model(
     root: Path, era: str, layers: Layered, settings: Settings, models: Layered, overrides: Overrides
-) -> Model:
+) -> PhysicsModel:
     """Return the processes and datasets that the chosen model has in an era."""
     place = models.place(settings.phys_model)
-    entry = validate(models.entry(settings.phys_model), _Entry, place)
+    entry = validate(models.entry(settings.phys_model), _ModelEntry, place)
     processes = read_layers(root, era, "processes.yaml", defer=True)
     datasets = read_layers(root, era, "datasets.yaml", defer=True)
     own = simulation = EraEntries(Definitions(processes, datasets.values), datasets, settings)

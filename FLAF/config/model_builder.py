@@ -12,18 +12,18 @@ from FLAF.config.process_keys import FromData
 from FLAF.config.processes import Definition, Definitions
 from FLAF.config.records import Dataset, Kind, Note, Process, Settings, Stitching
 from FLAF.config.subsamples import Collector, Contents, changed
-from FLAF.config.validation import Place
+from FLAF.config.validation import ConfigPlace
 from FLAF.errors import suggest
 
 
 @dataclass
-class Model:
+class PhysicsModel:
     """The processes of the chosen model in one era, and their datasets."""
 
     processes: dict[str, Process] = field(default_factory=dict)
     datasets: dict[str, Dataset] = field(default_factory=dict)
     #: Where each dataset is declared.
-    places: dict[str, Place] = field(default_factory=dict)
+    places: dict[str, ConfigPlace] = field(default_factory=dict)
     #: The subsamples under each process, sub-process and meta-process in use.
     members: dict[str, list[Subsample]] = field(default_factory=dict)
     #: By declared dataset, the process that has each of its selections. "" is the whole dataset.
@@ -33,7 +33,7 @@ class Model:
     #: By process, what its `from_data` says.
     from_data: dict[str, FromData] = field(default_factory=dict)
     #: Each `selection` as it is written, by its place.
-    selections: dict[Place, str | bool] = field(default_factory=dict)
+    selections: dict[ConfigPlace, str | bool] = field(default_factory=dict)
     notes: list[Note] = field(default_factory=list)
 
 
@@ -53,7 +53,7 @@ class ModelBuilder:
     """Holds the model that is being built. `layers` are the global settings."""
 
     def __init__(self, root: Path, layers: Layered) -> None:
-        self.model = Model()
+        self.model = PhysicsModel()
         self._root = root
         self._layers = layers
         self._declared: dict[str, Declared] = {}
@@ -62,7 +62,9 @@ class ModelBuilder:
         self._sources: dict[str, str] = {}  # the simulated dataset of each DAS name
         self._samples: dict[str, Declared] = {}  # by name without the mark of an extension
 
-    def add(self, definition: Definition, kind: Kind, entries: EraEntries, asker: Place) -> None:
+    def add(
+        self, definition: Definition, kind: Kind, entries: EraEntries, asker: ConfigPlace
+    ) -> None:
         """Add a process of this kind, which the model lists at `asker`."""
         name, place, model = definition.name, definition.place, self.model
         if place.name("process", name) in model.processes:
@@ -112,7 +114,7 @@ class ModelBuilder:
     def _alternative(
         self,
         written: Alternative,
-        place: Place,
+        place: ConfigPlace,
         nominal: Mapping[str, str],
         process: str,
         kind: Kind,
@@ -132,7 +134,7 @@ class ModelBuilder:
                     self._claim(one, process, place)
         return changed(written, lambda one: replace(one, dataset=head[one.dataset]))
 
-    def _claim(self, subsample: Subsample, process: str, place: Place) -> None:
+    def _claim(self, subsample: Subsample, process: str, place: ConfigPlace) -> None:
         """Refuse a dataset that is listed twice, unless selections divide it."""
         holders = self.model.holders.setdefault(subsample.dataset, {})
         for selection, holder in holders.items():
@@ -147,7 +149,7 @@ class ModelBuilder:
     def _declare(
         self,
         name: str,
-        asker: Place,
+        asker: ConfigPlace,
         process: str,
         kind: Kind,
         entries: EraEntries,
@@ -176,7 +178,7 @@ class ModelBuilder:
         return self._declared[name]
 
     def _fold(
-        self, declared: dict[str, Declared], stitchings: list[Stitching], place: Place
+        self, declared: dict[str, Declared], stitchings: list[Stitching], place: ConfigPlace
     ) -> dict[str, str]:
         """Add datasets to the model, and return the name of the one that each is folded into."""
         stitched = {name: group for group in stitchings for name in group.datasets}

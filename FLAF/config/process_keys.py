@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from FLAF.composition import Symmetry
-from FLAF.config.validation import Place
+from FLAF.config.validation import ConfigPlace
 
 Symmetrize = bool | Literal["up", "down"] | None
 Transfer = float | tuple[str, str]
@@ -60,5 +60,5 @@ class FromData:
 
     entry: FromDataEntry
     #: The place of the process.
-    place: Place
+    place: ConfigPlace
     systematics: dict[str, Sides] = field(default_factory=dict)

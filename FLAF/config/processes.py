@@ -8,7 +8,7 @@ from typing import Any
 from FLAF.config.layers import Layered
 from FLAF.config.process_keys import FromDataEntry, Sides
 from FLAF.config.records import Note
-from FLAF.config.validation import Place, convert, unread_notes, validate_known
+from FLAF.config.validation import ConfigPlace, convert, unread_notes, validate_known
 from FLAF.errors import ConfigError, suggest
 
 
@@ -34,7 +34,7 @@ class _MetaSetup:
 
 
 @dataclass(frozen=True)
-class _Entry:
+class _ProcessEntry:
     name: str | None = None
     color: str | None = None
     color_mplhep: str | None = None
@@ -54,7 +54,7 @@ class Definition:
     """A process as its own entry describes it."""
 
     name: str
-    place: Place
+    place: ConfigPlace
     label: str
     color: str | None
     to_plot: bool
@@ -80,7 +80,7 @@ class Definitions:
         self._read: dict[str, tuple[list[Definition], list[Note]]] = {}
         self.notes: list[Note] = []
 
-    def find(self, name: str, asker: Place) -> list[Definition]:
+    def find(self, name: str, asker: ConfigPlace) -> list[Definition]:
         """Return the process of this name, or all points of the meta-process of this name."""
         if name in self._entries.values:
             found, notes = self._entry(name)
@@ -109,10 +109,10 @@ class Definitions:
 
 
 def _read_entry(
-    name: str, written: Any, place: Place, dataset_names: tuple[str, ...]
+    name: str, written: Any, place: ConfigPlace, dataset_names: tuple[str, ...]
 ) -> tuple[list[Definition], list[Note]]:
-    entry, others = validate_known(written, _Entry, place)
-    notes = unread_notes(others, _Entry, place)
+    entry, others = validate_known(written, _ProcessEntry, place)
+    notes = unread_notes(others, _ProcessEntry, place)
     if entry.from_data:
         for key in ("datasets", "sub_processes", "selection", "processors", "is_meta_process"):
             if getattr(entry, key):
@@ -152,7 +152,7 @@ def _read_entry(
 
 
 def _stitching_file(
-    processors: tuple[dict[str, Any], ...], place: Place, notes: list[Note]
+    processors: tuple[dict[str, Any], ...], place: ConfigPlace, notes: list[Note]
 ) -> str | None:
     files = []
     for written in processors:
@@ -179,7 +179,7 @@ def _stitching_file(
 
 
 def _points(
-    setup: _MetaSetup, candidates: tuple[str, ...], listed: bool, place: Place
+    setup: _MetaSetup, candidates: tuple[str, ...], listed: bool, place: ConfigPlace
 ) -> dict[tuple[str, ...], list[str]]:
     """The datasets at each combination of parameter values."""
     place = place / "meta_setup" / "dataset_name_pattern"
@@ -249,7 +249,7 @@ def _expanded(
     return list(expanded.values())
 
 
-def _sides_at(sides: Sides, parameters: dict[str, str], place: Place) -> Sides:
+def _sides_at(sides: Sides, parameters: dict[str, str], place: ConfigPlace) -> Sides:
     """Return the alternative samples of one point of a meta-process."""
     up, down = (
         [with_parameters(name, parameters, place) for name in convert(side or [], list[str], place)]
@@ -259,7 +259,7 @@ def _sides_at(sides: Sides, parameters: dict[str, str], place: Place) -> Sides:
 
 
 def with_parameters(
-    text: str, parameters: dict[str, str], place: Place, strict: bool = True
+    text: str, parameters: dict[str, str], place: ConfigPlace, strict: bool = True
 ) -> str:
     """Replace each ${NAME} in a text. A label is not `strict`, because `${b}` is also LaTeX."""
 

@@ -11,7 +11,7 @@ from typing import Any
 from FLAF.config.cross_sections import CrossSections
 from FLAF.config.cuts import read_expression
 from FLAF.config.records import StitchingBin
-from FLAF.config.validation import Place, load_file
+from FLAF.config.validation import ConfigPlace, load_file
 from FLAF.errors import ConfigError
 from FLAF.expressions.tree import Expression
 
@@ -33,7 +33,7 @@ class _Variable:
 
 
 @dataclass(frozen=True)
-class _File:
+class _StitchingFile:
     bins: tuple[_Bin, ...]
     totalCrossSection: float | str | None = None
     totalCrossSectionScaling: float | str | None = None
@@ -57,15 +57,15 @@ def read_bins(root: Path, file: str, values: Mapping[str, Any]) -> tuple[Stitchi
         file: The file's path from there.
         values: The global settings, for placeholders.
     """
-    content, defined = load_file(root / file, _File, file), dict[str, Expression]()
+    content, defined = load_file(root / file, _StitchingFile, file), dict[str, Expression]()
     for variable in content.variables:
         # C++ that is no expression here leaves its name for the producer to define.
         with suppress(ConfigError):
-            expression = read_expression(variable.expression, values, Place(file))
+            expression = read_expression(variable.expression, values, ConfigPlace(file))
             defined[variable.name] = expression.substitute(defined.get)
 
     def selection(part: _Bin) -> str:
-        place = Place(file, ("bins", part.name))
+        place = ConfigPlace(file, ("bins", part.name))
         written = read_expression(part.selection, values, place)
         try:
             return written.substitute(defined.get).as_cut().text
@@ -83,15 +83,15 @@ def bin_cross_sections(root: Path, file: str, common: CrossSections) -> dict[str
         file: The stitching file's path from there.
         common: The entries of `crossSectionsFile`.
     """
-    content, values = load_file(root / file, _File, file), {}
-    known = common.with_entries(content.crossSections, Place(file, ("crossSections",)))
+    content, values = load_file(root / file, _StitchingFile, file), {}
+    known = common.with_entries(content.crossSections, ConfigPlace(file, ("crossSections",)))
     for part in content.bins:
-        place = Place(file, ("bins", part.name, "crossSection"))
+        place = ConfigPlace(file, ("bins", part.name, "crossSection"))
         values[part.name] = known.value(part.crossSection, place)
         if values[part.name] < 0:
             raise place.error(f"{values[part.name]:g} pb is negative.")
     if content.totalCrossSection is not None:
-        place = Place(file, ("totalCrossSection",))
+        place = ConfigPlace(file, ("totalCrossSection",))
         total, summed = known.nonzero(content.totalCrossSection, place), math.fsum(values.values())
         if abs(summed - total) > TOLERANCE * total:
             raise place.error(
@@ -100,7 +100,7 @@ def bin_cross_sections(root: Path, file: str, common: CrossSections) -> dict[str
             )
     if content.totalCrossSectionScaling is None:
         return values
-    place = Place(file, ("totalCrossSectionScaling",))
+    place = ConfigPlace(file, ("totalCrossSectionScaling",))
     if (scaling := known.value(content.totalCrossSectionScaling, place)) <= 0:
         raise place.error(f"expected a positive factor, found {scaling:g}.")
     return {name: scaling * value for name, value in values.items()}

@@ -10,17 +10,17 @@ from FLAF.config.cuts import read_expression
 from FLAF.config.processes import Definition, Definitions
 from FLAF.config.records import Note, Stitching
 from FLAF.config.stitching import read_bins
-from FLAF.config.validation import Place, convert
+from FLAF.config.validation import ConfigPlace, convert
 from FLAF.expressions.syntax import parse
 from FLAF.expressions.tree import node
 
 MAX_NESTING = 20
 
 
-class Listing(NamedTuple):
+class SubsampleListing(NamedTuple):
     """Where a subsample is listed, and the processes and meta-processes that it is under."""
 
-    place: Place
+    place: ConfigPlace
     under: frozenset[str] = frozenset()
 
 
@@ -28,8 +28,8 @@ class Listing(NamedTuple):
 class Contents:
     """What a process holds, before extension samples are folded together."""
 
-    subsamples: dict[Subsample, Listing] = field(default_factory=dict)
-    alternatives: dict[Alternative, Place] = field(default_factory=dict)
+    subsamples: dict[Subsample, SubsampleListing] = field(default_factory=dict)
+    alternatives: dict[Alternative, ConfigPlace] = field(default_factory=dict)
 
 
 class Collector:
@@ -61,7 +61,9 @@ class Collector:
             raise (place / "from_data").error(
                 f"it cannot be a sub-process of {chain[-1]}. List {name} in the model itself."
             )
-        own = Contents({Subsample(one): Listing(place / "datasets") for one in definition.datasets})
+        own = Contents(
+            {Subsample(one): SubsampleListing(place / "datasets") for one in definition.datasets}
+        )
         for sub_process in definition.sub_processes:
             for part in self._definitions.find(sub_process, place / "sub_processes"):
                 inner = self.collect(part, (*chain, name))
@@ -96,7 +98,7 @@ class Collector:
         names = frozenset(filter(None, (definition.name, definition.meta_process)))
         return Contents(
             {
-                narrowed(one): Listing(listing.place, listing.under | names)
+                narrowed(one): SubsampleListing(listing.place, listing.under | names)
                 for one, listing in contents.subsamples.items()
             },
             {changed(one, narrowed): place for one, place in contents.alternatives.items()},
@@ -123,13 +125,15 @@ def changed(alternative: Alternative, change: Callable[[Subsample], Subsample]) 
     return replace(alternative, replaces=replaces, up=up, down=down)
 
 
-def _add(listed: dict[Subsample, Listing], more: Iterable[tuple[Subsample, Listing]]) -> None:
+def _add(
+    listed: dict[Subsample, SubsampleListing], more: Iterable[tuple[Subsample, SubsampleListing]]
+) -> None:
     for one, listing in more:
         under = listed[one].under if one in listed else frozenset()
-        listed[one] = Listing(listing.place, listing.under | under)
+        listed[one] = SubsampleListing(listing.place, listing.under | under)
 
 
-def _refuse_selections_below(contents: Contents, place: Place) -> None:
+def _refuse_selections_below(contents: Contents, place: ConfigPlace) -> None:
     if any(one.selection for one in contents.subsamples):
         raise place.error(
             "a sub-process has a selection, which would not apply to the alternative samples. "

@@ -6,15 +6,21 @@ from typing import Any
 from FLAF.composition import Subsample
 from FLAF.config.cuts import read_expression, with_settings
 from FLAF.config.layers import Layered
-from FLAF.config.model_builder import Model
+from FLAF.config.model_builder import PhysicsModel
 from FLAF.config.process_keys import Symmetrize, symmetry_of
 from FLAF.config.records import NormSystematic, Note, ShapeSystematic, Systematics
-from FLAF.config.validation import Place, convert, misspelling_of, unread_notes, validate_known
+from FLAF.config.validation import (
+    ConfigPlace,
+    convert,
+    misspelling_of,
+    unread_notes,
+    validate_known,
+)
 from FLAF.errors import ConfigError
 
 
 @dataclass(frozen=True)
-class _File:
+class _WeightsFile:
     norm: dict[str, Any] = field(default_factory=dict)
     shape: dict[str, Any] = field(default_factory=dict)
 
@@ -34,7 +40,7 @@ class _Norm:
 
 
 def resolve_systematics(
-    entries: Layered, layers: Layered, model: Model, computed: bool
+    entries: Layered, layers: Layered, model: PhysicsModel, computed: bool
 ) -> tuple[Systematics, list[Note]]:
     """Return the entries of weights.yaml for this model, and notes on those without effect.
 
@@ -42,9 +48,11 @@ def resolve_systematics(
     """
     notes: list[Note] = []
     for key, value in entries.values.items():
-        place = Place(entries.files[key])
-        notes += unread_notes(validate_known({key: value}, _File, place)[1], _File, place)
-    taken: dict[str, Place] = {}
+        place = ConfigPlace(entries.files[key])
+        notes += unread_notes(
+            validate_known({key: value}, _WeightsFile, place)[1], _WeightsFile, place
+        )
+    taken: dict[str, ConfigPlace] = {}
     norms, shapes, symmetries = [], [], {}
     for key, (written, place) in _section(entries, "norm").items():
         norm, others = validate_known(written, _Norm, place)
@@ -74,7 +82,7 @@ def resolve_systematics(
     return Systematics(tuple(norms), tuple(shapes), wanted), notes
 
 
-def _section(entries: Layered, key: str) -> dict[str, tuple[Any, Place]]:
+def _section(entries: Layered, key: str) -> dict[str, tuple[Any, ConfigPlace]]:
     place = entries.place(key)
     section = convert(entries.values.get(key) or {}, dict, place)
     return {name: (written, place / name) for name, written in section.items()}
@@ -83,8 +91,8 @@ def _section(entries: Layered, key: str) -> dict[str, tuple[Any, Place]]:
 def _name(
     key: str,
     written: str | None,
-    place: Place,
-    taken: dict[str, Place],
+    place: ConfigPlace,
+    taken: dict[str, ConfigPlace],
     layers: Layered,
     needed: bool,
 ) -> str:
@@ -98,7 +106,7 @@ def _name(
     return name
 
 
-def _expressions(text: str | None, layers: Layered, place: Place) -> list[str | None]:
+def _expressions(text: str | None, layers: Layered, place: ConfigPlace) -> list[str | None]:
     if text is None:
         return [None, None, None]
     texts = [
@@ -110,14 +118,14 @@ def _expressions(text: str | None, layers: Layered, place: Place) -> list[str | 
     return [*texts]
 
 
-def _simulated(model: Model) -> dict[Subsample, str]:
+def _simulated(model: PhysicsModel) -> dict[Subsample, str]:
     """Return the process of each nominal subsample of simulation."""
     simulated = (process for process in model.processes.values() if process.kind != "data")
     return {one: process.name for process in simulated for one in process.subsamples}
 
 
 def _varied(
-    named: tuple[str, ...] | None, model: Model, place: Place, notes: list[Note]
+    named: tuple[str, ...] | None, model: PhysicsModel, place: ConfigPlace, notes: list[Note]
 ) -> dict[Subsample, str]:
     """Return the subsamples under the `named` processes, each with its process in the model."""
     if named is None:

@@ -24,14 +24,14 @@ _WANTED = {int: "a whole number", float: "a number", bool: "true or false", str:
 
 
 @dataclasses.dataclass(frozen=True)
-class Place:
+class ConfigPlace:
     """A file and the keys that lead to a value in it; `place / key` goes one deeper."""
 
     file: str
     keys: tuple[object, ...] = ()
 
-    def __truediv__(self, key: object) -> "Place":
-        return Place(self.file, (*self.keys, key))
+    def __truediv__(self, key: object) -> "ConfigPlace":
+        return ConfigPlace(self.file, (*self.keys, key))
 
     def __str__(self) -> str:
         return f"{self.file}: {'.'.join(map(str, self.keys))}" if self.keys else self.file
@@ -52,10 +52,10 @@ class Place:
 
 def load_file(path: Path, schema: type[T], shown: str | None = None) -> T:
     """Read a whole YAML file into `schema`. Messages call the file `shown`."""
-    return validate(read_yaml(path, shown), schema, Place(shown or str(path)))
+    return validate(read_yaml(path, shown), schema, ConfigPlace(shown or str(path)))
 
 
-def validate(value: object, schema: type[T], place: Place) -> T:
+def validate(value: object, schema: type[T], place: ConfigPlace) -> T:
     """Convert `value` to `schema`: a dataclass, a plain type, or a container or union of those.
 
     A key with nothing after it counts as absent, unless the field can be None.
@@ -63,7 +63,7 @@ def validate(value: object, schema: type[T], place: Place) -> T:
     return cast(T, convert(value, schema, place))
 
 
-def validate_known(value: object, schema: type[T], place: Place) -> tuple[T, dict[str, Any]]:
+def validate_known(value: object, schema: type[T], place: ConfigPlace) -> tuple[T, dict[str, Any]]:
     """Validate a mapping, and return its unknown keys too. One that looks misspelt is an error."""
     mapping, known = _mapping({} if value is None else value, place), _fields(cast(Any, schema))
     others = {key: item for key, item in mapping.items() if key not in known}
@@ -74,7 +74,7 @@ def validate_known(value: object, schema: type[T], place: Place) -> tuple[T, dic
     return validate(own, schema, place), others
 
 
-def unread_notes(keys: Iterable[str], schema: type, place: Place) -> list[Note]:
+def unread_notes(keys: Iterable[str], schema: type, place: ConfigPlace) -> list[Note]:
     known = _fields(schema)
     return [
         (place / key).note(f"FLAF does not act on it.{suggest(key, known)}", True) for key in keys
@@ -100,7 +100,7 @@ def misspelling_of(key: str, known: tuple[str, ...]) -> str | None:
     return best if best is not None and likeness(best) >= 0.8 else None
 
 
-def convert(value: Any, schema: Any, place: Place) -> Any:
+def convert(value: Any, schema: Any, place: ConfigPlace) -> Any:
     """Do as `validate` does, also for a schema that is no class, such as `float | None`."""
     if schema in _WANTED:
         return _single(value, schema, place)
@@ -141,7 +141,7 @@ def _shown(value: object) -> str:
     return "nothing" if value is None else repr(value)[:60]
 
 
-def _mapping(value: object, place: Place) -> dict[str, Any]:
+def _mapping(value: object, place: ConfigPlace) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise place.error(f"expected 'key: value' entries, found {_shown(value)}.")
     mapping = {str(key): item for key, item in value.items()}
@@ -161,7 +161,7 @@ def _fields(schema: type) -> dict[str, tuple[Any, bool]]:
     }
 
 
-def _record(value: object, schema: type, place: Place) -> Any:
+def _record(value: object, schema: type, place: ConfigPlace) -> Any:
     fields, arguments = _fields(schema), {}
     for key, item in _mapping({} if value is None else value, place).items():
         if key not in fields:
@@ -178,7 +178,7 @@ def _record(value: object, schema: type, place: Place) -> Any:
         raise place.error(error) from None
 
 
-def _union(value: Any, options: tuple[Any, ...], place: Place) -> Any:
+def _union(value: Any, options: tuple[Any, ...], place: ConfigPlace) -> Any:
     if value is None and NoneType in options:
         return None
 
@@ -202,7 +202,7 @@ def _union(value: Any, options: tuple[Any, ...], place: Place) -> Any:
     raise errors[0]
 
 
-def _single(value: Any, schema: Any, place: Place) -> Any:
+def _single(value: Any, schema: Any, place: ConfigPlace) -> Any:
     if type(value) is int and schema in (str, float):
         return schema(value)
     if schema is str and isinstance(value, bool | float):

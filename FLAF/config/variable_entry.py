@@ -7,7 +7,7 @@ from typing import Any
 
 from FLAF.config.categories import Category
 from FLAF.config.records import Variable
-from FLAF.config.validation import Place, validate_known
+from FLAF.config.validation import ConfigPlace, validate_known
 from FLAF.errors import suggest
 
 
@@ -52,7 +52,9 @@ class VariableEntry:
             raise ValueError("y_rebin needs a second dimension, from var_list.")
 
 
-def read_entry(written: Any, place: Place) -> tuple[VariableEntry, dict[str, Any], dict[str, Any]]:
+def read_entry(
+    written: Any, place: ConfigPlace
+) -> tuple[VariableEntry, dict[str, Any], dict[str, Any]]:
     """Check an entry.
 
     Returns:
@@ -71,7 +73,7 @@ def with_categories(
     entry: VariableEntry,
     categories: Mapping[str, Category],
     labels: Collection[str],
-    place: Place,
+    place: ConfigPlace,
 ) -> Variable:
     """Add the categories in which a variable is filled and drawn, and its efficiencies.
 

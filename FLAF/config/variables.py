@@ -14,7 +14,7 @@ from FLAF.config.categories import Category, defined_labels
 from FLAF.config.cuts import read_expression
 from FLAF.config.layers import Layered
 from FLAF.config.records import Note, Variable
-from FLAF.config.validation import Place, misspelling_of, unread_notes
+from FLAF.config.validation import ConfigPlace, misspelling_of, unread_notes
 from FLAF.config.variable_entry import VariableEntry, read_entry, with_categories
 from FLAF.errors import ConfigError, suggest
 from FLAF.expressions.syntax import Expression, parse
@@ -27,7 +27,7 @@ _FALLBACKS = ("other", "default")
 class _Read:
     variable: Variable
     entry: VariableEntry
-    place: Place
+    place: ConfigPlace
     notes: list[Note]
 
 
@@ -58,7 +58,9 @@ class Variables:
             variable = replace(variable, y=y)
         return self._rebinned(variable, read.entry.x_rebin, category, read.place / "x_rebin")
 
-    def _rebinned(self, variable: Variable, written: Any, category: str, at: Place) -> Variable:
+    def _rebinned(
+        self, variable: Variable, written: Any, category: str, at: ConfigPlace
+    ) -> Variable:
         labels = self._categories[category].labels
         written, place = next(_applying(written, labels, at), (None, at))
         if written is None:
@@ -111,7 +113,7 @@ class Variables:
                 rules.append(self._rule(key, expression, entry, place))
         return rules
 
-    def expression_place(self, name: str) -> Place | None:
+    def expression_place(self, name: str) -> ConfigPlace | None:
         read = self._entry(name)
         if read.entry.var_list:
             return read.place / "var_list"
@@ -130,11 +132,11 @@ class Variables:
             return name
         matching = [key for key in keys if _matches(key, name)]
         if not matching:
-            raise Place(self._entries.default_file).error(
+            raise ConfigPlace(self._entries.default_file).error(
                 f"no entry gives x_bins for the variable {name!r}.{suggest(name, keys)}"
             )
         if any(keys[key] != keys[matching[0]] for key in matching):
-            raise Place(self._entries.files[matching[-1]]).error(
+            raise ConfigPlace(self._entries.files[matching[-1]]).error(
                 f"the variable {name!r} matches {' and '.join(matching)}. Give it its own entry."
             )
         return matching[0]
@@ -142,7 +144,7 @@ class Variables:
     def _entry(self, name: str) -> _Read:
         if name in self._read:
             return self._read[name]
-        key = self._key(Place(self._entries.default_file).name("variable", name))
+        key = self._key(ConfigPlace(self._entries.default_file).name("variable", name))
         place = self._entries.place(key)
         entry, own_bins, others = read_entry(self._entries.entry(key), place)
         for other in others:
@@ -176,14 +178,16 @@ class Variables:
         self._read[name] = _Read(variable, entry, place, notes)
         return self._read[name]
 
-    def _binned(self, name: str, text: str | None, bins: Any, place: Place, key: str) -> Variable:
+    def _binned(
+        self, name: str, text: str | None, bins: Any, place: ConfigPlace, key: str
+    ) -> Variable:
         if text is None and not name.isidentifier():
             raise place.error(f"{name!r} cannot be a column, so it needs an 'expression'.")
         edges = read_edges(bins, place / key)
         expression = read_expression(text or name, self._values, place / "expression")
         return Variable(name, expression.text, edges, edges, x_title=name)
 
-    def _axis(self, name: str, bins: Any, place: Place) -> Variable:
+    def _axis(self, name: str, bins: Any, place: ConfigPlace) -> Variable:
         """Read one variable of a `var_list`: a column, unless it has an entry of its own."""
         if not self._has_entry(name):
             if bins is None:
@@ -198,7 +202,7 @@ class Variables:
         return Variable(name, own.expression, edges, edges, own.x_title)
 
     def _rule(
-        self, name: str, expression: Expression, entry: VariableEntry, place: Place
+        self, name: str, expression: Expression, entry: VariableEntry, place: ConfigPlace
     ) -> BlindingRule:
         ranges: dict[str, Ranges] = {}
         unblinded = set()
@@ -225,7 +229,7 @@ class Variables:
         coarse = all(high - low > 0.999 for low, high in pairwise(edges))
         return BlindingRule(name, expression, ranges, frozenset(unblinded), coarse)
 
-    def _by_label(self, written: Any, place: Place) -> Any:
+    def _by_label(self, written: Any, place: ConfigPlace) -> Any:
         """Turn a list of names into a mapping, and check that each name in a mapping exists."""
         names = [written] if isinstance(written, str) else written
         if isinstance(names, list) and all(isinstance(n, str) and _is_label(n) for n in names):
@@ -253,7 +257,9 @@ def _matches(pattern: str, name: str) -> bool:
         return False
 
 
-def _applying(written: Any, labels: tuple[str, ...], place: Place) -> Iterator[tuple[Any, Place]]:
+def _applying(
+    written: Any, labels: tuple[str, ...], place: ConfigPlace
+) -> Iterator[tuple[Any, ConfigPlace]]:
     """Yield what a mapping by category or region holds for these labels, best fit first."""
     if not isinstance(written, dict):
         yield written, place
@@ -271,7 +277,7 @@ def _applying(written: Any, labels: tuple[str, ...], place: Place) -> Iterator[t
             return
 
 
-def _keys_within(written: Any, place: Place) -> Iterator[tuple[str, Place]]:
+def _keys_within(written: Any, place: ConfigPlace) -> Iterator[tuple[str, ConfigPlace]]:
     for key, value in written.items() if isinstance(written, dict) else ():
         yield str(key), place / key
         yield from _keys_within(value, place / key)

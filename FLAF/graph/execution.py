@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeVar
 
-from FLAF.config.validation import Place, validate
+from FLAF.config.validation import ConfigPlace, validate
 from FLAF.config.yaml_file import read_yaml
 from FLAF.engine.core.jobs import Cause
 from FLAF.engine.core.machine.state import Phase, Work
@@ -147,7 +147,7 @@ def assignment_of(plan: GraphPlan, options: GraphOptions) -> Assignment:
 
 
 def _site_sections(file: _Path | None) -> Callable[[str, type[T]], T]:
-    values, place = read_yaml(Path(file)) if file else {}, Place(str(file))
+    values, place = read_yaml(Path(file)) if file else {}, ConfigPlace(str(file))
     for key in values:
         if key not in _SECTIONS:
             near = suggest(key, _SECTIONS) or f" The sections are: {', '.join(_SECTIONS)}."

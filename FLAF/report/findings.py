@@ -12,7 +12,7 @@ from FLAF.engine.core.freshness import Freshness
 from FLAF.engine.core.graph import Place, Unit, UnitId
 from FLAF.errors import FlafError, FormatError
 from FLAF.physics.statistics.summary import key_figures
-from FLAF.physics.tables.table import Table
+from FLAF.physics.tables.formats import Table
 from FLAF.status import reading
 from FLAF.status.stages import Stages
 from FLAF.status.versions import stages_of

@@ -8,7 +8,7 @@ from math import floor, log10
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from rich.filesize import decimal
 
-from FLAF.physics.tables.table import Cell
+from FLAF.physics.tables.formats import Cell
 from FLAF.report.content import Report
 from FLAF.report.timing import CELLS, SLOTS
 from FLAF.status.status import IN_JOBS, STORED

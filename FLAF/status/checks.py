@@ -27,7 +27,7 @@ from FLAF.steps.inputs import input_files
 from FLAF.steps.planning import bundles
 from FLAF.steps.planning.plan import Plan, Request
 from FLAF.steps.trial.preflight import sample_of
-from FLAF.steps.trial.running import Sample, Trials, Tried
+from FLAF.steps.trial.running import TrialInput, Trials, Tried
 
 #: Each message, with the eras or datasets that it holds for.
 Messages = dict[str, list[str]]
@@ -102,7 +102,7 @@ def check(root: Path, request: Request, events: int, workers: int | None) -> Che
     `events` of each dataset go through the analyst's code, in `workers` processes. With 0 events
     no analysis code is run.
     """
-    findings, plans, samples = CheckResult(), list[Plan](), list[Sample]()
+    findings, plans, samples = CheckResult(), list[Plan](), list[TrialInput]()
     whole = replace(request, datasets=(), processes=())
     for era in request.eras:
         with findings.collecting(era):
@@ -208,7 +208,7 @@ def _check_steps(stages: Stages, findings: CheckResult) -> None:
 
 
 def _try(
-    root: Path, request: Request, samples: Sequence[Sample], events: int, workers: int
+    root: Path, request: Request, samples: Sequence[TrialInput], events: int, workers: int
 ) -> list[Tried]:
     try_some = partial(_try_some, root, request, events)
     if workers == 1 or len(samples) < 2:
@@ -219,7 +219,9 @@ def _try(
     return sorted(results, key=lambda tried: samples.index(tried.sample))
 
 
-def _try_some(root: Path, request: Request, events: int, samples: Sequence[Sample]) -> list[Tried]:
+def _try_some(
+    root: Path, request: Request, events: int, samples: Sequence[TrialInput]
+) -> list[Tried]:
     with TemporaryDirectory(prefix="flaf-trial-") as folder:
         return list(map(Trials(root, request, Path(folder), events).run, samples))
 

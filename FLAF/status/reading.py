@@ -11,8 +11,7 @@ from FLAF.engine.storage.locations import open_storage
 from FLAF.errors import StorageError
 from FLAF.physics.statistics.settings import StatisticsSection
 from FLAF.physics.tables.formats import FORMAT as TABLE_FORMAT
-from FLAF.physics.tables.formats import from_json
-from FLAF.physics.tables.table import Table
+from FLAF.physics.tables.formats import Table, from_json
 from FLAF.registry.steps import STEPS
 from FLAF.status.reasons import Effects
 from FLAF.steps import yields

@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
 
-from FLAF.config.validation import Place, validate_known
+from FLAF.config.validation import ConfigPlace, validate_known
 from FLAF.errors import ConfigError, suggest
 from FLAF.expressions.syntax import parse
 from FLAF.physics.ml.settings import ClassifierSection, ScoreSettings
 from FLAF.steps.planning.plan import Plan
 
-_PAYLOADS = Place("global.yaml", ("payload_producers",))
-_CLASSIFIERS = Place("global.yaml", ("classifiers",))
+_PAYLOADS = ConfigPlace("global.yaml", ("payload_producers",))
+_CLASSIFIERS = ConfigPlace("global.yaml", ("classifiers",))
 # These names become the start of column names, where two underscores mark a variation.
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9]*(_[A-Za-z0-9]+)*")
 
@@ -143,7 +143,7 @@ def _classifiers(plan: Plan, era: str) -> dict[str, Classifier]:
     return classifiers
 
 
-def _check_name(name: str, place: Place) -> None:
+def _check_name(name: str, place: ConfigPlace) -> None:
     if not _NAME.fullmatch(name):
         raise place.error(
             f"{name!r} cannot be part of a column's name. Start with a letter, and use letters, "
@@ -151,7 +151,7 @@ def _check_name(name: str, place: Place) -> None:
         )
 
 
-def _canonical(text: str, place: Place) -> str:
+def _canonical(text: str, place: ConfigPlace) -> str:
     try:
         return parse(text).text
     except ConfigError as error:

@@ -143,7 +143,7 @@ def write_json(context: Context, settings: None) -> None:
 
 
 @dataclass
-class _Seen:
+class _SeenFiles:
     """The simulated files of an era so far, each by the marks that a copy of it would have."""
 
     marks: set[str] = field(default_factory=set)
@@ -175,7 +175,7 @@ def refuse_copies(plan: Plan, era: str, dataset: Dataset, files: Mapping[str, st
         own[f"{key} {size} {has_checksum}"] = key
         offered[identity] = offered[f"{key} {size} {not has_checksum}"] = key
 
-    seen = plan.once(("simulated files", era), _Seen)
+    seen = plan.once(("simulated files", era), _SeenFiles)
     point = None if dataset.gen_model == ALL_MODELS else dataset.gen_model
     for name, (its_point, marks) in () if seen.marks.isdisjoint(own) else seen.datasets.items():
         # Two points of a signal scan share files, but no event.

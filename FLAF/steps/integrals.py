@@ -10,8 +10,7 @@ from typing import Annotated
 from FLAF.engine.core.graph import Recipe, Unit, UnitId
 from FLAF.engine.runner.context import Context
 from FLAF.physics.histograms.settings import Overlap, View
-from FLAF.physics.tables.formats import as_json, from_json
-from FLAF.physics.tables.table import Table
+from FLAF.physics.tables.formats import Table, as_json, from_json
 from FLAF.steps import filling, histograms, summing
 from FLAF.steps.planning.plan import Plan
 

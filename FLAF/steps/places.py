@@ -6,14 +6,14 @@ A unit takes these in its `item`, so moving a setting to another file makes noth
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
-from FLAF.config.validation import Place
+from FLAF.config.validation import ConfigPlace
 from FLAF.errors import ConfigError, MissingColumn
 from FLAF.expressions.syntax import parse
 from FLAF.physics.ml.settings import ScoreSettings
 from FLAF.steps.planning.plan import Plan
 
 #: By column.
-Places = Mapping[str, Sequence[Place]]
+Places = Mapping[str, Sequence[ConfigPlace]]
 
 
 def of_histograms(plan: Plan, era: str, variables: Iterable[str]) -> Places:
@@ -27,13 +27,13 @@ def of_histograms(plan: Plan, era: str, variables: Iterable[str]) -> Places:
     return {column: (*own.get(column, ()), *cuts.get(column, ())) for column in {*own, *cuts}}
 
 
-def of_variable(plan: Plan, era: str, name: str) -> Place:
+def of_variable(plan: Plan, era: str, name: str) -> ConfigPlace:
     """Locate a variable's columns: in its `expression`, or else where its name is listed."""
     config = plan.config(era)
     if place := config.expression_place(name):
         return place
     if name in plan.request.variables:
-        return Place("--variables")
+        return ConfigPlace("--variables")
     return config.place("variables" if name in config.settings.variables else "statistics")
 
 
@@ -51,8 +51,8 @@ def of_sums(
     return _by_column([*written, *((place / "by", text) for text in by)])
 
 
-def _by_column(written: Iterable[tuple[Place, str]]) -> Places:
-    places: dict[str, dict[Place, None]] = {}
+def _by_column(written: Iterable[tuple[ConfigPlace, str]]) -> Places:
+    places: dict[str, dict[ConfigPlace, None]] = {}
     for place, text in written:
         for column in parse(text).names:
             places.setdefault(column, {})[place] = None

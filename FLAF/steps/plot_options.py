@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 
-from FLAF.config.validation import Place
+from FLAF.config.validation import ConfigPlace
 from FLAF.errors import suggest
 from FLAF.physics.plots.settings import PlotSettings, PlotsSection, Style
 from FLAF.steps import presentation
@@ -70,11 +70,11 @@ def check_systematics_exist(plan: Plan, era: str, known: Collection[str]) -> Non
     _require(wanted, known, "systematic", _place(plan, era) / "systematics")
 
 
-def _place(plan: Plan, era: str) -> Place:
+def _place(plan: Plan, era: str) -> ConfigPlace:
     return presentation.configs_of(plan, era)[0].place("plots")
 
 
-def _require(names: Iterable[str], known: Collection[str], kind: str, place: Place) -> None:
+def _require(names: Iterable[str], known: Collection[str], kind: str, place: ConfigPlace) -> None:
     for name in names:
         if name not in known:
             raise place.error(f"there is no {kind} {name!r}.{suggest(name, known)}")

@@ -11,9 +11,8 @@ from FLAF.engine.core.graph import Recipe, Unit, UnitId
 from FLAF.engine.runner.context import Context, Input
 from FLAF.errors import ConfigError
 from FLAF.physics.histograms.settings import Overlap, Part, View
-from FLAF.physics.tables.formats import BY_SUFFIX
+from FLAF.physics.tables.formats import BY_SUFFIX, SELECTION, Table
 from FLAF.physics.tables.sections import coverage
-from FLAF.physics.tables.table import SELECTION, Table
 from FLAF.physics.tuples import lumi
 from FLAF.physics.tuples.normalisation import CutYield, Factors, normalised_cutflow, shortfall
 from FLAF.physics.tuples.settings import WeighSettings

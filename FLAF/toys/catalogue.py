@@ -31,7 +31,7 @@ ERAS = (
 
 
 @dataclass(frozen=True)
-class Sample:
+class ToySample:
     """A simulated dataset."""
 
     name: str
@@ -45,12 +45,12 @@ class Sample:
 
 
 SAMPLES = (
-    Sample("DYto2Mu", "DY", 130, files=2, negative=0.08),
-    Sample("DYto2Mu_2J", "DY", 35, min_partons=2, negative=0.08),
-    Sample("TTto2Mu2Nu", "TT", 18),
-    Sample("TTto2Mu2Nu_ext1", "TT", 12),
-    Sample("GluGluHto2Mu", "ggH", 12),
-    Sample("VBFHto2Mu", "VBF", 5),
+    ToySample("DYto2Mu", "DY", 130, files=2, negative=0.08),
+    ToySample("DYto2Mu_2J", "DY", 35, min_partons=2, negative=0.08),
+    ToySample("TTto2Mu2Nu", "TT", 18),
+    ToySample("TTto2Mu2Nu_ext1", "TT", 12),
+    ToySample("GluGluHto2Mu", "ggH", 12),
+    ToySample("VBFHto2Mu", "VBF", 5),
 )
 
 #: The primary datasets and their triggers. Most events fire both, and are in both.

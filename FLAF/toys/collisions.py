@@ -15,7 +15,7 @@ DRELL_YAN_MASSES = (105.0, 160.0)
 
 
 @dataclass(frozen=True)
-class Process:
+class ToyProcess:
     #: The shares of events with 0, 1, ... jets.
     jets: tuple[float, ...]
     #: The mean pt of a jet above the threshold of 20 GeV, and the spread of its eta.
@@ -28,10 +28,10 @@ class Process:
 
 
 PROCESSES = {
-    "DY": Process((0.68, 0.22, 0.07, 0.023, 0.007), jet_pt=28, jet_eta=2.0, rapidity=1.8),
-    "TT": Process((0, 0, 0.5, 0.33, 0.17), jet_pt=48, jet_eta=1.3, rapidity=0.9, invisible=55),
-    "ggH": Process((0.42, 0.34, 0.16, 0.06, 0.02), jet_pt=45, jet_eta=1.9, rapidity=1.3),
-    "VBF": Process((0, 0, 0.8, 0.16, 0.04), jet_pt=55, jet_eta=2.0, rapidity=1.1),
+    "DY": ToyProcess((0.68, 0.22, 0.07, 0.023, 0.007), jet_pt=28, jet_eta=2.0, rapidity=1.8),
+    "TT": ToyProcess((0, 0, 0.5, 0.33, 0.17), jet_pt=48, jet_eta=1.3, rapidity=0.9, invisible=55),
+    "ggH": ToyProcess((0.42, 0.34, 0.16, 0.06, 0.02), jet_pt=45, jet_eta=1.9, rapidity=1.3),
+    "VBF": ToyProcess((0, 0, 0.8, 0.16, 0.04), jet_pt=55, jet_eta=2.0, rapidity=1.1),
 }
 
 

@@ -24,7 +24,7 @@ from FLAF.toys.catalogue import (
     SEED,
     TRIGGERS,
     Era,
-    Sample,
+    ToySample,
 )
 from FLAF.toys.collisions import collide
 from FLAF.toys.conditions import correction_files, recorded, simulated
@@ -35,7 +35,7 @@ Trees = dict[str, Branches]
 _EVENTS_PER_SECTION = 1000
 
 
-def simulated_file(era: Era, sample: Sample, number: int) -> Trees:
+def simulated_file(era: Era, sample: ToySample, number: int) -> Trees:
     rng = _seeded(era.name, sample.name, number)
     size = round(sample.events_per_inverse_pb * era.luminosity / sample.files)
     collisions = collide(rng, sample.process, size, sample.min_partons)

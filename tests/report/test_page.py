@@ -6,7 +6,7 @@ from FLAF.engine.records.documents import encode
 from FLAF.engine.records.history import HISTORY_FORMAT
 from FLAF.engine.records.jobfiles import write_jobs
 from FLAF.engine.records.workspace import Workspace
-from FLAF.physics.tables.table import Cell, Table
+from FLAF.physics.tables.formats import Cell, Table
 from FLAF.report.content import gather
 from FLAF.report.page import render
 from FLAF.steps.planning.plan import Request

@@ -16,7 +16,7 @@ from law.util import is_classmethod
 from FLAF.config.analysis import known_eras, working_root
 from FLAF.config.era import EraConfig
 from FLAF.config.layers import read_globals
-from FLAF.config.model_builder import Model
+from FLAF.config.model_builder import PhysicsModel
 from FLAF.config.settings import read_settings
 from FLAF.engine.usercode.packages import is_own
 from FLAF.errors import AnalysisError, FlafError, UsageError
@@ -42,7 +42,7 @@ class WorkflowPlan(Plan):
 
     def _globals(self) -> EraConfig:
         layers = read_globals(self.workspace.root, NO_ERA, self.request.overrides)
-        return EraConfig(self.workspace.root, NO_ERA, layers, read_settings(layers), Model())
+        return EraConfig(self.workspace.root, NO_ERA, layers, read_settings(layers), PhysicsModel())
 
     def remarks(self) -> list[str]:
         return [] if self.eras == (NO_ERA,) else super().remarks()

@@ -1,15 +1,13 @@
-"""Writes tables as text, Markdown, LaTeX, CSV and JSON, with names escaped for each."""
+"""Tables of numbers with uncertainties, written as text, Markdown, LaTeX, CSV and JSON."""
 
 import csv
 import io
 import json
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, astuple, fields
+from dataclasses import asdict, astuple, dataclass, fields
 from math import floor, log10
 from typing import Any
-
-from FLAF.physics.tables.table import Cell, Table
 
 FORMAT = 1
 
@@ -28,6 +26,34 @@ _LATEX = {sign: f"\\{sign}" for sign in "&%$#_{}"} | {
     # Two in a row would be set as a dash.
     "-": "{-}",
 }
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One number with its uncertainties. Data has only a value, and a blinded cell nothing."""
+
+    value: float | None = None
+    stat: float | None = None
+    syst_up: float | None = None
+    syst_down: float | None = None
+    events: int | None = None  # unweighted
+
+
+BLINDED = Cell()
+
+#: The last row of a cutflow, if selections divide a dataset among processes.
+SELECTION = "process selection"
+
+
+@dataclass(frozen=True)
+class Table:
+    """A table. `rows` maps each row's name to its cells by column. A row may lack some columns."""
+
+    title: str
+    corner: str
+    columns: tuple[str, ...]
+    rows: dict[str, dict[str, Cell]]
+    notes: tuple[str, ...] = ()
 
 
 def as_text(tables: Sequence[Table]) -> str:

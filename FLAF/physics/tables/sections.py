@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from FLAF.physics.tables.table import Cell, Table
+from FLAF.physics.tables.formats import Cell, Table
 from FLAF.physics.tuples import lumi
 from FLAF.physics.tuples.lumi import LumiRanges
 

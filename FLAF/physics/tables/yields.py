@@ -9,7 +9,7 @@ import numpy as np
 from FLAF.physics.histograms.results import Floats, Histograms, Sums
 from FLAF.physics.histograms.settings import Overlap, Part
 from FLAF.physics.histograms.uncertainty import estimate, total
-from FLAF.physics.tables.table import BLINDED, SELECTION, Cell, Table
+from FLAF.physics.tables.formats import BLINDED, SELECTION, Cell, Table
 from FLAF.physics.tuples.normalisation import CutYield
 
 # With a space, it cannot be the name of a process.

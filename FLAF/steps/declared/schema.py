@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from FLAF.config.validation import Place, load_file
+from FLAF.config.validation import ConfigPlace, load_file
 from FLAF.engine.core.patterns import fault_in
 from FLAF.errors import suggest
 from FLAF.registry.steps import OUTPUTS, STEPS
@@ -38,8 +38,8 @@ class _StepsFile:
     steps: dict[str, DeclaredStep] = field(default_factory=dict)
 
 
-def place_of(step: str) -> Place:
-    return Place(FILE, ("steps", step))
+def place_of(step: str) -> ConfigPlace:
+    return ConfigPlace(FILE, ("steps", step))
 
 
 def placeholders_in(text: str) -> set[str]:
@@ -55,7 +55,9 @@ def read_steps(root: Path) -> dict[str, DeclaredStep]:
     """The steps by name; none for an analysis without the file."""
     if not (root / FILE).exists():
         if (misnamed := (root / FILE).with_suffix(".yml")).exists():
-            raise Place(f"config/{misnamed.name}").error(f"FLAF reads {FILE}. Rename the file.")
+            raise ConfigPlace(f"config/{misnamed.name}").error(
+                f"FLAF reads {FILE}. Rename the file."
+            )
         return {}
     steps = {
         name: _tidied(one) for name, one in load_file(root / FILE, _StepsFile, FILE).steps.items()
@@ -80,7 +82,7 @@ def _tidied(step: DeclaredStep) -> DeclaredStep:
     return replace(step, inputs=tidy(step.inputs), outputs=tidy(step.outputs), code=tidy(step.code))
 
 
-def _check_patterns(step: DeclaredStep, place: Place) -> None:
+def _check_patterns(step: DeclaredStep, place: ConfigPlace) -> None:
     if not step.outputs:
         raise (place / "outputs").error("expected at least one file or pattern.")
     for key, patterns in (("inputs", step.inputs), ("outputs", step.outputs), ("code", step.code)):
@@ -103,7 +105,7 @@ def _check_patterns(step: DeclaredStep, place: Place) -> None:
             )
 
 
-def _check_command(step: DeclaredStep, place: Place) -> None:
+def _check_command(step: DeclaredStep, place: ConfigPlace) -> None:
     if not step.run.strip():
         raise place.error("expected a command.")
     if unbound := sorted(placeholders_in(step.run) - step.placeholders - {"era"}):

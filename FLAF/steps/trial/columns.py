@@ -7,7 +7,7 @@ from itertools import permutations
 from pathlib import Path
 from typing import NamedTuple
 
-from FLAF.config.validation import Place
+from FLAF.config.validation import ConfigPlace
 from FLAF.errors import ConfigError, FlafError, MissingColumn, suggest
 from FLAF.expressions.syntax import parse
 from FLAF.physics.histograms.settings import Axis, FillSettings
@@ -141,7 +141,7 @@ def _columns(sources: Sequence[Path]) -> tuple[set[str], tuple[str, ...]]:
         return set(tuples.stored), tuples.columns
 
 
-def _absent(place: Place, column: str, known: Collection[str]) -> str:
+def _absent(place: ConfigPlace, column: str, known: Collection[str]) -> str:
     near = suggest(column, known) or " A column is stored by @producer.column."
     return f"{place}: there is no column {column!r}.{near}"
 

@@ -25,7 +25,7 @@ from FLAF.steps import hist_tuples, histograms, payloads, tuples
 from FLAF.steps.inputs import events_in, input_files
 from FLAF.steps.planning.plan import Plan, Request
 from FLAF.steps.planning.scheduling import sections
-from FLAF.steps.trial.running import Fault, Sample, Trials, Tried
+from FLAF.steps.trial.running import Fault, TrialInput, Trials, Tried
 
 _FORMAT = 1
 _STEPS = (tuples.STEP, payloads.STEP, hist_tuples.STEP, histograms.FILL)
@@ -39,16 +39,16 @@ class _Order(NamedTuple):
     root: Path
     request: Request
     #: Each is tried until one of its samples gets through.
-    groups: list[list[Sample]]
+    groups: list[list[TrialInput]]
     seconds: int
 
 
-def sample_of(plan: Plan, era: str, dataset: str) -> Sample:
+def sample_of(plan: Plan, era: str, dataset: str) -> TrialInput:
     """Pick a dataset's largest file, which is the least likely to be empty or untypical."""
     if plan.request.ana_tuple_version:
-        return Sample(era, dataset, None)
+        return TrialInput(era, dataset, None)
     files = input_files(plan, era, plan.config(era).datasets[dataset])
-    return Sample(era, dataset, max(files, key=events_in), whole=len(files) == 1)
+    return TrialInput(era, dataset, max(files, key=events_in), whole=len(files) == 1)
 
 
 def try_before_submitting(
@@ -100,7 +100,7 @@ def try_before_submitting(
         write_atomically(_record(plan), encode(_FORMAT, {"recipes": recipes}))
 
 
-def _groups(plan: Plan, era: str, units: Sequence[Unit]) -> Iterator[list[Sample]]:
+def _groups(plan: Plan, era: str, units: Sequence[Unit]) -> Iterator[list[TrialInput]]:
     """Group the samples into data and simulation, each with different processes first."""
     datasets = plan.config(era).datasets
     names = {unit.id.dataset for unit in units if unit.id.era == era}

@@ -35,7 +35,7 @@ from FLAF.steps.trial import columns
 EVENTS = 200
 
 
-class Sample(NamedTuple):
+class TrialInput(NamedTuple):
     era: str
     dataset: str
     #: None where the tuples are those of another version.
@@ -52,7 +52,7 @@ class Fault(NamedTuple):
 
 @dataclass
 class Tried:
-    sample: Sample
+    sample: TrialInput
     #: Expressions that cannot be worked out from the columns, whatever the events are.
     expressions: list[Fault] = field(default_factory=list)
     #: What ended the trial early, and whether the analysis or the input is to blame. If neither
@@ -86,7 +86,7 @@ class Trials:
         self._library = RunRecords(self._workspace).library
         self._configs: dict[str, EraConfig] = {}
 
-    def run(self, sample: Sample) -> Tried:
+    def run(self, sample: TrialInput) -> Tried:
         tried, step = Tried(sample), tuples.STEP
         try:
             plan = self._plan(sample)
@@ -104,7 +104,7 @@ class Trials:
             _blame(tried, step, error)
         return tried
 
-    def _plan(self, sample: Sample) -> Plan:
+    def _plan(self, sample: TrialInput) -> Plan:
         if sample.era not in self._configs:
             config = load_era(self._workspace.root, sample.era, self._request.overrides)
             with suppress(FlafError):
@@ -120,7 +120,7 @@ class _OneFile(Plan):
     """A plan with one dataset of one file, in which no classifier needs training."""
 
     def __init__(
-        self, config: EraConfig, request: Request, workspace: _Scratch, sample: Sample
+        self, config: EraConfig, request: Request, workspace: _Scratch, sample: TrialInput
     ) -> None:
         self._config, self._dataset = copy.copy(config), sample.dataset
         self._config.datasets = {sample.dataset: config.datasets[sample.dataset]}
@@ -143,7 +143,7 @@ class _OneFile(Plan):
         return [min(units, key=lambda unit: unit.size)] if step == payloads.MERGE else units
 
 
-def _chain(plan: Plan, sample: Sample) -> Iterator[tuple[str, Unit | None]]:
+def _chain(plan: Plan, sample: TrialInput) -> Iterator[tuple[str, Unit | None]]:
     """Yield each unit to run with its step. A step comes first with None, before its planning."""
     seen: set[Unit] = set()
     steps = (tuples.STEP, payloads.MERGE, payloads.STEP, hist_tuples.STEP)

@@ -5,8 +5,8 @@ import pytest
 
 from FLAF.physics.histograms.settings import Part, View
 from FLAF.physics.tables import formats
+from FLAF.physics.tables.formats import BLINDED, Cell, Table
 from FLAF.physics.tables.sections import coverage
-from FLAF.physics.tables.table import BLINDED, Cell, Table
 from FLAF.physics.tables.yields import TOTAL, cutflow, event_yields, histogram_yields
 from FLAF.physics.tuples.normalisation import CutYield
 from tests.physics.histograms.samples import histograms, sums

@@ -62,7 +62,7 @@ def exit_status(job_id: str, code: int, stopped_at: float | None = None) -> JobS
     return JobStatus(JobState.ENDED, job_id, code, None, reason, stopped_at)
 
 
-class Cargo(NamedTuple):
+class Downloads(NamedTuple):
     """What a bundle job fetches from storage."""
 
     bundles: Sequence[Shipped]
@@ -78,7 +78,7 @@ class Cargo(NamedTuple):
 def job_script(
     request: JobRequest,
     logs: Place,
-    cargo: Cargo | None,
+    cargo: Downloads | None,
     site_environment: Mapping[str, str],
     token_file: str,
 ) -> str:
@@ -120,7 +120,7 @@ def _host_environment(request: JobRequest) -> dict[str, str]:
     return values | {"ANALYSIS_PATH": request.manifest.analysis, "FLAF_PATH": str(FRAMEWORK)}
 
 
-def _preparation(cargo: Cargo) -> list[str]:
+def _preparation(cargo: Downloads) -> list[str]:
     lines = [
         f"unpack {folder} {_DECOMPRESSORS[archive.place.name.rpartition('.')[2]]} {_file(archive)}"
         for folder, archives in (("data", cargo.host_files), ("bundle", cargo.bundles))

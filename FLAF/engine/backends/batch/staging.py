@@ -13,7 +13,7 @@ from pathlib import Path
 
 from FLAF.engine.backends.batch.script import (
     BOOTSTRAP_EXIT_CODE,
-    Cargo,
+    Downloads,
     complete_log,
     exit_status,
     job_script,
@@ -150,7 +150,7 @@ class Staging:
             folder.join(job.log_name) for folder in (record and record.logs, fallback) if folder
         ]
 
-    def _cargo(self, requests: Sequence[JobRequest]) -> Sequence[Cargo | None]:
+    def _cargo(self, requests: Sequence[JobRequest]) -> Sequence[Downloads | None]:
         job, options, store = requests[0].job, requests[0].options, requests[0].store
         if not options.bundle:
             return [None] * len(requests)
@@ -160,12 +160,12 @@ class Staging:
         folder = store.join("worker_files", job.era)
         host_files = self._worker_files.ship_host_files([r.manifest for r in requests], folder)
         if options.spool:
-            return [Cargo(bundles, files, None) for files in host_files]
+            return [Downloads(bundles, files, None) for files in host_files]
         with ThreadPoolExecutor(8) as pool:
             manifests = pool.map(
                 lambda r: self._worker_files.ship(r.manifest.dumps(), MANIFEST, folder), requests
             )
-            return [Cargo(bundles, *own) for own in zip(host_files, manifests, strict=True)]
+            return [Downloads(bundles, *own) for own in zip(host_files, manifests, strict=True)]
 
     @staticmethod
     def _write(folder: Path, files: Mapping[str, bytes]) -> None:

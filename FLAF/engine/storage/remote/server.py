@@ -31,7 +31,7 @@ class Stat(NamedTuple):
     tag: str = ""
 
 
-class Reader(Protocol):
+class RangeReader(Protocol):
     """One open file."""
 
     size: int
@@ -55,7 +55,7 @@ class Server(Protocol):
     def checksum(self, path: str) -> str | None:
         """Adler-32 in eight hexadecimal digits, or None if the server offers none."""
 
-    def open(self, path: str) -> Reader: ...
+    def open(self, path: str) -> RangeReader: ...
 
     def download(self, path: str, target: BinaryIO) -> int | None:
         """Returns the size that the server announced, if it did."""

@@ -19,7 +19,7 @@ from FLAF.engine.storage.remote.file import RemoteFile
 from FLAF.engine.storage.remote.server import (
     Absent,
     Damaged,
-    Reader,
+    RangeReader,
     Server,
     Stat,
     needing_extra,
@@ -63,7 +63,7 @@ class RemoteStorage:
         return buffer.getvalue()
 
     def open(self, path: str, adler32: str | None = None) -> BinaryIO:
-        def connect() -> Reader:
+        def connect() -> RangeReader:
             return self._server_with(path, adler32).open(self._path(path))
 
         return cast(BinaryIO, RemoteFile(self._url(path), connect))

@@ -70,11 +70,11 @@ class WebDav:
             )
         return digest[1].zfill(8) if digest else None
 
-    def open(self, path: str) -> "_Reader":
+    def open(self, path: str) -> "_HttpReader":
         found = self.stat(path)
         if found.is_folder:
             raise StorageError(f"Cannot read {self._http.address}{path}: it is a folder.")
-        return _Reader(self._http, path, found.size)
+        return _HttpReader(self._http, path, found.size)
 
     def download(self, path: str, target: BinaryIO) -> int | None:
         with self._http.request("GET", path, "read") as response:
@@ -161,7 +161,7 @@ def _seconds(date: str) -> float:
     return mktime_tz(parsed) if parsed else 0
 
 
-class _Reader:
+class _HttpReader:
     def __init__(self, http: Http, path: str, size: int) -> None:
         self._http, self._path, self.size = http, path, size
         #: The whole file, from a server that does not serve ranges.

@@ -80,8 +80,8 @@ class XRootD:
         kind, _, value = _answer("get the checksum of", url, (status, text)).partition(b" ")
         return f"{int(value.strip(bytes(1)), 16):08x}" if kind.lower() == b"adler32" else None
 
-    def open(self, path: str) -> "_Reader":
-        return _Reader(self._url(path))
+    def open(self, path: str) -> "_XRootDReader":
+        return _XRootDReader(self._url(path))
 
     def download(self, path: str, target: BinaryIO) -> int:
         reader = self.open(path)
@@ -127,7 +127,7 @@ class XRootD:
         return f"{self._address}/{path}"
 
 
-class _Reader:
+class _XRootDReader:
     def __init__(self, url: str) -> None:
         self._url = url
         self._file = client.File()

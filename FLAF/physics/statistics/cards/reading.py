@@ -47,10 +47,10 @@ def read_card(
     """
     card = parse(path)
     with ShapeFiles(card, mass, files or {}) as shapes:
-        return _Reader(card, shapes).model(blind or card.says_blind)
+        return _CardReader(card, shapes).model(blind or card.says_blind)
 
 
-class _Reader:
+class _CardReader:
     """Reads the lines that follow the rates."""
 
     def __init__(self, card: CardText, files: ShapeFiles) -> None:

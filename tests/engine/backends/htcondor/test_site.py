@@ -1,7 +1,7 @@
 import htcondor2
 import pytest
 
-from FLAF.config.validation import Place, validate
+from FLAF.config.validation import ConfigPlace, validate
 from FLAF.engine.backends.htcondor.description import Extras, describe
 from FLAF.engine.backends.htcondor.site import CondorSite
 from FLAF.errors import ConfigError
@@ -9,7 +9,7 @@ from tests.engine.backends.batch.production import Production
 
 
 def site(**values):
-    return validate(values, CondorSite, Place("global.yaml", ("htcondor",)))
+    return validate(values, CondorSite, ConfigPlace("global.yaml", ("htcondor",)))
 
 
 def test_site_settings_and_credentials_reach_the_submit_file(tmp_path):
