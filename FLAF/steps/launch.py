@@ -88,9 +88,19 @@ def _run_options(plan: Plan, choices: Choices) -> RunOptions:
     dispose = {_TUPLES} if choices.delete_inputs_after_merge else set()
     if all(config.settings.remove_merged_inputs for config in configs):
         dispose.add("HistFromNtupleProducerTask")
+    # A new file of any data set changes which events of the others are duplicates. Without their
+    # per-file tuples, all data of the era would have to be read from NanoAOD again.
+    data = (
+        (_TUPLES, config.era, name)
+        for config in configs
+        for name, dataset in config.datasets.items()
+        if dataset.is_data
+    )
     driver = sections(configs[0])[1]
     # As in law, 0 means no cap.
-    return driver.run_options(choices, parallel_jobs=cap or 10**9, dispose=frozenset(dispose))
+    return driver.run_options(
+        choices, parallel_jobs=cap or 10**9, dispose=frozenset(dispose), keep=frozenset(data)
+    )
 
 
 def _await_probes(plan: Plan, era: str, units: list[Unit], setup: StepSetup) -> None:

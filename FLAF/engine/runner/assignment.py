@@ -42,6 +42,8 @@ class RunOptions(Choices):
     stale_limit_hours: float = 100.0
     #: The steps whose intermediate outputs are deleted once all their consumers are fresh.
     dispose: frozenset[str] = frozenset()
+    #: Each (step, era, dataset) among those whose outputs stay all the same.
+    keep: frozenset[tuple[str, str, str]] = frozenset()
 
 
 class RunRecords:

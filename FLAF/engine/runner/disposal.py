@@ -21,6 +21,7 @@ def disposable(assignment: Assignment, units: Iterable[Unit]) -> list[Unit]:
         for unit in chosen.values()
         if unit.intermediates
         and unit.consumers
+        and unit.id[:3] not in assignment.options.keep
         and listings.verdict(unit).state is Freshness.FRESH
         and all(listings.verdict(consumer).done for consumer in unit.consumers())
     ]
