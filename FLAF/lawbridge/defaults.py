@@ -35,6 +35,17 @@ def configure_luigi() -> None:
     logging.getLogger("luigi-interface").addFilter(_is_news)
 
 
+@luigi.Task.event_handler(luigi.Event.PROCESS_FAILURE)  # type: ignore[untyped-decorator]
+def _report_killed(task: luigi.Task, message: str) -> None:
+    """Says that a task's process has died, which luigi logs only for those who ask for details."""
+    code = message.rpartition(" ")[2]
+    how = f"was killed by signal {code[1:]}" if code.startswith("-") else f"exited with {code}"
+    _show(
+        f"The process that ran {task.get_task_family()} {how}. A login node may do that to one "
+        "that takes too much memory or time. Batch jobs go on; run the same command to resume."
+    )
+
+
 def _is_news(record: logging.LogRecord) -> bool:
     error = record.exc_info[1] if record.exc_info else None
     unread = isinstance(error, BrokenPipeError) and drop_closed_output()

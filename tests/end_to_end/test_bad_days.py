@@ -98,6 +98,15 @@ def test_a_stopped_driver_leaves_no_child_and_the_next_one_resumes(dimuon, endin
     dimuon.assert_expected_histograms(eras=ERA)
 
 
+def test_a_driver_that_is_killed_under_luigi_is_reported(dimuon):
+    process = stalled(dimuon, "--workers", "2")
+    (driver,) = psutil.Process(process.pid).children()
+    driver.kill()
+    text = process.communicate(timeout=60)[0]
+    assert process.returncode != 0
+    assert "was killed by signal 9" in text and "same command to resume" in text
+
+
 def test_editing_during_a_run_changes_nothing_that_it_makes(dimuon):
     process = stalled(dimuon, "--workers", "2")
     code = (dimuon.root / "AnaProd/anaTupleDef.py").read_text()

@@ -103,7 +103,12 @@ class Schedd:
         self, command: str, options: list[str], limit: float, cwd: Path | None = None
     ) -> Reply:
         name = [] if self.is_default else ["-name", self.name]
-        return run_command([command, *name, *options], limit, cwd)
+        # -name moves the jobs, but their Kerberos ticket would still go to the default credd.
+        is_elsewhere = name and command == "condor_submit"
+        credd = (
+            ["env", f"_condor_CREDD_HOST={self.name.rpartition('@')[2]}"] if is_elsewhere else []
+        )
+        return run_command([*credd, command, *name, *options], limit, cwd)
 
 
 def _exactly(jobs: Sequence[Job]) -> str:
