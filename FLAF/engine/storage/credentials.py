@@ -16,10 +16,12 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from FLAF.engine.storage.remote.server import needing_extra, split_url
+from FLAF.engine.storage.remote.timeouts import queue_seconds
 from FLAF.errors import UsageError
 
 #: The exit code of the probe when a server turns it away.
 DENIED = 77
+NEW_PROXY = "voms-proxy-init -voms cms -valid 192:00"
 
 _ANY_AUDIENCE = {"https://wlcg.cern.ch/jwt/v1/any", "ANY"}
 _PLAIN = ("/", "http://", "dav://")
@@ -48,10 +50,10 @@ class JobCredentials:
 
 
 def job_credentials(needed_roots: Iterable[str], runtime_seconds: float) -> JobCredentials:
-    """What jobs need to use these resolved roots or URLs for so long, time in the queue included.
+    """Return what jobs need to use these resolved roots or URLs for `runtime_seconds`.
 
-    Raises UsageError if a server turns away a client that has only those credentials that last
-    long enough. A server that asks for none, or that does not answer, raises nothing.
+    Raises UsageError if a server turns away a client that has only those credentials that outlast
+    the wait in the queue and the runtime. A server that asks for none, or is down, raises nothing.
     """
     environment = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
     guarded = {split_url(root)[0]: root for root in needed_roots if not root.startswith(_PLAIN)}
@@ -60,16 +62,17 @@ def job_credentials(needed_roots: Iterable[str], runtime_seconds: float) -> JobC
     proxy, token = find_proxy(), find_token()
     proxy_left = proxy_expiry(proxy) - time.time() if proxy else 0
     token_left = _claims(token).get("exp", float("inf")) - time.time() if token else 0
-    if proxy_left < runtime_seconds:
-        lasting_token = token if token_left >= runtime_seconds else None
+    needed = queue_seconds() + runtime_seconds
+    if proxy_left < needed:
+        lasting_token = token if token_left >= needed else None
         for root in guarded.values():
             if denial := _denial(root, lasting_token):
-                hours = runtime_seconds / 3600
                 raise UsageError(
-                    f"{denial} Jobs need credentials that last {hours:.1f} h. "
+                    f"{denial} Jobs need credentials that last {needed / 3600:.1f} h, of which "
+                    f"{queue_seconds() / 3600:g} h are for the queue (FLAF_QUEUE_HOURS). "
                     f"{_state(f'The proxy {proxy}', proxy, proxy_left, 'proxy')} "
                     f"{_state('The bearer token', token, token_left, 'bearer token')} Run "
-                    "`voms-proxy-init -voms cms -valid 192:00`, or get a new token."
+                    f"`{NEW_PROXY}`, or get a new token."
                 )
     return JobCredentials(
         proxy.absolute() if proxy and proxy_left > 0 else None,

@@ -3,7 +3,6 @@ import json
 import logging
 import os
 import time
-from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -32,18 +31,6 @@ def guard(server, key):
 
 def tokens_seen(server):
     return {request.get("HTTP_AUTHORIZATION") for request in server.requests}
-
-
-@pytest.fixture
-def make_proxy(authority, tmp_path, monkeypatch, no_credentials):
-    def make(hours):
-        path, end = tmp_path / f"proxy{hours}", datetime.now(UTC) + timedelta(hours=hours)
-        certificate = authority.issue_cert("analyst@example.org", not_after=end)
-        certificate.private_key_and_cert_chain_pem.write_to_path(path)
-        monkeypatch.setenv("X509_USER_PROXY", str(path))
-        return path
-
-    return make
 
 
 def test_tokens_are_discovered_in_the_wlcg_order(no_credentials, tmp_path, monkeypatch):
@@ -113,11 +100,11 @@ def test_a_proxy_opens_a_guarded_server_and_must_outlast_jobs(start_webdav, auth
         open_storage((server.url,)).size("file")
     with pytest.raises(UsageError, match=r"There is no proxy.*voms-proxy-init"):
         job_credentials([server.url], 6 * HOUR)
-    make_proxy(1)
+    make_proxy(7)
     assert open_storage((server.url,)).size("file") is None
-    with pytest.raises(UsageError, match=r"last 6\.0 h.*expires in 1\.0 h"):
+    with pytest.raises(UsageError, match=r"last 12\.0 h, of which 6 h.*queue.*expires in 7\.0 h"):
         job_credentials([server.url], 6 * HOUR)
-    proxy = make_proxy(7)
+    proxy = make_proxy(13)
     assert job_credentials([server.url], 6 * HOUR).proxy == proxy
 
 
@@ -138,6 +125,7 @@ def test_local_jobs_get_no_credentials(make_proxy):
 def test_a_token_reaches_jobs_as_a_private_file_if_it_lasts(webdav, tmp_path, monkeypatch):
     guard(webdav, "HTTP_AUTHORIZATION")
     token = jwt(exp=time.time() + 2 * HOUR)
+    monkeypatch.setenv("FLAF_QUEUE_HOURS", "0.5")
     monkeypatch.setenv("BEARER_TOKEN", token)
     monkeypatch.setenv("HOME", str(tmp_path))
     credentials = job_credentials([webdav.url], HOUR)

@@ -22,6 +22,11 @@ def backoff() -> float:
     return _setting("FLAF_STORAGE_BACKOFF", 2)
 
 
+def queue_seconds() -> float:
+    """Return how long a job is expected to wait in the queue, which its credentials must cover."""
+    return 3600 * _setting("FLAF_QUEUE_HOURS", 6)
+
+
 def retried(attempt: Callable[[], T]) -> T:
     """Calls again, after pauses that double, while there is no answer or a damaged transfer."""
     for failures in range(int(_setting("FLAF_STORAGE_RETRIES", 3))):

@@ -1,0 +1,50 @@
+"""`flaf check --workflow`, on a real HTCondor pool and a real WebDAV server."""
+
+import pytest
+
+from tests.services.tiny import Tiny
+
+CHECK = ("check", "--events", "0", "--workflow", "htcondor")
+
+
+@pytest.fixture
+def tiny(condor, condor_folder, no_credentials):
+    analysis = Tiny(condor_folder / "analysis")
+    analysis.nano("a")
+    analysis.configure(S=("a", {}))
+    return analysis
+
+
+def test_a_job_reports_what_its_worker_reaches_and_leaves_nothing_behind(flaf, tiny, start_webdav):
+    server = start_webdav(tls=False)
+    tiny.nano("b", first=50)
+    url = server.put(tiny.root / "b.root", "b.root")
+    tiny.configure(S=("a", {}), T=("", {"files": [url]}))
+    tiny.write("config/user_custom.yaml", f"fs_default: {server.url}out")
+    text = flaf(tiny, *CHECK, "--send-job")
+    assert f"ok     On the worker: {server.url}out can be written, listed and read." in text
+    assert f"ok     On the worker: {url} can be read." in text
+    assert f"ok     On the worker: {tiny.root}/a.root can be read." in text
+    assert [path.name for path in server.folder.rglob("*") if path.is_file()] == ["b.root"]
+    assert list((tiny.root / "data").glob("flaf-check*")) == []
+
+
+def test_every_fault_of_a_site_is_named_and_no_job_is_sent(flaf, tiny, webdav, condor):
+    def read_only(app, environ, start_response):
+        if environ["REQUEST_METHOD"] != "PUT":
+            return app(environ, start_response)
+        start_response("507 Insufficient Storage", [("Content-Length", "0")])
+        return []
+
+    webdav.fault = read_only
+    settings = f"fs_default: {webdav.url}\nhtcondor: {{ send_credential: true }}"
+    tiny.write("config/user_custom.yaml", settings)
+    text = flaf(tiny, *CHECK, "--send-job", code=1)
+    faults = [line for line in text.splitlines() if line.startswith("FAULT")]
+    assert len(faults) == 3 and condor.queue() == []
+    assert "Run `kinit`" in faults[0] and "quota is full" in faults[1] and "No job" in faults[2]
+
+
+def test_a_host_without_htcondor_is_told_so(flaf, tiny, monkeypatch):
+    monkeypatch.setenv("PATH", str(tiny.root))
+    assert "FAULT  condor_q is not on the PATH" in flaf(tiny, *CHECK, code=1)
