@@ -30,6 +30,7 @@ from FLAF.engine.runner.safeguards import (
     require_writable,
 )
 from FLAF.engine.runner.shell import Shell
+from FLAF.engine.storage.renewal import keeping_credentials
 from FLAF.errors import StorageError
 from FLAF.registry.backends import BATCH_BACKENDS
 
@@ -66,8 +67,9 @@ class Run:
                 state, others = self._start(display)
                 self.works = state.works
                 shell = Shell(self.assignment, state, lease, others, display.say)
+                has_batch = any(link.batch for link in state.links.values())
                 try:
-                    with interruptible():
+                    with interruptible(), keeping_credentials(display.say, at_once=has_batch):
                         yield from self._follow(shell, state, display)
                 except KeyboardInterrupt:
                     state.stopped, self.interrupted = "Interrupted.", True
