@@ -5,11 +5,12 @@ import shutil
 import time
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
+from FLAF.engine.backends.batch.backend import BatchBackend
 from FLAF.engine.backends.htcondor.schedd import Schedd, default_schedd, sends_credentials
 from FLAF.engine.backends.htcondor.site import CondorSite
 from FLAF.engine.core.graph import Place, Recipe, Unit, UnitId
@@ -30,6 +31,7 @@ from FLAF.steps.planning.scheduling import sections
 _HOUR = 3600
 #: The test job opens one input file on each of at most this many servers.
 _MOST_SERVERS = 8
+_STEP = "SiteCheck"
 _REPORT = Recipe("FLAF.status.worker_check:report", revision=1)
 
 
@@ -51,6 +53,8 @@ def check_site(plan: Plan, options: StepOptions, send_job: bool) -> Iterator[Sit
     checks: list[Callable[[], str]] = [partial(_credentials, plan, roots), _kerberos]
     if options.workflow == "htcondor":
         checks.append(partial(_schedd, plan))
+    elif options.workflow == "crab":
+        checks.append(partial(_crab, plan, options))
     checks += [partial(try_writing, root) for root in stores]
     all_ok = True
     for check in checks:
@@ -122,6 +126,15 @@ def _schedd(plan: Plan) -> str:
     return f"The schedd {schedd.name} answers."
 
 
+def _crab(plan: Plan, options: StepOptions) -> str:
+    assignment = assign(plan, [], lambda _: options, Choices())
+    with closing(assignment.backend("crab", lambda: None)) as backend:
+        assert isinstance(backend, BatchBackend)
+        for era in plan.eras:
+            backend.check(*assignment.setup(_STEP, era))
+    return "CRAB's settings, its client and the MyProxy credential are in order."
+
+
 def _send_job(
     plan: Plan, options: StepOptions, stores: list[str], files: list[InputFile]
 ) -> list[SiteFinding]:
@@ -129,7 +142,7 @@ def _send_job(
     era, version = plan.eras[0], f"flaf-check-{uuid.uuid4().hex[:8]}"
     own = Plan(plan.workspace.root, replace(plan.request, eras=(era,), version=version))
     output = own.store(era).join("worker.json")
-    unit = Unit(UnitId("SiteCheck", era), _REPORT, (output,), item=(stores, files))
+    unit = Unit(UnitId(_STEP, era), _REPORT, (output,), item=(stores, files))
     options = replace(options, retries=0, max_runtime=1200.0, tasks_per_job=1)
     assignment = assign(own, [unit], lambda _: options, Choices())
     run = Run(lambda: assignment)

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import json
+import math
 import os
 import subprocess
 import sys
@@ -16,7 +17,6 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from FLAF.engine.storage.remote.server import needing_extra, split_url
-from FLAF.engine.storage.remote.timeouts import queue_seconds
 from FLAF.errors import UsageError
 
 #: The exit code of the probe when a server turns it away.
@@ -62,14 +62,15 @@ def job_credentials(needed_roots: Iterable[str], runtime_seconds: float) -> JobC
     proxy, token = find_proxy(), find_token()
     proxy_left = proxy_expiry(proxy) - time.time() if proxy else 0
     token_left = _claims(token).get("exp", float("inf")) - time.time() if token else 0
-    needed = queue_seconds() + runtime_seconds
+    queue_hours = numeric_variable("FLAF_QUEUE_HOURS", 6)
+    needed = 3600 * queue_hours + runtime_seconds
     if proxy_left < needed:
         lasting_token = token if token_left >= needed else None
         for root in guarded.values():
             if denial := _denial(root, lasting_token):
                 raise UsageError(
                     f"{denial} Jobs need credentials that last {needed / 3600:.1f} h, of which "
-                    f"{queue_seconds() / 3600:g} h are for the queue (FLAF_QUEUE_HOURS). "
+                    f"{queue_hours:g} h are for the queue (FLAF_QUEUE_HOURS). "
                     f"{_state(f'The proxy {proxy}', proxy, proxy_left, 'proxy')} "
                     f"{_state('The bearer token', token, token_left, 'bearer token')} Run "
                     f"`{NEW_PROXY}`, or get a new token."
@@ -79,6 +80,18 @@ def job_credentials(needed_roots: Iterable[str], runtime_seconds: float) -> JobC
         _token_file(token) if token and token_left > 0 else None,
         environment,
     )
+
+
+def numeric_variable(name: str, default: float) -> float:
+    """Return the number in the environment variable `name`. Raises UsageError for other text."""
+    text = os.environ.get(name) or default
+    try:
+        value = float(text)
+    except ValueError:
+        value = math.nan
+    if not 0 <= value <= 10_000:
+        raise UsageError(f"{name} is {text!r}. Set it to a number from 0 to 10000.")
+    return value
 
 
 def find_proxy() -> Path | None:
