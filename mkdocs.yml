@@ -50,6 +50,7 @@ nav:
       - commands.md
       - htcondor.md
       - sites.md
+      - cern.md
       - resuming.md
       - troubleshooting.md
       - reads.md
