@@ -17,6 +17,7 @@ from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from FLAF.config.analysis import known_eras
+from FLAF.config.records import Overrides
 from FLAF.engine.core.graph import Place, Unit, UnitId, closure
 from FLAF.engine.records.history import read_history, record_removal
 from FLAF.engine.records.lease import Lease
@@ -105,8 +106,18 @@ def _of_built_in_steps(plan: Plan, units: Collection[Unit]) -> list[_Result]:
         for result in _results_in(plan, store, store.join(top), ())
         if result.receipt.unit in dropped
     ]
-    current = _asked_for_by_name(plan, found)
+    current = _asked_for_by_name(plan, found) | (_without_overrides(plan) if found else set())
     return [one for one in found if (one.receipt.unit, one.receipt.fingerprint) not in current]
+
+
+def _without_overrides(plan: Plan) -> set[tuple[UnitId, str]]:
+    """Return the units that the files ask for. Overriding a setting for one run drops none."""
+    if plan.request.overrides != Overrides():
+        request = replace(plan.request, overrides=Overrides(), refresh_inputs=False)
+        with suppress(FlafError):
+            plain = Plan(plan.workspace.root, request, read_only=True)
+            return {(unit.id, unit.fingerprint) for unit in closure(_configured(plain)).values()}
+    return set()
 
 
 def _unlisted_variables(plan: Plan) -> set[str]:

@@ -6,6 +6,7 @@ import shutil
 import numpy as np
 import pytest
 
+from FLAF.config.records import Overrides
 from tests.services.in_process import made_by
 from tests.services.tiny import Tiny
 
@@ -78,6 +79,14 @@ def test_a_dropped_variable_and_category_leave_no_plot_but_the_users_own_files_s
 
     tiny.flaf("clean", "--era", "E", "--version", "v1", "--others", "--yes")
     assert not set_aside(tiny)
+
+
+def test_overriding_a_setting_for_one_run_moves_nothing_that_the_files_ask_for(tiny):
+    settings(tiny, variables=["x", "y"])
+    tiny.make("HistMergerTask")
+    tiny.make("HistMergerTask", overrides=Overrides(customisations="variables=[x]"))
+    assert not set_aside(tiny)
+    assert tiny.make("HistMergerTask") == []
 
 
 def test_a_variable_of_the_command_line_stays_until_it_is_stale(tiny):
