@@ -138,8 +138,8 @@ def _failures(
     lines = []
     for cause, messages in causes.items():
         units = {attempt.unit for alike in messages.values() for attempt in alike}
-        mended = sum(last[unit].result == DONE for unit in units)
-        since = f", {mended:,} made since" * bool(mended)
+        made = sum(last[unit].result == DONE for unit in units)
+        since = f", {made:,} made since" * bool(made)
         lines.append(f"Failed ({cause}): {counted(len(units), 'unit')}{since}")
         ranked = sorted(
             messages.items(),

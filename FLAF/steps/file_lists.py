@@ -31,7 +31,7 @@ def plan_file_list(plan: Plan, era: str, dataset: Dataset) -> list[Unit]:
 
 
 def data_in_order(plan: Plan, era: str) -> list[str]:
-    """By name, so that which copy of an event is kept does not depend on the order in a file."""
+    """Return the datasets of data by name, which decides the duplicate that is kept."""
     return sorted(name for name, dataset in plan.config(era).datasets.items() if dataset.is_data)
 
 

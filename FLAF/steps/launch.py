@@ -35,7 +35,7 @@ def assign(
     for (step, era), units in stages.items():
         policy, job, _ = setup(step, era)
         if step == _TUPLES and policy.batch:
-            # The lists take a moment; waiting for all lets jobs be grouped from all files.
+            # The file lists are quick. Waiting for all lets jobs be packed from all files.
             lists = list(dict.fromkeys(earlier for unit in units for earlier in unit.after))
             _come_after(units, barrier(UnitId(step, era, "", "the lists of inputs"), lists))
             if not policy.tasks_per_job:
@@ -150,7 +150,7 @@ def check_options(plan: Plan, step: str) -> None:
 def _check_variables(plan: Plan, step: str) -> None:
     declared = None if step in STEPS else read_steps(plan.workspace.root).get(step)
     if declared and "variable" in declared.placeholders:
-        return  # its command may take any name, and its outputs show the one it was given
+        return  # a command may take any variable, which its output names then show
     for name in plan.request.variables:
         faults = [_fault(plan, era, name) for era in plan.eras]
         if all(faults):

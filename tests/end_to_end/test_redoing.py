@@ -158,7 +158,7 @@ def test_merged_files_of_an_earlier_grouping_are_removed(finished):
     assert [path.name for path in merged.glob("*.root")] == ["anaTuple_0.root"]
 
 
-def test_dear_stale_work_needs_a_decision_and_an_accepted_one_is_recorded(finished):
+def test_expensive_stale_work_needs_a_decision_and_an_accepted_one_is_recorded(finished):
     finished.append("config/global.yaml", "driver: {stale_limit_hours: 0}")
     # The tuples took a moment each; say that they took an hour.
     costs = json.loads((finished.root / f"data/v1/costs/{ERA}.json").read_text())

@@ -120,7 +120,7 @@ class Packer:
         return expand_patterns(name, flavour, era, self._workspace.prefix)
 
     def _environment_paths(self) -> list[str]:
-        """What the patterns may call the environment, which is never packed as plain files."""
+        """Return the paths by which a pattern may name the environment, which is packed apart."""
         prefix, root = self._environment.prefix, self._workspace.root.resolve()
         inside = prefix.is_relative_to(root) and prefix != root
         return [ENVIRONMENT, *([str(prefix.relative_to(root))] if inside else [])]

@@ -167,7 +167,10 @@ def _living(path: Path, now: float) -> Holder | None:
 
 
 def _started(pid: int) -> float | None:
-    """Seconds after boot, which a step of the clock does not change; None for a dead process."""
+    """Return a process's start in seconds after boot, or None if it is dead.
+
+    Clock changes do not move it.
+    """
     try:
         process = psutil.Process(pid)
         dead = process.status() == psutil.STATUS_ZOMBIE

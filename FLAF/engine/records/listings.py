@@ -1,4 +1,4 @@
-"""Lists the folders that units write to, and keeps the verdicts drawn from them."""
+"""Lists the folders that units write to, and caches the units' states."""
 
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor

@@ -26,7 +26,7 @@ class InputRef(NamedTuple):
 class Expected:
     """What a job is told of the submit host, to check what the analyst's code reads."""
 
-    #: Tell the driver's run from other runs, and its process from other processes.
+    #: These identify the driver's run and its process.
     run: str
     process: str
     home: str

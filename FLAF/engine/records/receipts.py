@@ -78,8 +78,7 @@ def read_receipt(place: Place) -> Receipt:
 
 
 def _moved(path: str, home: str, here: str) -> str:
-    """A receipt in a copied version speaks of the copies. Else redoing the copy would remove the
-    files of the original, as outputs that are no longer wanted."""
+    """Point a copied receipt at the copied outputs, so that a rerun never removes the originals."""
     if home == here:
         return path
     old, new, parts = (list(filter(None, text.split("/"))) for text in (home, here, path))

@@ -26,9 +26,9 @@ class Workspace:
 
     @cached_property
     def data_place(self) -> Place:
-        """The same folder as a place. It is on the submit host only."""
+        """The same folder as a `Place`. It is on the submit host only."""
         return Place((str(self.data),))
 
     def job_folder(self, step: str, era: str) -> Path:
-        """Holds a step's job files, history and logs."""
+        """Return the folder of a step's job files, history and logs."""
         return self.data / step / era

@@ -70,8 +70,8 @@ class Assignment:
     superseded: Callable[[Sequence[Unit]], Sequence[Unit]] = lambda todo: ()
     #: Given those units and a way to tell the user something, raises if they are sure to fail.
     preflight: Callable[[Sequence[Unit], Callable[[str], None]], None] = lambda todo, say: None
-    #: Given those units, the files of an earlier grouping that they leave over. Each is removed
-    #: only when a unit of its step, era and dataset is submitted, and so can replace it.
+    #: Given those units, the files of an earlier grouping that they replace. Each is removed only
+    #: when a unit of its step, era and dataset is submitted.
     surplus: Callable[[Sequence[Unit]], Sequence[Unit]] = lambda todo: ()
 
     @cached_property

@@ -15,8 +15,11 @@ INPUT, UPSTREAM = LINEAGE = ("input", "upstream units")
 
 
 class Changes:
-    """Compares units with their receipts, and opens few of those: one receipt tells how similar
-    units were probably made, and the fingerprint in each one's name proves whether they were."""
+    """Compares units with their receipts, of which it opens few.
+
+    One receipt suggests how similar units were made, and the fingerprint in the name of each other
+    receipt confirms that.
+    """
 
     def __init__(self, listings: ListingCache) -> None:
         self._listings = listings

@@ -28,8 +28,10 @@ def disposable(assignment: Assignment, units: Iterable[Unit]) -> list[Unit]:
 
 
 def readers_of(assignment: Assignment, works: Iterable[Work]) -> dict[UnitId, list[Work]]:
-    """What this run has to make from each unit that it may delete. That can be more than the
-    unit's `consumers`, such as a declared step, and a forced unit looks fresh before it has run."""
+    """Return, for each unit that this run may delete, the units that still have to read it.
+
+    These may be more than its `consumers`: a declared step, or a forced unit that looks fresh.
+    """
     readers: dict[UnitId, list[Work]] = {}
     for work in works if assignment.options.dispose else ():
         for need in work.unit.needs:
@@ -44,7 +46,7 @@ def dispose(
     readers: Mapping[UnitId, Sequence[Work]],
     say: Callable[[str], None],
 ) -> None:
-    """Deletes the intermediates of those whose consumers are all fresh. Their receipts stay."""
+    """Delete the intermediate outputs whose consumers are all fresh. Their receipts stay."""
     read = (u for u in units if all(work.phase is Phase.DONE for work in readers.get(u.id, ())))
     spent = disposable(assignment, read)
     record_removal(assignment.records.workspace, (unit.id for unit in spent))
@@ -73,7 +75,7 @@ def replaced(
     todo: Iterable[Unit],
     is_rewritten: Callable[[Place], bool],
 ) -> Iterator[Place]:
-    """What such receipts in these folders are named after."""
+    """Return the names of the outputs that have such receipts in these folders."""
     own = {unit.receipt_base for unit in todo}
     for folder in folders:
         for base, receipts in listings.folder(folder).receipts.items():

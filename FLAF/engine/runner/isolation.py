@@ -44,10 +44,10 @@ _digests = DigestCache(Path(os.devnull))
 
 
 def isolated(context: Context, manifest: Manifest) -> AbstractContextManager[None]:
-    """Returns the surroundings in which to run a unit.
+    """Return the context in which to run a unit.
 
     Its snapshot, if it has one, is the working folder and the first place to import from. If the
-    block succeeds, all that the analyst's code has read in it is on record afterwards.
+    block succeeds, all that the analyst's code has read in it is recorded.
     """
     if context.snapshot:
         return _inside(context.snapshot, context, manifest)

@@ -53,7 +53,7 @@ def require_writable(backlog: Backlog) -> None:
         ]
         if all(faults):
             raise RunStopped(
-                f"Cannot write in {folder}: {faults[0]}. Nothing was submitted. Mend that, or "
+                f"Cannot write in {folder}: {faults[0]}. Nothing was submitted. Fix that, or "
                 "send the results elsewhere with `fs_default`."
             )
 

@@ -93,12 +93,12 @@ class Shell:
                 asked = time.time()
                 verdicts = self._assignment.records.listings.judge(action.units, afresh=True)
                 return m.Checked(time.time(), action.jobs, verdicts, asked)
-        self._patiently(self._lease.verify)
+        self._retrying(self._lease.verify)
         match action:
             case m.Submit():
                 return self._submit(action.jobs)
             case m.Save():
-                self._patiently(partial(self._save, action))
+                self._retrying(partial(self._save, action))
             case m.Cancel():
                 try:
                     self._backend(action.backend).cancel(action.jobs)
@@ -108,14 +108,14 @@ class Shell:
                 self._retire(action.jobs)
         return None
 
-    def _patiently(self, keep_books: Callable[[], None]) -> None:
+    def _retrying(self, write: Callable[[], None]) -> None:
         """Retries a write to the analysis folder, which an expired token may hide for a while."""
         timeouts, since = self._state.timeouts, None
         while True:
             try:
                 if since is not None:
                     self._lease.verify()  # it had no heartbeat meanwhile
-                keep_books()
+                write()
                 return
             except StorageUnavailable as error:
                 if not any(link.batch for link in self._state.links.values()):

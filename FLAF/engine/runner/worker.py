@@ -65,7 +65,7 @@ def run_logged(manifest: Manifest, log: Path) -> int:
 
 
 def run_unit(spec: UnitSpec, manifest: Manifest, started: Outcome, scratch: Scratch) -> Outcome:
-    """Raises whatever the unit raises."""
+    """Run one unit. Its exceptions are passed on."""
     if publication.is_published(spec):
         return replace(started, skipped=True)
     snapshot = _snapshot(manifest.data, spec.snapshot) if spec.snapshot else None
@@ -128,7 +128,7 @@ def _limit_threads(threads: int) -> None:
 
 
 def _with_data_at(manifest: Manifest, data: str) -> Manifest:
-    """For a job that was given copies of the submit host's files."""
+    """Redirect paths in `data/` to the copies that a bundle job was given."""
 
     def moved(place: Place) -> Place:
         return Place((data,), place.path) if place.roots == (manifest.data,) else place

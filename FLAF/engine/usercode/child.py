@@ -85,7 +85,7 @@ class _Lister(Observer):
         self._list("variable", name, reader.package)
 
     def assigned(self, name: str, value: str | None) -> None:
-        """What the process sets is gone with it."""
+        """Ignore a variable that the process sets, since it ends with the process."""
 
     def imports(self, top: str) -> bool:
         return top in self._packages

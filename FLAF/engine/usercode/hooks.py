@@ -56,7 +56,7 @@ def observing(observer: Observer, more: list[Patch]) -> Iterator[None]:
 
 
 def located(path: Any, pattern: str = "", *, handed: bool = False) -> Any:
-    """Reports a look at `path` if the analyst's code takes it, and returns the path to use."""
+    """Report an access to `path` if the analyst's code makes it, and return the path to use."""
     observer = running()
     if not observer or not isinstance(path, str | bytes | os.PathLike) or not (who := reader()):
         return path
@@ -218,7 +218,7 @@ def _folder_made(observer: Observer, path: Any, _: int, folder: int) -> None:
 
 
 def _started(observer: Observer, *details: Any) -> None:
-    """Of what a program reads, only the files on its command line can be seen."""
+    """Record the files on a started program's command line. Its other reads cannot be seen."""
     if analysts_frame() is None:
         return
     observer.started_program = True

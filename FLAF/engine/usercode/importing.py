@@ -24,7 +24,7 @@ _ENDINGS = ("/__init__.py", EXTENSION_SUFFIXES[0], ".py", "")
 
 
 def module_location(module: ModuleType | None) -> str:
-    """Returns a module's file, or a namespace package's first folder. It wakes no lazy module."""
+    """Return a module's file, or a namespace package's first folder, without loading a lazy one."""
     attributes = getattr(module, "__dict__", {})
     file = attributes.get("__file__")
     if isinstance(file, str):

@@ -35,7 +35,7 @@ class UnknownRead(AnalysisError):
 
 
 class Reader(NamedTuple):
-    """Says on whose behalf something is read."""
+    """Says who reads something: the analyst's code, or a package that it called."""
 
     #: The installed package that the analyst's code called, or empty if it reads by itself.
     package: str = ""
@@ -298,7 +298,7 @@ class Observer:
         if name in self._expected.states:
             copy = os.path.normpath(f"{self.folders.copies}/{copy_name(path)}")
             return copy if os.path.lexists(copy) else location
-        # A bundle holds part of a folder at most, and the worker's own home is no one's.
+        # A bundle holds only part of a folder, and the worker's home is not the user's.
         if not os.path.lexists(location) or (name.startswith(FOLDER) and path[0] != "/"):
             self._ask(name)
         return location

@@ -23,7 +23,7 @@ _LISTINGS = frozenset({"listdir", "scandir", "iterdir", "walk"})
 def spelt_out(
     bases: set[Path], sources: Sequence[Source], era: str, values: Sequence[str]
 ) -> Iterator[Search]:
-    """Paths that are built in one expression, from one of `bases` or a folder that is named."""
+    """Yield the paths that one expression builds, from one of `bases` or a named folder."""
     folders = bases | _named_folders(bases, sources, values)
     for pattern in _patterns(sources, era, values):
         if _FILE_LIKE.fullmatch(rest := _OPEN_START.sub("", pattern)):
@@ -33,7 +33,7 @@ def spelt_out(
 def pieced_together(
     bases: set[Path], sources: Sequence[Source], era: str, values: Sequence[str]
 ) -> Iterator[Search]:
-    """Paths whose folder and name stand apart, and what a listing of a named folder shows.
+    """Yield the paths whose folder and name are separate strings, and the files of named folders.
 
     Code that asks whether such a file exists, or lists it, would not notice its absence.
     """

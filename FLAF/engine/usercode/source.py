@@ -65,7 +65,7 @@ def _text(node: ast.AST) -> str | None:
 
 
 def _shape(node: Any) -> Any:
-    """Unlike ast.dump it leaves out empty fields, which each Python version adds to."""
+    """Dump a syntax tree without its empty fields, which differ between Python versions."""
     if isinstance(node, list):
         return [_shape(item) for item in node]
     if isinstance(node, ast.Constant):

@@ -38,7 +38,10 @@ _YEARS = (r"(?:UL|Prompt)(\d\d)", r"(?:Spring|Summer|Fall|Autumn|Winter)(\d\d)")
 
 @dataclass(frozen=True)
 class JetTags:
-    """Which corrections of a JERC file apply: their names are `<tag>_<level>_<algorithm>`."""
+    """Which corrections of a JERC `file` apply: their names are `<tag>_<level>_<algorithm>`.
+
+    `jec` is the tag of the energy corrections, and `jer` that of the resolution.
+    """
 
     file: str | Path
     jec: str

@@ -37,10 +37,15 @@ def scale_factor(
     default: float | None = None,
     **inputs: Any,
 ) -> Varied:
-    """The product over each event's objects, which vary together. No object gives 1.
+    """Weight each event by the product of its objects' scale factors, which vary together.
 
-    Give all inputs but the string that picks the variation. `variations` are its values for
-    nominal, up and down, if they are not the usual ones. The rest is as for `lookup`.
+    Args:
+        events, file, name, clamp, default: As for `lookup`.
+        variations: The file's keys for nominal, up and down, if they are not the usual ones.
+        inputs: All inputs of the correction but the string that picks the variation.
+
+    Returns:
+        The weight with its variations. An event without objects has the weight 1.
     """
     table = table_in(events, file, name)
     free = [key for key, kind in table.inputs.items() if kind == "string" and key not in inputs]
@@ -70,9 +75,9 @@ def pileup(
     clamp: bool = False,
     default: float | None = None,
 ) -> Varied:
-    """Return the pileup weight for Pileup_nTrueInt.
+    """Return the pileup weight, looked up at Pileup_nTrueInt, with its variations.
 
-    Declare it with `preserve_normalization=True`.
+    The arguments are those of `lookup`. Declare the weight with `preserve_normalization=True`.
     """
     table = table_in(events, file, name)
     numbers = [key for key, kind in table.inputs.items() if kind != "string"]

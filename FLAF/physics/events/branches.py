@@ -13,7 +13,7 @@ TRIGGER_GROUPS = ("HLT", "L1", "DST")
 
 
 class MissingBranch(InputError, AttributeError):
-    """Also an AttributeError, so that `hasattr(events.Jet, "jetId")` works."""
+    """A branch is missing. As an AttributeError, it makes `hasattr(events.Jet, "x")` work."""
 
 
 class BranchType(Protocol):

@@ -15,7 +15,7 @@ class Rows:
         self.index = index
         self.total = total
         self._picks: dict[Lists, Pick] = {}
-        # Two rows that held each other would keep their arrays until the collector came by.
+        # A cycle between two Rows would keep their arrays until the garbage collector ran.
         self._places: WeakKeyDictionary[Rows, Index] = WeakKeyDictionary()
         self._joined: WeakKeyDictionary[Rows, Rows] = WeakKeyDictionary()
 

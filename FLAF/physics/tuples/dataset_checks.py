@@ -16,7 +16,7 @@ IDS_ONLY = "?"
 
 @dataclass(frozen=True)
 class Answers:
-    """What datasets.yaml says of one dataset, which settles what its files leave open."""
+    """The keys of datasets.yaml that settle what a dataset's files leave unclear."""
 
     normalization: str | None = None
     gen_model: str | None = None

@@ -54,7 +54,7 @@ def factors(settings: WeighSettings, own: Summary, others: Sequence[Summary] = (
 
 
 def shortfall(settings: WeighSettings, factors: Factors) -> tuple[str, ...]:
-    """A note on the cross section that no event stands for, if there is any."""
+    """Return a note on the cross section of the stitching bins without events, if there is any."""
     empty = _empty_bins(settings, factors[NOMINAL])
     if not empty:
         return ()

@@ -151,7 +151,10 @@ class Chunk:
         return self.stop - self.start
 
     def column(self, name: str, variation: str = NOMINAL) -> Column:
-        """Return a column under a variation: the very nominal array, if that does not change it."""
+        """Return a column under a variation.
+
+        If that does not change it, it is the nominal array.
+        """
         name, variation = split_name(self._tuples.resolve(name, variation))
         if variation == NOMINAL:
             if name not in self._nominal:
@@ -175,7 +178,7 @@ class Chunk:
     def extended(
         self, columns: Mapping[str, VariedColumn], layout: Layout
     ) -> tuple[Tuples, "Chunk"]:
-        """Return the tuples and this chunk as they are with a friend that holds these columns."""
+        """Return the tuples and this chunk, with these columns added as if they were a friend."""
         files = self._tuples.files
         tuples = Tuples([*files, cast(TupleFile, _HeldColumns(files[0], columns))])
         tuples.layout = layout

@@ -178,7 +178,7 @@ def _set_norm_weights(
 
 
 def _settle_non_finite(weights: VariedColumn, tuples: Tuples, chunk: Chunk, dataset: str) -> None:
-    """Refuse a NaN or infinite weight on a selected row, and set any other such to 0."""
+    """Refuse a NaN or infinite weight on a selected row, and set it to 0 on any other."""
     if np.isfinite(weights.nominal).all() and np.isfinite(weights.varied).all():
         return
     table = weights.varied.reshape(len(chunk), len(weights.names))

@@ -10,9 +10,9 @@ from FLAF.errors import FormatError
 from tests.simulation.seeds import unit
 
 
-class BundleStore:
-    def __init__(self, *made, silence=""):
-        self.folders, self.silence = {}, silence
+class Store:
+    def __init__(self, *made, outage=""):
+        self.folders, self.outage = {}, outage
         for each in made:
             self.put(each)
 
@@ -27,7 +27,7 @@ class BundleStore:
         return self
 
     def folder(self, place):
-        return Folder(place, self.folders.get(place, {}), self.silence)
+        return Folder(place, self.folders.get(place, {}), self.outage)
 
     def todo(self, *targets, **options):
         def judge(units):
@@ -46,15 +46,15 @@ def chain():
 
 def test_an_output_is_fresh_only_with_its_own_receipt_and_size(chain):
     _, made = chain
-    no_receipt = BundleStore()
+    no_receipt = Store()
     no_receipt.folders[made.outputs[0].folder] = {"0.root": 5}
     shelves = {
-        Freshness.FRESH: [BundleStore(made)],
-        Freshness.MISSING: [BundleStore(), no_receipt, BundleStore(made).delete(made)],
+        Freshness.FRESH: [Store(made)],
+        Freshness.MISSING: [Store(), no_receipt, Store(made).delete(made)],
         Freshness.STALE: [
-            BundleStore().put(made, fingerprint="other"),
-            BundleStore().put(made, size=4),
-            BundleStore(made).put(made, fingerprint="other"),
+            Store().put(made, fingerprint="other"),
+            Store().put(made, size=4),
+            Store(made).put(made, fingerprint="other"),
         ],
     }
     for state, cases in shelves.items():
@@ -65,16 +65,14 @@ def test_an_output_is_fresh_only_with_its_own_receipt_and_size(chain):
 
 def test_silent_storage_proves_presence_but_never_absence(chain):
     _, made = chain
-    assert freshness(made, BundleStore(silence="down")).state is Freshness.UNKNOWN
-    assert (
-        freshness(made, BundleStore(made, silence="down").delete(made)).state is Freshness.UNKNOWN
-    )
-    assert freshness(made, BundleStore(made, silence="one mirror is down")).state is Freshness.FRESH
+    assert freshness(made, Store(outage="down")).state is Freshness.UNKNOWN
+    assert freshness(made, Store(made, outage="down").delete(made)).state is Freshness.UNKNOWN
+    assert freshness(made, Store(made, outage="one mirror is down")).state is Freshness.FRESH
 
 
 def test_a_deleted_intermediate_is_redone_only_when_something_needs_it(chain):
     part, merged = chain
-    bundle_store = BundleStore(part, merged).delete(part)
+    bundle_store = Store(part, merged).delete(part)
     assert freshness(part, bundle_store).state is Freshness.CONSUMED
     assert bundle_store.todo(part, merged) == []
     reader = unit("other", "A", "d", 0, [part])
@@ -83,18 +81,18 @@ def test_a_deleted_intermediate_is_redone_only_when_something_needs_it(chain):
 
 
 def test_force_redoes_the_targets_and_nothing_upstream(chain):
-    assert BundleStore(*chain).todo(chain[1], force=True) == [chain[1]]
+    assert Store(*chain).todo(chain[1], force=True) == [chain[1]]
 
 
 def test_a_fresh_unit_that_a_live_job_will_overwrite_is_not_trusted(chain):
     part, merged = chain
-    assert BundleStore(part).todo(merged, in_flight={part.id: part.fingerprint}) == [merged]
-    assert BundleStore(part).todo(merged, in_flight={part.id: "older code"}) == [part, merged]
+    assert Store(part).todo(merged, in_flight={part.id: part.fingerprint}) == [merged]
+    assert Store(part).todo(merged, in_flight={part.id: "older code"}) == [part, merged]
 
 
 @pytest.mark.parametrize("name", [".0.root.abc.5.v2.flaf-receipt", ".0.flaf-receipt"])
 def test_a_newer_or_damaged_receipt_name_is_an_error(chain, name):
-    bundle_store = BundleStore()
+    bundle_store = Store()
     bundle_store.folders[chain[0].outputs[0].folder] = {name: 1}
     with pytest.raises(FormatError, match="newer FLAF"):
         freshness(chain[0], bundle_store)

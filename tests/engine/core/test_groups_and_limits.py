@@ -91,7 +91,7 @@ def test_new_site_settings_replace_idle_jobs_free_of_charge_and_leave_running_on
     running, idle = scene.site.jobs.values()
     assert (running.state, idle.state) == (JobState.RUNNING, JobState.IDLE)
     scene.faults()
-    scene.disk.settings = "mended"
+    scene.disk.settings = "fixed"
     assert phases(scene.driver(replace(ONE_EACH, retries=0)).run()) == {Phase.DONE}
     assert (running.exit_code, len(scene.site.jobs)) == (0, 3) and idle.stopped_at < 300
 

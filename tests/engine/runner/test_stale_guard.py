@@ -11,15 +11,15 @@ from tests.simulation.seeds import unit
 
 
 def test_live_jobs_that_an_edit_would_remove_count_as_stale_work():
-    dear, listings = unit("tuple", "A", "x", 0, guess=101 * HOUR), ListingCache()
+    expensive, listings = unit("tuple", "A", "x", 0, guess=101 * HOUR), ListingCache()
 
     def guard(in_flight, options):
-        backlog = find_backlog([dear], [dear], listings.judge, in_flight)
+        backlog = find_backlog([expensive], [expensive], listings.judge, in_flight)
         return guard_stale(
             options, listings, backlog, CostModel(), {("tuple", "A"): StepPolicy("")}
         )
 
-    assert guard({dear.id: dear.fingerprint}, RunOptions()) == {}
+    assert guard({expensive.id: expensive.fingerprint}, RunOptions()) == {}
     with pytest.raises(RunStopped, match="about 101 CPU hours"):
-        guard({dear.id: "before the edit"}, RunOptions())
-    assert guard({dear.id: "before the edit"}, RunOptions(redo_stale=True)) == {}
+        guard({expensive.id: "before the edit"}, RunOptions())
+    assert guard({expensive.id: "before the edit"}, RunOptions(redo_stale=True)) == {}

@@ -1,4 +1,4 @@
-"""A receipt never vouches for the wrong file, wherever a job is cut short."""
+"""A receipt never describes the wrong file, wherever a job is cut short."""
 
 import io
 import threading

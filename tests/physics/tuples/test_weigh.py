@@ -111,7 +111,7 @@ def test_a_norm_expression_counts_its_factor_once(weighed, expression, columns):
     assert (found["weight__idUp"], found["weight__idDown"]) == ([20.0, -90.0], [5.0, -30.0])
 
 
-def test_a_norm_expression_in_doubt_is_refused(weighed):
+def test_an_ambiguous_norm_expression_is_refused(weighed):
     with pytest.raises(ConfigError, match="a factor or a ratio"):
         weighed(expression="sf{scale}", **RELATIVE)
     with pytest.raises(ConfigError, match="Did you mean 'sfUp'"):

@@ -78,7 +78,7 @@ class Downloads(NamedTuple):
 def job_script(
     request: JobRequest,
     logs: Place,
-    cargo: Downloads | None,
+    downloads: Downloads | None,
     site_environment: Mapping[str, str],
     token_file: str,
 ) -> str:
@@ -87,16 +87,16 @@ def job_script(
         "runtime": str(max(1, math.ceil(request.job.runtime))),
         "log_prefix": request.job.log_name.rpartition("_")[0],
         "worker": WORKER,
-        "python": "" if cargo else sys.executable,
+        "python": "" if downloads else sys.executable,
         "python_version": "{}.{}".format(*sys.version_info),
         "token_file": token_file,
     }
     exported = {
-        **({} if cargo else _host_environment(request)),
+        **({} if downloads else _host_environment(request)),
         **site_environment,
         **dict.fromkeys(_THREAD_VARIABLES, str(request.options.n_cpus)),
     }
-    places = [logs, *(file.place for file in cargo.files)] if cargo else [logs]
+    places = [logs, *(file.place for file in downloads.files)] if downloads else [logs]
     servers = {split_url(root)[0] for place in places for root in place.roots if "://" in root}
     lines = [
         *(f"{name}={shlex.quote(value)}" for name, value in values.items()),
@@ -104,7 +104,7 @@ def job_script(
         f"token_servers=({shlex.join(sorted(filter(token_for, servers)))})",
         *(f"export {name}={shlex.quote(value)}" for name, value in exported.items()),
         "prepare() {",
-        *(f"  {line}" for line in (_preparation(cargo) if cargo else [":"])),
+        *(f"  {line}" for line in (_preparation(downloads) if downloads else [":"])),
         "}",
     ]
     return "\n".join(lines) + "\n"
@@ -120,14 +120,14 @@ def _host_environment(request: JobRequest) -> dict[str, str]:
     return values | {"ANALYSIS_PATH": request.manifest.analysis, "FLAF_PATH": str(FRAMEWORK)}
 
 
-def _preparation(cargo: Downloads) -> list[str]:
+def _preparation(downloads: Downloads) -> list[str]:
     lines = [
         f"unpack {folder} {_DECOMPRESSORS[archive.place.name.rpartition('.')[2]]} {_file(archive)}"
-        for folder, archives in (("data", cargo.host_files), ("bundle", cargo.bundles))
+        for folder, archives in (("data", downloads.host_files), ("bundle", downloads.bundles))
         for archive in archives
     ]
-    if cargo.manifest:
-        lines += ["manifest=$PWD/manifest.pickle", f'fetch "$manifest" {_file(cargo.manifest)}']
+    if downloads.manifest:
+        lines += ["manifest=$PWD/manifest.pickle", f'fetch "$manifest" {_file(downloads.manifest)}']
     return [*lines, f"use_bundles {ENVIRONMENT}"]
 
 

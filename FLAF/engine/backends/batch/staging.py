@@ -81,8 +81,8 @@ class Staging:
         job, options, store = requests[0].job, requests[0].options, requests[0].store
         logs = log_folder(self._workspace, store, job.step, job.era, options.bundle)
         records = []
-        for request, cargo in zip(requests, self._cargo(requests), strict=True):
-            fetched = cargo.files if cargo else []
+        for request, downloads in zip(requests, self._downloads(requests), strict=True):
+            fetched = downloads.files if downloads else []
             record = Staged(
                 logs=logs,
                 keep_log=options.transfer_logs,
@@ -91,13 +91,13 @@ class Staging:
                 uses=tuple(file.place for file in fetched),
                 disk_bytes=sum(file.size + file.unpacked_size for file in fetched),
             )
-            script = job_script(request, logs, cargo, environment, token_file)
+            script = job_script(request, logs, downloads, environment, token_file)
             files = {
                 _RECORD: json.dumps({"format": _FORMAT, **vars(record)}).encode(),
                 BOOTSTRAP: bootstrap,
                 SCRIPT: os.fsencode(script),
             }
-            if not (cargo and cargo.manifest):
+            if not (downloads and downloads.manifest):
                 files[MANIFEST] = request.manifest.dumps()
             self._write(self.folder(request.job), files)
             records.append(record)
@@ -150,7 +150,7 @@ class Staging:
             folder.join(job.log_name) for folder in (record and record.logs, fallback) if folder
         ]
 
-    def _cargo(self, requests: Sequence[JobRequest]) -> Sequence[Downloads | None]:
+    def _downloads(self, requests: Sequence[JobRequest]) -> Sequence[Downloads | None]:
         job, options, store = requests[0].job, requests[0].options, requests[0].store
         if not options.bundle:
             return [None] * len(requests)

@@ -90,7 +90,8 @@ class Schedd:
     def _ads(self, command: str, options: list[str]) -> list[Ad]:
         options = [*options, "-json", "-attributes", ",".join(ATTRIBUTES)]
         reply = self._run(command, options, QUERY_SECONDS)
-        # No jobs and no answer both print nothing; only the exit code or a complaint tells.
+        # An empty queue and a failed query both print nothing. The exit code or stderr tells them
+        # apart.
         if reply.code or re.search(r"fail|error", reply.errors, re.I):
             raise BackendUnavailable(f"{command} failed: {reply.message}")
         try:

@@ -38,7 +38,7 @@ def checked(state: State, event: Checked) -> list[Action]:
 
 
 def _note_refusal(state: State, tracked: Tracked) -> list[Action]:
-    """Ends the run after a refusal, unless the user may have mended its cause since the submission.
+    """Ends the run after a refusal, unless the user may have fixed its cause since the submission.
 
     An earlier driver's job is therefore sent once more, if this driver stays to see the result.
     """
@@ -114,8 +114,8 @@ def _take_successes(state: State, tracked: Tracked, event: Checked) -> list[Acti
 def _note_outage(state: State, tracked: Tracked, event: Checked) -> tuple[bool, list[Action]]:
     """Says whether a storage error left the state of any of the job's units unknown."""
     job, verdicts = tracked.job, (event.verdicts[work.unit.id] for work in tracked.works)
-    silent = next((v for v in verdicts if v.state is Freshness.UNKNOWN), None)
-    if silent is None:
+    unknown = next((v for v in verdicts if v.state is Freshness.UNKNOWN), None)
+    if unknown is None:
         if job.silent_since is not None:
             job.silent_since = None
             state.touch(job)
@@ -123,12 +123,12 @@ def _note_outage(state: State, tracked: Tracked, event: Checked) -> tuple[bool, 
     if job.silent_since is None:
         job.silent_since = event.now
         state.touch(job)
-        return True, [Say(f"Waiting for storage to confirm finished jobs. {silent.reason}")]
+        return True, [Say(f"Waiting for storage to confirm finished jobs. {unknown.reason}")]
     waited = event.now - job.silent_since
     if waited > state.timeouts.silence_limit:
         state.stopped = (
             f"Storage has not answered for {waited / 60:.0f} minutes, and nothing was "
-            f"resubmitted. Run again when it is back. {silent.reason}"
+            f"resubmitted. Run again when it is back. {unknown.reason}"
         )
     return True, []
 

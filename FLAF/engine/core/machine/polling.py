@@ -97,7 +97,7 @@ def _alive(state: State, tracked: Tracked, status: JobStatus, now: float) -> lis
         state.touch(job)
         return [Say(f"Removing {_name(job)}: {OUTDATED}.")]
     if _should_be_replaced(state, tracked) and not job.group:
-        return []  # whatever keeps it waiting may have been mended
+        return []  # whatever keeps it waiting may have been fixed
 
     held, refused = status.state is JobState.HELD, status.cause is Cause.REFUSED
     news: list[Action] = []

@@ -241,9 +241,9 @@ def _channel(
         return None, [*notes, "channel left out: nothing is expected in it"]
     if all(sample.is_signal for sample in samples):
         raise checks.without_background(wanted.category, wanted.era)
-    mended = [repaired(sample) for sample in samples]
-    samples = [sample for sample, _ in mended]
-    notes += [note for _, changes in mended for note in changes]
+    fixed = [repaired(sample) for sample in samples]
+    samples = [sample for sample, _ in fixed]
+    notes += [note for _, changes in fixed for note in changes]
     if settings.blind:
         observed = np.sum([sample.values for sample in samples if not sample.is_signal], axis=0)
     else:

@@ -110,22 +110,22 @@ def repaired(sample: Sample) -> tuple[Sample, list[str]]:
         notes.append(f"{sample.name}: negative bins set to zero, keeping the integral: {listed}")
     shapes, touched = {}, []
     for name, pair in sample.shapes.items():
-        mended = []
+        fixed = []
         for direction, template in zip(("Down", "Up"), pair, strict=True):
             if template.min() > 0:
-                mended.append(template)
+                fixed.append(template)
                 continue
             if template.sum() <= 0:
                 notes.append(
                     f"{sample.name}: {name}{direction} sums to {template.sum():.4g}; "
                     f"replaced by {VANISHED:g} x nominal"
                 )
-                mended.append(VANISHED * values)
+                fixed.append(VANISHED * values)
                 continue
             if (template < 0).any():
                 touched.append(name + direction)
-            mended.append(_without_negatives(template))
-        shapes[name] = (mended[0], mended[1])
+            fixed.append(_without_negatives(template))
+        shapes[name] = (fixed[0], fixed[1])
     if touched:
         notes.append(f"{sample.name}: negative bins set to zero in {', '.join(touched)}")
     return replace(sample, values=values, shapes=shapes), notes
