@@ -15,6 +15,8 @@ plugins:
             members_order: source
             filters: [ "!^_" ]
             docstring_section_style: list
+            # A docstring may describe several arguments in one entry.
+            docstring_options: { warn_unknown_params: false, warn_missing_types: false }
 validation:
   anchors: warn
   omitted_files: warn
@@ -24,6 +26,8 @@ nav:
   - first-analysis.md
   - Writing an analysis:
       - configuration.md
+      - datasets.md
+      - expressions.md
       - processes.md
       - data-driven.md
       - producer.md
