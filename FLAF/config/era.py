@@ -12,7 +12,6 @@ from FLAF.config.binning import Ranges
 from FLAF.config.blinding import Blinding
 from FLAF.config.categories import Categories, resolve_categories
 from FLAF.config.cross_sections import CrossSections
-from FLAF.config.cuts import read_expression
 from FLAF.config.from_data import Estimates, refuse_blinded
 from FLAF.config.layers import Layered, read_globals, read_layers
 from FLAF.config.model import chosen_model, resolve_model
@@ -242,14 +241,7 @@ class EraConfig:
     @cached_property
     def process_expressions(self) -> dict[ConfigPlace, str]:
         """Each selection and each weight of an estimate in processes.yaml, by its place."""
-        written: dict[ConfigPlace, Any] = dict(self._model.selections)
-        for one in self._model.from_data.values():
-            written[one.place / "from_data" / "weight"] = one.entry.weight
-            for name, sides in one.systematics.items():
-                place = one.place / "systematics" / name
-                written |= {place / "up": sides.up, place / "down": sides.down}
-        given = {place: text for place, text in written.items() if text is not None}
-        return {at: read_expression(text, self.values, at).text for at, text in given.items()}
+        return self._model.expressions(self.values)
 
     @cached_property
     def systematics(self) -> Systematics:

@@ -3,8 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from FLAF.composition import Alternative, Subsample
+from FLAF.config.cuts import read_expression
 from FLAF.config.datasets import Declared, read_dataset
 from FLAF.config.extensions import INDEPENDENT, Folded, fold_extensions, sample_name
 from FLAF.config.layers import Layered
@@ -35,6 +37,17 @@ class PhysicsModel:
     #: Each `selection` as it is written, by its place.
     selections: dict[ConfigPlace, str | bool] = field(default_factory=dict)
     notes: list[Note] = field(default_factory=list)
+
+    def expressions(self, values: Mapping[str, Any]) -> dict[ConfigPlace, str]:
+        """Return the selections and weights by their places. `values` fill in placeholders."""
+        written: dict[ConfigPlace, Any] = dict(self.selections)
+        for one in self.from_data.values():
+            written[one.place / "from_data" / "weight"] = one.entry.weight
+            for name, sides in one.systematics.items():
+                place = one.place / "systematics" / name
+                written |= {place / "up": sides.up, place / "down": sides.down}
+        given = {place: text for place, text in written.items() if text is not None}
+        return {at: read_expression(text, values, at).text for at, text in given.items()}
 
 
 @dataclass(frozen=True)

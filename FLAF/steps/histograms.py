@@ -92,7 +92,8 @@ def splits(plan: Plan, era: str, dataset: Dataset, variable: str) -> list[Unit]:
 
     def consumers(name: str) -> list[Unit]:
         units, eras = [_merger(plan, era, name)], plan.combined_era
-        if not dataset.is_varied or era not in sharing.partly_shared(plan, eras):
+        is_read = dataset.is_varied or (dataset.is_data and plan.config(era).estimates)
+        if not is_read or era not in sharing.partly_shared(plan, eras):
             return units
         summed = (*configured_variables(plan, eras), counting_variable(plan, eras))
         is_summed = name in summed or name not in listed

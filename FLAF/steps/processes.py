@@ -84,12 +84,25 @@ def composition_of(plan: Plan, era: str, categories: tuple[str, ...] | None) -> 
 
 
 def composition_by_dataset(plan: Plan, era: str, categories: tuple[str, ...] | None) -> Composition:
-    """Like `composition_of`, but for the simulation only, with each part as a process."""
-    config = plan.config(era)
-    parts = parts_of(plan, era).items()
-    simulated = {p.name: own for p, own in parts if not config.datasets[p.dataset].is_data}
-    kept = categories if config.estimates else None
-    return Composition(simulated, unvaried=_unvaried(config), categories=kept)
+    """Like `composition_of`, but with each part as a process, and data only for the estimates."""
+    whole, parts = composition_of(plan, era, categories), parts_of(plan, era)
+
+    def names(processes: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(part.name for part in parts if part.process in processes)
+
+    subsamples = {
+        part.name: own
+        for part, own in parts.items()
+        if whole.estimates or not plan.config(era).datasets[part.dataset].is_data
+    }
+    estimates = {
+        name: replace(one, data=names(one.data), subtracted=names(one.subtracted))
+        for name, one in whole.estimates.items()
+    }
+    by_dataset = bool(estimates)
+    return replace(
+        whole, subsamples=subsamples, alternatives={}, estimates=estimates, by_dataset=by_dataset
+    )
 
 
 def _unvaried(config: EraConfig) -> dict[str, tuple[Subsample, ...]]:

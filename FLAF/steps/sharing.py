@@ -13,7 +13,7 @@ from FLAF.errors import ConfigError
 from FLAF.physics.histograms.settings import Overlap, Part
 from FLAF.steps.merging import merged_files
 from FLAF.steps.planning.plan import Plan, split_eras
-from FLAF.steps.processes import parts_of
+from FLAF.steps.processes import parts_of, selected_processes
 
 
 class _FileIndex:
@@ -79,9 +79,31 @@ def _of_simulation(plan: Plan, era: str) -> tuple[Overlap, ...]:
             for one in _of_datasets(plan, first, second):
                 if _may_share_events(plan, one):
                     by_processes.setdefault((one.first.whole, one.second.whole), []).append(one)
-        return tuple(one for some in by_processes.values() for one in _coarsest(some, sizes))
+        shared = [one for some in by_processes.values() for one in _coarsest(some, sizes)]
+        return (*shared, *_of_estimates(plan, shared))
 
     return plan.once(("overlaps", era), found)
+
+
+def _of_estimates(plan: Plan, shared: list[Overlap]) -> list[Overlap]:
+    """Return the backgrounds from data that subtract shared simulation in two eras.
+
+    All that they subtract counts as being as correlated as its most correlated part, so their
+    errors are never too small.
+    """
+
+    def subtracting(part: Part) -> list[Part]:
+        estimates = plan.config(part.era).estimates
+        names = (name for name in selected_processes(plan, part.era) if name in estimates)
+        own = (name for name in names if part.process in estimates[name].subtracted)
+        return [Part.subtracted_in(part.era, name) for name in own]
+
+    found: dict[tuple[Part, Part], float] = {}
+    for one in shared:
+        for pair in product(subtracting(one.first), subtracting(one.second)):
+            if pair[0].process == pair[1].process:
+                found[pair] = max(found.get(pair, 0.0), one.correlation)
+    return [Overlap(*pair, correlation) for pair, correlation in found.items()]
 
 
 def _files(plan: Plan, era: str, *, is_data: bool) -> _FileIndex:

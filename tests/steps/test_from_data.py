@@ -298,3 +298,72 @@ def test_check_knows_the_systematics_of_an_estimate(analysis):
     shapes = {"ff_slope": {"smooth": True}}
     analysis.change("global", statistics={"channels": {"OS_Iso_tagged": "m"}, "shapes": shapes})
     assert not check(analysis.root, Request(("E",), "v1"), 200, 1).faults
+
+
+def test_a_variable_that_only_a_pattern_blinds_is_not_shown_through_an_estimate(analysis):
+    analysis.change("plot/histograms", **{"p.*": {"x_bins": "5|0:200", "blind": [80, 120]}})
+    with pytest.raises(ConfigError, match="measured in SS_Iso_untagged, which may hold blinded"):
+        analysis.make(variables=("pt",))
+
+
+@pytest.mark.parametrize("method", [ABCD, FAKES])
+def test_eras_that_subtract_the_same_simulation_add_its_errors_as_correlated(analysis, method):
+    estimate(analysis, method)
+    analysis.yaml("F/datasets", {"Data": {"files": ["Data_F.root"]}})
+    analysis.yaml("F/global", {"reuse_mc_from_era": "E"})
+    analysis.make("DatacardTask", "E,F")
+
+    def both(region, **how):
+        top = counted("TT", region, "tagged", **how)
+        return [counted("Data", region, "tagged", era=era, **how) for era in "EF"], top
+
+    if method is ABCD:
+        (c, top_c), (d, top_d) = both("OS_AntiIso"), both("SS_AntiIso")
+        ratios = [(c[n] - top_c)[0].sum() / (d[n] - top_d)[0].sum() for n in (0, 1)]
+        data, top = both("SS_Iso")
+    else:
+        ratios, (data, top) = (1, 1), both("OS_AntiIso", factor=lambda events: events["pt"] / 200)
+    expected = sum(r**2 * one[1] for r, one in zip(ratios, data, strict=True))
+    expected += sum(ratios) ** 2 * top[1]
+    found = analysis.results("E,F").histograms("E,F", "m")["OS_Iso_tagged"]["QCD"]
+    np.testing.assert_allclose(found.variances(), expected, rtol=1e-6)
+    with uproot.open(analysis.root / "output/v1/Datacards/E+F/H/shapes.root") as shapes:
+        np.testing.assert_allclose(shapes["OS_Iso_tagged_E_F/QCD"].variances(), expected, rtol=1e-6)
+
+
+def test_a_fake_factor_carries_split_processes_alternatives_members_and_two_dimensions(analysis):
+    members = "Members(np.stack([1 + e.m / 900, 1 - e.pt / 700], axis=1), 'hessian')"
+    analysis.append("producer.py", "from FLAF import Members")
+    analysis.append("producer.py", f"producer.weight(lambda e: {members}, name='pdf')")
+    many = {f"ff{n}": {"up": f"fake_factor * (1 + {n} * m / 1000)"} for n in range(1, 5)}
+    estimate(analysis, FAKES, systematics=many)
+    datasets = {name: {"files": [f"{name}_E.root"]} for name in ("Data", "TT", "H")}
+    datasets["TT_other"] = {"files": ["TT_F.root"]}
+    for name in ("TT", "H", "TT_other"):
+        datasets[name]["crossSection"] = MC_WEIGHT * len(EVENTS["E"]["TT"]["m"])
+    analysis.yaml("E/datasets", datasets)
+    other = {"datasets": ["TT"], "systematics": {"model": {"up": "TT_other"}}}
+    parts = {"Soft": other | {"selection": "pt < 50"}, "Hard": other | {"selection": "pt >= 50"}}
+    analysis.change("processes", TT={"sub_processes": list(parts)}, **parts)
+    analysis.change("plot/histograms", pt={"x_bins": "1|0:200"}, map={"var_list": ["m", "pt"]})
+    analysis.change("global", variables=["map"])
+    analysis.make()
+
+    def found(variation):
+        return analysis.merged("map").bins("OS_Iso_tagged", "QCD", variation)[0][:, 0]
+
+    def weighted(sample, further=lambda _: 1, **how):
+        factor = lambda events: events["pt"] / 200 * further(events)  # noqa: E731
+        return counted(sample, "OS_AntiIso", "tagged", factor=factor, **how)[0]
+
+    data, slope = weighted("Data"), lambda events: 1 + 3 * events["m"] / 1000
+    moves = weighted("TT", lambda e: e["m"] / 900), weighted("TT", lambda e: e["pt"] / 700)
+    for variation, expected in {
+        "": data - weighted("TT"),
+        "scaleUp": data - weighted("TT", variation="scaleUp"),
+        "pileupDown": data - weighted("TT", variation="pileupDown"),
+        "ff3Up": weighted("Data", slope) - weighted("TT", slope),
+        "modelUp": data - weighted("TT", era="F"),
+        "pdfUp": data - weighted("TT") + np.hypot(*moves),
+    }.items():
+        np.testing.assert_allclose(found(variation), expected, rtol=1e-5, err_msg=variation)

@@ -278,3 +278,22 @@ def test_a_faulty_process_is_refused_on_loading(analysis, entry, fault):
     analysis.change("processes", TT_b=entry)
     with pytest.raises(ConfigError, match=rf"^config/processes\.yaml: TT_b.*{fault}"):
         analysis.make()
+
+
+def test_a_classifier_learns_to_tell_the_parts_of_a_dataset_apart(tmp_path):
+    analysis, random = ToyAnalysis(tmp_path), np.random.default_rng(1)
+    for name in ("TT", "TT_other"):
+        x = random.uniform(0, 1, 300)
+        analysis.dataset(name, 1, x=x, is_b=(x > 0.7) == (name == "TT"))
+    analysis.write("producer.py", manual.START + "producer.keep('x', 'is_b')")
+    common = {"datasets": ["TT"], "systematics": {"model": {"up": "TT_other"}}}
+    analysis.yaml(
+        "processes", {"B": common | {"selection": "is_b"}, "L": common | {"selection": "!is_b"}}
+    )
+    analysis.yaml("phys_models", {"M": {"backgrounds": ["L"], "signals": ["B"]}})
+    analysis.yaml("plot/histograms", {"bdt": {"x_bins": "2|0:1"}})
+    analysis.settings(variables=["bdt"], classifiers={"bdt": {"features": ["x"], "folds": 2}})
+    analysis.make()
+    signal, background = (analysis.merged("bdt").bins("inclusive", p)[0] for p in "BL")
+    assert signal[1] > 0.9 * signal.sum() > 0
+    assert background[0] > 0.9 * background.sum() > 0

@@ -15,33 +15,38 @@ from FLAF.physics.histograms.results import NOMINAL, Floats, Histograms, Sums
 from FLAF.physics.histograms.split_file import EVENTS
 from FLAF.physics.tuples.layout import variations_of
 
-# Multiplies sumw and sumw2 of what is subtracted.
-_MINUS = np.array([-1.0, 1.0])
-
 
 class _Difference:
     """Data less simulation in some categories, added up one process at a time."""
 
-    def __init__(self, estimate: DataDriven, categories: list[str]) -> None:
-        self._estimate = estimate
+    def __init__(self, estimate: DataDriven, categories: list[str], data_errors: bool) -> None:
+        self._estimate, self._data_errors = estimate, data_errors
         self.at = {name: at for at, name in enumerate(dict.fromkeys(categories))}
         self.sums: Sums | None = None
 
     def add(self, process: str, histograms: Histograms) -> None:
         sums = histograms.only(list(self.at)).processes[EVENTS]
-        if process in self._estimate.subtracted:
-            sums = replace(sums, bins=_MINUS * sums.bins, yields=_MINUS * sums.yields)
+        # The factors of sumw and sumw2.
+        scale = np.array(
+            [-1, 1] if process in self._estimate.subtracted else [1, self._data_errors]
+        )
+        sums = replace(sums, bins=scale * sums.bins, yields=scale * sums.yields)
         self.sums = sums if self.sums is None else self.sums + sums
 
 
 class Subtraction:
-    """Works out the estimate of the process `name`, from the other processes as they are merged."""
+    """Works out the estimate of the process `name`, from the other processes as they are merged.
 
-    def __init__(self, name: str, estimate: DataDriven) -> None:
+    Without `data_errors`, sumw2 is that of the subtracted simulation alone.
+    """
+
+    def __init__(self, name: str, estimate: DataDriven, data_errors: bool) -> None:
         self.name, self.estimate = name, estimate
         each = estimate.extrapolations.values()
-        self._measured = _Difference(estimate, [one.measured_in for one in each])
-        self._transfers = _Difference(estimate, [c for one in each for c in one.categories[1:]])
+        self._measured = _Difference(estimate, [one.measured_in for one in each], data_errors)
+        self._transfers = _Difference(
+            estimate, [c for one in each for c in one.categories[1:]], True
+        )
         self._empty: Sums | None = None
         self._categories: dict[str, int] = {}
 

@@ -16,7 +16,7 @@ import numpy as np
 from FLAF.composition import Alternative, Subsample, Symmetry
 from FLAF.physics.histograms.from_data import Subtraction
 from FLAF.physics.histograms.results import NOMINAL, Floats, Histograms, Sums, add
-from FLAF.physics.histograms.settings import Axis, Composition, MergeSettings
+from FLAF.physics.histograms.settings import Axis, Composition, MergeSettings, Part
 from FLAF.physics.histograms.split_file import EVENTS, entry_name, read_split
 from FLAF.physics.tuples.layout import systematic_of, variations_of
 
@@ -36,7 +36,10 @@ def merge(
         axis: As for `read_split`.
     """
     plain = _Processes(settings.variable, "", composition, sources, axis)
-    subtractions = {name: Subtraction(name, one) for name, one in composition.estimates.items()}
+    subtractions = {
+        name: Subtraction(name, one, not composition.by_dataset)
+        for name, one in composition.estimates.items()
+    }
 
     def finished(name: str, one: Histograms) -> Histograms:
         sums = replace(one.processes[EVENTS], is_data=name in settings.data)
@@ -55,7 +58,8 @@ def merge(
             for process in (*estimate.data, *estimate.subtracted):
                 subtraction.add_weighted(process, weighted.process(process))
         sums = symmetrised(subtraction.result(composition.is_test), estimate.symmetries)
-        yield finished(name, replace(histograms, processes={EVENTS: sums}))
+        shown = Part.subtracted_in("", name).name if composition.by_dataset else name
+        yield finished(shown, replace(histograms, processes={EVENTS: sums}))
 
 
 class _Processes:

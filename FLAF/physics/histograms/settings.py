@@ -123,6 +123,9 @@ class Composition:
     #: The categories to keep, if others were filled only for an estimate.
     categories: Annotated[tuple[str, ...] | None, "`categories` in plot/histograms.yaml"] = None
     is_test: Annotated[bool, "--test"] = False
+    #: In a file by dataset: each estimate has only the errors of what it subtracts, and is named
+    #: as that `Part`.
+    by_dataset: Annotated[bool, "`from_data` in processes.yaml"] = False
 
 
 @dataclass(frozen=True)
@@ -137,6 +140,11 @@ class Part:
     is_split: bool = False
 
     always_fingerprinted = "dataset"
+
+    @classmethod
+    def subtracted_in(cls, era: str, estimate: str) -> "Part":
+        """Return the simulation that a background from data subtracts."""
+        return cls(era, estimate, "simulation", is_split=True)
 
     @property
     def name(self) -> str:
