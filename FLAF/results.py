@@ -263,14 +263,14 @@ class Results:
         plan, era = self._plan(era or self.request.eras)
         *units, _summary = plan.units(limits.STEP, era)
         self._require(plan, units, limits.STEP, f"The limits of {era}")
-        return {unit.id.key: reading.read_limit(plan, unit) for unit in units}
+        return {unit.id.key: reading.read_json(plan, unit) for unit in units}
 
     def fits(self, era: Names = ()) -> dict[str, dict[str, Any]]:
         """Return the content of fit.json by signal, by default for all eras together."""
         plan, era = self._plan(era or self.request.eras)
         units = [u for u in plan.units(fits.STEP, era) if u.outputs[0].name == fits.RESULTS]
         self._require(plan, units, fits.STEP, f"The fits of {era}")
-        return {unit.id.key: reading.read_fit(plan, unit) for unit in units}
+        return {unit.id.key: reading.read_json(plan, unit) for unit in units}
 
     @contextmanager
     def _merged_files(

@@ -4,7 +4,6 @@ from argparse import ArgumentParser, Namespace
 from textwrap import indent
 
 from FLAF.cli.production import CONFIG_OPTIONS, SELECTIONS
-from FLAF.cli.tables import counted, some
 from FLAF.config.analysis import find_analysis
 from FLAF.config.era import eras_in_use
 from FLAF.errors import UsageError
@@ -15,6 +14,7 @@ from FLAF.status.site_check import check_site
 from FLAF.status.versions import known_versions
 from FLAF.steps.planning.plan import Plan, Request
 from FLAF.steps.trial.running import EVENTS
+from FLAF.text import counted, some
 
 HELP = "find the faults in the configuration and the code, on a few events of each dataset"
 

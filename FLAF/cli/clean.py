@@ -7,11 +7,11 @@ from collections.abc import Iterator, Sequence
 from rich.filesize import decimal
 
 from FLAF.cli.production import add_plan_arguments, read_plan
-from FLAF.cli.tables import counted
 from FLAF.engine.records.lease import Lease
 from FLAF.errors import StorageError
 from FLAF.status.leftovers import Kind, Leftover, find_leftovers, remove
 from FLAF.status.versions import eras_with_work
+from FLAF.text import counted
 
 HELP = "list, and on confirmation remove, what FLAF wrote and nothing uses any more"
 

@@ -4,7 +4,6 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from FLAF.cli.production import CONFIG_OPTIONS
-from FLAF.cli.tables import table
 from FLAF.config.analysis import find_analysis
 from FLAF.config.era import eras_in_use, load_era
 from FLAF.engine.records.workspace import Workspace
@@ -14,6 +13,7 @@ from FLAF.registry.steps import built_in_tasks
 from FLAF.status.versions import eras_with_work, known_versions, tests_of
 from FLAF.steps.declared.schema import read_steps
 from FLAF.steps.planning.plan import Request
+from FLAF.text import table
 
 HELP = "list tasks, eras, datasets and versions"
 

@@ -7,7 +7,6 @@ from collections.abc import Mapping, Sequence
 from textwrap import indent
 
 from FLAF.cli.production import add_version_arguments, read_version
-from FLAF.cli.tables import counted, some, table
 from FLAF.engine.core.graph import UnitId
 from FLAF.engine.core.jobs import JobState
 from FLAF.engine.records.branches import saved_numbers
@@ -17,6 +16,7 @@ from FLAF.registry.steps import EVERYTHING, STEPS
 from FLAF.status.attempts import DONE, UnitAttempt, attempts_of, latest, read_text
 from FLAF.status.queue import look_at_queue
 from FLAF.status.versions import stages_of
+from FLAF.text import counted, some, table
 
 HELP = "list attempts, sum up failures by cause, and show a job's log"
 

@@ -8,10 +8,10 @@ from textwrap import indent
 from typing import Any
 
 from FLAF.cli.production import add_plan_arguments, read_version, request_for
-from FLAF.cli.tables import counted, some, table
 from FLAF.engine.runner.process import without_collecting
 from FLAF.status.status import IN_JOBS, STORED, Status, status_of
 from FLAF.steps.planning.plan import NO_ERA
+from FLAF.text import counted, some, table
 
 HELP = "show what is fresh, stale, missing, running and failed, per task and era"
 

@@ -6,7 +6,6 @@ from textwrap import fill, indent
 
 from FLAF.cli.production import add_plan_arguments, read_plan
 from FLAF.cli.run import import_task, is_own_task
-from FLAF.cli.tables import counted, some
 from FLAF.engine.core.graph import Unit
 from FLAF.engine.runner.process import without_collecting
 from FLAF.errors import UsageError
@@ -14,6 +13,7 @@ from FLAF.registry.steps import EVERYTHING
 from FLAF.status.reasons import Effects, reasons_to_run
 from FLAF.status.stages import Stage, Stages, plan_stages, units_of_task
 from FLAF.steps.tuples import TupleItem
+from FLAF.text import counted, some
 
 HELP = "say what would run, and which file, config key or input is the cause"
 

@@ -112,14 +112,14 @@ class _SheetReader:
 
     def add_limit(self, sheet: Sheet, unit: Unit) -> None:
         if len(unit.outputs) == 1:
-            sheet.limits.append(reading.read_limit(self.plan, unit))
+            sheet.limits.append(reading.read_json(self.plan, unit))
             return
         for caption, place in _one_format(unit.outputs).items():
             sheet.pictures.append(self._picture(unit, place, caption))
 
     def add_fit(self, sheet: Sheet, unit: Unit) -> None:
         if unit.outputs[0].name == fits.RESULTS:
-            results = reading.read_fit(self.plan, unit)
+            results = reading.read_json(self.plan, unit)
             sheet.fits.append(results | {"key_figures": key_figures(results)})
         elif not unit.outputs[0].name.endswith(".json"):
             sheet.folder = str(unit.outputs[0].folder.folder)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from FLAF.engine.backends.batch.staging import Staging
 from FLAF.engine.core.freshness import Verdict
 from FLAF.engine.core.graph import Unit, UnitId
-from FLAF.engine.core.jobs import Job, JobState
+from FLAF.engine.core.jobs import Job
 from FLAF.engine.records.history import read_history
 from FLAF.engine.records.workspace import Workspace
 from FLAF.engine.runner.joblog import read_outcomes
@@ -91,7 +91,7 @@ def read_text(log: str) -> str:
 def _in_flight(workspace: Workspace, live: LiveJob) -> list[UnitAttempt]:
     job, status = live
     log, outcomes = _log_of(workspace, job), {}
-    over = status.state in (JobState.ENDED, JobState.ABSENT)
+    over = status.state.is_over
     if over and status.exit_code != 0:
         with suppress(StorageError):
             outcomes = read_outcomes(read_text(log))

@@ -16,7 +16,7 @@ from FLAF.registry.steps import STEPS
 from FLAF.status.reasons import Effects
 from FLAF.steps import yields
 from FLAF.steps.planning.plan import Plan, split_eras
-from FLAF.steps.statistics import fits, limits
+from FLAF.steps.statistics import limits
 
 _BLINDED_WHEN_WRITTEN = {name for name, step in STEPS.items() if step.blinds}
 OLD_BLINDING = "It was made with other settings, and may show data that is now blinded"
@@ -93,18 +93,8 @@ def read_table(plan: Plan, unit: Unit, stem: str) -> Table:
         return table
 
 
-def read_limit(plan: Plan, unit: Unit) -> dict[str, Any]:
-    """The content of a signal's limit.json."""
-    (place,) = unit.outputs
-    advice = f"Delete it, and run {limits.STEP} again."
-    content = read_output(plan, unit, place)
-    with decoded(content, 1, place, advice, key="version") as document:
-        return document
-
-
-def read_fit(plan: Plan, unit: Unit) -> dict[str, Any]:
-    """Return the content of a signal's fit.json."""
-    place = unit.outputs[0]
-    advice = f"Delete it, and run {fits.STEP} again."
+def read_json(plan: Plan, unit: Unit) -> dict[str, Any]:
+    """Return the content of a signal's limit.json or fit.json."""
+    place, advice = unit.outputs[0], f"Delete it, and run {unit.id.step} again."
     with decoded(read_output(plan, unit, place), 1, place, advice, key="version") as document:
         return document

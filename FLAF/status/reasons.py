@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 from functools import cache, reduce
 from typing import get_type_hints
 
-from FLAF.engine.core.backlog import find_backlog
-from FLAF.engine.core.freshness import Freshness, Verdict
+from FLAF.engine.core.freshness import Freshness, Verdict, find_backlog
 from FLAF.engine.core.graph import Unit, UnitId, closure
 from FLAF.engine.records.jobfiles import read_jobs
 from FLAF.engine.runner.changes import INPUT, UPSTREAM, Changes

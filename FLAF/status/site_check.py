@@ -64,7 +64,7 @@ def check_site(plan: Plan, options: StepOptions, send_job: bool) -> Iterator[Sit
             all_ok = False
             yield SiteFinding(False, str(error))
     if send_job and not all_ok:
-        yield SiteFinding(False, "No job was sent. Mend the faults above first.")
+        yield SiteFinding(False, "No job was sent. Fix the faults above first.")
     elif send_job:
         try:
             yield from _send_job(plan, options, stores, files)

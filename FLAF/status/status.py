@@ -63,7 +63,7 @@ def status_of(
         if found.state is JobState.HELD:
             reason = found.reason or job.reason or "no reason given"
             status.held.setdefault(reason, []).append(job.job_id.partition("@")[0] or job.token)
-        status.uncollected += found.state in (JobState.ENDED, JobState.ABSENT)
+        status.uncollected += found.state.is_over
 
     recorded = stages_of(workspace, job_eras)
     attempts: dict[Stage, dict[UnitId, UnitAttempt]] = {stage: {} for stage in recorded}

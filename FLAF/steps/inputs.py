@@ -19,6 +19,7 @@ from FLAF.engine.storage.catalogue.records import InputFile, InputFolder, InputS
 from FLAF.errors import ConfigError
 from FLAF.physics.tuples.dataset_checks import ALL_MODELS
 from FLAF.steps.planning.plan import Plan
+from FLAF.text import some
 
 #: Typical of NanoAOD. It stands in where the catalogue has no event count.
 BYTES_PER_EVENT = 1500
@@ -42,9 +43,8 @@ def _discover(plan: Plan, era: str, dataset: Dataset) -> list[InputFile]:
     early = listed.get(dataset.name)
     files = early.result() if early else _files_of(plan, era, dataset, servers)
     for reason, datasets in servers.remembered.items():
-        first, more = min(datasets), len(datasets) - 1
         plan.remark(
-            f"The input files of {first}{f' and {more} more' if more else ''} are as they were "
+            f"The input files of {some(sorted(datasets), 1)} are as they were "
             f"listed {_age(time.time() - min(datasets.values()))} ago. {reason}",
             topic=(era, reason),
         )

@@ -7,7 +7,7 @@ from functools import cache, partial
 from FLAF.engine.backends.batch.script import log_folder
 from FLAF.engine.core.cost import Basis
 from FLAF.engine.core.graph import Unit, UnitId, barrier, borrowed, closure
-from FLAF.engine.records.costs import read_costs
+from FLAF.engine.records.history import read_costs
 from FLAF.engine.runner.assignment import Assignment, RunOptions, StepSetup, open_backend
 from FLAF.engine.storage.locations import open_storage
 from FLAF.errors import ConfigError, UsageError, suggest

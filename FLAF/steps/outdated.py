@@ -28,6 +28,7 @@ from FLAF.errors import FlafError, FormatError, StorageError
 from FLAF.registry.steps import STEPS, Scope
 from FLAF.steps.declared.planning import RECEIPTS, declared_steps, declared_units
 from FLAF.steps.planning.plan import Plan, split_eras
+from FLAF.text import some
 
 OUTDATED = "outdated"
 
@@ -77,9 +78,8 @@ def set_outdated_aside(plan: Plan, units: Collection[Unit]) -> list[str]:
                 _move(file, store.join(folder, file.path.removeprefix(f"{store.path}/")))
     plan.records.listings.forget()
     names = list(dict.fromkeys(str(result.receipt.unit) for result in found))
-    more = f" and {len(names) - 3} more" if names[3:] else ""
     targets = " and ".join(dict.fromkeys(str(result.store.join(folder)) for result in found))
-    return [f"No longer configured, and moved to {targets}: {', '.join(names[:3])}{more}."]
+    return [f"No longer configured, and moved to {targets}: {some(names)}."]
 
 
 def _of_built_in_steps(plan: Plan, units: Collection[Unit]) -> list[_Result]:

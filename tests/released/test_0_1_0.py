@@ -16,8 +16,7 @@ import uproot
 import FLAF
 from FLAF.engine.bundles import bundle_store
 from FLAF.engine.core.graph import Place
-from FLAF.engine.records.costs import read_costs
-from FLAF.engine.records.history import read_history
+from FLAF.engine.records.history import read_costs, read_history
 from FLAF.engine.records.jobfiles import read_jobs
 from FLAF.engine.records.receipts import read_receipt
 from FLAF.engine.records.workspace import Workspace

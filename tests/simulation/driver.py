@@ -3,9 +3,8 @@
 from copy import copy
 from dataclasses import dataclass, field
 
-from FLAF.engine.core.backlog import find_backlog
 from FLAF.engine.core.cost import CostModel
-from FLAF.engine.core.freshness import Freshness, freshness
+from FLAF.engine.core.freshness import Freshness, find_backlog, freshness
 from FLAF.engine.core.graph import closure
 from FLAF.engine.core.jobs import Cause
 from FLAF.engine.core.machine import messages as m

@@ -1,18 +1,22 @@
-"""Decides from directory listings whether a unit's outputs are current."""
+"""Decides from directory listings whether a unit's outputs are current, and which must run."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple, Protocol
 
-from FLAF.engine.core.graph import Place, Unit
+from FLAF.engine.core.graph import Place, Unit, UnitId
 from FLAF.errors import FormatError, StorageError, StorageUnavailable
 
 RECEIPT_FORMAT = 1
 _SUFFIX = ".flaf-receipt"
 _VERSION = f"v{RECEIPT_FORMAT}"
 _CHANGED = "made from other code, config or inputs"
+
+
+_OVERWRITTEN = "a live job is remaking it from other code, config or inputs"
 
 
 class Freshness(StrEnum):
@@ -158,3 +162,60 @@ def _parse(name: str, folder: Place) -> ReceiptName:
             f"format {RECEIPT_FORMAT}). Upgrade FLAF, or delete the receipt to redo its unit."
         )
     return ReceiptName(fields[0], fields[1], int(fields[2]))
+
+
+Judge = Callable[[Sequence[Unit]], Mapping[UnitId, Verdict]]
+
+
+@dataclass(frozen=True)
+class Backlog:
+    #: Upstream first.
+    todo: list[Unit]
+    #: The state of every unit that was looked at.
+    verdicts: dict[UnitId, Verdict]
+
+    @property
+    def forced(self) -> set[UnitId]:
+        """The units that run although they are fresh. Their old outputs do not prove success."""
+        fresh = (name for name, v in self.verdicts.items() if v.state is Freshness.FRESH)
+        return {unit.id for unit in self.todo}.intersection(fresh)
+
+
+def find_backlog(
+    targets: Iterable[Unit],
+    order: Iterable[Unit],
+    judge: Judge,
+    in_flight: Mapping[UnitId, str] | None = None,
+    force: bool = False,
+) -> Backlog:
+    """Walks upstream from the targets, and stops at every fresh unit.
+
+    `order` is the targets' closure. `in_flight` has the fingerprints that live jobs are making.
+    With `force` the targets run even if they are fresh; what is upstream of them does not.
+    """
+    verdicts: dict[UnitId, Verdict] = {}
+    wanted: set[UnitId] = set()
+    level, needed = list(targets), False
+    while level:
+        fresh_ids = {u.id: u for u in level if u.id not in verdicts and not u.is_barrier}
+        verdicts |= judge(list(fresh_ids.values()))
+        upstream: dict[UnitId, Unit] = {}
+        for unit in level:
+            if unit.id in wanted:
+                continue
+            if not unit.is_barrier:
+                verdict = verdicts[unit.id]
+                making = in_flight.get(unit.id, unit.fingerprint) if in_flight else unit.fingerprint
+                if making != unit.fingerprint and verdict.state is not Freshness.UNKNOWN:
+                    verdict = verdicts[unit.id] = Verdict(
+                        Freshness.STALE, _OVERWRITTEN, verdict.receipts
+                    )
+                # A target may have been deleted after use, but an input of a unit that runs may
+                # not.
+                suffices = verdict.state is Freshness.FRESH or (verdict.done and not needed)
+                if suffices and not (force and unit.recipe and not needed):
+                    continue
+            wanted.add(unit.id)
+            upstream.update((other.id, other) for other in (*unit.needs, *unit.after))
+        level, needed = list(upstream.values()), True
+    return Backlog([unit for unit in order if unit.id in wanted] if wanted else [], verdicts)

@@ -19,6 +19,10 @@ class JobState(StrEnum):
     #: The back end answered, and has no trace of the job.
     ABSENT = "absent"
 
+    @property
+    def is_over(self) -> bool:
+        return self in (JobState.ENDED, JobState.ABSENT)
+
 
 class Cause(StrEnum):
     """Why an attempt failed. The values are what a summary shows."""

@@ -1,4 +1,4 @@
-"""The jobs that have ended: an append-only file per step and era, one line a job."""
+"""The jobs that have ended, and what their units cost. Both are kept per step and era."""
 
 import json
 from collections.abc import Iterable, Mapping
@@ -6,13 +6,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from FLAF.engine.core.cost import CostModel, Rate
 from FLAF.engine.core.graph import UnitId
 from FLAF.engine.core.machine.messages import Ended
 from FLAF.engine.records.documents import decoded, encode
 from FLAF.engine.records.workspace import Workspace
+from FLAF.engine.storage.local import write_atomically
 from FLAF.errors import StorageError
 
 HISTORY_FORMAT = 1
+
+COSTS_FORMAT = 1
 
 
 class UnitRecord(NamedTuple):
@@ -122,3 +126,37 @@ def _append(path: Path, lines: bytes) -> None:
             file.write(b"\n" + lines.removesuffix(b"\n"))
     except OSError as error:
         raise StorageError(f"Cannot write {path}: {error.strerror}.") from None
+
+
+def read_costs(workspace: Workspace, eras: Iterable[str]) -> CostModel:
+    model = CostModel()
+    for era in eras:
+        path = _costs_path(workspace, era)
+        if not path.exists():
+            continue
+        advice = "Delete it, and costs are measured anew."
+        with decoded(path.read_bytes(), COSTS_FORMAT, path, advice) as document:
+            for step, rates in document["rates"].items():
+                model.rates[step, era] = {name: Rate(**rate) for name, rate in rates.items()}
+            for step, dataset, key, seconds in document["timeouts"]:
+                model.timeouts[UnitId(step, era, dataset, key)] = seconds
+    return model
+
+
+def write_costs(workspace: Workspace, model: CostModel, era: str) -> None:
+    rates = {
+        step: {dataset: vars(rate) for dataset, rate in by_dataset.items()}
+        for (step, of_era), by_dataset in model.rates.items()
+        if of_era == era
+    }
+    timeouts = [
+        (unit.step, unit.dataset, unit.key, seconds)
+        for unit, seconds in model.timeouts.items()
+        if unit.era == era
+    ]
+    content = encode(COSTS_FORMAT, {"rates": rates, "timeouts": timeouts})
+    write_atomically(_costs_path(workspace, era), content)
+
+
+def _costs_path(workspace: Workspace, era: str) -> Path:
+    return workspace.data / "costs" / f"{era}.json"

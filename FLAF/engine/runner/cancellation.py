@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from FLAF.engine.backends.contract import Backend
-from FLAF.engine.core.jobs import Job, JobState
+from FLAF.engine.core.jobs import Job
 from FLAF.engine.core.machine.messages import Ended
 from FLAF.engine.records.history import record_jobs
 from FLAF.engine.records.jobfiles import read_jobs, require_own, write_jobs
@@ -38,7 +38,7 @@ def _require_whole_groups(workspace: Workspace, backend: Backend, jobs: Sequence
     if all(job.token in tokens for job in members):
         return
     statuses = backend.query(members)
-    alive = [j for j in members if statuses[j.token].state not in (JobState.ENDED, JobState.ABSENT)]
+    alive = [j for j in members if not statuses[j.token].state.is_over]
     to_remove = {job.group for job in alive if job.token in tokens}
     if others := [job for job in alive if job.group in to_remove and job.token not in tokens]:
         first = others[0]
@@ -55,9 +55,7 @@ def _cancel_on(workspace: Workspace, backend: Backend, jobs: Sequence[Job]) -> i
     while True:
         statuses = backend.query(jobs)
         jobs = [replace(job, job_id=job.job_id or statuses[job.token].job_id) for job in jobs]
-        alive = [
-            j for j in jobs if statuses[j.token].state not in (JobState.ENDED, JobState.ABSENT)
-        ]
+        alive = [j for j in jobs if not statuses[j.token].state.is_over]
         if not alive:
             break
         if time.monotonic() > deadline:

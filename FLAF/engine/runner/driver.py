@@ -7,13 +7,12 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 
 from FLAF.engine.backends.batch.backend import BatchBackend
-from FLAF.engine.core.backlog import Backlog, find_backlog
+from FLAF.engine.core.freshness import Backlog, find_backlog
 from FLAF.engine.core.graph import Unit, UnitId
 from FLAF.engine.core.jobs import Job
 from FLAF.engine.core.machine.state import Link, Phase, Stage, State, Work
 from FLAF.engine.core.policy import StepPolicy
-from FLAF.engine.records.costs import read_costs
-from FLAF.engine.records.history import record_removal
+from FLAF.engine.records.history import read_costs, record_removal
 from FLAF.engine.records.jobfiles import read_jobs, require_own, write_jobs
 from FLAF.engine.records.lease import Lease
 from FLAF.engine.records.receipts import read_receipt

@@ -5,9 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from FLAF.engine.core.backlog import Backlog
 from FLAF.engine.core.cost import CostModel
-from FLAF.engine.core.freshness import Freshness
+from FLAF.engine.core.freshness import Backlog, Freshness
 from FLAF.engine.core.graph import Unit
 from FLAF.engine.core.jobs import Job
 from FLAF.engine.core.machine.confirmation import lost_outputs

@@ -8,12 +8,11 @@ from functools import partial
 
 from FLAF.engine.backends.contract import Backend, BackendUnavailable, JobRequest, TooManyJobs
 from FLAF.engine.core.graph import Deferred, Unit, UnitId
-from FLAF.engine.core.jobs import Job, JobState, JobStatus
+from FLAF.engine.core.jobs import Job, JobStatus
 from FLAF.engine.core.machine import messages as m
 from FLAF.engine.core.machine.handle import handle
 from FLAF.engine.core.machine.state import State
-from FLAF.engine.records.costs import write_costs
-from FLAF.engine.records.history import record_jobs, record_removal
+from FLAF.engine.records.history import record_jobs, record_removal, write_costs
 from FLAF.engine.records.jobfiles import write_jobs
 from FLAF.engine.records.lease import Lease
 from FLAF.engine.records.listings import ListingCache
@@ -30,7 +29,7 @@ _TICK_SECONDS = 0.25
 
 def with_log(backend: Backend, job: Job, status: JobStatus) -> JobStatus:
     """Adds what the worker logged to the status of a job that has ended."""
-    if status.state not in (JobState.ENDED, JobState.ABSENT):
+    if not status.state.is_over:
         return status
     job = replace(job, job_id=job.job_id or status.job_id)
     log = backend.collect(job)

@@ -9,12 +9,13 @@ from FLAF.engine.core.graph import Unit, UnitId
 from FLAF.engine.core.machine.state import FINAL, Phase, Stage, Work
 from FLAF.engine.core.packing import ReadyUnits
 from FLAF.engine.core.policy import HOUR
-from FLAF.engine.records.costs import read_costs
+from FLAF.engine.records.history import read_costs
 from FLAF.engine.runner.assignment import Assignment
 from FLAF.engine.runner.display import duration
 from FLAF.engine.runner.driver import Run, backlog_of, own_jobs, policies_of
 from FLAF.engine.runner.safeguards import require_answers
 from FLAF.errors import RunStopped
+from FLAF.text import aligned, some
 
 _HEAD = ("Step", "Era", "Back end", "Units", "Jobs", "CPU hours", "Longest job", "Estimates")
 _MESSAGES_PER_CAUSE = 5
@@ -48,8 +49,7 @@ def forecast(assignment: Assignment) -> str:
         rows.append((*stage, policy.backend, *figures, known))
         all_jobs, all_hours = all_jobs + len(groups), all_hours + hours
 
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows] if stages else []
+    lines = aligned(rows) if stages else []
     lines.append(f"{all_jobs} jobs would be submitted, for about {all_hours:.3g} CPU hours.")
     if live:
         lines.append(f"{len(live)} jobs of an earlier run hold {len(held)} further units.")
@@ -123,8 +123,7 @@ def failure_summary(works: Iterable[Work]) -> list[str]:
 
 
 def _some(units: Iterable[UnitId]) -> str:
-    first, *others = dict.fromkeys(units)
-    return f"{first} and {len(others)} more" if others else str(first)
+    return some(list(dict.fromkeys(units)), 1)
 
 
 def _count(limit: float, total: int) -> float:

@@ -16,9 +16,8 @@ from FLAF.engine.records.manifest import SNAPSHOTS
 from FLAF.engine.records.workspace import Workspace
 from FLAF.engine.storage.digests import DigestCache
 from FLAF.engine.storage.local import temporary_name
-from FLAF.engine.usercode.modules import imported_modules
 from FLAF.engine.usercode.paths import pieced_together, spelt_out
-from FLAF.engine.usercode.source import Source, parse
+from FLAF.engine.usercode.source import Source, imported_modules, parse
 from FLAF.errors import ConfigError, RunStopped, StorageError
 
 MAX_FILES_PER_PATTERN = 1000

@@ -11,12 +11,10 @@ import luigi
 from FLAF.engine.core.fingerprint import canonical, digest
 from FLAF.engine.storage.digests import DigestCache
 from FLAF.engine.storage.locations import open_storage
+from FLAF.engine.usercode.reads import MAX_HASHED_BYTES
 from FLAF.errors import InputError, UsageError
 from FLAF.lawbridge.files import DirectoryTarget
 from FLAF.lawbridge.workflows.places import leaves, local_path, place_of
-
-#: A larger file is known by its size and, on a local disk, its modification time.
-MAX_HASHED_BYTES = 1 << 28
 
 
 def plain(value: Any, texts: list[str]) -> Any:

@@ -27,6 +27,7 @@ from FLAF.lawbridge.workflows.places import BranchOutput, anchored, declared, le
 from FLAF.lawbridge.workflows.program import code_of
 from FLAF.steps.planning.branching import select
 from FLAF.steps.planning.plan import NO_ERA, NO_VERSION, Plan, Request
+from FLAF.text import some
 
 _layouts: dict[UserWorkflow, "BranchLayout"] = {}
 _plans: dict[tuple[Path, Request], Plan] = {}
@@ -84,8 +85,7 @@ class Waiting(UsageError):
     """Raised when a workflow cannot be planned until luigi has run these tasks."""
 
     def __init__(self, tasks: Sequence[Any]) -> None:
-        more = f" and {len(tasks) - 1} more" if len(tasks) > 1 else ""
-        super().__init__(f"It cannot be planned before {tasks[0]}{more} has run.")
+        super().__init__(f"It cannot be planned before {some(tasks, 1)} has run.")
         self.tasks = list(tasks)
 
 

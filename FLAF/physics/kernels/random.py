@@ -18,6 +18,11 @@ def mixed(state: Seeds) -> Seeds:
     return state
 
 
+def mix(values: Seeds) -> Seeds:
+    """Hash each number with one step of SplitMix64. Stored models rely on these values."""
+    return mixed(values + STEP)
+
+
 def uniform_numbers(seeds: Seeds, positions: Index) -> Floats:
     """Return the numbers in [0, 1) at `positions` of the SplitMix64 streams from `seeds`."""
     state = seeds + positions.astype(np.uint64) * STEP

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from FLAF.errors import AnalysisError, InputError
 from FLAF.expressions.evaluate import evaluate, evaluate_cut
+from FLAF.physics.kernels.random import mix
 from FLAF.physics.ml.settings import ScoreSettings
 from FLAF.physics.tuples.layout import NOMINAL
 from FLAF.physics.tuples.reader import Chunk, Tuples
@@ -50,14 +51,6 @@ def features_of(
             "or set `missing` to a number, or to `keep` for a model that takes NaN."
         )
     return Features(matrix, in_selection, missing.sum(axis=1) == 0)
-
-
-def mix(values: Hashes) -> Hashes:
-    """The SplitMix64 step: each bit of the input decides each bit of the output."""
-    values = values + np.uint64(0x9E3779B97F4A7C15)
-    values = (values ^ (values >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    values = (values ^ (values >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return values ^ (values >> np.uint64(31))
 
 
 def hash_ids(columns: Sequence[NDArray[Any]]) -> Hashes:

@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from FLAF.expressions.evaluate import evaluate_cut
-from FLAF.physics.ml.features import Matrix, event_hashes, features_of, fold_of, mix
+from FLAF.physics.kernels.random import mix
+from FLAF.physics.ml.features import Matrix, event_hashes, features_of, fold_of
 from FLAF.physics.ml.settings import TrainSettings
 from FLAF.physics.tuples.expressions import require_columns
 from FLAF.physics.tuples.layout import NOMINAL

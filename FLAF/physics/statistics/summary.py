@@ -6,6 +6,8 @@ from math import floor, log10
 from pathlib import Path
 from typing import Any
 
+from FLAF.text import aligned
+
 Results = Mapping[str, Any]
 
 
@@ -46,7 +48,7 @@ def key_figures(results: Results) -> list[tuple[str, str]]:
 def as_text(results: Results) -> str:
     """Returns the main results, the ranked parameters and the notes as aligned text."""
     blocks = ["Blind: these are the results for Asimov data."] if results["blind"] else []
-    blocks.append(_aligned(key_figures(results), 2))
+    blocks.append("\n".join(aligned(key_figures(results))))
     digits = digits_for(*results["uncertainty"]["total"]) + 1
     rows = [("Parameter", "Value", "Down", "Up", "Impact down", "Impact up")]
     for name, one in results["parameters"].items():
@@ -55,7 +57,7 @@ def as_text(results: Results) -> str:
         impacts = (f"{impact:+z.{digits}f}" for impact in one["impact"])
         cells = f"{one['value']:z.{own}f}", f"{down:+.{own}f}", f"{up:+.{own}f}", *impacts
         rows.append((name, *cells))  # type: ignore[arg-type]
-    blocks += [_aligned(rows, 1)] if results["parameters"] else []
+    blocks += ["\n".join(aligned(rows, range(1, len(rows[0]))))] if results["parameters"] else []
     blocks += ["\n".join(f"Note: {note}" for note in results["notes"])] if results["notes"] else []
     return "\n\n".join(blocks) + "\n"
 
@@ -90,14 +92,3 @@ def write_csv(target: Path, rows: Sequence[Sequence[object]]) -> None:
     """Writes rows of cells as a CSV file."""
     with target.open("w", newline="", encoding="utf-8") as file:
         csv.writer(file).writerows(rows)
-
-
-def _aligned(rows: Sequence[Sequence[str]], flush_left: int) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join(
-        "  ".join(
-            cell.ljust(width) if n < flush_left else cell.rjust(width)
-            for n, (cell, width) in enumerate(zip(row, widths, strict=True))
-        ).rstrip()
-        for row in rows
-    )

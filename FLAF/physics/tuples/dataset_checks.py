@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from FLAF.errors import ConfigError, InputError, suggest
 from FLAF.physics.tuples.summary import Summary, total
+from FLAF.text import some
 
 ALL_EVENTS = "all events"
 CERTIFIED = "certified"
@@ -72,7 +73,7 @@ def _check_certified(dataset: str, summary: Summary) -> list[str]:
 
 def _check_models(dataset: str, summary: Summary, chosen: str | None) -> None:
     models = summary.models
-    shown = ", ".join(models[:5]) + (f" and {len(models) - 5} more" if models[5:] else "")
+    shown = some(models, 5)
     if chosen is None and len(models) > 1:
         raise ConfigError(
             f"The dataset {dataset!r} is a signal scan of the models {shown}, which would share "

@@ -2,9 +2,8 @@ from dataclasses import dataclass
 
 import pytest
 
-from FLAF.engine.core.backlog import find_backlog
 from FLAF.engine.core.fingerprint import digest
-from FLAF.engine.core.freshness import Folder, Freshness, ReceiptName, freshness
+from FLAF.engine.core.freshness import Folder, Freshness, ReceiptName, find_backlog, freshness
 from FLAF.engine.core.graph import Recipe, closure
 from FLAF.errors import FormatError
 from tests.simulation.seeds import unit

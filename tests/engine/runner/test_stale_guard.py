@@ -1,7 +1,7 @@
 import pytest
 
-from FLAF.engine.core.backlog import find_backlog
 from FLAF.engine.core.cost import CostModel
+from FLAF.engine.core.freshness import find_backlog
 from FLAF.engine.core.policy import HOUR, StepPolicy
 from FLAF.engine.records.listings import ListingCache
 from FLAF.engine.runner.assignment import RunOptions

@@ -58,7 +58,7 @@ class SlurmBackend(BatchBackend[SlurmSite]):
                 status = job_status(row, self._cluster)
             else:
                 status = self._after_the_queue(job, past.get(job_name(job)))
-            if status.state in (JobState.ENDED, JobState.ABSENT) and status.exit_code != 0:
+            if status.state.is_over and status.exit_code != 0:
                 status = self._at_a_limit(job, status) or status
             if status.state is JobState.ENDED:
                 self._ended[job.token] = status

@@ -34,7 +34,7 @@ def polled(state: State, event: Polled) -> list[Action]:
         tracked = state.jobs[token]
         if status.job_id and not tracked.job.job_id:
             identify(state, tracked, status.job_id)
-        if status.state in (JobState.ENDED, JobState.ABSENT):
+        if status.state.is_over:
             _gone(state, tracked, status, event)
         else:
             actions += _alive(state, tracked, status, event.now)

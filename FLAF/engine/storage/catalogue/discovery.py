@@ -31,6 +31,7 @@ from FLAF.engine.storage.catalogue.records import (
 from FLAF.engine.storage.locations import expand, is_local, join, resolve_roots
 from FLAF.engine.storage.remote.server import AccessDenied, split_url
 from FLAF.errors import FlafError, InputError, StorageUnavailable
+from FLAF.text import some
 
 #: A command that only looks asks about no more files of a dataset than this, one by one.
 _MAX_NAMED_TO_LOOK_AT = 20
@@ -126,7 +127,7 @@ class _Discovery:
             self._look_up(name)
         self._refuse_vanished()
         if self.unmatched:
-            raise InputError(f"no file matches {_some(self.unmatched)}. Check the path.")
+            raise InputError(f"no file matches {some(sorted(self.unmatched), 10)}. Check the path.")
         files = keyed(self.found)
         # Keys come first, so that dropping a file renames no other.
         if self.source.drop_files:
@@ -136,7 +137,8 @@ class _Discovery:
         if on_tape := [file.name for file in files if not file.replicas]:
             raise InputError(
                 f"Rucio has no disk replica of {len(on_tape)} of its {len(files)} files, which "
-                f"are on tape only or lost: {_some(on_tape)}. Ask for a copy on disk with a Rucio "
+                f"are on tape only or lost: {some(sorted(on_tape), 10)}. "
+                "Ask for a copy on disk with a Rucio "
                 "rule, and run again when it is there. Data needs every valid file; of "
                 "simulation, dropFiles may leave some out."
             )
@@ -283,7 +285,8 @@ class _Discovery:
         gone = [n for n, was in self.missed.items() if was not in moved and not self._dropped(n)]
         if gone:
             raise InputError(
-                f"{len(gone)} of its input files vanished since the last run: {_some(gone)}. "
+                f"{len(gone)} of its input files vanished since the last run: "
+                f"{some(sorted(gone), 10)}. "
                 "Put them back, or run with --refresh-inputs to go on with what is there now."
             )
 
@@ -307,8 +310,3 @@ class _Discovery:
             re.match(f"(?s:.*/)?{fnmatch.translate(pattern)}", name)
             for pattern in self.source.drop_files
         )
-
-
-def _some(names: Sequence[str], shown: int = 10) -> str:
-    more = f" and {len(names) - shown} more" if len(names) > shown else ""
-    return ", ".join(sorted(names)[:shown]) + more

@@ -7,6 +7,7 @@ import numpy as np
 from FLAF.physics.histograms.root_writer import HistogramWriter
 from FLAF.physics.statistics.cards.grammar import BLIND_COMMENT
 from FLAF.physics.statistics.model import Model, Sample
+from FLAF.text import aligned
 
 _RULE = "-" * 80
 
@@ -37,7 +38,7 @@ def datacard(model: Model, shape_file: str) -> str:
         ["bin", *(channel.name for channel in model.channels)],
         ["observation", *(repr(float(channel.observed.sum())) for channel in model.channels)],
     ]
-    table = _aligned(rates + nuisances)
+    table = aligned(rates + nuisances)
     lines = [
         *([BLIND_COMMENT] if model.blind else []),
         *(f"# {' '.join(note.split())}" for note in model.notes),
@@ -47,7 +48,7 @@ def datacard(model: Model, shape_file: str) -> str:
         _RULE,
         f"shapes * * {shape_file} $CHANNEL/$PROCESS $CHANNEL/$PROCESS_$SYSTEMATIC",
         _RULE,
-        *_aligned(observations),
+        *aligned(observations),
         _RULE,
         *table[: len(rates)],
         _RULE,
@@ -93,8 +94,3 @@ def _factor(sample: Sample, name: str) -> str:
         return "-"
     down, up = sample.factors[name]
     return repr(up) if down == 1 / up else f"{down!r}/{up!r}"
-
-
-def _aligned(rows: list[list[str]]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
