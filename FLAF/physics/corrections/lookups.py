@@ -13,6 +13,10 @@ from FLAF.errors import AnalysisError
 from FLAF.physics.corrections.tables import Evaluated, Inputs, Stack, Table, is_run, load
 from FLAF.physics.events.arrays import SCALARS, Values, adopted, elementwise, numbers_of, plain
 from FLAF.physics.kernels.numbers import Numbers
+from FLAF.physics.producer.view import times_repeated
+
+# From this many shifts in a batch on, it pays to look for the points that they leave alike.
+MANY_SHIFTS = 4
 
 
 @dataclass(frozen=True)
@@ -66,7 +70,8 @@ class Lookup:
         """Look up strings and flat arrays of `size`. Inputs that it does not take are ignored."""
         inputs = {name: self._typed(name, inputs[name]) for name in self.table.inputs}
         own_flow = not self.clamp and self.default is None
-        found = self.table.evaluate(inputs, size, self.counted or not self.clamp, own_flow)
+        locate, repeats = self.counted or not self.clamp, times_repeated(self.events) >= MANY_SHIFTS
+        found = self.table.evaluate(inputs, size, locate, own_flow, repeats)
         without_value = found.unusable | found.uncovered
         for sentinel in self.sentinels:
             without_value |= found.values == sentinel

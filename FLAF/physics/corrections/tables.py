@@ -19,6 +19,8 @@ from numpy.typing import NDArray
 
 from FLAF.errors import AnalysisError, ConfigError, suggest
 from FLAF.physics.corrections.interpolation import Interpolation
+from FLAF.physics.corrections.repeats import distinct_points, edges_by_input
+from FLAF.physics.events.nanoaod import no_collection
 
 # What files put in a bin that has no measurement.
 SENTINELS = (-99.0, -999.0, -9999.0, -99999.0, 999.0, 9999.0, 99999.0)
@@ -80,23 +82,34 @@ class Table:
     def _unknown_run(self) -> Any:
         return self._compiled("unknown run") if any(map(is_run, self.inputs)) else None
 
+    @cached_property
+    def _edges(self) -> dict[str, list[float]]:
+        return edges_by_input(_nodes([self._data, self._stored.get("generic_formulas")]))
+
     def _compiled(self, form: "_Form") -> Any:
         return _compile({**self._stored, "data": _rewrite(self._data, form)})
 
     def evaluate(
-        self, inputs: Inputs, size: int, locate: bool, own_flow: bool = False
+        self, inputs: Inputs, size: int, locate: bool, own_flow: bool = False, repeats: bool = False
     ) -> Evaluated:
         """Look up `size` points.
 
         Args:
             locate: False marks nothing as outside, which can save a second evaluation.
             own_flow: Whether points outside the bins get what the file says, or the nearest bin.
+            repeats: Whether many points are likely to be alike, as under a batch of shifts.
         """
         arguments = [inputs[name] for name in self.inputs]
         known = np.ones(size, np.bool_)
         for argument in arguments:
             if not isinstance(argument, str) and argument.dtype.kind == "f":
                 known &= ~np.isnan(argument)
+        arrays = {name: inputs[name] for name in self.inputs if not isinstance(inputs[name], str)}
+        if repeats and arrays and size and known.all():
+            points, places = distinct_points(arrays, self._edges)
+            fewer = {**inputs, **{name: values.take(points) for name, values in arrays.items()}}
+            found = self.evaluate(fewer, len(points), locate, own_flow)
+            return Evaluated(**{name: one.take(places) for name, one in vars(found).items()})
 
         def fill(result: NDArray[Any], correction: Any, mask: NDArray[np.bool_]) -> None:
             where: Any = slice(None) if mask.all() else mask
@@ -148,11 +161,13 @@ class Stack:
         self.tables = tables
         self._stored = stored
 
-    def evaluate(self, inputs: Inputs, size: int, locate: bool, own_flow: bool) -> Evaluated:
+    def evaluate(
+        self, inputs: Inputs, size: int, locate: bool, own_flow: bool, repeats: bool = False
+    ) -> Evaluated:
         inputs = dict(inputs)
         steps = []
         for table in self.tables:
-            steps.append(table.evaluate(inputs, size, locate, own_flow))
+            steps.append(table.evaluate(inputs, size, locate, own_flow, repeats))
             for name in self._stored["inputs_update"]:
                 inputs[name] = OPERATIONS[self._stored["input_op"]](inputs[name], steps[-1].values)
         values = steps[0].values
@@ -175,7 +190,7 @@ class CorrectionFile:
     def __init__(self, path: Path) -> None:
         self._path = path
         try:
-            with (gzip.open if path.suffix == ".gz" else open)(path, "rb") as file:
+            with (gzip.open if path.suffix == ".gz" else open)(path, "rb") as file, no_collection():
                 stored = json.load(file)
             self._simple = {one["name"]: one for one in stored["corrections"]}
             self._compound = {one["name"]: one for one in stored.get("compound_corrections") or ()}
@@ -214,7 +229,8 @@ class CorrectionFile:
 def load(path: Path | str) -> CorrectionFile:
     """A file is parsed once per process, and again if it changes."""
     status = Path(path).stat()
-    return _load(Path(path).resolve(), (status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+    stamp = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return _load(Path(path).absolute(), stamp)
 
 
 @lru_cache(maxsize=32)

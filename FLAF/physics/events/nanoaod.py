@@ -139,7 +139,7 @@ def open_events(
             raise file.damaged("it is empty (0 bytes)")
         if file.read(4) != b"root":
             raise file.damaged("it is not a ROOT file")
-        with file.decoding(), _no_collection():
+        with file.decoding(), no_collection():
             root = stack.enter_context(RootFile(file))
             if file.size < root.fEND:
                 raise file.damaged(f"it is truncated to {file.size} of {root.fEND} bytes")
@@ -165,8 +165,8 @@ def _event_tree(directory: Any, file: SourceFile, name: str) -> Any:
 
 
 @contextmanager
-def _no_collection() -> Iterator[None]:
-    """Pause the garbage collector, which a tree's many branches would set off in vain."""
+def no_collection() -> Iterator[None]:
+    """Pause the garbage collector, which parsing a file into many objects would set off in vain."""
     enabled = gc.isenabled()
     gc.disable()
     try:

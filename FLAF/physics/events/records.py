@@ -106,6 +106,7 @@ class FlatRecords:
     origin: Origin | None = None
     #: Gathered fields and derived coordinates by slot, without lists.
     cache: "dict[str, Numbers | FlatRecords]" = field(default_factory=dict, init=False)
+    _read_once: set[str] = field(default_factory=set, init=False)
     _paths: "dict[FlatRecords, Index | None]" = field(default_factory=dict, init=False)
 
     def __len__(self) -> int:
@@ -172,7 +173,7 @@ class FlatRecords:
             if name in one.cache or one.size < self.size:
                 return one
         # A source that is not much larger is preferred, since other selections share its cache.
-        return next(one for one in reversed(lineage) if one.size <= 2 * self.size)
+        return next(one for one in reversed(lineage) if one.size <= 1.25 * self.size)
 
     def slots_in(self, ancestor: "FlatRecords") -> Index | None:
         """Return where each slot is among records of the lineage.
@@ -189,6 +190,9 @@ class FlatRecords:
             slots, step = self.slots, self.source
             while step is not ancestor:
                 assert isinstance(step.source, FlatRecords)
+                if (rest := step._paths.get(ancestor)) is not None:
+                    slots = gather(rest, slots)
+                    break
                 if (known := self._paths.get(step.source)) is None:
                     known = slots if step.slots is None else gather(step.slots, slots)
                 slots = self._paths[step.source] = known
@@ -224,8 +228,16 @@ class FlatRecords:
         return self.kept(name, self.own[name] if name in self.own else self._gather(name))
 
     def kept(self, name: str, values: "Numbers | FlatRecords") -> "Numbers | FlatRecords":
-        """Return `values`, and cache them unless they are numbers repeated for combinations."""
-        if isinstance(values, FlatRecords) or not self.repeats:
+        """Return `values`, and cache them unless they are numbers repeated for combinations.
+
+        Most fields of one picked object per event, such as the leading jet, are read only once, to
+        be stored. They are cached when they are read again.
+        """
+        if isinstance(values, FlatRecords):
+            self.cache[name] = values
+        elif self.lists is None and self.slots is not None and name not in self._read_once:
+            self._read_once.add(name)
+        elif not self.repeats:
             self.cache[name] = values
         return values
 

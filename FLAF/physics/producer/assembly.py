@@ -111,6 +111,7 @@ class Assembly:
         self._selections = selections
         self._rows = rows
         self._slots: dict[tuple[Selected, tuple[str, ...]], Index] = {}
+        self._orders: dict[tuple[Selected, ...], Index] = {}
 
     def analyst_columns(self) -> dict[str, VariedColumn]:
         names = dict.fromkeys(name for one in self._selections for name in one.columns)
@@ -143,9 +144,8 @@ class Assembly:
         unchanged = {one.events: numbers for one, numbers, changed in parts if not changed}
         nominal = [(events.places_in(self._rows), numbers) for events, numbers in unchanged.items()]
         names = _sorted(*(one.names for one, _, changed in parts if changed), tuple(more or ()))
-        varied = [
-            (self._slots_of(one, names), numbers) for one, numbers, changed in parts if changed
-        ]
+        shifted = {one: numbers for one, numbers, changed in parts if changed}
+        varied = [(self._slots_of(one, names), numbers) for one, numbers in shifted.items()]
         for twice in sorted(a for a, b in pairwise(names) if a == b):
             raise AnalysisError(
                 f"The column {name!r} has a variation named {twice}, as a shift or an earlier "
@@ -155,9 +155,24 @@ class Assembly:
             first = selections[0].events.places_in(self._rows) * len(names)
             varied += [(first + at, Numbers(more[n])) for at, n in enumerate(names) if n in more]
         size = len(self._rows)
-        return VariedColumn(
-            _filled(size, nominal, kind), names, _filled(size * len(names), varied, kind)
-        )
+        if more or kind.jagged:
+            table = _filled(size * len(names), varied, kind)
+        else:
+            # Most columns share one order, and gathering by it is quicker than scattering.
+            values = [np.zeros(1, kind.dtype), *(numbers.data for numbers in shifted.values())]
+            joined = np.concatenate(values, dtype=kind.dtype, casting="unsafe")
+            table = joined.take(self._order_of(tuple(shifted), names))
+        return VariedColumn(_filled(size, nominal, kind), names, table)
+
+    def _order_of(self, batches: tuple[Selected, ...], names: tuple[str, ...]) -> Index:
+        """Return for each value of a column its row in these batches, from 1 on, or else 0."""
+        if batches not in self._orders:
+            order = self._orders[batches] = np.zeros(len(self._rows) * len(names), np.int64)
+            first = 1
+            for slots in (self._slots_of(one, names) for one in batches):
+                order[slots] = np.arange(first, first + len(slots))
+                first += len(slots)
+        return self._orders[batches]
 
     def _slots_of(self, selection: Selected, names: tuple[str, ...]) -> Index:
         """Return where a batch's rows go among the values of a column with these variations."""

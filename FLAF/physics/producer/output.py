@@ -13,7 +13,7 @@ from FLAF.physics.tuples.reader import open_tuples
 from FLAF.physics.tuples.writer import TupleWriter
 
 # About this many bytes of columns and variations are computed before they are written.
-OUTPUT_BYTES = 130_000_000
+OUTPUT_BYTES = 200_000_000
 FIRST_CHUNK_EVENTS = 25_000
 
 

@@ -304,6 +304,11 @@ def shifts_of(events: Events) -> list[str]:
     return events._call.evaluation.program.shift_names or []
 
 
+def times_repeated(events: Any) -> int:
+    """Return under how many shifts at once the function runs, each of which repeats the events."""
+    return len(events._call.evaluation.names) if isinstance(events, Events) else 1
+
+
 def title_of(events: Events, branch: str) -> str:
     """Return the text that describes a branch in the input file."""
     return events._call.evaluation.catalogue.title_of(branch)

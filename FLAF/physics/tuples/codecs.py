@@ -32,7 +32,11 @@ class Zstd(uproot.ZSTD):  # type: ignore[misc]
 
     def __init__(self, effort: int) -> None:
         super().__init__(max(effort, 1))
-        self._effort = effort
+        # What repeats in a column lies close together, so a small table finds as much, sooner.
+        small = zstandard.ZstdCompressionParameters.from_level(
+            effort, source_size=2**20, hash_log=9, write_checksum=True
+        )
+        self._compressor = zstandard.ZstdCompressor(compression_params=small)
 
     @property
     def code_pair(self) -> tuple[int, int]:
@@ -43,7 +47,7 @@ class Zstd(uproot.ZSTD):  # type: ignore[misc]
 
     def compress(self, data: bytes) -> bytes:
         """Compress with a checksum, which uproot and ROOT verify but do not write."""
-        return zstandard.ZstdCompressor(self._effort, write_checksum=True).compress(data)
+        return self._compressor.compress(data)
 
 
 _FAST = {"_decompress_LZMA": Lzma(1), "_decompress_ZLIB": Zlib(1), "_decompress_ZSTD": Zstd(1)}

@@ -1,0 +1,82 @@
+"""Finds the points for which a correction must give the same value, so that one lookup serves all.
+
+Under sixty jet shifts the same jet is looked up sixty times, and its pt rarely leaves its bin.
+Telling that takes a tenth of the time of a lookup.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from FLAF.physics.kernels.lists import Array, Index
+
+# With more edges than this, comparing an input with each of them gains nothing.
+MOST_EDGES = 64
+_ODD_FACTOR = np.uint64(0x9E3779B97F4A7C15)
+
+
+def edges_by_input(nodes: Iterable[Mapping[str, Any]]) -> dict[str, list[float]]:
+    """Return all edges of each input that these nodes of a correction only sort into bins."""
+    edges: dict[str, set[float]] = {}
+    computed_with: set[str] = set()
+    for node in nodes:
+        names = [*node.get("inputs", ()), *node.get("variables", ())]
+        names += [node["input"]] if "input" in node else []
+        if node["nodetype"] not in ("binning", "multibinning"):
+            computed_with.update(names)
+            continue
+        axes = node["edges"] if node["nodetype"] == "multibinning" else [node["edges"]]
+        for name, axis in zip(names, axes, strict=True):
+            # Where the edges of uniform bins lie depends on how correctionlib rounds.
+            if isinstance(axis, dict):
+                computed_with.add(name)
+            else:
+                edges.setdefault(name, set()).update(map(float, axis))
+    return {
+        name: sorted(found)
+        for name, found in edges.items()
+        if name not in computed_with and len(found) <= MOST_EDGES
+    }
+
+
+def distinct_points(
+    inputs: Mapping[str, Array], edges: Mapping[str, Sequence[float]]
+) -> tuple[Index, Index]:
+    """Return the points to look up, and for every point the position of its equal among those.
+
+    Two points are equal if they are in the same bin of each input that has `edges`, and have the
+    same bits in every other. A few points that are equal may still both be looked up.
+
+    Args:
+        inputs: One or more equally long arrays of float64 or int64, without NaN.
+        edges: What `edges_by_input` gave.
+    """
+    keys = [
+        _bins(values, edges[name]) if name in edges else values.view(np.uint64)
+        for name, values in inputs.items()
+    ]
+    own = np.arange(len(keys[0]))
+    hashes = np.zeros(len(own), np.uint64)
+    for key in keys:
+        hashes += key
+        hashes *= _ODD_FACTOR
+    # Each point is compared with the last one that falls into the same slot of a hash table.
+    bits = max(len(own).bit_length() - 1, 1)
+    slots = (hashes >> np.uint64(64 - bits)).view(np.int64)
+    table = np.empty(2**bits, np.int64)
+    table[slots] = own
+    partners = table.take(slots)
+    same = np.logical_and.reduce([key == key.take(partners) for key in keys])
+    partners = np.where(same, partners, own)
+    is_needed = partners == own
+    return np.flatnonzero(is_needed), (np.cumsum(is_needed) - 1).take(partners)
+
+
+def _bins(values: Array, edges: Sequence[float]) -> NDArray[np.uint8]:
+    """Return how many edges each value has reached. For a few edges this beats a search."""
+    bins = np.zeros(len(values), np.uint8)
+    for edge in edges:
+        bins += (values >= edge).view(np.uint8)
+    return bins
