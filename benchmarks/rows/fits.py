@@ -36,8 +36,10 @@ def limit_beside_pyhf(bench: Bench) -> list[Figure]:
 
 
 def impacts_beside_cabinetry(bench: Bench) -> list[Figure]:
-    """A smaller model, with 40 nuisances and 100 bins, so that cabinetry ends within minutes."""
-    return _beside(bench, "impacts", "cabinetry", _model(bench, 2, 40, mc_statistics=False), 0.1)
+    """A model of 12 nuisances and 50 bins. With 40 and 100, cabinetry takes over four minutes."""
+    # The signal is strong, since the workspace lets no fit take it below zero.
+    folder = _model(bench, 1, 12, mc_statistics=False, strength=30)
+    return _beside(bench, "impacts", "cabinetry", folder, 0.1)
 
 
 def _beside(bench: Bench, what: str, peer: str, folder: Path, tolerance: float) -> list[Figure]:
@@ -60,10 +62,12 @@ def _beside(bench: Bench, what: str, peer: str, folder: Path, tolerance: float) 
     ]
 
 
-def _model(bench: Bench, channels: int, nuisances: int, mc_statistics: bool) -> Path:
-    folder = bench.folder("cards", f"{channels}_{nuisances}_{mc_statistics}")
+def _model(
+    bench: Bench, channels: int, nuisances: int, mc_statistics: bool, strength: int = 1
+) -> Path:
+    folder = bench.folder("cards", f"{channels}_{nuisances}_{strength}_{mc_statistics}")
     if not (folder / "datacard.txt").exists():
-        run(bench.script("scripts.fit_model", folder, channels, nuisances, mc_statistics))
+        run(bench.script("scripts.fit_model", folder, channels, nuisances, strength, mc_statistics))
     return folder
 
 

@@ -1,4 +1,4 @@
-"""Writes a seeded datacard and its pyhf workspace: FOLDER CHANNELS NUISANCES MC_STATISTICS.
+"""Writes a seeded datacard and its pyhf workspace: FOLDER CHANNELS NUISANCES STRENGTH MC_STATISTICS.
 
 Each channel has 50 bins and 15 processes. Three quarters of the nuisances are shapes, and each of
 those varies every process in every channel, a little asymmetrically.
@@ -17,7 +17,7 @@ from FLAF.physics.statistics.model import AutoMCStats, Channel, Model, Parameter
 BINS, PROCESSES = 50, 15
 
 
-def make_model(channels: int, nuisances: int, mc_statistics: bool) -> Model:
+def make_model(channels: int, nuisances: int, strength: int, mc_statistics: bool) -> Model:
     rng, x = np.random.default_rng(1), np.linspace(0, 1, BINS)
     shape_count = 3 * nuisances // 4
 
@@ -39,7 +39,9 @@ def make_model(channels: int, nuisances: int, mc_statistics: bool) -> Model:
 
     def channel(number: int) -> Channel:
         samples = tuple(map(sample, range(PROCESSES)))
-        data = rng.poisson(sum(one.values for one in samples)).astype(float)
+        data = rng.poisson(
+            strength * samples[0].values + sum(one.values for one in samples[1:])
+        ).astype(float)
         rule = AutoMCStats(10) if mc_statistics else None
         return Channel(f"channel{number}", np.arange(BINS + 1.0), samples, data, rule)
 
@@ -48,7 +50,7 @@ def make_model(channels: int, nuisances: int, mc_statistics: bool) -> Model:
 
 
 if __name__ == "__main__":
-    folder, model = Path(sys.argv[1]), make_model(*map(int, sys.argv[2:4]), sys.argv[4] == "True")
+    folder, model = Path(sys.argv[1]), make_model(*map(int, sys.argv[2:5]), sys.argv[5] == "True")
     write_shapes(model, folder / "shapes.root")
     (folder / "workspace.json").write_text(json.dumps(workspace(model)))
     (folder / "datacard.txt").write_text(datacard(model, "shapes.root"))
