@@ -1,4 +1,4 @@
-"""Writes a seeded datacard and its pyhf workspace: FOLDER CHANNELS NUISANCES STRENGTH MC_STATISTICS.
+"""Writes a seeded card and its workspace: FOLDER CHANNELS NUISANCES STRENGTH MC_STATISTICS.
 
 Each channel has 50 bins and 15 processes. Three quarters of the nuisances are shapes, and each of
 those varies every process in every channel, a little asymmetrically.
