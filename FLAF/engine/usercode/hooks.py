@@ -9,12 +9,11 @@ import bz2
 import glob
 import io
 import os
-import shlex
 import sys
 import tarfile
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cache, partial, update_wrapper
 from pathlib import Path
 from typing import Any
@@ -29,6 +28,7 @@ from FLAF.engine.usercode.callers import (
     untracked,
 )
 from FLAF.engine.usercode.observer import Observer, Reader
+from FLAF.engine.usercode.programs import EnvironmentCopy, note_start
 
 #: An object, the name of its attribute, and what to put there.
 Patch = tuple[Any, str, Any]
@@ -182,8 +182,13 @@ def _environment_patches() -> list[Patch]:
                 observer.assigned(os.fsdecode(key), os.fsdecode(*value) if value else None)
         (put if value else remove)(self, key, *value)
 
+    def copy(self: Any) -> dict[str, str]:
+        is_theirs = running() and (who := reader()) and not who.package
+        return EnvironmentCopy(self) if is_theirs else dict(self)
+
     wrappers = {"getitem": getitem, "iter": iterator, "setitem": assign, "delitem": assign}
-    return [(kind, f"__{name}__", wrapper) for name, wrapper in wrappers.items()]
+    patches = [(kind, f"__{name}__", wrapper) for name, wrapper in wrappers.items()]
+    return [*patches, (kind, "copy", copy)]
 
 
 def _opened(observer: Observer, path: Any, mode: Any, flags: int) -> None:
@@ -217,18 +222,6 @@ def _folder_made(observer: Observer, path: Any, _: int, folder: int) -> None:
         _written(observer, path)
 
 
-def _started(observer: Observer, *details: Any) -> None:
-    """Record the files on a started program's command line. Its other reads cannot be seen."""
-    if analysts_frame() is None:
-        return
-    observer.started_program = True
-    with untracked(), suppress(ValueError):
-        words = [os.fsdecode(word) for word in (details[1] if len(details) > 1 else details)]
-        for word in [*words, *(part for text in words for part in shlex.split(text))]:
-            if (path := word.rpartition("=")[2]).startswith("/") and os.path.isfile(path):
-                observer.path(path, Reader("subprocess"), handed=True)
-
-
 def _addressed(observer: Observer, address: Any, *_: Any) -> None:
     """SQLite and urllib take a file as `file:/path?options` too."""
     if str(address).startswith("file:") and analysts_frame():
@@ -244,7 +237,7 @@ _EVENTS: dict[str, Callable[..., Any]] = {
     "open": _opened,
     "os.mkdir": _folder_made,
     **dict.fromkeys(("os.remove", "os.rename", "os.rmdir"), _moved),
-    **dict.fromkeys(("subprocess.Popen", "os.system"), _started),
+    **dict.fromkeys(("subprocess.Popen", "os.system"), note_start),
     "sqlite3.connect": _connected,
     "urllib.Request": _addressed,
     "ctypes.dlopen": lambda _, path: "/" in str(path) and located(path),

@@ -15,11 +15,11 @@ from typing import Any
 from FLAF.engine.records.manifest import SNAPSHOTS
 from FLAF.engine.usercode import callers, packages
 from FLAF.engine.usercode.callers import untracked
-from FLAF.engine.usercode.hooks import Patch
+from FLAF.engine.usercode.hooks import Patch, located
 from FLAF.engine.usercode.observer import Observer, Reader, UnknownRead
 
 _import, _import_module = builtins.__import__, importlib.import_module
-_get_code = SourceFileLoader.get_code
+_get_code, _get_data = SourceFileLoader.get_code, SourceFileLoader.get_data
 _ENDINGS = ("/__init__.py", EXTENSION_SUFFIXES[0], ".py", "")
 
 
@@ -52,6 +52,7 @@ class Importer:
             (builtins, "__import__", self._import),
             (importlib, "import_module", self._import_module),
             (SourceFileLoader, "get_code", _code_of),
+            (SourceFileLoader, "get_data", _data_of),
         ]
 
     def find_spec(self, name: str, path: Sequence[str] | None, _: Any = None) -> ModuleSpec | None:
@@ -156,6 +157,12 @@ def _candidates(observer: Observer, stem: str, who: Reader) -> dict[str, str]:
     if observer.fault:
         raise observer.fault
     return found
+
+
+def _data_of(loader: SourceFileLoader, path: str) -> bytes:
+    """Read a file for `pkgutil.get_data`. Other callers read modules, which `_code_of` follows."""
+    is_data = sys._getframe(1).f_globals.get("__name__") == "pkgutil"
+    return _get_data(loader, located(path) if is_data else path)
 
 
 def _code_of(loader: SourceFileLoader, name: str) -> CodeType | None:

@@ -1,7 +1,6 @@
 """Runs a declared step's command in a folder that holds only its code and its inputs."""
 
 import os
-import re
 import shutil
 import signal
 import subprocess
@@ -17,16 +16,13 @@ from FLAF.engine.core.graph import Place
 from FLAF.engine.core.patterns import fixed_start, matches
 from FLAF.engine.runner.context import Context
 from FLAF.engine.usercode import child
-from FLAF.engine.usercode.observer import Observer, Reader
+from FLAF.engine.usercode.observer import Observer
+from FLAF.engine.usercode.programs import note_command
 from FLAF.errors import AnalysisError
 
 ACTION = f"{__name__}:run_command"
 
 _LINES_SHOWN = 10
-_VARIABLE = re.compile(r"\$\{?([A-Za-z_]\w*)")
-_LOOP_VARIABLE = re.compile(r"\bfor (\w+) in\b")
-_REDIRECTION = re.compile(r">\s*[^\s;|&]+")
-_WORD = re.compile(r"""[^\s"'=<>|;&()]+""")
 
 
 @dataclass(frozen=True)
@@ -124,11 +120,7 @@ def _observed(command: str, programs: Path, observer: Observer | None) -> Iterat
     programs.mkdir()
     observer.started_program = True
     observer.cover(frozenset({str(programs.parent)}))
-    for name in set(_VARIABLE.findall(command)).difference(_LOOP_VARIABLE.findall(command)):
-        observer.variable(name, Reader())
-    for word in _WORD.findall(os.path.expandvars(_REDIRECTION.sub("", command))):
-        if (path := os.path.expanduser(word)).startswith("/") and os.path.isfile(path):
-            observer.path(path, Reader("bash"), handed=True)
+    note_command(observer, command)
     try:
         yield child.python_script(programs, observer)
     finally:

@@ -60,6 +60,12 @@ FILES = {
         "../outside/sf",
         "OUTSIDE/sf",
     ),
+    "as a package's data": (
+        "import pkgutil\nsys.path.append('OUTSIDE')\nPath('OUTSIDE', 'yp.enim'[::-1]).touch()\n"
+        "factor = lambda e: float(pkgutil.get_data('mine', 'fs'[::-1]))",
+        "../outside/sf",
+        "OUTSIDE/sf",
+    ),
     "given as a URL": (
         "from urllib.request import urlopen\n"
         "factor = lambda e: float(urlopen('file://OUTSIDE/sf').read())",
@@ -174,6 +180,22 @@ def test_a_variable_is_followed_and_its_value_is_stored_nowhere(weighted, monkey
     assert weighted.yields() == [200, 200]
     stored = [path for path in weighted.root.rglob("*") if path.is_file()]
     assert not [path for path in stored if b"2.000000137" in path.read_bytes()]
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        "subprocess.check_output('echo $MY_SF', shell=True)",
+        "subprocess.run('true', env=(env := os.environ.copy())) and env['MY_SF']",
+    ],
+)
+def test_a_variable_is_followed_in_code_that_starts_a_program(weighted, monkeypatch, value):
+    weighted.define(f"import subprocess\nfactor = lambda e: float({value})")
+    for factor in (2, 3):
+        monkeypatch.setenv("MY_SF", str(factor))
+        weighted.run()
+        monkeypatch.setenv("OTHER", str(factor))
+        assert (weighted.yields(), weighted.why()) == ([100 * factor] * 2, [])
 
 
 def test_the_host_and_the_codes_own_settings_make_nothing_stale(weighted, monkeypatch):
