@@ -37,6 +37,10 @@ class InputError(FlafError):
     """An input file is damaged, or does not hold what the analysis needs."""
 
 
+class MissingBranch(InputError, AttributeError):
+    """An input lacks a branch. As an AttributeError it makes `hasattr(events.Jet, "x")` work."""
+
+
 class StorageError(FlafError):
     """Storage refused an operation, or a transfer arrived damaged."""
 

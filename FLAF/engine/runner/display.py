@@ -54,25 +54,25 @@ class Progress:
             if not (tracked.batch and queued):
                 running[tracked.job.step, tracked.job.era] += len(tracked.works)
         rows = []
-        for stage, lane in state.lanes.items():
-            counts = lane.counts
+        for key, stage in state.stages.items():
+            counts = stage.counts
             left = sum(count for phase, count in counts.items() if phase not in FINAL)
-            until = now if left else self._ended.setdefault(stage, now)
-            elapsed = until - lane.started_at if lane.started_at else 0.0
-            to_go = lane.size - lane.size_done
+            until = now if left else self._ended.setdefault(key, now)
+            elapsed = until - stage.started_at if stage.started_at else 0.0
+            to_go = stage.size - stage.size_done
             rows.append(
                 ProgressRow(
-                    *stage,
-                    done=self._totals[stage] - counts.total() + counts[Phase.DONE],
-                    total=self._totals[stage],
-                    running=running[stage],
-                    idle=left - running[stage] - counts[Phase.WAITING],
+                    *key,
+                    done=self._totals[key] - counts.total() + counts[Phase.DONE],
+                    total=self._totals[key],
+                    running=running[key],
+                    idle=left - running[key] - counts[Phase.WAITING],
                     waiting=counts[Phase.WAITING],
                     failed=counts[Phase.FAILED],
                     blocked=counts[Phase.BLOCKED],
-                    events_per_second=lane.events / elapsed if lane.events and elapsed else None,
-                    seconds_left=elapsed * to_go / lane.size_done
-                    if left and lane.size_done
+                    events_per_second=stage.events / elapsed if stage.events and elapsed else None,
+                    seconds_left=elapsed * to_go / stage.size_done
+                    if left and stage.size_done
                     else None,
                 )
             )

@@ -142,8 +142,8 @@ class Run:
         )
         state.load(backlog.todo, policies, jobs, assignment.units)
         for stage, counted in earlier.items():
-            state.lanes[stage].earlier_jobs += counted.finished
-            state.lanes[stage].lost_jobs = counted.lost
+            state.stages[stage].earlier_jobs += counted.finished
+            state.stages[stage].lost_jobs = counted.lost
         others = [job for job in batch_jobs(assignment) if job.token not in state.jobs]
         state.shared_groups = {job.group for job in others if job.group and job.ended_at is None}
         return state, others

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from FLAF.errors import AnalysisError
 from FLAF.physics.corrections.lookups import Lookup, table_in
-from FLAF.physics.corrections.tables import Stack, Table
+from FLAF.physics.corrections.tables import CorrectionTable, Stack
 from FLAF.physics.events.arrays import Values, numbers_of
 from FLAF.physics.kernels.kinematics import delta_r2
 from FLAF.physics.kernels.lists import Lists
@@ -150,7 +150,7 @@ class Calibration:
         distance = np.abs(self.jets["eta"])
         return np.asarray((distance > eta[0]) & (distance < eta[1]))
 
-    def _table(self, tag: str, level: str) -> Table | Stack:
+    def _table(self, tag: str, level: str) -> CorrectionTable | Stack:
         return table_in(self.jets.events, self.tags.file, f"{tag}_{level}_{self.tags.algorithm}")
 
     def _evaluate(

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from FLAF.errors import AnalysisError
-from FLAF.physics.corrections.tables import Evaluated, Inputs, Stack, Table, is_run, load
+from FLAF.physics.corrections.tables import CorrectionTable, Evaluated, Inputs, Stack, is_run, load
 from FLAF.physics.events.arrays import SCALARS, Values, adopted, elementwise, numbers_of, plain
 from FLAF.physics.kernels.numbers import Numbers
 from FLAF.physics.producer.view import times_repeated
@@ -24,7 +24,7 @@ class Lookup:
     """A correction, and what to do where it has no value."""
 
     events: Any
-    table: Table | Stack
+    table: CorrectionTable | Stack
     clamp: bool = False
     default: float | None = None
     # Values that are sentinels in this use, beyond those that always are.
@@ -147,7 +147,7 @@ def _letters(key: str) -> str:
     return key.casefold().replace("_", "").strip()
 
 
-def table_in(events: Any, file: str | Path, name: str | None) -> Table | Stack:
+def table_in(events: Any, file: str | Path, name: str | None) -> CorrectionTable | Stack:
     """Return a correction. Going through `events.file` puts the file in the fingerprint."""
     return load(events.file(file)).get(name)
 

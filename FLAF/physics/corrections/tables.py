@@ -53,7 +53,7 @@ class Evaluated:
     unusable: NDArray[np.bool_]
 
 
-class Table:
+class CorrectionTable:
     """One correction."""
 
     def __init__(self, stored: dict[str, Any]) -> None:
@@ -155,7 +155,7 @@ class Table:
 class Stack:
     """A compound correction: each table may change the inputs of those after it."""
 
-    def __init__(self, stored: dict[str, Any], tables: list[Table]) -> None:
+    def __init__(self, stored: dict[str, Any], tables: list[CorrectionTable]) -> None:
         self.name: str = stored["name"]
         self.inputs: dict[str, str] = {one["name"]: one["type"] for one in stored["inputs"]}
         self.tables = tables
@@ -199,9 +199,9 @@ class CorrectionFile:
                 f"{path} cannot be read as a correctionlib file, .json or .json.gz: {error!r}"
             ) from error
         self.names = (*self._simple, *self._compound)
-        self._compiled: dict[str, Table | Stack] = {}
+        self._compiled: dict[str, CorrectionTable | Stack] = {}
 
-    def get(self, name: str | None) -> Table | Stack:
+    def get(self, name: str | None) -> CorrectionTable | Stack:
         """Return the correction of that name. None stands for the only one in the file."""
         if name is None and len(self.names) == 1:
             name = self.names[0]
@@ -219,11 +219,11 @@ class CorrectionFile:
                 ) from error
         return self._compiled[name]
 
-    def _build(self, name: str) -> Table | Stack:
+    def _build(self, name: str) -> CorrectionTable | Stack:
         if name in self._simple:
-            return Table(self._simple[name])
+            return CorrectionTable(self._simple[name])
         stored = self._compound[name]
-        return Stack(stored, [Table(self._simple[part]) for part in stored["stack"]])
+        return Stack(stored, [CorrectionTable(self._simple[part]) for part in stored["stack"]])
 
 
 def load(path: Path | str) -> CorrectionFile:

@@ -9,7 +9,7 @@ import numpy as np
 
 from FLAF.errors import AnalysisError, suggest
 from FLAF.physics.corrections.lookups import Lookup, table_in
-from FLAF.physics.corrections.tables import Stack, Table
+from FLAF.physics.corrections.tables import CorrectionTable, Stack
 from FLAF.physics.producer.api import Varied
 
 # Files mark a bin without a scale factor with this too.
@@ -89,7 +89,7 @@ def pileup(
     return scale_factor(events, file, name, clamp=clamp, default=default, **inputs)
 
 
-def require_keys(table: Table | Stack, name: str, *wanted: str) -> None:
+def require_keys(table: CorrectionTable | Stack, name: str, *wanted: str) -> None:
     """Refuse a variation that the file does not list: a category's default would hide that."""
     keys = table.keys(name)
     for key in wanted:
@@ -100,7 +100,7 @@ def require_keys(table: Table | Stack, name: str, *wanted: str) -> None:
             )
 
 
-def _usual_variations(table: Table | Stack, name: str) -> tuple[str, ...]:
+def _usual_variations(table: CorrectionTable | Stack, name: str) -> tuple[str, ...]:
     keys = table.keys(name)
     fitting = [usual for usual in USUAL_VARIATIONS if set(usual) <= set(keys)]
     if not {usual[0] for usual in USUAL_VARIATIONS} & set(keys):

@@ -6,14 +6,10 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from FLAF.errors import InputError, suggest
+from FLAF.errors import InputError, MissingBranch, suggest
 from FLAF.physics.kernels.lists import Array, Lists
 
 TRIGGER_GROUPS = ("HLT", "L1", "DST")
-
-
-class MissingBranch(InputError, AttributeError):
-    """A branch is missing. As an AttributeError, it makes `hasattr(events.Jet, "x")` work."""
 
 
 class BranchType(Protocol):

@@ -7,7 +7,7 @@ from typing import Any
 import awkward as ak
 import numpy as np
 
-from FLAF.errors import AnalysisError, suggest
+from FLAF.errors import AnalysisError, MissingBranch, suggest
 from FLAF.physics.events import (
     combining,  # noqa: F401  (registers its fast paths)
     flags,
@@ -25,7 +25,7 @@ from FLAF.physics.events.arrays import (
     plain,
     wrapped,
 )
-from FLAF.physics.events.branches import MissingBranch, is_trigger
+from FLAF.physics.events.branches import is_trigger
 from FLAF.physics.events.probing import refuse_probe
 from FLAF.physics.events.records import PARTICLE
 from FLAF.physics.kernels import kinematics

@@ -8,7 +8,7 @@ import dis
 from functools import lru_cache
 from types import CodeType, FrameType
 
-from FLAF.physics.events.branches import MissingBranch
+from FLAF.errors import MissingBranch
 
 
 def refuse_probe(name: str, caller: FrameType) -> None:

@@ -81,7 +81,7 @@ class Origin:
     """Which events objects belong to, as the function that now holds them sees those events."""
 
     events: Any
-    #: Gives a whole collection of `events` by its name, even if a define hides it.
+    #: Gives a whole collection of `events` by its name, even if a define has the same name.
     collection: "Callable[[str], FlatRecords]"
     #: Gives each slot's position among `events`.
     rows: Callable[[], Index]

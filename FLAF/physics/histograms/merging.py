@@ -126,7 +126,7 @@ def _without(sums: Sums, systematics: Collection[str]) -> Sums:
 
 
 def _change(alternative: Alternative, nominal_of: Callable[[Iterable[Subsample]], Sums]) -> Sums:
-    """Return what alternative samples add to a process: nothing, but for their Up and Down."""
+    """Return what alternative samples add to a process: zero, except in their Up and Down."""
     replaced = nominal_of(alternative.replaces)
     up, down = (nominal_of(s) if s else replaced for s in (alternative.up, alternative.down))
     sides = replaced, up, down

@@ -317,7 +317,7 @@ class Histograms:
 
 
 def _slack(edges: Floats) -> float:
-    """Return a distance that forgives only the rounding of a decimal edge such as 0.3."""
+    """Return the tolerance for comparing edges, which covers the rounding of a decimal like 0.3."""
     return 1e-9 * float(np.diff(edges).min())
 
 

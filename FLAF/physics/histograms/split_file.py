@@ -17,7 +17,8 @@ from FLAF.physics.histograms.settings import Axis
 #: In format 1 all variables had one dimension, and the same categories and variations.
 FORMAT = 2
 
-#: The one process in a split file. It does not know its real one, so regrouping refills nothing.
+#: The name of the one process in a split file. It omits the real name, so that regrouping processes
+#: refills nothing.
 EVENTS = "events"
 
 _ARRAYS = ("bins", "yields", "shared", "nans")

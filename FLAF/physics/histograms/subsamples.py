@@ -84,7 +84,8 @@ class DatasetFill:
             for one, other in combinations(range(len(selections)), 2)
             if sums.shared[one, other]
         ]
-        # Only nominal events are counted in pairs. Under a shift, the sums of squares tell.
+        # Shared events are counted for the nominal only. Under a shift, the sums of squares reveal
+        # them.
         twice = sums.yields[:-1, :, 1].sum(axis=0) > (1 + 1e-10) * sums.yields[-1, :, 1]
         shifted = [f"two of them under {sums.variations[row]}" for row in np.flatnonzero(twice)]
         for fault in (*shared, *shifted):

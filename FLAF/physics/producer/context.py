@@ -10,7 +10,8 @@ from FLAF.errors import AnalysisError, suggest
 from FLAF.physics.producer.quoted import QuotedText, as_setting
 from FLAF.physics.producer.settings import TupleSettings
 
-#: In no tuple's fingerprint, so that a new cross section or location redoes none.
+#: These keys are in no tuple's fingerprint, so that a new cross section or location redoes no
+#: tuple.
 WITHHELD_KEYS = (
     *("crossSection", "files", "nanoAOD", "dirName", "fileNamePattern", "fs_nanoAOD"),
     *("dropFiles", "normalization", "extends", "allowRepeatedEvents"),
@@ -47,7 +48,7 @@ class MissingKey(KeyError, AttributeError):
 
 
 class Keys(Mapping[str, Any]):
-    """Settings that no function can change for another, with a helpful error for a missing key."""
+    """Read-only settings for the analyst's functions, with a helpful error for a missing key."""
 
     def __init__(self, values: Mapping[str, Any], spelling: str, owner: str, advice: str) -> None:
         #: The quoted numbers that have been handed out, by their keys.

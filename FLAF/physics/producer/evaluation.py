@@ -44,12 +44,15 @@ class EventSource(Protocol):
 
 
 class NoEvents(BaseException):
-    """A function could not cope with no events. Nothing is lost, except the type of its result."""
+    """Raised when a function fails on an empty chunk.
+
+    Only the type of its result is then unknown.
+    """
 
 
 @dataclass(frozen=True)
 class Known(Generic[T]):
-    """A value for some rows, and its trace."""
+    """A computed value for some rows, with its trace: the branches that it was computed from."""
 
     rows: Rows
     value: T
@@ -123,7 +126,7 @@ class Evaluation:
         return narrowed(self.covering(rule, rows), rows)
 
     def covering(self, rule: Rule, rows: Rows) -> Known[Result]:
-        """Return the same for `rows` and for all others that it has been computed for."""
+        """Return the result for `rows` and for all other rows that it has been computed for."""
         known = self.results.get(rule)
         if known is None or (len(rows) and not len(known.rows)):
             known = self._compute(rule, rows)
@@ -169,7 +172,7 @@ class Evaluation:
         known = min(fitting, key=lambda known: len(known.rows))
         if len(known.rows) != len(rows):
             value = results.defined_at(known.value, rows.places_in(known.rows))
-            # The next function at this stage finds the fields that this one gathers.
+            # The next function after the same cuts reuses the fields that this one gathers.
             known = Known(rows, value, known.reads)
             made.insert(0, known)
         return results.defined_at(known.value, None), known.reads
@@ -216,7 +219,7 @@ class Evaluation:
         return self._family[count]
 
     def _define(self, rule: Rule, rows: Rows) -> Known[Any]:
-        # Computing for all events at the define's own stage serves every later request too.
+        # Computing for all events that pass the cuts above the define serves later requests too.
         stage = self.program.stage[rule]
         if stage < len(self._stages) and rows.within(self._stages[stage].rows):
             rows = self._stages[stage].rows

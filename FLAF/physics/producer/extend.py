@@ -123,7 +123,7 @@ class _TupleChunk:
         return self._read[name, varied]
 
     def check(self) -> None:
-        """The reader's errors pass through the analyst's code as they are."""
+        """Do nothing: the reader's errors pass through the analyst's code unchanged."""
 
 
 class _StoredBatch(Batch):
@@ -160,7 +160,7 @@ class _Extension:
         self._weight_names: set[str] = set()
         varied = context.settings.variations
         self._own_shifts = tuple(rule.name for rule in program.shifts if varied)
-        # The tuple's shifts are always followed: a friend without them would pass for unshifted.
+        # The tuple's shifts are always followed: a friend without them would look unshifted.
         self._stored = _stored_variations(tuples)
         self._own = program.shifted_variations() if varied else []
         self.shifts = len(self._stored) + len(self._own)

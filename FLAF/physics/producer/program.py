@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
-from FLAF.errors import AnalysisError
-from FLAF.physics.events.branches import Catalogue, MissingBranch
+from FLAF.errors import AnalysisError, MissingBranch
+from FLAF.physics.events.branches import Catalogue
 from FLAF.physics.producer.api import Kind, Rule
 from FLAF.physics.producer.variations import WHICH_SHIFT, Variation
 from FLAF.physics.tuples.layout import variations_of

@@ -16,7 +16,7 @@ class TupleSettings:
     era: Annotated[str, "the era"]
     dataset: Annotated[str, "the dataset's name"]
     is_data: Annotated[bool, "whether the model counts the dataset as data"]
-    # The dataset's own keys, such as `mass`: `events.dataset.mass`.
+    # The dataset's own keys, such as `mass` in `events.dataset.mass`.
     metadata: Annotated[dict[str, Any], "the dataset's own keys in datasets.yaml"] = field(
         default_factory=dict
     )
@@ -25,7 +25,7 @@ class TupleSettings:
     # False leaves out all shifts and weight variations.
     variations: Annotated[bool, "`compute_unc_variations`"] = True
     tree: Annotated[str, "`treeName`"] = "Events"
-    # Where the sum of weights comes from; None stops where the file leaves that open.
+    # Where the sum of weights comes from. With None, an ambiguous file is an error.
     normalization: Annotated[str | None, "`normalization` in datasets.yaml"] = None
     # The certified sections; None stands for `lumiFile: none`. Simulation ignores it.
     golden: Annotated[LumiRanges | None, "`lumiFile` or its content"] = None

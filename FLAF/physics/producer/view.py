@@ -1,4 +1,4 @@
-"""`events`, as one call of one of the analyst's functions sees it."""
+"""The `events` object that each of the analyst's functions is given."""
 
 import sys
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -11,9 +11,9 @@ from typing import Any, Protocol, TypeVar, cast
 import awkward as ak
 import numpy as np
 
-from FLAF.errors import AnalysisError, suggest
+from FLAF.errors import AnalysisError, MissingBranch, suggest
 from FLAF.physics.events.arrays import Values
-from FLAF.physics.events.branches import TRIGGER_GROUPS, Catalogue, MissingBranch, is_trigger
+from FLAF.physics.events.branches import TRIGGER_GROUPS, Catalogue, is_trigger
 from FLAF.physics.events.flags import ADVICE
 from FLAF.physics.events.particles import Objects
 from FLAF.physics.events.probing import refuse_probe
@@ -315,10 +315,10 @@ def title_of(events: Events, branch: str) -> str:
 
 
 def computed_once(events: Events, key: Hashable, compute: Callable[[], T]) -> T:
-    """Return `compute()`, or what it gave an earlier function that had the very same events.
+    """Return `compute()`, or its cached result if an earlier function had the same events.
 
-    This lets the sources and directions of a shift share their common work. The value must not
-    be changed, and must hold no objects whose fields are yet to be read.
+    This lets the sources and directions of a shift share their common work. The value must not be
+    changed, and must hold no objects whose fields are yet to be read.
     """
     call = events._call
     if (key, call.rows) not in call.evaluation.memo:

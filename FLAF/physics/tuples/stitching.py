@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from FLAF.errors import ConfigError
+from FLAF.errors import ConfigError, MissingBranch
 from FLAF.expressions.evaluate import evaluate_cut
 from FLAF.expressions.syntax import parse
-from FLAF.physics.events.branches import MissingBranch
 from FLAF.physics.tuples.settings import StitchBin
 
 

@@ -205,7 +205,7 @@ def _blame(tried: Tried, step: str, error: BaseException) -> None:
 
 def _lacks_a_branch(error: BaseException | None) -> bool:
     """Tell whether the error is a missing branch, which may be a typo and not a bad file."""
-    from FLAF.physics.events.branches import MissingBranch
+    from FLAF.errors import MissingBranch
 
     while error is not None and not isinstance(error, MissingBranch):
         error = error.__cause__ or error.__context__

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from FLAF.physics.corrections.interpolation import LINE, Interpolation
-from FLAF.physics.corrections.tables import Table
+from FLAF.physics.corrections.tables import CorrectionTable
 
 
 def uncertainty(rng, pt_edges=((9, 20, 50, 400),) * 3):
@@ -39,7 +39,9 @@ def test_sources_that_share_their_bins_each_give_their_own_values():
     for stored in (uncertainty(rng), uncertainty(rng)):
         for _ in range(3):
             pt = np.concatenate([rng.uniform(1, 500, 200), [9, 20, 50, 400]])
-            found = Table(stored).evaluate({"JetEta": eta, "JetPt": pt}, len(pt), locate=True)
+            found = CorrectionTable(stored).evaluate(
+                {"JetEta": eta, "JetPt": pt}, len(pt), locate=True
+            )
             assert found.values == pytest.approx(by_correctionlib(stored, eta, pt), rel=1e-12)
             inside = (eta >= -5) & (eta < 5) & (pt >= 9) & (pt < 400)
             assert found.outside.tolist() == (~inside).tolist()
@@ -49,7 +51,7 @@ def test_a_table_whose_rows_have_different_bins_is_left_to_correctionlib():
     stored = uncertainty(np.random.default_rng(4), [(9, 20, 400), (9, 30, 400), (15, 20, 400)])
     with pytest.raises(ValueError, match="differ"):
         Interpolation(stored)
-    found = Table(stored).evaluate(
+    found = CorrectionTable(stored).evaluate(
         {"JetEta": np.array([0.0, 2]), "JetPt": np.full(2, 10.0)}, 2, True
     )
     assert found.outside.tolist() == [False, True]

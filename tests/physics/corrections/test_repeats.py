@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from FLAF.physics.corrections.repeats import distinct_points
-from FLAF.physics.corrections.tables import Table
+from FLAF.physics.corrections.tables import CorrectionTable
 
 
 def binned(name, edges, content):
@@ -63,9 +63,12 @@ def test_jets_under_many_shifts_each_get_their_own_value(name):
         "data": TABLES[name],
     }
     evaluator = correctionlib.schemav2.Correction.model_validate(stored).to_evaluator()
-    found = Table(stored).evaluate(inputs, 2100, locate=True, repeats=True)
+    found = CorrectionTable(stored).evaluate(inputs, 2100, locate=True, repeats=True)
     assert found.values.tolist() == evaluator.evaluate(*inputs.values()).tolist()
-    assert found.outside.tolist() == Table(stored).evaluate(inputs, 2100, True).outside.tolist()
+    assert (
+        found.outside.tolist()
+        == CorrectionTable(stored).evaluate(inputs, 2100, True).outside.tolist()
+    )
 
 
 def test_a_jet_that_stays_in_its_bin_is_looked_up_once():

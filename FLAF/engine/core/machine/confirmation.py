@@ -42,9 +42,9 @@ def _note_refusal(state: State, tracked: Tracked) -> list[Action]:
 
     An earlier driver's job is therefore sent once more, if this driver stays to see the result.
     """
-    job, lane = tracked.job, state.lanes.get((tracked.job.step, tracked.job.era))
+    job, stage = tracked.job, state.stages.get((tracked.job.step, tracked.job.era))
     message = f"Jobs of {job.step} {job.era} cannot run. {tracked.refusal}"
-    stays = lane is None or lane.policy.poll
+    stays = stage is None or stage.policy.poll
     if tracked.adopted and (stays or state.has_other_settings(job)):
         return state.say_once(f"From an earlier run: {message}")
     state.refusal, state.draining = state.refusal or message, True
@@ -84,9 +84,9 @@ def _stop_if_outputs_were_lost(state: State, jobs: list[Tracked], event: Checked
         )
     )
     for (step, era), count in lost.items():
-        lane = state.lanes[step, era]
-        if too_many_lost(lane.lost_jobs + count, lane.earlier_jobs):
-            state.stopped = lost_outputs(step, era, lane.lost_jobs + count, lane.earlier_jobs)
+        stage = state.stages[step, era]
+        if too_many_lost(stage.lost_jobs + count, stage.earlier_jobs):
+            state.stopped = lost_outputs(step, era, stage.lost_jobs + count, stage.earlier_jobs)
 
 
 def lost_outputs(step: str, era: str, lost: int, jobs: int) -> str:
@@ -174,9 +174,9 @@ def _is_at_fault(tracked: Tracked, work: Work, outcome: Outcome | None) -> bool:
 def _succeed(state: State, tracked: Tracked, work: Work, outcome: Outcome | None) -> list[Action]:
     tracked.done.append(work.unit.id)
     state.settle(work, Phase.DONE)
-    lane = state.lane_of(work)
-    lane.size_done += work.unit.size
-    lane.events += outcome.events if outcome else 0
+    stage = state.stage_of(work)
+    stage.size_done += work.unit.size
+    stage.events += outcome.events if outcome else 0
     return _learn(state, work.unit, outcome)
 
 
@@ -202,7 +202,7 @@ def _fail(
         memory_failures=work.attempt.memory_failures + (failure.cause is Cause.MEMORY),
     )
 
-    policy = state.lane_of(work).policy
+    policy = state.stage_of(work).policy
     # On a batch system an exception may be due to the node. Locally it would only recur.
     hopeless = failure.cause in (Cause.ANALYSIS, Cause.UNKNOWN_READ) or (
         failure.cause is Cause.EXCEPTION and not tracked.batch

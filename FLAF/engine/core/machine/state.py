@@ -140,7 +140,7 @@ class State:
     forced: Collection[UnitId] = ()
     works: dict[UnitId, Work] = field(default_factory=dict)
     #: Upstream stages first.
-    lanes: dict[Stage, StageState] = field(default_factory=dict)
+    stages: dict[Stage, StageState] = field(default_factory=dict)
     jobs: dict[str, Tracked] = field(default_factory=dict)
     backoff: list[tuple[float, Work]] = field(default_factory=list)
     #: The (step, era, back end) of job files that are out of date.
@@ -178,13 +178,13 @@ class State:
                         work.depth = max(work.depth, upstream.depth + 1)
             step_depths[unit.id.step] = max(step_depths.get(unit.id.step, 0), work.depth)
             if not unit.is_barrier:
-                stage = unit.id[:2]
-                if stage not in self.lanes:
-                    policy = policies[stage]
-                    self.lanes[stage] = StageState(policy, ReadyUnits(policy, self.costs))
-                self.lanes[stage].counts[Phase.WAITING] += 1
-                self.lanes[stage].size += unit.size
-        self.lanes = dict(sorted(self.lanes.items(), key=lambda item: step_depths[item[0][0]]))
+                key = unit.id[:2]
+                if key not in self.stages:
+                    policy = policies[key]
+                    self.stages[key] = StageState(policy, ReadyUnits(policy, self.costs))
+                self.stages[key].counts[Phase.WAITING] += 1
+                self.stages[key].size += unit.size
+        self.stages = dict(sorted(self.stages.items(), key=lambda item: step_depths[item[0][0]]))
         for job in jobs:
             self._adopt(job, known or {})
         for work in [work for work in self.works.values() if not work.waits_for]:
@@ -199,19 +199,19 @@ class State:
         self.jobs[job.token] = Tracked(
             job, True, works, shared, unheard=True, made=made, adopted=True
         )
-        if lane := self.lanes.get((job.step, job.era)):
-            lane.earlier_jobs += 1
+        if stage := self.stages.get((job.step, job.era)):
+            stage.earlier_jobs += 1
         for work in works:
             if job.units[work.unit.id].fingerprint == work.unit.fingerprint:
                 work.attempt = job.units[work.unit.id]
             self.move(work, Phase.ACTIVE if job.job_id else Phase.SUBMITTING)
 
-    def lane_of(self, work: Work) -> StageState:
-        return self.lanes[work.unit.id[:2]]
+    def stage_of(self, work: Work) -> StageState:
+        return self.stages[work.unit.id[:2]]
 
     def move(self, work: Work, phase: Phase) -> None:
         if not work.unit.is_barrier:
-            counts = self.lane_of(work).counts
+            counts = self.stage_of(work).counts
             counts[work.phase] -= 1
             counts[phase] += 1
         work.phase = phase
@@ -231,7 +231,7 @@ class State:
             return Phase.DONE
         else:
             self.move(work, Phase.READY)
-            self.lane_of(work).ready.add(work.unit)
+            self.stage_of(work).ready.add(work.unit)
         return None
 
     def settle(self, work: Work, final: Phase) -> None:
@@ -279,7 +279,7 @@ class State:
         """Tell whether the driver waits for this job."""
         if not tracked.works:
             return False
-        return self.lanes[tracked.job.step, tracked.job.era].policy.poll
+        return self.stages[tracked.job.step, tracked.job.era].policy.poll
 
     @property
     def finished(self) -> bool:
@@ -292,13 +292,13 @@ class State:
         if any(link.has_more for link in self.links.values()):
             return False
         return not self.backoff and not any(
-            lane.ready and lane.policy.poll for lane in self.lanes.values()
+            stage.ready and stage.policy.poll for stage in self.stages.values()
         )
 
     def check_invariants(self) -> None:
         """Raises AssertionError if the state contradicts itself."""
         held = Counter(work for tracked in self.jobs.values() for work in tracked.works)
-        phases: dict[Stage, Counter[Phase]] = {stage: Counter() for stage in self.lanes}
+        phases: dict[Stage, Counter[Phase]] = {key: Counter() for key in self.stages}
         for work in self.works.values():
             assert held[work] == (work.phase in IN_A_JOB), f"{work.unit.id} is in {held[work]} jobs"
             if work.phase is Phase.READY:
@@ -309,6 +309,6 @@ class State:
         limits = {(t.job.group, t.job.runtime, t.job.memory_mb) for t in self.jobs.values()}
         groups = [group for group, *_ in limits if group]
         assert len(groups) == len(set(groups)), "the jobs of a group differ in their limits"
-        for stage, lane in self.lanes.items():
-            assert +lane.counts == phases[stage], f"the counts of {stage} are off"
-            assert len(lane.ready) == lane.counts[Phase.READY]
+        for key, stage in self.stages.items():
+            assert +stage.counts == phases[key], f"the counts of {key} are off"
+            assert len(stage.ready) == stage.counts[Phase.READY]

@@ -25,39 +25,39 @@ def submit_ready(state: State, now: float) -> list[Submit]:
         return []
 
     live = Counter(t.job.backend for t in state.jobs.values() if t.job.ended_at is None)
-    # With no job under way, the earliest lane that has ready units has nothing to wait for.
+    # With no job under way, the earliest stage that has ready units has nothing to wait for.
     under_way = any(map(state.awaited, state.jobs.values()))
-    earliest = next((lane for lane in state.lanes.values() if lane.ready), None)
+    earliest = next((stage for stage in state.stages.values() if stage.ready), None)
     if earliest is None:
         return []
     submits = []
     sent: Counter[str] = Counter()
     # Here, early stages first, so that a bad input shows at once. On a batch system, late stages
     # first: under a cap, that turns finished work into results soonest.
-    local = [item for item in state.lanes.items() if not item[1].policy.batch]
-    batch = [item for item in state.lanes.items() if item[1].policy.batch]
-    for (step, era), lane in (*local, *reversed(batch)):
-        policy, link = lane.policy, state.links[lane.policy.backend]
-        if not lane.ready or now < link.next_submit:
+    local = [item for item in state.stages.items() if not item[1].policy.batch]
+    batch = [item for item in state.stages.items() if item[1].policy.batch]
+    for (step, era), stage in (*local, *reversed(batch)):
+        policy, link = stage.policy, state.links[stage.policy.backend]
+        if not stage.ready or now < link.next_submit:
             continue
-        lane.ready_since = now if lane.ready_since is None else lane.ready_since
-        more_to_come = under_way or (lane is not earliest and earliest.policy.poll)
-        may_grow = more_to_come and lane.counts[Phase.WAITING] > 0
-        waited = now - lane.ready_since
+        stage.ready_since = now if stage.ready_since is None else stage.ready_since
+        more_to_come = under_way or (stage is not earliest and earliest.policy.poll)
+        may_grow = more_to_come and stage.counts[Phase.WAITING] > 0
+        waited = now - stage.ready_since
         room = link.cap - live[policy.backend] - sent[policy.backend]
-        if more_to_come and not _is_wave_due(link, lane, room, waited):
+        if more_to_come and not _is_wave_due(link, stage, room, waited):
             continue
         allowed = min(room, (link.allowance or link.cap) - sent[policy.backend])
-        packs = lane.ready.take(
+        packs = stage.ready.take(
             allowed,
             partly_filled=not may_grow or waited >= policy.fill_wait or bool(link.grouping),
             workers=1 if policy.batch else link.cap,
         )
-        if not lane.ready:
-            lane.ready_since = None
+        if not stage.ready:
+            stage.ready_since = None
         sent[policy.backend] += len(packs)
-        link.has_more |= bool(lane.ready) and len(packs) == allowed < room
-        jobs = [_new_job(state, step, era, lane, units, now) for units in packs]
+        link.has_more |= bool(stage.ready) and len(packs) == allowed < room
+        jobs = [_new_job(state, step, era, stage, units, now) for units in packs]
         size = link.grouping.max_jobs if link.grouping else link.submission_size
         for start in range(0, len(jobs), size):
             submits.append(Submit(jobs[start : start + size]))
@@ -66,13 +66,13 @@ def submit_ready(state: State, now: float) -> list[Submit]:
     return submits
 
 
-def _is_wave_due(link: Link, lane: StageState, room: int, waited: float) -> bool:
+def _is_wave_due(link: Link, stage: StageState, room: int, waited: float) -> bool:
     """Says whether a stage's ready units should go now, while other work is still under way."""
-    if link.grouping is None or not lane.policy.poll:
+    if link.grouping is None or not stage.policy.poll:
         return True
     if room < link.grouping.free_share * link.cap:
         return False
-    may_grow = any(lane.counts[phase] for phase in _MAY_BECOME_READY)
+    may_grow = any(stage.counts[phase] for phase in _MAY_BECOME_READY)
     return not may_grow or waited >= link.grouping.wave_wait
 
 
@@ -85,33 +85,33 @@ def _make_group(jobs: Sequence[Job]) -> None:
 
 
 def _new_job(
-    state: State, step: str, era: str, lane: StageState, units: Sequence[Unit], now: float
+    state: State, step: str, era: str, stage: StageState, units: Sequence[Unit], now: float
 ) -> Job:
     works = [state.works[unit.id] for unit in units]
-    estimates = [state.costs.estimate(unit, lane.policy) for unit in units]
+    estimates = [state.costs.estimate(unit, stage.policy) for unit in units]
     attempts = [work.attempt for work in works]
-    runtime = runtime_limit(list(zip(estimates, attempts, strict=True)), lane.policy)
+    runtime = runtime_limit(list(zip(estimates, attempts, strict=True)), stage.policy)
     for work in works:
         if not work.attempt.failures:
             work.attempt = work.attempt._replace(first_runtime=runtime)
         state.move(work, Phase.SUBMITTING)
-    lane.started_at = now if lane.started_at is None else lane.started_at
+    stage.started_at = now if stage.started_at is None else stage.started_at
     branches = [state.branch_of(unit.id) for unit in units]
     state.tokens_used += 1
     job = Job(
         token=f"{state.run_id}-{state.tokens_used}",
-        backend=lane.policy.backend,
+        backend=stage.policy.backend,
         step=step,
         era=era,
         units={work.unit.id: work.attempt for work in works},
         label=f"{min(branches)}To{max(branches) + 1}",
         estimate=sum(estimate.seconds for estimate in estimates),
         runtime=runtime,
-        memory_mb=memory_limit(attempts, lane.policy),
+        memory_mb=memory_limit(attempts, stage.policy),
         submitted_at=now,
-        site=state.links[lane.policy.backend].site,
+        site=state.links[stage.policy.backend].site,
     )
-    state.jobs[job.token] = Tracked(job, lane.policy.batch, works)
+    state.jobs[job.token] = Tracked(job, stage.policy.batch, works)
     state.touch(job)
     return job
 
@@ -160,7 +160,7 @@ def submit_failed(state: State, event: SubmitFailed) -> list[Action]:
     link.refusing_since = event.now if link.refusing_since is None else link.refusing_since
     link.next_submit = event.now + poll_gap(state, event.now)
     waited = event.now - link.refusing_since
-    if not event.transient or not state.lanes[first.step, first.era].policy.poll:
+    if not event.transient or not state.stages[first.step, first.era].policy.poll:
         state.stopped = event.message
     elif waited > state.timeouts.silence_limit:
         state.stopped = f"No submission has worked for {waited / 60:.0f} minutes. {event.message}"

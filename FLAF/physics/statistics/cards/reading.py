@@ -112,7 +112,7 @@ class _CardReader:
             parameter = Parameter(name, "poisson", events, range=(0, inf))
         self._define(line, parameter)
         count = len(self._card.columns)
-        # Words may follow the entries as a comment, but one more entry is a slip.
+        # Words may follow the entries as a comment, but one more entry is a mistake.
         extra = entries[count : count + 1]
         if len(entries) < count or any(is_number(w.split("/")[0]) or w == "-" for w in extra):
             line.refuse(

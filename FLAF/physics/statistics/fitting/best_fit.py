@@ -134,7 +134,7 @@ class Fit:
         return point
 
     def settled(self, compute: Callable[[], Result]) -> Result:
-        """Returns what `compute` gives, and repeats it if it comes upon a better best fit."""
+        """Return `compute()`, and repeat it if it finds a better best fit on the way."""
         for _ in range(30):
             before = self.best
             try:

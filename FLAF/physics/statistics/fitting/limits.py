@@ -66,7 +66,7 @@ def asymptotic_limit(likelihood: Likelihood, confidence_level: float = 0.95) -> 
         profile = Profile(fit)
 
         def exclusion(strength: float) -> float:
-            """Returns ln CLs / ln alpha, under a root that makes it nearly linear."""
+            """Return ln CLs / ln alpha, under a square root that makes it nearly linear."""
             q, a = profile.rise(strength), sqrt(sensitivity.rise(strength))
             distance = sqrt(q) if q <= a**2 else (q + a**2) / (2 * max(a, 1e-12))
             return sqrt(max((log_ndtr(-distance) - log_ndtr(a - distance)) / log(alpha), 0.0))
