@@ -39,6 +39,24 @@ def test_env_sh_fails_where_it_may_not_install(shell, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+def test_the_environment_is_built_with_the_first_python_that_is_new_enough(tmp_path):
+    for name in ("bash", "cat", "cksum", "dirname"):
+        (tmp_path / name).symlink_to(shutil.which(name))
+
+    def build(**scripts):
+        for name, script in scripts.items():
+            (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
+            (tmp_path / name).chmod(0o755)
+        command = ["bash", CHECKOUT / "run_tools/mk_flaf_env.sh", tmp_path / "env"]
+        return subprocess.run(command, env={"PATH": str(tmp_path)}, capture_output=True, text=True)
+
+    old = f'exec {sys.executable} -c "import sys; sys.version_info = (3, 9); $2"'
+    assert "set FLAF_PYTHON" in build(python3=old).stderr
+    new = f'[ "$1" = -m ] && echo "asked for $2" && exit 1; exec {sys.executable} "$@"'
+    result = build(**{"python3.11": new})
+    assert f"with {tmp_path}/python3.11" in result.stderr and result.stdout == "asked for venv\n"
+
+
 def test_the_public_names_stay():
     assert sorted(FLAF.__all__) == [
         *("FlafError", "Members", "Producer", "Varied", "Workflow", "corrections"),

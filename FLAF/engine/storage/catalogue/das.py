@@ -39,12 +39,13 @@ def look_up(das_name: str) -> DasAnswer:
         if missing:
             raise ConfigError(f"{missing} DBS has no files of it either.")
         return DasAnswer(list(stored.values()), None if listed is None else [])
+    # A file that was published without counting its events has 0, which says nothing of its cost.
     files = []
     for name, record in listed.items():
         if not record["is_file_valid"]:
             continue
         if name in stored:
-            files.append(stored[name]._replace(events=record["event_count"]))
+            files.append(stored[name]._replace(events=record["event_count"] or None))
         else:
             files.append(_from_dbs(record, through_redirector(name) if missing else ()))
     if not files:
@@ -102,7 +103,7 @@ def _from_rucio(file: rucio.RucioFile) -> Found:
 def _from_dbs(record: dict[str, Any], replicas: tuple[str, ...]) -> Found:
     name, size, adler32 = record["logical_file_name"], record["file_size"], record["adler32"] or ""
     identity = by_checksum(size, adler32) if _ADLER32.fullmatch(adler32) else by_name(size, name)
-    return Found(name, replicas, size, record["event_count"], identity)
+    return Found(name, replicas, size, record["event_count"] or None, identity)
 
 
 def _dbs_files(das_name: str) -> dict[str, dict[str, Any]] | None:

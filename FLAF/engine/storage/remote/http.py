@@ -39,8 +39,10 @@ class Http:
         text = quote(path, "/+=,@:!$&'()*", errors="surrogateescape") if escaped else path
         return os.fsencode(self._origin + text)
 
-    def was_redirected(self, response: httpx.Response) -> bool:
-        return response.url.netloc != httpx.URL(self._origin).netloc
+    def redirected_to(self, response: httpx.Response) -> bytes:
+        """Return the host and port that answered, or nothing if that was this server itself."""
+        host = response.url.netloc
+        return host if host != httpx.URL(self._origin).netloc else b""
 
     @contextmanager
     def request(

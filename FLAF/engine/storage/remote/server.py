@@ -45,8 +45,8 @@ class RangeReader(Protocol):
 class Server(Protocol):
     """Every method raises Absent for a missing path, and StorageUnavailable without an answer."""
 
-    def data_servers(self) -> list[str]:
-        """Return the address of each server behind a redirector, or none if that is unknown."""
+    def data_servers(self, path: str) -> list[str]:
+        """Return the address of each server that may hold `path`, or none if that is unknown."""
 
     def stat(self, path: str) -> Stat: ...
 

@@ -101,7 +101,7 @@ class RemoteStorage:
 
     def _holders(self, target: str) -> list[Server]:
         """Return the servers behind a redirector that have a file, or else the server itself."""
-        addresses = self._server.data_servers()
+        addresses = self._server.data_servers(target)
         if len(addresses) < 2:
             return [self._server]
         servers = [_connect(address, os.getpid()) for address in addresses]

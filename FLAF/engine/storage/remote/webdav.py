@@ -28,6 +28,7 @@ _NO_WEBDAV = (400, 403, 405, 501)
 _UNESCAPED = re.compile(r'[^!-~]|["#<>]')
 _PARALLEL_READS = 8
 _MAX_COPIES = 64
+_FURTHER_LISTINGS = 8
 #: The share of unwanted bytes that a read may take in to save requests.
 _SPARE = 0.15
 
@@ -37,12 +38,14 @@ class WebDav:
         self._http = Http(address)
         #: Whether the answers so far came from XRootD, and through a redirector.
         self._is_xrootd = self._is_redirector = False
+        #: Whether two servers behind that redirector have shown the same files.
+        self._has_one_disk = False
 
-    def data_servers(self) -> list[str]:
+    def data_servers(self, path: str) -> list[str]:
         return []  # HTTP has no such request.
 
     def stat(self, path: str) -> Stat:
-        if found := self._properties(path, "0", _NO_WEBDAV):
+        if found := self._properties(path, "0", _NO_WEBDAV)[1]:
             return found[0][1]
         with self._http.request("HEAD", path, "look at") as response:
             if "Content-Length" not in response.headers:
@@ -52,7 +55,27 @@ class WebDav:
             return Stat(int(headers["Content-Length"]), False, modified, headers.get("ETag", ""))
 
     def entries(self, folder: str) -> dict[str, Stat]:
-        found = self._properties(folder, "1", (405, 501))
+        host, entries = self._list(folder)
+        if self._is_redirector and not self._has_one_disk and _files(entries):
+            self._refuse_separate_disks(folder, host, _files(entries))
+        return entries
+
+    def _refuse_separate_disks(self, folder: str, host: bytes, files: set[str]) -> None:
+        """Compare with another data server, since a redirector lists the folder of only one."""
+        for _ in range(_FURTHER_LISTINGS):
+            other, entries = self._list(folder)
+            if other == host or not _files(entries):
+                continue
+            if files.isdisjoint(entries):
+                raise StorageError(
+                    f"Cannot list {self._http.address}{folder}: its files are spread over several "
+                    "servers, and WebDAV shows those of only one. Use the root:// address."
+                )
+            self._has_one_disk = files == _files(entries)
+            return
+
+    def _list(self, folder: str) -> tuple[bytes, dict[str, Stat]]:
+        host, found = self._properties(folder, "1", (405, 501))
         if not found:
             raise StorageError(
                 f"Cannot list {self._http.address}{folder}: the server does not speak WebDAV. "
@@ -60,7 +83,7 @@ class WebDav:
             )
         # The folder itself is among the answers, under a path that a proxy may have changed.
         itself = min(found, key=lambda entry: len(entry[0]))
-        return {posixpath.basename(entry[0]): entry[1] for entry in found if entry is not itself}
+        return host, {posixpath.basename(one[0]): one[1] for one in found if one is not itself}
 
     def checksum(self, path: str) -> str | None:
         headers = {"Want-Digest": "adler32"}
@@ -124,23 +147,31 @@ class WebDav:
             with self._http.request("MKCOL", folder, "create", accept=(405,)) as response:
                 response.read()
 
-    def _properties(self, path: str, depth: str, accept: Sequence[int]) -> list[tuple[str, Stat]]:
-        """Each entry's path and state; empty if the server does not know WebDAV."""
+    def _properties(
+        self, path: str, depth: str, accept: Sequence[int]
+    ) -> tuple[bytes, list[tuple[str, Stat]]]:
+        """Return who answered, and each entry's path and state: none without WebDAV."""
         verb = "look at" if depth == "0" else "list"
         headers = {"Depth": depth, "Content-Type": "application/xml"}
         body = io.BytesIO(_PROPERTIES)
         with self._http.request("PROPFIND", path, verb, headers, body, accept) as response:
             text = response.read()
         self._is_xrootd = response.headers.get("Server", "").lower().startswith("xrootd")
-        self._is_redirector |= self._is_xrootd and self._http.was_redirected(response)
+        host = self._http.redirected_to(response)
+        self._is_redirector |= self._is_xrootd and bool(host)
         if response.status_code != 207:
-            return []
+            return host, []
         try:
-            return [_entry(entry) for entry in ElementTree.fromstring(text).iter("{DAV:}response")]
+            return host, list(map(_entry, ElementTree.fromstring(text).iter("{DAV:}response")))
         except (ElementTree.ParseError, ValueError):
             raise StorageUnavailable(
                 f"Cannot {verb} {self._http.address}{path}: the server's answer is incomplete."
             ) from None
+
+
+def _files(entries: dict[str, Stat]) -> set[str]:
+    """Return the names of the files that stay: uploads and receipts, which are hidden, do not."""
+    return {name for name, stat in entries.items() if not stat.is_folder and name[:1] != "."}
 
 
 def _entry(response: ElementTree.Element) -> tuple[str, Stat]:

@@ -46,9 +46,9 @@ class XRootD:
         self._address = address
         self._system = client.FileSystem(address)
 
-    def data_servers(self) -> list[str]:
-        # For "*" a redirector answers at once. For a file it would wait for every server's reply.
-        status, found = self._system.deeplocate("*", _HOST_NAMES, timeout=_seconds())
+    def data_servers(self, path: str) -> list[str]:
+        # With "*" a redirector names its servers at once. Without, it waits for their replies.
+        status, found = self._system.deeplocate(f"*{path}", _HOST_NAMES, timeout=_seconds())
         if not status.ok and status.code == _SERVER_ERROR:
             return []  # Storage with one name space, such as dCache, need not know the request.
         scheme = self._address.partition(":")[0]

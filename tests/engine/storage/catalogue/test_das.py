@@ -111,7 +111,7 @@ def test_a_valid_file_on_tape_or_unknown_to_rucio_is_an_error(dataset, rucio, we
 
 
 def test_a_moved_file_is_found_through_rucio_and_then_the_redirector(
-    dataset, rucio, start_webdav, find, monkeypatch
+    dataset, rucio, start_webdav, find, monkeypatch, configure_rucio
 ):
     name = dataset.add("a")
     (file,) = find(dataset.name)
@@ -126,6 +126,9 @@ def test_a_moved_file_is_found_through_rucio_and_then_the_redirector(
 
     (other.folder / "site").rename(other.folder / "anywhere")
     monkeypatch.setenv("FLAF_REDIRECTOR", other.url + "anywhere/")
+    assert content(file) == b"a"
+    configure_rucio(None)  # as on a worker that cannot see the driver's configuration
+    monkeypatch.setenv("RUCIO_CONFIG", str(other.folder / "absent.cfg"))
     assert content(file) == b"a"
     put(other, "/anywhere" + name, b"another file")
     with pytest.raises(InputError, match="has changed"):

@@ -71,3 +71,15 @@ def test_a_rename_that_goes_astray_is_an_error(webdav):
     webdav.fault = misplace
     with pytest.raises(StorageError, match="is not there after the server said"):
         open_storage((webdav.url,)).write("file", b"x")
+
+
+def test_a_folder_on_two_disks_is_listed_whole_or_not_at_all(cluster):
+    cluster.put(0, "spread/a.root", b"a")
+    cluster.put(1, "spread/b.root", b"bb")
+
+    def listed(root):
+        return cluster.call(lambda: dict(open_storage((root,)).listing("spread").sizes))
+
+    assert listed(cluster.url) == {"a.root": 1, "b.root": 2}
+    with pytest.raises(StorageError, match="Use the root:// address"):
+        listed(cluster.dav_url)
