@@ -14,8 +14,9 @@ from FLAF.engine.backends.batch.backend import BatchBackend
 from FLAF.engine.backends.htcondor.schedd import Schedd, default_schedd, sends_credentials
 from FLAF.engine.backends.htcondor.site import CondorSite
 from FLAF.engine.core.graph import Place, Recipe, Unit, UnitId
+from FLAF.engine.core.machine.state import Phase
 from FLAF.engine.runner.driver import Run, cancel
-from FLAF.engine.runner.summaries import conclude
+from FLAF.engine.runner.summaries import failure_summary
 from FLAF.engine.storage.catalogue.records import InputFile
 from FLAF.engine.storage.credentials import NEW_PROXY, find_proxy, job_credentials, proxy_expiry
 from FLAF.engine.storage.locations import is_local, open_storage, place_of
@@ -147,16 +148,16 @@ def _send_job(
     assignment = assign(own, [unit], lambda _: options, Choices())
     run = Run(lambda: assignment)
     try:
-        for _ in run:
-            pass
-        conclude(run)
-        found = json.loads(open_storage(output.roots).read(output.path))
-    except RunStopped as error:
+        made = [work for work in run if work.unit is unit and work.phase is Phase.DONE]
+    finally:
         if run.live_jobs:
             cancel(assignment)
         # Without its leases, the folder is not taken for a production by other commands.
         shutil.rmtree(own.workspace.data / "leases", ignore_errors=True)
-        raise RunStopped(f"Its files are in {own.workspace.data}.\n{error}") from None
+    if not made:
+        reasons = [*failure_summary(run.works.values()), run.stopped]
+        raise RunStopped("\n".join([f"Its files are in {own.workspace.data}.", *reasons]).strip())
+    found = json.loads(open_storage(output.roots).read(output.path))
     _remove_folder(own.store(era))
     shutil.rmtree(own.workspace.data)
     return [SiteFinding(ok, f"On the worker: {text}") for ok, text in found]

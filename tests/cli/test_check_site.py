@@ -2,6 +2,7 @@
 
 import pytest
 
+from FLAF.status.versions import known_versions
 from tests.services.tiny import Tiny
 
 CHECK = ("check", "--events", "0", "--workflow", "htcondor")
@@ -48,3 +49,12 @@ def test_every_fault_of_a_site_is_named_and_no_job_is_sent(flaf, tiny, webdav, c
 def test_a_host_without_htcondor_is_told_so(flaf, tiny, monkeypatch):
     monkeypatch.setenv("PATH", str(tiny.root))
     assert "FAULT  condor_q is not on the PATH" in flaf(tiny, *CHECK, code=1)
+
+
+def test_a_job_that_fails_is_a_fault_and_no_production(flaf, tiny, webdav):
+    """The worker is not given the certificate authority that the server's certificate needs."""
+    settings = f"fs_default: {webdav.url}\nhtcondor: {{ environment: {{ X509_CERT_DIR: /none }} }}"
+    tiny.write("config/user_custom.yaml", settings)
+    text = flaf(tiny, *CHECK, "--send-job", code=1)
+    assert "FAULT  The test job did not succeed" in text and "certificate is not trusted" in text
+    assert known_versions(tiny.root) == []

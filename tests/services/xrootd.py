@@ -146,17 +146,27 @@ class Cluster:
             role, config = "manager" if folder is admin else "server", admin / f"{port}.cfg"
             config.write_text(_MEMBER.format(role=role, port=port, admin=admin, disk=folder))
             config.chmod(0o644)
+            # One after the other: a daemon that misses its peer waits ten seconds to try again.
             for program in ("cmsd", "xrootd"):
                 command = ["setpriv", *user, "--pdeathsig", "KILL", program, "-I", "v4"]
-                with (admin / f"{program}{port}.log").open("w") as log:
-                    command = [*self._prefix, *command, "-n", folder.name, "-c", config]
+                command = [*self._prefix, *command, "-n", folder.name, "-c", config]
+                with (log := admin / f"{program}{port}.log").open("w") as output:
                     self._processes.append(
-                        subprocess.Popen(command, stdout=log, stderr=log, cwd=admin, umask=0o022)
+                        subprocess.Popen(
+                            command, stdout=output, stderr=output, umask=0o022, cwd=admin
+                        )
                     )
-        log = admin / "cmsd21100.log"
-        while "manager service enabled" not in log.read_text():
-            assert all(process.poll() is None for process in self._processes), log.read_text()
-            time.sleep(0.05)
+                self._await(log, f"{program} .* initialization completed")
+            self._await(admin / f"cmsd{port}.log", "logged in")
+        self._await(admin / "cmsd21100.log", "(?s)(Primary server.*){2}")
+        self._await(admin / "xrootd21100.log", "resumed|Connected to localhost")
+
+    def _await(self, log, pattern):
+        deadline = time.monotonic() + 120
+        while not re.search(pattern, log.read_text()):
+            is_alive = all(process.poll() is None for process in self._processes)
+            assert is_alive and time.monotonic() < deadline, log.read_text()
+            time.sleep(0.02)
 
     def put(self, disk, path, data):
         """Puts a file on one server's disk, behind the redirector's back."""
