@@ -178,10 +178,7 @@ class CodeLibrary:
             read = filterfalse(is_output, named) if is_output else named
             found = list(islice(read, MAX_FILES_PER_PATTERN + 1))
             if len(found) > MAX_FILES_PER_PATTERN:
-                raise ConfigError(
-                    f"The analysis code builds a path like {pattern!r}, which matches over "
-                    f"{MAX_FILES_PER_PATTERN} files. Name the files it needs in the configuration."
-                )
+                found = []  # too many to copy; those that the code reads are followed anyway
             root = self._workspace.root
             self._matches[key] = [
                 path

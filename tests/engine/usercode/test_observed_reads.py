@@ -171,6 +171,15 @@ def test_a_file_is_followed_through_a_module_that_keeps_its_own_open(weighted):
         assert weighted.yields() == [100 * value] * 2
 
 
+def test_of_very_many_files_that_a_name_could_mean_only_those_that_are_read_count(weighted):
+    for number in range(1001):
+        weighted.write(f"aux/sf_{number}.txt", "2")
+    weighted.define(READ_NUMBER + "factor = lambda e: number(f'aux/sf_{ord(str(e.dataset))}.txt')")
+    weighted.run()
+    weighted.write("aux/sf_65.txt", "3")
+    assert (weighted.run(), weighted.yields()) == (["A"], [300, 200])
+
+
 def test_a_variable_is_followed_and_its_value_is_stored_nowhere(weighted, monkeypatch):
     weighted.define("factor = lambda e: float(os.getenv('MY_SF', 1))")
     weighted.run()
