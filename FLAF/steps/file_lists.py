@@ -67,12 +67,12 @@ def _unit(plan: Plan, era: str, name: str, datasets: Sequence[str]) -> Unit:
 
 
 def summary_of(file_list: Input, dataset: str) -> Summary:
-    """A dataset's summary, for the action of a unit that needs the dataset's file list."""
+    """Return a dataset's summary, for the action of a unit that needs the dataset's file list."""
     return Summary.from_dict(file_list.facts[dataset])
 
 
 def duplicates_of(file_list: Input, dataset: str) -> int:
-    """How many of the dataset's selected events were removed as duplicates."""
+    """Return how many of the dataset's selected events were removed as duplicates."""
     return int(file_list.facts[dataset]["duplicates"])
 
 

@@ -34,7 +34,7 @@ def checksum_file(archive: Place) -> Place:
 
 
 def find(place: Place) -> Shipped | None:
-    """The archive, if it was published whole and still has its size."""
+    """Return the archive, if it was published whole and still has its size."""
     storage, record = open_storage(place.roots), checksum_file(place)
     if storage.size(record.path) is None:
         return None

@@ -48,7 +48,7 @@ class Environment:
 
 
 def environment_members(environment: Environment, analysis: Path) -> list[Member]:
-    """A virtual environment with all packages but FLAF, editable ones included.
+    """List a virtual environment with all packages but FLAF, editable ones included.
 
     Only a system's or CVMFS's interpreter is left out. bootstrap.sh completes pyvenv.cfg.
     """
@@ -73,7 +73,7 @@ def _is_everywhere(path: Path) -> bool:
 
 
 def _own_files(environment: Environment) -> Iterator[Member]:
-    """The environment's programs, libraries and data, as opposed to its Python packages."""
+    """Yield the environment's programs, libraries and data, without its Python packages."""
     if _is_everywhere(environment.prefix):
         return
     for entry in _entries(environment.prefix / "bin"):
@@ -124,7 +124,7 @@ def _interpreter(environment: Environment) -> Iterator[Member]:
 
 
 def _packages(environment: Environment, analysis: Path) -> Iterator[Member]:
-    """One site-packages folder, in which a name comes from the first folder that has it."""
+    """Yield one site-packages folder, taking each name from the first folder that has it."""
     folders, taken, references = list(environment.package_folders), {"FLAF", "__pycache__"}, []
     for folder in folders:
         installed = folder.name in ("site-packages", "dist-packages")
@@ -153,7 +153,7 @@ def _packages(environment: Environment, analysis: Path) -> Iterator[Member]:
 
 
 def _read_path_file(path: Path) -> tuple[str, list[Path]]:
-    """The code that a .pth file runs, and the folders that it adds, which workers cannot see."""
+    """Split a .pth file into the code that it runs and the folders that it adds."""
     lines = [line for line in path.read_text("utf-8").splitlines() if line and line[0] != "#"]
     code = [line for line in lines if line.startswith(("import ", "import\t"))]
     paths = [(path.parent / line.rstrip()).resolve() for line in lines if line not in code]
@@ -161,7 +161,7 @@ def _read_path_file(path: Path) -> tuple[str, list[Path]]:
 
 
 def _editable_sources(record: Path) -> Iterator[Path]:
-    """The packages that setuptools installed as editable through an import hook."""
+    """Yield the packages that setuptools installed as editable through an import hook."""
     origin, names = record / "direct_url.json", record / "top_level.txt"
     if origin.exists() and names.exists() and '"editable": true' in origin.read_text("utf-8"):
         for spec in map(importlib.util.find_spec, names.read_text("utf-8").split()):

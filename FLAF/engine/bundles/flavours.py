@@ -36,7 +36,7 @@ DEFAULT_FLAVOURS = {
 
 
 def expand_patterns(name: str, flavour: Flavour, era: str, version: str) -> tuple[str, ...]:
-    """The flavour's patterns for single or combined eras. Refuses any that cannot be packed."""
+    """Return a flavour's patterns for single or combined eras, and refuse unusable ones."""
     if not re.fullmatch(r"\w[\w.+-]{0,99}", name):
         raise ConfigError(
             f"global.yaml: bundles: {name!r} cannot be part of a file name. Use letters, digits, "

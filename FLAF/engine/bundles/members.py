@@ -43,7 +43,7 @@ class Member(NamedTuple):
 
 
 def walk(source: str | Path, name: str, skip: Collection[str] = ()) -> Iterator[Member]:
-    """A file, or a folder and all in it. `source` is followed if it is a link; no other link is."""
+    """Yield a file, or a folder and all in it. Only `source` itself is followed as a link."""
     try:
         yield from _walk(os.path.realpath(source), name, skip)
     except OSError as error:

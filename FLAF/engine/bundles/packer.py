@@ -53,7 +53,7 @@ class Packer:
         self._bundles: dict[str, dict[str, Bundle]] = {}
 
     def for_job(self, flavours: Mapping[str, Flavour], era: str, step: str) -> dict[str, Flavour]:
-        """These flavours and, unless one of them packs it, the framework.
+        """Return these flavours and, unless one of them packs it, the framework.
 
         Raises ConfigError if none packs the environment.
         """
@@ -70,7 +70,7 @@ class Packer:
         return {**flavours, name: Flavour((FRAMEWORK_PATTERN,), hashed=True)}
 
     def bundles(self, flavours: Mapping[str, Flavour], era: str) -> dict[str, Bundle]:
-        """The bundles that are unpacked together, so that links may lead from one to another."""
+        """Return the bundles that are unpacked together, and so may link to each other."""
         key = repr((flavours, era))
         if key not in self._bundles:
             listed = {name: self._list(name, flavour, era) for name, flavour in flavours.items()}
@@ -158,7 +158,7 @@ def bundle_folder(store: Place, era: str) -> Place:
 
 
 def _matches(path: str, pattern: str) -> bool:
-    """Whether the pattern names this path or a folder above it."""
+    """Tell whether the pattern names this path or a folder above it."""
     names, wanted = path.split("/"), pattern.split("/")
     return len(wanted) <= len(names) and all(map(fnmatchcase, names, wanted))
 

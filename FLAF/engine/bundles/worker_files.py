@@ -29,7 +29,7 @@ class WorkerFiles:
         return Shipped(place, sha256, len(data))
 
     def ship_host_files(self, manifests: Sequence[Manifest], folder: Place) -> list[list[Shipped]]:
-        """For each manifest, archives that together unpack to its `host_files` and its reads."""
+        """Publish, for each manifest, the archives with its `host_files` and its reads."""
         digests = DigestCache(self._data / "worker_file_digests.json")
 
         @cache

@@ -100,7 +100,7 @@ def find_proxy() -> Path | None:
 
 
 def find_token() -> str | None:
-    """The bearer token, by the WLCG rules for discovery. It is read afresh, as it gets renewed."""
+    """Find the bearer token by the WLCG rules. It is read each time, since it gets renewed."""
     token = os.environ.get("BEARER_TOKEN", "").strip()
     if not token and (path := _stored_token()):
         token = path.read_text(errors="replace").strip()
@@ -113,7 +113,7 @@ def find_token() -> str | None:
 
 
 def token_for(server: str) -> str | None:
-    """The bearer token, if it may be sent to this `scheme://host:port`."""
+    """Return the bearer token, if it may be sent to this `scheme://host:port`."""
     url = urlsplit(server)
     if url.scheme not in ("davs", "https") or not (token := find_token()):
         return None
@@ -154,7 +154,7 @@ def _token_file(token: str) -> Path:
 
 
 def _claims(token: str) -> dict[str, Any]:
-    """What a JSON web token says of itself; nothing for a token of another kind."""
+    """Return the claims of a JSON web token, and none for a token of another kind."""
     try:
         return dict(json.loads(base64.urlsafe_b64decode(token.split(".")[1] + "==")))
     except (IndexError, ValueError, TypeError):
@@ -181,7 +181,7 @@ def _state(subject: str, found: object, seconds_left: float, kind: str) -> str:
 
 @cache
 def _denial(root: str, token: str | None) -> str:
-    """Why the server turns away a client with no proxy and this token; empty if it does not."""
+    """Return why the server refuses a client with this token and no proxy, or else ""."""
     # In a process of its own, because XRootD takes its credentials from the environment, once.
     nowhere = os.path.join(os.devnull, "none")
     environment = os.environ | {

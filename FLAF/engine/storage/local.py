@@ -18,7 +18,7 @@ _REFUSALS = {errno.ENOENT, errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EFBIG,
 
 
 def temporary_name(name: str) -> str:
-    """A hidden name beside `name` that no other writer picks and no pattern for outputs matches."""
+    """Return a hidden name for `name` that no other writer picks and no output has."""
     return f".{name[:100]}.{uuid.uuid4().hex[:12]}{TEMPORARY_SUFFIX}"
 
 

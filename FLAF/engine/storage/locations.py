@@ -58,7 +58,7 @@ def expand(text: str) -> str:
 def resolve_roots(
     roots: Sequence[str], analysis: Path, *, refresh: bool = False, save: bool = True
 ) -> tuple[str, ...]:
-    """Absolute paths or URLs, from roots as the configuration spells them.
+    """Return absolute paths or URLs for roots as the configuration spells them.
 
     Rucio's answer for `SITE:/path` is kept in the analysis, if `save`, until `refresh`.
     """
@@ -66,7 +66,7 @@ def resolve_roots(
 
 
 def place_of(address: str) -> Place:
-    """A resolved path or URL as a place under the top folder of its machine."""
+    """Return a resolved path or URL as a place under the top folder of its machine."""
     if is_local(address):
         return Place(("/",), address.lstrip("/"))
     server, path = split_url(address)
@@ -75,7 +75,7 @@ def place_of(address: str) -> Place:
 
 @cache
 def open_storage(roots: tuple[str, ...]) -> Storage:
-    """The storage of some resolved roots, which are mirrors tried in order."""
+    """Return the storage of some resolved roots, which are mirrors tried in order."""
     if len(roots) > 1:
         return Mirrors({root: open_storage((root,)) for root in roots})
     return LocalStorage(roots[0]) if is_local(roots[0]) else open_remote(roots[0])
@@ -83,7 +83,7 @@ def open_storage(roots: tuple[str, ...]) -> Storage:
 
 @cache
 def open_remote(root: str) -> RemoteStorage:
-    """Connects only when it is first used."""
+    """Return the storage on one server, which connects when it is first used."""
     return RemoteStorage(root)
 
 

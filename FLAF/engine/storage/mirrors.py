@@ -100,7 +100,7 @@ class Mirrors:
         raise StorageUnavailable(" ".join(faults))
 
     def _copies(self, path: str, need_all: bool = False) -> dict[str, int]:
-        """The size on each mirror that has the file, the newest first."""
+        """Return the size on each mirror that has the file, the newest first."""
         answers, outage = self._ask_all(lambda mirror: mirror.size(path))
         sizes = {root: size for root, size in answers.items() if size is not None}
         if outage and (need_all or not sizes):
@@ -123,7 +123,7 @@ class Mirrors:
         return sorted(roots, key=written, reverse=True) if len(roots) > 1 else roots
 
     def _ask_all(self, ask: Callable[[Storage], T], but: str = "") -> tuple[dict[str, T], str]:
-        """The answers by root, and why some are lacking."""
+        """Return the answer of each mirror by root, and the errors of those that gave none."""
         answers, faults = {}, []
         for root in self._mirrors:
             try:

@@ -196,7 +196,7 @@ class _Discovery:
     def _replicas(
         self, label: str, searches: Sequence[Search], roots: Sequence[str]
     ) -> dict[str, tuple[str, ...]]:
-        """The files of all mirrors together, because any one of them may be incomplete."""
+        """Return the files of all mirrors together, since any one may be incomplete."""
         if not any(search.levels for search in searches):
             return {searches[0].start: tuple(roots)}
         if not all(search.levels for search in searches):
@@ -246,7 +246,7 @@ class _Discovery:
                 self._take(entry, files)
 
     def _kept(self, entry: str) -> list[Found]:
-        """The earlier answer for a remote entry, if there is a whole one that may be used."""
+        """Return the earlier answer for a remote entry, if it is complete and may be used."""
         kept = [] if self.refresh else self.before.remote.get(entry, [])
         return kept if all(file.identity != UNREAD for file in kept) else []
 
@@ -267,7 +267,7 @@ class _Discovery:
         self.found += files
 
     def _remember_or_raise(self, entry: str, error: StorageUnavailable) -> None:
-        """Later steps need no input file, so a server that is down must not stop them."""
+        """Use the earlier answer of a server that is down: later steps need no input file."""
         if not self._kept(entry):
             raise error
         urls = (url for url in json.loads(entry)[1:] if not is_local(url))

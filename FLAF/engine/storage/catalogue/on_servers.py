@@ -115,7 +115,7 @@ class Identifier:
 
 
 def _stamp(replicas: tuple[str, ...], stat: Stat) -> str:
-    """A text that changes whenever the file does, or "" if the server gives none that is safe."""
+    """Return a text that changes whenever the file does, or "" if the server has none."""
     if not 0 < stat.modified < time.time() - _SETTLED_SECONDS:
         return ""
     # A new mirror may call for another kind of identity.

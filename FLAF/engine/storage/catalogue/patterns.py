@@ -57,7 +57,7 @@ def folder_search(folder: str, pattern: str) -> Search:
 
 
 def matches_below(root: str, levels: Sequence[Level], listed: dict[str, Stat]) -> list[str]:
-    """The paths, relative to a resolved root, of the files that pass all levels.
+    """Return the paths, relative to a resolved root, of the files that pass all levels.
 
     `listed` gains what a server says of each entry that it lists, by URL.
     """
@@ -92,7 +92,7 @@ def _walk(
 
 
 def _entries(root: str, folder: str, listed: dict[str, Stat]) -> Mapping[str, bool]:
-    """Whether each entry is a folder."""
+    """List a folder, and return whether each entry is a folder."""
     if not is_local(root):
         stats, url = open_remote(root).entries(folder), join(root, folder)
         listed.update((url + name, stat) for name, stat in stats.items())

@@ -55,7 +55,7 @@ class RemoteFile(io.RawIOBase):
         return {"handler": source_class(self.size, self.read_ranges, self.disconnect)}
 
     def read_ranges(self, ranges: Sequence[Range]) -> list[bytes]:
-        """The bytes of each range, in few requests. A range ends with the file at the latest."""
+        """Read each range, in few requests. A range is cut off at the end of the file."""
         ranges = [(min(start, self.size), min(stop, self.size)) for start, stop in ranges]
         spans = merged(ranges)
         while True:
@@ -92,7 +92,7 @@ class RemoteFile(io.RawIOBase):
         return self.read(max(self.size - self._position, 0)) or b""
 
     def disconnect(self) -> None:
-        """Frees the server's handle. A later read takes a new one."""
+        """Free the server's handle. A later read takes a new one."""
         reader, self._reader = self._reader, None
         if reader is not None:
             with suppress(StorageError):
@@ -117,7 +117,7 @@ class RemoteFile(io.RawIOBase):
 
 
 def cut(ranges: Sequence[Range], spans: Sequence[Range], blocks: Sequence[bytes]) -> list[bytes]:
-    """The bytes of each range, from those of the sorted spans that cover them."""
+    """Cut the bytes of each range from the blocks of the sorted spans that cover them."""
     starts = [start for start, _ in spans]
     parts = []
     for start, stop in ranges:

@@ -55,7 +55,7 @@ class Http:
         accept: Collection[int] = (),
         query: Mapping[str, str] | None = None,
     ) -> Iterator[httpx.Response]:
-        """The streamed response, if it is a success or has a status in `accept`."""
+        """Yield the streamed response, if it is a success or has a status in `accept`."""
         failure = f"Cannot {verb} {self.address}{path}"
         try:
             url = httpx.URL(self.url(path), params=query)

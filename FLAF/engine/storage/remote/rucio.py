@@ -32,7 +32,7 @@ class RucioFile(NamedTuple):
 
 
 def dataset_files(das_name: str) -> list[RucioFile]:
-    """All files of a dataset or block, those without a replica on disk included."""
+    """Return all files of a dataset or block, those without a replica on disk included."""
 
     def ask(client: Any) -> tuple[list[Any], list[Any]]:
         files = list(client.list_files(_SCOPE, das_name))
@@ -62,7 +62,7 @@ def file_replicas(name: str) -> tuple[str, ...]:
 
 
 def site_url(site: str, path: str, memory: Path, *, refresh: bool, save: bool) -> str:
-    """The URL of a logical path at a site. Answers are kept in the file `memory`."""
+    """Return the URL of a logical path at a site. Answers are kept in the file `memory`."""
     # Sites map /store/user, /store/mc and so on separately; below that the path is kept.
     parts = [f"/{part}" for part in path.split("/") if part]
     top, rest = "".join(parts[:3]), "".join(parts[3:])

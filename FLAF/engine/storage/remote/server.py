@@ -37,7 +37,7 @@ class RangeReader(Protocol):
     size: int
 
     def read(self, ranges: Sequence[Range]) -> list[bytes]:
-        """The ranges are sorted, not empty, and inside the file; none overlaps another."""
+        """Read ranges that are sorted, not empty, inside the file, and do not overlap."""
 
     def close(self) -> None: ...
 
@@ -53,7 +53,7 @@ class Server(Protocol):
     def entries(self, folder: str) -> dict[str, Stat]: ...
 
     def checksum(self, path: str) -> str | None:
-        """Adler-32 in eight hexadecimal digits, or None if the server offers none."""
+        """Return the Adler-32 in eight hexadecimal digits, or None if the server offers none."""
 
     def open(self, path: str) -> RangeReader: ...
 
@@ -61,16 +61,16 @@ class Server(Protocol):
         """Returns the size that the server announced, if it did."""
 
     def upload(self, source: BinaryIO, size: int, path: str) -> None:
-        """Creates folders as needed."""
+        """Upload a file, and create its folders as needed."""
 
     def rename(self, path: str, target: str) -> None:
-        """Replaces the target if it exists."""
+        """Rename a file, and replace the target if it exists."""
 
     def remove(self, path: str) -> None: ...
 
 
 def split_url(url: str) -> tuple[str, str]:
-    """`scheme://host:port`, and the path with one leading slash."""
+    """Split a URL into `scheme://host:port` and the path with one leading slash."""
     scheme, _, rest = url.partition("://")
     host, _, path = rest.partition("/")
     return f"{scheme}://{host}", "/" + path.lstrip("/")

@@ -39,7 +39,7 @@ class RemoteStorage:
         self._address, self._folder = split_url(root)
 
     def entries(self, folder: str) -> dict[str, Stat]:
-        """The state of each entry by name. A folder that does not exist has none."""
+        """Return the state of each entry by name. A folder that does not exist has none."""
         return _unless_absent(lambda: self._server.entries(self._path(folder))) or {}
 
     def listing(self, folder: str) -> Listing:
@@ -54,7 +54,7 @@ class RemoteStorage:
         return None if found is None else 0 if found.is_folder else found.size
 
     def checksum(self, path: str) -> str | None:
-        """Adler-32, or None if the server offers none."""
+        """Return a file's Adler-32, or None if the server offers none."""
         return retried(lambda: self._server.checksum(self._path(path)))
 
     def read(self, path: str) -> bytes:
@@ -172,7 +172,7 @@ class RemoteStorage:
 
 @cache
 def _connect(address: str, process: int) -> Server:
-    """One connection per process, because a forked child must not use its parent's."""
+    """Return this process's connection. A forked child must not use its parent's."""
     if address.startswith("root"):
         with needing_extra("xrootd", "xrootd cryptography", address):
             from FLAF.engine.storage.remote.xrootd import XRootD

@@ -22,7 +22,7 @@ def backoff() -> float:
 
 
 def retried(attempt: Callable[[], T]) -> T:
-    """Calls again, after pauses that double, while there is no answer or a damaged transfer."""
+    """Call `attempt` again, with growing pauses, after no answer or a damaged transfer."""
     for failures in range(int(numeric_variable("FLAF_STORAGE_RETRIES", 3))):
         try:
             return attempt()

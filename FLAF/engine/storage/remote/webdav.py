@@ -187,7 +187,7 @@ def _entry(response: ElementTree.Element) -> tuple[str, Stat]:
 
 
 def _seconds(date: str) -> float:
-    """An HTTP date in seconds since 1970, or 0 if there is none."""
+    """Return an HTTP date in seconds since 1970, or 0 if there is none."""
     parsed = parsedate_tz(date)
     return mktime_tz(parsed) if parsed else 0
 

@@ -152,7 +152,7 @@ class _XRootDReader:
 
 
 def _vectors(ranges: Sequence[Range]) -> Iterator[list[tuple[int, int]]]:
-    """Requests within a server's limits, each a list of (offset, size)."""
+    """Split ranges into requests within a server's limits, each a list of (offset, size)."""
     vector: list[tuple[int, int]] = []
     total = 0
     for start, stop in ranges:
