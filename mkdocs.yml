@@ -22,56 +22,62 @@ validation:
   omitted_files: warn
 nav:
   - index.md
-  - installation.md
-  - first-analysis.md
-  - Writing an analysis:
+  - Getting started:
+      - installation.md
+      - first-analysis.md
+      - glossary.md
+      - from-cms-flaf.md
+      - from-coffea.md
+  - Samples and settings:
       - configuration.md
       - datasets.md
-      - expressions.md
+      - input-files.md
+      - bookkeeping.md
       - processes.md
       - data-driven.md
+  - Selection and corrections:
       - producer.md
       - corrections.md
       - jets.md
       - b-tagging.md
       - theory-uncertainties.md
-      - bookkeeping.md
-      - tuple-format.md
+      - payload-producers.md
+      - classifiers.md
+  - Histograms and results:
       - histograms.md
+      - plots.md
       - tables.md
       - combining-eras.md
-      - plots.md
       - blinding.md
-      - classifiers.md
-      - payload-producers.md
+      - report.md
+      - results.md
+  - Statistics:
       - statistics.md
       - fits.md
       - datacards.md
-      - results.md
-      - report.md
   - Running:
       - tasks.md
       - commands.md
+      - resuming.md
+      - reads.md
+      - troubleshooting.md
+  - Batch systems and the grid:
+      - cern.md
       - htcondor.md
       - sites.md
-      - cern.md
-      - resuming.md
-      - troubleshooting.md
-      - reads.md
-      - bundles.md
-      - storage.md
       - slurm.md
       - dask.md
+      - bundles.md
+      - storage.md
   - Your own steps:
       - steps.md
       - workflows.md
       - task-graphs.md
   - Reference:
       - api.md
-      - glossary.md
-  - About:
-      - from-cms-flaf.md
-      - from-coffea.md
+      - expressions.md
+      - tuple-format.md
+  - The project:
       - performance.md
       - architecture.md
       - contributing.md
