@@ -245,17 +245,11 @@ class Results:
         return both.efficiency(names, shift or "")
 
     def yields(self, era: Names) -> Table:
-        """Return the yields of one era or the sum of several, as `rows[process][category]`.
-
-        A blinded cell has the value None.
-        """
+        """Return the yields of some eras as `rows[process][category]`; None where blinded."""
         return self._table(era, "yields")
 
     def cutflow(self, era: Names) -> Table:
-        """Return the cutflow of one era or the sum of several, as `rows[cut][process]`.
-
-        A blinded cell has the value None.
-        """
+        """Return the cutflow of some eras as `rows[cut][process]`; None where blinded."""
         return self._table(era, "cutflow")
 
     def limits(self, era: Names = ()) -> dict[str, dict[str, Any]]:

@@ -44,10 +44,7 @@ class _CrossSectionEntry:
 
 
 class CrossSections:
-    """The cross sections by name.
-
-    Each is resolved on first use, so errors in unused ones are harmless.
-    """
+    """The cross sections by name. Each is resolved on first use, so unused ones cannot fail."""
 
     def __init__(self, root: Path, files: tuple[str, ...]) -> None:
         self._root = root

@@ -34,8 +34,6 @@ from FLAF.config.validation import ConfigPlace, validate
 from FLAF.config.variables import Variables
 from FLAF.errors import ConfigError, UsageError, suggest
 
-__all__ = ["EraConfig", "Overrides", "eras_in_use", "load_era"]
-
 T = TypeVar("T")
 
 

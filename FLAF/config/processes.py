@@ -69,10 +69,7 @@ class Definition:
 
 
 class Definitions:
-    """The entries of processes.yaml.
-
-    Each is read on first use, so errors in unused ones are harmless.
-    """
+    """The entries of processes.yaml. Each is read on first use, so unused ones cannot fail."""
 
     def __init__(self, entries: Layered, dataset_names: Iterable[str]) -> None:
         self._entries = entries

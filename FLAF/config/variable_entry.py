@@ -55,11 +55,7 @@ class VariableEntry:
 def read_entry(
     written: Any, place: ConfigPlace
 ) -> tuple[VariableEntry, dict[str, Any], dict[str, Any]]:
-    """Check an entry.
-
-    Returns:
-        The entry, the `<variable>_bins` of its `var_list` by variable, and its unknown keys.
-    """
+    """Return a checked entry, the `<variable>_bins` of its `var_list`, and its unknown keys."""
     names = written.get("var_list") if isinstance(written, dict) else None
     keys = {f"{name}_bins": name for name in names} if isinstance(names, list) else {}
     bins = {name: written[key] for key, name in keys.items() if key in written}

@@ -32,10 +32,7 @@ class _Read:
 
 
 class Variables:
-    """The entries of histograms.yaml.
-
-    Each is read on first use, so errors in unused ones are harmless.
-    """
+    """The entries of histograms.yaml. Each is read on first use, so unused ones cannot fail."""
 
     def __init__(self, entries: Layered, layers: Layered, categories: dict[str, Category]) -> None:
         self._entries = entries

@@ -99,10 +99,9 @@ def execute(
 def run_graph(
     graph: TaskGraph, options: GraphOptions | None = None, display: Callable[[], Display] = Display
 ) -> bool:
-    """Run the tasks that are not done, with the arguments of `execute`.
+    """Run the graph as `execute` does, and return whether all tasks are done.
 
-    Returns:
-        Whether all are done. A failure is raised, or with `keep_going` printed.
+    A failure is raised, or with `keep_going` printed.
     """
     options = options or GraphOptions()
     errors = failures(graph, options, display)

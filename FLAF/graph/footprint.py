@@ -5,23 +5,26 @@ the value cannot call. Installed code counts by its name. A reference that canno
 recorded as untracked, with the reason.
 """
 
+import dis
 import hashlib
 import io
 import sys
 import threading
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
 from inspect import isroutine
+from itertools import takewhile
 from pathlib import Path
-from types import BuiltinFunctionType, FunctionType, ModuleType
-from typing import Any
+from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import cloudpickle
 
 from FLAF.engine.usercode.packages import is_own
-from FLAF.graph.bytecode import Import, read
 from FLAF.graph.pickling import look_up
 
 _SCALARS = (type(None), bool, float, complex, str, type(...))
@@ -35,6 +38,12 @@ _NOTES = {
 #: With one of these, a function may read any global of its module.
 _ANY_GLOBAL = {"eval", "exec", "globals"}
 _FINDS_MODULES = {("importlib", "import_module"), ("importlib", "util"), ("sys", "modules")}
+
+
+class Import(NamedTuple):
+    name: str
+    names: tuple[str, ...] | None
+    level: int
 
 
 @dataclass
@@ -236,3 +245,50 @@ class _Walk:
 
 def _is_sink(stream: io.IOBase) -> bool:
     return stream in (sys.stdout, sys.stderr) or (not stream.closed and not stream.readable())
+
+
+class Reading(NamedTuple):
+    #: Plain values that hold no line number, comment or docstring.
+    shape: tuple[Any, ...]
+    #: Each global name with the attributes that directly follow it: `lib.fit` is ("lib", "fit").
+    globals: tuple[tuple[str, ...], ...]
+    imports: tuple[Import, ...]
+
+
+@cache
+def read(code: CodeType) -> Reading:
+    """Return a code object's instructions and names, with its inner functions and classes."""
+    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+    inner = [read(step.argval) for step in steps if isinstance(step.argval, CodeType)]
+    imports = [
+        Import(step.argval, steps[n - 1].argval, steps[n - 2].argval)
+        for n, step in enumerate(steps)
+        if step.opname == "IMPORT_NAME"
+    ]
+    shape = (
+        (code.co_name, code.co_flags, code.co_exceptiontable),
+        (code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount),
+        (code.co_varnames, code.co_freevars, code.co_names),
+        tuple((step.opname, _operand(step, code)) for step in steps),
+    )
+    return Reading(
+        shape,
+        tuple(dict.fromkeys([*_globals(steps), *(name for one in inner for name in one.globals)])),
+        (*imports, *(found for one in inner for found in one.imports)),
+    )
+
+
+def _operand(step: dis.Instruction, code: CodeType) -> Any:
+    """Return an operand. A constant counts by value, since a docstring changes its index."""
+    if step.opcode not in dis.hasconst or step.arg is None:
+        return step.arg
+    constant = code.co_consts[step.arg]
+    return read(constant).shape if isinstance(constant, CodeType) else constant
+
+
+def _globals(steps: list[dis.Instruction]) -> Iterator[tuple[str, ...]]:
+    for n, step in enumerate(steps):
+        if step.opname in ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"):
+            after = (steps[later] for later in range(n + 1, len(steps)))
+            taken = takewhile(lambda one: one.opname in ("LOAD_ATTR", "LOAD_METHOD"), after)
+            yield (step.argval, *(one.argval for one in taken))

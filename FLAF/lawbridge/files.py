@@ -131,10 +131,7 @@ class FileTarget(_StorageTarget):
 
 
 class DirectoryTarget(_StorageTarget):
-    """A target for a folder.
-
-    It exists if it holds a file or was touched, and is not half stored.
-    """
+    """A folder's target. It exists if it holds a file or was touched, and is not half stored."""
 
     def child(self, path: str, type: str = "f") -> FileTarget | DirectoryTarget:
         """The file, or with `type="d"` the folder, at a relative path."""

@@ -84,10 +84,7 @@ def _as_recorded(job: Job) -> JobStatus:
 
 def _backend(workspace: Workspace, era: str, name: str) -> Backend:
     def site(key: str, schema: type[T]) -> T:
-        """Return a back end's settings, or the defaults if the config is broken.
-
-        Jobs record their scheduler.
-        """
+        """Return a back end's settings. If the config is broken, the defaults are enough."""
         try:
             layers = read_globals(workspace.root, split_eras(era)[0], Overrides())
             return validate(layers.values.get(key) or {}, schema, layers.place(key))

@@ -5,8 +5,8 @@ from typing import Any
 
 from FLAF.engine.core.freshness import Freshness
 from FLAF.engine.core.graph import Place, Unit, UnitId
-from FLAF.engine.records.documents import decoded
 from FLAF.engine.records.receipts import read_receipt
+from FLAF.engine.records.workspace import decoded
 from FLAF.engine.storage.locations import open_storage
 from FLAF.errors import StorageError
 from FLAF.physics.statistics.settings import StatisticsSection

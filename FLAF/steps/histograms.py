@@ -116,10 +116,7 @@ def _file(store: Place, era: str, variable: str) -> Place:
 
 
 def histogram_count(plan: Plan, era: str, variable: str) -> float:
-    """Estimate the work of reading one category of a variable, for all processes and these eras.
-
-    The result counts histograms of 50 bins.
-    """
+    """Estimate the work of reading one category of a variable, in histograms of 50 bins."""
     total = 0.0
     for one in split_eras(era):
         axis, config = filling.axis_of(plan, one, variable), plan.config(one)
@@ -172,10 +169,7 @@ def _merger(plan: Plan, era: str, variable: str) -> Unit:
 def _settings(
     histograms: MergeSettings, composition: Composition, systematics: tuple[str, ...]
 ) -> Merger:
-    """Return a merger's settings.
-
-    A trivial composition is left out, so older files stay current.
-    """
+    """Return a merger's settings. A trivial composition is omitted, so old files stay current."""
     process_of = {one.dataset: n for n, own in composition.subsamples.items() for one in own}
     for name, alternatives in composition.alternatives.items():
         process_of |= {one.dataset: name for each in alternatives for one in each.up + each.down}

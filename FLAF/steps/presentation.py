@@ -93,11 +93,6 @@ def _common_edges(shown: list[Variable]) -> tuple[float, ...] | None:
     return edges if len(edges) > 1 else None
 
 
-def blinded_categories(config: EraConfig) -> list[str]:
-    """Return the categories that may hold blinded events."""
-    return list(config.blinding.categories)
-
-
 def heading_of(plan: Plan, era: str) -> Heading:
     """Return the heading of plots. It has no luminosity unless every era states its own."""
     configs = configs_of(plan, era)

@@ -93,7 +93,7 @@ def plan_tables(plan: Plan, era: str) -> list[Unit]:
     }
     integration = Integration(
         views,
-        tuple(name for config in configs for name in presentation.blinded_categories(config)),
+        tuple(name for config in configs for name in config.blinding.categories),
         {process.name: process.kind for process in presentation.processes_of(plan, era)},
         sharing.overlaps(plan, era),
         counting,

@@ -116,10 +116,7 @@ def _triggers(rng: Generator, muons: ToyObjects) -> Branches:
 def _jet_collections(
     raw: ToyObjects, stored: ToyObjects, muons: ToyObjects, with_truth: bool
 ) -> Branches:
-    """Build the jet collections.
-
-    As in NanoAOD each muon is also a jet, to be removed by the analysis.
-    """
+    """Build the jet collections. As in NanoAOD, each muon is also a jet."""
     pt = np.hstack([stored.pt, 1.03 * muons.pt])
     raw_pt = np.hstack([raw.pt, muons.pt])
     slots = np.broadcast_to(np.arange(pt.shape[1], dtype=np.int16), pt.shape)

@@ -10,8 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from FLAF.physics.statistics.cards.workspace import workspace
-from FLAF.physics.statistics.cards.writing import datacard, write_shapes
+from FLAF.physics.statistics.cards.writing import datacard, workspace, write_shapes
 from FLAF.physics.statistics.model import AutoMCStats, Channel, Model, Parameter, Sample
 
 BINS, PROCESSES = 50, 15

@@ -2,7 +2,8 @@ from textwrap import dedent
 
 import pytest
 
-from FLAF.config.era import Overrides, load_era
+from FLAF.config.era import load_era
+from FLAF.config.records import Overrides
 
 BASE = {
     "global.yaml": "crossSectionsFile: config/xs.yaml\nluminosity: 100\nvariables: [m]\n",

@@ -2,10 +2,9 @@ import re
 from dataclasses import replace
 
 from FLAF.engine.core.graph import UnitId
-from FLAF.engine.records.documents import encode
 from FLAF.engine.records.history import HISTORY_FORMAT
 from FLAF.engine.records.jobfiles import write_jobs
-from FLAF.engine.records.workspace import Workspace
+from FLAF.engine.records.workspace import Workspace, encode
 from FLAF.physics.tables.formats import Cell, Table
 from FLAF.report.content import gather
 from FLAF.report.page import render

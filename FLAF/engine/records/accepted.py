@@ -7,8 +7,7 @@ and what was built on it stays fresh.
 from collections.abc import Iterable, Mapping
 
 from FLAF.engine.core.graph import Unit, UnitId
-from FLAF.engine.records.documents import decoded, encode
-from FLAF.engine.records.workspace import Workspace
+from FLAF.engine.records.workspace import Workspace, decoded, encode
 from FLAF.engine.storage.local import write_atomically
 
 ACCEPTED_FORMAT = 1

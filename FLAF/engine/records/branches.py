@@ -4,8 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from FLAF.engine.core.graph import UnitId
-from FLAF.engine.records.documents import decoded, encode
-from FLAF.engine.records.workspace import Workspace
+from FLAF.engine.records.workspace import Workspace, decoded, encode
 from FLAF.engine.storage.local import write_atomically
 from FLAF.errors import RunStopped
 

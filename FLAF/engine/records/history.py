@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 from FLAF.engine.core.cost import CostModel, Rate
 from FLAF.engine.core.graph import UnitId
 from FLAF.engine.core.machine.messages import Ended
-from FLAF.engine.records.documents import decoded, encode
-from FLAF.engine.records.workspace import Workspace
+from FLAF.engine.records.workspace import Workspace, decoded, encode
 from FLAF.engine.storage.local import write_atomically
 from FLAF.errors import StorageError
 

@@ -8,8 +8,7 @@ from weakref import WeakKeyDictionary
 
 from FLAF.engine.core.graph import UnitId
 from FLAF.engine.core.jobs import Attempt, Cause, Job
-from FLAF.engine.records.documents import decoded, encode
-from FLAF.engine.records.workspace import Workspace
+from FLAF.engine.records.workspace import Workspace, decoded, encode
 from FLAF.engine.storage.local import write_atomically
 from FLAF.errors import RunStopped
 

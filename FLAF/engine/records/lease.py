@@ -161,10 +161,7 @@ def _living(path: Path, now: float) -> Holder | None:
 
 
 def _started(pid: int) -> float | None:
-    """Return a process's start in seconds after boot, or None if it is dead.
-
-    Clock changes do not move it.
-    """
+    """Return a process's start, or None if it is dead. Time since boot survives clock changes."""
     try:
         process = psutil.Process(pid)
         dead = process.status() == psutil.STATUS_ZOMBIE

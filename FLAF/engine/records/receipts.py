@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from FLAF.engine.core.freshness import RECEIPT_FORMAT, ReceiptName
 from FLAF.engine.core.graph import Place, UnitId
-from FLAF.engine.records.documents import decoded, encode
+from FLAF.engine.records.workspace import decoded, encode
 from FLAF.engine.storage.locations import open_storage
 
 

@@ -1,10 +1,15 @@
-"""Where one version of an analysis keeps its bookkeeping."""
+"""Where one version of an analysis keeps its bookkeeping, and the versioned JSON of that."""
 
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from FLAF.engine.core.graph import Place
+from FLAF.errors import FormatError
 
 
 @dataclass(frozen=True)
@@ -32,3 +37,24 @@ class Workspace:
     def job_folder(self, step: str, era: str) -> Path:
         """Return the folder of a step's job files, history and logs."""
         return self.data / step / era
+
+
+def encode(version: int, content: Mapping[str, Any]) -> bytes:
+    return json.dumps({"format": version, **content}, separators=(",", ":")).encode() + b"\n"
+
+
+@contextmanager
+def decoded(
+    data: bytes | dict[str, Any], version: int, what: object, advice: str, *, key: str = "format"
+) -> Iterator[dict[str, Any]]:
+    """Yield a parsed document. An error in the block is reported as a damaged file."""
+    try:
+        document = data if isinstance(data, dict) else json.loads(data)
+        if document[key] > version:
+            raise FormatError(
+                f"{what} has format {document[key]}, and this FLAF reads up to {version}. "
+                "Upgrade FLAF."
+            )
+        yield document
+    except (ValueError, KeyError, TypeError, AttributeError, IndexError) as error:
+        raise FormatError(f"{what} is damaged ({error!r}). {advice}") from None

@@ -1,5 +1,4 @@
-"""Checks that stop a run before it submits: storage errors, lost outputs, outputs of another
-analysis, or too much stale work."""
+"""Stops a run on storage errors, lost or another analysis's outputs, or too much stale work."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence

@@ -1,10 +1,12 @@
 """The interface of all storage. Present, absent and "did not answer" are different answers."""
 
-from collections.abc import Mapping
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, Protocol
+
+from FLAF.errors import UsageError
 
 
 @dataclass(frozen=True)
@@ -49,3 +51,22 @@ class Storage(Protocol):
 
     def remove(self, path: str) -> None:
         """Removes a file, if it is there."""
+
+
+def split_url(url: str) -> tuple[str, str]:
+    """Split a URL into `scheme://host:port` and the path with one leading slash."""
+    scheme, _, rest = url.partition("://")
+    host, _, path = rest.partition("/")
+    return f"{scheme}://{host}", "/" + path.lstrip("/")
+
+
+@contextmanager
+def needing_extra(extra: str, packages: str, purpose: str) -> Iterator[None]:
+    """Turn a failed import into an error that gives the pip command to fix it."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise UsageError(
+            f"{purpose} needs the package {error.name}. Run `pip install {packages}`, or "
+            f'`pip install ".[{extra}]"` in the FLAF checkout.'
+        ) from None

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from FLAF.engine.storage.remote.server import needing_extra, split_url
+from FLAF.engine.storage.contract import needing_extra, split_url
 from FLAF.errors import UsageError
 
 #: The exit code of the probe when a server turns it away.

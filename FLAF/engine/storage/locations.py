@@ -10,11 +10,10 @@ from typing import TypeVar
 from urllib.parse import unquote
 
 from FLAF.engine.core.graph import Place
-from FLAF.engine.storage.contract import Storage
+from FLAF.engine.storage.contract import Storage, split_url
 from FLAF.engine.storage.local import LocalStorage
 from FLAF.engine.storage.mirrors import Mirrors
 from FLAF.engine.storage.remote import rucio
-from FLAF.engine.storage.remote.server import split_url
 from FLAF.engine.storage.remote.storage import RemoteStorage
 from FLAF.errors import ConfigError, suggest
 

@@ -32,10 +32,7 @@ class Program:
     sources: tuple[Source, ...]
 
     def visible(self, config: Mapping[str, Any], own_keys: Collection[str]) -> dict[str, Any]:
-        """Return the settings that the code can read.
-
-        The worker gets no others, so none is missed.
-        """
+        """Return the settings that the code can read. The worker gets no others."""
         named = frozenset().union(*(source.strings for source in self.sources))
         if "config" in named or any(source.reads_any_key for source in self.sources):
             named |= set(own_keys)

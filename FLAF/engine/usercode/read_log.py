@@ -18,9 +18,8 @@ from functools import cached_property
 
 from FLAF.engine.core.fingerprint import digest
 from FLAF.engine.core.graph import Place, Reads, Recipe
-from FLAF.engine.records.documents import decoded, encode
 from FLAF.engine.records.manifest import READS, Expected
-from FLAF.engine.records.workspace import Workspace
+from FLAF.engine.records.workspace import Workspace, decoded, encode
 from FLAF.engine.storage.digests import DigestCache
 from FLAF.engine.storage.local import write_atomically
 from FLAF.engine.storage.locations import open_storage

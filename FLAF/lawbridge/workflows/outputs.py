@@ -49,10 +49,7 @@ def _unplanned(method: str, waiting: Waiting) -> Any:
 
 
 class BranchOutputs(Outputs):
-    """A workflow's outputs.
-
-    The units are planned on demand, since the branch map may have to wait.
-    """
+    """A workflow's outputs. Its units are planned late, since the branch map may have to wait."""
 
     def __init__(self, task: UserWorkflow) -> None:
         super().__init__(task.plan.records, {})

@@ -160,10 +160,7 @@ class Shipper:
             )
 
     def _paths(self, required: Any, needs: Needs | None = None) -> Any:
-        """Return what luigi's `input()` would.
-
-        An eager workflow has only the branches in `needs`.
-        """
+        """Return luigi's `input()`. An eager workflow has only the branches in `needs`."""
         if isinstance(required, dict):
             paths = copy.copy(required)
             paths.update((key, self._paths(item, needs)) for key, item in required.items())

@@ -219,10 +219,7 @@ class Workflow(UserWorkflow):
         return self._pending()
 
     def deps(self) -> list[Any]:
-        """Return the requirements that luigi runs.
-
-        They are cached: luigi fails a task that gains one.
-        """
+        """Return luigi's requirements. They are cached: luigi fails a task that gains one."""
         return self._deps
 
     def process_resources(self) -> dict[str, int]:

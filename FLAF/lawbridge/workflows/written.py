@@ -12,10 +12,7 @@ from FLAF.lawbridge.workflows.places import BranchOutput
 
 
 def clear(output: BranchOutput) -> None:
-    """Remove what an earlier attempt left, so that it is not taken for this attempt's output.
-
-    The files of an earlier receipt have been removed by now.
-    """
+    """Remove what an earlier attempt left. The files that had a receipt are already gone."""
     place = output.place
     if output.is_folder:
         _empty(place)

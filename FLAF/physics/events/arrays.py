@@ -215,10 +215,7 @@ def adopted(value: Any) -> Any:
 
 
 def flat_of(value: Any) -> Flat | None:
-    """Return the flat form of our records, or of an awkward or numpy array of numbers.
-
-    The result is otherwise None.
-    """
+    """Return the flat form of our records or of an awkward or numpy array of numbers, or None."""
     if isinstance(value, FlatBacked):
         return value._flat
     if isinstance(value, ak.Array):
@@ -235,10 +232,7 @@ def any_numbers_of(value: Any) -> Numbers | None:
 
 
 def numbers_of(value: Any) -> Numbers | None:
-    """Return the flat form of a number or one list of numbers per event.
-
-    The result is None for everything else.
-    """
+    """Return the flat form of a number or a list of numbers per event, and otherwise None."""
     numbers = any_numbers_of(value)
     return numbers if numbers is None or numbers.lists is None or numbers.lists.simple else None
 
@@ -252,10 +246,7 @@ def elementwise(function: Callable[..., Array], inputs: tuple[Any, ...]) -> Numb
 
 
 def spread(flat: Flat, lists: Lists | None) -> Flat | None:
-    """Return `flat` with a value for each slot of `lists`.
-
-    The result is None if that takes awkward's broadcasting.
-    """
+    """Return `flat` with a value per slot of `lists`, or None if awkward must broadcast it."""
     if lists is None or lists.same(flat.lists):
         return flat if lists is not None or flat.lists is None else None
     # A missing value would make a whole list missing.
@@ -264,10 +255,7 @@ def spread(flat: Flat, lists: Lists | None) -> Flat | None:
 
 
 def spread_all(flats: Sequence[Flat]) -> list[Flat] | None:
-    """Return all of `flats` in the deepest of their lists.
-
-    The result is None if that takes awkward's broadcasting.
-    """
+    """Return all `flats` in the deepest of their lists, or None if awkward must broadcast them."""
     if len({len(one) for one in flats}) != 1:
         return None
     nested = [one.lists for one in flats if one.lists is not None]

@@ -56,10 +56,7 @@ ADVICE = {
 
 
 def advice_for(name: str) -> str | None:
-    """Return what to write in place of a field that coffea adds to objects.
-
-    The result is None for other names.
-    """
+    """Return what to write in place of a field that coffea adds, or None for any other name."""
     if name.endswith(("IdxG", "Idx1G", "Idx2G", "MotherG")):
         return "Follow an index with matched_gen, matched_jet, subjets, parent or children."
     if name == "charge":
@@ -80,10 +77,7 @@ def has_flags(particles: Any, flags: Iterable[Any]) -> Any:
 
 
 def working_point(objects: Any, collection: str, name: str) -> Any:
-    """Return a constant such as `TIGHT`, or a mask such as `isTight`.
-
-    The result is None if the collection has none.
-    """
+    """Return a constant such as `TIGHT`, a mask such as `isTight`, or None if there is none."""
     levels = _LEVELS.get(collection, {})
     if _MASKS.get(name) not in levels:
         return levels.get(name)

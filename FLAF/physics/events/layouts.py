@@ -66,10 +66,7 @@ def fields_from(layout: Any) -> tuple[Lists | None, list[Numbers]] | None:
 
 
 def _leaf(layout: Any) -> Any:
-    """Return what is inside all lists and options.
-
-    The result is None if the lists are special, as strings are.
-    """
+    """Return what is inside all lists and options, or None for special lists such as strings."""
     while layout.is_list or layout.is_option or layout.is_indexed:
         if layout.parameters:
             return None

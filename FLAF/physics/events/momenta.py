@@ -80,10 +80,7 @@ def summed(
 def between(
     formula: Callable[..., Array], first: FlatRecords, second: FlatRecords, names: Sequence[str]
 ) -> Numbers | None:
-    """Return `formula` of the coordinates `names` of `first` and of `second`, pair by pair.
-
-    The result is None for an unusual shape.
-    """
+    """Apply `formula` to the coordinates `names` of each pair. An unusual shape gives None."""
     if (pair := aligned([first, second])) is None:
         return None
     first, second = pair

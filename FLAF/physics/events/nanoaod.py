@@ -129,10 +129,7 @@ class TreeChunk:
 def open_events(
     source: Source, name: str, tree: str, threads: int = 1
 ) -> Iterator[tuple[Any, EventTree]]:
-    """Open a NanoAOD file, and yield its uproot directory and its event tree.
-
-    `name` stands for the file in messages.
-    """
+    """Yield the uproot directory and event tree of a NanoAOD file, which messages call `name`."""
     with ExitStack() as stack:
         file = SourceFile(source, name, stack)
         if not file.size:

@@ -7,8 +7,8 @@ import awkward as ak
 import numpy as np
 
 from FLAF.physics.events.arrays import FlatBacked, Values, numbers_of, picked
-from FLAF.physics.kernels import matching
-from FLAF.physics.kernels.lists import Pick
+from FLAF.physics.kernels.kinematics import delta_r2
+from FLAF.physics.kernels.lists import Array, Index, Pick
 from FLAF.physics.kernels.numbers import Numbers, both_valid
 
 Metric = Callable[[Any, Any], Any]
@@ -18,12 +18,9 @@ class Matching:
     """The methods of objects with eta and phi that look for others nearby."""
 
     def min_delta_r(self, others: Any) -> Any:
-        """Return each object's distance to the nearest of its event's `others`.
-
-        The result is infinite without any.
-        """
+        """Return each object's distance to the nearest of `others`, or infinity without any."""
         eta, phi = _directions(self)
-        distance, _ = matching.nearest(eta, phi, *_directions(others, len(eta)))
+        distance, _ = _nearest_slots(eta, phi, *_directions(others, len(eta)))
         return Values(Numbers(distance, eta.lists, eta.valid))
 
     def far_from(self, *others: Any, dr: float = 0.4) -> Any:
@@ -97,7 +94,7 @@ def _nearest(objects: Any, others: Any, accepted: Callable[[Any], Any]) -> tuple
     """Return the nearest in eta and phi if its distance is `accepted`, and that distance."""
     eta, phi = _directions(objects)
     other_eta, other_phi = _directions(others, len(eta))
-    distance, slots = matching.nearest(eta, phi, other_eta, other_phi)
+    distance, slots = _nearest_slots(eta, phi, other_eta, other_phi)
     exists = both_valid(slots >= 0, eta.valid)
     found = exists & accepted(distance)
     distances = Values(Numbers(distance, eta.lists, exists))
@@ -122,3 +119,39 @@ def _without_missing_lists(numbers: Any) -> Any:
     if numbers.ndim != 2 or (isinstance(numbers, Values) and numbers_of(numbers) is not None):
         return numbers
     return ak.fill_none(ak.from_regular(numbers), [], axis=0)
+
+
+def _nearest_slots(
+    eta: Numbers, phi: Numbers, other_eta: Numbers, other_phi: Numbers
+) -> tuple[Array, Index]:
+    """Return, for each slot of `eta` the distance to the nearest other, and that one's slot.
+
+    Either side has one object or a list per event. Missing others are ignored; where none is
+    left the distance is infinite and the slot is -1. The first wins a tie.
+    """
+    events = np.arange(len(eta)) if eta.lists is None else eta.lists.parents
+
+    def distances(own: Index | slice, slots: Index) -> Array:
+        found: Array = delta_r2(
+            eta.data[own], phi.data[own], other_eta.data.take(slots), other_phi.data.take(slots)
+        )
+        if other_eta.valid is not None:
+            found[~other_eta.valid.take(slots)] = np.inf
+        return found
+
+    with np.errstate(invalid="ignore"):
+        if other_eta.lists is None:
+            best = np.fmin(distances(slice(None), events), np.inf)
+            return np.sqrt(best), np.where(best < np.inf, events, -1)
+        best, found_at = np.full(len(events), np.inf), np.full(len(events), -1)
+        ends = other_eta.lists.offsets[1:].take(events)
+        own, slots = np.arange(len(events)), other_eta.lists.starts.take(events)
+        # One pass per place in the others' lists needs no table of all pairs.
+        while len(left := np.flatnonzero(slots < ends)):
+            own, slots, ends = own.take(left), slots.take(left), ends.take(left)
+            distance = distances(own, slots)
+            closer = np.flatnonzero(distance < best.take(own))
+            improved = own.take(closer)
+            best[improved], found_at[improved] = distance.take(closer), slots.take(closer)
+            slots += 1
+    return np.sqrt(best), found_at

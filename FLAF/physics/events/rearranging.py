@@ -91,10 +91,7 @@ def records_of(
 
 
 def _named(records: FlatRecords) -> Any:
-    """Return the array of records that were just given their name.
-
-    The result is None if that is left to awkward.
-    """
+    """Return the array of records that were just named, or None to leave that to awkward."""
     # The type of a collection without a momentum, such as PV, shows no name.
     if records.name == PARTICLE and not has_momentum(records):
         return None
@@ -102,19 +99,13 @@ def _named(records: FlatRecords) -> Any:
 
 
 def _with_methods(records: FlatRecords) -> Any:
-    """Return the array of `records`.
-
-    The result is None for four-vectors whose coordinates are not plain numbers.
-    """
+    """Return the array of `records`, or None if their coordinates are not plain numbers."""
     coordinates = COORDINATES.intersection(records.fields) if records.name else ()
     return wrapped(records) if all(map(records.is_plain, coordinates)) else None
 
 
 def _on_slots(function: Function, array: Any, *args: Any, **options: Any) -> Any:
-    """Return what `function` gives for the slots of `array`.
-
-    The result is None if its fields matter to the result.
-    """
+    """Apply `function` to the slots of `array`. Return None if the result needs its fields."""
     if not isinstance(array, RecordsArray) or not is_usual(options) or not _has_slots(array._flat):
         return None
     # With axis=None awkward goes into the fields.

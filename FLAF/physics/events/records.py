@@ -176,10 +176,7 @@ class FlatRecords:
         return next(one for one in reversed(lineage) if one.size <= 1.25 * self.size)
 
     def slots_in(self, ancestor: "FlatRecords") -> Index | None:
-        """Return where each slot is among records of the lineage.
-
-        The result is None if they are the same slots.
-        """
+        """Return each slot's position in records of the lineage, or None for the same slots."""
         if ancestor is self:
             return None
         assert isinstance(self.source, FlatRecords)
@@ -210,10 +207,7 @@ class FlatRecords:
         return source.dtype(name)
 
     def own_field(self, name: str) -> "Numbers | FlatRecords | None":
-        """Return the field as it was set, here or on a source.
-
-        The result is None if the root's source gives it.
-        """
+        """Return the field as set here or on a source, or None if it comes from the input."""
         return self.lineage([name])[-1].own.get(name)
 
     def is_plain(self, name: str) -> bool:
@@ -268,10 +262,7 @@ class FlatRecords:
         return values if slots is None else gather(values, slots)
 
     def pick(self, pick: Pick) -> "FlatRecords":
-        """Return the picked slots.
-
-        An object is missing if it was before, or if its slot is invalid.
-        """
+        """Return the picked slots. Missing objects and invalid slots come out as missing."""
         valid, slots = picked_validity(self.valid, pick), pick.slots
         return FlatRecords(self, len(slots), pick.lists, valid, slots, {}, self.name, self.numbered)
 

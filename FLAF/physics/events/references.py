@@ -64,10 +64,7 @@ def attached(value: Any, events: Any, collection: Callable[[str], FlatRecords]) 
 
 
 def referenced(records: FlatRecords, name: str) -> Any:
-    """Return the objects that `records` refer to as `name`.
-
-    The result is None if their collection has no such name.
-    """
+    """Return the objects that `records` refer to as `name`, or None if there is no such name."""
     collection = records.branches.name if records.branches else ""
     if collection == "GenPart" and name in _FAMILY:
         return wrapped(_relatives(records, name))

@@ -14,10 +14,7 @@ from FLAF.physics.histograms.results import Floats, Histograms, Sums
 
 @dataclass(frozen=True)
 class Estimate:
-    """A value with its uncertainties, all of one shape.
-
-    `up` and `down` are systematic, and never negative.
-    """
+    """A value with its uncertainties, of one shape. The systematic `up` and `down` are >= 0."""
 
     value: Floats
     stat: Floats

@@ -1,1 +1,1 @@
-"""Flat numpy kernels for what every analysis repeats: lists, kinematics and matching."""
+"""Flat numpy kernels for what every analysis repeats: lists, kinematics and random numbers."""

@@ -151,10 +151,7 @@ def pick_pairs(first: Lists, second: Lists, nested: bool) -> tuple[Pick, Pick]:
 
 
 def pick_nth(lists: Lists, position: int) -> Pick:
-    """Return one object per event, invalid where there are too few.
-
-    Negative counts from the end.
-    """
+    """Return each event's nth object, invalid if it has too few. Negative counts from the end."""
     if position < 0:
         return Pick(lists.offsets[1:] + position, None, lists.counts >= -position)
     return Pick(lists.starts + position, None, lists.counts > position)
@@ -163,10 +160,7 @@ def pick_nth(lists: Lists, position: int) -> Pick:
 def pick_positions(
     lists: Lists, positions: Array, arrangement: Lists, valid: Mask | None
 ) -> Pick | None:
-    """Return the objects at `positions` within each event, where those are `valid`.
-
-    The result is None if any is negative or out of range.
-    """
+    """Return each event's objects at the `valid` `positions`; None if any is < 0 or too large."""
     parents = arrangement.parents
     outside = (positions < 0) | (positions >= lists.counts.take(parents))
     if (outside if valid is None else outside & valid).any():
@@ -183,10 +177,7 @@ def pick_ranges(starts: Index, lists: Lists) -> Pick:
 
 
 def gather(content: Array, slots: Index) -> Array:
-    """Return `content[slots]`.
-
-    The slot of a missing value may be out of range, and gives any value.
-    """
+    """Return `content[slots]`. A missing value's slot may be out of range, and gives anything."""
     if not len(content):
         return np.zeros(len(slots), content.dtype)
     return content.take(slots, mode="clip")
@@ -204,10 +195,7 @@ def sums(lists: Lists, content: Array) -> Array:
 
 
 def sorting(lists: Lists, keys: Array) -> Index:
-    """Return the slots that put each event's objects in ascending order, stably.
-
-    No key may be NaN.
-    """
+    """Return the slots that stably sort each event's objects, ascending. No key may be NaN."""
     slots, parents = np.arange(len(keys)), lists.parents
     # NanoAOD comes ordered by pt, so few events, if any, need the real sort.
     descents = (keys[1:] < keys[:-1]) & (parents[1:] == parents[:-1])

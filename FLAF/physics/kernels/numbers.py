@@ -10,10 +10,7 @@ from FLAF.physics.kernels.lists import Array, Index, Lists, Mask, Pick, gather, 
 
 @dataclass(frozen=True, eq=False)
 class Numbers:
-    """Numbers end to end. `valid` is false for those that are None.
-
-    The arrays are shared, and never written to.
-    """
+    """Numbers end to end, in shared read-only arrays. `valid` is false for those that are None."""
 
     data: Array
     lists: Lists | None = None
@@ -28,10 +25,7 @@ class Numbers:
         return len(self.data)
 
     def pick(self, pick: Pick) -> "Numbers":
-        """Return the picked slots.
-
-        A value is missing if it was before, or if its slot is invalid.
-        """
+        """Return the picked slots. Missing values and invalid slots come out as missing."""
         return Numbers(gather(self.data, pick.slots), pick.lists, picked_validity(self.valid, pick))
 
     def arranged(self, lists: Lists | None, valid: Mask | None) -> "Numbers":
@@ -55,10 +49,7 @@ def wide(dtype: np.dtype[np.generic]) -> np.dtype[np.generic]:
 
 
 def both_valid(first: Mask | None, second: Mask | None) -> Mask | None:
-    """Return the slots that are valid in both masks.
-
-    None stands for a type that cannot be missing.
-    """
+    """Return the slots that are valid in both masks. A mask of None means none can be missing."""
     if first is None or first is second:
         return second
     return first if second is None else first & second

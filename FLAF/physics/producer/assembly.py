@@ -18,8 +18,8 @@ from FLAF.physics.kernels.numbers import Numbers, scatter
 from FLAF.physics.producer.api import Rule
 from FLAF.physics.producer.batches import Batch, in_batches, unchanged_cuts
 from FLAF.physics.producer.evaluation import Evaluation, NoEvents
+from FLAF.physics.producer.program import Variation, alike
 from FLAF.physics.producer.results import variations_by_key
-from FLAF.physics.producer.variations import Variation, alike
 from FLAF.physics.producer.weights import WeightProducts, finite, refuse_weights_on_data, weights_of
 from FLAF.physics.tuples import columns
 from FLAF.physics.tuples.columns import Column, ColumnType, VariedColumn

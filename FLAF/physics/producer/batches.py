@@ -24,8 +24,8 @@ from FLAF.physics.producer.evaluation import (
     joined,
     narrowed,
 )
+from FLAF.physics.producer.program import Variation
 from FLAF.physics.producer.results import Result
-from FLAF.physics.producer.variations import Variation
 from FLAF.physics.producer.view import FunctionCall
 
 T = TypeVar("T")

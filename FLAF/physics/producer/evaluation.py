@@ -44,10 +44,7 @@ class EventSource(Protocol):
 
 
 class NoEvents(BaseException):
-    """Raised when a function fails on an empty chunk.
-
-    Only the type of its result is then unknown.
-    """
+    """A function failed on an empty chunk. Only the type of its result is then unknown."""
 
 
 @dataclass(frozen=True)

@@ -19,9 +19,8 @@ from FLAF.physics.producer.context import ProducerContext
 from FLAF.physics.producer.evaluation import Evaluation
 from FLAF.physics.producer.loading import load_producer
 from FLAF.physics.producer.output import Output
-from FLAF.physics.producer.program import ProducerProgram
+from FLAF.physics.producer.program import WHICH_SHIFT, ProducerProgram, Variation, alike, lengths_of
 from FLAF.physics.producer.settings import TupleSettings
-from FLAF.physics.producer.variations import WHICH_SHIFT, Variation, alike, lengths_of
 from FLAF.physics.producer.weights import finite
 from FLAF.physics.tuples.columns import VariedColumn
 from FLAF.physics.tuples.layout import (

@@ -25,9 +25,8 @@ from FLAF.physics.producer.context import ProducerContext
 from FLAF.physics.producer.evaluation import Evaluation
 from FLAF.physics.producer.loading import load_producer
 from FLAF.physics.producer.output import Output
-from FLAF.physics.producer.program import ProducerProgram
+from FLAF.physics.producer.program import ProducerProgram, alike
 from FLAF.physics.producer.settings import TupleSettings
-from FLAF.physics.producer.variations import alike
 from FLAF.physics.producer.weights import weights_of
 from FLAF.physics.tuples.columns import VariedColumn
 from FLAF.physics.tuples.generator import Bookkeeper

@@ -1,12 +1,27 @@
-"""A Producer's rules as they apply to one dataset: their order, and what each one may see."""
+"""A Producer's rules for one dataset: their order, what each may see, and the variations."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 from FLAF.errors import AnalysisError, MissingBranch
 from FLAF.physics.events.branches import Catalogue
 from FLAF.physics.producer.api import Kind, Rule
-from FLAF.physics.producer.variations import WHICH_SHIFT, Variation
 from FLAF.physics.tuples.layout import variations_of
+
+#: What a trace holds for a function that asked which shift it runs under. Every shift changes it.
+WHICH_SHIFT = "(shift)"
+
+
+@dataclass(frozen=True)
+class Variation:
+    """One direction of a shift, or a weight variation that changes columns of the input tuple."""
+
+    name: str
+    # A function whose trace holds none of these gives the nominal result.
+    changes: frozenset[str]
+    # None for a shift that the input tuple already holds.
+    shift: Rule | None = None
+    sign: int = 0
 
 
 class ProducerProgram:
@@ -124,3 +139,16 @@ def _asks_for_data(rule: Rule) -> bool:
 
 def _precedes_cuts(rule: Rule) -> bool:
     return rule.kind in ("shift", "correct") or rule.preserve_normalization
+
+
+def alike(variations: Iterable[Variation]) -> list[list[Variation]]:
+    """Group the variations that change the same branches, and so rerun the same functions."""
+    groups: dict[tuple[frozenset[str], bool], list[Variation]] = {}
+    for variation in variations:
+        groups.setdefault((variation.changes, variation.shift is None), []).append(variation)
+    return list(groups.values())
+
+
+def lengths_of(branch: str) -> str:
+    """Return what a trace holds for a function that used only the lengths of a branch's lists."""
+    return f"len({branch})"

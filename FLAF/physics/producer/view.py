@@ -26,8 +26,7 @@ from FLAF.physics.kernels.numbers import Numbers, wide
 from FLAF.physics.producer import results
 from FLAF.physics.producer.api import Rule
 from FLAF.physics.producer.context import ProducerContext
-from FLAF.physics.producer.program import ProducerProgram
-from FLAF.physics.producer.variations import WHICH_SHIFT, lengths_of
+from FLAF.physics.producer.program import WHICH_SHIFT, ProducerProgram, lengths_of
 from FLAF.physics.tuples.layout import EVENT_IDS
 
 T = TypeVar("T")
@@ -268,10 +267,7 @@ class Events:
         return reduce(or_, (self[name if is_trigger(name) else f"HLT_{name}"] for name in names))
 
     def trigger_objects(self, id: int, *, bits: Iterable[int] = (), min_pt: float = 0.0) -> Any:
-        """Return the TrigObj with this `id` above `min_pt` that have all of `bits` set.
-
-        The bits are numbered from 0.
-        """
+        """Return the TrigObj with this `id`, above `min_pt`, and all `bits` (from 0) set."""
         objects, wanted = self["TrigObj"], sum(1 << bit for bit in set(bits))
         chosen = (objects.id == id) & (objects.pt > min_pt)
         return objects[chosen & ((objects.filterBits & wanted) == wanted) if wanted else chosen]

@@ -29,10 +29,7 @@ class CutYield:
 
 
 def factors(settings: WeighSettings, own: Summary, others: Sequence[Summary] = ()) -> Factors:
-    """The factors of a dataset, given its summary and those of the others stitched with it.
-
-    Data has the factor 1.
-    """
+    """Return a dataset's factors, from its summary and those stitched with it. Data has 1."""
     if not own.sums:
         return {NOMINAL: (1.0,)}
     together = total([own, *others])

@@ -151,10 +151,7 @@ class Chunk:
         return self.stop - self.start
 
     def column(self, name: str, variation: str = NOMINAL) -> Column:
-        """Return a column under a variation.
-
-        If that does not change it, it is the nominal array.
-        """
+        """Return a column under a variation: the nominal array itself if that is unchanged."""
         name, variation = split_name(self._tuples.resolve(name, variation))
         if variation == NOMINAL:
             if name not in self._nominal:

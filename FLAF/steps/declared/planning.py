@@ -29,10 +29,7 @@ class _Producer(NamedTuple):
 
 
 def declared_steps(plan: Plan) -> dict[str, DeclaredStep]:
-    """Return the steps of config/steps.yaml, upstream first.
-
-    Raises ConfigError for a wrong entry, outputs that overlap, or a cycle.
-    """
+    """Return the YAML steps, upstream first. Raises for a wrong entry, an overlap or a cycle."""
     writers = _writers(plan)
     return {name: writers.steps[name] for name in writers.order}
 
@@ -43,10 +40,7 @@ def upstream_steps(plan: Plan, step: str) -> list[str]:
 
 
 def declared_units(plan: Plan, step: str) -> list[Unit]:
-    """Return a step's units for the run's eras and selection.
-
-    Raises ConfigError for an input that nothing produces, or `code` that is not there.
-    """
+    """Return a step's selected units. Raises for an input without a producer, or absent `code`."""
     writers = _writers(plan)
     if step not in writers.steps:
         known = f" Its steps are: {', '.join(writers.steps)}." if writers.steps else ""

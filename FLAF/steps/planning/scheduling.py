@@ -16,8 +16,7 @@ _LOCAL_JOB_UNITS = 500
 
 @dataclass(frozen=True)
 class Scheduling:
-    """The section `anaTuple_scheduling`. All steps follow it, but the last three keys are for
-    AnaTupleFileTask alone."""
+    """The section `anaTuple_scheduling`. Its last three keys are for AnaTupleFileTask alone."""
 
     target_job_hours: float = 6.0
     max_units_per_job: int = 50

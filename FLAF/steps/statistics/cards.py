@@ -258,7 +258,7 @@ def _is_blind(
 ) -> bool:
     if section.blind is None:
         without_data = any(not channel.data for channel in channels)
-        return without_data or any(map(presentation.blinded_categories, configs))
+        return without_data or any(config.blinding.categories for config in configs)
     for channel in channels:
         if not section.blind and (channel.view.blind or channel.view.y_blind or not channel.data):
             raise ConfigError(
@@ -272,8 +272,7 @@ def _is_blind(
 def write_card(context: Context, settings: CardSettings) -> dict[str, Any]:
     """Writes a signal's card, shape file and workspace. It loads no other signal's histograms."""
     from FLAF.physics.statistics.cards.building import build_model
-    from FLAF.physics.statistics.cards.workspace import workspace
-    from FLAF.physics.statistics.cards.writing import datacard, write_shapes
+    from FLAF.physics.statistics.cards.writing import datacard, workspace, write_shapes
 
     variables = dict.fromkeys(one.id.key.removeprefix(BY_DATASET) for one in context.inputs)
     processes = {settings.signal}.union(*((*c.backgrounds, *c.data) for c in settings.channels))

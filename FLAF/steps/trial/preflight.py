@@ -17,7 +17,7 @@ from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from FLAF.engine.core.graph import Unit
-from FLAF.engine.records.documents import decoded, encode
+from FLAF.engine.records.workspace import decoded, encode
 from FLAF.engine.runner.assignment import StepSetup
 from FLAF.engine.storage.local import write_atomically
 from FLAF.errors import FormatError, RunStopped

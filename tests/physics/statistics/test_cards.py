@@ -13,8 +13,7 @@ from FLAF.physics.histograms.settings import Overlap, Part, View
 from FLAF.physics.statistics.cards.building import build_model
 from FLAF.physics.statistics.cards.reading import read_card
 from FLAF.physics.statistics.cards.templates import populated_edges, smooth, supported_bins
-from FLAF.physics.statistics.cards.workspace import workspace
-from FLAF.physics.statistics.cards.writing import datacard, write_shapes
+from FLAF.physics.statistics.cards.writing import datacard, workspace, write_shapes
 from FLAF.physics.statistics.settings import (
     CardSettings,
     ChannelSettings,

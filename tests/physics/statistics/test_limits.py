@@ -6,7 +6,7 @@ import pytest
 from scipy.optimize import brentq
 from scipy.stats import norm
 
-from FLAF.physics.statistics.cards.workspace import workspace
+from FLAF.physics.statistics.cards.writing import workspace
 from FLAF.physics.statistics.fitting import minimiser
 from FLAF.physics.statistics.fitting.limits import Limit, asymptotic_limit
 from FLAF.physics.statistics.fitting.minimiser import FitError

@@ -15,9 +15,9 @@ from FLAF.engine.bundles.environment import ENVIRONMENT, FRAMEWORK
 from FLAF.engine.core.graph import Place
 from FLAF.engine.core.jobs import Cause, JobState, JobStatus
 from FLAF.engine.records.workspace import Workspace
+from FLAF.engine.storage.contract import split_url
 from FLAF.engine.storage.credentials import token_for
 from FLAF.engine.storage.locations import is_local, open_storage
-from FLAF.engine.storage.remote.server import split_url
 from FLAF.errors import StorageError
 
 #: What bootstrap.sh exits with if the worker could not be started, and at the runtime limit.

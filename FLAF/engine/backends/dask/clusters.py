@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from FLAF.engine.storage.remote.server import needing_extra
+from FLAF.engine.storage.contract import needing_extra
 from FLAF.errors import ConfigError, suggest
 
 _PACKAGES = "distributed dask-jobqueue cryptography"

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from FLAF.engine.storage.catalogue.identity import by_checksum, by_name
 from FLAF.engine.storage.catalogue.records import Found
+from FLAF.engine.storage.contract import needing_extra, split_url
 from FLAF.engine.storage.remote import rucio
-from FLAF.engine.storage.remote.server import needing_extra, split_url
 from FLAF.engine.storage.remote.timeouts import retried
 from FLAF.errors import ConfigError, FlafError, InputError, StorageError, StorageUnavailable
 

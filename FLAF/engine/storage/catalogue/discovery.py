@@ -28,8 +28,9 @@ from FLAF.engine.storage.catalogue.records import (
     load_memory,
     save_memory,
 )
+from FLAF.engine.storage.contract import split_url
 from FLAF.engine.storage.locations import expand, is_local, join, resolve_roots
-from FLAF.engine.storage.remote.server import AccessDenied, split_url
+from FLAF.engine.storage.remote.server import AccessDenied
 from FLAF.errors import FlafError, InputError, StorageUnavailable
 from FLAF.text import some
 

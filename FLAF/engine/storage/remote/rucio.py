@@ -7,8 +7,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
+from FLAF.engine.storage.contract import needing_extra
 from FLAF.engine.storage.local import write_atomically
-from FLAF.engine.storage.remote.server import AccessDenied, needing_extra
+from FLAF.engine.storage.remote.server import AccessDenied
 from FLAF.engine.storage.remote.timeouts import retried, timeout
 from FLAF.errors import ConfigError, FormatError, InputError, StorageUnavailable
 

@@ -1,10 +1,9 @@
 """What a protocol must offer. Each call is one attempt, and takes an absolute path."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import BinaryIO, NamedTuple, Protocol
 
-from FLAF.errors import StorageError, StorageUnavailable, UsageError
+from FLAF.errors import StorageError, StorageUnavailable
 
 #: The first byte, and the one after the last.
 Range = tuple[int, int]
@@ -67,22 +66,3 @@ class Server(Protocol):
         """Rename a file, and replace the target if it exists."""
 
     def remove(self, path: str) -> None: ...
-
-
-def split_url(url: str) -> tuple[str, str]:
-    """Split a URL into `scheme://host:port` and the path with one leading slash."""
-    scheme, _, rest = url.partition("://")
-    host, _, path = rest.partition("/")
-    return f"{scheme}://{host}", "/" + path.lstrip("/")
-
-
-@contextmanager
-def needing_extra(extra: str, packages: str, purpose: str) -> Iterator[None]:
-    """Turn a failed import into an error that gives the pip command to fix it."""
-    try:
-        yield
-    except ModuleNotFoundError as error:
-        raise UsageError(
-            f"{purpose} needs the package {error.name}. Run `pip install {packages}`, or "
-            f'`pip install ".[{extra}]"` in the FLAF checkout.'
-        ) from None

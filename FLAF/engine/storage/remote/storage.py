@@ -13,18 +13,10 @@ from itertools import compress, repeat
 from pathlib import Path
 from typing import BinaryIO, TypeVar, cast
 
-from FLAF.engine.storage.contract import Listing
+from FLAF.engine.storage.contract import Listing, needing_extra, split_url
 from FLAF.engine.storage.local import replacing, temporary_name
 from FLAF.engine.storage.remote.file import RemoteFile
-from FLAF.engine.storage.remote.server import (
-    Absent,
-    Damaged,
-    RangeReader,
-    Server,
-    Stat,
-    needing_extra,
-    split_url,
-)
+from FLAF.engine.storage.remote.server import Absent, Damaged, RangeReader, Server, Stat
 from FLAF.engine.storage.remote.timeouts import retried
 from FLAF.errors import StorageError
 
