@@ -267,9 +267,11 @@ def test_a_measuring_region_that_overlaps_the_predicted_one_is_refused(analysis,
         analysis.make()
 
 
-def test_a_card_refuses_a_category_whose_data_give_the_estimate(analysis):
-    analysis.change("global", statistics={"channels": {"SS_Iso_tagged": "m"}})
-    with pytest.raises(ConfigError, match="QCD is estimated from the data of SS_Iso_tagged"):
+@pytest.mark.parametrize("category", ["SS_Iso_tagged", "SS_tagged"])
+def test_a_card_refuses_a_category_whose_data_give_the_estimate(analysis, category):
+    regions = REGIONS | {"SS": "charge != 0"}
+    analysis.change("global", custom_regions=regions, statistics={"channels": {category: "m"}})
+    with pytest.raises(ConfigError, match=r"QCD is estimated from the data of SS_.*Iso_tagged"):
         analysis.make("DatacardTask")
 
 

@@ -120,12 +120,15 @@ def _check_card(plan: Plan, settings: CardSettings, first: bool) -> None:
 
 
 def _refuse_measuring_category(config: EraConfig, category: str) -> None:
+    fitted = parse(config.categories[category])
     for name, estimate in config.estimates.items():
-        if any(category in one.categories for one in estimate.extrapolations.values()):
-            raise ConfigError(
-                f"{_WHERE}.channels: {name} is estimated from the data of {category}, so a fit of "
-                "that category would use them twice. Take it out of the channels."
-            )
+        for used in sorted({c for one in estimate.extrapolations.values() for c in one.categories}):
+            cut = parse(config.categories[used])
+            if is_within(cut, fitted) or is_within(fitted, cut):
+                raise ConfigError(
+                    f"{_WHERE}.channels: {name} is estimated from the data of {used}, so a fit of "
+                    f"{category} would use them twice. Take it out of the channels."
+                )
 
 
 def _fitted(section: StatisticsSection, configs: list[EraConfig], signal: str) -> Fitted:
