@@ -75,7 +75,7 @@ def replaced(
     todo: Iterable[Unit],
     is_rewritten: Callable[[Place], bool],
 ) -> Iterator[Place]:
-    """Return the names of the outputs that have such receipts in these folders."""
+    """Yield the receipt bases in `folders` of other units whose outputs `todo` will rewrite."""
     own = {unit.receipt_base for unit in todo}
     for folder in folders:
         for base, receipts in listings.folder(folder).receipts.items():

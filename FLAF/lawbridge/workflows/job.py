@@ -71,7 +71,7 @@ class Running:
         )
 
     def _check(self, task: Any, what: str) -> None:
-        """Raise unless `task` is the running one. That is None during the user's `__init__`."""
+        """Raise unless `task` is the running one. During its `__init__`, any task passes."""
         if self.task is not None and task is not self.task:
             self.refuse(f"the {what} of {task}")
 

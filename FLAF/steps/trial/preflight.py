@@ -115,7 +115,7 @@ def _groups(plan: Plan, era: str, units: Sequence[Unit]) -> Iterator[list[TrialI
 
 
 def _faults(group: Sequence[Tried]) -> Iterator[Fault]:
-    """Return the errors of a group. One that hits only some datasets is left to their jobs."""
+    """Yield a group's errors. Code that fails for only some datasets is left to their jobs."""
     yield from (fault for tried in group for fault in tried.expressions)
     if all(tried.analysis_failed for tried in group) and group[0].failure:
         yield group[0].failure

@@ -26,7 +26,7 @@ from FLAF.engine.runner.worker import run_unit
 from FLAF.engine.storage.catalogue.records import InputFile
 from FLAF.engine.storage.locations import open_storage
 from FLAF.engine.usercode.packages import dependencies
-from FLAF.errors import ConfigError, FlafError, InputError, UsageError
+from FLAF.errors import ConfigError, FlafError, InputError, MissingBranch, UsageError
 from FLAF.physics.ml.settings import ScoreSettings
 from FLAF.steps import file_lists, hist_tuples, histograms, payloads, tuples
 from FLAF.steps.planning.plan import Plan, Request
@@ -205,8 +205,6 @@ def _blame(tried: Tried, step: str, error: BaseException) -> None:
 
 def _lacks_a_branch(error: BaseException | None) -> bool:
     """Tell whether the error is a missing branch, which may be a typo and not a bad file."""
-    from FLAF.errors import MissingBranch
-
     while error is not None and not isinstance(error, MissingBranch):
         error = error.__cause__ or error.__context__
     return error is not None

@@ -166,7 +166,7 @@ class CrabClient:
 def check_crab(site: CrabSite) -> str:
     """Checks the settings, the client, the proxy and MyProxy, and submits nothing.
 
-    Returns a line that says what was found. Raises a FlafError that says what to mend, or
+    Returns a line that says what was found. Raises a FlafError that says what to fix, or
     BackendUnavailable if MyProxy does not answer.
     """
     if not site.storage_site:

@@ -54,7 +54,7 @@ class CrabTaskStatus:
 
     @property
     def is_over(self) -> bool:
-        """Whether the server's word alone proves that no job of the task will run any more."""
+        """Whether the server's status alone proves that no job of the task will run any more."""
         return self.is_refused or self.server in ("KILLED", "UNKNOWN")
 
     @property

@@ -52,7 +52,7 @@ def _distinct(found: Sequence[Found]) -> list[Found]:
 
 
 def _without_copies_of_checksummed(files: list[Found]) -> list[Found]:
-    """Drop local copies of files on a server, whose identities cannot be compared."""
+    """Drop local copies of files on a server, by name and size: their identities differ."""
     originals = {_outline(file) for file in files if checksum_in(file.identity)}
     if not originals:
         return files
