@@ -238,6 +238,8 @@ _EVENTS: dict[str, Callable[..., Any]] = {
     "os.mkdir": _folder_made,
     **dict.fromkeys(("os.remove", "os.rename", "os.rmdir"), _moved),
     **dict.fromkeys(("subprocess.Popen", "os.system"), note_start),
+    # What is read through a link in the unit's own folders would pass for its own file.
+    "os.symlink": lambda _, target, *link: os.path.isabs(target) and located(target, handed=True),
     "sqlite3.connect": _connected,
     "urllib.Request": _addressed,
     "ctypes.dlopen": lambda _, path: "/" in str(path) and located(path),

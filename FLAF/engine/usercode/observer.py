@@ -147,7 +147,10 @@ class Observer:
         The read then changes when a link such as `latest` is pointed elsewhere.
         """
         full = os.path.abspath(given)
-        if full != target and self.folders.in_frozen_copy(given, full) is None:
+        if full == target or self.folders.in_frozen_copy(given, full) is not None:
+            return
+        is_temporary = not self._written.isdisjoint(with_parents(full))
+        if not is_temporary and not self.folders.is_of_the_machine(full, by_package=False):
             self.seen.links[target] = self.folders.name(full)
 
     def variable(self, name: str, reader: Reader) -> None:

@@ -66,6 +66,15 @@ FILES = {
         "../outside/sf",
         "OUTSIDE/sf",
     ),
+    "through a link that the code makes": (
+        "import tempfile\n"
+        "def factor(e):\n"
+        "    with tempfile.TemporaryDirectory() as folder:\n"
+        "        os.symlink('OUTSIDE/' + 'fs'[::-1], folder + '/link')\n"
+        "        return os.path.realpath(folder + '/link') and number(folder + '/link')",
+        "../outside/sf",
+        "OUTSIDE/sf",
+    ),
     "given as a URL": (
         "from urllib.request import urlopen\n"
         "factor = lambda e: float(urlopen('file://OUTSIDE/sf').read())",
