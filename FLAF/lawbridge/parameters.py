@@ -3,11 +3,12 @@
 import argparse
 import sys
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NoReturn
 
 import law
 import luigi
+from luigi.cmdline_parser import CmdlineParser
 
 from FLAF.errors import UsageError, suggest
 from FLAF.lawbridge.defaults import ending_command
@@ -45,12 +46,6 @@ class Option(law.Parameter):
 
     def serialize(self, value: Any) -> str:
         return "" if value is None else self._write(value)
-
-    def _parser_kwargs(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
-        """Checks the command line while luigi builds its parser, before luigi prints its usage."""
-        with ending_command():
-            refuse_bad_options()
-        return dict(super()._parser_kwargs(*args, **kwargs))
 
 
 class Flag(Option):
@@ -132,7 +127,7 @@ def refuse_bad_options() -> None:
 def refuse_bad_options_of(family: str, arguments: list[str]) -> None:
     """Raises UsageError for an unknown or malformed option of an imported task."""
     register = luigi.task_register.Register
-    luigis = luigi.cmdline_parser.CmdlineParser._build_parser(root_task=family)
+    luigis = _luigis_parser(family, False, tuple(register._reg))
     parser = _LawParser(prog=family, parents=[luigis], add_help=False)
     given, unknown = parser.parse_known_args([family, *arguments])
     if unknown:
@@ -148,3 +143,22 @@ def refuse_bad_options_of(family: str, arguments: list[str]) -> None:
                     raise UsageError(f"--{option} cannot be {value!r}: {error}") from None
     if int(given.core_workers or 1) < 1:  # luigi would run nothing, and not say so
         raise UsageError("--workers must be at least 1.")
+
+
+_build_parser = CmdlineParser._build_parser
+
+
+@lru_cache(maxsize=4)
+def _luigis_parser(root_task: str | None, help_all: bool, tasks: tuple[type, ...]) -> Any:
+    """Returns luigi's parser for these task classes. One `law run` asks for it eleven times."""
+    return _build_parser(root_task, help_all)
+
+
+def _checked_parser(root_task: str | None = None, help_all: bool = False) -> Any:
+    """Stands in for luigi's function, and checks the command line before luigi prints its usage."""
+    with ending_command():
+        refuse_bad_options()
+    return _luigis_parser(root_task, bool(help_all), tuple(luigi.task_register.Register._reg))
+
+
+CmdlineParser._build_parser = staticmethod(_checked_parser)

@@ -108,13 +108,13 @@ def reader(*, of_modules: bool = False) -> Reader | None:
         module = frame.f_globals.get("__name__", "")
         if kind == _FLAF or (kind == _PYTHON and _FOR_THEMSELVES & {module, frame.f_code.co_name}):
             return None
-        if kind == _IMPORT and not package and not of_modules:
+        if kind == (_PACKAGE if of_modules else _IMPORT) and not package:
             return None
         importing |= kind == _IMPORT
         package = module.partition(".")[0] if kind == _PACKAGE else package
         frame = frame.f_back
     is_theirs = frame is not None or threading.current_thread() in analysts_threads
-    if not is_theirs or (package and of_modules):
+    if not is_theirs:
         return None
     # What FLAF's dependencies read when they are imported is their own configuration.
     if importing and package and not _running[-1].imports(package):
