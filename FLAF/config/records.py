@@ -34,7 +34,7 @@ class Settings:
     cross_section_files: tuple[str, ...]
     nano_versions: dict[Kind, str | None]
     tree_name: str
-    events_per_file: dict[Kind, int]  # input events per merged file
+    events_per_file: dict[Kind, int]  # input events per merged file, where that is set
     ana_tuple_def: str | None
     hist_tuple_def: str | None
     variables: tuple[str, ...]

@@ -9,7 +9,6 @@ from FLAF.config.records import Kind, Note, Settings
 from FLAF.config.validation import convert, misspelling_of
 from FLAF.errors import suggest
 
-DEFAULT_EVENTS_PER_FILE = 10_000_000
 #: The names that phys_models.yaml and nEventsPerFile have for the kinds, in the model's order.
 KINDS: dict[str, Kind] = {"backgrounds": "background", "signals": "signal", "data": "data"}
 
@@ -45,10 +44,7 @@ def read_settings(layers: Layered) -> Settings:
             for kind in KINDS.values()
         },
         tree_name=given["treeName"],
-        events_per_file={
-            kind: given["nEventsPerFile"].get(key, DEFAULT_EVENTS_PER_FILE)
-            for key, kind in KINDS.items()
-        },
+        events_per_file={KINDS[key]: events for key, events in given["nEventsPerFile"].items()},
         ana_tuple_def=given["anaTupleDef"],
         hist_tuple_def=given["histTupleDef"],
         variables=tuple(dict.fromkeys(given["variables"])),

@@ -4,6 +4,7 @@ import json
 import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field
 from os.path import expandvars
 from typing import Any
@@ -11,19 +12,25 @@ from typing import Any
 from FLAF.config.records import Dataset
 from FLAF.engine.core.fingerprint import digest, digest_text
 from FLAF.engine.core.graph import Recipe, Unit, UnitId
+from FLAF.engine.records.receipts import read_receipt
 from FLAF.engine.runner.context import Context
 from FLAF.engine.storage.catalogue.discovery import discover
 from FLAF.engine.storage.catalogue.identity import UNREAD, checksum_in
 from FLAF.engine.storage.catalogue.on_servers import PARALLEL_QUERIES, Servers
 from FLAF.engine.storage.catalogue.records import InputFile, InputFolder, InputSource
-from FLAF.errors import ConfigError
+from FLAF.errors import ConfigError, StorageUnavailable
 from FLAF.physics.tuples.dataset_checks import ALL_MODELS
 from FLAF.steps.planning.plan import Plan
 from FLAF.text import some
 
 #: Typical of NanoAOD. It stands in where the catalogue has no event count.
 BYTES_PER_EVENT = 1500
+#: The default `nEventsPerFile`. With sixty shifts a tuple takes 4 kB per input event, so
+#: simulation with variations has a smaller one.
+EVENTS_PER_FILE = 10_000_000
+VARIED_EVENTS_PER_FILE = 2_000_000
 
+_GROUPS = "AnaTupleFileListBuilderTask"
 _WRITE_JSON = Recipe("FLAF.steps.inputs:write_json", revision=1, guess=0.01)
 
 
@@ -102,10 +109,40 @@ def remark_on_dropped(plan: Plan, era: str, dataset: str, patterns: Sequence[str
 
 def merge_groups(plan: Plan, era: str, dataset: Dataset) -> list[list[InputFile]]:
     """Group consecutive files up to nEventsPerFile input events. A test run has one group."""
-    limit = plan.config(era).settings.events_per_file[dataset.kind]
+    return plan.once(("groups", era, dataset.name), lambda: _merge_groups(plan, era, dataset))
+
+
+def _merge_groups(plan: Plan, era: str, dataset: Dataset) -> list[list[InputFile]]:
+    settings, files = plan.config(era).settings, input_files(plan, era, dataset)
+    limit = settings.events_per_file.get(dataset.kind)
+    groups = _grouped(plan, files, limit or EVENTS_PER_FILE)
+    if limit or not (dataset.is_varied and settings.compute_unc_variations):
+        return groups
+    smaller = _grouped(plan, files, VARIED_EVENTS_PER_FILE)
+    # FLAF 0.1.0 had the larger default for all datasets, and its merged tuples must stay fresh.
+    keeps = len(smaller) == len(groups) or _groups_so_far(plan, era, dataset) == len(groups)
+    return groups if keeps else smaller
+
+
+def _groups_so_far(plan: Plan, era: str, dataset: Dataset) -> int | None:
+    """Return how many groups an earlier run gave the dataset, by its list or else its receipts."""
+    with suppress(FileNotFoundError, ValueError):
+        listed = plan.workspace.job_folder(_GROUPS, era) / f"{dataset.name}.json"
+        return len(json.loads(listed.read_bytes()))
+    place = plan.store(era, "fs_ana_tuple").join("AnaTuples", era, dataset.name)
+    merged = plan.records.listings.folder(place)
+    if merged.outage:
+        raise StorageUnavailable(f"Cannot tell how {dataset.name} was merged. {merged.outage}")
+    if not merged.receipts:
+        return None
+    receipt = place.join(str(merged.receipts[min(merged.receipts)][0]))
+    return int(read_receipt(receipt).facts["whole"]["files"])
+
+
+def _grouped(plan: Plan, files: Sequence[InputFile], limit: int) -> list[list[InputFile]]:
     groups: list[list[InputFile]] = []
     events = 0.0
-    for file in input_files(plan, era, dataset):
+    for file in files:
         count = min(events_in(file), plan.request.test or float("inf"))
         if not groups or events + count > limit:
             groups.append([])
@@ -125,9 +162,7 @@ def plan_catalogue(plan: Plan, era: str, dataset: Dataset) -> list[Unit]:
 
 def plan_groups(plan: Plan, era: str, dataset: Dataset) -> list[Unit]:
     groups = [[file.key for file in group] for group in merge_groups(plan, era, dataset)]
-    unit = _json_unit(
-        plan, UnitId("AnaTupleFileListBuilderTask", era, dataset.name), groups, digest(groups)
-    )
+    unit = _json_unit(plan, UnitId(_GROUPS, era, dataset.name), groups, digest(groups))
     unit.after = plan.units("InputFileTask", era, dataset.name)
     return [unit]
 

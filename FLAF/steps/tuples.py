@@ -24,6 +24,9 @@ from FLAF.steps.planning.plan import Plan
 from FLAF.steps.planning.scheduling import Scheduling
 
 STEP = "AnaTupleFileTask"
+# Guesses for a slow worker, per input event: reading it, and each shift's Up and Down.
+_SECONDS_PER_EVENT = 2e-4
+_SECONDS_PER_SHIFT = 1e-5
 
 
 class TupleItem(NamedTuple):
@@ -72,9 +75,10 @@ def _recipe(plan: Plan, era: str, dataset: Dataset) -> Recipe:
         else (),
         max_events=plan.request.test,
     )
-    recipe = Recipe(
-        f"{__name__}:make_tuple", definition.revision, settings, definition.code, guess=2e-4
-    )
+    # The planner does not run the producer, so it knows only the shifts that weights.yaml lists.
+    shifts = len(config.systematics.shape) if settings.variations else 0
+    guess = _SECONDS_PER_EVENT + shifts * _SECONDS_PER_SHIFT
+    recipe = Recipe(f"{__name__}:make_tuple", definition.revision, settings, definition.code, guess)
     return plan.records.reads.tracked(recipe, plan.store(era, "fs_ana_tuple"))
 
 

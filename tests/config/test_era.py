@@ -136,7 +136,7 @@ def test_every_global_setting_is_read(everything):
     s = everything.settings
     assert (s.luminosity, s.lumi_file, s.met_flags) == (7500, "golden.json", ("Flag_goodVertices",))
     assert (s.tree_name, s.ana_tuple_def, s.hist_tuple_def) == ("Evts", "a.py", "h.py")
-    assert s.events_per_file == {"data": 10**6, "signal": 1000, "background": 10**7}
+    assert s.events_per_file == {"data": 10**6, "signal": 1000}
     assert (s.remove_merged_inputs, s.signal_plot_scale) == (True, "bkg")
     assert s.fs_hist_tuple == ("T2_CH_CERN:/store/user/me", "/local")
     assert s.fs_ana_tuple + s.fs_ana_cache_tuple + s.fs_plots == ("/tuples", "/cache", "/plots")
