@@ -91,6 +91,9 @@ def simulate(seed, *, faults=None, kill_after=None):
 
     while True:
         assert disk.drivers < 2000, "the production does not end"
+        if disk.drivers == 300:
+            # The last driver must outlive the jobs of all broken units, one after the other.
+            faults = site.faults = replace(faults, crash=0.0)
         if faults.crash and disk.drivers < 5 and random.random() < 0.2:
             era = random.choice(list(shape))
             revisions[era, random.choice(list(shape[era]))] = disk.drivers + 2  # the user edits
@@ -135,7 +138,8 @@ def _counted(seed):
     try:
         site, disk = simulate(seed)
     except AssertionError as error:
-        raise AssertionError(f"seed {seed}: {error}") from error
+        print(f"seed {seed}: {error}", flush=True)
+        return Counter(failures=1)
     counts = Counter(seeds=1, drivers=disk.drivers, jobs=len(site.jobs), actions=disk.actions)
     if site.groups_jobs:
         counts.update(groups=len(site.groups), twins=len(site.twins), retries=site.own_retries)
@@ -145,4 +149,6 @@ def _counted(seed):
 if __name__ == "__main__":
     with Pool(int(sys.argv[2]) if sys.argv[2:] else None) as pool:
         total = sum(pool.imap_unordered(_counted, range(int(sys.argv[1])), 50), Counter())
+    if total["failures"]:
+        sys.exit(f"{total['failures']} seeds broke an invariant.")
     print("Every invariant held:", ", ".join(f"{n:,} {what}" for what, n in total.items()))
