@@ -4,6 +4,7 @@
 #   condor_pool.sh start   PREFIX POOL   then:  source POOL/env.sh
 #   condor_pool.sh stop    PREFIX POOL
 # SLOTS is the number of one-core slots (8). HIDE lists folders, joined by ':', that no job can see.
+# CONFIG holds further lines for the configuration.
 # HTCondor refuses root's jobs, so as root the daemons, commands and jobs run as 'nobody', who must
 # be able to write in the analysis folder.
 set -euo pipefail
@@ -113,6 +114,7 @@ SCHEDD_INTERVAL = 2
 SCHEDD_MIN_INTERVAL = 0
 UPDATE_INTERVAL = 2
 PERIODIC_EXPR_INTERVAL = 1
+${CONFIG:-}
 CFG
   if [ -n "${HIDE:-}" ]; then
     IFS=: read -ra hidden <<< "$HIDE"

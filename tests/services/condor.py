@@ -63,15 +63,18 @@ def open_folder():
 
 
 @contextmanager
-def running_pool(hide=(), prefix=(), slots=8):
-    """`hide` lists folders that jobs must not see. `prefix` starts each of the pool's commands."""
+def running_pool(hide=(), prefix=(), slots=8, config=""):
+    """`hide` lists folders that jobs must not see. `prefix` starts each of the pool's commands.
+
+    `config` is added to the pool's configuration.
+    """
     installed = os.environ.get("FLAF_CONDOR_PREFIX", "/opt/flaf-condor")
     if not Path(installed, "root/usr/sbin/condor_master").exists():
         pytest.skip(
             f"HTCondor is not in {installed}; run `run_tools/condor_pool.sh install DIR` and set "
             "FLAF_CONDOR_PREFIX=DIR"
         )
-    settings = {"HIDE": ":".join(map(str, hide)), "SLOTS": str(slots)}
+    settings = {"HIDE": ":".join(map(str, hide)), "SLOTS": str(slots), "CONFIG": config}
     with open_folder() as parent:
         folder = parent / "pool"
 

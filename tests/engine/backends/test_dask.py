@@ -17,7 +17,7 @@ from FLAF.engine.backends.contract import BackendUnavailable, SubmissionPostpone
 from FLAF.engine.backends.dask.backend import DaskBackend
 from FLAF.engine.backends.dask.clusters import DaskSite, NamedCluster, open_client
 from FLAF.engine.backends.slurm.site import SlurmSite
-from FLAF.engine.core.jobs import JobState
+from FLAF.engine.core.jobs import Cause, JobState
 from FLAF.engine.runner.worker import run_logged
 from FLAF.errors import ConfigError, UsageError
 from tests.engine.backends.batch.production import WRITE, Production, submit, wait_for, wait_until
@@ -258,6 +258,23 @@ def test_a_lost_scheduler_ends_its_jobs_and_is_waited_for(production, backend_on
         with small(scheduler_port=port, scheduler_kwargs={"dashboard": False}):
             assert wait_for(backend, submit(backend, production.request()))[0].exit_code == 0
             backend.close()
+
+
+@pytest.mark.parametrize(("worker_wait", "cause"), [(0, Cause.REFUSED), (3600, None)])
+def test_a_job_on_a_cluster_without_workers_says_so_and_runs_when_one_comes(
+    production, backend_on, monkeypatch, worker_wait, cause
+):
+    monkeypatch.setattr("FLAF.engine.backends.dask.backend.WORKER_CHECK_SECONDS", 0)
+    options = {"processes": False} | LOOPBACK
+    with distributed.LocalCluster(n_workers=0, **options) as empty, empty.get_client() as client:
+        backend = backend_on(client, worker_wait=worker_wait)
+        jobs = submit(backend, production.request())
+        [status] = backend.query(jobs).values()
+        assert (status.state, status.cause) == (JobState.IDLE, cause)
+        assert "has no workers" in status.reason
+        empty.scale(1)
+        assert wait_for(backend, jobs)[0].exit_code == 0
+        backend.close()
 
 
 def test_the_default_cluster_is_on_loopback_and_closed_to_other_users():

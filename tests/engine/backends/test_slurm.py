@@ -164,11 +164,12 @@ def test_a_completing_requeued_or_suspended_job_has_not_ended(production, slurm,
     assert (slurm.queue("%T"), states(backend, job)) == (["SUSPENDED"], [JobState.RUNNING])
 
 
-def test_a_job_that_can_never_start_counts_as_held(production):
+def test_a_job_that_can_never_start_counts_as_refused(production):
     backend = backend_of(production, SlurmSite("short"))
     [job] = submit(backend, production.request(runtime=3600))
     [status] = wait_for(backend, [job], JobState.HELD)
     assert re.search(r"Partition(TimeLimit|Config).*slurm\.max_hours", status.reason)
+    assert status.cause is Cause.REFUSED
     backend.cancel([job])
     assert wait_for(backend, [job])[0].reason == "It was cancelled."
 
@@ -312,7 +313,7 @@ def test_jobs_that_squeue_has_forgotten_are_known_from_the_accounts_or_their_log
         ("PENDING", "0", "Priority", (JobState.IDLE, None, None)),
         ("PENDING", "0", "QOSMaxJobsPerUserLimit", (JobState.IDLE, None, None)),
         ("PENDING", "0", "ReqNodeNotAvail, UnavailableNodes:holder1", (JobState.IDLE, None, None)),
-        ("PENDING", "0", "QOSMaxWallDurationPerJobLimit", (JobState.HELD, None, None)),
+        ("PENDING", "0", "QOSMaxWallDurationPerJobLimit", (JobState.HELD, None, Cause.REFUSED)),
         ("PENDING", "0", "launch failed requeued held", (JobState.HELD, None, None)),
         ("SPECIAL_EXIT", "256", "None", (JobState.HELD, None, None)),
         ("STAGE_OUT", "0", "None", (JobState.RUNNING, None, None)),

@@ -49,7 +49,7 @@ export TMPDIR=$top
 
 cp flaf_jobs/bootstrap.sh "flaf_jobs/$number/"
 # CRAB fails a job whose output is not valid UTF-8. The log on storage is left as it is.
-bash "flaf_jobs/$number/bootstrap.sh" "$request.$number" 2>&1 | LC_ALL=C tr -c '\t\n -~' '?'
+bash "flaf_jobs/$number/bootstrap.sh" "$request.$number" 2>&1 | LC_ALL=C sed -u 's/[^\t -~]/?/g'
 code=${PIPESTATUS[0]}
 
 # CRAB requires this report, and takes the exit code from nowhere else.

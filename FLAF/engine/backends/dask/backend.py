@@ -4,6 +4,7 @@ import os
 import pickle
 import re
 import sys
+import time
 import uuid
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack, suppress
@@ -20,20 +21,29 @@ from FLAF.engine.backends.contract import (
 from FLAF.engine.backends.dask.clusters import DaskSite, open_client
 from FLAF.engine.backends.dask.hosting import DriverSession, host_job, stop_jobs
 from FLAF.engine.backends.local import DriverHooks, LocalJobs
-from FLAF.engine.core.jobs import Job, JobState, JobStatus
+from FLAF.engine.core.jobs import Cause, Job, JobState, JobStatus
 from FLAF.engine.records.workspace import Workspace
 from FLAF.errors import ConfigError
 
 #: For a finished job's status to arrive, and for workers to say that they have stopped jobs.
 _GATHER_SECONDS = 10
 _STOP_SECONDS = 60
+#: How often the scheduler is asked whether it has workers.
+WORKER_CHECK_SECONDS = 20.0
+#: Workers that dask-jobqueue has submitted may wait this long in their batch system's queue.
+_QUEUE_SECONDS = 3600.0
+_NO_WORKERS = (
+    "The Dask cluster has no workers. Start some, or read their logs: those of a cluster under "
+    "dask.clusters are in ~/.flaf/dask-logs."
+)
 
 
 def open_dask(workspace: Workspace, site: DaskSite, hooks: DriverHooks) -> "DaskBackend":
     """Makes the back end of --workflow dask."""
     connect = partial(open_client, site, hooks.choices.workers)
     reuse = not hooks.choices.fork_tasks
-    return DaskBackend(workspace, hooks.worker, hooks.wake, connect, reuse=reuse)
+    wait = _QUEUE_SECONDS if site.cluster else 0.0
+    return DaskBackend(workspace, hooks.worker, hooks.wake, connect, reuse=reuse, worker_wait=wait)
 
 
 class DaskBackend(LocalJobs):
@@ -51,6 +61,7 @@ class DaskBackend(LocalJobs):
         connect: Callable[[], AbstractContextManager[Any]],
         *,
         reuse: bool = True,
+        worker_wait: float = 0.0,
     ) -> None:
         super().__init__(workspace)
         self._wake = wake
@@ -70,6 +81,10 @@ class DaskBackend(LocalJobs):
         self._futures: dict[str, Any] = {}
         #: The keys of tasks that a worker has taken up. Dask's own thread adds to it.
         self._started: set[str] = set()
+        #: How long a cluster may have no workers before its jobs count as unable to start.
+        self._worker_wait = worker_wait
+        self._next_check = time.monotonic() + WORKER_CHECK_SECONDS
+        self._no_workers_since: float | None = None
 
     def submit(self, requests: Sequence[JobRequest]) -> dict[str, str]:
         client = self._connected()
@@ -102,7 +117,24 @@ class DaskBackend(LocalJobs):
             elif future.key in self._started:
                 self._started.remove(future.key)
                 self.set_status(job.token, JobStatus(JobState.RUNNING))
-        return super().query(jobs)
+        statuses = super().query(jobs)
+        waiting = [token for token in statuses if token in self._futures]
+        if not waiting:
+            self._no_workers_since = None
+        elif (seconds := self._seconds_without_workers()) is not None:
+            cause = Cause.REFUSED if seconds >= self._worker_wait else None
+            statuses |= {t: JobStatus(JobState.IDLE, t, None, cause, _NO_WORKERS) for t in waiting}
+        return statuses
+
+    def _seconds_without_workers(self) -> float | None:
+        """Returns for how long the cluster has had no workers, or None if it has some."""
+        now = time.monotonic()
+        if now >= self._next_check:
+            self._next_check = now + WORKER_CHECK_SECONDS
+            with suppress(OSError, RuntimeError):  # a lost scheduler shows in the futures
+                has_workers = bool(self._client.nthreads())
+                self._no_workers_since = None if has_workers else self._no_workers_since or now
+        return self._no_workers_since and now - self._no_workers_since
 
     def cancel(self, jobs: Sequence[Job]) -> None:
         futures = {

@@ -18,6 +18,7 @@ from FLAF.engine.backends.contract import (
     TooManyJobs,
 )
 from FLAF.engine.backends.htcondor.description import TOKEN, Extras, batch_name, describe, scope
+from FLAF.engine.backends.htcondor.matching import MatchChecker
 from FLAF.engine.backends.htcondor.schedd import (
     Schedd,
     default_schedd,
@@ -48,6 +49,7 @@ class HTCondorBackend(BatchBackend[CondorSite]):
         self._spooled: dict[str, Job] = {}
         #: The steps and eras that are known to have no unrecorded jobs.
         self._looked_at: set[tuple[str, str]] = set()
+        self._matches = MatchChecker()
 
     def submit(self, requests: Sequence[JobRequest]) -> dict[str, str]:
         requests = sorted(requests, key=lambda request: request.job.memory_mb is not None)
@@ -142,7 +144,8 @@ class HTCondorBackend(BatchBackend[CondorSite]):
         statuses = {}
         for job in jobs:
             if ad := queued.get(job.token):
-                statuses[job.token] = status = job_status(ad, schedd.name, queued=True)
+                status = job_status(ad, schedd.name, queued=True)
+                statuses[job.token] = self._matches.explain(schedd, job, ad, status)
                 if status.state is JobState.ENDED:
                     self._spooled[job.token] = job
         if gone := [job for job in jobs if job.token not in queued]:

@@ -23,7 +23,7 @@ _LONGEST_CONSTRAINT = 100_000
 ATTRIBUTES = (
     *("FlafToken", "ClusterId", "ProcId", "JobStatus", "EnteredCurrentStatus", "ServerTime"),
     *("ExitCode", "ExitBySignal", "ExitSignal", "CompletionDate", "RemoveReason"),
-    *("HoldReason", "HoldReasonCode"),
+    *("HoldReason", "HoldReasonCode", "RequestCpus"),
 )
 #: A submission that takes longer is ended, so no job is spooling for longer than this.
 SUBMIT_SECONDS = 1800.0
@@ -67,6 +67,15 @@ class Schedd:
         """The ads of the matching jobs that have neither ended nor been removed."""
         live = f"JobStatus != {REMOVED} && JobStatus != {COMPLETED} && {constraint}"
         return self._ads("condor_q", ["-allusers", "-constraint", live])
+
+    def expressions(self, ad: Ad) -> dict[str, str]:
+        """Returns the text of all attributes of a queued job, by their names in lower case."""
+        job_id = f"{ad['ClusterId']}.{ad['ProcId']}"
+        reply = self._run("condor_q", ["-allusers", "-long", job_id], QUERY_SECONDS)
+        if reply.code:
+            raise BackendUnavailable(f"condor_q failed: {reply.message}")
+        found = re.findall(r"^(\w+) = (.*)", reply.output, re.M)
+        return {name.lower(): text for name, text in found}
 
     def history(self, jobs: Sequence[Job]) -> list[Ad]:
         options = ["-scanlimit", str(_HISTORY_SCAN), "-constraint"]

@@ -18,11 +18,14 @@ _ENDINGS = {
     "BOOT_FAIL": (None, "Its node did not boot."),
     "DEADLINE": (None, "It missed its deadline."),
 }
-#: Reasons for pending that last until someone acts. Limits per user or group are temporary.
-_STUCK = re.compile(
-    r"[\w ]*[Hh]eld|JobHold|Partition(TimeLimit|NodeLimit|Config)|BadConstraints|Invalid"
+_ON_HOLD = re.compile(r"[\w ]*[Hh]eld|JobHold")
+#: Reasons to wait that no retry would mend. Limits per user or group pass by themselves.
+_NEVER = re.compile(
+    r"Partition(TimeLimit|NodeLimit|Config)|BadConstraints|Invalid"
     r"|DependencyNeverSatisfied|\w+NotAllowed|(QOS|Assoc)Max\w*Per(Job|Node)|QOSMin"
 )
+#: Reasons to wait that may pass, but that the user should hear of.
+_UNAVAILABLE = re.compile(r"Partition(Down|Inactive)|ReqNodeNotAvail|NodeDown|Nodes required")
 _TOO_LONG = re.compile("TimeLimit|WallDuration|PartitionConfig")
 _MAX_HOURS = " If it asks for too much time, set slurm.max_hours to the site's limit."
 #: What Slurm writes in a job's output when it ends the job at a limit.
@@ -47,12 +50,14 @@ class SlurmRow(NamedTuple):
 def job_status(row: SlurmRow, cluster: str) -> JobStatus:
     """Returns a row's status. An unknown state counts as running, so the job is not repeated."""
     job_id, state = f"{row.number}@{cluster}", row.state.partition(" ")[0]
-    if state in _HELD or (state == "PENDING" and _STUCK.match(row.reason)):
+    never = state == "PENDING" and _NEVER.match(row.reason)
+    if state in _HELD or never or (state == "PENDING" and _ON_HOLD.match(row.reason)):
         advice = _MAX_HOURS if _TOO_LONG.search(row.reason) else ""
         reason = f"Slurm will not start it ({state}, {row.reason}).{advice}"
-        return JobStatus(JobState.HELD, job_id, reason=reason)
+        return JobStatus(JobState.HELD, job_id, None, Cause.REFUSED if never else None, reason)
     if state in _WAITING:
-        return JobStatus(JobState.IDLE, job_id)
+        reason = f"Slurm says: {row.reason}." if _UNAVAILABLE.match(row.reason) else ""
+        return JobStatus(JobState.IDLE, job_id, reason=reason)
     if state not in (*_ENDINGS, "COMPLETED", "FAILED"):
         return JobStatus(JobState.RUNNING, job_id)
 
