@@ -65,6 +65,7 @@ nav:
       - cern.md
       - htcondor.md
       - sites.md
+      - crab.md
       - slurm.md
       - dask.md
       - bundles.md
