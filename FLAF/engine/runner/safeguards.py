@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from FLAF.engine.core.cost import CostModel
 from FLAF.engine.core.freshness import Backlog, Freshness
-from FLAF.engine.core.graph import Unit
+from FLAF.engine.core.graph import Unit, closure
 from FLAF.engine.core.jobs import Job
 from FLAF.engine.core.machine.confirmation import lost_outputs
 from FLAF.engine.core.machine.state import Stage
@@ -98,6 +98,20 @@ def count_lost(
     return counts
 
 
+def _edited_upstream(costliest: list[Unit], redone: list[Unit], changes: Changes) -> list[Unit]:
+    """If `costliest` are stale only through earlier units, returns those whose code was edited."""
+    if any(set(changes.of(unit) or LINEAGE).isdisjoint(LINEAGE) for unit in costliest):
+        return []
+    earlier = closure(costliest)
+    return [
+        unit
+        for unit in redone
+        if unit.id in earlier
+        and (changed := changes.of(unit))
+        and all(name.endswith(".py") for name in changed)
+    ]
+
+
 def guard_stale(
     options: RunOptions,
     listings: ListingCache,
@@ -129,10 +143,11 @@ def guard_stale(
 
     step, changes = max(hours, key=hours.__getitem__), Changes(listings)
     costliest = [unit for unit in redone if unit.id.step == step]
+    acceptable = _edited_upstream(costliest, redone, changes) or costliest
     if options.accept_stale:
         kept = {
             unit: receipts[0].fingerprint
-            for unit in costliest
+            for unit in acceptable
             if len(receipts := verdicts[unit.id].receipts) == 1
             and (changed := changes.of(unit))
             and set(changed).isdisjoint(LINEAGE)
@@ -141,8 +156,9 @@ def guard_stale(
             return kept
     keep = (
         "They cannot be accepted, because what they are made from has changed."
-        if options.accept_stale or not set(changes.of(costliest[0])).isdisjoint(LINEAGE)
-        else f"If the change cannot alter the results of {step}, add --accept-stale to keep them."
+        if options.accept_stale or not set(changes.of(acceptable[0])).isdisjoint(LINEAGE)
+        else f"If the change cannot alter the results of {acceptable[0].id.step}, add "
+        "--accept-stale to keep them."
     )
     raise RunStopped(
         f"{len(redone)} units, done or in live jobs, would be redone, for about {total:.3g} CPU "

@@ -9,6 +9,7 @@ import sys
 
 import pytest
 
+from FLAF.engine.core.cost import CostModel
 from FLAF.errors import RunStopped
 from FLAF.graph import GraphOptions, TaskGraph, execute
 from FLAF.registry.options import Choices
@@ -331,16 +332,21 @@ def test_a_change_during_a_run_never_gives_a_mixed_result(weighted):
     assert weighted.yields() == [300, 300]
 
 
-def test_accepted_units_still_follow_what_they_have_read(weighted):
+@pytest.mark.parametrize("costliest", ["AnaTupleFileTask", "HistTupleProducerTask"])
+def test_accepted_units_still_follow_what_they_have_read(weighted, monkeypatch, costliest):
+    estimate = CostModel.estimate
+
+    def fixed(self, unit, policy):
+        return estimate(self, unit, policy)._replace(seconds=9 if unit.id.step == costliest else 1)
+
+    monkeypatch.setattr(CostModel, "estimate", fixed)
     code = READ_NUMBER + "factor = lambda e: number('aux/s' + 'f')"
     weighted.define(code)
     weighted.write("aux/sf", "2")
     weighted.write("config/user_custom.yaml", "driver: {stale_limit_hours: 0}")
     weighted.run()
     weighted.define(f"{code}\nUNUSED = 1")
-    for _ in range(3):  # each run accepts the step that costs most
-        if weighted.why():
-            assert weighted.run(choices=Choices(accept_stale=True)) == []
+    assert weighted.run(choices=Choices(accept_stale=True)) == weighted.why() == []
     weighted.write("aux/sf", "3")
     assert any("aux/sf" in reason for reason in weighted.why())
 
