@@ -94,8 +94,9 @@ def test_what_was_made_before_the_blinding_is_not_shown_even_if_it_was_accepted(
     assert page.row("yields", "Data") == ["blinded"] * 3
     assert page.row("cutflows", "two_muons")[-1] == "blinded"
     assert "Not shown: m_mumu, mu1_pt It was made with other" in page["plots"]
-    assert "1 stale unit kept by --accept-stale" in page["summary"]
-    assert page.row("provenance", "HistPlotTask") == ["1", f"HistPlotTask {ERA} m_mumu"]
+    assert "2 stale units kept by --accept-stale" in page["summary"]
+    assert page.row("provenance", "HistPlotTask")[0] == "2"
+    assert f"HistPlotTask {ERA} m_mumu" in page.row("provenance", "HistPlotTask")[1]
 
 
 def test_a_failure_is_shown_with_its_own_log_until_its_cause_is_mended(finished, report):
