@@ -1,5 +1,7 @@
 """`flaf check --workflow`, on a real HTCondor pool and a real WebDAV server."""
 
+import json
+
 import pytest
 
 from FLAF.status.versions import known_versions
@@ -58,3 +60,20 @@ def test_a_job_that_fails_is_a_fault_and_no_production(flaf, tiny, webdav):
     text = flaf(tiny, *CHECK, "--send-job", code=1)
     assert "FAULT  The test job did not succeed" in text and "certificate is not trusted" in text
     assert known_versions(tiny.root) == []
+
+
+def test_crab_needs_remote_storage_and_a_myproxy_credential(
+    flaf, tmp_path, webdav, start_crab, monkeypatch
+):
+    crab, tiny = start_crab(), Tiny(tmp_path / "analysis")
+    monkeypatch.setenv("X509_USER_PROXY", crab.variables["X509_USER_PROXY"])
+    tiny.nano("a")
+    tiny.configure(S=("a", {}))
+    tiny.write("config/user_custom.yaml", f"crab: {json.dumps(crab.settings)}\n")
+    check = (*CHECK[:-1], "crab")
+    assert "FAULT  CRAB jobs cannot reach" in flaf(tiny, *check, code=1)
+    tiny.append("config/user_custom.yaml", f"fs_default: {webdav.url}")
+    assert "No fault for --workflow crab." in flaf(tiny, *check)
+    crab.set_myproxy_hours(24)
+    assert "crab createmyproxy" in flaf(tiny, *check, code=1)
+    assert crab.tasks() == []
