@@ -1,9 +1,12 @@
 """Tells from the call stack whether the analyst's code is behind a read, and who is to be told."""
 
+import inspect
+import os
 import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import PurePath
 from types import FrameType
 from weakref import WeakSet
 
@@ -72,6 +75,20 @@ def analysts_frame() -> FrameType | None:
     while frame and _kind(frame) not in (_ANALYST, _FLAF):
         frame = frame.f_back
     return frame if frame and is_analysts(frame) else None
+
+
+def is_an_argument(path: str) -> bool:
+    """Whether the analyst's code has passed `path` to the function that it is now calling."""
+    called = sys._getframe(1)
+    while called.f_back and not is_analysts(called.f_back):
+        called = called.f_back
+    arguments = inspect.getargvalues(called)
+    values = [arguments.locals.get(name) for name in arguments.args]
+    values += arguments.locals.get(arguments.varargs or "", ())
+    full = os.path.abspath(path)
+    # uproot takes "file.root:object".
+    names = (str(one).partition(":")[0] for one in values if issubclass(type(one), str | PurePath))
+    return any(name and os.path.abspath(os.path.expanduser(name)) == full for name in names)
 
 
 def _kind(frame: FrameType) -> int:

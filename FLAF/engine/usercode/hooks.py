@@ -22,6 +22,7 @@ from urllib.parse import unquote, urlsplit
 from FLAF.engine.usercode.callers import (
     analysts_frame,
     analysts_threads,
+    is_an_argument,
     reader,
     reporting_to,
     running,
@@ -62,6 +63,7 @@ def located(path: Any, pattern: str = "", *, handed: bool = False) -> Any:
         return path
     with untracked():
         given = os.fsdecode(path)
+        who = who._replace(was_given=bool(who.package) and is_an_argument(given))
         found = observer.path(given, who, pattern, handed)
     if found == given:
         return path

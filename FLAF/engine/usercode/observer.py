@@ -43,6 +43,8 @@ class Reader(NamedTuple):
     on_import: bool = False
     #: Whether the package is being imported. It then looks for its own parts in many places.
     package_loads: bool = False
+    #: Whether the analyst's code gave the package this very path, as in `np.load(path)`.
+    was_given: bool = False
 
 
 @dataclass
@@ -116,7 +118,8 @@ class Observer:
         if path is None:
             # The folder of an output changes as the other units write theirs.
             holds = any(full in folders_of(paths, not pattern) for paths in self._covered)
-            if holds or self.folders.is_of_the_machine(full, bool(reader.package)):
+            for_itself = bool(reader.package) and not reader.was_given
+            if holds or self.folders.is_of_the_machine(full, for_itself):
                 return given
             path = self.folders.name(full)
             if reader.package_loads and path[0] != "$" and not os.path.isfile(full):

@@ -76,6 +76,11 @@ FILES = {
         "../outside/sf",
         "OUTSIDE/sf",
     ),
+    "in a hidden folder, by a library": (
+        "factor = lambda e: int(bytes(np.memmap('OUTSIDE/.mine/' + 'fs'[::-1], mode='r')))",
+        "../outside/.mine/sf",
+        "OUTSIDE/.mine/sf",
+    ),
     "given as a URL": (
         "from urllib.request import urlopen\n"
         "factor = lambda e: float(urlopen('file://OUTSIDE/sf').read())",
