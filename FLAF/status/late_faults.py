@@ -35,6 +35,10 @@ def late_checks(
     def share(era: str, channel: ChannelSettings, category: str) -> bool:
         return (era, channel.category, category) in shared
 
+    for era, pair in sorted({(s.era, one) for s, found in filled for one in found.uncontained}):
+        from FLAF.physics.histograms.efficiency import refuse_uncontained
+
+        yield era, partial(refuse_uncontained, era, *pair)
     known_in_full = complete and len(filled) == len(results)
     for era in plan.eras if filled else ():
         yield era, partial(_check_histogram_names, era, systematics)

@@ -88,6 +88,15 @@ FROM_A_FEW_EVENTS = {
     "no systematic 'btagg'. Did you mean 'btag'": {CUSTOM: "plots: { systematics: btagg }"},
     "'pair' has several values per event": fit(channels={"low": "pair"}),
     "'low' and 'odd' share events": fit(channels={"low": "x", "odd": "x"}),
+    "numerator low are not in the denominator odd": {
+        "config/plot/histograms.yaml": """
+            x:
+              x_bins: [0, 1]
+              efficiencies:
+                right: { numerator: low, denominator: all }
+                wrong: { numerator: low, denominator: odd }
+        """
+    },
     "both have a histogram named 'B_btagUp'": renamed("T", "B_btagUp"),
 }
 

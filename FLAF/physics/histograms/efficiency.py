@@ -42,11 +42,7 @@ class CategoryPair:
         """Add up the eras. Raises ConfigError unless the denominator has all of the numerator."""
         for era, one in eras.merged.items():
             if one.shared_events(numerator, numerator) > one.shared_events(numerator, denominator):
-                raise ConfigError(
-                    f"The efficiency of {one.variable} in {era}: some events of the numerator "
-                    f"{numerator} are not in the denominator {denominator}. Add the denominator's "
-                    "cut to the numerator's in category_definition."
-                )
+                refuse_uncontained(era, one.variable, numerator, denominator)
         return cls(*(eras.shown(name, view).total() for name in (numerator, denominator)))
 
     def efficiency(self, processes: Sequence[str], variation: str = NOMINAL) -> Efficiency:
@@ -79,3 +75,12 @@ def interval(passing: Floats, every: Floats) -> tuple[Floats, Floats, Floats]:
     high = np.where(value == 1, 1.0, betaincinv(passed + 1, failed, 1 - _ONE_SIGMA_TAIL))
     outside, error = (value < 0) | (value > 1), np.sqrt(variance)
     return value, np.where(outside, value - error, low), np.where(outside, value + error, high)
+
+
+def refuse_uncontained(era: str, variable: str, numerator: str, denominator: str) -> None:
+    """Raise the ConfigError for an efficiency with events that are in its numerator only."""
+    raise ConfigError(
+        f"The efficiency of {variable} in {era}: some events of the numerator {numerator} are not "
+        f"in the denominator {denominator}. Add the denominator's cut to the numerator's in "
+        "category_definition."
+    )

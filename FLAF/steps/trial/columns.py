@@ -28,6 +28,8 @@ class Filled(NamedTuple):
     per_object: tuple[str, ...]
     #: The pairs of fitted categories that share events.
     shared: tuple[tuple[str, str], ...]
+    #: The efficiencies, as variable, numerator and denominator, with events in the numerator only.
+    uncontained: tuple[tuple[str, str, str], ...]
 
 
 def fill_variations(plan: Plan, era: str, dataset: str, sources: Sequence[Path]) -> Filled:
@@ -41,9 +43,15 @@ def fill_variations(plan: Plan, era: str, dataset: str, sources: Sequence[Path])
     for name in channels.values():
         with suppress(ConfigError):  # the steps that fit it report that
             axes[name] = Axis(config.variable(name).expression, _ANY_BINS)
+    efficiencies = []
+    for name in plan.request.variables or config.settings.variables:
+        with suppress(ConfigError):
+            pairs = config.variable(name).efficiencies.values()
+            efficiencies += [(name, *p) for p in pairs if set(p) <= config.categories.keys()]
+    needed = [*channels, *(category for _, *pair in efficiencies for category in pair)]
     settings = replace(
         filling.fill_settings(config, config.datasets[dataset], axes),
-        categories={name: config.categories[name] for name in channels} or {"all": "true"},
+        categories={name: config.categories[name] for name in needed} or {"all": "true"},
     )
     filled = fill(settings, [sources])
     some = next(iter(filled.values()))
@@ -52,6 +60,11 @@ def fill_variations(plan: Plan, era: str, dataset: str, sources: Sequence[Path])
         tuple(name[:-2] for name in some.variations(process) if name.endswith("Up")),
         tuple(name for name, one in filled.items() if one.per_object),
         tuple(pair for pair in permutations(channels, 2) if some.shared_events(*pair)),
+        tuple(
+            (name, passing, every)
+            for name, passing, every in efficiencies
+            if some.shared_events(passing, passing) > some.shared_events(passing, every)
+        ),
     )
 
 
