@@ -121,9 +121,10 @@ class Record:
     id_checksums: dict[str, int] = field(default_factory=dict)
     #: For each column with a branch `<column>__variations`, the variations in it, in order.
     variations: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    version: int = FORMAT_VERSION
 
     def to_json(self) -> str:
-        return json.dumps({"version": FORMAT_VERSION, **vars(self), "layout": asdict(self.layout)})
+        return json.dumps({"version": self.version, **vars(self), "layout": asdict(self.layout)})
 
     @classmethod
     def from_json(cls, text: str, where: str) -> "Record":
@@ -141,6 +142,7 @@ class Record:
                 ),
                 stored["id_checksums"],
                 {column: tuple(names) for column, names in variations.items()},
+                stored["version"],
             )
         except (ValueError, KeyError, TypeError) as error:
             raise FormatError(f"{where}: its {RECORD} record is damaged. Remove it.") from error

@@ -8,9 +8,13 @@ from FLAF.errors import FormatError, InputError
 from FLAF.physics.tuples import columns
 from FLAF.physics.tuples.columns import ColumnSchema, VariedColumn
 from FLAF.physics.tuples.duplicates import Drop
-from FLAF.physics.tuples.layout import Layout, combine
+from FLAF.physics.tuples.layout import FORMAT_VERSION, Layout, combine
 from FLAF.physics.tuples.reader import Chunk, Source, Tuples, open_tuples
 from FLAF.physics.tuples.writer import TupleWriter
+
+# An input with this many bytes per branch keeps its baskets. Smaller ones are joined into larger
+# baskets, which are quicker to read.
+COPIED_BYTES = 100_000
 
 
 @dataclass(frozen=True)
@@ -74,6 +78,13 @@ def _copy(
     if not tuples.rows:
         return
     kept = drop.kept() if drop and drop.bits.any() else None
+    (file,) = tuples.files
+    is_alike = file.record.version == FORMAT_VERSION and all(
+        tuples.schema_of(name) == one for name, one in schema.items()
+    )
+    if kept is None and is_alike and file.bytes_per_branch() >= COPIED_BYTES:
+        writer.copy(file)
+        return
     for chunk in tuples.chunks():
         copied = {name: _promoted(tuples, chunk, name, one) for name, one in schema.items()}
         if kept is not None:

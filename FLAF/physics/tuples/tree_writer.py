@@ -6,7 +6,7 @@ baskets of a good size as they fill, and the tree's description is written once,
 """
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -85,6 +85,14 @@ class TreeWriter:
         if branch.waiting_bytes >= min(BASKET_BYTES // 2, BUFFER_BYTES // len(self._branches)):
             self._flush(branch)
 
+    def append_baskets(self, branch: Branch, baskets: Iterable[bytes]) -> None:
+        """Append whole baskets, still compressed, that this class wrote for an equal branch."""
+        self._flush(branch)
+        for stored in baskets:
+            _, _, raw_size, _, key_size, *_ = _KEY.unpack_from(stored)
+            entries = _BASKET.unpack_from(stored, key_size - _BASKET.size)[3]
+            self._store(branch, entries, raw_size, stored[_KEY.size : key_size], stored[key_size:])
+
     def finish(self) -> None:
         """Write the last baskets and the description of the tree."""
         for branch in self._branches:
@@ -124,18 +132,23 @@ class TreeWriter:
             raw = b"".join((raw, struct.pack(">i", len(starts)), starts.data))
             entry_size = len(starts) + 1
         packed = uproot.compression.compress(raw, self._compression)
+        basket = _BASKET.pack(3, 32000, entry_size, entries, end_of_content, 0)
+        self._store(branch, entries, len(raw), names + basket, packed)
+
+    def _store(self, branch: Branch, entries: int, raw_size: int, head: bytes, packed: Any) -> None:
+        """Write a basket. `head` is the part of its key that does not depend on its position."""
+        key_size = _KEY.size + len(head)
         size = key_size + len(packed)
         position = self._directory.freesegments.allocate(size)
         key = _KEY.pack(
-            size, 1004, len(raw), 0, key_size, 0, position, self._directory.key.location
+            size, 1004, raw_size, 0, key_size, 0, position, self._directory.key.location
         )
-        basket = _BASKET.pack(3, 32000, entry_size, entries, end_of_content, 0)
-        self._sink.write(position, key + names + basket)
+        self._sink.write(position, key + head)
         self._sink.write(position + key_size, packed)
         branch.entries.append(branch.entries[-1] + entries)
         branch.positions.append(position)
         branch.sizes.append(size)
-        branch.uncompressed += key_size + len(raw)
+        branch.uncompressed += key_size + raw_size
 
 
 def _tree(name: str, branches: Sequence[Branch]) -> bytes:

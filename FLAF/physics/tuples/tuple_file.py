@@ -10,6 +10,7 @@ from typing import IO, Any
 import numpy as np
 import uproot
 from numpy.typing import NDArray
+from uproot.models.TBasket import Model_TBasket
 
 from FLAF.errors import FlafError, FormatError
 from FLAF.physics.tuples import columns
@@ -43,7 +44,7 @@ class TupleFile:
         with self._reading():
             file = stack.enter_context(_open(source))
             self.record = Record.from_json(str(file.root_directory[RECORD]), self.name)
-            tree = file.tree(TREE)
+            tree = self._tree = file.tree(TREE)
         self.rows: int = tree.num_entries
         self._branches = branches_of(tree)
         self._readers: dict[str, _BranchReader] = {}
@@ -85,6 +86,28 @@ class TupleFile:
         if len(varied) != len(names) * (stop - start):
             raise FormatError(f"{self.name}: its {RECORD} record is damaged. Remove it.")
         return VariedColumn(nominal, names, varied)
+
+    def bytes_per_branch(self) -> float:
+        """Return the mean size of the branches before compression."""
+        return float(self._tree.member("fTotBytes") / len(self._branches))
+
+    def largest(self, counter: str) -> int:
+        """Return the largest value of a branch that holds the lengths of lists."""
+        with self._reading():
+            return int(self._branches[counter].member("fLeaves")[0].member("fMaximum"))
+
+    def baskets(self, name: str) -> Iterator[bytes]:
+        """Yield a branch's baskets as they are stored. Each is first decompressed, to check it."""
+        with self._reading():
+            branch, file = self._branches[name], self._tree.file
+            for number, entries in enumerate(np.diff(branch.entry_offsets)):
+                chunk, cursor = branch.basket_chunk_cursor(number)
+                start, context = cursor.index, {"basket_num": number}
+                basket = Model_TBasket.read(chunk, cursor, context, file, file, branch)
+                size = branch.basket_compressed_bytes(number)
+                if (basket.num_entries, basket.member("fNbytes")) != (entries, size):
+                    raise ValueError(f"a basket of {name} has the wrong size")
+                yield bytes(chunk.get(start, start + size, cursor, context))
 
     def _read(self, branch: str, start: int, stop: int) -> tuple[Any, NDArray[np.int64] | None]:
         with self._reading():

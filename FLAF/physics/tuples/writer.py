@@ -25,6 +25,10 @@ from FLAF.physics.tuples.layout import (
     split_name,
 )
 from FLAF.physics.tuples.tree_writer import Branch, TreeWriter
+from FLAF.physics.tuples.tuple_file import TupleFile
+
+# Event ids are read this many at a time.
+_ID_ROWS = 2**20
 
 
 class TupleWriter:
@@ -65,6 +69,25 @@ class TupleWriter:
         for name in self._schema:
             self._append(name, self._conformed(name, given.get(name)))
         self.rows += rows
+
+    def copy(self, file: TupleFile) -> None:
+        """Append all rows of a tuple in today's format, without compressing them again.
+
+        It must have rows, and exactly the columns, types and variations that were written so far.
+        """
+        if not self.rows:
+            self._add_branches()
+        for name in self._checksums:
+            for start in range(0, file.rows, _ID_ROWS):
+                self._add_to_checksum(
+                    name, file.read(name, start, min(start + _ID_ROWS, file.rows))
+                )
+        for name, branch in self._branches.items():
+            if (counter := branch.counter) is not None:
+                counter.largest = max(counter.largest or 0, file.largest(counter.name))
+                self._tree.append_baskets(counter, file.baskets(counter.name))
+            self._tree.append_baskets(branch, file.baskets(name))
+        self.rows += file.rows
 
     def __enter__(self) -> Self:
         return self
@@ -118,13 +141,15 @@ class TupleWriter:
         except ValueError as error:
             raise _unsteady(name, f"changes its type, and {error}") from error
 
+    def _add_to_checksum(self, name: str, ids: Column) -> None:
+        self._checksums[name] = zlib.crc32(ids.astype("<u8").data, self._checksums[name])
+
     def _append(self, name: str, column: VariedColumn) -> None:
         def append(suffix: str, *arrays: Any) -> None:
             self._tree.append(self._branches[name + suffix], *arrays)
 
         if name in self._checksums:
-            ids = column.nominal.astype("<u8")
-            self._checksums[name] = zlib.crc32(ids.data, self._checksums[name])
+            self._add_to_checksum(name, column.nominal)
         if not self._schema[name].type.jagged:
             append("", column.nominal)
             if column.names:

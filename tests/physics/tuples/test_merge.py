@@ -1,8 +1,9 @@
 import awkward as ak
 import numpy as np
 import pytest
+import uproot
 
-from FLAF.errors import InputError
+from FLAF.errors import FormatError, InputError
 from FLAF.physics.tuples.layout import Layout
 from FLAF.physics.tuples.merge import merge
 from FLAF.physics.tuples.reader import open_tuples
@@ -60,3 +61,33 @@ def test_a_variation_that_an_input_lacks_is_its_nominal(make_tuple, merged, read
 def test_differing_columns_name_both_files(make_tuple, merged, other):
     with pytest.raises(InputError, match=r"file[01].root has the column 'y'.*file[01].root"):
         merged(make_tuple(x=[1], y=[1]), make_tuple(**other))
+
+
+def some_rows(first, size):
+    event = first + np.arange(size)
+    lists = ak.unflatten(np.arange((event % 5).sum()) + 0.5, event % 5)
+    return {"event": event, "x": event / 2, "x__aUp": event / 3, "j": lists, "j__aUp": lists[:, 1:]}
+
+
+def test_large_inputs_keep_their_baskets_and_mix_with_small_ones(make_tuple, merged):
+    parts = [some_rows(0, 30_000), some_rows(30_000, 3), some_rows(40_000, 30_001)]
+    sources = [make_tuple(**part) for part in parts]
+    whole = {name: ak.concatenate([part[name] for part in parts]) for name in parts[0]}
+    target = merged(*sources)
+    with open_tuples([target, make_tuple(event=whole["event"])]) as tuples:
+        assert all(ak.array_equal(tuples.read(name), whole[name]) for name in whole)
+    with uproot.open(target) as file:
+        assert ak.array_equal(file["Events/j"].array(), whole["j"])
+        assert file["Events/x"].entry_offsets == [0, 30_000, 30_003, 60_004]
+        assert file["Events/j__n"].member("fLeaves")[0].member("fMaximum") == 4
+
+
+def test_a_damaged_basket_is_not_copied(make_tuple, merged):
+    source = make_tuple(**some_rows(0, 30_000))
+    with uproot.open(source) as file:
+        position = int(file["Events/x"].member("fBasketSeek")[0]) + 5000
+    content = bytearray(source.read_bytes())
+    content[position] ^= 1
+    source.write_bytes(content)
+    with pytest.raises(FormatError, match="cannot be read"):
+        merged(source)
