@@ -19,6 +19,8 @@ from FLAF.physics.tuples.columns import ColumnType
 from FLAF.physics.tuples.root_file import RootFile
 
 CHUNK_EVENTS = 100_000
+# A chunk reads about this many numbers at most. Long lists, such as GenPart, make it shorter.
+CHUNK_VALUES = 8_000_000
 TREE_CLASSES = ("TTree", "ROOT::RNTuple")
 
 
@@ -42,10 +44,10 @@ class EventTree:
 
         No events give one empty chunk, so that types are known.
         """
-        start, used = 0, list[str]()
+        start, used, fitting = 0, list[str](), CHUNK_EVENTS
         while True:
-            stop = min(self._end(start, size()), entries)
-            following = min(self._end(stop, size()), entries)
+            stop = min(self._end(start, min(size(), fitting)), entries)
+            following = min(self._end(stop, min(size(), fitting)), entries)
             ahead = following if self._ahead and stop < entries else None
             chunk = TreeChunk(self, start, stop, ahead)
             # One request for what the last chunk used suits both remote reads and threads.
@@ -54,6 +56,7 @@ class EventTree:
             if stop == entries:
                 return
             start, used = stop, list(chunk.used)
+            fitting = 1 + CHUNK_VALUES * len(chunk) // max(chunk.values_read(), 1)
 
     def _end(self, start: int, size: int) -> int:
         """Return where a chunk ends: with a cluster if possible, which uproot reads whole."""
@@ -89,6 +92,10 @@ class TreeChunk:
 
     def __len__(self) -> int:
         return self._stop - self.start
+
+    def values_read(self) -> int:
+        """Return how many numbers the branches that were used hold."""
+        return sum(len(self._read[name].content) for name in self.used)
 
     def load(self, names: Sequence[str]) -> None:
         reader = self._events.reader

@@ -7,6 +7,7 @@ muons come from a define that no shift changes.
 
 import hashlib
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -140,7 +141,10 @@ def _positions(records: FlatRecords) -> Index:
     root = records.root
     if root.lists is None:
         return np.zeros(records.size, np.int64)
-    return records.take_from(root, root.lists.positions)
+    slots = records.slots_in(root)
+    if slots is None:
+        return root.lists.positions
+    return slots - gather(root.lists.starts, gather(root.lists.parents, slots))
 
 
 def _list_for_each(records: FlatRecords, counts: Index) -> Lists:
@@ -152,21 +156,33 @@ def _relatives(records: FlatRecords, name: str) -> FlatRecords:
     lists = particles.lists
     assert lists is not None
     own = gather(lists.starts, rows) + _positions(records)
-    slots, _, found = _pick(particles, lists.parents, particles.numbers(_MOTHER[1]), None)
-    assert found is not None
-    parents, longest = np.where(found, slots, -1), int(lists.counts.max(initial=0))
+    longest = int(lists.counts.max(initial=0))
 
-    def distinct_parents(slots: Index) -> Index:
-        ids = particles.numbers("pdgId")
-        return gather(parents, ancestry.first_copies(parents, ids, slots, longest))
+    def direct_parents() -> Index:
+        mothers = particles.numbers(_MOTHER[1])
+        found = (mothers >= 0) & (mothers < lists.counts.repeat(lists.counts))
+        return np.where(found, lists.starts.repeat(lists.counts) + mothers, -1)
 
+    parents = _kept(particles, "(parent)", direct_parents)
     if name == "distinctParent":
-        slots = distinct_parents(own)
+        slots = gather(
+            parents, ancestry.first_copies(parents, particles.numbers("pdgId"), own, longest)
+        )
         return particles.pick(Pick(slots, records.lists, both_valid(records.valid, slots >= 0)))
-    members = np.arange(particles.size)
+    members, owners = None, parents
     if name == "distinctChildrenDeep":
         members, owners = ancestry.final_products(parents, particles.numbers("pdgId"), longest)
-    else:
-        owners = parents if name == "children" else distinct_parents(members)
-    counts, slots = ancestry.members_of(own, records.valid, members, owners, particles.size)
+    elif name == "distinctChildren":
+        find = partial(ancestry.distinct_parents, parents, particles.numbers("pdgId"), longest)
+        owners = _kept(particles, "(distinct parent)", find)
+    counts, slots = ancestry.members_of(own, records.valid, owners, particles.size)
+    slots = slots if members is None else members.take(slots)
     return particles.pick(Pick(slots, _list_for_each(records, counts)))
+
+
+def _kept(particles: FlatRecords, key: str, find: Callable[[], Index]) -> Index:
+    """Return a slot for each particle, found once for all the steps that a function takes."""
+    collection = particles.root
+    if key not in collection.cache:
+        collection.cache[key] = Numbers(find())
+    return collection.numbers(key)

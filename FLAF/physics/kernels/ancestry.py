@@ -22,6 +22,14 @@ def first_copies(parents: Index, ids: Array, slots: Index, longest: int) -> Inde
     return found
 
 
+def distinct_parents(parents: Index, ids: Array, longest: int) -> Index:
+    """Return for every particle its nearest ancestor with another id, or -1."""
+    copies = np.flatnonzero((parents >= 0) & (gather(ids, parents) == ids))
+    found = parents.copy()
+    found[copies] = parents.take(first_copies(parents, ids, copies, longest))
+    return found
+
+
 def final_products(parents: Index, ids: Array, longest: int) -> tuple[Index, Index]:
     """Return what chains of copies decay to, as the slots of the products and of the first copies.
 
@@ -37,21 +45,16 @@ def final_products(parents: Index, ids: Array, longest: int) -> tuple[Index, Ind
     return products, np.where(parents.take(heads) >= 0, heads, -1)
 
 
-def members_of(
-    wanted: Index, valid: Mask | None, members: Index, owners: Index, size: int
-) -> tuple[Index, Index]:
-    """Return for each `wanted` slot the `members` whose entry in `owners` is that slot.
+def members_of(wanted: Index, valid: Mask | None, owners: Index, size: int) -> tuple[Index, Index]:
+    """Return for each `wanted` slot the positions in `owners` that hold that slot.
 
     `size` is the number of slots, and an owner of -1 is nobody. The result has the count for each
-    wanted slot, which is zero where `valid` is false, and all their members end to end.
+    wanted slot, which is zero where `valid` is false, and all their positions end to end.
     """
     is_wanted = np.zeros(size + 1, np.bool_)
     is_wanted[wanted if valid is None else wanted[valid]] = True
-    chosen = np.flatnonzero(is_wanted[owners])
-    owners = owners.take(chosen)
-    by_owner = Lists(np.bincount(owners, minlength=size))
-    counts = gather(by_owner.counts, wanted)
-    if valid is not None:
-        counts[~valid] = 0
-    places = pick_ranges(gather(by_owner.starts, wanted), Lists(counts)).slots
-    return counts, members.take(chosen).take(np.argsort(owners, kind="stable")).take(places)
+    chosen = np.flatnonzero(is_wanted.take(owners))
+    chosen = chosen.take(np.argsort(owners.take(chosen), kind="stable"))
+    first, end = (np.searchsorted(owners.take(chosen), wanted + step) for step in (0, 1))
+    counts = end - first if valid is None else np.where(valid, end - first, 0)
+    return counts, chosen.take(pick_ranges(first, Lists(counts)).slots)

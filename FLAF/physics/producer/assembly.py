@@ -13,10 +13,10 @@ import numpy as np
 from FLAF.errors import AnalysisError
 from FLAF.physics.events.layouts import numbers_layout
 from FLAF.physics.events.rows import Rows
-from FLAF.physics.kernels.lists import Array, Index
+from FLAF.physics.kernels.lists import Array, Index, Lists, Pick, pick_events
 from FLAF.physics.kernels.numbers import Numbers, scatter
 from FLAF.physics.producer.api import Rule
-from FLAF.physics.producer.batches import Batch, in_batches, unchanged_cuts
+from FLAF.physics.producer.batches import Batch, batch_events, in_batches, unchanged_cuts
 from FLAF.physics.producer.evaluation import Evaluation, NoEvents
 from FLAF.physics.producer.program import Variation, alike
 from FLAF.physics.producer.results import variations_by_key
@@ -97,7 +97,8 @@ def select_shifted(
         cuts = unchanged_cuts(nominal, group[0].changes)
         start = nominal.stage(cuts).rows
         make = partial(Batch, nominal, start=start, cuts=cuts)
-        yield from in_batches(group, len(start), make, partial(select, branches=branches))
+        events = batch_events(nominal, start, group[0].changes)
+        yield from in_batches(group, events, make, partial(select, branches=branches))
 
 
 class Assembly:
@@ -112,6 +113,8 @@ class Assembly:
         self._rows = rows
         self._slots: dict[tuple[Selected, tuple[str, ...]], Index] = {}
         self._orders: dict[tuple[Selected, ...], Index] = {}
+        # The next column of lists is likely to be another field of the same objects.
+        self._latest_pick: dict[tuple[Selected | Lists, ...], Pick] = {}
 
     def analyst_columns(self) -> dict[str, VariedColumn]:
         names = dict.fromkeys(name for one in self._selections for name in one.columns)
@@ -155,14 +158,26 @@ class Assembly:
             first = selections[0].events.places_in(self._rows) * len(names)
             varied += [(first + at, Numbers(more[n])) for at, n in enumerate(names) if n in more]
         size = len(self._rows)
-        if more or kind.jagged:
-            table = _filled(size * len(names), varied, kind)
-        else:
-            # Most columns share one order, and gathering by it is quicker than scattering.
-            values = [np.zeros(1, kind.dtype), *(numbers.data for numbers in shifted.values())]
-            joined = np.concatenate(values, dtype=kind.dtype, casting="unsafe")
-            table = joined.take(self._order_of(tuple(shifted), names))
+        table = (
+            _filled(size * len(names), varied, kind) if more else self._table(shifted, names, kind)
+        )
         return VariedColumn(_filled(size, nominal, kind), names, table)
+
+    def _table(
+        self, shifted: Mapping[Selected, Numbers], names: tuple[str, ...], kind: ColumnType
+    ) -> Column:
+        """Return a column's variations. Most columns share one order, so they are gathered by it."""
+        order = self._order_of(tuple(shifted), names)
+        blank = np.zeros(0 if kind.jagged else 1, kind.dtype)
+        values = [blank, *(numbers.data for numbers in shifted.values())]
+        joined = np.concatenate(values, dtype=kind.dtype, casting="unsafe")
+        if not kind.jagged:
+            return joined.take(order)
+        lists = [numbers.lists for numbers in shifted.values() if numbers.lists is not None]
+        if (key := (*shifted, *lists)) not in self._latest_pick:
+            counts = np.concatenate([[0], *(one.counts for one in lists)])
+            self._latest_pick = {key: pick_events(Lists(counts), order)}
+        return ak.Array(numbers_layout(Numbers(joined).pick(self._latest_pick[key])))
 
     def _order_of(self, batches: tuple[Selected, ...], names: tuple[str, ...]) -> Index:
         """Return for each value of a column its row in these batches, from 1 on, or else 0."""

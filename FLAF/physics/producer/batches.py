@@ -32,6 +32,8 @@ T = TypeVar("T")
 
 # Enough rows to make the cost of a call negligible. More would only take memory.
 BATCH_ROWS = 90_000
+# A row counts for more than one if the lists in it are longer than this, as GenPart's are.
+USUAL_LIST = 10
 
 
 class Batch(Evaluation):
@@ -218,9 +220,14 @@ def unchanged_cuts(nominal: Evaluation, changes: frozenset[str]) -> int:
     return sum(nominal.stage(count).reads.isdisjoint(changes) for count in cuts)
 
 
+def batch_events(nominal: Evaluation, start: Rows, changes: frozenset[str]) -> float:
+    """Return how many events `start` counts for when its variations are put into batches."""
+    return len(start) * max(1, nominal.longest_lists(changes) / USUAL_LIST)
+
+
 def in_batches(
     variations: Sequence[Variation],
-    events: int,
+    events: float,
     make: Callable[[Sequence[Variation]], Batch],
     work: Callable[[Batch], T],
 ) -> Iterator[T]:

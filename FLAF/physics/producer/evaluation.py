@@ -189,6 +189,13 @@ class Evaluation:
         lists = self.source.branches.lists(name)
         return lists if len(rows) == rows.total else rows.pick(lists).lists
 
+    def longest_lists(self, changes: frozenset[str]) -> float:
+        """Return the mean length of the longest lists that must be read again after `changes`."""
+        traces = {one.reads for one in self.results.values() if not one.reads.isdisjoint(changes)}
+        again = frozenset[str]().union(*traces)
+        read = (numbers for (name, _), numbers in self._gathered.items() if name in again)
+        return max((numbers.size / len(numbers) for numbers in read if len(numbers)), default=1)
+
     def shifted(self, rule: Rule, sign: int, rows: Rows, counting: bool) -> Result:
         """Return the branches that a shift replaces."""
         call = FunctionCall(self, rule, rows, counting)

@@ -11,7 +11,7 @@ from FLAF.errors import AnalysisError
 from FLAF.physics.events.branches import Branches, Catalogue, SharedLists
 from FLAF.physics.events.rows import Rows
 from FLAF.physics.events.trees import flat_of
-from FLAF.physics.kernels.lists import Array, Lists
+from FLAF.physics.kernels.lists import Array, Lists, pick_events
 from FLAF.physics.kernels.numbers import Numbers
 from FLAF.physics.producer.assembly import Assembly, Selected, select, select_shifted
 from FLAF.physics.producer.batches import Batch, in_batches, unchanged_cuts
@@ -146,7 +146,11 @@ class _StoredBatch(Batch):
             variation, event = self.origins(rows)
             places = np.array([stored.index(one) for one in self.names])
             self.memo[stored, rows] = event * len(stored) + places.take(variation)
-        return self.source.numbers(name, varied=True).take(self.memo[stored, rows]).widened()
+        numbers = self.source.numbers(name, varied=True)
+        # The fields of a collection share their lists, and so their slots.
+        if (key := ((stored, numbers.lists), rows)) not in self.memo:
+            self.memo[key] = pick_events(numbers.lists, self.memo[stored, rows])
+        return numbers.pick(self.memo[key]).widened()
 
 
 class _Extension:

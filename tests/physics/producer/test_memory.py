@@ -2,6 +2,7 @@
 
 import gc
 
+from FLAF.physics.events import nanoaod
 from FLAF.physics.events.rows import Rows
 
 CODE = """
@@ -28,3 +29,14 @@ def test_no_chunk_waits_for_the_garbage_collector(run):
         assert sum(type(one) is Rows for one in gc.get_objects()) == len(earlier)
     finally:
         gc.enable()
+
+
+def test_chunks_get_shorter_where_events_hold_many_numbers(toy, monkeypatch):
+    monkeypatch.setattr(nanoaod, "CHUNK_VALUES", 20)
+    lengths = []
+    with nanoaod.open_events(toy.path, "toy", "Events") as (_, events):
+        for chunk in events.chunks(60, lambda: 25):
+            for name in ("MET_pt", "MET_phi"):
+                chunk.content(name)
+            lengths.append(len(chunk))
+    assert lengths == [25, 11, 11, 11, 2]
