@@ -114,7 +114,7 @@ class Assembly:
         self._slots: dict[tuple[Selected, tuple[str, ...]], Index] = {}
         self._orders: dict[tuple[Selected, ...], Index] = {}
         # The next column of lists is likely to be another field of the same objects.
-        self._latest_pick: dict[tuple[Selected | Lists, ...], Pick] = {}
+        self._latest_pick: dict[tuple[object, ...], Pick] = {}
 
     def analyst_columns(self) -> dict[str, VariedColumn]:
         names = dict.fromkeys(name for one in self._selections for name in one.columns)
@@ -166,7 +166,7 @@ class Assembly:
     def _table(
         self, shifted: Mapping[Selected, Numbers], names: tuple[str, ...], kind: ColumnType
     ) -> Column:
-        """Return a column's variations. Most columns share one order, so they are gathered by it."""
+        """Return a column's variations. They are gathered by an order that columns share."""
         order = self._order_of(tuple(shifted), names)
         blank = np.zeros(0 if kind.jagged else 1, kind.dtype)
         values = [blank, *(numbers.data for numbers in shifted.values())]
