@@ -8,7 +8,11 @@ import pytest
 import uproot
 import yaml
 
+from FLAF.composition import DataDriven, Extrapolation, TransferRatio
 from FLAF.errors import ConfigError, FlafError, UsageError
+from FLAF.physics.histograms.from_data import Subtraction
+from FLAF.physics.histograms.results import Histograms, Sums
+from FLAF.physics.histograms.split_file import EVENTS as ENTRY
 from FLAF.status.checks import check
 from FLAF.status.reasons import reasons_to_run
 from FLAF.steps.planning.plan import Plan, Request
@@ -64,7 +68,7 @@ def toys(seed):
     return {"QCD": qcd, "Data": data, "TT": drawn(random, 20_000, False)}
 
 
-EVENTS = {"E": toys(2), "F": toys(3)}
+EVENTS = {"E": toys(0), "F": toys(1)}
 
 
 def counted(sample, region, category, variation="", factor=None, era="E"):
@@ -165,7 +169,8 @@ def test_an_estimate_closes_on_the_true_qcd_and_reaches_tables_and_a_card(analys
                 transfer = abcd(category, era=era)[2] * values * (method is ABCD)
                 covariance = np.diag(template.variances() + truth) + np.outer(transfer, transfer)
                 pulls.append((values - truth) @ np.linalg.solve(covariance, values - truth))
-    assert 8 < sum(pulls) < 38  # 99% of a chi-square with 20 degrees of freedom
+    # 99.99% of a chi-square with 20 degrees of freedom. The test below checks the errors closely.
+    assert 4 < sum(pulls) < 55
     card = (analysis.root / "output/v1/Datacards/E+F/H/datacard.txt").read_text()
     assert ("QCD_transfer_OS_AntiIso_tagged_F" in card) == (method is ABCD)
 
@@ -176,6 +181,33 @@ def test_an_estimate_closes_on_the_true_qcd_and_reaches_tables_and_a_card(analys
     assert (cell.value, cell.stat**2) == pytest.approx((sumw.sum(), sumw2.sum()))
     assert rows["Total background"]["OS_Iso_tagged"].value == pytest.approx(sumw.sum() + top)
     assert "Without QCD, which is estimated from data" in analysis.results().cutflow("E").notes
+
+
+def test_the_errors_of_abcd_are_the_scatter_of_many_experiments():
+    random, regions = np.random.default_rng(0), tuple(REGIONS)
+    qcd = np.outer([1.2, 1, 0.6, 0.5], [0, 2000, 1000, 500, 0])
+    top = np.outer([4, 2, 1, 0.5], [0, 100, 200, 200, 0])
+    ratio = TransferRatio(*regions[2:], "transfer")
+    method = DataDriven(("Data",), ("TT",), {regions[0]: Extrapolation(regions[1], ratio)})
+
+    def sample(mean, weight):
+        bins = random.poisson(mean / weight)[:, None, :, None] * np.array([weight, weight**2])
+        sums = Sums(("",), bins, bins.sum(axis=2), np.eye(4, dtype=int), np.zeros((4, 1), int))
+        return Histograms("m", np.arange(4.0), regions, {ENTRY: sums})
+
+    pulls = []
+    for _ in range(1000):
+        subtraction = Subtraction("QCD", method, data_errors=True)
+        subtraction.add("Data", sample(qcd + top, 1.0))
+        subtraction.add("TT", sample(top, 2.0))
+        found = subtraction.result(is_test=False)
+        nominal, up = found.bins[0, found.rows(["", "transferUp"]), 1:-1]
+        moved = up[:, 0] - nominal[:, 0]
+        covariance = np.diag(nominal[:, 1]) + np.outer(moved, moved)
+        pulls.append(np.linalg.solve(np.linalg.cholesky(covariance), nominal[:, 0] - qcd[0, 1:-1]))
+    # Both bounds are four standard errors or more.
+    np.testing.assert_allclose(np.mean(pulls, axis=0), 0, atol=0.15)
+    np.testing.assert_allclose(np.cov(np.transpose(pulls)), np.eye(3), atol=0.18)
 
 
 def test_a_fake_factor_weights_data_and_simulation_follows_shifts_and_has_systematics(analysis):
@@ -219,7 +251,10 @@ def test_a_transfer_can_differ_by_category_and_negative_bins_stay(analysis):
         analysis.make()
     estimate(analysis, {"regions": ABCD["regions"]})
     analysis.make()
-    assert analysis.merged("m").bins("OS_Iso_tagged", "QCD")[0].max() < 0
+    data, top = (counted(name, "SS_Iso", "tagged")[0] for name in ("Data", "TT"))
+    found = analysis.merged("m").bins("OS_Iso_tagged", "QCD")[0]
+    assert found.sum() < 0
+    np.testing.assert_allclose(found, data - 40 * top)
 
 
 @pytest.mark.parametrize("method", [ABCD, FAKES])
@@ -366,6 +401,6 @@ def test_a_fake_factor_carries_split_processes_alternatives_members_and_two_dime
         "pileupDown": data - weighted("TT", variation="pileupDown"),
         "ff3Up": weighted("Data", slope) - weighted("TT", slope),
         "modelUp": data - weighted("TT", era="F"),
-        "pdfUp": data - weighted("TT") + np.hypot(*moves),
+        "pdfUp": data - weighted("TT") - np.hypot(*moves),
     }.items():
         np.testing.assert_allclose(found(variation), expected, rtol=1e-5, err_msg=variation)

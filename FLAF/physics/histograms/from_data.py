@@ -2,7 +2,7 @@
 
 Every variation of the simulation is subtracted in turn, in the transfer factor too. The statistical
 errors of the measured bins stay in sumw2. That of a transfer factor moves all bins together, so it
-becomes a systematic.
+becomes a systematic. A probe for each subtracted process lets a card move the estimate with an lnN.
 """
 
 from dataclasses import replace
@@ -11,6 +11,7 @@ import numpy as np
 
 from FLAF.composition import DataDriven, TransferRatio, overlap_fault
 from FLAF.errors import ConfigError
+from FLAF.physics.histograms.members import PROBE_STEP, probe_of
 from FLAF.physics.histograms.results import NOMINAL, Floats, Histograms, Sums
 from FLAF.physics.histograms.split_file import EVENTS
 from FLAF.physics.tuples.layout import variations_of
@@ -31,6 +32,10 @@ class _Difference:
             [-1, 1] if process in self._estimate.subtracted else [1, self._data_errors]
         )
         sums = replace(sums, bins=scale * sums.bins, yields=scale * sums.yields)
+        if process in self._estimate.subtracted:
+            sums = sums.with_rows([*sums.variations, probe_of(process)])
+            sums.bins[:, -1, :, 0] *= 1 + PROBE_STEP
+            sums.yields[:, -1, 0] *= 1 + PROBE_STEP
         self.sums = sums if self.sums is None else self.sums + sums
 
 

@@ -2,6 +2,9 @@
 
 The combination is not linear, so it comes last: histograms keep their members while datasets, eras
 and bins are added up. The formulas are those of PDF4LHC (arXiv:1510.03865, equations 20 and 21).
+
+A background from data also has a probe for each process that it subtracts: a variation in which
+that process is slightly larger. Probes are added up like members, and are in no Up or Down.
 """
 
 from collections.abc import Iterable, Sequence
@@ -13,6 +16,21 @@ from numpy.typing import NDArray
 from FLAF.physics.tuples.layout import MemberSet, set_of, variations_of
 
 Floats = NDArray[np.float64]
+
+#: The share by which a probe scales its process up.
+PROBE_STEP = 2.0**-16
+# No systematic's name starts with a dot.
+_PROBE = ".larger "
+
+
+def probe_of(process: str) -> str:
+    """Return the name of the variation in which a subtracted process is `PROBE_STEP` larger."""
+    return _PROBE + process
+
+
+def probed(variations: Iterable[str]) -> list[str]:
+    """Return the processes that have a probe among these variations."""
+    return [name.removeprefix(_PROBE) for name in variations if name.startswith(_PROBE)]
 
 
 def combined_names(variations: Iterable[str]) -> tuple[str, ...]:
@@ -34,10 +52,13 @@ def combine(variations: Sequence[str], cells: Floats) -> Floats:
         cells: Shaped (variation, ..., 2).
     """
     own, sets = _sorted_out(tuple(variations))
-    if not sets:
+    if len(own) == len(variations):
         return cells
     names = combined_names(variations)
     result = cells[[own.get(name, 0) for name in names]]
+    # Up raises the simulation, and so lowers a background from data wherever it subtracts that.
+    probes = [variations.index(probe_of(process)) for process in probed(variations)]
+    is_opposed = (cells[probes, ..., 0] - cells[0, ..., 0]).sum(axis=0) < 0
     # Datasets may have different sets under one name. Their changes add up, as if correlated.
     for members, rows in sets.items():
         deviations = cells[rows, ..., 0] - cells[0, ..., 0]
@@ -47,8 +68,10 @@ def combine(variations: Sequence[str], cells: Floats) -> Floats:
             rise = fall = deviations.std(axis=0, ddof=1)
         else:
             rise = fall = np.sqrt((deviations**2).sum(axis=0))
-        result[names.index(f"{members.systematic}Up"), ..., 0] += rise
-        result[names.index(f"{members.systematic}Down"), ..., 0] -= fall
+        result[names.index(f"{members.systematic}Up"), ..., 0] += np.where(is_opposed, -fall, rise)
+        result[names.index(f"{members.systematic}Down"), ..., 0] += np.where(
+            is_opposed, rise, -fall
+        )
     return result
 
 
@@ -60,6 +83,6 @@ def _sorted_out(variations: tuple[str, ...]) -> tuple[dict[str, int], dict[Membe
     for row, name in enumerate(variations):
         if members := set_of(name):
             sets.setdefault(members, []).append(row)
-        else:
+        elif not name.startswith(_PROBE):
             own[name] = row
     return own, sets

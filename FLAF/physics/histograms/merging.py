@@ -35,6 +35,8 @@ def merge(
         sources: Gives the split files.
         axis: As for `read_split`.
     """
+    if axis and not axis.variations:
+        composition = replace(composition, alternatives={})
     plain = _Processes(settings.variable, "", composition, sources, axis)
     subtractions = {
         name: Subtraction(name, one, not composition.by_dataset)
@@ -84,12 +86,12 @@ class _Processes:
         def parts() -> Iterator[Histograms]:
             for one in composition.subsamples[name]:
                 part = self._read(one)
-                nominal[one] = _with_rows(part.processes[EVENTS], [NOMINAL])
+                nominal[one] = part.processes[EVENTS].with_rows([NOMINAL])
                 yield part
 
         def nominal_of(subsamples: Iterable[Subsample]) -> Sums:
             for one in set(subsamples) - nominal.keys():
-                nominal[one] = _with_rows(self._read(one).processes[EVENTS], [NOMINAL])
+                nominal[one] = self._read(one).processes[EVENTS].with_rows([NOMINAL])
             return reduce(plus, (nominal[one] for one in subsamples))
 
         total = add(parts())
@@ -111,18 +113,9 @@ class _Processes:
         return add([self._empty, total])
 
 
-def _with_rows(sums: Sums, variations: list[str]) -> Sums:
-    """Return a copy with these variations. The nominal stands in for one that is absent."""
-    rows = sums.rows(variations)
-    bins, yields, nans = sums.bins[:, rows], sums.yields[:, rows], sums.nans[:, rows]
-    return Sums(tuple(variations), bins, yields, sums.shared, nans)
-
-
 def _without(sums: Sums, systematics: Collection[str]) -> Sums:
     dropped = {*variations_of(systematics), *systematics}
-    return _with_rows(
-        sums, [name for name in sums.variations if systematic_of(name) not in dropped]
-    )
+    return sums.with_rows([name for name in sums.variations if systematic_of(name) not in dropped])
 
 
 def _change(alternative: Alternative, nominal_of: Callable[[Iterable[Subsample]], Sums]) -> Sums:

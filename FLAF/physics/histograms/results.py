@@ -67,6 +67,17 @@ class Sums:
         nans = self.nans[:, self.rows(names)]
         return replace(self, variations=names, bins=bins, yields=yields, nans=nans)
 
+    @property
+    def has_systematics(self) -> bool:
+        """Whether there is any Up and Down."""
+        return len(combined_names(self.variations)) > 1
+
+    def with_rows(self, variations: Sequence[str]) -> "Sums":
+        """Return a copy with these variations. The nominal stands in for one that is absent."""
+        rows = self.rows(variations)
+        bins, yields, nans = self.bins[:, rows], self.yields[:, rows], self.nans[:, rows]
+        return replace(self, variations=tuple(variations), bins=bins, yields=yields, nans=nans)
+
     def in_categories(self, at: list[int]) -> "Sums":
         """Return the sums of the categories at these positions."""
         return replace(

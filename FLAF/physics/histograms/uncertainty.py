@@ -8,7 +8,7 @@ from operator import add
 
 import numpy as np
 
-from FLAF.physics.histograms.members import combine, combined_names
+from FLAF.physics.histograms.members import combine, combined_names, probe_of, probed
 from FLAF.physics.histograms.results import Floats, Histograms, Sums
 
 
@@ -25,7 +25,11 @@ class Estimate:
 def total(histograms: Histograms, processes: Sequence[str]) -> Sums:
     """Add up some processes. A systematic moves all of them together."""
     crossed = (term for pair, term in histograms.crossed if pair.issubset(processes))
-    return reduce(add, (*(histograms.processes[name] for name in processes), *crossed))
+    sums: Sums = reduce(add, (*(histograms.processes[name] for name in processes), *crossed))
+    # Probes tell how one estimate moves, and say nothing of its sum with the simulation.
+    if len(processes) > 1 and (probes := set(map(probe_of, probed(sums.variations)))):
+        return sums.with_rows([name for name in sums.variations if name not in probes])
+    return sums
 
 
 def estimate(variations: Sequence[str], cells: Floats) -> Estimate:

@@ -75,7 +75,7 @@ def content_of(histograms: Histograms, category: str, settings: PlotSettings) ->
         sm = estimate(sums.variations, sums.bins[0, :, 1:-1])
         low, high = sm.value - np.hypot(sm.stat, sm.down), sm.value + np.hypot(sm.stat, sm.up)
         prediction = Band(sm.value, low, high).divided_by(widths)
-        varied, expected = len(sums.variations) > 1, float(sm.value.sum())
+        varied, expected = sums.has_systematics, float(sm.value.sum())
     if data:
         counts = total(shown, [style.process for style in data]).bins[0, 0, 1:-1, 0]
         observed = poisson_interval(counts).divided_by(widths)

@@ -13,7 +13,7 @@ Factor = float | tuple[float, float]
 
 @dataclass(frozen=True)
 class LogNormal:
-    """An lnN nuisance. It applies to all processes and categories unless some are named."""
+    """An lnN nuisance. It applies to all simulation and all categories unless some are named."""
 
     value: Factor | None = None
     by_process: dict[str, Factor] = field(default_factory=dict)
@@ -204,5 +204,9 @@ class CardSettings:
     mc_statistics_threshold: int = StatisticsSection.mc_statistics_threshold
     #: By category.
     min_effective_events: dict[str, float] = field(default_factory=dict)
+    #: By era, the backgrounds from data and the embedded ones. An lnN must name them to apply.
+    not_simulated: Annotated[
+        dict[str, tuple[str, ...]], "`from_data` in processes.yaml, or `normalization: embedded`"
+    ] = field(default_factory=dict)
 
     always_fingerprinted = "blind lnN shapes mc_statistics correlate_eras notes overlaps"

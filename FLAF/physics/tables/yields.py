@@ -134,7 +134,7 @@ def _column(
             hidden = blinded or np.isnan(found.value)
             column[name] = BLINDED if hidden else Cell(float(found.value), events=events)
         else:
-            varied = len(sums.variations) > 1
+            varied = sums.has_systematics
             up, down = (float(found.up), float(found.down)) if varied else (None, None)
             column[name] = Cell(float(found.value), float(found.stat), up, down, events)
     return column

@@ -56,6 +56,7 @@ def plan_cards(plan: Plan, era: str) -> list[Unit]:
         for config in configs
         if not config.settings.fills_variations
     )
+    not_simulated = {c.era: names for c in configs if (names := _not_simulated(c))}
 
     @cache
     def needs(variables: Fitted) -> list[Unit]:
@@ -87,6 +88,7 @@ def plan_cards(plan: Plan, era: str) -> list[Unit]:
             section.groups,
             section.mc_statistics_threshold,
             section.min_effective_events_by_category,
+            not_simulated,
         )
         _check_card(plan, settings, first=not units)
         folder = plan.store(era).join("Datacards", era, signal)
@@ -245,6 +247,15 @@ def _require(key: str, kind: str, name: str, known: list[str]) -> None:
 
 def _present(config: EraConfig, kind: str) -> tuple[str, ...]:
     return tuple(name for name, p in config.processes.items() if p.kind == kind and p.has_events)
+
+
+def _not_simulated(config: EraConfig) -> tuple[str, ...]:
+    """Returns the backgrounds that are not scaled to a cross section and the luminosity."""
+    return tuple(
+        name
+        for name in _present(config, "background")
+        if not any(config.datasets[d].has_cross_section for d in config.processes[name].datasets)
+    )
 
 
 def _signals(section: StatisticsSection, configs: list[EraConfig]) -> list[str]:

@@ -1,7 +1,7 @@
 """Builds the model of one signal from merged histograms."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import partial, reduce
@@ -11,7 +11,7 @@ import numpy as np
 
 from FLAF.errors import ConfigError
 from FLAF.physics.histograms.eras import Eras
-from FLAF.physics.histograms.members import member_systematics
+from FLAF.physics.histograms.members import PROBE_STEP, member_systematics, probe_of, probed
 from FLAF.physics.histograms.results import Histograms
 from FLAF.physics.statistics import checks
 from FLAF.physics.statistics.cards.diagnostics import diagnose
@@ -22,7 +22,7 @@ from FLAF.physics.statistics.cards.templates import (
     supported_bins,
 )
 from FLAF.physics.statistics.model import AutoMCStats, Bins, Channel, Model, Parameter, Sample
-from FLAF.physics.statistics.settings import CardSettings, ChannelSettings, Shape
+from FLAF.physics.statistics.settings import CardSettings, ChannelSettings, LogNormal, Shape
 
 # By variable.
 Inputs = Mapping[str, Eras]
@@ -66,6 +66,13 @@ def build_model(settings: CardSettings, inputs: Inputs) -> Model:
             f"{settings.signal} has no dataset in {era}"
             for era, one in eras.merged.items()
             if settings.signal not in one.processes
+        ]
+        notes += [
+            f"{key} floats {other}, but {sample.name} subtracts that with its nominal yield"
+            for sample in samples
+            for other in probed(shown.processes[sample.name].variations)
+            for key, free in settings.free_normalisations.items()
+            if other in free.processes
         ]
         notes += [f"{name}: {change}" for change in (*joined, *changes)]
         channels += [channel] if channel else []
@@ -178,8 +185,10 @@ def _sample(
         contents = sums.bins[one.categories.index(channel.category), :, 1:-1, 0]
         nominal[era] = contents[0]
         for name, entry in settings.lnN.items():
-            if pair := entry.factors(era, channel.category, process):
+            if pair := _factors(settings, entry, era, channel.category, process):
                 pairs.setdefault(nuisance(name, entry.correlate_eras, era), {})[era] = pair
+        for label, change in _moves_of_estimate(settings, era, channel.category, one, process):
+            changes[label] = changes.get(label, 0) + change
         names = _systematics(one.variations(process))
         rows = sums.rows([name + way for name in names for way in ("Down", "Up")])
         differences = (contents[rows] - contents[0]).reshape(len(names), 2, len(variances))
@@ -206,12 +215,43 @@ def _sample(
             )
             shapes[label] = (down, up)
     factors = {label: _mean_factors(of_era, nominal) for label, of_era in pairs.items()}
+    # An lnN that names both an estimate and what it subtracts has one entry for the two effects.
+    for label in factors.keys() & shapes.keys():
+        low, high = factors.pop(label)
+        shapes[label] = (low * shapes[label][0], high * shapes[label][1])
     free = tuple(
         label
         for label, key in checks.free_normalisations(settings, channel).items()
         if process in settings.free_normalisations[key].processes
     )
     return Sample(process, process == settings.signal, values, variances, factors, shapes, free)
+
+
+def _factors(
+    settings: CardSettings, entry: LogNormal, era: str, category: str, process: str
+) -> tuple[float, float] | None:
+    """Returns an lnN's factors for a process. One that names no process is for simulation alone."""
+    if process in settings.not_simulated.get(era, ()) and not (entry.processes or entry.by_process):
+        return None
+    return entry.factors(era, category, process)
+
+
+def _moves_of_estimate(
+    settings: CardSettings, era: str, category: str, shown: Histograms, process: str
+) -> Iterator[tuple[str, Bins]]:
+    """Yields each lnN of what a background from data subtracts, with its change for down and up.
+
+    That is to first order in the transfer factor. An lnN of some fitted categories does not apply
+    where the background is measured.
+    """
+    sums = shown.processes[process]
+    contents = sums.bins[shown.categories.index(category), :, 1:-1, 0]
+    for other in probed(sums.variations):
+        slope = (contents[sums.variations.index(probe_of(other))] - contents[0]) / PROBE_STEP
+        for name, entry in settings.lnN.items():
+            if not entry.categories and (pair := _factors(settings, entry, era, category, other)):
+                label = checks.nuisance_name(settings, name, entry.correlate_eras, era)
+                yield label, np.outer(np.subtract(pair, 1), slope)
 
 
 def _mean_factors(

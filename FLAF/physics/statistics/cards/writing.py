@@ -23,12 +23,14 @@ def datacard(model: Model, shape_file: str) -> str:
     backgrounds = dict.fromkeys(sample.name for sample in samples if not sample.is_signal)
     signal = next(sample.name for sample in samples if sample.is_signal)
     numbers = {name: number for number, name in enumerate([signal, *backgrounds])}
+    factors = {name for sample in samples for name in sample.factors}
+    shapes = {name for sample in samples for name in sample.shapes}
+    # `shape?` is a shape for the processes that have templates, and an lnN for the others.
+    kinds = {"lnN": factors - shapes, "shape?": factors & shapes, "shape": shapes - factors}
     nuisances = [
-        [name, "lnN", *(_factor(sample, name) for sample in samples)]
-        for name in sorted({name for sample in samples for name in sample.factors})
-    ] + [
-        [name, "shape", *("1" if name in sample.shapes else "-" for sample in samples)]
-        for name in sorted({name for sample in samples for name in sample.shapes})
+        [name, kind, *(_entry(sample, name) for sample in samples)]
+        for kind, names in kinds.items()
+        for name in sorted(names)
     ]
     rates = [
         ["bin", "", *(channel.name for channel in model.channels for _ in channel.samples)],
@@ -91,9 +93,9 @@ def write_shapes(model: Model, target: Path) -> None:
             file.add(channel.name, list(contents), cells.swapaxes(1, 2), channel.edges)
 
 
-def _factor(sample: Sample, name: str) -> str:
+def _entry(sample: Sample, name: str) -> str:
     if name not in sample.factors:
-        return "-"
+        return "1" if name in sample.shapes else "-"
     down, up = sample.factors[name]
     return repr(up) if down == 1 / up else f"{down!r}/{up!r}"
 

@@ -1,0 +1,263 @@
+"""Backgrounds from data, split, stitched and extended samples and members, in one analysis."""
+
+import shutil
+
+import numpy as np
+import pytest
+import yaml
+
+from FLAF.physics.statistics.cards.reading import read_card
+from tests.services.toy_analysis import ToyAnalysis
+
+PRODUCER = """
+import numpy as np
+from FLAF import Members, Producer, Varied
+
+producer = Producer()
+producer.keep("m", "pt", "region", "n_true_b")
+producer.column(lambda events: events.pt / 200, name="fake_factor")
+
+
+@producer.shift("pt")
+def scale(events, sign):
+    return events.pt * (1 + 0.125 * sign)
+
+
+@producer.cut
+def hard(events):
+    return events.pt > 30
+
+
+@producer.weight(preserve_normalization=True)
+def pdf(events):
+    return Members(np.stack([1 + events.m / 256, 1 - events.m / 512], axis=1), "hessian")
+
+
+@producer.weight
+def pileup(events):
+    return Varied(1 + 0 * events.m, up=1 + events.m / 400, down=1 - events.m / 400)
+"""
+PROCESSES = """
+.dy: &dy
+  datasets: [ DY, DY_high ]
+  processors: [ { name: Stitcher, config: config/stitching.yaml } ]
+DY_b:     { <<: *dy, selection: n_true_b > 0 && pt > 50 }
+DY_light: { <<: *dy, selection: n_true_b == 0 || pt <= 50 }
+TT:
+  datasets: [ TT, TT_ext1 ]
+  systematics: { model: { up: [ TT_other, TT_other_ext1 ] } }
+H: { datasets: [ H ] }
+Data: { datasets: [ Data ] }
+"""
+REGIONS = "OS_Iso", "SS_Iso", "OS_AntiIso", "SS_AntiIso"
+SR = "OS_Iso_all"
+ABCD = {"regions": {"OS_Iso": "SS_Iso"}, "transfer": ["OS_AntiIso", "SS_AntiIso"]}
+FAKES = {"regions": {"OS_Iso": "OS_AntiIso"}, "weight": "fake_factor"}
+BOTH = pytest.mark.parametrize("method", [ABCD, FAKES], ids=["abcd", "fakes"])
+SIMULATED = "DY_b", "DY_light", "TT"
+LUMINOSITY = {"E": 1, "F": 1.5}
+EDGES = [0, 50, 100, 200]
+
+
+def drawn(seed, count, lowest=0, odds=(0.4, 0.3, 0.2, 0.1)):
+    random = np.random.default_rng(seed)
+    return {
+        "m": random.integers(lowest, 200, count) + 0.5,
+        "pt": random.uniform(20, 100, count),
+        "region": random.choice(4, count, p=odds),
+        "n_true_b": random.integers(0, 2, count),
+    }
+
+
+SAMPLES = ("DY", "TT", "TT_ext1", "TT_other", "TT_other_ext1", "H")
+EVENTS = {name: drawn(seed, 200 + 20 * seed) for seed, name in enumerate(SAMPLES)}
+EVENTS["DY_high"] = drawn(9, 300, lowest=100)
+DATA = {era: drawn(ord(era), 3000, odds=None) for era in "EF"}
+
+
+def simulated(process, variation):
+    """Returns the events of a simulated process, with their weights for 1/pb."""
+    names = ("DY", "DY_high") if process != "TT" else ("TT", "TT_ext1")
+    if (process, variation) == ("TT", "modelUp"):
+        names = "TT_other", "TT_other_ext1"
+    events = {key: np.concatenate([EVENTS[n][key] for n in names]) for key in EVENTS["H"]}
+    m = events["m"]
+    weight = {"pdf1": 1 + m / 256, "pdf2": 1 - m / 512}.get(variation, np.ones(len(m)))
+    for rows, cross_section in (
+        ((m > 0, 300),) if process == "TT" else ((m < 100, 240), (m > 100, 80))
+    ):
+        weight[rows] *= cross_section / weight[rows].sum()
+    if variation == "pileupUp" and process != "DY_light":
+        weight *= 1 + m / 400
+    events["pt"] *= {"scaleUp": 1.125, "scaleDown": 0.875}.get(variation, 1)
+    if process != "TT":
+        weight *= ((events["n_true_b"] > 0) & (events["pt"] > 50)) == (process == "DY_b")
+    return events, weight
+
+
+def expected(process, method, variation="", era="E", scales=None):
+    """Returns a process's bins of m in the signal region. `scales` multiply processes."""
+
+    def filled(name, region, weighted=False):
+        events, weight = (DATA[era], 1) if name == "Data" else simulated(name, variation)
+        weight = weight * (1 if name == "Data" else LUMINOSITY[era] * (scales or {}).get(name, 1))
+        weight = weight * (events["pt"] > 30) * (events["region"] == region)
+        weight = weight * (events["pt"] / 200 if weighted else 1)
+        return np.histogram(events["m"], EDGES, weights=weight * 1.0)[0]
+
+    def left(region, weighted=False):
+        return filled("Data", region, weighted) - sum(
+            filled(n, region, weighted) for n in SIMULATED
+        )
+
+    if process != "QCD":
+        return filled(process, 0)
+    return left(2, True) if method is FAKES else left(1) * left(2).sum() / left(3).sum()
+
+
+def estimate(analysis, method):
+    analysis.write("config/processes.yaml", PROCESSES + yaml.dump({"QCD": {"from_data": method}}))
+
+
+@pytest.fixture(scope="module")
+def produced(tmp_path_factory):
+    analysis = ToyAnalysis(tmp_path_factory.mktemp("together"))
+    for name, events in EVENTS.items():
+        analysis.dataset(name, 1, **events)
+        analysis.datasets["E"][name]["crossSection"] = 300
+    for era, events in DATA.items():
+        analysis.dataset("Data", era=era, **events)
+    analysis.write("producer.py", PRODUCER)
+    analysis.yaml("F/global", {"reuse_mc_from_era": "E", "luminosity": LUMINOSITY["F"]})
+    bins = [("low", "m < 100", 240), ("high", "m >= 100", 80)]
+    keys = "name", "selection", "crossSection"
+    analysis.yaml("stitching", {"bins": [dict(zip(keys, one, strict=True)) for one in bins]})
+    analysis.yaml("weights", {"norm": {"pileup": {"processes": ["DY_b", "TT"]}}})
+    model = {"backgrounds": ["QCD", *SIMULATED], "signals": ["H"], "data": ["Data"]}
+    analysis.yaml("phys_models", {"M": model})
+    analysis.yaml("plot/histograms", {"m": {"x_bins": "4|0:200", "x_rebin": EDGES}})
+    analysis.settings(
+        variables=["m"],
+        category_definition={"all": "m > 0"},
+        custom_regions={name: f"region == {n}" for n, name in enumerate(REGIONS)},
+        statistics={"channels": {SR: "m"}},
+    )
+    estimate(analysis, ABCD)
+    analysis.make(eras="E,F")
+    return analysis
+
+
+@pytest.fixture
+def analysis(produced, tmp_path):
+    return ToyAnalysis(shutil.copytree(produced.root, tmp_path / "analysis"))
+
+
+def card_of(analysis, eras):
+    analysis.make("DatacardTask", ",".join(eras))
+    path = analysis.root / f"output/v1/Datacards/{'+'.join(eras)}/H/datacard.txt"
+    return {sample.name: sample for sample in read_card(path).samples}, path.read_text()
+
+
+@BOTH
+def test_a_card_of_eras_that_share_simulation_matches_a_plain_calculation(analysis, method):
+    estimate(analysis, method)
+    samples, _ = card_of(analysis, "EF")
+    for process in ("QCD", *SIMULATED):
+        nominal, *varied = (
+            sum(expected(process, method, variation, era) for era in "EF")
+            for variation in ("", "scaleUp", "pileupUp", "modelUp", "pdf1", "pdf2")
+        )
+        # Where the PDF raises the simulation, it lowers what data leave for the estimate.
+        pdf = np.hypot(*(varied[3:] - nominal)) * (-1 if process == "QCD" else 1)
+        sample = samples[process]
+        np.testing.assert_allclose(sample.values, nominal, rtol=1e-6)
+        for name, up in zip(
+            ("scale", "pileup", "model", "pdf"), (*varied[:3], nominal + pdf), strict=True
+        ):
+            found = sample.shapes[name][1] if name in sample.shapes else sample.values
+            np.testing.assert_allclose(found, up, rtol=1e-6, err_msg=f"{process} {name}")
+
+
+@BOTH
+def test_an_lnn_of_subtracted_simulation_moves_the_estimate_the_other_way(analysis, method):
+    estimate(analysis, method)
+    nuisances = {
+        "lumi": {"value": 1.02},
+        "xs_TT": {"value": [0.9, 1.05], "processes": ["TT"]},
+        "both": {"by_process": {"DY_b": 1.1, "QCD": 1.2}},
+        "closure": {"value": 1.3, "processes": ["QCD"]},
+        "acceptance": {"value": 1.1, "categories": [SR]},
+    }
+    free = {"norm_TT": {"processes": ["TT"]}}
+    statistics = {"channels": {SR: "m"}, "lnN": nuisances, "free_normalisations": free}
+    analysis.change("global", statistics=statistics)
+    samples, text = card_of(analysis, "E")
+    qcd, nominal = samples["QCD"], expected("QCD", method)
+    for found, scales in (
+        (qcd.shapes["lumi"][1], dict.fromkeys(SIMULATED, 1.02)),
+        (qcd.shapes["xs_TT"][0], {"TT": 0.9}),
+        (qcd.shapes["both"][1] / 1.2, {"DY_b": 1.1}),
+    ):
+        change = expected("QCD", method, scales=scales) - nominal
+        np.testing.assert_allclose(found - nominal, change, rtol=0.01 if method is ABCD else 1e-6)
+    assert qcd.factors == {"closure": (1 / 1.3, 1.3)}
+    assert "acceptance" not in qcd.shapes
+    assert {name: up for name, (_, up) in samples["TT"].factors.items()} == {
+        "lumi": 1.02,
+        "xs_TT": 1.05,
+        "acceptance": 1.1,
+    }
+    assert "norm_TT floats TT, but QCD subtracts that with its nominal yield" in text
+
+
+@BOTH
+def test_variables_that_are_added_later_get_the_same_estimate(analysis, method):
+    estimate(analysis, method)
+    analysis.make()
+    same = {"expression": "m", "x_bins": EDGES}
+    added = {
+        "plain": same | {"systematics": False, "categories": [SR]},
+        "map": {"var_list": ["m", "pt"], "m_bins": EDGES, "pt_bins": [0, 200], "categories": [SR]},
+    }
+    analysis.change("plot/histograms", **added)
+    analysis.change("global", variables=["m", *added])
+    analysis.make()
+    plain, two = analysis.merged("plain"), analysis.merged("map")
+    for process in ("QCD", *SIMULATED):
+        np.testing.assert_allclose(plain.bins(SR, process)[0], expected(process, method), rtol=1e-6)
+        for variation in ("scaleUp", "modelUp"):
+            found = two.bins(SR, process, variation)[0][:, 0]
+            np.testing.assert_allclose(found, expected(process, method, variation), rtol=1e-6)
+    assert [name for name in plain.known_variations() if "transfer" not in name] == []
+
+
+def test_a_table_adds_the_members_of_an_estimate_and_of_the_simulation_first(analysis):
+    estimate(analysis, FAKES)
+    analysis.make("YieldTableTask")
+    rows = analysis.results().yields("E").rows
+
+    for row, processes in (("QCD", ["QCD"]), ("Total background", ["QCD", *SIMULATED])):
+        names = "", "scaleUp", "scaleDown", "pileupUp", "modelUp", "pdf1", "pdf2"
+        nominal, *varied = (sum(expected(p, FAKES, v).sum() for p in processes) for v in names)
+        up, down, *symmetric = varied - nominal
+        cell = rows[row][SR]
+        assert cell.value == pytest.approx(nominal)
+        assert cell.syst_up == pytest.approx(np.linalg.norm([max(up, down, 0), *symmetric]))
+
+
+def test_the_luminosity_moves_neither_an_embedded_sample_nor_its_subtraction(analysis):
+    datasets = yaml.safe_load((analysis.root / "config/E/datasets.yaml").read_text())
+    analysis.datasets = {"E": datasets}
+    analysis.dataset("Embedded", 1, **drawn(20, 100))
+    datasets["Embedded"] = {"files": ["Embedded_E.root"], "normalization": "embedded"}
+    analysis.yaml("E/datasets", datasets)
+    estimate(analysis, FAKES)
+    analysis.append("config/processes.yaml", "Embedded: { datasets: [ Embedded ] }")
+    model = {"backgrounds": ["QCD", "Embedded"], "signals": ["H"], "data": ["Data"]}
+    analysis.yaml("phys_models", {"M": model})
+    analysis.write("producer.py", PRODUCER.replace("(preserve_normalization=True)", ""))
+    nuisances = {"lumi": {"value": 1.02}, "embedding": {"by_process": {"Embedded": 1.04}}}
+    analysis.change("global", statistics={"channels": {SR: "m"}, "lnN": nuisances})
+    samples, _ = card_of(analysis, "E")
+    found = {name: {*one.factors, *one.shapes} & {*nuisances} for name, one in samples.items()}
+    assert found == {"H": {"lumi"}, "Embedded": {"embedding"}, "QCD": {"embedding"}}
