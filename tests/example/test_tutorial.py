@@ -66,7 +66,7 @@ def test_the_tutorial_leads_from_the_example_to_real_files(demo, shared, tmp_pat
     printed = follow(analysis, "Start", take_over_the_demo)
     store = analysis.root / "output/v1"
     assert "AnaTuple" not in printed
-    assert "Done: 6 units" in printed
+    assert "Done: 8 units" in printed
     peak = json.loads((store / "peak/Run3_2022/SR_inclusive.json").read_text())
     assert peak == pytest.approx({"median": 124.8, "half_width": 1.6}, abs=0.2)
 

@@ -10,6 +10,7 @@ from FLAF.errors import FlafError
 from FLAF.physics.tuples import runs_tree
 from FLAF.physics.tuples.summary import total
 from FLAF.steps import file_lists, tuples
+from FLAF.steps.planning import fixes
 from FLAF.steps.planning.plan import Plan, Request
 from tests.services.tiny import Tiny
 
@@ -156,7 +157,7 @@ def run_as_the_first_release(tiny):
         patch.setattr(runs_tree, "RESCALE", "unknown")
         patch.setattr(runs_tree, "models_in", lambda *_: ())
         patch.setattr(runs_tree, "record_of", lambda _: "")
-        patch.setattr(tuples, "_probes_triggers", lambda _: False)
+        patch.setattr(fixes, "FIXES", ())
         tiny.make()
     shutil.rmtree(tiny.root / "data/v1/InputFileTask/E/checked")
 

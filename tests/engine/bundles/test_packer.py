@@ -138,7 +138,7 @@ def test_a_credential_that_the_code_names_is_not_shipped_with_its_snapshot(analy
     workspace = Workspace(analysis.root, "v1")
     for name, text in {"grid.pem": "secret", "voms.proxy": "older", "code.py": "x = 12"}.items():
         write(workspace.data / "snapshots/abc" / name, text)
-    manifest = SimpleNamespace(host_files=lambda: ["snapshots/abc"])
+    manifest = SimpleNamespace(host_files=lambda: ["snapshots/abc"], specs=())
     [[shipped]] = WorkerFiles(workspace).ship_host_files([manifest], analysis.store)
     assert list(entries(str(shipped.place))) == ["snapshots/abc", "snapshots/abc/code.py"]
 

@@ -47,7 +47,7 @@ def test_an_unusable_result_is_refused(run, tmp_path, kind, body, message):
 
 def test_each_known_key_of_a_dataset_is_either_metadata_or_refused():
     metadata = {*datasets._METADATA, "genModel"}
-    assert set(datasets._Entry.__annotations__) == {*metadata, *WITHHELD_KEYS}
+    assert set(datasets._DatasetEntry.__annotations__) == {*metadata, *WITHHELD_KEYS}
 
 
 @pytest.mark.parametrize(
