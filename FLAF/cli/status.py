@@ -51,6 +51,7 @@ def _plain(status: Status) -> dict[str, Any]:
             for era, holder in status.drivers.items()
         },
         "held": [{"reason": reason, "jobs": jobs} for reason, jobs in status.held.items()],
+        "not_starting": [{"reason": r, "jobs": jobs} for r, jobs in status.not_starting.items()],
         "uncollected_jobs": status.uncollected,
         "faults": [{"message": text, "stages": stages} for text, stages in status.faults.items()],
         "silences": status.unanswered,
@@ -76,6 +77,7 @@ def _lines(status: Status) -> list[str]:
     lines += [f"{era} is being run by {holder}." for era, holder in status.drivers.items()]
     lines += [] if status.drivers else ["No driver is running."]
     lines += [f"Held: {some(jobs)}: {reason}" for reason, jobs in status.held.items()]
+    lines += [f"Not starting: {some(jobs)}: {why}" for why, jobs in status.not_starting.items()]
     if status.uncollected and not status.drivers:
         lines.append(f"Ended, and collected by the next run: {counted(status.uncollected, 'job')}.")
     lines += [*status.unanswered, *_remarks(status)]

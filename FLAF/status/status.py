@@ -7,7 +7,7 @@ from pathlib import Path
 
 from FLAF.engine.core.freshness import Freshness
 from FLAF.engine.core.graph import UnitId
-from FLAF.engine.core.jobs import JobState
+from FLAF.engine.core.jobs import Cause, JobState
 from FLAF.engine.records.lease import Holder
 from FLAF.engine.records.listings import ListingCache
 from FLAF.engine.records.workspace import Workspace
@@ -39,6 +39,8 @@ class Status:
     drivers: dict[str, Holder] = field(default_factory=dict)
     #: The ids of held jobs, by reason.
     held: dict[str, list[str]] = field(default_factory=dict)
+    #: The ids of jobs that are known to be unable to start, by reason.
+    not_starting: dict[str, list[str]] = field(default_factory=dict)
     #: Batch jobs that have ended since a driver last looked.
     uncollected: int = 0
     #: The stages that cannot be planned, by the reason.
@@ -60,9 +62,12 @@ def status_of(
     queue = look_at_queue(workspace, job_eras, now)
     status = Status(drivers=queue.drivers, unanswered=queue.unanswered)
     for job, found in queue.jobs:
+        name = job.job_id.partition("@")[0] or job.token
         if found.state is JobState.HELD:
             reason = found.reason or job.reason or "no reason given"
-            status.held.setdefault(reason, []).append(job.job_id.partition("@")[0] or job.token)
+            status.held.setdefault(reason, []).append(name)
+        elif found.reason and (found.state is JobState.IDLE or found.cause is Cause.REFUSED):
+            status.not_starting.setdefault(found.reason, []).append(name)
         status.uncollected += found.state.is_over
 
     recorded = stages_of(workspace, job_eras)

@@ -19,7 +19,7 @@ from FLAF.engine.backends.contract import (
     SubmissionPostponed,
 )
 from FLAF.engine.backends.crab import refusals
-from FLAF.engine.backends.crab.client import SUBMIT_SECONDS, CrabClient, check_crab
+from FLAF.engine.backends.crab.client import SUBMIT_SECONDS, CrabClient
 from FLAF.engine.backends.crab.site import CrabSite
 from FLAF.engine.backends.crab.status import CrabTaskStatus
 from FLAF.engine.backends.crab.task import MAX_JOBS, MAX_RUNTIME, request_name, write_task
@@ -76,8 +76,7 @@ class CrabBackend(BatchBackend[CrabSite]):
         refusals.require_remote(store)
         refusals.check_limits(self._site, policy, options.n_cpus)
         refusals.check_interpreter(self._site)
-        with suppress(BackendUnavailable):  # the submission asks again, and can wait
-            self._check_client()
+        self._check_client()
 
     def submit(self, requests: Sequence[JobRequest]) -> dict[str, str]:
         jobs = [request.job for request in requests]
@@ -138,7 +137,7 @@ class CrabBackend(BatchBackend[CrabSite]):
 
     def _check_client(self) -> None:
         if time.monotonic() - self._checked_at > HOUR:
-            check_crab(self._site)
+            self._client.check()
             self._checked_at = time.monotonic()
 
     def _prepare(self, requests: Sequence[JobRequest], ids: dict[str, str]) -> Path:

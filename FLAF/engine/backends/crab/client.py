@@ -36,10 +36,29 @@ class CrabClient:
 
     def __init__(self, site: CrabSite) -> None:
         self._site = site
+        #: A set-up that has worked once, and then fails, is waited for: CVMFS may be away.
+        self._has_worked = False
 
     def close(self) -> None:
         if "_folder" in vars(self):
             shutil.rmtree(vars(self).pop("_folder"), ignore_errors=True)
+
+    def check(self) -> None:
+        """Checks the settings, the client, the proxy and MyProxy, and submits nothing.
+
+        Raises a FlafError that says what to mend, or BackendUnavailable if MyProxy does not answer.
+        """
+        if not self._site.storage_site:
+            raise ConfigError(
+                "global.yaml: crab.storage_site is missing. The CRAB server requires a site at "
+                "which you may write, such as T3_CH_CERNBOX, although FLAF stores nothing there."
+            )
+        if (days := self._myproxy_days()) < MYPROXY_DAYS:
+            found = f"yours has {days:.1f} left" if days else "you have none"
+            raise UsageError(
+                f"CRAB needs a credential on {self._site.myproxy_server} that lasts {MYPROXY_DAYS} "
+                f"days, and {found}. Run `crab createmyproxy --days 30`."
+            )
 
     def submit(self, config: Path, marker: Path) -> str:
         """Submits a task and returns its name.
@@ -90,7 +109,7 @@ class CrabClient:
                 outputs[number] = "".join(re.findall(r"^== CMSSW: (.*\n)", text, re.M))
         return outputs
 
-    def myproxy_days(self) -> float:
+    def _myproxy_days(self) -> float:
         """Returns the days left of the credential that CRAB makes its jobs' proxies from."""
         proxy = self._proxy_option()[1]
         reply = self._run(["voms-proxy-info", "-file", proxy, "-identity"], self._folder)
@@ -155,37 +174,15 @@ class CrabClient:
             reply = run_command(["bash", "-c", "\n".join(lines)], limit)
         except BackendUnavailable as error:
             raise BackendUnavailable(str(error).replace("bash", command[0], 1)) from None
+        if reply.code == _NO_CLIENT and self._has_worked:
+            raise BackendUnavailable(f"crab.setup has failed: {reply.message}")
         if reply.code == _NO_CLIENT:
             raise ConfigError(
                 "global.yaml: crab.setup must give a CMSSW environment with the `crab` command, "
                 f"and does not. See docs/crab.md for an example. {' '.join(reply.errors.split())}"
             )
+        self._has_worked = True
         return reply
-
-
-def check_crab(site: CrabSite) -> str:
-    """Checks the settings, the client, the proxy and MyProxy, and submits nothing.
-
-    Returns a line that says what was found. Raises a FlafError that says what to fix, or
-    BackendUnavailable if MyProxy does not answer.
-    """
-    if not site.storage_site:
-        raise ConfigError(
-            "global.yaml: crab.storage_site is missing. The CRAB server requires a site at which "
-            "you may write, such as T3_CH_CERNBOX, although FLAF stores nothing through it."
-        )
-    client = CrabClient(site)
-    try:
-        days = client.myproxy_days()
-    finally:
-        client.close()
-    if days < MYPROXY_DAYS:
-        found = f"yours has {days:.1f} left" if days else "you have none"
-        raise UsageError(
-            f"CRAB needs a credential on {site.myproxy_server} that lasts {MYPROXY_DAYS} days, "
-            f"and {found}. Run `crab createmyproxy --days 30`."
-        )
-    return f"The CRAB client is set up, and the MyProxy credential lasts {days:.1f} days."
 
 
 def _said(reply: Reply) -> str:

@@ -95,7 +95,8 @@ def _alive(state: State, tracked: Tracked, status: JobStatus, now: float) -> lis
     if _is_outdated(tracked):
         job.reason = OUTDATED
         state.touch(job)
-        return [Say(f"Removing {_name(job)}: {OUTDATED}.")]
+        when = " once its group has no other work" if job.group else ""
+        return [Say(f"Removing {_name(job)}{when}: {OUTDATED}.")]
     if _should_be_replaced(state, tracked) and not job.group:
         return []  # whatever keeps it waiting may have been fixed
 

@@ -11,7 +11,7 @@ import pytest
 from FLAF.config.era import load_era
 from FLAF.engine.backends.contract import BackendUnavailable
 from FLAF.engine.backends.crab.backend import CrabBackend
-from FLAF.engine.backends.crab.client import check_crab
+from FLAF.engine.backends.crab.client import CrabClient
 from FLAF.engine.backends.crab.site import CrabSite
 from FLAF.engine.backends.crab.status import CrabTaskStatus
 from FLAF.engine.bundles.flavours import Flavour
@@ -206,13 +206,25 @@ def test_files_on_the_submit_host_are_refused(grid, tmp_path):
 
 
 def test_a_myproxy_credential_must_last_six_days(grid):
-    site = CrabSite(**grid.crab.settings)
+    client = CrabClient(CrabSite(**grid.crab.settings))
+    grid.backends.append(client)
     for hours, words in ((0, "you have none"), (132, "yours has 5.5 left")):
         grid.crab.set_myproxy_hours(hours)
         with pytest.raises(FlafError, match=f"{words}. Run `crab createmyproxy"):
-            check_crab(site)
-    grid.crab.set_myproxy_hours(240)
-    assert check_crab(site).endswith("lasts 10.0 days.")
+            client.check()
+    grid.crab.set_myproxy_hours(144)
+    client.check()
+
+
+def test_a_setup_that_fails_in_the_middle_of_a_run_is_waited_for(grid):
+    grid.crab.fault("no_slots")
+    backend = grid.backend()
+    jobs = submit(backend, *grid.group(WRITE))
+    (grid.crab.folder / "bin").rename(grid.crab.folder / "away")
+    with pytest.raises(BackendUnavailable, match=r"crab\.setup has failed"):
+        backend.query(jobs)
+    (grid.crab.folder / "away").rename(grid.crab.folder / "bin")
+    assert states(backend, jobs) == [JobState.IDLE]
 
 
 def changed(grid, **fields):
