@@ -68,16 +68,34 @@ def check_once(plan: Plan, tuples: Sequence[Unit], answers: Answers) -> None:
         raise ConfigError(found["fault"])
 
 
+def may_have_old_pdf(plan: Plan, era: str) -> bool:
+    """Return whether an era's tuples may hold the `pdf` variation of 0.1.0.
+
+    The release of another version's tuples is not known here. Their histograms tell.
+    """
+    if not _calls_lhe_pdf(plan, era):
+        return False
+    if plan.request.ana_tuple_version is not None:
+        return True
+    # Planning the file lists checks the tuples.
+    plan.selected("AnaTupleFileListTask", era)
+    return bool(plan.once(("old pdf", era), list[str]))
+
+
+def _calls_lhe_pdf(plan: Plan, era: str) -> bool:
+    file = plan.config(era).settings.ana_tuple_def
+    sources = plan.records.library.program(file).sources if file else ()
+    return any("lhe_pdf" in source.calls for source in sources)
+
+
 def _remark_on_pdf(plan: Plan, tuples: Sequence[Unit]) -> None:
     """Warn on every run if tuples hold the `pdf` variation of 0.1.0, which had no members."""
     era, listings = tuples[0].id.era, plan.records.listings
-    settings = plan.config(era).settings
-    assert settings.ana_tuple_def and tuples[0].recipe
-    sources = plan.records.library.program(settings.ana_tuple_def).sources
+    assert tuples[0].recipe
     varied = cast(TupleSettings, tuples[0].recipe.settings).variations
     # One dataset is enough to tell, which spares the receipts of the others.
     told = plan.once(("old pdf", era), list[str])
-    if told or not varied or not any("lhe_pdf" in source.calls for source in sources):
+    if told or not varied or not _calls_lhe_pdf(plan, era):
         return
     verdicts = listings.judge(tuples)
     done = [unit for unit in tuples if verdicts[unit.id].done]

@@ -21,7 +21,10 @@ from FLAF.engine.records.jobfiles import read_jobs
 from FLAF.engine.records.receipts import read_receipt
 from FLAF.engine.records.workspace import Workspace
 from FLAF.engine.storage.remote.rucio import site_url
+from FLAF.physics.statistics.cards.reading import read_card
 from FLAF.steps.planning.plan import Plan, Request
+from tests.services.analyses import Analysis
+from tests.services.in_process import made_by
 
 ERA = "Run3_2022EE"
 ERAS = f"Run3_2022,{ERA}"
@@ -189,3 +192,26 @@ def test_every_run_warns_of_the_released_pdf_variation_until_the_tuples_are_new(
     options = ("AnaTupleMergeTask", "--era", ERA, "--dataset", "VBFHto2Mu", "--version")
     for version, warned in (("v1", True), ("v1", True), ("v2", False), ("v2", False)):
         assert ("DO NOT USE the `pdf`" in run(released, *options, version)) == warned
+
+
+def test_a_card_limit_and_fit_warn_of_the_released_pdf_only_if_they_use_it(released):
+    analysis = Analysis(released.root)
+    folder = released.root / "output/v1"
+    analysis.edit("config/weights.yaml", "norm:", "norm:\n  pdf: { name: theory }")
+    analysis.edit(
+        "config/global.yaml", "  shapes:", "  fit: { toys: 0, impacts: false }\n  shapes:"
+    )
+    made_by(analysis, "LimitTask", ERA)
+    made_by(analysis, "FitTask", ERA)
+    card = folder / f"Datacards/{ERA}/Higgs/datacard.txt"
+    results = FLAF.open_results(version="v1", analysis=released.root)
+    for notes in (
+        results.limits(ERA)["Higgs"]["notes"],
+        results.fits(ERA)["Higgs"]["notes"],
+        read_card(card).notes,
+    ):
+        assert notes[0].startswith("Warning: DO NOT USE results with the nuisance theory.")
+        assert "DO NOT USE" not in " ".join(notes[1:])
+    analysis.edit("config/global.yaml", "  shapes:", "  shapes:\n    theory: { use: false }")
+    made_by(analysis, "DatacardTask", ERA)
+    assert "DO NOT USE" not in card.read_text() and "alphaS" in card.read_text()

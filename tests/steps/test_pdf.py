@@ -107,6 +107,7 @@ def test_members_are_combined_after_datasets_eras_and_bins_are_added(tmp_path, m
         return pytest.approx(np.array(bins).T, rel=1e-5)
 
     (card,) = output.glob("Datacards/*/S/*.root")
+    assert "Warning" not in card.with_name("datacard.txt").read_text()
     with uproot.open(output / "Hists_merged/E/x/x.root") as merged, uproot.open(card) as shapes:
         assert len(merged["inclusive"].keys()) == 2 + 6
         for name in ("PDF", "scale"):

@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 Bins = NDArray[np.float64]
 
 SIGNAL_STRENGTH = "r"
+#: A note that starts with this says that the results are wrong. It stands before all other notes.
+WARNING = "Warning: "
 
 
 @dataclass(frozen=True)

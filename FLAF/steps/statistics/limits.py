@@ -126,6 +126,7 @@ def fit_limit(context: Context, confidence_level: float) -> dict[str, Any]:
     limit = asdict(asymptotic_limit(cards.likelihood_of(card), confidence_level))
     about = {"version": 1, "signal": card.id.key, "confidence_level": confidence_level}
     context.output().write_text(json.dumps(about | limit | card.facts, indent=1))
+    context.notes += [f"{warning}." for warning in cards.warnings_of(card)]
     return limit
 
 

@@ -290,6 +290,13 @@ def test_a_group_holds_each_era_of_its_nuisances_and_a_slip_is_noted(tmp_path):
     assert "names jer*, which is no nuisance" in (tmp_path / "card.txt").read_text()
 
 
+def test_a_group_holds_each_category_of_a_free_normalisation():
+    free = FreeNormalisation(SETTINGS.channels[0].backgrounds[:1], (), (), False, False)
+    settings = replace(SETTINGS, free_normalisations={"n": free}, groups={"free": ("n",)})
+    members = build_model(settings, inputs()).groups["free"]
+    assert sorted(members) == ["n_high_A", "n_high_B", "n_low_A", "n_low_B"]
+
+
 def test_automatic_bins_have_enough_simulated_background_whatever_the_data():
     # The background has 331, 222 and 113 effective events.
     settings = replace(SETTINGS, blind=False, min_effective_events={"high": 200})

@@ -5,9 +5,11 @@ import numpy as np
 import pytest
 import uproot
 
+from FLAF.physics.statistics.cards.diagnostics import diagnose
 from FLAF.physics.statistics.cards.grammar import CardError
 from FLAF.physics.statistics.cards.reading import read_card
 from FLAF.physics.statistics.model import AutoMCStats, Parameter
+from FLAF.physics.statistics.standalone import fit_datacard
 
 COUNTING = """\
 imax 2 channels
@@ -42,6 +44,7 @@ def folder(tmp_path_factory):
     contents = {"sig125": [1, 2], "sr/top": [20, 10], "sr/data_obs": [19, 14]}
     contents |= {"sr/top_jesUp": [22, 9], "sr/top_jesDown": [19, 12], "sr/top_halfUp": [1, 1]}
     contents |= {"sr/top_wideUp": [1, 1, 1], "sr/top_voidUp": [0, 0]}
+    contents |= {"spike": [30, 0], "dip": [31, -1], "faint": [0.002, 0.004]}
     with uproot.recreate(folder / "shapes.root") as file:
         for name, values in contents.items():
             # A TH1F, with entries in the flow bins that no fit may count.
@@ -174,6 +177,12 @@ def test_a_line_that_cannot_be_followed_is_refused_by_number(folder, line, messa
         (COUNTING.replace("kmax *", "kmax 3"), "line 3: kmax is 3, but the card has 0"),
         (COUNTING.replace("imax 2", "imax 1"), "line 1: imax is 1"),
         (COUNTING.replace("kmax *", "a lnN 1.1 - - -"), "line 3: 'a' cannot stand before"),
+        ("a param 1 0.1\n" + COUNTING + "a rateParam * top 1", "line 1: 'a' cannot stand before"),
+        ("shape * * shapes.root $PROCESS\n" + COUNTING, "line 1: .*Did you mean 'shapes'"),
+        (
+            COUNTING.replace("bin          sr   cr", "").replace("40", "40\nbin cr sr"),
+            "line 7: this bin line must stand before the observation",
+        ),
         (COUNTING.replace("4    0", "4"), "line 11: 3 entries"),
         (COUNTING.replace("2    4", "2 0"), "line 11: the channel sr has no background"),
         (COUNTING.replace("0    1    0    1", "2 1 2 1"), "line 11: no signal"),
@@ -194,3 +203,43 @@ def test_a_line_that_cannot_be_followed_is_refused_by_number(folder, line, messa
 def test_an_inconsistent_card_is_refused(folder, text, message):
     with pytest.raises(CardError, match=message):
         read(folder, text, mass="125")
+
+
+@pytest.mark.parametrize(
+    ("text", "note"),
+    [
+        (TEMPLATES, None),
+        ("shapes tpo sr shapes.root spike\n" + TEMPLATES, "line 1 has no effect"),
+        ("shapes * rs shapes.root spike\n" + TEMPLATES, "line 1 has no effect"),
+        ("shapes top sr shapes.root spike\n" + TEMPLATES, "signal but no background in bin 2"),
+        ("shapes top sr shapes.root dip\n" + TEMPLATES, "top in sr is negative in bin 2"),
+        (
+            "shapes top sr shapes.root spike\n" + TEMPLATES.replace("sig$MASS ", "spike "),
+            "sr has data in bin 2, where nothing is expected",
+        ),
+        (
+            TEMPLATES.replace("sig$MASS ", "faint ").replace("rate -1", "rate 0.001"),
+            "the rate of sig in sr is 0.001, but its histogram sums to 0.006",
+        ),
+        (COUNTING.replace(" 4 ", " 40 ") + "n rateParam * top 1 [0,5]", None),
+        (COUNTING.replace(" 4 ", " 40 ") + "n rateParam sr top 1 [1,1]", None),
+        (COUNTING + "n rateParam sr top 1 [0,5]", "cannot tell r and n apart"),
+        (COUNTING + "n lnU - 2 - -", "cannot tell r and n apart"),
+        (TEMPLATES + "n rateParam * top 1 [0,5]\nm lnU - 2 2", "cannot tell n and m apart"),
+    ],
+)
+def test_what_would_silently_change_a_result_is_noted(folder, text, note):
+    model = read(folder, text, mass="125")
+    notes = " | ".join((*model.notes, *diagnose(model)))
+    assert note in notes if note else not notes
+
+
+def test_a_fixed_factor_is_no_nuisance_and_a_poor_start_is_noted(folder):
+    text = COUNTING.replace("5    40", "92 760") + "k rateParam * * 2 [2,2]\nn rateParam * top 1"
+    (folder / "card.txt").write_text(text)
+    fit = fit_datacard(folder / "card.txt")
+    # 760 = 2 x 38 n, and 92 = 2 x (2 r + 4 n).
+    assert list(fit["parameters"]) == ["n"]
+    assert (fit["best_fit"], fit["parameters"]["n"]["value"]) == pytest.approx((3, 10), rel=0.005)
+    (note,) = fit["notes"]
+    assert note.startswith("n is fitted to 10, but the expected significance")

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import partial, reduce
+from itertools import product
 from operator import add
 
 import numpy as np
@@ -21,13 +22,22 @@ from FLAF.physics.statistics.cards.templates import (
     smooth,
     supported_bins,
 )
-from FLAF.physics.statistics.model import AutoMCStats, Bins, Channel, Model, Parameter, Sample
+from FLAF.physics.statistics.model import (
+    WARNING,
+    AutoMCStats,
+    Bins,
+    Channel,
+    Model,
+    Parameter,
+    Sample,
+)
 from FLAF.physics.statistics.settings import CardSettings, ChannelSettings, LogNormal, Shape
 
 # By variable.
 Inputs = Mapping[str, Eras]
 
 _DEFAULT_SHAPE = Shape()
+_PDF = re.compile("(?!.*alpha).*pdf", re.IGNORECASE)
 
 
 def build_model(settings: CardSettings, inputs: Inputs) -> Model:
@@ -85,14 +95,46 @@ def build_model(settings: CardSettings, inputs: Inputs) -> Model:
     smoothed = [name for name, shape in settings.shapes.items() if shape.smooth and shape.use]
     notes += [f"the variations of {name} are smoothed" for name in smoothed]
     groups, unmatched = _groups(settings, model)
-    notes += [*unmatched, *diagnose(model)]
+    notes = [*_old_pdf_warnings(settings, inputs, model), *notes, *unmatched, *diagnose(model)]
     return replace(model, groups=groups, notes=tuple(dict.fromkeys(notes)))
+
+
+def _old_pdf_warnings(settings: CardSettings, inputs: Inputs, model: Model) -> Iterator[str]:
+    """Yields a warning for each nuisance that is the wrong PDF variation of FLAF 0.1.0.
+
+    That is a plain Up and Down, where later releases have members. The producer may give it
+    a name of its own.
+    """
+    used = {(sample.name, name) for sample in model.samples for name in sample.shapes}
+    for (era, usual), channel in product(settings.old_pdf.items(), settings.channels):
+        if era not in channel.eras:
+            continue
+        merged = inputs[channel.variable].merged[era]
+        names = _systematics(merged.known_variations())
+        for name in [usual] if usual in names else filter(_PDF.match, names):
+            shape = settings.shapes.get(name, _DEFAULT_SHAPE)
+            label = checks.nuisance_name(settings, name, shape.correlate_eras, era)
+            if any(
+                f"{name}Up" in sums.variations and (process, label) in used
+                for process, sums in merged.processes.items()
+            ):
+                yield (
+                    f"{WARNING}DO NOT USE results with the nuisance {label}. The tuples of {era} "
+                    "were made by FLAF 0.1.0, whose lhe_pdf can be wrong by a factor of ten. Make "
+                    f"them with a new --version, or set statistics.shapes.{name}.use to false"
+                )
 
 
 def _groups(settings: CardSettings, model: Model) -> tuple[dict[str, tuple[str, ...]], list[str]]:
     """Returns the members of each group, and a note for each entry that matches no nuisance."""
     names = [parameter.name for parameter in model.nuisances]
-    endings = {"", *(f"_{era}" for channel in settings.channels for era in channel.eras)}
+    # A nuisance that is not correlated has its category or its eras appended.
+    endings = {
+        f"{category}_{era}".rstrip("_")
+        for channel in settings.channels
+        for category in ("", f"_{channel.category}")
+        for era in ("", *channel.eras, "_".join(channel.eras))
+    }
     groups, notes = {}, []
     for group, patterns in settings.groups.items():
         members: list[str] = []

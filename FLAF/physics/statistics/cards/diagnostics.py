@@ -3,9 +3,10 @@
 from collections import defaultdict
 
 import numpy as np
+from numpy.typing import NDArray
 
 from FLAF.physics.statistics.cards.templates import smooth
-from FLAF.physics.statistics.model import Bins, Channel, Model, Sample
+from FLAF.physics.statistics.model import SIGNAL_STRENGTH, Bins, Channel, Model, Sample
 
 # The asymptotic formulae are good to some percent from about this many background events.
 _FEW_EVENTS = 5
@@ -14,8 +15,15 @@ _CONSTRAINED = 0.85
 
 
 def diagnose(model: Model) -> list[str]:
-    """Returns a note on each noisy shape nuisance, and on sensitive bins with few events."""
-    return [*_noisy_templates(model), *_few_events(model)]
+    """Returns notes on undetermined parameters, bins with little or no background, and noise."""
+    checks = (_undetermined, _without_background, _noisy_templates, _few_events)
+    return [note for check in checks for note in check(model)]
+
+
+def bins_text(chosen: NDArray[np.bool_]) -> str:
+    """Names the chosen bins as ROOT numbers them, as in "bins 1, 4"."""
+    numbers = np.flatnonzero(chosen) + 1
+    return f"bin{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers))}"
 
 
 def rough_limit(model: Model) -> float:
@@ -39,6 +47,51 @@ def _totals(model: Model, channel: Channel) -> Bins:
         if channel.mc_statistics and not sample.is_signal:
             totals[2] += norm**2 * sample.variances
     return totals
+
+
+def _undetermined(model: Model) -> list[str]:
+    """Finds the free parameters of which some combination changes no bin."""
+    free = [p for p in model.nuisances if p.constraint == "none" and p.range[0] < p.range[1]]
+    if not free:
+        return []
+    names = [SIGNAL_STRENGTH, *(parameter.name for parameter in free)]
+    blocks = []
+    for channel in model.channels:
+        # The change of each bin with the logarithm of each factor, as parameter x bin.
+        block, total = np.zeros((len(names), len(channel.observed))), np.ones(len(channel.observed))
+        for sample in channel.samples:
+            powers = [float(sample.is_signal)]
+            for name in names[1:]:
+                down, up = sample.factors.get(name, (1, 1))
+                powers.append((name in sample.multipliers) + np.log(up / down) / 2)
+            values = np.maximum(sample.values, 0) * (abs(_norm(model, sample)) or 1)
+            block, total = block + np.outer(powers, values), total + values
+        blocks.append(block / np.sqrt(total))
+    slopes = np.hstack(blocks)
+    slopes /= np.linalg.norm(slopes, axis=1, keepdims=True) + 1e-300
+    sizes, directions = np.linalg.eigh(slopes @ slopes.T)
+    flat = np.flatnonzero(np.linalg.norm(directions[:, sizes < 1e-12], axis=1) > 1e-4)
+    if len(flat) < 2:
+        return []
+    return [
+        f"the data cannot tell {' and '.join(names[k] for k in flat)} apart, so their fitted "
+        "values are arbitrary and only their ranges bound them; add a channel that measures one"
+    ]
+
+
+def _without_background(model: Model) -> list[str]:
+    notes = []
+    for channel in model.channels:
+        signal, background = (
+            np.any([s.values > 0 for s in channel.samples if s.is_signal == kind], axis=0)
+            for kind in (True, False)
+        )
+        if (bare := signal & ~background).any():
+            notes.append(
+                f"{channel.name} expects signal but no background in {bins_text(bare)}, so one "
+                "event there would look like a discovery; use wider bins"
+            )
+    return notes
 
 
 def _few_events(model: Model) -> list[str]:

@@ -6,14 +6,14 @@ from math import isfinite
 from pathlib import Path
 from typing import NoReturn
 
-from FLAF.errors import InputError
+from FLAF.errors import InputError, suggest
+from FLAF.physics.statistics.model import WARNING
 
 #: The comment by which a card says that its observation is not data.
 BLIND_COMMENT = "# Blind: data_obs is the sum of the backgrounds."
 
 _KEYWORDS = ("imax", "jmax", "kmax", "shapes", "bin", "observation", "process", "rate")
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
-_NUISANCE_TYPE = re.compile(r"ln[NU]|gm[NM]|shape(N|U|N2|2)?\??|\w+Param|autoMCStats|extArg")
 
 
 class CardError(InputError):
@@ -56,6 +56,8 @@ class CardText:
 
     path: Path
     says_blind: bool
+    #: The comments that start with `WARNING`. A fit repeats them among its notes.
+    warnings: list[str]
     #: The last line of the header with each keyword.
     header: dict[str, Line] = field(default_factory=dict)
     #: The `shapes` lines, by channel and process.
@@ -86,7 +88,8 @@ def parse(path: Path) -> CardText:
         raise CardError(f"Cannot read the datacard {path}: {error.strerror}.") from None
     if "\0" in rows[0]:
         raise CardError(f"{path} is not UTF-8 text. Give the datacard, saved as UTF-8.")
-    card = CardText(path, BLIND_COMMENT in map(str.strip, rows))
+    warnings = [row[2:].strip() for row in rows if row.startswith(f"# {WARNING}")]
+    card = CardText(path, BLIND_COMMENT in map(str.strip, rows), warnings)
     lines = (Line(path, n, row.partition("#")[0].split()) for n, row in enumerate(rows, 1))
     processes: list[Line] = []
     for line in lines:
@@ -98,10 +101,10 @@ def parse(path: Path) -> CardText:
         elif keyword in _KEYWORDS:
             _read_header_line(card, keyword, line, processes)
         # combineCards.py starts a card with a title that is not a comment.
-        elif card.header or any(map(_NUISANCE_TYPE.fullmatch, line.words[1:2])):
+        elif line.words[:2] != ["Combination", "of"]:
             line.refuse(
                 f"{keyword!r} cannot stand before the rate line. Expected one of "
-                f"{', '.join(_KEYWORDS)}, or # for a comment."
+                f"{', '.join(_KEYWORDS)}, or # for a comment.{suggest(keyword, _KEYWORDS)}"
             )
     if not card.columns:
         raise CardError(f"{path} has no rate line, so it is not a datacard.")
@@ -119,6 +122,9 @@ def _read_header_line(card: CardText, keyword: str, line: Line, processes: list[
             line.refuse("expected `shapes PROCESS CHANNEL FILE HISTOGRAM [WITH_SYSTEMATIC]`.")
         if card.shapes.setdefault((entries[1], entries[0]), line) is not line:
             line.refuse(f"a second shapes line for {entries[0]} in {entries[1]}.")
+    elif keyword == "bin":
+        if "bin" in card.header and "observation" in card.header and not card.channels:
+            card.header["bin"].refuse("this bin line must stand before the observation line.")
     elif keyword == "process":
         processes.append(line)
     elif keyword == "rate":

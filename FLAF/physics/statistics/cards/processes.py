@@ -6,6 +6,7 @@ from math import inf
 
 import numpy as np
 
+from FLAF.physics.statistics.cards.diagnostics import bins_text
 from FLAF.physics.statistics.cards.grammar import CardError, CardText, Column, Line
 from FLAF.physics.statistics.cards.shape_files import ShapeFiles
 from FLAF.physics.statistics.model import AutoMCStats, Bins, Channel, Parameter, Sample
@@ -45,6 +46,13 @@ class CardProcesses:
                 f"the rate of {where} is {column.rate:g}, but its histogram sums to "
                 f"{integral:g}. Write that, or -1."
             )
+        elif column.rate != -1 and abs(integral - column.rate) > 0.01 * integral + 1e-4:
+            self.notes.append(
+                f"the rate of {where} is {column.rate:g}, but its histogram sums to {integral:g}; "
+                "the rate counts, except in a channel with autoMCStats"
+            )
+        if (values < 0).any():
+            self.notes.append(f"{where} is negative in {bins_text(values < 0)}, which counts as 0")
         return Sample(column.process, column.is_signal, values, variances)
 
     def channel(
@@ -67,7 +75,13 @@ class CardProcesses:
                 if not sample.is_signal
             ]
             return Channel(name, edges, samples, np.sum(each, axis=0), rule)
-        return Channel(name, edges, samples, self._data(name), rule)
+        counts = self._data(name)
+        if (stray := (counts > 0) & np.all([one.values <= 0 for one in samples], axis=0)).any():
+            self.notes.append(
+                f"{name} has data in {bins_text(stray)}, where nothing is expected; that spoils "
+                "the goodness of fit"
+            )
+        return Channel(name, edges, samples, counts, rule)
 
     def _data(self, channel: str) -> Bins:
         stated = self._card.header.get("observation")

@@ -92,7 +92,8 @@ class _CardReader:
         if not any(sample.is_signal for channel in channels for sample in channel.samples):
             card.header["rate"].refuse("no signal (a process numbered 0 or less) has a yield.")
         parameters = tuple(self._parameters.values())
-        return Model(channels, blind, parameters, self._groups, tuple(self._processes.notes))
+        notes = (*card.warnings, *_unused_shapes(card), *self._processes.notes)
+        return Model(channels, blind, parameters, self._groups, notes)
 
     def _define(self, line: Line, parameter: Parameter) -> None:
         if parameter.name == SIGNAL_STRENGTH:
@@ -198,6 +199,17 @@ class _CardReader:
             if member not in self._parameters:
                 line.refuse(f"there is no nuisance {member}.{suggest(member, self._parameters)}")
         self._groups[name] = (*self._groups.get(name, ()), *members)
+
+
+def _unused_shapes(card: CardText) -> list[str]:
+    """Returns a note for each `shapes` line that fits no column, which may be a misspelling."""
+    listed = {(column.channel, column.process) for column in card.columns}
+    listed |= {(channel, "data_obs") for channel in card.channels}
+    return [
+        f"line {line.number} has no effect: there is no process {process} in a channel {channel}"
+        for (channel, process), line in card.shapes.items()
+        if not any(channel in ("*", c) and process in ("*", p) for c, p in listed)
+    ]
 
 
 def _range(line: Line, words: list[str], start: float) -> tuple[float, float] | None:

@@ -78,7 +78,8 @@ def compute_share(
     fit: Fit, settings: FitSettings, number: int, count: int, progress: Progress
 ) -> Share:
     """Computes every `count`-th impact and toy, starting with `number`."""
-    names = fit.likelihood.names[1:][number::count] if settings.impacts else []
+    floating = [name for k, name in enumerate(fit.likelihood.names) if fit.low[k] < fit.high[k]]
+    names = floating[1:][number::count] if settings.impacts else []
     parameters: dict[str, FittedParameter] = {}
     measured_from: dict[str, float] = {}
     # A profile can come upon a lower minimum. The round goes on from there, and the next round
@@ -157,8 +158,15 @@ def _notes(fit: Fit, exact_covariance: bool, goodness: GoodnessOfFit) -> Iterato
         pull = (value - parameter.start) / parameter.width
         if parameter.constraint == "normal" and abs(pull) > 3:
             yield f"{parameter.name} is pulled by {pull:+.1f} standard deviations"
-        if parameter.constraint == "none" and value in parameter.range:
+        if parameter.constraint != "none" or parameter is likelihood.parameters[0]:
+            continue
+        if parameter.range.count(value) == 1:
             yield f"{parameter.name} is at the end of its range, {value:g}"
+        elif parameter.start and not 1 / 3 < value / parameter.start < 3:
+            yield (
+                f"{parameter.name} is fitted to {value:.3g}, but the expected significance and the "
+                f"pre-fit yields use its start, {parameter.start:g}"
+            )
     for other in fit.minima[1:2]:
         if (rise := other.deviance - best.deviance) < 4:
             name = likelihood.names[1 + np.abs(other.values - best.values)[1:].argmax()]
@@ -168,7 +176,10 @@ def _notes(fit: Fit, exact_covariance: bool, goodness: GoodnessOfFit) -> Iterato
                 "for it, but the correlations and post-fit bands do not"
             )
     if (best.bins.expected[fit.data.counts == 0] == 0).any() and best.values[0] < 0:
-        yield "the best fit is the lowest strength at which no bin expects a negative yield"
+        yield (
+            "the best fit is the lowest strength at which no bin expects a negative yield, so its "
+            "interval is too narrow; quote the limit"
+        )
     if not exact_covariance:
         yield "the minimum is not parabolic, so correlations and post-fit bands are approximate"
     if goodness.failed_toys:
