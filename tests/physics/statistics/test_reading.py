@@ -209,6 +209,7 @@ def test_an_inconsistent_card_is_refused(folder, text, message):
     ("text", "note"),
     [
         (TEMPLATES, None),
+        (TEMPLATES + "jse shape? - 1 -", "jse has no effect on top"),
         ("shapes tpo sr shapes.root spike\n" + TEMPLATES, "line 1 has no effect"),
         ("shapes * rs shapes.root spike\n" + TEMPLATES, "line 1 has no effect"),
         ("shapes top sr shapes.root spike\n" + TEMPLATES, "signal but no background in bin 2"),

@@ -55,17 +55,17 @@ def _undetermined(model: Model) -> list[str]:
     if not free:
         return []
     names = [SIGNAL_STRENGTH, *(parameter.name for parameter in free)]
-    blocks = []
+    rows, blocks = {name: row for row, name in enumerate(names)}, []
     for channel in model.channels:
         # The change of each bin with the logarithm of each factor, as parameter x bin.
         block, total = np.zeros((len(names), len(channel.observed))), np.ones(len(channel.observed))
         for sample in channel.samples:
-            powers = [float(sample.is_signal)]
-            for name in names[1:]:
-                down, up = sample.factors.get(name, (1, 1))
-                powers.append((name in sample.multipliers) + np.log(up / down) / 2)
             values = np.maximum(sample.values, 0) * (abs(_norm(model, sample)) or 1)
-            block, total = block + np.outer(powers, values), total + values
+            total += values
+            block[0] += sample.is_signal * values
+            for name in rows.keys() & {*sample.multipliers, *sample.factors}:
+                down, up = sample.factors.get(name, (1, 1))
+                block[rows[name]] += ((name in sample.multipliers) + np.log(up / down) / 2) * values
         blocks.append(block / np.sqrt(total))
     slopes = np.hstack(blocks)
     slopes /= np.linalg.norm(slopes, axis=1, keepdims=True) + 1e-300

@@ -120,6 +120,11 @@ class CardProcesses:
                 )
             if template is None:
                 if line.words[1] == "shape?" and not pair:
+                    if numbers == [1]:
+                        self.notes.append(
+                            f"{name} has no effect on {column.process}: its entry is 1, and there "
+                            f"is no histogram {where}"
+                        )
                     return False
                 line.refuse(f"there is no histogram {where}.")
             if len(template) != len(sample.values) or not 0 < template.sum() < inf:
