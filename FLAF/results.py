@@ -44,7 +44,7 @@ from FLAF.steps import (
     yields,
 )
 from FLAF.steps.planning.plan import Plan, Request, split_eras
-from FLAF.steps.processes import subsamples_to_read
+from FLAF.steps.processes import estimated_in_only_one, subsamples_to_read
 from FLAF.steps.statistics import fits, limits
 
 Names = str | Sequence[str]
@@ -234,6 +234,12 @@ class Results:
         pair, names = (numerator, denominator), _names(processes)
         if not names or plan.config(era).variable(variable).y:
             raise UsageError("efficiency() takes a variable of one dimension, and some process.")
+        for config in presentation.configs_of(plan, era):
+            for name in sorted(set(names).intersection(estimated_in_only_one(config, pair))):
+                raise UsageError(
+                    f"{name} is estimated from data in only one of {numerator} and {denominator}, "
+                    "so it has no efficiency. Leave it out."
+                )
         with self._merged_files(plan, era, variable, names) as files:
             _known(variable, "category", pair, presentation.categories_of(plan, era, variable))
             view = presentation.common_view(plan, era, variable, pair)

@@ -84,7 +84,9 @@ def fill_settings(config: EraConfig, dataset: Dataset, variables: Group) -> Fill
         selections=config.selections(dataset.name),
         factors=processes.factors_of(config, dataset),
     )
-    if not dataset.is_varied or not config.settings.fills_variations:
+    # Data are varied only by the uncertainties of a fake factor.
+    is_varied = dataset.is_varied or (dataset.is_data and nominal.factors)
+    if not is_varied or not config.settings.fills_variations:
         return nominal
     return replace(
         nominal,
@@ -155,7 +157,7 @@ def plan_group(
 def _recipe(plan: Plan, era: str, dataset: Dataset, group: Group) -> Recipe:
     config = plan.config(era)
     settings = fill_settings(config, dataset, group)
-    guess = 1e-6 + 2e-7 * (variation_count(config) if settings.variations else 1)
+    guess = 1e-6 + 2e-7 * (variation_count(config) if dataset.is_varied else 1)
     # Most datasets have the same recipe, whose variables and categories are slow to digest.
     rest = digest(replace(settings, variables={}, categories={}))
     key = (STEP, era, id(settings.variables), id(settings.categories), rest)

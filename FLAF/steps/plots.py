@@ -10,6 +10,7 @@ from FLAF.physics.plots.settings import PlotSettings, check_log_axis
 from FLAF.steps import plot_options, presentation, sharing, summing
 from FLAF.steps.histograms import chosen_variables, histogram_count
 from FLAF.steps.planning.plan import Plan
+from FLAF.steps.processes import estimated_in_only_one
 
 STEP = "HistPlotTask"
 
@@ -86,6 +87,11 @@ def _unit(plan: Plan, era: str, name: str, key: str, settings: PlotSettings) -> 
 def _efficiency_unit(plan: Plan, era: str, name: str, key: str, pair: tuple[str, str]) -> Unit:
     view = presentation.common_view(plan, era, name, pair)
     settings = replace(settings_of(plan, era, name, list(pair)), views=dict.fromkeys(pair, view))
+    configs = presentation.configs_of(plan, era)
+    if lacking := sorted({n for config in configs for n in estimated_in_only_one(config, pair)}):
+        styles = tuple(style for style in settings.styles if style.process not in lacking)
+        notes = (*settings.notes, f"Without {', '.join(lacking)}")
+        settings = replace(settings, styles=styles, notes=notes)
     folder = plan.merged_store(era, "fs_plots").join("Plots", era, name)
     formats = plot_options.section_of(plan, era).formats
     return Unit(

@@ -129,6 +129,12 @@ def categories_to_fill(config: EraConfig, shown: tuple[str, ...] | None) -> tupl
     return tuple(name for name in config.categories if name in shown or name in used)
 
 
+def estimated_in_only_one(config: EraConfig, pair: tuple[str, str]) -> list[str]:
+    """List the backgrounds from data that just one of two categories has."""
+    each = config.estimates.items()
+    return [name for name, one in each if len({c in one.extrapolations for c in pair}) > 1]
+
+
 def factors_of(config: EraConfig, dataset: Dataset) -> dict[str, EventFactor]:
     """Return the further weights that a dataset is filled with, by the name of their estimate."""
     return {

@@ -6,7 +6,10 @@ import numpy as np
 import pytest
 import yaml
 
+from FLAF.errors import UsageError
 from FLAF.physics.statistics.cards.reading import read_card
+from FLAF.steps.planning.plan import Plan, Request
+from tests.services.in_process import units_of
 from tests.services.toy_analysis import ToyAnalysis
 
 PRODUCER = """
@@ -261,3 +264,62 @@ def test_the_luminosity_moves_neither_an_embedded_sample_nor_its_subtraction(ana
     samples, _ = card_of(analysis, "E")
     found = {name: {*one.factors, *one.shapes} & {*nuisances} for name, one in samples.items()}
     assert found == {"H": {"lumi"}, "Embedded": {"embedding"}, "QCD": {"embedding"}}
+
+
+VARIED_FACTOR = """
+@producer.column
+def measured(events):
+    value = np.where(events.region == 2, events.pt / 200, np.nan)
+    return Varied(value, up=1.5 * value, down=0.75 * value)
+"""
+
+
+@pytest.mark.parametrize("file", ["producer.py", "payload.py", "final.py"])
+def test_a_fake_factor_that_is_a_varied_column_varies_data_too(analysis, file):
+    for name in ("payload.py", "final.py"):
+        analysis.write(name, PRODUCER.partition("producer.keep")[0])
+        analysis.append(name, f"producer.column(lambda events: events.m, name='{name[:-3]}')")
+    analysis.append(file, VARIED_FACTOR)
+    payloads = {"ff": {"definition": "payload.py"}}
+    analysis.change("global", histTupleDef="final.py", payload_producers=payloads)
+    analysis.change("weights", shape={"measured": {"name": "CMS_fakes"}})
+    estimate(analysis, FAKES | {"weight": "ff_measured" if file == "payload.py" else "measured"})
+    samples, _ = card_of(analysis, "E")
+    nominal = expected("QCD", FAKES)
+    found = samples["QCD"].values, *samples["QCD"].shapes["CMS_fakes"]
+    np.testing.assert_allclose(found, np.outer([1, 0.75, 1.5], nominal), rtol=1e-6)
+    assert "CMS_fakes" not in samples["TT"].shapes
+    assert analysis.merged("m").variations("Data") == ()
+
+
+def test_weights_yaml_symmetrises_alternative_samples_too(analysis):
+    text = (analysis.root / "config/processes.yaml").read_text()
+    analysis.write("config/processes.yaml", text.replace("_ext1 ] }", "_ext1 ], symmetrize: no }"))
+    analysis.change("weights", shape={"model": {"symmetrize": True}})
+    samples, _ = card_of(analysis, "E")
+    nominal = expected("TT", ABCD)
+    half = (expected("TT", ABCD, "modelUp") - nominal) / 2
+    np.testing.assert_allclose(samples["TT"].shapes["model"], [nominal - half, nominal + half])
+
+
+def test_an_efficiency_follows_the_members_of_a_pdf_and_leaves_out_half_an_estimate(analysis):
+    regions = {name: f"region == {n}" for n, name in enumerate(REGIONS)} | {"any": "true"}
+    analysis.change("global", custom_regions=regions)
+    curves = {"iso": {"numerator": SR, "denominator": "any_all"}}
+    analysis.yaml("plot/histograms", {"m": {"x_bins": "1|0:200", "efficiencies": curves}})
+    analysis.make()
+
+    def by_hand(variation):
+        events, weight = simulated("TT", variation)
+        weight = weight * (events["pt"] > 30)
+        return weight[events["region"] == 0].sum() / weight.sum()
+
+    nominal, *members = map(by_hand, ("", "pdf1", "pdf2"))
+    found = analysis.results().efficiency("E", "m", SR, "any_all", "TT", shift="pdfDown")
+    assert nominal - found.value == pytest.approx([np.hypot(*(members - nominal))], rel=1e-3)
+    with pytest.raises(UsageError, match="QCD is estimated from data in only one"):
+        analysis.results().efficiency("E", "m", SR, "any_all", ["TT", "QCD"])
+    units = units_of(Plan(analysis.root, Request(("E",), "v1")), "HistPlotTask")
+    (drawn,) = (unit.recipe.settings for unit in units if "efficiency" in unit.id.key)
+    assert "QCD" not in [style.process for style in drawn.styles]
+    assert drawn.notes == ("Without QCD",)

@@ -8,6 +8,7 @@ from scipy.special import betaincinv
 
 from FLAF.errors import ConfigError
 from FLAF.physics.histograms.eras import Eras
+from FLAF.physics.histograms.members import combine, combined_names
 from FLAF.physics.histograms.results import NOMINAL, Floats, Histograms
 from FLAF.physics.histograms.settings import View
 from FLAF.physics.histograms.uncertainty import total
@@ -47,8 +48,15 @@ class CategoryPair:
 
     def efficiency(self, processes: Sequence[str], variation: str = NOMINAL) -> Efficiency:
         """Return the efficiency of the sum of some processes, under one variation."""
-        both = (total(one, processes) for one in (self.numerator, self.denominator))
-        passing, every = (sums.bins[0, sums.rows([variation])[0], 1:-1] for sums in both)
+        above, below = (total(one, processes) for one in (self.numerator, self.denominator))
+        names, (row,) = above.variations, above.rows([variation])
+        passing, every = above.bins[0, row, 1:-1].copy(), below.bins[0, row, 1:-1]
+        if not row and variation in combined_names(names)[1:]:
+            # Each member of a PDF has its own efficiency, in which most of its change cancels.
+            with np.errstate(divide="ignore", invalid="ignore"):
+                each = above.bins[0, :, 1:-1] / below.bins[0, :, 1:-1]
+                value = combine(names, each)[combined_names(names).index(variation), :, 0]
+            passing[:, 0] = value * every[:, 0]
         return Efficiency(self.numerator.edges, *interval(passing, every))
 
 

@@ -15,7 +15,7 @@ from FLAF.physics.histograms.binning import Indices
 from FLAF.physics.histograms.cells import Mask
 from FLAF.physics.histograms.values import ChunkValues
 from FLAF.physics.tuples.expressions import require_columns
-from FLAF.physics.tuples.layout import NOMINAL, WEIGHT, variations_of
+from FLAF.physics.tuples.layout import NOMINAL, WEIGHT, names_of, variations_of
 from FLAF.physics.tuples.reader import Tuples
 
 
@@ -32,6 +32,13 @@ def factor_columns(tuples: Tuples, factor: EventFactor) -> set[str]:
     """Return the columns that a factor reads. Raises MissingColumn if one is absent."""
     varied = (text for pair in factor.systematics.values() for text in pair)
     return require_columns(tuples, factor.expression, *varied)
+
+
+def stored_systematics(tuples: Tuples, factor: EventFactor) -> set[str]:
+    """Return the systematics that a factor has because it reads a `Varied` column."""
+    columns = factor_columns(tuples, factor) - {WEIGHT}
+    changing = names_of(name for column in columns for name in tuples.variations_of(column))
+    return set(changing).intersection(tuples.layout.weight_variations)
 
 
 class FactorValues(ChunkValues):

@@ -17,7 +17,12 @@ from FLAF.physics.histograms import results
 from FLAF.physics.histograms.accumulators import Accumulator, Pairs, SlotMatrix, with_squares
 from FLAF.physics.histograms.binning import Indices
 from FLAF.physics.histograms.cells import MAX_CELLS, Cells, Mask, split_into_cells
-from FLAF.physics.histograms.factors import FactorValues, factor_columns, with_systematics
+from FLAF.physics.histograms.factors import (
+    FactorValues,
+    factor_columns,
+    stored_systematics,
+    with_systematics,
+)
 from FLAF.physics.histograms.results import Counts, Floats, Histograms, Sums
 from FLAF.physics.histograms.settings import Axis, FillSettings
 from FLAF.physics.histograms.split_file import EVENTS
@@ -78,7 +83,8 @@ def fill_pass(
         with open_tuples(sources) as tuples:
             if not tuples.layout.normalised:
                 raise FormatError(f"{tuples.name} has no final weights: its HistTuple is missing.")
-            systematics = _systematics(settings, tuples.layout)
+            of_factor = stored_systematics(tuples, factor) if factor else set()
+            systematics = _systematics(settings, tuples.layout, of_factor)
             systematics = with_systematics(systematics, factor) if factor else systematics
             if not fillers:
                 settings = _fitting(settings, 1 + len(variations_of(systematics)), max_bytes)
@@ -290,9 +296,12 @@ class _Filler:
             yield name, histograms
 
 
-def _systematics(settings: FillSettings, layout: Layout) -> dict[str, str]:
-    """Return the stored names of the shifts and weights to fill, by their names in histograms."""
-    if layout.is_data or not settings.variations:
+def _systematics(settings: FillSettings, layout: Layout, of_factor: set[str]) -> dict[str, str]:
+    """Return the stored names of the shifts and weights to fill, by their names in histograms.
+
+    Those `of_factor` apply to every dataset, data included.
+    """
+    if not settings.variations:
         return {}
     if not any(axis.variations for axis in settings.variables.values()):
         return {}
@@ -300,7 +309,7 @@ def _systematics(settings: FillSettings, layout: Layout) -> dict[str, str]:
     owners: dict[str, str] = {}
     for stored in (*layout.shifts, *layout.weight_variations):
         key = systematic_of(stored)
-        if key in settings.omitted:
+        if (layout.is_data or key in settings.omitted) and stored not in of_factor:
             continue
         name = settings.renamed.get(key, key)
         found[name + stored.removeprefix(key)] = stored

@@ -95,10 +95,10 @@ class _Processes:
             return reduce(plus, (nominal[one] for one in subsamples))
 
         total = add(parts())
-        sums = symmetrised(total.processes[EVENTS], composition.symmetries)
+        sums = total.processes[EVENTS]
         if changes := [_change(one, nominal_of) for one in composition.alternatives.get(name, ())]:
             sums += reduce(plus, changes)
-        return replace(total, processes={EVENTS: sums})
+        return replace(total, processes={EVENTS: symmetrised(sums, composition.symmetries)})
 
     def _read(self, subsample: Subsample) -> Histograms:
         entry = entry_name(self._variable, subsample.selection, self._estimate)

@@ -244,6 +244,8 @@ class Evaluation:
         if rule.kind == "cut":
             check = results.as_mask
         elif rule.kind == "column":
+            # A fake factor's uncertainty acts on data too.
+            varied |= nominal and self.context.settings.is_data
             check = partial(results.as_column, rule, varied=varied)
         elif rule.kind == "weight":
             check = partial(results.as_factors, rule, varied=varied)

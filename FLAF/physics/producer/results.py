@@ -63,7 +63,13 @@ def as_factors(rule: Rule, value: Any, events: int, varied: bool) -> Result:
     factors: Result = {}
     for name, one in (value if isinstance(value, Mapping) else {rule.name: value}).items():
         check_name(name, "Its dict")
-        factors |= _with_variations(name, name, one, events, varied)
+        for key, numbers in _with_variations(name, name, one, events, varied).items():
+            if bad := np.count_nonzero(~np.isfinite(numbers.data)):
+                raise AnalysisError(
+                    f"The weight {key.rpartition(VARIED)[2]} is NaN or infinite for {bad} of "
+                    f"{events} events."
+                )
+            factors[key] = numbers
     return factors
 
 
@@ -234,10 +240,7 @@ def _factor(value: Any, events: int, name: str) -> Numbers:
             f"The weight {name} is a list per event. Expected one number per event: "
             "multiply per-object factors with ak.prod(..., axis=1)."
         )
-    factor = numbers.data.astype(np.float64, copy=False)
-    if bad := np.count_nonzero(~np.isfinite(factor)):
-        raise AnalysisError(f"The weight {name} is NaN or infinite for {bad} of {events} events.")
-    return Numbers(factor)
+    return Numbers(numbers.data.astype(np.float64, copy=False))
 
 
 @lru_cache(maxsize=2)
