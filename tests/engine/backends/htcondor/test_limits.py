@@ -1,6 +1,7 @@
 """A real pool with limits on submissions, and jobs that none of its machines can take."""
 
 import json
+import time
 
 import pytest
 
@@ -8,7 +9,9 @@ from FLAF.engine.backends.htcondor import matching
 from FLAF.engine.backends.htcondor.backend import HTCondorBackend
 from FLAF.engine.backends.htcondor.site import CondorSite
 from FLAF.engine.core.jobs import Cause, JobState
-from tests.engine.backends.batch.production import Production, submit, wait_for
+from FLAF.status.status import status_of
+from FLAF.steps.planning.plan import Request
+from tests.engine.backends.batch.production import Production, submit, wait_for, wait_until
 from tests.services.condor import running_pool
 
 #: One machine of two cores and 4096 MB, which is divided among jobs as a real pool's are.
@@ -79,7 +82,10 @@ def test_a_job_that_never_matches_stops_the_run_and_is_replaced_once_mended(run,
     assert not pool.queue(WAITING)
 
     run(1, "--no-poll", requirements='OpSys == "LINUS"')
-    assert len(pool.queue(WAITING)) == 1
+    [ad] = wait_until(lambda: pool.queue("JobStatus == 1"))
+    status = status_of(dimuon.root, Request((), "v1"), ["Run2_2018"], time.time())
+    [(reason, jobs)] = status.not_starting.items()
+    assert "LINUS" in reason and jobs == [f"{ad['ClusterId']}.0"]
     assert "the site settings have changed" in run(1, requirements='OpSys == "LINUX"')
     assert len(dimuon.outputs()) == 1
 
