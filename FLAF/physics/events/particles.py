@@ -195,6 +195,9 @@ class Objects(FourVector, RecordsArray):
 
     def __getitem__(self, where: Any) -> Any:
         if isinstance(where, str) and where not in self._flat:
+            branches = self._flat.branches
+            if branches is not None and is_trigger(branch := f"{branches.name}_{where}"):
+                refuse_probe(branch, sys._getframe(1), as_item=True)
             return self._missing(where)
         return super().__getitem__(where)
 

@@ -6,36 +6,49 @@ call to `__getattr__`, and must get an AttributeError. Only the caller's bytecod
 
 import dis
 from functools import lru_cache
+from itertools import pairwise
 from types import CodeType, FrameType
 
 from FLAF.errors import MissingBranch
 
+_CAUGHT = {"AttributeError", "KeyError", "LookupError", "Exception", "BaseException"}
 
-def refuse_probe(name: str, caller: FrameType) -> None:
-    """Raise an AttributeError unless `caller` plainly reads the absent attribute `name`.
 
-    A plain read is `x.name` or `getattr(x, name)`, outside a `try` that catches AttributeError.
+def refuse_probe(name: str, caller: FrameType, *, as_item: bool = False) -> None:
+    """Raise an AttributeError unless `caller` plainly reads the absent trigger `name`.
+
+    A plain read is `x.name`, `x[name]` or `getattr(x, name)`, outside a `try` that has a fallback
+    for a missing name.
     """
-    if not _is_plain_read(caller.f_code, caller.f_lasti):
+    if not _is_plain_read(caller.f_code, caller.f_lasti, as_item):
         raise MissingBranch(
             f"This file has no {name}. Ask with `{name!r} in events`, or read "
-            f"events[{name!r}], in which a path that the file lacks is false."
+            f"events[{name!r}] outside a `try`, where a path that the file lacks is false."
         )
 
 
 @lru_cache(maxsize=1024)
-def _is_plain_read(code: CodeType, offset: int) -> bool:
+def _is_plain_read(code: CodeType, offset: int, as_item: bool) -> bool:
     bytecode = dis.Bytecode(code)
-    tries = bytecode.exception_entries  # type: ignore[attr-defined]
-    if "AttributeError" in code.co_names and any(t.start <= offset < t.end for t in tries):
+    if _has_fallback(bytecode, offset):
         return False
     *earlier, current = (one for one in bytecode if one.offset <= offset)
-    if "CALL" not in current.opname:
+    if as_item or "CALL" not in current.opname:
         return True
     # A call starts in the source where the name of its function does.
     return current.arg == 2 and any(
         one.argval == "getattr" and _start(one) == _start(current) for one in earlier
     )
+
+
+def _has_fallback(bytecode: dis.Bytecode, offset: int) -> bool:
+    """Tell whether an instruction lies in a `try` that may catch a missing name."""
+    tries = bytecode.exception_entries  # type: ignore[attr-defined]
+    if not any(one.start <= offset < one.end for one in tries):
+        return False
+    # A bare `except:` drops the exception without comparing it.
+    is_bare = ("PUSH_EXC_INFO", "POP_TOP") in pairwise(one.opname for one in bytecode)
+    return is_bare or not _CAUGHT.isdisjoint(bytecode.codeobj.co_names)
 
 
 def _start(instruction: dis.Instruction) -> tuple[int | None, int | None] | None:

@@ -185,6 +185,8 @@ class Events:
             call.reads |= reads
             return results.each_array(value, self._attached)
         if name in catalogue or is_trigger(name):
+            if name not in catalogue:
+                refuse_probe(name, sys._getframe(1), as_item=True)
             return Values(call.branch(name))
         if name in TRIGGER_GROUPS or catalogue.fields_of(name):
             return self._attached(Objects(self._group(name)))

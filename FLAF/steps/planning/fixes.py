@@ -15,6 +15,7 @@ from functools import cached_property
 from pathlib import Path
 
 _TRIGGERS = re.compile(r"(?i)(?<![a-z0-9])(HLT|L1|DST)(?![a-z0-9])")
+_FALLBACK = re.compile(r"except(:|.*(AttributeError|KeyError|LookupError|Exception))")
 # A file's first corrections tell what kind it is, and a large file is slow to unpack.
 _HEAD_BYTES = 2**18
 
@@ -62,14 +63,15 @@ class Usage:
 
 def _probes_triggers(usage: Usage) -> bool:
     """0.1.0 said yes whenever `hasattr` and its like asked if a trigger exists."""
-    for node in usage.nodes(rb"[gh]..attr|AttributeError") if usage.reads_nanoaod else ():
+    for node in usage.nodes(rb"[gh]..attr|except") if usage.reads_nanoaod else ():
         match node:
             case ast.Call(func=ast.Name(id="hasattr"), args=[_, _] as asked):
                 pass
             case ast.Call(func=ast.Name(id="getattr"), args=[*asked, _]) if len(asked) == 2:
                 pass
-            case ast.Try() if "AttributeError" in "".join(map(ast.dump, node.handlers)):
-                asked = [part for part in ast.walk(node) if isinstance(part, ast.Attribute)]
+            case ast.Try() if any(map(_FALLBACK.match, map(ast.unparse, node.handlers))):
+                reads = ast.Attribute | ast.Subscript
+                asked = [part for part in ast.walk(node) if isinstance(part, reads)]
             case _:
                 continue
         if any(_TRIGGERS.search(ast.unparse(part)) for part in asked):

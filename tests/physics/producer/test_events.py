@@ -78,6 +78,8 @@ def test_an_absent_trigger_is_false_and_recorded(run):
         'return e.HLT[next(p for p in ("New", "IsoMu24") if hasattr(e.HLT, p))]',
         'return e.HLT["New" if any(map(hasattr, [e.HLT], ["New"])) else "IsoMu24"]',
         "try:\n  return e.HLT.New\n except AttributeError:\n  return e.HLT.IsoMu24",
+        "try:\n  return e.HLT['New']\n except Exception:\n  return e.HLT.IsoMu24",
+        "try:\n  return e['HLT_New']\n except:\n  return e.HLT.IsoMu24",
     ],
 )
 def test_a_fallback_for_an_absent_trigger_is_taken(run, body):
@@ -90,7 +92,7 @@ def test_a_fallback_for_an_absent_trigger_is_taken(run, body):
 def test_an_absent_trigger_is_false_through_getattr_and_stays_absent_once_read(run):
     code = """
     producer.cut(lambda e: getattr(e.HLT, "Gone") | getattr(e, "HLT_IsoMu24"), name="fired")
-    producer.column(lambda e: e.HLT.Gone | hasattr(e.HLT, "Gone"), name="probed")
+    producer.column(lambda e: e["HLT", "Gone"] | hasattr(e.HLT, "Gone"), name="probed")
     """
     assert run(code, chunk=3).columns["probed"] == [False] * 30
 
