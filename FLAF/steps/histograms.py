@@ -247,8 +247,10 @@ def merge_variable(context: Context, settings: Merger) -> dict[str, Any]:
     composition = settings.composition if settings.composition.subsamples else _plain(process_of)
     merged = merge(settings.histograms, composition, sources, axis)
     write_merged(map(counted, merged), context.output())
-    context.notes += filling.unselected_notes(context.inputs)
-    if nans and not context.unit.key.startswith(BY_DATASET):
+    # The merger by process reports the same.
+    reports = not context.unit.key.startswith(BY_DATASET)
+    context.notes += filling.unselected_notes(context.inputs) if reports else []
+    if nans and reports:
         counts = ", ".join(f"{count} in {category}" for category, count in nans.items())
         context.notes.append(
             f"Simulated values of {variable} that are NaN, so in no bin: {counts}."
