@@ -50,23 +50,17 @@ def attempts_of(
     Without `every_unit`, a unit is left out if it has never failed and is in no job.
     """
     wanted, found, ended = set(stages), [], set()
+    in_jobs = None if every_unit else [name for one in live for name in one.job.units]
     for stage in sorted(wanted):
-        jobs = read_history(workspace, *stage).jobs
-        notable = {name for one in live for name in one.job.units}
-        notable.update(
-            n for job in jobs for n, u in job.units.items() if u.result not in ("", DONE)
-        )
-        for job in jobs:
+        for job in read_history(workspace, *stage, failed_or=in_jobs).jobs:
             ended.add(job.token)
-            job_id, at, log = (
-                job.job_id or job.token,
-                job.submitted_at,
-                _moved(workspace, stage, job.log),
-            )
+            if not job.units:
+                continue
+            job_id, at = job.job_id or job.token, job.submitted_at
+            log = _moved(workspace, stage, job.log)
             for name, (fingerprint, result, message, _, seconds) in job.units.items():
-                if every_unit or name in notable:
-                    outcome = (result or UNFINISHED, result not in ("", DONE), message, seconds)
-                    found.append(UnitAttempt(name, fingerprint, job_id, at, *outcome, log))
+                outcome = (result or UNFINISHED, result not in ("", DONE), message, seconds)
+                found.append(UnitAttempt(name, fingerprint, job_id, at, *outcome, log))
     for one in live:
         if one.job.token not in ended and (one.job.step, one.job.era) in wanted:
             found += _in_flight(workspace, one)

@@ -80,15 +80,17 @@ def status_of(
     listings = stages.plan.records.listings if stages.plan else ListingCache()
     status.faults = stages.stages_by_fault()
     verdicts = listings.judge(stages.all_units())
-    errors = (verdict.reason for verdict in verdicts.values() if verdict.state is Freshness.UNKNOWN)
+    undone = {name: verdict for name, verdict in verdicts.items() if not verdict.done}
+    errors = (verdict.reason for verdict in undone.values() if verdict.state is Freshness.UNKNOWN)
     status.unanswered += list(dict.fromkeys(errors))[:3]
     for stage, units in stages.units.items():
-        counts, last = Counter[str](), attempts.pop(stage, {})
-        for unit in units:
-            verdict = verdicts[unit.id]
-            counts["fresh" if verdict.done else verdict.state.value] += 1
+        counts = Counter(undone[unit.id].state.value for unit in units if unit.id in undone)
+        counts.update({"fresh": len(units) - counts.total()})
+        last = attempts.pop(stage, {})
+        for unit in units if last else ():
             if not (tried := last.get(unit.id)):
                 continue
+            verdict = verdicts[unit.id]
             if still_fails(tried, unit, verdict):
                 status.failures.append(tried)
                 counts["failed"] += 1

@@ -29,6 +29,13 @@ class Freshness(StrEnum):
     UNKNOWN = "unknown"
 
 
+# These run once for each of up to a million units. Looking up an enum's member is slow, and so is
+# making a named tuple through its class.
+_FRESH = Freshness.FRESH
+_DONE = (Freshness.FRESH, Freshness.CONSUMED)
+_new = tuple.__new__
+
+
 class ReceiptName(NamedTuple):
     """What a receipt's file name says: its unit, the fingerprint and the outputs' total size."""
 
@@ -50,7 +57,7 @@ class Verdict(NamedTuple):
 
     @property
     def done(self) -> bool:
-        return self.state in (Freshness.FRESH, Freshness.CONSUMED)
+        return self.state in _DONE
 
 
 class Folder:
@@ -105,8 +112,9 @@ def _judge(unit: Unit, view: StorageView) -> Verdict:
         return Verdict(waiting.state, waiting.reason) if waiting else Verdict(Freshness.FRESH)
 
     base = unit.receipt_base
-    home = view.folder(base.folder)
-    receipts = home.receipts.get(name := base.name, [])
+    path, _, name = base.path.rpartition("/")
+    home = view.folder(_new(Place, (base.roots, path)))
+    receipts = home.receipts.get(name, [])
     if not receipts:
         return _negative(home, Freshness.MISSING, "never made", receipts)
     # Receipts of two fingerprints cannot both be true, and nothing says which one is.
@@ -131,7 +139,7 @@ def _judge(unit: Unit, view: StorageView) -> Verdict:
         if total == receipt.size:
             if receipt is not receipts[0]:
                 receipts = [receipt, *(other for other in receipts if other is not receipt)]
-            return Verdict(Freshness.FRESH, "", receipts, outputs)
+            return _new(Verdict, (_FRESH, "", receipts, outputs))
     return _negative(home, Freshness.STALE, "an output was changed after it was made", receipts)
 
 
@@ -161,7 +169,7 @@ def _parse(name: str, folder: Place) -> ReceiptName:
             f"{folder.join(name)} is a damaged receipt, or one from a newer FLAF (this one reads "
             f"format {RECEIPT_FORMAT}). Upgrade FLAF, or delete the receipt to redo its unit."
         )
-    return ReceiptName(fields[0], fields[1], int(fields[2]))
+    return _new(ReceiptName, (fields[0], fields[1], int(fields[2])))
 
 
 Judge = Callable[[Sequence[Unit]], Mapping[UnitId, Verdict]]
@@ -212,7 +220,7 @@ def find_backlog(
                     )
                 # A target may have been deleted after use, but an input of a unit that runs may
                 # not.
-                suffices = verdict.state is Freshness.FRESH or (verdict.done and not needed)
+                suffices = verdict.state is _FRESH or (verdict.done and not needed)
                 if suffices and not (force and unit.recipe and not needed):
                     continue
             wanted.add(unit.id)

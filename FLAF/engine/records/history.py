@@ -17,6 +17,8 @@ HISTORY_FORMAT = 1
 
 COSTS_FORMAT = 1
 
+_ADVICE = "It can be deleted."
+
 
 class UnitRecord(NamedTuple):
     fingerprint: str
@@ -70,16 +72,31 @@ def record_removal(workspace: Workspace, units: Iterable[UnitId]) -> None:
             _append(path, encode(HISTORY_FORMAT, {"removed": removed}))
 
 
-def read_history(workspace: Workspace, step: str, era: str) -> History:
+def read_history(
+    workspace: Workspace, step: str, era: str, *, failed_or: Iterable[UnitId] | None = None
+) -> History:
+    """Read the ended jobs of a step and era.
+
+    With `failed_or`, the jobs list only those units and the ones that have ever failed, which is
+    much quicker for a large production.
+    """
     path = _path(workspace, step, era)
-    jobs: dict[str, JobRecord] = {}
-    made_by: dict[UnitId, JobRecord] = {}
+    entries = []
+    wanted = {name[2:] for name in failed_or or () if name[:2] == (step, era)}
     for line in path.read_bytes().splitlines() if path.exists() else ():
         try:
             parsed = json.loads(line)
         except ValueError:
             continue  # a writer that was killed leaves part of a line
-        with decoded(parsed, HISTORY_FORMAT, path, "It can be deleted.") as entry:
+        with decoded(parsed, HISTORY_FORMAT, path, _ADVICE) as entry:
+            rows = entry.get("units", ())
+            wanted.update((row[0], row[1]) for row in rows if row[3] not in ("", "done"))
+            entries.append(entry)
+
+    jobs: dict[str, JobRecord] = {}
+    made_by: dict[UnitId, JobRecord] = {}
+    for entry in entries:
+        with decoded(entry, HISTORY_FORMAT, path, _ADVICE):
             if "removed" in entry:
                 for name in entry["removed"]:
                     made_by.pop(UnitId(step, era, *name), None)
@@ -88,6 +105,7 @@ def read_history(workspace: Workspace, step: str, era: str) -> History:
             units = {
                 UnitId(step, era, row[0], row[1]): UnitRecord._make(row[2:])
                 for row in entry["units"]
+                if failed_or is None or (row[0], row[1]) in wanted
             }
             entry["units"] = units
             # A driver killed before it saved its job file leaves the next to record the job again.

@@ -20,11 +20,12 @@ class ListingCache:
         self.verdicts: dict[UnitId, Verdict] = {}
 
     def judge(self, units: Sequence[Unit], *, afresh: bool = False) -> dict[UnitId, Verdict]:
-        places = {
-            place.folder
+        folders = {
+            (roots, path.rpartition("/")[0])
             for unit in units
-            for place in ((unit.anchor, *unit.outputs) if unit.anchor else unit.outputs)
+            for roots, path in ((unit.anchor, *unit.outputs) if unit.anchor else unit.outputs)
         }
+        places = set(map(Place._make, folders))
         if afresh and any(unit.anchor for unit in units):
             self._folders.clear()  # such a unit may have written anywhere
         self._list(places if afresh else places - self._folders.keys())
@@ -44,8 +45,9 @@ class ListingCache:
         return self.verdicts.get(unit.id) or self.judge([unit])[unit.id]
 
     def folder(self, place: Place) -> Folder:
-        if place not in self._folders:
-            self._list([place])
+        if known := self._folders.get(place):
+            return known
+        self._list([place])
         return self._folders[place]
 
     def published(self, receipt: Place) -> Sequence[Place]:

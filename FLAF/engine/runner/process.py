@@ -83,6 +83,10 @@ def without_collecting() -> Iterator[None]:
         yield
     finally:
         if was_on:
+            # This moves all objects to the oldest generation, or the next allocation would
+            # start a collection that visits each of them.
+            gc.freeze()
+            gc.unfreeze()
             gc.enable()
 
 
