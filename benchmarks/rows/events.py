@@ -20,7 +20,7 @@ FROM_TUPLES = "--anaTuple-version", "tuples"
 
 
 def tuples_zstd(bench: Bench) -> list[Figure]:
-    return _ratios(_tuples(bench, "zstd"), {COFFEA: 2, PYTHON: 4, COMPILED: 1})
+    return _ratios(_tuples(bench, "zstd"), {COFFEA: 2.5, PYTHON: 4, COMPILED: 1})
 
 
 def tuples_lzma(bench: Bench) -> list[Figure]:
