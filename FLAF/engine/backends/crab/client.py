@@ -5,6 +5,7 @@ import re
 import shlex
 import shutil
 import tempfile
+import weakref
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -129,7 +130,9 @@ class CrabClient:
 
     @cached_property
     def _folder(self) -> Path:
-        return Path(tempfile.mkdtemp(prefix="flaf-crab-"))
+        folder = Path(tempfile.mkdtemp(prefix="flaf-crab-"))
+        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)  # if it is never closed
+        return folder
 
     def _project(self, task: str) -> Path:
         """Returns a task's project folder, which is rebuilt from the server when it is missing."""
