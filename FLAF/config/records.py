@@ -204,7 +204,7 @@ class NormSystematic:
     down: str | None
     nominal: str | None
     processes: tuple[str, ...]  # the model's simulated processes that it varies; may be empty
-    datasets: tuple[str, ...]  # their datasets; fewer if it names only a sub-process
+    datasets: frozenset[str]  # their datasets; fewer if it names only a sub-process
     #: The subsamples of those datasets that belong to other processes, and are not varied.
     unvaried: tuple[Subsample, ...] = ()
 

@@ -66,12 +66,10 @@ def resolve_systematics(
             if needed:
                 raise
             up = down = nominal = None
-        datasets = dict.fromkeys(one.dataset for one in varied)
+        datasets = frozenset(one.dataset for one in varied)
         processes = tuple(dict.fromkeys(varied.values()))
         unvaried = tuple(s for s in _simulated(model) if s.dataset in datasets and s not in varied)
-        norms.append(
-            NormSystematic(key, name, up, down, nominal, processes, (*datasets,), unvaried)
-        )
+        norms.append(NormSystematic(key, name, up, down, nominal, processes, datasets, unvaried))
         symmetries[name] = symmetry_of(norm.symmetrize)
     for key, (written, place) in _section(entries, "shape").items():
         shape, others = validate_known(written, _Shape, place)

@@ -41,8 +41,14 @@ class Variables:
         self._labels = defined_labels(layers).union(*(c.labels for c in categories.values()))
         self._read: dict[str, _Read] = {}
         self._rules: dict[str, BlindingRule] = {}
+        self._shown: dict[tuple[str, str | None], Variable] = {}
 
     def get(self, name: str, category: str | None) -> Variable:
+        if (name, category) not in self._shown:
+            self._shown[name, category] = self._as_shown(name, category)
+        return self._shown[name, category]
+
+    def _as_shown(self, name: str, category: str | None) -> Variable:
         read = self._entry(name)
         ranges = self.blinding_rule(name).ranges
         parts = ranges.values() if category is None else [ranges.get(category, ())]

@@ -82,9 +82,10 @@ def common_view(plan: Plan, era: str, variable: str, pair: tuple[str, str]) -> V
 
 
 def _common_edges(shown: list[Variable]) -> tuple[float, ...] | None:
-    each = [{f"{edge:.12g}" for edge in one.rebin_edges} for one in shown]
-    first = shown[0].rebin_edges if shown else ()
-    edges = tuple(edge for edge in first if all(f"{edge:.12g}" in own for own in each))
+    edges = shown[0].rebin_edges if shown else ()
+    for other in {one.rebin_edges for one in shown} - {edges}:
+        rounded = {f"{edge:.12g}" for edge in other}
+        edges = tuple(edge for edge in edges if f"{edge:.12g}" in rounded)
     if len(edges) < 2 and len({one.edges for one in shown}) > 1:
         raise ConfigError(
             f"plot/histograms.yaml: {shown[0].name} has different bins in the eras, so they cannot "

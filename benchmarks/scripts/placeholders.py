@@ -23,7 +23,7 @@ def finish(spec: UnitSpec | Unit) -> None:
     for place in spec.outputs:
         open_storage(place.roots).write(place.path, b"0")
     outputs = tuple(Published(place, 1, None) for place in spec.outputs)
-    receipt = Receipt(spec.id, spec.fingerprint, spec.parts, outputs, 60.0, time.time(), None)
+    receipt = Receipt(spec.id, spec.fingerprint, spec.parts, outputs, 60.0, time.time(), {})
     write_receipt(receipt, spec.receipt_base)
 
 

@@ -202,9 +202,9 @@ def test_variables_are_found_by_name_or_pattern(everything):
 def test_systematics_vary_the_datasets_that_they_name(everything):
     pu, ww, top = everything.systematics.norm
     assert (pu.name, pu.up, pu.processes) == ("CMS_pu", "w_puUp * weight", ("EWK", "X300", "X600"))
-    datasets = ("WW", "Radion_M300", "Radion_M600")
+    datasets = frozenset({"WW", "Radion_M300", "Radion_M600"})
     assert ww == NormSystematic("ww", "ww_", "w_Up", "w_Down", "w_Central", pu.processes, datasets)
-    assert top.datasets == ()
+    assert not top.datasets
     assert everything.systematics.shape == (ShapeSystematic("JER", "CMS_res_j"),)
 
 
