@@ -71,6 +71,19 @@ def test_one_receipt_explains_all_units_that_were_made_alike(finished, flaf, mon
     assert len(opened) == 1
 
 
+def test_one_receipt_explains_all_merged_tuples_of_a_dataset(finished, flaf, monkeypatch):
+    finished.edit("config/global.yaml", "anaTupleDef:", "nEventsPerFile: 1\nanaTupleDef:")
+    made = made_by(finished, "AnaTupleMergeTask", datasets=("DYto2L",))
+    assert sum(name.step == "AnaTupleMergeTask" for name in made) == 2
+    opened, read = [], changes.read_receipt
+    monkeypatch.setattr(changes, "read_receipt", lambda place: opened.append(place) or read(place))
+    finished.edit("AnaProd/thresholds.py", "60", "61")
+    said = flaf(finished, "why", "AnaTupleMergeTask", "--dataset", "DYto2L")
+    assert said.count("Changed: ") == 1
+    assert "AnaTupleMergeTask (2)" in said
+    assert sum("anaTuple_" in place.name for place in opened) == 1
+
+
 def test_what_is_left_of_a_half_redone_chain_is_put_down_to_the_remade_units(finished, flaf):
     finished.edit("AnaProd/thresholds.py", "60", "61")
     made_by(finished, "AnaTupleFileListTask", datasets=("DYto2L",))

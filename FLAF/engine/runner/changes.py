@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from itertools import product
 
 from FLAF.engine.core.fingerprint import digest, digest_text
 from FLAF.engine.core.freshness import Freshness
@@ -25,6 +26,8 @@ class Changes:
         self._listings = listings
         #: For each recipe, the earlier ones by digest, with the parts that differ.
         self._earlier: dict[Recipe, dict[str, list[str]]] = {}
+        #: For each present identity, the earlier one. A dataset's merges all have the same.
+        self._identities: dict[str, str] = {}
 
     def of(self, unit: Unit) -> list[str]:
         """Returns the names of the fingerprint's parts that differ from those of the stored output.
@@ -37,15 +40,17 @@ class Changes:
             return []
         earlier = self._earlier.setdefault(unit.recipe, {unit.recipe.digest: []})
         upstreams = {self._stored_upstream(unit): [UPSTREAM], unit.upstream: []}
-        for recipe, parts in earlier.items():
-            for upstream, lineage in upstreams.items():
-                if digest_text("\0".join((recipe, unit.identity, upstream))) == old.fingerprint:
-                    return [*parts, *lineage]
+        identities = {self._identities.get(unit.identity, ""): [INPUT], unit.identity: []}
+        for guess in product(earlier, identities, upstreams):
+            if digest_text("\0".join(guess)) == old.fingerprint:
+                recipe, identity, upstream = guess
+                return [*earlier[recipe], *identities[identity], *upstreams[upstream]]
         with suppress(StorageError):  # a running driver may have replaced it
             then, now = read_receipt(unit.receipt_base.folder.join(str(old))).parts, unit.parts
             changed = [part for part in {**now, **then} if then.get(part) != now.get(part)]
             shared = sorted(item for item in then.items() if item[0] not in LINEAGE)
             earlier[digest(shared)] = [part for part in changed if part not in LINEAGE]
+            self._identities[unit.identity] = then.get(INPUT, "")
             return changed
         return []
 
