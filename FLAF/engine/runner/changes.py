@@ -40,7 +40,8 @@ class Changes:
             return []
         earlier = self._earlier.setdefault(unit.recipe, {unit.recipe.digest: []})
         upstreams = {self._stored_upstream(unit): [UPSTREAM], unit.upstream: []}
-        identities = {self._identities.get(unit.identity, ""): [INPUT], unit.identity: []}
+        former = self._identities.get(unit.identity, unit.identity)
+        identities = {former: [INPUT], unit.identity: []}
         for guess in product(earlier, identities, upstreams):
             if digest_text("\0".join(guess)) == old.fingerprint:
                 recipe, identity, upstream = guess
