@@ -108,7 +108,7 @@ def rucio(rucio_session, configure_rucio):
 
 
 class DbsServer(ThreadingHTTPServer):
-    """Answers `<instance>/DBSReader/files?dataset=...&detail=1`."""
+    """Answers `<instance>/DBSReader/files?dataset=...&detail=1`, and `filesummaries`."""
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _DbsHandler)
@@ -116,6 +116,8 @@ class DbsServer(ThreadingHTTPServer):
         self.files = {}
         #: If set, the body of every answer.
         self.failure = None
+        #: If set, a list of files ends after this many, and is valid JSON all the same.
+        self.most = None
 
     def add_file(self, dataset, name, content, events, instance="global", **changes):
         record = {"logical_file_name": name, "file_size": len(content), "event_count": events}
@@ -127,11 +129,16 @@ class _DbsHandler(BaseHTTPRequestHandler):
     def do_GET(self):
         url = urlsplit(self.path)
         query, route = dict(parse_qsl(url.query)), url.path.split("/")
-        if route[:3] + route[4:] != ["", "dbs", "prod", "DBSReader", "files"]:
+        is_known = route[5:] in (["files"], ["filesummaries"])
+        if route[:3] + route[4:5] != ["", "dbs", "prod", "DBSReader"] or not is_known:
             return self.send_error(404)
         dataset = query.get("dataset") or query["block_name"].removesuffix("#1")
         files = self.server.files.get((route[3], dataset), [])
-        if query.get("detail") != "1":
+        if route[5] == "filesummaries":
+            files = [{"num_file": len(files)}] if files else []
+        elif query.get("detail") == "1":
+            files = files[: self.server.most]
+        else:
             files = [{"logical_file_name": file["logical_file_name"]} for file in files]
         self.send_response(200)
         self.end_headers()

@@ -114,22 +114,32 @@ def _dbs_files(das_name: str) -> dict[str, dict[str, Any]] | None:
     with needing_extra("rucio", "httpx cryptography", f"Looking up {das_name} in DBS"):
         from FLAF.engine.storage.remote.http import Http
     server, folder = split_url(base)
-    query = {"block_name" if "#" in das_name else "dataset": das_name, "detail": "1"}
+    query = {"block_name" if "#" in das_name else "dataset": das_name}
     fields = ("logical_file_name", "is_file_valid", "file_size", "event_count")
 
+    def get(instance: str, api: str, **more: str) -> bytes:
+        path = f"{folder.rstrip('/')}/{instance}/DBSReader/{api}"
+        headers = {"Accept": "application/json"}
+        with Http(server).request("GET", path, "ask", headers, query=query | more) as response:
+            return response.read()
+
     def ask(instance: str) -> dict[str, dict[str, Any]]:
-        path, accept = f"{folder.rstrip('/')}/{instance}/DBSReader/files", "application/json"
-        with Http(server).request("GET", path, "ask", {"Accept": accept}, query=query) as response:
-            text = response.read()
+        # The count comes first, since a dataset may grow in between.
+        summary, listing = get(instance, "filesummaries"), get(instance, "files", detail="1")
         try:
+            count = sum(row["num_file"] or 0 for row in json.loads(summary) if row)
             records = [
                 {key: row[key] for key in fields} | {"adler32": row.get("adler32")}
-                for row in json.loads(text)
+                for row in json.loads(listing)
             ]
         except (ValueError, KeyError, TypeError):
             # DBS reports a failure in the body of an answer that began as a success.
             raise StorageUnavailable(f"The answer of {server} is not a list of files.") from None
-        return {record["logical_file_name"]: record for record in records}
+        by_file = {record["logical_file_name"]: record for record in records}
+        # A file that is missing from the list would be left out as invalid.
+        if len(by_file) < count:
+            raise StorageUnavailable(f"{server} listed only {len(by_file)} of its {count} files.")
+        return by_file
 
     try:
         found = retried(lambda: ask("phys03")) if _is_user(das_name) else {}

@@ -179,6 +179,17 @@ def test_a_failure_of_dbs_is_an_error_that_names_the_way_round_it(dataset, dbs, 
     assert [(file.key, file.events) for file in find(dataset.name)] == [("a", None)]
 
 
+@pytest.mark.parametrize("most", [0, 1])
+def test_a_list_of_dbs_that_ends_early_drops_no_file(dataset, dbs, find, most):
+    dataset.add("a")
+    dataset.add("b")
+    dbs.most = most
+    with pytest.raises(StorageUnavailable, match=f"listed only {most} of its 2 files"):
+        find(dataset.name)
+    dbs.most = None
+    assert [file.key for file in find(dataset.name)] == ["a", "b"]
+
+
 def test_a_wrong_name_a_refusal_and_an_outage_of_rucio_are_told_apart(rucio, configure_rucio, find):
     name = rucio.unique(DAS)
     with pytest.raises(ConfigError, match=f"does not know the dataset {name}"):
