@@ -49,7 +49,8 @@ class Server(Protocol):
 
     def stat(self, path: str) -> Stat: ...
 
-    def entries(self, folder: str) -> dict[str, Stat]: ...
+    def entries(self, folder: str, strict: bool) -> dict[str, Stat]:
+        """List a folder. With `strict`, raise unless the listing is known to be whole."""
 
     def checksum(self, path: str) -> str | None:
         """Return the Adler-32 in eight hexadecimal digits, or None if the server offers none."""

@@ -30,12 +30,16 @@ class RemoteStorage:
         self.root = root
         self._address, self._folder = split_url(root)
 
-    def entries(self, folder: str) -> dict[str, Stat]:
-        """Return the state of each entry by name. A folder that does not exist has none."""
-        return _unless_absent(lambda: self._server.entries(self._path(folder))) or {}
+    def entries(self, folder: str, strict: bool = True) -> dict[str, Stat]:
+        """Return the state of each entry by name. A folder that does not exist has none.
+
+        With `strict`, a listing that may lack entries is an error. Nobody would miss an input file
+        that is left out, whereas a missing output is noticed.
+        """
+        return _unless_absent(lambda: self._server.entries(self._path(folder), strict)) or {}
 
     def listing(self, folder: str) -> Listing:
-        entries = self.entries(folder).items()
+        entries = self.entries(folder, strict=False).items()
         return Listing({name: 0 if stat.is_folder else stat.size for name, stat in entries})
 
     def stat(self, path: str) -> Stat | None:

@@ -54,11 +54,26 @@ class WebDav:
             modified = _seconds(headers.get("Last-Modified", ""))
             return Stat(int(headers["Content-Length"]), False, modified, headers.get("ETag", ""))
 
-    def entries(self, folder: str) -> dict[str, Stat]:
+    def entries(self, folder: str, strict: bool) -> dict[str, Stat]:
         host, entries = self._list(folder)
-        if self._is_redirector and not self._has_one_disk and _files(entries):
-            self._refuse_separate_disks(folder, host, _files(entries))
+        if self._is_redirector and not self._has_one_disk:
+            if strict:
+                self._require_second_listing(folder, host, entries)
+            elif _files(entries):
+                self._refuse_separate_disks(folder, host, _files(entries))
         return entries
+
+    def _require_second_listing(self, folder: str, host: bytes, entries: dict[str, Stat]) -> None:
+        """Raise unless another data server shows the same names, as on a shared file system."""
+        for _ in range(_FURTHER_LISTINGS):
+            other, again = self._list(folder)
+            if other != host and again.keys() == entries.keys():
+                self._has_one_disk = bool(_files(entries))
+                return
+        raise StorageError(
+            f"Cannot list {self._http.address}{folder}: over WebDAV a redirector shows the files "
+            "of only one of its servers, and no other showed the same. Use the root:// address."
+        )
 
     def _refuse_separate_disks(self, folder: str, host: bytes, files: set[str]) -> None:
         """Compare with another data server, since a redirector lists the folder of only one."""

@@ -59,7 +59,7 @@ class XRootD:
         url = self._url(path)
         return _stat(_answer("look at", url, self._system.stat(path, timeout=_seconds())))
 
-    def entries(self, folder: str) -> dict[str, Stat]:
+    def entries(self, folder: str, strict: bool) -> dict[str, Stat]:
         url = self._url(folder)
         # Behind a redirector, a folder may be spread over many servers.
         flags = DirListFlags.STAT | DirListFlags.LOCATE | DirListFlags.MERGE

@@ -9,7 +9,9 @@ from FLAF.engine.core.graph import Place, UnitId
 from FLAF.engine.records.manifest import InputRef
 from FLAF.engine.records.receipts import Published, Receipt, write_receipt
 from FLAF.engine.runner.context import Input
+from FLAF.engine.storage.catalogue.patterns import glob_search, matches_below
 from FLAF.engine.storage.locations import open_storage
+from FLAF.engine.storage.remote.storage import _connect
 from FLAF.errors import StorageError
 
 
@@ -83,3 +85,25 @@ def test_a_folder_on_two_disks_is_listed_whole_or_not_at_all(cluster):
     assert listed(cluster.url) == {"a.root": 1, "b.root": 2}
     with pytest.raises(StorageError, match="Use the root:// address"):
         listed(cluster.dav_url)
+
+
+@pytest.mark.parametrize(
+    ("name", "first", "second"),
+    [("overlap", "ab", "bc"), ("one_empty", "", "a"), ("one_server", None, "a")],
+)
+def test_a_glob_over_webdav_is_refused_unless_two_servers_agree(cluster, name, first, second):
+    for disk, stems in enumerate((first, second)):
+        for file in () if stems is None else (".hidden", *(f"{stem}.root" for stem in stems)):
+            cluster.put(disk, f"{name}/{file}", b"x")
+        cluster.put(disk, f"{name}_same/a.root", b"x")
+
+    def matches(folder, url=cluster.dav_url):
+        _connect.cache_clear()  # a connection remembers that two servers have agreed
+        try:
+            return matches_below(url + folder, glob_search("*.root").levels, {})
+        finally:
+            _connect.cache_clear()
+
+    with pytest.raises(StorageError, match="Use the root:// address"):
+        cluster.call(lambda: matches(name))
+    assert cluster.call(lambda: matches(f"{name}_same")) == ["a.root"]
