@@ -116,7 +116,7 @@ class Choices:
     keep_going: bool = option("go on with independent units after one fails", "flag", True)
     fork_tasks: bool = option("give each local job a process of its own", "flag", False)
     delete_inputs_after_merge: bool = option(
-        "delete each per-file tuple of simulation once it is merged", "flag", False
+        "delete each per-file tuple of simulation once it is merged; data's are kept", "flag", False
     )
 
     def __post_init__(self) -> None:

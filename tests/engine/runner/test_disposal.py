@@ -84,3 +84,13 @@ def test_a_new_data_file_is_the_only_input_that_is_read_again(tmp_path):
     merged = files(tiny, "AnaTuples")
     rows = {path.parent.name: uproot.open(path)["Events"].num_entries for path in merged}
     assert rows == {"A": 20, "B": 2, "S": 10}
+
+
+def test_a_new_simulated_file_has_no_other_dataset_read_again(tmp_path):
+    tiny = Tiny(tmp_path)
+    for number, name in enumerate(("data", "s", "t", "new")):
+        tiny.nano(name, first=100 * number)
+    for stems in ("s", "s new"):
+        tiny.configure(data=("A",), A=("data", {}), S=(stems, {}), T=("t", {}))
+        made = made_by(tiny, "AnaTupleMergeTask", "E", DELETING)
+    assert sorted(name.key for name in made if name.step == "AnaTupleFileTask") == ["new", "s"]
