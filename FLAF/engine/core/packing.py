@@ -122,12 +122,15 @@ def runtime_limit(units: Sequence[tuple[CostEstimate, Attempt]], policy: StepPol
     return max(needed, escalated, policy.max_runtime or _MIN_RUNTIME)
 
 
-def memory_limit(attempts: Sequence[Attempt], policy: StepPolicy) -> int | None:
-    """Returns the memory to request. Unless configured, it grows only on running out of it."""
+def memory_limit(attempts: Sequence[Attempt], policy: StepPolicy, least: int = 0) -> int | None:
+    """Returns the memory to request. Unless configured, it grows only on running out of it.
+
+    `least` is what the site settings give every job, which a retry has to exceed.
+    """
     if policy.tasks_per_job:
         return policy.memory_mb
     steps = max(a.failures if policy.memory_mb else a.memory_failures for a in attempts)
     if not steps:
         return policy.memory_mb
     factor = min(policy.retry_memory_factor**steps, policy.retry_max_factor)
-    return ceil((policy.memory_mb or _USUAL_MEMORY_MB) * factor)
+    return ceil(max(policy.memory_mb or _USUAL_MEMORY_MB, least) * factor)

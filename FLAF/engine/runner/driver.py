@@ -184,6 +184,7 @@ def _link(assignment: Assignment, name: str, policies: Mapping[Stage, StepPolicy
         with closing(assignment.backend(name, lambda: None)) as backend:
             if isinstance(backend, BatchBackend):
                 link.grouping, link.site = backend.grouping, backend.site_digest
+                link.least_memory_mb = backend.least_memory_mb
                 for stage in stages:
                     backend.check(*assignment.setup(*stage))
     return link

@@ -144,6 +144,7 @@ def test_memory_grows_where_it_is_configured_or_was_the_cause():
     assert [memory_limit([Attempt("", n)], configured) for n in (0, 1, 99)] == [1000, 1250, 3000]
     assert memory_limit([Attempt("", 2, 0)], POLICY) is None
     assert memory_limit([Attempt("", 2, 1)], POLICY) == 2500
+    assert [memory_limit([Attempt("", n, n)], POLICY, 8000) for n in (0, 1)] == [None, 10_000]
 
 
 def test_fixed_chunks_do_not_escalate():

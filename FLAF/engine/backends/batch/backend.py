@@ -50,6 +50,11 @@ class BatchBackend(Generic[Site]):
         return None
 
     @property
+    def least_memory_mb(self) -> int:
+        """The memory that the site settings give every job, or 0. Retries go up from it."""
+        return 0
+
+    @property
     def site_digest(self) -> str:
         """A digest of the site settings that reach the jobs, which are those in the repr."""
         site: Any = self._site

@@ -51,6 +51,10 @@ class HTCondorBackend(BatchBackend[CondorSite]):
         self._looked_at: set[tuple[str, str]] = set()
         self._matches = MatchChecker()
 
+    @property
+    def least_memory_mb(self) -> int:
+        return self._site.memory_mb
+
     def submit(self, requests: Sequence[JobRequest]) -> dict[str, str]:
         requests = sorted(requests, key=lambda request: request.job.memory_mb is not None)
         jobs = [request.job for request in requests]

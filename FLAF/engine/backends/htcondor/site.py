@@ -1,5 +1,6 @@
 """The `htcondor:` section of global.yaml: what one pool wants of every job."""
 
+import math
 import re
 from dataclasses import dataclass, field
 
@@ -11,6 +12,7 @@ _RESERVED = {
     *("periodic_remove", "periodic_release", "on_exit_remove", "max_retries", "retry_until"),
     *("max_materialize", "max_idle", "leave_in_queue"),
 }
+_MEGABYTES = {"K": 1 / 1024, "M": 1, "G": 1024, "T": 1024**2}
 _NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 
 
@@ -52,3 +54,12 @@ class CondorSite:
         for name, value in (lines | self.classads).items():
             if re.search(r"[\r\n\0]", str(value)):
                 raise ValueError(f"the value of {name} must be one line.")
+
+    @property
+    def memory_mb(self) -> int:
+        """The `request_memory` under `submit`, or 0 if there is none or it is an expression."""
+        text = {name.lower(): str(value) for name, value in self.submit.items()}
+        found = re.fullmatch(
+            r"\s*(\d+\.?\d*)\s*(?:([KMGT])B?)?\s*", text.get("request_memory", "").upper()
+        )
+        return math.ceil(float(found[1]) * _MEGABYTES[found[2] or "M"]) if found else 0

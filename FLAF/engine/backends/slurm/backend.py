@@ -33,6 +33,10 @@ _DAY = 86400.0
 class SlurmBackend(BatchBackend[SlurmSite]):
     """Runs jobs on a Slurm cluster. A job's id is `<number>@<cluster>`."""
 
+    @property
+    def least_memory_mb(self) -> int:
+        return self._site.memory_mb or 0
+
     def submit(self, requests: Sequence[JobRequest]) -> dict[str, str]:
         jobs = [request.job for request in requests]
         ids: dict[str, str] = {}

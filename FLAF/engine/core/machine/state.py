@@ -113,6 +113,8 @@ class Link:
     grouping: Grouping | None = None
     #: A digest of the present site settings; empty if this run sends the back end no jobs.
     site: str = ""
+    #: The memory that the site settings give every job, or 0.
+    least_memory_mb: int = 0
     #: Jobs per submission, which bounds what one refusal or one slow call can hold up.
     submission_size: int = 500
     #: Jobs per round, once the back end has refused some as too many. Each success raises it.

@@ -97,6 +97,7 @@ def _new_job(
         state.move(work, Phase.SUBMITTING)
     stage.started_at = now if stage.started_at is None else stage.started_at
     branches = [state.branch_of(unit.id) for unit in units]
+    link = state.links[stage.policy.backend]
     state.tokens_used += 1
     job = Job(
         token=f"{state.run_id}-{state.tokens_used}",
@@ -107,9 +108,9 @@ def _new_job(
         label=f"{min(branches)}To{max(branches) + 1}",
         estimate=sum(estimate.seconds for estimate in estimates),
         runtime=runtime,
-        memory_mb=memory_limit(attempts, stage.policy),
+        memory_mb=memory_limit(attempts, stage.policy, link.least_memory_mb),
         submitted_at=now,
-        site=state.links[stage.policy.backend].site,
+        site=link.site,
     )
     state.jobs[job.token] = Tracked(job, stage.policy.batch, works)
     state.touch(job)

@@ -46,3 +46,10 @@ def test_site_settings_and_credentials_reach_the_submit_file(tmp_path):
 def test_a_setting_that_would_break_the_bookkeeping_is_refused(values, message):
     with pytest.raises(ConfigError, match=f"global.yaml: htcondor.*{message}"):
         site(**values)
+
+
+@pytest.mark.parametrize(
+    ("given", "megabytes"), [(3000, 3000), ("4 GB", 4096), ("2.5g", 2560), ("2 * Other", 0)]
+)
+def test_retries_know_the_memory_that_the_site_section_asks_for(given, megabytes):
+    assert CondorSite(submit={"Request_Memory": given}).memory_mb == megabytes
