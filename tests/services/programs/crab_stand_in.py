@@ -12,6 +12,8 @@ FOLDER/hidden.json names. These files in FOLDER/faults change what happens:
     no_slots     jobs stay idle while this exists
     lost_report  the next job to end leaves no report, so that CRAB retries it
     memory       a job is removed for its memory once it prints a line that starts with "greedy"
+    dead_scheduler    the scheduler says ERROR, and shows every job as running
+    lost_kill_reply   a kill is sent twice, and the client shows the refusal of the second
     outage       every command fails
 """
 
@@ -157,6 +159,8 @@ def status(options):
         return
     states = {job["State"] for job in jobs.values()}
     over = "FAILED" if states <= {"finished", "failed"} else "SUBMITTED"
+    if fault("dead_scheduler"):
+        jobs, over = {number: {"State": "running"} for number in jobs}, "ERROR"
     print(f"Status on the scheduler:\t{'COMPLETED' if states == {'finished'} else over}")
     print(json.dumps(jobs) if options.json else "", f"Log file is {options.d}/crab.log", sep="\n")
 
@@ -180,6 +184,8 @@ def kill(options):
         fail(200, "HTTP code/reason = 400/Bad Request. You cannot kill a task in this state")
     write(task / "server.json", ["NEW on command KILL", ""])
     (task / "kill").touch()
+    if fault("lost_kill_reply"):
+        fail(200, "HTTP code/reason = 400/Bad Request. You cannot kill a task in this state")
     print("Kill request successfully sent")
 
 
@@ -318,7 +324,7 @@ def main():
             print(options.command, file=calls)
         if not options.proxy:
             fail(194, "Enter GRID pass phrase for this identity:")
-        if " " in os.getcwd() + (options.d or ""):
+        if " " in os.getcwd() + (options.d or "") + options.proxy:
             fail(1, "sh: a path was split at a space")
         if fault("outage"):
             fail(200, "Error contacting the server.")

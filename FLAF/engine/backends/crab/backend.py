@@ -40,6 +40,8 @@ _DAY = 24 * HOUR
 _TASK_LIFETIME = 32 * _DAY
 #: A task that is to be killed is asked about at least this often.
 _KILL_POLL_SECONDS = 30.0
+#: A task's first job summary usually comes within minutes.
+_NO_SUMMARY_SECONDS = 2 * HOUR
 
 
 class CrabBackend(BatchBackend[CrabSite]):
@@ -67,6 +69,10 @@ class CrabBackend(BatchBackend[CrabSite]):
     @property
     def grouping(self) -> Grouping:
         return Grouping(MAX_JOBS, self._site.wave_minutes * 60)
+
+    @property
+    def least_memory_mb(self) -> int:
+        return self._site.memory_mb
 
     def check(self, policy: StepPolicy, options: JobOptions, store: Place) -> None:
         if not self._has_bundles:
@@ -96,6 +102,11 @@ class CrabBackend(BatchBackend[CrabSite]):
 
     def query(self, jobs: Sequence[Job]) -> dict[str, JobStatus]:
         statuses = {job.token: self._ended[job.token] for job in jobs if job.token in self._ended}
+        # CRAB's last word on such a job may be "running", or nothing once it has purged the task.
+        reason = "CRAB removes a task's jobs after 30 days."
+        for job in jobs:
+            if job.token not in statuses and time.time() - job.submitted_at > _TASK_LIFETIME:
+                statuses[job.token] = JobStatus(JobState.ENDED, job.job_id, reason=reason)
         groups = _by_request([job for job in jobs if job.token not in statuses])
         # This comes before the listing, which is complete only for a client that has ended.
         for request in [name for name, own in groups.items() if self._is_being_submitted(own)]:
@@ -196,13 +207,20 @@ class CrabBackend(BatchBackend[CrabSite]):
     def _query(self, tasks: list[str], jobs: list[Job]) -> dict[str, JobStatus]:
         found = {task: self._status(task) for task in tasks}
         kept, *surplus = tasks = sorted(tasks, key=lambda task: found[task].is_refused)
-        for task in surplus:
+        for task in (*surplus, kept) if found[kept].is_abandoned else surplus:
             with suppress(BackendUnavailable):  # its jobs count as alive until a kill has worked
                 self._kill(task)
         statuses = {}
         for job in jobs:
             job_id = job.job_id or self._staged_id(job)
             status = status_of_copies([found[task].job_status(job_id) for task in tasks])
+            is_late = not found[kept].jobs and time.time() - job.submitted_at > _NO_SUMMARY_SECONDS
+            if is_late and status.state is JobState.IDLE:
+                reason = (
+                    f"CRAB has reported no job of {kept} for hours ({found[kept].server}). "
+                    "If that lasts, use `flaf cancel` and run again."
+                )
+                status = replace(status, reason=reason)
             statuses[job.token] = status
             if status.state is JobState.ENDED:
                 self._ended[job.token] = status
@@ -245,7 +263,7 @@ def _by_request(jobs: Sequence[Job]) -> dict[str, list[Job]]:
 
 def _without_a_task(job: Job) -> JobStatus:
     """Returns the status of a job whose task is not listed. Raises if it may be another user's."""
-    if job.job_id and time.time() - job.submitted_at < _TASK_LIFETIME:
+    if job.job_id:
         raise BackendUnavailable(
             f"`crab tasks` does not list {request_name(job)}. Only the user who submitted a task "
             "can follow it: is the proxy theirs?"

@@ -27,7 +27,7 @@ MYPROXY_DAYS = 6
 _NO_CLIENT = 97
 #: The client's codes for a bad configuration, proxy or sandbox. Nothing was sent.
 _NOT_SENT = (190, 192, 194, 199)
-_BAD_REQUEST = re.compile(r"HTTP\S* (code\S* )?400|Invalid input parameter", re.I)
+_BAD_REQUEST = re.compile(r"HTTP\S* (code\S* )?(= )?400\b|Invalid input parameter", re.I)
 _TASK_NAME = r"\d{6}_\d{6}:\S+"
 _NEW_PROXY = "Run `voms-proxy-init -voms cms -valid 192:00`."
 
@@ -54,6 +54,13 @@ class CrabClient:
                 "global.yaml: crab.storage_site is missing. The CRAB server requires a site at "
                 "which you may write, such as T3_CH_CERNBOX, although FLAF stores nothing there."
             )
+        paths = {"X509_USER_PROXY": self._proxy_option()[1], "TMPDIR": tempfile.gettempdir()}
+        for variable, path in paths.items():
+            if shlex.quote(path) != path:
+                raise UsageError(
+                    f"The CRAB client cannot use {path!r}, since it passes paths to a shell "
+                    f"unquoted. Set {variable} to a path of letters, digits and /._- only."
+                )
         if (days := self._myproxy_days()) < MYPROXY_DAYS:
             found = f"yours has {days:.1f} left" if days else "you have none"
             raise UsageError(
@@ -96,7 +103,11 @@ class CrabClient:
         return status
 
     def kill(self, task: str) -> None:
-        self._answer("kill", "-d", str(self._project(task)))
+        """Asks for a task to be killed. Only its status shows whether that has worked."""
+        reply = self._crab("kill", "-d", str(self._project(task)))
+        # The client repeats a request whose reply was lost, and the server refuses the second.
+        if reply.code and not _BAD_REQUEST.search(reply.output):
+            raise BackendUnavailable(f"crab kill failed: {_said(reply)}")
 
     def outputs(self, task: str, numbers: Sequence[str]) -> dict[str, str]:
         """Returns what the last start of each job printed, as far as CRAB has kept it."""

@@ -48,8 +48,12 @@ class CrabSite:
                         f"{key}: {name!r} is neither a CMS site name, such as T2_CH_CERN, nor a "
                         "pattern, such as T2_*."
                     )
+        if self.whitelist and all(name.startswith("T1") for name in self.whitelist):
+            raise ValueError(
+                "whitelist has only Tier-1 sites, to which CRAB sends no such jobs. Add others."
+            )
         for allowed, banned in product(self.whitelist, self.blacklist):
-            if fnmatchcase(banned, allowed) or fnmatchcase(allowed, banned):
+            if _overlap(allowed, banned):
                 raise ValueError(
                     f"whitelist has {allowed} and blacklist has {banned}, and CRAB uses a site "
                     "that is in both lists. Narrow the whitelist, or give only the blacklist."
@@ -59,3 +63,11 @@ class CrabSite:
                 raise ValueError(
                     f"environment: {name!r} is not a usable name. Use letters, digits and '_'."
                 )
+
+
+def _overlap(one: str, other: str) -> bool:
+    """Says whether a site may match both names or patterns, as with T2_* and *_US_*."""
+    words = {"XX", *re.findall(r"[A-Za-z0-9]+", f"{one} {other}")}
+    countries = [word for word in words if re.fullmatch("[A-Z]{2}", word)]
+    sites = ("T{}_{}_{}".format(*parts) for parts in product("0123", countries, words))
+    return any(fnmatchcase(site, one) and fnmatchcase(site, other) for site in (one, other, *sites))

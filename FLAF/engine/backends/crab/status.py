@@ -58,6 +58,13 @@ class CrabTaskStatus:
         return self.is_refused or self.server in ("KILLED", "UNKNOWN")
 
     @property
+    def is_abandoned(self) -> bool:
+        """Whether the scheduler has stopped, so that the jobs it shows as running never change."""
+        states = {record.get("State") for record in self.jobs.values()}
+        has_live_jobs = not states <= {*_WAITING, "killed", "finished", "failed"}
+        return has_live_jobs and self.scheduler.startswith(_SCHEDULER_DONE)
+
+    @property
     def can_be_killed(self) -> bool:
         """The server refuses a kill while it works on the task, or on an earlier kill."""
         return self.server in ("SUBMITTED", "KILLFAILED", "RESUBMITFAILED", "FAILED")
@@ -78,8 +85,10 @@ class CrabTaskStatus:
             return exit_status(job_id, 0, stopped_at)
         if state == "failed":
             return _failed(job_id, record.get("Error") or [None, ""], stopped_at)
-        never_again = self.scheduler.startswith(_SCHEDULER_DONE) and state in (*_WAITING, "killed")
-        if self.is_over or (never_again and self.server == "SUBMITTED"):
+        # A kill fails if the scheduler has nothing left to kill.
+        is_gone = state in (*_WAITING, "killed") or self.server == "KILLFAILED"
+        never_again = is_gone and self.scheduler.startswith(_SCHEDULER_DONE)
+        if self.is_over or (never_again and self.can_be_killed):
             ending = self.server if self.is_over else self.scheduler
             return JobStatus(JobState.ENDED, job_id, reason=f"Its CRAB task is {ending}.")
         # "killed" also follows a removal that CRAB retries, and an unknown state may be alive.

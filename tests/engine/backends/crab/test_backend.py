@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -227,6 +228,39 @@ def test_a_setup_that_fails_in_the_middle_of_a_run_is_waited_for(grid):
     assert states(backend, jobs) == [JobState.IDLE]
 
 
+def test_a_task_whose_scheduler_has_died_is_killed_and_its_jobs_end(grid):
+    grid.crab.fault("no_slots", "dead_scheduler", "lost_kill_reply")
+    backend = grid.backend()
+    [status] = wait_for(backend, submit(backend, *grid.group(WRITE)))
+    assert (status.reason, grid.crab.calls("kill")) == ("Its CRAB task is KILLED.", 1)
+
+
+def test_a_kill_that_the_server_refuses_is_no_error(grid):
+    grid.crab.fault("no_slots", "lost_kill_reply")
+    workspace, jobs = grid.production.workspace, submit(grid.backend(), *grid.group(WRITE))
+    assert cancel_jobs(workspace, jobs, lambda *_: grid.backend()) == 1
+
+
+def test_a_task_that_never_reports_is_named_after_hours_and_over_after_a_month(grid):
+    grid.crab.fault("busy_server")
+    backend = grid.backend()
+    [job] = submit(backend, *grid.group(WRITE))
+
+    def after(hours):
+        return backend.query([replace(job, submitted_at=time.time() - hours * HOUR)])[job.token]
+
+    assert (after(1).state, after(1).reason) == (JobState.IDLE, "")
+    assert "has reported no job" in after(3).reason
+    assert after(33 * 24).state is JobState.ENDED
+
+
+def test_a_proxy_whose_path_a_shell_would_split_is_refused(grid, tmp_path, monkeypatch):
+    (tmp_path / "my proxy").touch()
+    monkeypatch.setenv("X509_USER_PROXY", str(tmp_path / "my proxy"))
+    with pytest.raises(FlafError, match="Set X509_USER_PROXY to a path of letters"):
+        grid.backend().submit(grid.group(WRITE))
+
+
 def changed(grid, **fields):
     [request] = grid.group(WRITE)
     specs = (replace(request.manifest.specs[0], **fields),)
@@ -260,6 +294,10 @@ def test_only_variables_declared_public_are_sent_and_never_the_drivers_key(grid,
         ("SUBMITTED", "RUNNING", {"State": "killed"}, (JobState.RUNNING, None, None)),
         ("NEW on command KILL", "RUNNING", {"State": "killed"}, (JobState.RUNNING, None, None)),
         ("KILLED", "RUNNING", {"State": "running"}, (JobState.ENDED, None, None)),
+        ("KILLFAILED", "RUNNING", {"State": "killed"}, (JobState.RUNNING, None, None)),
+        ("KILLFAILED", "FAILED", {"State": "killed"}, (JobState.ENDED, None, None)),
+        ("KILLFAILED", "ERROR", {"State": "running"}, (JobState.ENDED, None, None)),
+        ("SUBMITTED", "ERROR", {"State": "running"}, (JobState.RUNNING, None, None)),
         ("SUBMITTED", "ERROR", {"State": "unsubmitted"}, (JobState.ENDED, None, None)),
         ("SUBMITTED", "", {"State": "finished", "Error": [8021]}, (JobState.ENDED, 0, None)),
         (
@@ -285,11 +323,19 @@ def test_a_job_has_ended_only_if_crab_will_not_start_it_again(server, scheduler,
         ({"storage_site": "CERNBOX"}, "no CMS site name"),
         ({"whitelist": ("T2_CH_CERN, T2_DE_DESY",)}, "neither a CMS site name"),
         ({"whitelist": ("T2_*",), "blacklist": ("T2_US_MIT",)}, "in both lists"),
+        ({"whitelist": ("T2_*",), "blacklist": ("*_US_*",)}, "in both lists"),
+        ({"whitelist": ("T*_DE_*",), "blacklist": ("T3_*",)}, "in both lists"),
+        ({"whitelist": ("T1_US_FNAL", "T1_DE_*")}, "only Tier-1 sites"),
     ],
 )
 def test_a_section_that_would_not_do_what_it_says_is_refused(settings, words):
     with pytest.raises(ValueError, match=words):
         CrabSite(**settings)
+
+
+def test_lists_that_share_no_site_are_taken():
+    site = CrabSite(whitelist=("T2_DE_*", "T2_CH_CERN"), blacklist=("*_US_*", "T3_*"))
+    assert site.blacklist == ("*_US_*", "T3_*")
 
 
 def test_the_manuals_example_is_a_valid_section(dimuon):
