@@ -229,6 +229,6 @@ def _copy_error(era: str, dataset: str, key: str, other: str, its_key: str) -> C
         fault = f"{key}.root of {dataset} is also in {other}, as {its_key}.root, so its "
         fault += "events would count twice. List it in one dataset"
     return ConfigError(
-        f"config/{era}/datasets.yaml: {fault}, or add `allowRepeatedEvents: true` to "
+        f"datasets.yaml of {era}: {fault}, or add `allowRepeatedEvents: true` to "
         f"{dataset} if this is meant, as when your code splits or reweights the sample."
     )

@@ -39,7 +39,8 @@ def follow(analysis, title, after=lambda command: None):
             old, new = ("".join(x[1:] for x in lines if x[0] != sign) for sign in "+-")
             analysis.edit(file, old, new)
         elif kind == "yaml":
-            analysis.write(file, text)
+            repeated = "allowRepeatedEvents: true, crossSection:"  # see OWN_FILES
+            analysis.write(file, text.replace("crossSection:", repeated))
         else:
             for command in map(shlex.split, lines):
                 if command[0] == "cd":
