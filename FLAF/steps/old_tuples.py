@@ -1,11 +1,10 @@
 """Finds the tuples of FLAF 0.1.0 that are wrong, so that all others can stay fresh.
 
 That release did not look at what `dataset_checks` needs. So the first run after an upgrade opens
-one input file of each finished dataset and applies today's checks, once.
+one input file of each finished dataset, or all of a skim, and applies today's checks, once.
 """
 
 import json
-from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -117,15 +116,13 @@ def _fault_of(plan: Plan, done: Sequence[Unit], answers: Answers) -> str:
     """The message of the first check that fails, or "" if all pass."""
     assert done[0].recipe
     settings = cast(TupleSettings, done[0].recipe.settings)
-    looked_at = [max(done, key=lambda unit: unit.size)]
+    # Any file of a skim may repeat a Runs entry.
+    looked_at = done if answers.normalization == "runs" else [max(done, key=lambda unit: unit.size)]
     summaries = dict.fromkeys(looked_at, Summary())
-    if settings.is_data or answers.normalization == "runs":
+    if settings.is_data:
         receipts = [plan.records.listings.receipts(unit)[0] for unit in done]
         facts = ask_each(lambda place: read_receipt(place).facts, receipts)
         summaries = dict(zip(done, map(Summary.from_dict, facts), strict=True))
-        # Only files with equal sums can have the same Runs tree.
-        sums = Counter(repr(summary.sums) for summary in summaries.values())
-        looked_at += [unit for unit in done if sums[repr(summaries[unit].sums)] > 1]
     try:
         if not settings.is_data:
             with ThreadPoolExecutor(8) as pool:

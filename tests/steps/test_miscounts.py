@@ -26,6 +26,15 @@ def scan(tiny, **more):
     tiny.nano("scan", trees={"Runs": runs | more}, genWeight=1.0 + FIRST_FOUR, **flags)
 
 
+def merged(tiny, name, first, counts, blocks=None, lhe=None, events=10):
+    """Write what hadd makes of skims, each of which has one Runs entry with that many events."""
+    runs = {"run": [1] * len(counts), "genEventCount": counts, "genEventSumw": np.double(counts)}
+    trees = {"Runs": runs | ({"LHEScaleSumw": [[one, 1.0] for one in lhe]} if lhe else {})}
+    if blocks:
+        trees["LuminosityBlocks"] = {"run": [1] * len(blocks), "luminosityBlock": blocks}
+    tiny.nano(name, events, first, trees=trees)
+
+
 @pytest.fixture
 def tiny(tmp_path):
     return Tiny(tmp_path)
@@ -63,6 +72,47 @@ def test_pieces_that_repeat_a_runs_tree_count_it_once(tiny):
     assert tiny.yields() == {"S": 100 * 15 / 250}
     tiny.configure(S=("p1 p2 q", {"normalization": "shared_runs"}))
     assert tiny.yields() == {"S": 100 * 15 / 150}
+
+
+@pytest.mark.parametrize("blocks", [None, [1, 2, 1, 2]])
+def test_pieces_that_were_merged_into_one_file_count_their_runs_entry_once(tiny, blocks):
+    merged(tiny, "hadd", 0, [100, 100], blocks)
+    tiny.configure(S=("hadd", {"normalization": "runs"}))
+    tiny.refuses("hadd.root of the dataset 'S' has the same Runs entry more than once")
+    tiny.configure(S=("hadd", {"normalization": "runs_per_file"}))
+    assert tiny.yields() == {"S": 5}
+    merged(tiny, "third", 10, [100], blocks and [1, 2])
+    tiny.configure(S=("hadd third", {"normalization": "shared_runs"}))
+    assert tiny.yields() == {"S": 20}
+
+
+def test_pieces_of_several_files_count_once_however_they_were_merged(tiny):
+    """There were three files of 100 events, each with its own block and LHE sum."""
+    merged(tiny, "m1", 0, [100, 100], [1, 2], lhe=[1.1, 1.2])
+    merged(tiny, "m2", 10, [100, 100], [2, 3], lhe=[1.2, 1.3])
+    merged(tiny, "m3", 20, [100, 100, 100], [3, 3, 1], lhe=[1.3, 1.3, 1.1])
+    tiny.configure(S=("m1 m2", {"normalization": "runs"}))
+    tiny.refuses("m1.root and m2.root of the dataset 'S' have the same Runs tree, or part of it")
+    tiny.configure(S=("m1 m2 m3", {"normalization": "shared_runs"}))
+    assert tiny.yields() == {"S": 10}
+    merged(tiny, "plain", 0, [100, 100, 100], [3, 3, 1])
+    tiny.configure(S=("plain", {"normalization": "shared_runs"}))
+    tiny.refuses("List the pieces themselves")
+
+
+@pytest.mark.parametrize(
+    ("file", "expected"),
+    [
+        ({"counts": [100, 100], "blocks": [1, 2]}, 5),
+        ({"counts": [100, 100], "blocks": [1, 1], "lhe": [1.1, 1.2]}, 5),
+        ({"counts": [150, 50, 0, 0]}, 5),
+        ({"counts": [5, 5]}, 100),
+    ],
+)
+def test_merged_skims_of_different_files_need_no_answer(tiny, file, expected):
+    merged(tiny, "hadd", 0, **file)
+    tiny.configure(S=("hadd", {"normalization": "runs"}))
+    assert tiny.yields() == {"S": expected}
 
 
 def test_shared_runs_count_once_in_borrowed_tuples_that_were_merged_apart(tiny):
@@ -130,6 +180,33 @@ def test_files_are_refused_for_the_same_events_and_not_for_the_same_event_number
     tiny.refuses("a.root and half.root of the dataset 'S' hold the same generated events")
 
 
+@pytest.mark.parametrize(
+    ("branch", "more", "warns"),
+    [("GenMET_phi", {"Generator_x1": np.zeros(200)}, False), ("MET_pt", {}, True)],
+)
+def test_other_values_tell_repeated_events_in_a_particle_gun_or_a_skim(
+    tiny, capsys, branch, more, warns
+):
+    values = np.random.default_rng(1).random(400)
+    for name, first, start in (("a", 0, 0), ("renumbered", 0, 200), ("half", 100, 100)):
+        tiny.nano(name, 200, first, **{branch: values[start : start + 200]}, **more)
+    tiny.configure(S=("a renumbered", {}))
+    assert tiny.yields() == {"S": 100}
+    assert ("share event ids" in capsys.readouterr().out) == warns
+    for files in ("a half", "a renumbered half"):
+        tiny.configure(S=(files, {}))
+        tiny.refuses("a.root and half.root of the dataset 'S' hold the same generated events")
+
+
+def test_restarted_event_numbers_may_agree_in_a_rounded_value_by_chance(tiny):
+    x1 = np.random.default_rng(1).random((2, 10))
+    x1[1, :2] = x1[0, :2]
+    tiny.nano("a", Generator_x1=x1[0])
+    tiny.nano("b", Generator_x1=x1[1])
+    tiny.configure(S=("a b", {}))
+    assert tiny.yields() == {"S": 100}
+
+
 def test_equal_event_ids_without_kinematics_give_a_warning(tiny, capsys):
     tiny.nano("a")
     tiny.nano("b", first=5)
@@ -156,7 +233,7 @@ def run_as_the_first_release(tiny):
         patch.setattr(file_lists, "checked_total", lambda _, f, __: (total(f.values()), []))
         patch.setattr(runs_tree, "RESCALE", "unknown")
         patch.setattr(runs_tree, "models_in", lambda *_: ())
-        patch.setattr(runs_tree, "record_of", lambda _: "")
+        patch.setattr(runs_tree, "keyed_entries", lambda *_: [])
         patch.setattr(fixes, "FIXES", ())
         tiny.make()
     shutil.rmtree(tiny.root / "data/v1/InputFileTask/E/checked")
@@ -174,6 +251,7 @@ def look(tiny):
         ("plain", {"data": ["S"], "golden": {"9": [[1, 1]]}}, "golden JSON rejects"),
         ("rescaled", {}, "is a skim"),
         ("p1 p2", {"normalization": "runs"}, "same Runs tree"),
+        ("plain_skim hadd", {"normalization": "runs"}, "same Runs entry"),
         ("scan", {}, "signal scan"),
     ],
 )
@@ -182,6 +260,8 @@ def test_a_wrong_result_of_the_first_release_is_not_called_fresh(tiny, files, ke
     tiny.nano("rescaled", skimRescaleGenWeight=np.full(10, 10.0))
     tiny.nano("p1", 5, trees={"Runs": WHOLE})
     tiny.nano("p2", 5, 5, trees={"Runs": WHOLE})
+    tiny.nano("plain_skim", 50, 100, trees={"Runs": WHOLE})
+    merged(tiny, "hadd", 0, [70, 70])
     scan(tiny)
     settings, own = (keys, {}) if "data" in keys else ({}, keys)
     tiny.configure(**settings, S=(files, own))

@@ -1,5 +1,6 @@
 """Checks on all files of a dataset together, for faults that no single file shows."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -11,8 +12,8 @@ ALL_EVENTS = "all events"
 CERTIFIED = "certified"
 #: As `genModel`, this takes all models of a signal scan as one sample.
 ALL_MODELS = "all"
-#: Starts the digest of a sampled event that has nothing but its ids and weight to tell it by.
-IDS_ONLY = "?"
+#: Starts the digest of a sampled event's values, unless all of them are the generator's.
+NOT_GENERATED = "?"
 
 
 @dataclass(frozen=True)
@@ -90,34 +91,54 @@ def _check_models(dataset: str, summary: Summary, chosen: str | None) -> None:
 def _refuse_repeated_runs(dataset: str, files: Mapping[str, Summary]) -> None:
     first_with: dict[str, str] = {}
     for name, summary in files.items():
-        if not summary.runs_record or not any(summary.generated):
-            continue
-        if (first := first_with.setdefault(summary.runs_record, name)) != name:
+        for entry in summary.runs_record.split():
+            if entry not in first_with:
+                first_with[entry] = name
+                continue
+            if first_with[entry] == name:
+                fault = f"{name} of the dataset {dataset!r} has the same Runs entry more than once"
+            else:
+                fault = f"{first_with[entry]} and {name} of the dataset {dataset!r} have the same "
+                fault += "Runs tree, or part of it"
             raise ConfigError(
-                f"{first} and {name} of the dataset {dataset!r} have the same Runs tree. Say in "
-                "datasets.yaml what they are: `normalization: shared_runs` for pieces of one file "
-                "that each repeat its tree, or `normalization: runs_per_file` for skims of "
-                "different files whose trees happen to agree."
+                f"{fault}. Say in datasets.yaml why: `normalization: shared_runs` for pieces of a "
+                "file that each repeat its tree, or `normalization: runs_per_file` for skims of "
+                "different files whose trees happen to agree. Either may be merged by hadd."
             )
 
 
 def _check_repeats(dataset: str, files: Mapping[str, Summary]) -> list[str]:
-    first_with: dict[str, str] = {}
-    warnings = []
-    for name, summary in files.items():
-        for event in summary.sampled_events:
-            if (first := first_with.setdefault(event, name)) == name:
-                continue
-            pair = f"{first} and {name} of the dataset {dataset!r}"
-            if not event.startswith(IDS_ONLY):
+    """Stop if two files have events with the same ids and values, and warn where it is unclear."""
+    events = [
+        (name, *event.split(":"))
+        for name, summary in files.items()
+        for event in dict.fromkeys(summary.sampled_events)
+    ]
+    # Where different events have the same ids, one of them in some 10^5 agrees in a rounded value
+    # too. A thousand files have many such pairs, so it then takes three events to be certain.
+    reuses_ids = len({event[1] for event in events}) < len({event[1:] for event in events})
+    needed = 3 if reuses_ids else 1
+    first_with: dict[tuple[str, str], str] = {}
+    first_with_ids: dict[str, tuple[str, bool]] = {}
+    shared = Counter[tuple[str, str]]()
+    warnings: list[str] = []
+    for name, ids, values in events:
+        if values and (first := first_with.setdefault((ids, values), name)) != name:
+            shared[first, name] += 1
+            if shared[first, name] == needed:
                 raise InputError(
-                    f"{pair} hold the same generated events, as after a job that ran twice, so "
-                    "the statistical errors would be too small. Leave one out, or add "
-                    "`allowRepeatedEvents: true` to the dataset if this is meant."
+                    f"{first} and {name} of the dataset {dataset!r} hold the same generated "
+                    "events, as after a job that ran twice, so the statistical errors would be too "
+                    "small. Leave one out, or add `allowRepeatedEvents: true` to the dataset if "
+                    "this is meant."
                 )
+        is_generated = bool(values) and not values.startswith(NOT_GENERATED)
+        first, other_is_generated = first_with_ids.setdefault(ids, (name, is_generated))
+        if first != name and not (is_generated and other_is_generated) and not warnings:
             warnings.append(
-                f"{pair} share event ids. If they hold the same events, leave one out: the "
-                "statistical errors are then too small. `allowRepeatedEvents: true` on the "
-                "dataset turns this warning off."
+                f"{first} and {name} of the dataset {dataset!r} share event ids, and lack the "
+                "generator's values that would tell whether the events are the same. If they are, "
+                "leave one file out: the statistical errors are then too small. "
+                "`allowRepeatedEvents: true` on the dataset turns this warning off."
             )
-    return warnings[:1]
+    return warnings

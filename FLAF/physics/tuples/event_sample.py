@@ -2,35 +2,45 @@
 
 The pick depends on the event numbers alone, so two files that overlap pick the same events from
 what they share. Privately made samples often restart their numbers in each file, so an event is
-compared by its generated kinematics too.
+compared by some of its values too.
 """
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from itertools import islice
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from FLAF.physics.tuples.dataset_checks import IDS_ONLY
+from FLAF.physics.tuples.dataset_checks import NOT_GENERATED
+from FLAF.physics.tuples.root_file import branches_of
 
 #: The first parton's momentum fraction. It is the same for all events of a particle gun.
-KINEMATICS = "Generator_x1"
-_SIZE = 8
+_KINEMATICS = "Generator_x1"
+#: How many branches take its place where it is absent or constant.
+_SUBSTITUTES = 4
+_GENERATED = ("Gen", "LHE")
+_SIZE = 16
 _SCRAMBLE = np.uint64(0x9E3779B97F4A7C15)
 
 
 class EventSample:
-    """The events whose scrambled numbers are the lowest of all that were added."""
+    """The events of a tree whose scrambled numbers are the lowest of all that were added."""
 
-    def __init__(self) -> None:
-        self._picked: list[tuple[int, float, tuple[Any, ...]]] = []
+    def __init__(self, tree: Any) -> None:
+        self._tree = tree
+        self._compared: list[str] | None = None
+        self._picked: list[tuple[int, tuple[Any, ...], tuple[float, ...]]] = []
 
-    def add(self, columns: Mapping[str, NDArray[Any]], kinematics: Any = None) -> None:
-        """Consider one chunk, given its event ids and weights, and its `KINEMATICS` if any."""
-        if "event" not in columns:
+    def add(self, ids: Mapping[str, NDArray[Any]], read: Callable[[str], Any]) -> None:
+        """Consider one chunk, given its event ids and weights, and a reader of its branches."""
+        if not len(ids.get("event", ())):
             return
-        ranks = columns["event"] * _SCRAMBLE
+        if self._compared is None:
+            self._compared = _to_compare(self._tree, read)
+        values = [np.asarray(read(name)) for name in self._compared]
+        ranks = ids["event"] * _SCRAMBLE
         if len(self._picked) == _SIZE:
             limit = np.uint64(self._picked[-1][0])
         else:
@@ -39,14 +49,47 @@ class EventSample:
             )
         rows = np.flatnonzero(ranks <= limit)
         for row in rows[np.argsort(ranks[rows], kind="stable")[:_SIZE]]:
-            value = 0.0 if kinematics is None else float(kinematics[row])
-            ids = tuple(column[row].item() for column in columns.values())
-            self._picked.append((int(ranks[row]), value, ids))
+            own = tuple(column[row].item() for column in ids.values())
+            self._picked.append((int(ranks[row]), own, tuple(float(one[row]) for one in values)))
         self._picked = sorted(self._picked, key=lambda event: event[0])[:_SIZE]
 
     def digests(self) -> tuple[str, ...]:
-        """One short text per event, marked with `IDS_ONLY` if the kinematics tell nothing."""
-        mark = "" if len({value for _, value, _ in self._picked}) > 1 else IDS_ONLY
+        """Return `<ids>:<values>` for each event, with a digest of each.
+
+        The values are empty if no branch tells events apart. They start with `NOT_GENERATED` if
+        any is not the generator's, and so may differ between two copies of a generated event.
+        """
+        is_generated = all(name.startswith(_GENERATED) for name in self._compared or ())
+        mark = "" if is_generated else NOT_GENERATED
         return tuple(
-            mark + hashlib.sha256(repr(event).encode()).hexdigest()[:14] for event in self._picked
+            f"{_digest(ids)}:{mark + _digest(values) if values else ''}"
+            for _, ids, values in self._picked
         )
+
+
+def _to_compare(tree: Any, read: Callable[[str], Any]) -> list[str]:
+    """Choose the branches that tell events apart, by their values in the first chunk."""
+
+    def varies(name: str) -> bool:
+        first = np.asarray(read(name))[:64]
+        return len(np.unique(first)) > max(len(first) / 2, 1)
+
+    if _KINEMATICS in branches_of(tree) and varies(_KINEMATICS):
+        return [_KINEMATICS]
+    return list(islice(filter(varies, _real_numbers(tree)), _SUBSTITUTES))
+
+
+def _real_numbers(tree: Any) -> Iterator[str]:
+    """Yield the branches that have one real number per event, the generator's first."""
+    branches = branches_of(tree)
+    for name in sorted(branches, key=lambda name: (not name.startswith(_GENERATED), name)):
+        # The name rules out most branches, which are slow to parse.
+        group = name.partition("_")[0]
+        if group in ("HLT", "L1", "Flag") or f"n{group}" in branches or "weight" in name.lower():
+            continue
+        if branches[name].typename in ("float", "double"):
+            yield name
+
+
+def _digest(values: tuple[Any, ...]) -> str:
+    return hashlib.sha256(repr(values).encode()).hexdigest()[:12]

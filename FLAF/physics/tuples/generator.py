@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from FLAF.errors import AnalysisError, ConfigError, InputError
 from FLAF.physics.tuples import golden, runs_tree
 from FLAF.physics.tuples.dataset_checks import ALL_EVENTS, CERTIFIED
-from FLAF.physics.tuples.event_sample import KINEMATICS, EventSample
+from FLAF.physics.tuples.event_sample import EventSample
 from FLAF.physics.tuples.layout import EVENT_IDS, GEN_WEIGHT, NOMINAL, STITCH_BIN
 from FLAF.physics.tuples.root_file import branches_of
 from FLAF.physics.tuples.settings import GeneratorSettings
@@ -102,9 +102,9 @@ class Bookkeeper:
         self._mask: golden.GoldenMask | None = None
         self._runs: runs_tree.RunsTotals | None = None
         self._not_selected: Any = None
-        self._sample = EventSample()
-        self._has_kinematics = _has(tree, KINEMATICS)
-        # The models of a signal scan in this file, and the digest of a Runs tree that is used.
+        self._sample = EventSample(tree)
+        self._runs_entries: dict[str, tuple[int, float]] = {}
+        # The models of a signal scan in this file, and the keys of the Runs entries that are used.
         self.models: tuple[str, ...] = ()
         self.runs_record = ""
 
@@ -128,8 +128,7 @@ class Bookkeeper:
             return self._open_data(size, read, preserved or {}, ids)
         chunk = self._count_generated(size, read, preserved or {}, ids)
         chunk.record_cut(ALL_EVENTS, slice(None) if chunk.certified is None else chunk.certified)
-        kinematics = read(KINEMATICS) if size and self._has_kinematics else None
-        self._sample.add(chunk.columns(slice(None)), kinematics)
+        self._sample.add(chunk.columns(slice(None)), read)
         return chunk
 
     def count(self, name: str, amount: int = 1) -> None:
@@ -158,7 +157,7 @@ class Bookkeeper:
         if self._runs is not None:
             counted = Summary(generated=(self._runs.count,), sums={NOMINAL: (self._runs.sumw,)})
             if self._settings.normalization == "shared_runs":
-                counted.shared_runs[self.runs_record] = self._runs.count, self._runs.sumw
+                counted = total([replace(counted, shared_runs=self._runs_entries)])
         return replace(
             counted,
             files=1,
@@ -206,7 +205,9 @@ class Bookkeeper:
         if self.entries and settings.gen_model in self.models and not _has(tree, flag):
             raise InputError(f"{self._name} has no branch {flag} to select that model's events by.")
         if runs is not None:
-            self.runs_record = runs_tree.record_of(self._file)
+            entries = runs_tree.keyed_entries(self._file, held, settings, self._name)
+            self.runs_record = " ".join(key for key, _ in entries)
+            self._runs_entries = {key: (one.count, one.sumw) for key, one in entries}
         if settings.max_events is None:
             self._runs = runs
             self._not_selected = rest if settings.normalization in (None, "events") else None

@@ -1,6 +1,7 @@
 """What a simulated file says of its generated events, and which sum of weights to normalise by."""
 
 import hashlib
+from collections import Counter
 from dataclasses import dataclass
 from math import fsum, isfinite
 from typing import Any
@@ -32,20 +33,26 @@ def read_totals(file: Any, model: str | None = None) -> RunsTotals | None:
 
     Returns None if the file has no such tree, or no counts in it.
     """
-    suffixes = _suffixes(file)
-    if not suffixes:
+    if not _suffixes(file):
         return None
-    if model is not None:
-        suffixes = [suffix for suffix in suffixes if suffix == f"_{model}"]
-        if not suffixes:
-            return RunsTotals(0, 0.0)
+    entries = _read_entries(file, model)
+    return RunsTotals(sum(one.count for one in entries), fsum(one.sumw for one in entries))
+
+
+def _read_entries(file: Any, model: str | None) -> list[RunsTotals]:
     runs = file["Runs"]
+    suffixes = [one for one in _suffixes(file) if model is None or one == f"_{model}"]
+    if not suffixes:
+        return [RunsTotals(0, 0.0)] * int(runs.num_entries)
     counts = np.array([np.asarray(runs[COUNT + suffix].array()) for suffix in suffixes], np.int64)
     sums = np.array([np.asarray(runs[SUMW + suffix].array()) for suffix in suffixes], np.float64)
     if suffixes[0] == "":
         # An entry that has the plain spelling is complete without the others.
         counts[1:, counts[0] != 0] = 0
-    return RunsTotals(int(counts.sum()), fsum(sums[counts != 0]))
+    return [
+        RunsTotals(int(count.sum()), fsum(sumw[count != 0]))
+        for count, sumw in zip(counts.T, sums.T, strict=True)
+    ]
 
 
 def models_in(file: Any, tree: Any) -> tuple[str, ...]:
@@ -56,15 +63,55 @@ def models_in(file: Any, tree: Any) -> tuple[str, ...]:
     return tuple(sorted({*flagged, *counted} - {""}))
 
 
-def record_of(file: Any) -> str:
-    """Digest the Runs tree and the list of luminosity blocks, which pieces of one file share.
+def keyed_entries(
+    file: Any, held: int, settings: GeneratorSettings, name: str
+) -> list[tuple[str, RunsTotals]]:
+    """Return the Runs entries that count events, with keys that are equal where one may be a copy.
 
-    Files of equally many events of weight 1 have equal Runs trees, but not the same blocks.
+    Each piece of a file repeats its entries and its luminosity blocks, and hadd keeps all copies.
+    Different files can have equal entries too, as with equally many events of weight 1. Their
+    blocks tell them from pieces. The arguments are those of `totals_to_use`.
     """
-    content = {name: file["Runs"][name].array().tolist() for name in _numeric(file, "Runs")}
+    columns = {one: file["Runs"][one].array().tolist() for one in sorted(_numeric(file, "Runs"))}
+    blocks = Counter[int]()
     if "luminosityBlock" in _numeric(file, "LuminosityBlocks"):
-        content["blocks"] = file["LuminosityBlocks"]["luminosityBlock"].array().tolist()
-    return hashlib.sha256(repr(sorted(content.items())).encode()).hexdigest()[:16]
+        blocks.update(file["LuminosityBlocks"]["luminosityBlock"].array().tolist())
+    everything = _read_entries(file, None)
+    repeats_blocks = max(blocks.values(), default=0) > 1
+    may_be_pieces = held < sum(one.count for one in everything) and (repeats_blocks or not blocks)
+    place = _digest(sorted(blocks))
+
+    found, plain = [], Counter[str]()
+    for row, totals in enumerate(_read_entries(file, settings.gen_model)):
+        if not totals.count:
+            continue
+        # hadd fills in zeros for the branches that a file lacks.
+        entry = {one: values[row] for one, values in columns.items() if np.any(values[row])}
+        key = _digest(entry)
+        if not _is_unique(entry):
+            plain[key] += 1
+            key = _digest([key, place, 1 if may_be_pieces else plain[key]])
+        found.append((key, totals))
+
+    repeats = may_be_pieces and repeats_blocks and max(plain.values(), default=0) > 1
+    is_one_file = len(plain) == 1 and set(plain.values()) == set(blocks.values())
+    if settings.normalization == "shared_runs" and repeats and not is_one_file:
+        raise InputError(
+            f"{name} is merged from pieces with different Runs entries or luminosity blocks, and "
+            "the entries have no LHE sums that tell the copies apart. List the pieces themselves "
+            f"in the dataset {settings.dataset!r}."
+        )
+    return found
+
+
+def _is_unique(entry: dict[str, Any]) -> bool:
+    """Tell whether an entry has sums of random weights, which no other file's entry would equal."""
+    sums = (np.ravel(values) for name, values in entry.items() if name.startswith(("LHE", "PS")))
+    return any(((values != 0) & (values != 1)).any() for values in sums)
+
+
+def _digest(content: Any) -> str:
+    return hashlib.sha256(repr(content).encode()).hexdigest()[:16]
 
 
 def totals_to_use(
