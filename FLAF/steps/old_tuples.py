@@ -2,30 +2,45 @@
 
 That release did not look at what `dataset_checks` needs. So the first run after an upgrade opens
 one input file of each finished dataset, or all of a skim, and applies today's checks, once.
+Tuples in which only the `pdf` variation is wrong stay fresh too, but no run may use it.
 """
 
 import json
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
-from typing import cast
+from pathlib import Path
+from typing import Any, cast
 
 from FLAF.engine.core.fingerprint import digest
 from FLAF.engine.core.freshness import Freshness
-from FLAF.engine.core.graph import Unit
+from FLAF.engine.core.graph import Place, Unit
 from FLAF.engine.records.receipts import read_receipt
 from FLAF.engine.storage.catalogue.opening import open_input
 from FLAF.engine.storage.catalogue.records import InputFile
 from FLAF.engine.storage.contract import closing_source
 from FLAF.engine.storage.local import write_atomically
-from FLAF.engine.storage.locations import ask_each
-from FLAF.errors import ConfigError, FormatError, InputError, StorageError
+from FLAF.engine.storage.locations import ask_each, open_storage
+from FLAF.errors import (
+    ConfigError,
+    FlafError,
+    FormatError,
+    InputError,
+    StorageError,
+    StorageUnavailable,
+)
+from FLAF.physics.histograms.settings import FillSettings
 from FLAF.physics.producer.settings import TupleSettings
 from FLAF.physics.tuples.dataset_checks import ALL_MODELS, Answers, checked_total
+from FLAF.physics.tuples.layout import Layout, set_of
 from FLAF.physics.tuples.summary import Summary
 from FLAF.steps.planning.plan import Plan
 from FLAF.steps.tuples import TupleItem
+
+_MERGE, _TUPLES = "AnaTupleMergeTask", "AnaTupleFileTask"
+_PDF = re.compile("(?!.*alpha).*pdf", re.IGNORECASE)
 
 
 def check_once(plan: Plan, tuples: Sequence[Unit], answers: Answers) -> None:
@@ -37,11 +52,8 @@ def check_once(plan: Plan, tuples: Sequence[Unit], answers: Answers) -> None:
     _, era, dataset, _ = tuples[0].id
     if answers.gen_model not in (None, ALL_MODELS):
         return  # 0.1.0 made no such tuples
-    note = plan.workspace.job_folder("InputFileTask", era) / "checked" / f"{dataset}.json"
-    try:
-        found = json.loads(note.read_bytes())
-    except (FileNotFoundError, ValueError):
-        found = {"fault": "not checked yet", "of": ""}
+    note = _note(plan, era, dataset)
+    found = _read(note) or {"fault": "not checked yet", "of": ""}
     if found.get("has_old_tuples", True):
         _remark_on_pdf(plan, tuples)
     if not found["fault"]:
@@ -67,6 +79,115 @@ def check_once(plan: Plan, tuples: Sequence[Unit], answers: Answers) -> None:
         raise ConfigError(found["fault"])
 
 
+def _note(plan: Plan, era: str, name: str) -> Path:
+    return plan.workspace.job_folder("InputFileTask", era) / "checked" / f"{name}.json"
+
+
+def _read(note: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(note.read_bytes()))
+    except (FileNotFoundError, ValueError):
+        return {}
+
+
+def refuse_old_pdf(plan: Plan, units: Iterable[Unit]) -> None:
+    """Stop if any of `units` is a histogram of the `pdf` variation of 0.1.0, filled or not.
+
+    Pass all units that a result is made from. The tuples may be the plan's own or borrowed.
+    """
+    fills: dict[tuple[str, str, tuple[str, ...]], dict[Unit, None]] = {}
+    for unit in units:
+        settings = unit.recipe and unit.recipe.settings
+        if not isinstance(settings, FillSettings) or not settings.variations:
+            continue
+        if any(axis.variations for axis in settings.variables.values()):
+            merged = fills.setdefault((unit.id.era, unit.id.dataset, settings.omitted), {})
+            merged |= dict.fromkeys(need for need in unit.needs if need.id.step == _MERGE)
+    for (era, dataset, omitted), merged in fills.items():
+        for name in sorted(set(_old_pdf_in(plan, list(merged))) - set(omitted)):
+            raise ConfigError(
+                f"The tuples of {dataset} {era} in {next(iter(merged)).outputs[0].folder} are from "
+                f"FLAF 0.1.0, whose `{name}` uncertainty can be wrong by a factor of ten. To get "
+                "the right one, make the tuples again under a new --version; your producer needs "
+                "no change. To go on without a PDF uncertainty, put "
+                f"`{name}: {{ processes: [] }}` under `norm` in config/weights.yaml."
+            )
+
+
+def _old_pdf_in(plan: Plan, merged: list[Unit]) -> list[str]:
+    """Return the variations that are the `pdf` of 0.1.0 in a dataset's tuples, if they are made."""
+    _, era, dataset, _ = merged[0].id
+    calls = _calls_lhe_pdf(plan, era)
+    # Borrowed tuples have no inputs. They, and accepted ones, may come from other code.
+    if per_file := [need for unit in merged for need in unit.needs if need.id.step == _TUPLES]:
+        may_call = calls or plan.records.accepted.applied
+        if not may_call or not _read(_note(plan, era, dataset)).get("has_old_tuples", True):
+            return []
+    verdicts = plan.records.listings.judge([*merged, *per_file])
+    for verdict in verdicts.values():
+        if verdict.state is Freshness.UNKNOWN:
+            raise StorageUnavailable(f"The tuples of {dataset} cannot be checked. {verdict.reason}")
+    stored = [unit for unit in merged if verdicts[unit.id].state is Freshness.FRESH]
+    if len(stored) < len(merged):
+        stored += [unit for unit in per_file if verdicts[unit.id].state is Freshness.FRESH]
+
+    note = _note(plan, era, f"pdf/{dataset}")
+    state = digest([calls, [unit.fingerprint for unit in stored]])
+    if (found := _read(note)).get("of") != state:
+        layouts = ask_each(_layout_of, [u.outputs[0] for u in _may_be_old(plan, stored, calls)])
+        names = {name for layout in layouts for name in _per_event_pdf(layout, calls)}
+        found = {"of": state, "names": sorted(names)}
+        if not plan.read_only:
+            write_atomically(note, json.dumps(found).encode())
+    return list(found["names"])
+
+
+def _may_be_old(plan: Plan, stored: list[Unit], calls: bool) -> list[Unit]:
+    """Choose the tuples to open. A later release may have merged the tuples of 0.1.0."""
+    listings = plan.records.listings
+    merged = [unit for unit in stored if unit.id.step == _MERGE]
+    per_file = (unit for unit in stored if unit.id.step == _TUPLES)
+    old = next((unit for unit in per_file if _is_old(listings.receipts(unit)[0])), None)
+    if merged and not calls:
+        own = merged[0].outputs[0].folder
+        folder = own.folder.folder.folder.join("AnaTuples_split", own.folder.name, own.name)
+        names = list(listings.folder(folder).receipts.values())[:1]
+        receipts = [listings.receipts(merged[0])[0], *(folder.join(str(n[0])) for n in names)]
+        merged = merged if any(map(_is_old, receipts)) else []
+    return merged + ([old] if old else [])
+
+
+def _is_old(receipt: Place) -> bool:
+    # Every later release notes the models of a signal scan, even if there are none.
+    return "models" not in read_receipt(receipt).facts
+
+
+def _layout_of(place: Place) -> Layout:
+    from FLAF.physics.tuples.reader import open_tuples
+
+    with (
+        closing_source(open_storage(place.roots).open(place.path)) as source,
+        open_tuples([source]) as tuples,
+    ):
+        return tuples.layout
+
+
+def _per_event_pdf(layout: Layout, calls: bool) -> list[str]:
+    """Find the old `pdf`, which has an Up and a Down where today's `lhe_pdf` gives members.
+
+    A producer that `calls` it may have renamed it. Otherwise only its two usual names tell it
+    from a variation that the analyst has worked out.
+    """
+    sets = (set_of(name) for name in layout.weight_variations)
+    with_members = {one.systematic for one in sets if one and one.combine != "envelope"}
+    plain = [name for name in layout.weight_variations if not set_of(name)]
+    if with_members:
+        return [name for name in plain if name in with_members]
+    if "pdf" in plain:
+        return ["pdf"] if calls or "alphaS" in plain else []
+    return list(filter(_PDF.match, plain)) if calls else []
+
+
 def may_have_old_pdf(plan: Plan, era: str) -> bool:
     """Return whether an era's tuples may hold the `pdf` variation of 0.1.0.
 
@@ -82,13 +203,17 @@ def may_have_old_pdf(plan: Plan, era: str) -> bool:
 
 
 def _calls_lhe_pdf(plan: Plan, era: str) -> bool:
-    file = plan.config(era).settings.ana_tuple_def
-    sources = plan.records.library.program(file).sources if file else ()
-    return any("lhe_pdf" in source.calls for source in sources)
+    try:
+        file = plan.config(era).settings.ana_tuple_def
+        sources = plan.records.library.program(file).sources if file else ()
+    except FlafError:
+        return False  # a run on borrowed tuples needs no producer
+    imported = (name.rpartition(".")[2] for source in sources for _, name in source.imports)
+    return "lhe_pdf" in imported or any("lhe_pdf" in one.attributes | one.calls for one in sources)
 
 
 def _remark_on_pdf(plan: Plan, tuples: Sequence[Unit]) -> None:
-    """Warn on every run if tuples hold the `pdf` variation of 0.1.0, which had no members."""
+    """Say that tuples hold the `pdf` of 0.1.0, for those who read them or have renamed it."""
     era, listings = tuples[0].id.era, plan.records.listings
     assert tuples[0].recipe
     varied = cast(TupleSettings, tuples[0].recipe.settings).variations
@@ -100,15 +225,13 @@ def _remark_on_pdf(plan: Plan, tuples: Sequence[Unit]) -> None:
     done = [unit for unit in tuples if verdicts[unit.id].done]
     for unit in dict.fromkeys(done[:1] + done[-1:]):
         with suppress(FormatError, StorageError):  # the steps that need the receipt report that
-            # Every later release notes the models of a signal scan, even if there are none.
-            if "models" not in read_receipt(listings.receipts(unit)[0]).facts:
+            if _is_old(listings.receipts(unit)[0]):
                 told.append(unit.id.dataset)
     if told:
         plan.remark(
-            f"{era}: DO NOT USE the `pdf` uncertainty of this version. Its tuples, such as those "
-            f"of {told[0]}, were made by FLAF 0.1.0, whose lhe_pdf can be wrong by a factor of "
-            "ten. All else in them is valid. To get the right one, run with a new --version; the "
-            "code of your producer needs no change."
+            f"{era}: DO NOT USE the `pdf` weights in the tuples of this version, such as those of "
+            f"{told[0]}. They were made by FLAF 0.1.0, whose lhe_pdf can be wrong by a factor of "
+            "ten. All else in them is valid. To get the right ones, run with a new --version."
         )
 
 

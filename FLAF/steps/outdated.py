@@ -27,6 +27,7 @@ from FLAF.engine.storage.locations import is_local, open_storage
 from FLAF.errors import FlafError, FormatError, StorageError
 from FLAF.registry.steps import STEPS, Scope
 from FLAF.steps.declared.planning import RECEIPTS, declared_steps, declared_units
+from FLAF.steps.old_tuples import refuse_old_pdf
 from FLAF.steps.planning.plan import Plan, split_eras
 from FLAF.text import some
 
@@ -54,7 +55,11 @@ def set_outdated_aside(plan: Plan, units: Collection[Unit]) -> list[str]:
 
     Returns:
         What to tell the user.
+
+    Raises:
+        ConfigError: If the run's results would have the outdated `pdf` variation of 0.1.0.
     """
+    refuse_old_pdf(plan, units)
     makes_results = any(
         unit.id.step in _RESULTS or (unit.anchor and unit.anchor.folder.name == RECEIPTS)
         for unit in units

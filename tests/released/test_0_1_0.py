@@ -21,7 +21,8 @@ from FLAF.engine.records.jobfiles import read_jobs
 from FLAF.engine.records.receipts import read_receipt
 from FLAF.engine.records.workspace import Workspace
 from FLAF.engine.storage.remote.rucio import site_url
-from FLAF.physics.statistics.cards.reading import read_card
+from FLAF.errors import ConfigError
+from FLAF.steps import outdated
 from FLAF.steps.planning.plan import Plan, Request
 from tests.services.analyses import Analysis
 from tests.services.in_process import made_by
@@ -54,6 +55,11 @@ def answers(released):
 def run(released, *arguments):
     command = [sys.executable, "-m", "FLAF", "run", *arguments]
     return subprocess.check_output(command, cwd=released.root, text=True)
+
+
+def leave_out_pdf(released):
+    entry = "norm:\n  pdf: { processes: [] }"
+    Analysis(released.root).edit("config/weights.yaml", "norm:", entry)
 
 
 def stages(flaf, released, version):
@@ -93,16 +99,18 @@ def test_every_histogram_has_the_contents_of_its_th1d(released, results):
     assert compared == set(stored)
 
 
-def test_what_is_made_again_from_released_files_has_the_released_yields(released):
+def test_what_is_made_again_from_released_files_has_the_released_yields(released, monkeypatch):
     """Each round removes one step more, so that today's code reads the released step before it."""
     output, kept = released.root / "output/v1", released.root.with_name("kept")
     shutil.copytree(output, kept)
     steps = ["Yields", "Hists_merged", "Hists_split", "HistTuples", "AnalysisCache", "AnaTuples"]
     expected = answers(released)["yields"]
+    # Without this the released histograms could not be read: they have the wrong `pdf`.
+    monkeypatch.setattr(outdated, "refuse_old_pdf", lambda *_: None)
     for count in (1, 2, 3, 4, 6):
         shutil.rmtree(output)
         shutil.copytree(kept, output, ignore=shutil.ignore_patterns(*steps[:count]))
-        run(released, "YieldTableTask", "--era", ERAS, "--version", "v1")
+        made_by(Analysis(released.root), "YieldTableTask", ERAS)
         rows = FLAF.open_results(version="v1", analysis=released.root).yields(ERAS.split(",")).rows
         for process in ("DY", "TT", "Higgs"):
             for category, (value, error) in expected[process].items():
@@ -194,24 +202,51 @@ def test_every_run_warns_of_the_released_pdf_variation_until_the_tuples_are_new(
         assert ("DO NOT USE the `pdf`" in run(released, *options, version)) == warned
 
 
-def test_a_card_limit_and_fit_warn_of_the_released_pdf_only_if_they_use_it(released):
+def systematics_in(released):
+    with uproot.open(released.root / f"output/v1/Hists_merged/{ERA}/m_mumu/m_mumu.root") as file:
+        return {key.partition("/DY_")[2].removesuffix("Up") for key in file.keys(cycle=False)}
+
+
+def test_the_released_pdf_variation_reaches_no_result(released):
     analysis = Analysis(released.root)
-    folder = released.root / "output/v1"
-    analysis.edit("config/weights.yaml", "norm:", "norm:\n  pdf: { name: theory }")
-    analysis.edit(
-        "config/global.yaml", "  shapes:", "  fit: { toys: 0, impacts: false }\n  shapes:"
-    )
-    made_by(analysis, "LimitTask", ERA)
-    made_by(analysis, "FitTask", ERA)
-    card = folder / f"Datacards/{ERA}/Higgs/datacard.txt"
-    results = FLAF.open_results(version="v1", analysis=released.root)
-    for notes in (
-        results.limits(ERA)["Higgs"]["notes"],
-        results.fits(ERA)["Higgs"]["notes"],
-        read_card(card).notes,
-    ):
-        assert notes[0].startswith("Warning: DO NOT USE results with the nuisance theory.")
-        assert "DO NOT USE" not in " ".join(notes[1:])
-    analysis.edit("config/global.yaml", "  shapes:", "  shapes:\n    theory: { use: false }")
-    made_by(analysis, "DatacardTask", ERA)
-    assert "DO NOT USE" not in card.read_text() and "alphaS" in card.read_text()
+    analysis.edit("config/global.yaml", "  shapes:", "  fit: { toys: 0 }\n  shapes:")
+    steps = ("HistMergerTask", "HistPlotTask", "YieldTableTask", "LimitTask", "FitTask")
+    for step in (*steps, "significance"):
+        with pytest.raises(ConfigError, match=r"new --version.*`pdf: { processes: \[\] }`"):
+            made_by(analysis, step, ERA)
+    with pytest.raises(subprocess.CalledProcessError):
+        run(released, "HistPlotTask", "--era", ERA, "--version", "v1")
+    assert "pdf" in systematics_in(released)
+
+    leave_out_pdf(released)
+    made = {unit.step for unit in made_by(analysis, "DatacardTask", ERA)}
+    assert made == {"HistFromNtupleProducerTask", "HistMergerTask", "DatacardTask"}
+    assert {"pdf", "alphaS"} & systematics_in(released) == {"alphaS"}
+    card = (released.root / f"output/v1/Datacards/{ERA}/Higgs/datacard.txt").read_text()
+    assert "alphaS" in card and "pdf" not in card
+
+
+@pytest.mark.parametrize("merged_again", [False, True])
+@pytest.mark.parametrize("own_code", ['lhe_pdf(events, "hessian")', "parton_shower(events)", "("])
+def test_the_released_pdf_variation_is_refused_in_borrowed_tuples(released, merged_again, own_code):
+    analysis = Analysis(released.root)
+    if merged_again:
+        shutil.rmtree(released.root / "output/v1/AnaTuples")
+        with pytest.raises(ConfigError, match="`pdf` uncertainty"):
+            made_by(analysis, "HistMergerTask", ERA)
+        made_by(analysis, "AnaTupleMergeTask", ERA)
+    (released.root / "output/v1").rename(released.root / "output/theirs")
+    shutil.rmtree(released.root / "data")
+    analysis.edit("AnaProd/anaTupleDef.py", 'lhe_pdf(events, "hessian")', own_code)
+    with pytest.raises(ConfigError, match=r"theirs/AnaTuples/.* are from FLAF 0\.1\.0"):
+        made_by(analysis, "HistMergerTask", ERA, ana_tuple_version="theirs")
+
+
+def test_tuples_that_are_made_again_have_a_pdf_variation_that_is_filled(released):
+    shutil.rmtree(released.root / "output/v1")
+    made_by(Analysis(released.root), "HistMergerTask", ERA)
+    assert "pdf" in systematics_in(released)
+    (released.root / "output/v1").rename(released.root / "output/theirs")
+    shutil.rmtree(released.root / "data")
+    made_by(Analysis(released.root), "HistMergerTask", ERA, ana_tuple_version="theirs")
+    assert "pdf" in systematics_in(released)

@@ -290,6 +290,9 @@ def test_a_right_result_of_the_first_release_stays_fresh(tiny):
         "return e.HLT.New if hasattr(e.HLT, 'New') else e.HLT.Old",
         "return getattr(e, 'HLT_New', e.HLT_Old)",
         "try:\n  return e.HLT.New\n except AttributeError:\n  return e.HLT.Old",
+        "try:\n  return e.HLT.New\n except Exception:\n  return e.HLT.Old",
+        "try:\n  return e.HLT.New\n except:\n  return e.HLT.Old",
+        "try:\n  return e.HLT['New']\n except Exception:\n  return e.HLT.Old",
     ],
 )
 def test_tuples_of_the_first_release_are_redone_if_their_code_probed_a_trigger(tiny, body):
@@ -297,6 +300,18 @@ def test_tuples_of_the_first_release_are_redone_if_their_code_probed_a_trigger(t
     tiny.configure(code=f"@producer.cut\ndef fired(e):\n {body}", S=("a", {}))
     run_as_the_first_release(tiny)
     assert tuples.STEP in {unit.step for unit in tiny.make("AnaTupleFileTask")}
+    assert tiny.yields() == {"S": 100}
+
+
+def test_a_hist_tuple_of_the_first_release_is_redone_if_its_code_varied_the_pdf(tiny):
+    tiny.nano("a")
+    tiny.configure(S=("a", {}))
+    tiny.write("config/user_custom.yaml", "histTupleDef: later.py")
+    call = "corrections.lhe_pdf(e, 'hessian', allow_missing=True)"
+    code = f"producer = Producer()\nproducer.weight(lambda e: {call}, name='theory')"
+    tiny.write("later.py", f"from FLAF import Producer, corrections\n{code}")
+    run_as_the_first_release(tiny)
+    assert min(unit.step for unit in tiny.make("HistTupleProducerTask")) == "HistTupleProducerTask"
 
 
 def test_a_file_that_is_replaced_on_a_server_is_made_again(tiny, webdav):

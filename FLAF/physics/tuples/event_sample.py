@@ -19,7 +19,7 @@ from FLAF.physics.tuples.root_file import branches_of
 #: The first parton's momentum fraction. It is the same for all events of a particle gun.
 _KINEMATICS = "Generator_x1"
 #: How many branches take its place where it is absent or constant.
-_SUBSTITUTES = 4
+_SUBSTITUTES = 2
 _GENERATED = ("Gen", "LHE")
 _SIZE = 16
 _SCRAMBLE = np.uint64(0x9E3779B97F4A7C15)

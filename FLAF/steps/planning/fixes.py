@@ -107,10 +107,16 @@ def _misspells_a_variation(usage: Usage) -> bool:
     return False
 
 
+def _varies_pdf_later(usage: Usage) -> bool:
+    """0.1.0 had a wrong `lhe_pdf`. For the AnaTuples, which are expensive, see `old_tuples`."""
+    return not usage.reads_nanoaod and not usage.is_data and usage.uses("lhe_pdf")
+
+
 #: A fix's position is part of the revision, so new ones go at the end.
 FIXES: tuple[Callable[[Usage], bool], ...] = (
     _probes_triggers,
     _calibrates_run3_jets,
     _may_clamp_runs,
     _misspells_a_variation,
+    _varies_pdf_later,
 )
