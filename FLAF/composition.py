@@ -13,7 +13,7 @@ Symmetry = Literal["up", "down", "average"]
 
 @dataclass(frozen=True)
 class Subsample:
-    """The events of a dataset that pass a cut, in canonical spelling. An empty cut keeps all."""
+    """The events of a dataset that pass `selection`, a cut in canonical spelling. "" keeps all."""
 
     dataset: str
     selection: str = ""
@@ -21,7 +21,7 @@ class Subsample:
 
 @dataclass(frozen=True)
 class Alternative:
-    """A systematic whose variations are other samples. A side without any is the nominal."""
+    """A systematic whose Up and Down are other samples. A side without samples is the nominal."""
 
     name: str
     replaces: tuple[Subsample, ...]

@@ -10,6 +10,7 @@ from pathlib import Path
 from FLAF.cli.init import EXAMPLE_ERAS, add_toys, copy_example
 from FLAF.errors import UsageError
 from FLAF.registry.options import add_options
+from FLAF.registry.steps import EVERYTHING, STEPS
 
 HELP = "run the example analysis on toy events, to its plots and limit"
 
@@ -42,7 +43,7 @@ def run(args: Namespace) -> int:
 
     root = prepare_folder(args.folder)
     add_toys(root)
-    command = ["run", "AnalysisTask", "--era", EXAMPLE_ERAS, "--version", VERSION]
+    command = ["run", EVERYTHING, "--era", EXAMPLE_ERAS, "--version", VERSION]
     command += ["--workflow", args.workflow or "local", "--workers", str(args.workers)]
     print(f"In {root}: flaf {' '.join(command)}", flush=True)
     with _analysis(root):
@@ -99,8 +100,8 @@ def _analysis(root: Path) -> Iterator[None]:
 
 def _results(root: Path) -> Iterator[str]:
     from FLAF.engine.storage.locations import open_storage
-    from FLAF.registry.steps import STEPS
     from FLAF.steps.planning.plan import Plan, Request
+    from FLAF.steps.statistics import fits, limits
 
     plan = Plan(root, Request(tuple(EXAMPLE_ERAS.split(",")), VERSION), read_only=True)
     eras = plan.combined_era
@@ -108,10 +109,10 @@ def _results(root: Path) -> Iterator[str]:
     yield f"Tables: {plan.store(eras).join('Yields', eras)}"
     if not plan.config(eras).values.get("statistics"):
         return
-    if STEPS["FitTask"].applies(plan, eras):
+    if STEPS[fits.STEP].applies(plan, eras):
         yield f"Fits:   {plan.store(eras).join('Fits', eras)}"
     yield f"Limits: {plan.store(eras).join('Limits', eras)}"
-    for place in (place for unit in plan.units("LimitTask", eras) for place in unit.outputs):
+    for place in (place for unit in plan.units(limits.STEP, eras) for place in unit.outputs):
         if place.name == "limit.json":
             limit = json.loads(open_storage(place.roots).read(place.path))
             yield (

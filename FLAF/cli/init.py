@@ -43,7 +43,7 @@ def example_folder() -> Path:
 
 
 def copy_example(root: Path) -> None:
-    """Copies the example into a folder, which may hold other files. It replaces none."""
+    """Copies the example into a folder, which may hold other files. Raises on a name clash."""
     try:
         if root.exists() and not root.is_dir():
             raise UsageError(f"{root} is a file. Name a folder for the analysis.")

@@ -9,7 +9,7 @@ from FLAF.config.era import eras_in_use, load_era
 from FLAF.engine.records.workspace import Workspace
 from FLAF.errors import FlafError, UsageError, suggest
 from FLAF.registry.options import add_options
-from FLAF.registry.steps import built_in_tasks
+from FLAF.registry.steps import DECLARED, built_in_tasks
 from FLAF.status.versions import eras_with_work, known_versions, tests_of
 from FLAF.steps.declared.schema import read_steps
 from FLAF.steps.planning.plan import Request
@@ -41,7 +41,7 @@ def run(args: Namespace) -> int:
 
 def _tasks(root: Path, args: Namespace) -> str:
     tasks = built_in_tasks()
-    step_task = tasks.pop("StepTask")
+    step_task = tasks.pop(DECLARED)
     tasks |= {name: f"{step_task} --step {name}" for name in read_steps(root)}
     return table(("task", "for law run"), tasks.items())
 

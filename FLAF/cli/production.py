@@ -17,7 +17,10 @@ SELECTIONS = ("dataset", "process", "variables")
 
 
 def add_version_arguments(parser: ArgumentParser, *, guess: bool = True) -> None:
-    """Add --era, --version and --test. Only a command that deletes nothing may `guess` them."""
+    """Add --era, --version and --test. With `guess`, the first two may be left out.
+
+    A command that deletes something must not guess.
+    """
     eras = "; default: all that have work in the version" * guess
     version = "; default: the only one" * guess
     add_options(parser, ("era", "version", "test"), era=eras, version=version)
@@ -32,9 +35,10 @@ def add_plan_arguments(parser: ArgumentParser, *, guess: bool = True, select: bo
 
 
 def read_version(args: Namespace) -> tuple[Workspace, tuple[str, ...]]:
-    """Return the version and its eras without the configuration, which may be broken.
+    """Return the version's workspace and eras, without loading a config that may be broken.
 
-    The eras are those with work, and may include ones that are no longer configured.
+    The eras are those of --era, or else those with work, which may no longer be configured. A
+    version without work has all the eras in use.
     """
     # Users' own workflows need no configuration, and keep their records in the current folder.
     root = working_root() if known_versions(working_root()) else find_analysis()

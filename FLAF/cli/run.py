@@ -12,7 +12,7 @@ from FLAF.engine.records.workspace import Workspace
 from FLAF.errors import UsageError, suggest
 from FLAF.lawbridge.startup import is_absent, no_such_module
 from FLAF.registry.options import add_options
-from FLAF.registry.steps import built_in_tasks
+from FLAF.registry.steps import DECLARED, built_in_tasks
 from FLAF.status.versions import eras_with_work
 from FLAF.steps.declared.schema import read_steps
 
@@ -55,7 +55,7 @@ def _named(name: str) -> list[str]:
         return [tasks.get(name, name)]
     steps = read_steps(find_analysis())
     if name in steps:
-        return [tasks["StepTask"], f"--step={name}"]
+        return [tasks[DECLARED], f"--step={name}"]
     hint = suggest(name, [*tasks, *steps]) or " `flaf list` has them; yours is module.Class."
     raise UsageError(f"There is no task or step {name!r}.{hint}")
 

@@ -71,7 +71,7 @@ def parse(text: str, odd_names: tuple[str, ...] = ()) -> Expression:
     try:
         if len(text) > MAX_LENGTH:
             raise ConfigError(f"it is longer than {MAX_LENGTH} characters.")
-        parser = _Parser(list(_tokens(text, odd_names)))
+        parser = _ExpressionParser(list(_tokens(text, odd_names)))
         expression = parser.expression(0)
         parser.expect("")
         return expression
@@ -124,7 +124,7 @@ def _number(written: str, suffix: str) -> int | float:
     return value
 
 
-class _Parser:
+class _ExpressionParser:
     """A precedence-climbing parser over a list of operators and operands."""
 
     def __init__(self, tokens: list[_Token]) -> None:

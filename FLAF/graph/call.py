@@ -19,7 +19,7 @@ from FLAF.engine.usercode.importing import note_package
 from FLAF.engine.usercode.observer import Observer
 from FLAF.errors import AnalysisError, FlafError, InputError
 from FLAF.graph.pickling import read_result, write_result
-from FLAF.graph.shipping import Surroundings, enter
+from FLAF.graph.shipping import ScriptState, enter
 from FLAF.graph.tasks import with_results
 
 ACTION = f"{__name__}:call_task"
@@ -31,7 +31,7 @@ _digests = cache(DigestCache)
 class Call:
     """All that a worker needs to call one task's function. Paths are absolute."""
 
-    surroundings: Surroundings
+    script_state: ScriptState
     func: bytes
     args: tuple[bytes, ...]
     kwargs: Mapping[str, bytes]
@@ -87,7 +87,7 @@ def _attempt(call: Call, observer: Observer | None) -> None:
         if path.is_file():
             path.unlink()
         path.parent.mkdir(parents=True, exist_ok=True)
-    enter(call.surroundings)
+    enter(call.script_state)
     if observer:
         for top in call.packages:
             note_package(observer, top, sys.path)

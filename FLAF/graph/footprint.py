@@ -208,7 +208,7 @@ class _Walk:
             self._add_member(home, "", name, value)
 
     def _add_import(self, statement: Import, scope: dict[str, Any]) -> None:
-        """Follow an import inside a function. If it is of the user's code, import it now."""
+        """Follow an import inside a function, by making it now, unless it is of installed code."""
         try:
             if not statement.level:
                 spec = find_spec(statement.name.partition(".")[0])
@@ -257,7 +257,7 @@ class Reading(NamedTuple):
 
 @cache
 def read(code: CodeType) -> Reading:
-    """Return a code object's instructions and names, with its inner functions and classes."""
+    """Return the instructions, globals and imports of some code and of the code nested in it."""
     steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
     inner = [read(step.argval) for step in steps if isinstance(step.argval, CodeType)]
     imports = [
@@ -279,7 +279,7 @@ def read(code: CodeType) -> Reading:
 
 
 def _operand(step: dis.Instruction, code: CodeType) -> Any:
-    """Return an operand. A constant counts by value, since a docstring changes its index."""
+    """Return an operand. A constant counts by value, since adding a docstring moves its index."""
     if step.opcode not in dis.hasconst or step.arg is None:
         return step.arg
     constant = code.co_consts[step.arg]

@@ -15,7 +15,7 @@ from FLAF.engine.records.workspace import Workspace
 from FLAF.engine.runner.assignment import RunRecords
 from FLAF.engine.runner.disposal import replaced
 from FLAF.graph.call import ACTION, Call, content_digest
-from FLAF.graph.shipping import Parcel, ParcelPacker
+from FLAF.graph.shipping import PickleCache, PickledValue
 from FLAF.graph.tasks import GraphError, Task, TaskDesc, TaskGraph, in_order
 
 #: All tasks are units of one step and era, which name their job folder.
@@ -52,7 +52,7 @@ class GraphPlan:
         self._logs = log_folder.absolute()
         self._writers = graph.writers()
         self._written_folders = {folder for path in self._writers for folder in path.parents}
-        self._packer = ParcelPacker()
+        self._pickles = PickleCache()
         self._recipes: dict[str, Recipe] = {}
         self._contents: dict[Path, str] = {}
         self._classes: dict[Task, dict[str, type]] = {}
@@ -78,13 +78,13 @@ class GraphPlan:
         func = self._pack(task, "its function", desc.func)
         args = [self._pack(task, f"args[{n}]", value) for n, value in enumerate(desc.args)]
         kwargs = {k: self._pack(task, f"kwargs[{k!r}]", value) for k, value in desc.kwargs.items()}
-        footprints = [parcel.footprint for parcel in (func, *args, *kwargs.values())]
+        footprints = [packed.footprint for packed in (func, *args, *kwargs.values())]
         # A result may hold instances of classes from any task upstream.
         classes = self._classes[task] = {}
         for some in (*(self._classes[one] for one in upstream), *(f.classes for f in footprints)):
             classes |= some
         with _pickling(task, "a class of the script"):
-            surroundings = self._packer.surroundings(footprints, classes)
+            script_state = self._pickles.script_state(footprints, classes)
 
         inputs = self._external_inputs(desc)
         outputs = [Path(name).resolve() for name in desc.written]
@@ -93,10 +93,10 @@ class GraphPlan:
         # Checking a finished task lists its folder, so the results are spread over 256 folders.
         result = self._results / digest_text(task.task_id)[:2] / f"{stem}.pickle"
         call = self.calls[task] = Call(
-            surroundings,
+            script_state,
             func.pickled,
-            tuple(parcel.pickled for parcel in args),
-            {name: parcel.pickled for name, parcel in kwargs.items()},
+            tuple(packed.pickled for packed in args),
+            {name: packed.pickled for name, packed in kwargs.items()},
             {one.task_id: self.calls[one].result for one in desc.deps},
             inputs,
             self.records.workspace.data / "digests.json",
@@ -134,11 +134,11 @@ class GraphPlan:
         for one in upstream:
             self._consumers[one].append(unit)
 
-    def _pack(self, task: Task, what: str, value: object) -> Parcel:
+    def _pack(self, task: Task, what: str, value: object) -> PickledValue:
         with _pickling(task, what):
-            return self._packer.pack(value)
+            return self._pickles.pack(value)
 
-    def _recipe(self, func: Parcel) -> Recipe:
+    def _recipe(self, func: PickledValue) -> Recipe:
         code = func.footprint.digest
         if code not in self._recipes:
             settings = _Function(code)

@@ -23,13 +23,13 @@ _PROGRAM = uuid.uuid4().hex
 _entered: set[object] = set()
 
 
-class Parcel(NamedTuple):
+class PickledValue(NamedTuple):
     footprint: Footprint
     pickled: bytes
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class ScriptState:
     """What a worker needs before it can unpickle a task's function and arguments."""
 
     program: str
@@ -42,51 +42,51 @@ class Surroundings:
     data: Mapping[tuple[str, str, str], tuple[str, bytes]]
 
 
-class ParcelPacker:
+class PickleCache:
     """Pickles the tasks' functions and arguments, each object once however many tasks share it."""
 
     def __init__(self) -> None:
-        self._parcels: dict[int, tuple[object, Parcel]] = {}
+        self._packed: dict[int, tuple[object, PickledValue]] = {}
         self._sources: dict[str, str] = {}
         self._classes: dict[frozenset[str], bytes] = {}
         self._search_path = search_path.absolute()
 
-    def pack(self, value: object) -> Parcel:
-        """Return the pickle of a value. Errors of pickling are passed on."""
-        if id(value) not in self._parcels:
-            self._parcels[id(value)] = value, Parcel(footprint_of(value), dumps(value))
-        return self._parcels[id(value)][1]
+    def pack(self, value: object) -> PickledValue:
+        """Return a value's pickle with its footprint. Errors of pickling are passed on."""
+        if id(value) not in self._packed:
+            self._packed[id(value)] = value, PickledValue(footprint_of(value), dumps(value))
+        return self._packed[id(value)][1]
 
-    def surroundings(self, own: Iterable[Footprint], classes: Mapping[str, type]) -> Surroundings:
+    def script_state(self, own: Iterable[Footprint], classes: Mapping[str, type]) -> ScriptState:
         files, data = set(), {}
         for footprint in own:
             files |= {file for file in footprint.modules.values() if file.endswith(".py")}
             for key, value in footprint.data.items():
                 with suppress(Exception):  # such as a lock, which the worker's import makes anew
-                    parcel = self.pack(value)
-                    data[key] = parcel.footprint.digest, parcel.pickled
+                    packed = self.pack(value)
+                    data[key] = packed.footprint.digest, packed.pickled
         self._sources |= {file: _source_digest(file) for file in files - self._sources.keys()}
         if (names := frozenset(classes)) not in self._classes:
             self._classes[names] = cloudpickle.dumps(dict(classes))
         sources = {file: self._sources[file] for file in files}
-        return Surroundings(_PROGRAM, self._search_path, sources, self._classes[names], data)
+        return ScriptState(_PROGRAM, self._search_path, sources, self._classes[names], data)
 
 
-def is_script_process(surroundings: Surroundings) -> bool:
-    return surroundings.program == _PROGRAM
+def is_script_process(script_state: ScriptState) -> bool:
+    return script_state.program == _PROGRAM
 
 
-def enter(surroundings: Surroundings) -> None:
-    if is_script_process(surroundings):
+def enter(script_state: ScriptState) -> None:
+    if is_script_process(script_state):
         return
-    search_path.prepend(*surroundings.search_path)
-    for file, digest in surroundings.sources.items():
+    search_path.prepend(*script_state.search_path)
+    for file, digest in script_state.sources.items():
         if _source_digest(file) != digest:
             raise AnalysisError(f"{file} was edited after the run had started. Run again.")
-    if surroundings.classes not in _entered:
-        adopt_classes(pickle.loads(surroundings.classes))
-        _entered.add(surroundings.classes)
-    for key, (digest, pickled) in surroundings.data.items():
+    if script_state.classes not in _entered:
+        adopt_classes(pickle.loads(script_state.classes))
+        _entered.add(script_state.classes)
+    for key, (digest, pickled) in script_state.data.items():
         module, cls, name = key
         owner = look_up(import_module(module), cls) if cls else import_module(module)
         if (key, digest) not in _entered and footprint_of(vars(owner).get(name)).digest != digest:

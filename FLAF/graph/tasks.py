@@ -217,7 +217,11 @@ def with_results(value: Any, result_of: Callable[[Task], Any]) -> Any:
 
 @dataclass(frozen=True)
 class _Link:
-    """A later call of a chain. `with_results` does not look inside, so its handles survive."""
+    """A call in a chain, after the first.
+
+    It is no list, so that `with_results` leaves the tasks among its arguments for the chain to fill
+    in.
+    """
 
     func: Callable[..., Any]
     args: list[Any]

@@ -65,7 +65,7 @@ class CheapBranches(law.BaseWorkflow):
         return self._whole
 
     def with_branches(self, branch: int, branches: Any = ()) -> Self:
-        """Returns one branch of this whole workflow, or with -1 the selection `branches`."""
+        """Returns the task of one `branch`. With branch -1, it is the workflow of `branches`."""
         if branch == -1 and not branches:
             return self
         if not _is_copyable(type(self)):

@@ -12,17 +12,11 @@ from FLAF.errors import UsageError, suggest
 from FLAF.lawbridge.defaults import ending_command
 from FLAF.lawbridge.engine import EngineWorkflow
 from FLAF.lawbridge.parameters import Option
-from FLAF.registry.steps import STEPS, built_in_tasks
+from FLAF.registry.steps import EVERYTHING, MERGED_TUPLES, STEPS, built_in_tasks
 
 if TYPE_CHECKING:
     from FLAF.engine.core.graph import Unit, UnitId
     from FLAF.registry.options import StepOptions
-    from FLAF.steps.planning.plan import Plan
-if TYPE_CHECKING:
-    from FLAF.engine.core.graph import Unit
-    from FLAF.steps.planning.plan import Plan
-if TYPE_CHECKING:
-    from FLAF.engine.core.graph import Unit
     from FLAF.steps.planning.plan import Plan
 
 
@@ -75,7 +69,7 @@ class BuiltInTask(EngineWorkflow):
         return self.create_branch_map()
 
     def upstream_steps(self) -> Iterable[str]:
-        if self.step_name == "AnaTupleMergeTask" and self.request().ana_tuple_version:
+        if self.step_name == MERGED_TUPLES and self.request().ana_tuple_version:
             return ()
         return STEPS[self.step_name].upstream
 
@@ -185,7 +179,7 @@ class AnalysisTask(BuiltInTask):
 
     @property
     def step_name(self) -> str:
-        return "AnalysisTask"
+        return EVERYTHING
 
     def upstream_steps(self) -> list[str]:
         return _last_steps(self.plan)

@@ -8,6 +8,7 @@ from FLAF.lawbridge.builtin import BuiltInTask, task_class
 from FLAF.lawbridge.defaults import ending_command, failing_task
 from FLAF.lawbridge.parameters import parameter
 from FLAF.registry.options import RunOption
+from FLAF.registry.steps import BUNDLES
 
 if TYPE_CHECKING:
     from FLAF.engine.core.graph import Unit
@@ -21,7 +22,7 @@ class BundleTask(BuiltInTask):
 
     @property
     def step_name(self) -> str:
-        return "BundleTask"
+        return BUNDLES
 
     def flavours(self, plan: "Plan") -> dict[int, tuple[str, str]]:
         """The selected (era, flavour) pairs by branch number."""

@@ -117,7 +117,7 @@ class EngineWorkflow(RunParameters, CheapBranches):
         return super()._remove_output((args[0], "d") if self.dry_run else args)
 
     def deps(self) -> list[Any]:
-        """luigi runs only the ordinary tasks that are required; the driver runs ours."""
+        """Return the ordinary tasks that are required, for luigi to run. The driver runs FLAF's."""
         return []
 
     def process_resources(self) -> dict[str, int]:
@@ -187,7 +187,10 @@ class UserWorkflow(EngineWorkflow):
         return None
 
     def eager_branch_dependencies(self) -> Mapping[int, Mapping[str, Any]] | None:
-        """Return `{branch: {key in workflow_requires(): its branches}}`, to spare `requires()`."""
+        """Return `{branch: {key in workflow_requires(): the branches that it needs}}`, or None.
+
+        This is quicker than calling `requires()` for each branch.
+        """
         return None
 
     @property

@@ -18,7 +18,7 @@ from FLAF.registry.options import (
     filled,
     options_of,
 )
-from FLAF.registry.steps import STEPS
+from FLAF.registry.steps import MERGED_TUPLES, STEPS
 
 if TYPE_CHECKING:
     from FLAF.steps.planning.plan import Request
@@ -64,7 +64,7 @@ class RunParameters(law.BaseWorkflow):
         return filled(StepOptions, self)
 
     def choices(self) -> Choices:
-        for_merge = _given_per_task().get(("AnaTupleMergeTask", "delete_inputs_after_merge"))
+        for_merge = _given_per_task().get((MERGED_TUPLES, "delete_inputs_after_merge"))
         delete = type(self).delete_inputs_after_merge.parse(for_merge or "")
         choices = filled(Choices, self, workers=luigi.interface.core().workers)
         return replace(choices, delete_inputs_after_merge=True) if delete else choices

@@ -58,7 +58,7 @@ class OfUnit:
 
     @property
     def basename(self) -> str:
-        """The file's name, or for law's --fetch-output its whole path below the version as one.
+        """The file's name. For law's --fetch-output, its path below the version, as one name.
 
         law fetches all outputs of a task into one folder, and every dataset has an anaTuple_0.root.
         It offers no other hook for the name, and users' code must get the true one.

@@ -136,8 +136,10 @@ OPTIONS = PRODUCTION | options_of(StepOptions, JobOptions, Choices)
 
 
 def filled(record: type[T], given: object, **others: Any) -> T:
-    """Makes a record from `others` and from the attributes of `given` that are named after its
-    options. An attribute that is absent or None leaves the default."""
+    """Makes a record of options from a law task or from parsed arguments, and from `others`.
+
+    An attribute of `given` that is absent or None leaves the default.
+    """
     values: dict[str, Any] = {}
     for one in fields(record):  # type: ignore[arg-type]
         if isinstance(one.type, type) and is_dataclass(one.type):

@@ -66,7 +66,7 @@ def _makes_own_tuples(plan: "Plan", era: str) -> bool:
 
 
 def _has_statistics(plan: "Plan", era: str) -> bool:
-    """A statistical model needs every process, so a run with --dataset or --process has none."""
+    """Whether `statistics` is set. A model needs every process, so a selection has none."""
     sections = (plan.config(one).values.get("statistics") for one in era.split("+"))
     return not plan.selection and any(sections)
 
@@ -77,16 +77,30 @@ def _has_fit(plan: "Plan", era: str) -> bool:
     return asked and _has_statistics(plan, era)
 
 
+# The names of the steps that code outside their own module refers to.
+INPUT_FILES = "InputFileTask"
 #: The step that makes no result, and runs only when its measurement helps to pack jobs.
 PROBE = "AnaTupleCostProbeTask"
+TUPLES = "AnaTupleFileTask"
+MERGE_GROUPS = "AnaTupleFileListBuilderTask"
+FILE_LISTS = "AnaTupleFileListTask"
+MERGED_TUPLES = "AnaTupleMergeTask"
+TRAINING = "ClassifierTrainTask"
+PAYLOADS = "AnalysisCacheTask"
+SPLIT_HISTOGRAMS = "HistFromNtupleProducerTask"
+
+# The tasks that are no built-in step.
 #: The task that stands for all the final steps.
 EVERYTHING = "AnalysisTask"
+#: The task that runs any step of config/steps.yaml.
+DECLARED = "StepTask"
+BUNDLES = "BundleTask"
 
 _GROUPS = "the list of a dataset's input files, or `nEventsPerFile`"
 
 # Upstream steps come first.
 STEPS = {
-    "InputFileTask": Step(
+    INPUT_FILES: Step(
         "inputs:plan_catalogue",
         Scope.DATASET,
         package="AnaProd",
@@ -96,56 +110,56 @@ STEPS = {
     PROBE: Step(
         "tuples:plan_probe",
         Scope.DATASET,
-        ("InputFileTask",),
+        (INPUT_FILES,),
         package="AnaProd",
         applies=lambda plan, era: False,
     ),
-    "AnaTupleFileTask": Step(
+    TUPLES: Step(
         "tuples:plan_tuples",
         Scope.DATASET,
-        ("InputFileTask",),
+        (INPUT_FILES,),
         ("AnaTuples_split/{era}/{dataset}/*.root",),
         package="AnaProd",
         applies=_makes_own_tuples,
         origins={"input": "an input file"},
     ),
-    "AnaTupleFileListBuilderTask": Step(
+    MERGE_GROUPS: Step(
         "inputs:plan_groups",
         Scope.DATASET,
-        ("InputFileTask",),
+        (INPUT_FILES,),
         package="AnaProd",
         applies=_makes_own_tuples,
         follows_input_list=True,
         origins={"input": _GROUPS},
     ),
-    "AnaTupleFileListTask": Step(
+    FILE_LISTS: Step(
         "file_lists:plan_file_list",
         Scope.DATASET,
-        ("AnaTupleFileTask",),
+        (TUPLES,),
         package="AnaProd",
         follows_input_list=True,
     ),
-    "AnaTupleMergeTask": Step(
+    MERGED_TUPLES: Step(
         "merging:plan_merges",
         Scope.DATASET,
-        ("AnaTupleFileListBuilderTask", "AnaTupleFileListTask"),
+        (MERGE_GROUPS, FILE_LISTS),
         ("AnaTuples/{era}/{dataset}/*.root",),
         package="AnaProd",
         whole_folders=True,
         origins={"input": _GROUPS},
     ),
-    "ClassifierTrainTask": Step(
+    TRAINING: Step(
         "classifiers:plan_trainings",
         Scope.COMBINED,
-        ("AnaTupleMergeTask",),
+        (MERGED_TUPLES,),
         ("Classifiers/*/*/fold*/*",),
         sections={"classifiers": "FLAF.physics.ml.settings:ClassifierSection{}"},
         origins={"setting": "`{}` in `classifiers`"},
     ),
-    "AnalysisCacheTask": Step(
+    PAYLOADS: Step(
         "payloads:plan_cache",
         Scope.DATASET,
-        ("AnaTupleMergeTask", "ClassifierTrainTask"),
+        (MERGED_TUPLES, TRAINING),
         ("AnalysisCache/{era}/{dataset}/*/*",),
         sections={"payload_producers": "typing:Any{}"},
         origins={
@@ -157,12 +171,12 @@ STEPS = {
     "HistTupleProducerTask": Step(
         "hist_tuples:plan_hist_tuples",
         Scope.DATASET,
-        ("AnaTupleMergeTask", "AnalysisCacheTask"),
+        (MERGED_TUPLES, PAYLOADS),
         ("HistTuples/{era}/{dataset}/*.root",),
         whole_folders=True,
         origins={"setting definition of hist_tuple_def": "`histTupleDef`"},
     ),
-    "HistFromNtupleProducerTask": Step(
+    SPLIT_HISTOGRAMS: Step(
         "histograms:plan_splits",
         Scope.DATASET,
         ("HistTupleProducerTask",),
@@ -175,7 +189,7 @@ STEPS = {
     "HistMergerTask": Step(
         "histograms:plan_mergers",
         Scope.ERA,
-        ("HistFromNtupleProducerTask",),
+        (SPLIT_HISTOGRAMS,),
         ("Hists_merged/{era}/{variable}/{variable}.root",),
         variables="chosen",
     ),
@@ -238,5 +252,5 @@ OUTPUTS = {name: step.outputs for name, step in STEPS.items() if step.outputs}
 def built_in_tasks() -> dict[str, str]:
     """Returns the name that `law run` takes for each built-in task, by its short name."""
     packages = {name: step.package for name, step in STEPS.items()}
-    packages |= {"BundleTask": "AnaProd", "StepTask": "Analysis", EVERYTHING: "Analysis"}
+    packages |= {BUNDLES: "AnaProd", DECLARED: "Analysis", EVERYTHING: "Analysis"}
     return {name: f"FLAF.{package}.tasks.{name}" for name, package in packages.items()}

@@ -14,10 +14,11 @@ from FLAF.errors import ConfigError, suggest
 from FLAF.physics.ml.settings import Estimator, TrainSettings
 from FLAF.physics.plots.settings import Heading
 from FLAF.physics.tuples.settings import WeighSettings
+from FLAF.registry.steps import MERGED_TUPLES, TRAINING
 from FLAF.steps import places
 from FLAF.steps.friends import Classifier, configured_friends
 from FLAF.steps.hist_tuples import factors_from, normalising_units, weigh_settings
-from FLAF.steps.payloads import MERGE, TRAIN, by_merged_file, friends_of
+from FLAF.steps.payloads import by_merged_file, friends_of
 from FLAF.steps.planning.plan import Plan, split_eras
 from FLAF.steps.presentation import has_toys
 
@@ -76,7 +77,7 @@ def _folds(plan: Plan, classifier: Classifier) -> list[Unit]:
         dataset = plan.config(era).datasets[subsample.dataset]
         read = configured_friends(plan, era).read_by_classifier(classifier.score)
         is_read = any((one.era, one.weights.dataset) == (era, dataset.name) for one in samples)
-        for merged in () if is_read else plan.units(MERGE, era, dataset.name):
+        for merged in () if is_read else plan.units(MERGED_TUPLES, era, dataset.name):
             files += [merged, *friends_of(plan, era, dataset, merged, read)]
             events += merged.size
         own = normalising_units(plan, era, dataset)
@@ -106,7 +107,7 @@ def _folds(plan: Plan, classifier: Classifier) -> list[Unit]:
     needs = [*files, *dict.fromkeys(lists)]
     return [
         Unit(
-            UnitId(TRAIN, classifier.era, key=f"{name}.fold{fold}"),
+            UnitId(TRAINING, classifier.era, key=f"{name}.fold{fold}"),
             recipe,
             tuple(folder.join(f"fold{fold}", file) for file in ("model", "report.json", *_PLOTS)),
             needs,

@@ -12,15 +12,13 @@ from FLAF.engine.runner.assignment import Assignment, RunOptions, StepSetup, ope
 from FLAF.engine.storage.locations import open_storage
 from FLAF.errors import ConfigError, UsageError, suggest
 from FLAF.registry.options import Choices, StepOptions
-from FLAF.registry.steps import PROBE, STEPS
+from FLAF.registry.steps import PROBE, SPLIT_HISTOGRAMS, STEPS, TUPLES
 from FLAF.steps.declared.planning import replaced_units
 from FLAF.steps.declared.schema import read_steps
 from FLAF.steps.planning import bundles
 from FLAF.steps.planning.plan import Plan
 from FLAF.steps.planning.scheduling import sections, step_policy
 from FLAF.steps.trial.preflight import try_before_submitting
-
-_TUPLES = "AnaTupleFileTask"
 
 
 def assign(
@@ -34,7 +32,7 @@ def assign(
             stages.setdefault(unit.id[:2], []).append(unit)
     for (step, era), units in stages.items():
         policy, job, _ = setup(step, era)
-        if step == _TUPLES and policy.batch:
+        if step == TUPLES and policy.batch:
             # The file lists are quick. Waiting for all lets jobs be packed from all files.
             lists = list(dict.fromkeys(earlier for unit in units for earlier in unit.after))
             _come_after(units, barrier(UnitId(step, era, "", "the lists of inputs"), lists))
@@ -76,7 +74,7 @@ def _setup(plan: Plan, options: Callable[[str], StepOptions], step: str, era: st
     chosen = options(step)
     if step in STEPS and STEPS[step].on_submit_host:
         chosen = StepOptions(retries=chosen.retries)
-    policy = step_policy(chosen, *sections(plan.config(era)), reads_nano=step == _TUPLES)
+    policy = step_policy(chosen, *sections(plan.config(era)), reads_nano=step == TUPLES)
     return StepSetup(policy, chosen.job, plan.store(era))
 
 
@@ -85,13 +83,13 @@ def _run_options(plan: Plan, choices: Choices) -> RunOptions:
     cap = choices.parallel_jobs
     if cap is None:
         cap = min(sections(config)[0].parallel_jobs or 10**9 for config in configs)
-    dispose = {_TUPLES} if choices.delete_inputs_after_merge else set()
+    dispose = {TUPLES} if choices.delete_inputs_after_merge else set()
     if all(config.settings.remove_merged_inputs for config in configs):
-        dispose.add("HistFromNtupleProducerTask")
+        dispose.add(SPLIT_HISTOGRAMS)
     # A new file of any data set changes which events of the others are duplicates. Without their
     # per-file tuples, all data of the era would have to be read from NanoAOD again.
     data = (
-        (_TUPLES, config.era, name)
+        (TUPLES, config.era, name)
         for config in configs
         for name, dataset in config.datasets.items()
         if dataset.is_data

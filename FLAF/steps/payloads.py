@@ -15,14 +15,13 @@ from FLAF.engine.runner.context import Context, Input
 from FLAF.errors import UsageError
 from FLAF.physics.ml.settings import ScoreSettings
 from FLAF.physics.producer.settings import TupleSettings
+from FLAF.registry.steps import MERGED_TUPLES, PAYLOADS, TRAINING, TUPLES
 from FLAF.steps import places
 from FLAF.steps.friends import PayloadSection, configured_friends
-from FLAF.steps.merging import TUPLES
 from FLAF.steps.planning.plan import Plan, borrow
 
-STEP = "AnalysisCacheTask"
-TRAIN = "ClassifierTrainTask"
-MERGE = "AnaTupleMergeTask"
+STEP = PAYLOADS
+TRAIN = TRAINING
 
 # By merged file: the unit of one payload or score, and then the unit of its sums.
 Cache = dict[str, list[Unit]]
@@ -62,7 +61,7 @@ def friends_of(
 
 
 def plan_cache(plan: Plan, era: str, dataset: Dataset) -> list[Unit]:
-    merges = plan.units(MERGE, era, dataset.name)
+    merges = plan.units(MERGED_TUPLES, era, dataset.name)
     units = [unit for merged in merges for unit in friends_of(plan, era, dataset, merged)]
     totals = [need for unit in units for need in unit.needs if need.id.step == STEP]
     return list(dict.fromkeys([*units, *totals]))
@@ -107,7 +106,7 @@ def _own(plan: Plan, era: str, dataset: Dataset, name: str, folder: Place) -> Ca
 
     cache: Cache = {}
     files, read = [], friends.read_by(name)
-    for merged in plan.units(MERGE, era, dataset.name):
+    for merged in plan.units(MERGED_TUPLES, era, dataset.name):
         sources = [merged, *friends_of(plan, era, dataset, merged, read)]
         made = (
             [unit(merged.id.key, ".root", recipe, sources + models, merged.size)] if recipe else []
@@ -160,7 +159,7 @@ def _borrowed(plan: Plan, era: str, dataset: Dataset, name: str, folder: Place) 
     suffixes = [""] if not section or section.definition else []
     suffixes += ["_sums"] if section and section.sums else []
     cache: Cache = {}
-    for merged in plan.units(MERGE, era, dataset.name):
+    for merged in plan.units(MERGED_TUPLES, era, dataset.name):
         key = merged.id.key
         for stem in (key + suffix for suffix in suffixes):
             if stem not in found:
@@ -188,7 +187,7 @@ def by_merged_file(inputs: Sequence[Input]) -> list[list[Input]]:
     """Group the inputs into each merged AnaTuple with its friends, and leave out the rest."""
     files: list[list[Input]] = []
     for source in inputs:
-        if source.id.step == MERGE:
+        if source.id.step == MERGED_TUPLES:
             files.append([source])
         elif source.id.step == STEP:
             files[-1].append(source)

@@ -33,7 +33,7 @@ class _FileIndex:
                     self._outlines[bool(checksum_in(identity))][key, size] = identity
 
     def common(self, other: "_FileIndex") -> Iterator[tuple[Part, Part, str, int]]:
-        """Yield each common file: its two datasets, its key in the second, and its size."""
+        """Yield each file in both: its dataset here and in `other`, its key there, its size."""
         same = {(identity, identity) for identity in self._holders.keys() & other._holders.keys()}
         # A checksum cannot be compared with a local copy, so there the name and size decide.
         for mine, theirs in zip(self._outlines, reversed(other._outlines), strict=True):
@@ -116,7 +116,7 @@ def _files(plan: Plan, era: str, *, is_data: bool) -> _FileIndex:
 
 
 def _may_share_events(plan: Plan, overlap: Overlap) -> bool:
-    """Tell whether two parts may overlap. Selections that divide a sample in one era cannot."""
+    """Tell whether two parts may share events. Disjoint selections of one sample do not."""
     parts = overlap.first, overlap.second
     first, second = ({one.selection for one in parts_of(plan, p.era)[p]} for p in parts)
     dividing = (plan.config(part.era).selections(part.dataset) for part in parts)
@@ -124,7 +124,10 @@ def _may_share_events(plan: Plan, overlap: Overlap) -> bool:
 
 
 def _of_datasets(plan: Plan, first: str, second: str) -> Iterator[Overlap]:
-    """Yield the datasets that two eras share. Their correlation follows from the common bytes."""
+    """Yield the datasets that two eras share, with a correlation from the size of common files.
+
+    A dataset that one era reuses from the other, with no file in common, is fully correlated.
+    """
     mine, theirs = (_files(plan, era, is_data=False) for era in (first, second))
     common = Counter[tuple[Part, Part]]()
     for part, other, _, size in mine.common(theirs):

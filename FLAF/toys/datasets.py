@@ -136,7 +136,7 @@ def _write(path: Path, trees: Trees) -> None:
 
 @contextmanager
 def _whole(path: Path) -> Iterator[Path]:
-    """Write a file atomically, so that it is complete even if the command is killed."""
+    """Yield a temporary path that becomes `path`, so that a kill leaves no partial file."""
     part = path.with_name(f".{path.stem}.{os.getpid()}.part")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

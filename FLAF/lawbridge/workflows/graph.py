@@ -99,7 +99,11 @@ class Graph:
         return self._gates[task]
 
     def _fill_gates(self, *, everything: bool) -> None:
-        """Set what each `gate` unit waits for: only the branches that this run makes."""
+        """Set what each `gate` unit waits for.
+
+        With `everything` that is all of its task's branches, and otherwise only those planned so
+        far.
+        """
         filled: set[EngineWorkflow] = set()
         while tasks := [task for task in self._gates if task not in filled]:
             for task in tasks:

@@ -164,7 +164,7 @@ class BranchLayout:
 
     @cached_property
     def reads_all(self) -> bool:
-        """Whether a branch can get at all the outputs that `workflow_requires()` stands for."""
+        """Whether the code calls `workflow_input()`, and so may read any required output."""
         return "workflow_input" in code_of(self.plan, type(self.task)).reads
 
     def joins(self, task: Any) -> bool:

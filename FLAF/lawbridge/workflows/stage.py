@@ -209,7 +209,7 @@ class Stage:
         """Tell whether this workflow, a required one or any finished unit writes the file."""
         while (name := os.path.basename(path)) and f"{path}/" != self._prefix:
             folder = os.path.dirname(path)
-            if self.graph.owners.get(path) in self._kin:
+            if self.graph.owners.get(path) in self._own_and_required:
                 return True
             if name in self.plan.records.listings.folder(Place((folder,))).receipts:
                 return True
@@ -217,7 +217,7 @@ class Stage:
         return False
 
     @cached_property
-    def _kin(self) -> list["Stage"]:
+    def _own_and_required(self) -> list["Stage"]:
         required = (task for task in self.requirements.joined if isinstance(task, UserWorkflow))
         return [self, *map(self.graph.stage, required)]
 

@@ -86,7 +86,7 @@ def _files(place: Place) -> Iterator[str]:
 
 
 def _note(place: Place) -> Place:
-    """Returns the marker beside a folder that an attempt has begun to fill."""
+    """Returns the file whose presence says that an attempt has begun to fill this folder."""
     return place.folder.join(f".{place.name}.flaf-unfinished")
 
 

@@ -91,7 +91,7 @@ class _MetJets:
         self._axes = [without_muons[self.used] * f(phi) for f in (np.cos, np.sin)]
         self._parents, self._events = jets.lists.parents[self.used], len(jets.lists)
 
-    def push(self, change: Floats) -> Floats:
+    def added_momentum(self, change: Floats) -> Floats:
         """Return the x and y momentum per event that this change in the used jets' pt adds."""
         sums = [np.bincount(self._parents, change * axis, self._events) for axis in self._axes]
         return np.array(sums, np.float64)
@@ -104,11 +104,11 @@ class _Met:
         self._pt, self._phi = (np.asarray(events[f"{name}_{f}{suffix}"]) for f in ("pt", "phi"))
         self.xy = self._pt * np.array([np.cos(self._phi), np.sin(self._phi)])
 
-    def moved(self, name: str, push: Floats) -> dict[str, Floats]:
-        """Return the branches of the MET `name`, after the jets have gained the momentum `push`."""
-        x, y = self.xy - push
+    def moved(self, name: str, momentum: Floats) -> dict[str, Floats]:
+        """Return the branches of the MET `name`, after the jets have gained this `momentum`."""
+        x, y = self.xy - momentum
         # Going through x and y would change the last digit of a MET that nothing moves.
-        still = ~push.any(axis=0)
+        still = ~momentum.any(axis=0)
         return {
             f"{name}_pt": np.where(still, self._pt, np.sqrt(x * x + y * y)),
             f"{name}_phi": np.where(still, self._phi, np.arctan2(y, x)),
@@ -139,13 +139,13 @@ class _Steps:
         soft = self._calibration(events, SOFT_JETS)
         soft_raw = soft.jets["rawPt"]
         soft_pt = soft.corrected(soft_raw)
-        push = np.zeros((2, len(events)))
+        momentum = np.zeros((2, len(events)))
         for calibration, before, after in ((hard, raw, pt), (soft, soft_raw, soft_pt)):
             in_met = _MetJets(calibration.jets, after)
             used = in_met.used
             pileup_free = before[used] * calibration.energy(PILEUP_LEVEL, before[used], used)
-            push += in_met.push(after[used] - pileup_free)
-        return replaced | _Met(events, f"Raw{self.met}").moved(self.met, push)
+            momentum += in_met.added_momentum(after[used] - pileup_free)
+        return replaced | _Met(events, f"Raw{self.met}").moved(self.met, momentum)
 
     def scale_shift(self, source: str, events: Any, sign: int) -> dict[str, Any]:
         """Return the jets and MET with one source of uncertainty added or subtracted."""
@@ -163,16 +163,18 @@ class _Steps:
             soft, pt = computed_once(events, (self, SOFT_JETS), soft_jets)
             pt = pt[soft.used]
             soft_uncertainty = self._calibration(events, SOFT_JETS).energy(source, pt, soft.used)
-            push = self._push(events, uncertainty) + soft.push(pt * soft_uncertainty)
-            return uncertainty, push
+            momentum = self._added_momentum(events, uncertainty) + soft.added_momentum(
+                pt * soft_uncertainty
+            )
+            return uncertainty, momentum
 
         # Only the latest source is kept, which is the one that the other direction needs.
         latest = computed_once(events, (self, "source"), dict[str, tuple[Floats, Floats]])
         if source not in latest:
             latest.clear()
             latest[source] = upwards()
-        uncertainty, push = latest[source]
-        return self._scaled(events, 1 + sign * uncertainty, sign * push)
+        uncertainty, momentum = latest[source]
+        return self._scaled(events, 1 + sign * uncertainty, sign * momentum)
 
     def resolution_shift(self, events: Any, sign: int) -> dict[str, Any]:
         """Smear again with the same random numbers, and the scale factor moved."""
@@ -183,8 +185,8 @@ class _Steps:
 
         nominal, up, down = computed_once(events, (self, "smearing"), factors)
         factor = (up if sign > 0 else down) / nominal
-        push = self._push(events, factor - 1) if self.met else np.zeros(0)
-        return self._scaled(events, factor, push)
+        momentum = self._added_momentum(events, factor - 1) if self.met else np.zeros(0)
+        return self._scaled(events, factor, momentum)
 
     def _calibration(self, events: Any, collection: str, counted: bool = True) -> Calibration:
         tags = self.choose(events)
@@ -203,13 +205,13 @@ class _Steps:
             )
         return Calibration(FlatJets(events, collection), tags, self.clamp, counted)
 
-    def _push(self, events: Any, relative_change: Floats) -> Floats:
+    def _added_momentum(self, events: Any, relative_change: Floats) -> Floats:
         """Return what a relative change of the calibrated jets adds to each event's momentum."""
         jets = FlatJets(events, "Jet")
         in_met = computed_once(events, (self, "Jet"), lambda: _MetJets(jets, jets["pt"]))
-        return in_met.push((jets["pt"] * relative_change)[in_met.used])
+        return in_met.added_momentum((jets["pt"] * relative_change)[in_met.used])
 
-    def _scaled(self, events: Any, factor: Floats, push: Floats) -> dict[str, Any]:
+    def _scaled(self, events: Any, factor: Floats, momentum: Floats) -> dict[str, Any]:
         jets = FlatJets(events, "Jet")
         raw_factor = jets["rawFactor"]
         replaced = {
@@ -220,7 +222,7 @@ class _Steps:
         if not (name := self.met):
             return replaced
         met = computed_once(events, (self, name), lambda: _Met(events, name))
-        return replaced | met.moved(name, push)
+        return replaced | met.moved(name, momentum)
 
 
 def _raw_pt(jets: FlatJets) -> Floats:

@@ -42,7 +42,7 @@ Inputs = Mapping[str, Any]
 
 @dataclass(frozen=True)
 class Evaluated:
-    """The values of a correction, and three masks that say what they are worth."""
+    """The values of a correction, and masks of the points with a bad or out-of-range input."""
 
     values: NDArray[np.float64]
     #: Outside the bins. The value is that of the nearest bin, or what the file's flow gives.
@@ -227,7 +227,7 @@ class CorrectionFile:
 
 
 def load(path: Path | str) -> CorrectionFile:
-    """A file is parsed once per process, and again if it changes."""
+    """Return a correction file. It is parsed once per process, and again if it changes."""
     status = Path(path).stat()
     stamp = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
     return _load(Path(path).absolute(), stamp)
@@ -308,7 +308,7 @@ def _box(node: Any) -> frozenset[tuple[str, float, float]] | None:
 
 
 def _as_floats(value: Any) -> Any:
-    """correctionlib refuses the 20 of a hand-written file where it expects 20.0."""
+    """Turn integers into floats: correctionlib refuses a hand-written 20 in place of 20.0."""
     if isinstance(value, list):
         return [_as_floats(one) for one in value]
     return float(value) if isinstance(value, int) else value

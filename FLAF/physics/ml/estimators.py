@@ -29,7 +29,7 @@ FORMAT_VERSION = 1
 
 
 def make_pipeline(settings: TrainSettings) -> Any:
-    """Return an unfitted pipeline. By default it is seeded, and it starts no worker processes."""
+    """Return an unfitted pipeline. Any `random_state` left unset is seeded, and `n_jobs` is 1."""
     where = f"classifiers.{settings.score.name}"
     model = _make(settings.estimator, where)
     if not is_classifier(model):
@@ -45,7 +45,11 @@ def make_pipeline(settings: TrainSettings) -> Any:
 
 
 def scores_of(pipeline: Any, matrix: Matrix) -> NDArray[np.float32]:
-    """Return scores from 0 to 1: the signal probability, or else the logistic of the decision."""
+    """Return scores in [0, 1).
+
+    They are the signal probability, or else the logistic of the decision function, or else the
+    predicted class.
+    """
     if not len(matrix):
         return np.empty(0, np.float32)
     if hasattr(pipeline, "predict_proba"):

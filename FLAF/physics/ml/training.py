@@ -62,10 +62,11 @@ def train_fold(
 def training_weights(
     settings: TrainSettings, background: SampledEvents, signal: SampledEvents
 ) -> Floats:
-    """Return the weights of the background and then the signal, for the training.
+    """Return the training weights: those of the background, then those of the signal.
 
     None is negative, and those that are not zero average 1. However negative weights are treated,
-    each process keeps its signed yield within its class.
+    each process keeps its signed yield within its class, or gets 0 if that is negative. With
+    `balance: signals`, all signals get the same yield.
     """
     classes = []
     for events in (background, signal):

@@ -20,7 +20,7 @@ from FLAF.steps.planning.plan import Plan
 RECEIPTS = ".steps"
 
 
-class _Producer(NamedTuple):
+class _UpstreamUnit(NamedTuple):
     unit: Unit
     #: The folder that its patterns start from.
     store: str
@@ -69,11 +69,11 @@ def _writers(plan: Plan) -> Writers:
     return plan.once("declared steps", lambda: Writers(plan))
 
 
-def _planned(plan: Plan, writer: Writer) -> _Producer:
+def _planned(plan: Plan, writer: Writer) -> _UpstreamUnit:
     return plan.once(("declared", writer), lambda: _plan_unit(plan, writer))
 
 
-def _plan_unit(plan: Plan, writer: Writer) -> _Producer:
+def _plan_unit(plan: Plan, writer: Writer) -> _UpstreamUnit:
     writers = _writers(plan)
     step, outputs = writers.steps[writer.step], writers.outputs[writer.step][writer]
     inputs = tuple(fill(template, writer.values) for template in step.inputs)
@@ -95,13 +95,16 @@ def _plan_unit(plan: Plan, writer: Writer) -> _Producer:
         ),
     )
     plan.records.accepted.apply([unit])
-    return _Producer(unit, store.path, partial)
+    return _UpstreamUnit(unit, store.path, partial)
 
 
 def _reads(
     plan: Plan, reader: Writer, inputs: Sequence[str]
-) -> tuple[dict[_Producer, list[str]], bool]:
-    """The patterns to stage from each producer, and whether a selection has changed them."""
+) -> tuple[dict[_UpstreamUnit, list[str]], bool]:
+    """Return the patterns to copy from each upstream unit, and whether the input is partial.
+
+    It is partial if a selection such as --dataset has changed it.
+    """
     writers = _writers(plan)
     wanted: list[tuple[str, str, list[tuple[Writer, str]]]] = [
         ("inputs", pattern, [(writer, pattern) for writer in writers.of_pattern(pattern)])
@@ -115,7 +118,7 @@ def _reads(
         )
         for name in writers.steps[reader.step].needs
     ]
-    reads: dict[_Producer, list[str]] = {}
+    reads: dict[_UpstreamUnit, list[str]] = {}
     partial = False
     for key, asked, candidates in wanted:
         produced = False
@@ -138,17 +141,20 @@ def _reads(
 
 
 def _is_extra(plan: Plan, writer: Writer, reader: Writer) -> bool:
-    """Tell whether the reader depends on this writer only because of --variables."""
+    """Tell whether the writer is for an unlisted variable that only --variables asks for.
+
+    The reader's own variable never counts as extra.
+    """
     if not plan.request.variables or writer.variable in ("", reader.variable):
         return False
     return writer.variable not in configured_variables(plan, writer.era)
 
 
-def _producers(plan: Plan, writer: Writer, pattern: str) -> list[_Producer]:
+def _producers(plan: Plan, writer: Writer, pattern: str) -> list[_UpstreamUnit]:
     if writer.step in _writers(plan).steps:
         return [_planned(plan, writer)]
 
-    def by_file() -> dict[str, _Producer]:
+    def by_file() -> dict[str, _UpstreamUnit]:
         request = plan.request
         selected = f"{plan.workspace.prefix}/partial/{plan.selection}"
         stores = (
@@ -161,7 +167,7 @@ def _producers(plan: Plan, writer: Writer, pattern: str) -> list[_Producer]:
         for unit in plan.units(writer.step, writer.era, writer.dataset or None):
             for place in unit.outputs:
                 store = next(one for one in stores if one and place.path.startswith(f"{one}/"))
-                files[place.path.removeprefix(f"{store}/")] = _Producer(
+                files[place.path.removeprefix(f"{store}/")] = _UpstreamUnit(
                     unit, store, store == selected
                 )
         return files

@@ -32,7 +32,7 @@ _RESERVED = {
 
 
 class Writer(NamedTuple):
-    """A step with values for its placeholders: one declared unit, or some built-in ones."""
+    """A step with values for its placeholders: one unit of a YAML step, or some built-in units."""
 
     step: str
     era: str

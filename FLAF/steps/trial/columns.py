@@ -83,7 +83,7 @@ def _fill_subsamples(plan: Plan, era: str, dataset: str, sources: Sequence[Path]
 
 
 def histogram_faults(plan: Plan, era: str, sources: Sequence[Path]) -> list[str]:
-    """Find the errors in variables and categories, other than those that the config reports."""
+    """Find the errors in variables and categories that show only on a tuple's columns."""
     stored, shown = _columns(sources)
     config, faults = plan.config(era), []
     fills: dict[str, tuple[str, str]] = {}
@@ -160,7 +160,7 @@ def _absent(place: ConfigPlace, column: str, known: Collection[str]) -> str:
 
 
 def _fill_fault(expressions: Sequence[tuple[str, str]], sources: Sequence[Path]) -> str:
-    """Try to fill `expressions`, which are pairs of a variable and a cut. Return any error."""
+    """Try to fill pairs of a variable and a cut. Return the error message, or "" for none."""
     from FLAF.physics.histograms.fill import fill
 
     axes = {text: Axis(text, _ANY_BINS) for text, _ in expressions}

@@ -21,6 +21,7 @@ from FLAF.engine.records.workspace import decoded, encode
 from FLAF.engine.runner.assignment import StepSetup
 from FLAF.engine.storage.local import write_atomically
 from FLAF.errors import FormatError, RunStopped
+from FLAF.registry.steps import TRAINING
 from FLAF.steps import hist_tuples, histograms, payloads, tuples
 from FLAF.steps.inputs import events_in, input_files
 from FLAF.steps.planning.plan import Plan, Request
@@ -35,7 +36,7 @@ _LONG_LOCAL_RUN = 5_000_000
 _CANDIDATES = 3
 
 
-class _Order(NamedTuple):
+class _TrialRequest(NamedTuple):
     root: Path
     request: Request
     #: Each is tried until one of its samples gets through.
@@ -71,7 +72,7 @@ def try_before_submitting(
     if not seconds:
         return
     groups = [group for era in eras for group in _groups(plan, era, units)]
-    results = _in_a_child(_Order(plan.workspace.root, plan.request, groups, seconds))
+    results = _in_a_child(_TrialRequest(plan.workspace.root, plan.request, groups, seconds))
     if results is None:
         say(f"The trial on a few events crashed or took over {seconds} s. The run goes on.")
         return
@@ -81,7 +82,7 @@ def try_before_submitting(
         plan.records.reads.expect(reads, names)
     # Stale tuples that were accepted need not have the columns of the present code.
     at_stake = set() if plan.records.accepted.applied else {step for step, _ in stages}
-    at_stake |= {payloads.STEP for unit in todo if unit.id.step == payloads.TRAIN}
+    at_stake |= {payloads.STEP for unit in todo if unit.id.step == TRAINING}
     faults = list(dict.fromkeys(fault for group in results for fault in _faults(group)))
     if fatal := [fault.message for fault in faults if fault.step in at_stake]:
         raise RunStopped(
@@ -101,7 +102,10 @@ def try_before_submitting(
 
 
 def _groups(plan: Plan, era: str, units: Sequence[Unit]) -> Iterator[list[TrialInput]]:
-    """Group the samples into data and simulation, each with different processes first."""
+    """Yield the samples to try: a list for simulation, and one for data.
+
+    Each list has one dataset of every process before it has a second of any.
+    """
     datasets = plan.config(era).datasets
     names = {unit.id.dataset for unit in units if unit.id.era == era}
     for is_data in (False, True):
@@ -136,7 +140,7 @@ def _passed(plan: Plan) -> set[str]:
     return set()
 
 
-def _in_a_child(spec: _Order) -> list[list[Tried]] | None:
+def _in_a_child(spec: _TrialRequest) -> list[list[Tried]] | None:
     with TemporaryDirectory(prefix="flaf-trial-", ignore_cleanup_errors=True) as folder:
         with suppress(subprocess.TimeoutExpired):
             subprocess.run(
@@ -155,7 +159,7 @@ def _in_a_child(spec: _Order) -> list[list[Tried]] | None:
 def serve() -> None:
     """Run the trials. This is the main function of the child process."""
     folder = Path(sys.argv[1])
-    spec: _Order = pickle.load(sys.stdin.buffer)
+    spec: _TrialRequest = pickle.load(sys.stdin.buffer)
     signal.alarm(spec.seconds + 1)  # it must end even if the driver has been killed
     trials = Trials(spec.root, spec.request, folder)
     results: list[list[Tried]] = []

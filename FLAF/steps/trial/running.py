@@ -28,6 +28,7 @@ from FLAF.engine.storage.locations import open_storage
 from FLAF.engine.usercode.packages import dependencies
 from FLAF.errors import ConfigError, FlafError, InputError, MissingBranch, UsageError
 from FLAF.physics.ml.settings import ScoreSettings
+from FLAF.registry.steps import MERGED_TUPLES, TRAINING
 from FLAF.steps import file_lists, hist_tuples, histograms, payloads, tuples
 from FLAF.steps.planning.plan import Plan, Request
 from FLAF.steps.trial import columns
@@ -69,7 +70,7 @@ class Tried:
 
 
 @dataclass(frozen=True)
-class _Scratch(Workspace):
+class _TrialWorkspace(Workspace):
     folder: Path = Path()
 
     @cached_property
@@ -82,7 +83,7 @@ class Trials:
 
     def __init__(self, root: Path, request: Request, folder: Path, events: int = EVENTS) -> None:
         self._request = replace(request, test=events, datasets=(), processes=())
-        self._workspace = _Scratch(root, request.version, events, folder)
+        self._workspace = _TrialWorkspace(root, request.version, events, folder)
         self._library = RunRecords(self._workspace).library
         self._configs: dict[str, EraConfig] = {}
 
@@ -120,7 +121,7 @@ class _OneFile(Plan):
     """A plan with one dataset of one file, in which no classifier needs training."""
 
     def __init__(
-        self, config: EraConfig, request: Request, workspace: _Scratch, sample: TrialInput
+        self, config: EraConfig, request: Request, workspace: _TrialWorkspace, sample: TrialInput
     ) -> None:
         self._config, self._dataset = copy.copy(config), sample.dataset
         self._config.datasets = {sample.dataset: config.datasets[sample.dataset]}
@@ -136,17 +137,17 @@ class _OneFile(Plan):
         return super().store(era, setting, version) if version else self._output
 
     def units(self, step: str, era: str, dataset: str | None = None) -> list[Unit]:
-        if step == payloads.TRAIN:
+        if step == TRAINING:
             return []
         # The dataset stands in for those that it is stitched with.
         units = super().units(step, era, dataset and self._dataset)
-        return [min(units, key=lambda unit: unit.size)] if step == payloads.MERGE else units
+        return [min(units, key=lambda unit: unit.size)] if step == MERGED_TUPLES else units
 
 
 def _chain(plan: Plan, sample: TrialInput) -> Iterator[tuple[str, Unit | None]]:
-    """Yield each unit to run with its step. A step comes first with None, before its planning."""
+    """Yield (step, unit) for each unit to run, and (step, None) before each step is planned."""
     seen: set[Unit] = set()
-    steps = (tuples.STEP, payloads.MERGE, payloads.STEP, hist_tuples.STEP)
+    steps = (tuples.STEP, MERGED_TUPLES, payloads.STEP, hist_tuples.STEP)
     for step in steps if sample.file else steps[1:]:
         yield step, None
         for unit in closure(plan.units(step, sample.era, sample.dataset)).values():
