@@ -22,7 +22,8 @@ from FLAF.engine.records.receipts import read_receipt
 from FLAF.engine.records.workspace import Workspace
 from FLAF.engine.storage.remote.rucio import site_url
 from FLAF.errors import ConfigError
-from FLAF.steps import outdated
+from FLAF.physics.tuples.layout import Layout
+from FLAF.steps import old_tuples, outdated
 from FLAF.steps.planning.plan import Plan, Request
 from tests.services.analyses import Analysis
 from tests.services.in_process import made_by
@@ -250,3 +251,17 @@ def test_tuples_that_are_made_again_have_a_pdf_variation_that_is_filled(released
     shutil.rmtree(released.root / "data")
     made_by(Analysis(released.root), "HistMergerTask", ERA, ana_tuple_version="theirs")
     assert "pdf" in systematics_in(released)
+
+
+@pytest.mark.parametrize(
+    ("variations", "calls", "wrong"),
+    [
+        ("PDF_hessian PDF_alphaS muR", True, ["PDF_hessian"]),
+        ("pdf pdf.hessian2.1 pdf.hessian2.2", True, ["pdf"]),
+        ("pdf_mine pdf.hessian2.1 pdf.hessian2.2", True, []),
+        ("pdf muR", False, []),
+    ],
+)
+def test_the_released_pdf_is_told_from_members_and_the_analysts_own(variations, calls, wrong):
+    layout = Layout(is_data=False, weight_variations=tuple(variations.split()))
+    assert old_tuples._per_event_pdf(layout, calls) == wrong
