@@ -7,11 +7,10 @@ from functools import cache, partial
 from itertools import product
 from typing import TYPE_CHECKING, Any
 
-from FLAF.config.analysis import known_eras
 from FLAF.config.era import EraConfig
 from FLAF.engine.core.graph import Recipe, Unit, UnitId
 from FLAF.engine.runner.context import Context, Input
-from FLAF.errors import ConfigError, UsageError, suggest
+from FLAF.errors import ConfigError, UsageError
 from FLAF.expressions.overlap import is_within
 from FLAF.expressions.syntax import parse
 from FLAF.physics.histograms.settings import Overlap, linked
@@ -21,7 +20,8 @@ from FLAF.physics.statistics.settings import CardSettings, ChannelSettings, Stat
 from FLAF.steps import filling, presentation, sharing, summing
 from FLAF.steps.histograms import BY_DATASET, counting_variable, histogram_count
 from FLAF.steps.old_tuples import may_have_old_pdf
-from FLAF.steps.planning.plan import Plan, split_eras
+from FLAF.steps.planning.plan import Plan
+from FLAF.steps.statistics.section import WHERE, is_blind, present, section_of, signals_of
 
 if TYPE_CHECKING:
     from FLAF.physics.statistics.fitting.likelihood import Likelihood
@@ -34,7 +34,6 @@ SECONDS_PER_TEMPLATE = 1e-4
 Fitted = tuple[tuple[str, str], ...]
 
 _CARD_FILES = ("datacard.txt", "shapes.root", "workspace.json")
-_WHERE = "global.yaml: statistics"
 
 
 def plan_cards(plan: Plan, era: str) -> list[Unit]:
@@ -47,10 +46,10 @@ def plan_cards(plan: Plan, era: str) -> list[Unit]:
     section = section_of(plan, era)
     configs = presentation.configs_of(plan, era)
     eras, overlaps = [config.era for config in configs], _overlaps_by_signal(plan, era)
-    channels, signals = cache(partial(_channels, plan)), _signals(section, configs)
+    channels, signals = cache(partial(_channels, plan)), signals_of(section, configs)
     fitted = {signal: _fitted(section, configs, signal) for signal in signals}
     every_channel = [c for own in set(fitted.values()) for c in channels(own, linked(eras, ()))]
-    blind = _is_blind(section, configs, every_channel)
+    blind = is_blind(section, configs, every_channel)
     notes = tuple(
         f"{config.era} has no shape uncertainties: compute_unc_variations or "
         "compute_unc_histograms is off"
@@ -121,7 +120,7 @@ def _check_card(plan: Plan, settings: CardSettings, first: bool) -> None:
         return
     for channel in settings.channels:
         for config in map(plan.config, channel.eras):
-            if not _present(config, "background") and _present(config, "signal"):
+            if not present(config, "background") and present(config, "signal"):
                 raise checks.without_background(channel.category, config.era)
             _refuse_measuring_category(config, channel.category)
     checks.check_disjoint(settings.channels, one_contains_the_other)
@@ -135,7 +134,7 @@ def _refuse_measuring_category(config: EraConfig, category: str) -> None:
             cut = parse(config.categories[used])
             if is_within(cut, fitted) or is_within(fitted, cut):
                 raise ConfigError(
-                    f"{_WHERE}.channels: {name} is estimated from the data of {used}, so a fit of "
+                    f"{WHERE}.channels: {name} is estimated from the data of {used}, so a fit of "
                     f"{category} would use them twice. Take it out of the channels."
                 )
 
@@ -151,7 +150,7 @@ def _variables(plan: Plan, era: str, channels: dict[str, str]) -> list[str]:
     for config, name in product(presentation.configs_of(plan, era), fitted):
         if config.settings.fills_variations and not config.variable(name).systematics:
             raise ConfigError(
-                f"{_WHERE}.channels fits {name}, which has `systematics: false` in "
+                f"{WHERE}.channels fits {name}, which has `systematics: false` in "
                 "plot/histograms.yaml, so the limit would lack its shape uncertainties. Remove "
                 "that key, or fit another variable."
             )
@@ -165,8 +164,8 @@ def _variables(plan: Plan, era: str, channels: dict[str, str]) -> list[str]:
 def _channels(
     plan: Plan, fitted: Fitted, groups: tuple[tuple[str, ...], ...]
 ) -> tuple[ChannelSettings, ...]:
-    def present(eras: tuple[str, ...], kind: str) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(n for era in eras for n in _present(plan.config(era), kind)))
+    def of_kind(eras: tuple[str, ...], kind: str) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(n for era in eras for n in present(plan.config(era), kind)))
 
     return tuple(
         ChannelSettings(
@@ -174,8 +173,8 @@ def _channels(
             category,
             variable,
             presentation.view_of(plan, "+".join(eras), variable, category),
-            present(eras, "background"),
-            present(eras, "data"),
+            of_kind(eras, "background"),
+            of_kind(eras, "data"),
         )
         for eras in groups
         for category, variable in fitted
@@ -201,93 +200,13 @@ def _fitted_as_independent(one: Overlap) -> str:
     )
 
 
-def section_of(plan: Plan, era: str) -> StatisticsSection:
-    """Returns the `statistics` section of these eras, with the names in it checked."""
-    configs = presentation.configs_of(plan, era)
-    if not any(config.values.get("statistics") for config in configs):
-        raise ConfigError(
-            f"{_WHERE} is not set. Name the variable to fit in each category, as in "
-            "`statistics: { channels: { CATEGORY: VARIABLE } }`."
-        )
-    section = configs[0].section("statistics", StatisticsSection)
-    for config in configs:
-        if config.section("statistics", StatisticsSection) != section:
-            raise ConfigError(
-                f"{_WHERE} differs between {configs[0].era} and {config.era}. Set it once in "
-                "config/global.yaml, with `by_era` for values that depend on the era."
-            )
-        for category in section.channels:
-            _require("channels", "category", category, list(config.categories))
-    simulated = [p.name for p in presentation.processes_of(plan, era) if p.kind != "data"]
-    for name, entry in section.lnN.items():
-        for process in (*entry.processes, *entry.by_process):
-            _require(f"lnN.{name}", "simulated process", process, simulated)
-        for category in entry.categories:
-            _require(f"lnN.{name}", "fitted category", category, list(section.channels))
-        for other in entry.by_era:
-            _require(f"lnN.{name}", "era", other, list(known_eras(plan.workspace.root)))
-        if entry.by_era and (lacking := [e for e in split_eras(era) if e not in entry.by_era]):
-            raise ConfigError(
-                f"{_WHERE}.lnN.{name}: by_era has no value for {lacking[0]}. Add one, or 1 if "
-                "the uncertainty does not apply there."
-            )
-    backgrounds = [p.name for p in presentation.processes_of(plan, era) if p.kind == "background"]
-    for name, free in section.free_normalisations.items():
-        for kind, given, known in (
-            ("background", free.processes, backgrounds),
-            ("fitted category", free.categories, list(section.channels)),
-            ("era", free.eras, list(known_eras(plan.workspace.root))),
-        ):
-            for one in given:
-                _require(f"free_normalisations.{name}", kind, one, known)
-    for category in section.min_effective_events_by_category:
-        _require("min_effective_events", "fitted category", category, list(section.channels))
-    for name in section.fit.signals if section.fit else ():
-        _require("fit.signals", "signal with a card named", name, _signals(section, configs))
-    return section
-
-
-def _require(key: str, kind: str, name: str, known: list[str]) -> None:
-    if name not in known:
-        raise ConfigError(f"{_WHERE}.{key}: there is no {kind} {name!r}.{suggest(name, known)}")
-
-
-def _present(config: EraConfig, kind: str) -> tuple[str, ...]:
-    return tuple(name for name, p in config.processes.items() if p.kind == kind and p.has_events)
-
-
 def _not_simulated(config: EraConfig) -> tuple[str, ...]:
     """Returns the backgrounds that are not scaled to a cross section and the luminosity."""
     return tuple(
         name
-        for name in _present(config, "background")
+        for name in present(config, "background")
         if not any(config.datasets[d].has_cross_section for d in config.processes[name].datasets)
     )
-
-
-def _signals(section: StatisticsSection, configs: list[EraConfig]) -> list[str]:
-    known = list(dict.fromkeys(name for config in configs for name in _present(config, "signal")))
-    for name in section.signals:
-        _require("signals", "signal with datasets named", name, known)
-    if not known:
-        raise ConfigError(f"{_WHERE}: the model has no signal with datasets in these eras.")
-    return list(dict.fromkeys(section.signals)) or known
-
-
-def _is_blind(
-    section: StatisticsSection, configs: list[EraConfig], channels: list[ChannelSettings]
-) -> bool:
-    if section.blind is None:
-        without_data = any(not channel.data for channel in channels)
-        return without_data or any(config.blinding.categories for config in configs)
-    for channel in channels:
-        if not section.blind and (channel.view.blind or channel.view.y_blind or not channel.data):
-            raise ConfigError(
-                f"{_WHERE}.blind is false, but the data of {channel.variable!r} in "
-                f"{channel.category!r} of {channel.era} are "
-                + ("blinded in plot/histograms.yaml." if channel.data else "not in the model.")
-            )
-    return section.blind
 
 
 def write_card(context: Context, settings: CardSettings) -> dict[str, Any]:

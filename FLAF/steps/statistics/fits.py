@@ -18,6 +18,7 @@ from FLAF.physics.statistics.settings import CardSettings, ChannelSettings, FitS
 from FLAF.steps import filling, plot_options, plots, presentation
 from FLAF.steps.planning.plan import Plan
 from FLAF.steps.statistics import cards
+from FLAF.steps.statistics.section import section_of
 
 STEP = "FitTask"
 RESULTS = "fit.json"
@@ -47,7 +48,7 @@ class FitFigures:
 
 def plan_fits(plan: Plan, era: str) -> list[Unit]:
     """Returns the units of each fitted signal."""
-    section = cards.section_of(plan, era).fit or FitSection()
+    section = section_of(plan, era).fit or FitSection()
     chosen = [c for c in plan.units(cards.STEP, era) if c.id.key in (section.signals or [c.id.key])]
     return [unit for card in chosen for unit in _units(plan, era, section, card)]
 

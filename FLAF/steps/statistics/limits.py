@@ -14,6 +14,7 @@ from FLAF.physics.statistics.settings import ScanSection
 from FLAF.steps import presentation
 from FLAF.steps.planning.plan import Plan
 from FLAF.steps.statistics import cards
+from FLAF.steps.statistics.section import section_of
 
 STEP = "LimitTask"
 
@@ -48,7 +49,7 @@ class LimitSummary:
 
 def plan_limits(plan: Plan, era: str) -> list[Unit]:
     """Returns a unit for each signal, and last the unit that summarises them."""
-    all_cards, section = plan.units(cards.STEP, era), cards.section_of(plan, era)
+    all_cards, section = plan.units(cards.STEP, era), section_of(plan, era)
     folder = plan.store(era).join("Limits", era)
     recipe = Recipe(f"{__name__}:fit_limit", 2, section.confidence_level, guess=2)
     limits = [

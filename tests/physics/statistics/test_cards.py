@@ -12,7 +12,8 @@ from FLAF.physics.histograms.results import Histograms, Sums
 from FLAF.physics.histograms.settings import Overlap, Part, View
 from FLAF.physics.statistics.cards.building import build_model
 from FLAF.physics.statistics.cards.reading import read_card
-from FLAF.physics.statistics.cards.templates import populated_edges, smooth, supported_bins
+from FLAF.physics.statistics.cards.rebinning import populated_edges, supported_bins
+from FLAF.physics.statistics.cards.smoothing import smooth
 from FLAF.physics.statistics.cards.writing import datacard, workspace, write_shapes
 from FLAF.physics.statistics.settings import (
     CardSettings,

@@ -5,7 +5,7 @@ from collections import defaultdict
 import numpy as np
 from numpy.typing import NDArray
 
-from FLAF.physics.statistics.cards.templates import smooth
+from FLAF.physics.statistics.cards.smoothing import smooth
 from FLAF.physics.statistics.model import SIGNAL_STRENGTH, Bins, Channel, Model, Sample
 
 # The asymptotic formulae are good to some percent from about this many background events.

@@ -1,9 +1,7 @@
-"""A production's tuples, histograms, tables and limits, for a notebook or a script."""
+"""`open_results`, and the `Results` that it returns."""
 
-import warnings
-from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -12,30 +10,23 @@ from typing import Any, BinaryIO
 import awkward as ak
 import hist
 
-from FLAF.composition import Subsample
 from FLAF.config.analysis import check_name, find_analysis, known_eras
-from FLAF.config.era import EraConfig
 from FLAF.config.records import Overrides
-from FLAF.engine.core.freshness import Freshness
-from FLAF.engine.core.graph import Unit, UnitId, closure
+from FLAF.engine.core.graph import Unit, UnitId
 from FLAF.engine.records.receipts import read_receipt
 from FLAF.engine.records.workspace import Workspace
-from FLAF.engine.storage.contract import closing_source
 from FLAF.engine.storage.locations import open_storage
-from FLAF.errors import FlafError, StorageUnavailable, UsageError, suggest
-from FLAF.expressions.evaluate import evaluate_cut
+from FLAF.errors import FlafError, UsageError, suggest
 from FLAF.physics.histograms.efficiency import CategoryPair, Efficiency
 from FLAF.physics.histograms.eras import EraFiles
 from FLAF.physics.histograms.results import Histograms
 from FLAF.physics.histograms.settings import View
 from FLAF.physics.tables.formats import Table
-from FLAF.physics.tuples.layout import NOMINAL, WEIGHT, variations_of
-from FLAF.physics.tuples.reader import Tuples, open_tuples
+from FLAF.results.events import read_events
+from FLAF.results.freshness import require_current
 from FLAF.status import reading
-from FLAF.status.reasons import reasons_to_run
 from FLAF.status.versions import eras_with_work, known_versions
 from FLAF.steps import (
-    hist_tuples,
     histograms,
     plots,
     presentation,
@@ -44,14 +35,10 @@ from FLAF.steps import (
     yields,
 )
 from FLAF.steps.planning.plan import Plan, Request, split_eras
-from FLAF.steps.processes import estimated_in_only_one, subsamples_to_read
+from FLAF.steps.processes import estimated_in_only_one
 from FLAF.steps.statistics import fits, limits
 
 Names = str | Sequence[str]
-
-
-class NotCurrent(FlafError):
-    """A result is missing, or was made from other code, configuration or inputs."""
 
 
 def open_results(
@@ -134,40 +121,7 @@ class Results:
             unblind: Needed to read data if the analysis blinds anything.
         """
         plan, era = self._plan(era)
-        if era not in plan.eras:
-            raise UsageError("tuples() reads one era at a time. Join them with ak.concatenate.")
-        config = plan.config(era)
-        subsamples, shift = subsamples_to_read(config, sample, shift)
-        datasets = [config.datasets[one.dataset] for one in subsamples]
-        hidden = reading.blinded_variables(plan, era) if datasets[0].is_data else []
-        if hidden and not unblind:
-            raise UsageError(
-                f"The analysis blinds {', '.join(hidden)}, and the tuples of {sample} hold the "
-                "hidden events too. To read them, give unblind=True."
-            )
-        groups = [
-            (one, hist_tuples.files_of(unit))
-            for one in subsamples
-            for unit in plan.units(hist_tuples.STEP, era, one.dataset)
-        ]
-        units = list(dict.fromkeys(unit for _, files in groups for unit in files))
-        self._require(plan, units, hist_tuples.STEP, f"The tuples of {sample} in {era}")
-        names = list(dict.fromkeys([*_names(columns), WEIGHT]))
-        parts, stored = [], set[str]()
-        for subsample, files in groups:
-            variation = _stored_variation(config, subsample, shift)
-            with ExitStack() as stack:
-                places = (file.outputs[0] for file in files)
-                opened = (closing_source(open_storage(p.roots).open(p.path)) for p in places)
-                tuples = stack.enter_context(open_tuples(list(map(stack.enter_context, opened))))
-                parts += _selected_rows(tuples, names, variation, subsample.selection)
-                stored.update(tuples.layout.variations)
-        wanted = {_stored_variation(config, one, shift) for one in subsamples} - {NOMINAL}
-        if wanted - stored:
-            hint = suggest(str(shift), stored) or f" It has: {', '.join(sorted(stored)) or 'none'}."
-            raise UsageError(f"{sample} has no variation {shift!r} in {era}.{hint}")
-        reading.confirm_unchanged(plan, units)
-        return ak.concatenate(parts)
+        return read_events(plan, era, sample, _names(columns), shift, unblind, self.allow_stale)
 
     def histograms(
         self,
@@ -262,14 +216,14 @@ class Results:
         """Return the content of limit.json by signal, by default for all eras together."""
         plan, era = self._plan(era or self.request.eras)
         *units, _summary = plan.units(limits.STEP, era)
-        self._require(plan, units, limits.STEP, f"The limits of {era}")
+        require_current(plan, units, limits.STEP, f"The limits of {era}", self.allow_stale)
         return {unit.id.key: reading.read_json(plan, unit) for unit in units}
 
     def fits(self, era: Names = ()) -> dict[str, dict[str, Any]]:
         """Return the content of fit.json by signal, by default for all eras together."""
         plan, era = self._plan(era or self.request.eras)
         units = [u for u in plan.units(fits.STEP, era) if u.outputs[0].name == fits.RESULTS]
-        self._require(plan, units, fits.STEP, f"The fits of {era}")
+        require_current(plan, units, fits.STEP, f"The fits of {era}", self.allow_stale)
         return {unit.id.key: reading.read_json(plan, unit) for unit in units}
 
     @contextmanager
@@ -281,7 +235,14 @@ class Results:
             units = summing.needs(plan, era, variable)
             apart = histograms.dataset_mergers(plan, era, variable)
             task = f"{plots.STEP} over these eras" if apart else histograms.MERGE
-            self._require(plan, units, task, f"The histograms of {variable} in {era}", depth=2)
+            require_current(
+                plan,
+                units,
+                task,
+                f"The histograms of {variable} in {era}",
+                self.allow_stale,
+                depth=2,
+            )
         except FlafError as error:
             others = set(histograms.configured_variables(plan, era))
             hint = "" if variable in others else suggest(variable, others)
@@ -295,7 +256,7 @@ class Results:
     def _table(self, era: Names, stem: str) -> Table:
         plan, era = self._plan(era)
         (unit,) = plan.units(yields.STEP, era)
-        self._require(plan, [unit], yields.STEP, f"The tables of {era}")
+        require_current(plan, [unit], yields.STEP, f"The tables of {era}", self.allow_stale)
         return reading.read_table(plan, unit, stem)
 
     def _plan(self, era: Names) -> tuple[Plan, str]:
@@ -306,37 +267,6 @@ class Results:
                 hint = suggest(name, known) or f" They have: {', '.join(known)}."
                 raise UsageError(f"These results have no era {name!r}.{hint}")
         return Plan(self.analysis, self.request, read_only=True), "+".join(sorted(eras))
-
-    def _require(
-        self, plan: Plan, units: Sequence[Unit], task: str, what: str, depth: int = 0
-    ) -> None:
-        """Raise unless the units are current. `depth` counts the further frames to the caller."""
-        verdicts = plan.records.listings.judge(units)
-        for verdict in verdicts.values():
-            if verdict.state is Freshness.UNKNOWN:
-                raise StorageUnavailable(f"{what} cannot be checked. {verdict.reason}")
-        states = Counter(v.state for v in verdicts.values() if v.state is not Freshness.FRESH)
-        if risky := any(reading.may_unblind(plan, unit) for unit in units):
-            states = states or Counter({Freshness.STALE: len(units)})
-        if states:
-            counts = " and ".join(f"{count:,} {state}" for state, count in states.items())
-            traced = reading.reasons_by_unit(reasons_to_run(plan, units)[1])
-            own = dict.fromkeys(reason for unit in units for reason in traced.get(unit.id, ()))
-            reasons = [*list(own)[:5], *[reading.OLD_BLINDING] * risky]
-            head = f"{what} are not current ({counts} of {len(units):,})"
-            text = " ".join(sentence.rstrip(".") + "." for sentence in (head, *reasons))
-            readable = set(states) == {Freshness.STALE} and not risky
-            if not (readable and self.allow_stale):
-                way_out = ", or open the results with allow_stale=True" * readable
-                raise NotCurrent(f"{text} Run {task}{way_out}.")
-            warnings.warn(text, stacklevel=3 + depth)
-        applied = plan.records.accepted.applied
-        if applied and (kept := applied.keys() & closure(units).keys()):
-            warnings.warn(
-                f"{what} rest on {len(kept):,} stale unit(s) that --accept-stale kept, such as "
-                f"{min(kept)}.",
-                stacklevel=3 + depth,
-            )
 
 
 def _names(names: Names) -> list[str]:
@@ -356,31 +286,6 @@ def _eras(eras: Names) -> tuple[str, ...]:
     texts = eras.split(",") if isinstance(eras, str) else eras
     names = (name.strip() for text in texts for name in split_eras(text))
     return tuple(dict.fromkeys(filter(None, names)))
-
-
-def _stored_variation(config: EraConfig, subsample: Subsample, shift: str | None) -> str:
-    """Return a variation's name in the tuples. weights.yaml may rename it or leave it out."""
-    if not shift or config.datasets[subsample.dataset].is_data:
-        return NOMINAL
-    norm, shape = config.systematics.norm, config.systematics.shape
-    keys = {one.name: one.key for one in norm} | {one.name: one.key for one in shape}
-    stored = dict(zip(variations_of(keys), variations_of(keys.values()), strict=True))
-    omitted = variations_of(one.key for one in norm if not one.varies(subsample))
-    variation = stored.get(shift, shift)
-    return NOMINAL if variation in omitted else variation
-
-
-def _selected_rows(
-    tuples: Tuples, names: Sequence[str], variation: str, selection: str
-) -> list[ak.Array]:
-    """Read the selected rows in parts. Each is packed, which frees the rows that fail."""
-    parts = []
-    for chunk in tuples.chunks():
-        rows = ak.Array({name: chunk.column(name, variation) for name in names})
-        lookup = partial(chunk.column, variation=variation)
-        wanted = chunk.selected(variation) & evaluate_cut(selection or "true", lookup, len(chunk))
-        parts.append(ak.to_packed(rows[wanted]))
-    return parts
 
 
 def _merged(plan: Plan, units: Sequence[Unit]) -> Iterator[tuple[UnitId, Path | BinaryIO, Any]]:
