@@ -1,13 +1,16 @@
 """Backgrounds from data, split, stitched and extended samples and members, in one analysis."""
 
+import json
 import shutil
 
 import numpy as np
+import pyhf
 import pytest
 import yaml
 
-from FLAF.errors import UsageError
+from FLAF.errors import FlafError, UsageError
 from FLAF.physics.statistics.cards.reading import read_card
+from FLAF.physics.statistics.fitting.likelihood import Likelihood
 from FLAF.steps.planning.plan import Plan, Request
 from tests.services.in_process import units_of
 from tests.services.toy_analysis import ToyAnalysis
@@ -191,10 +194,8 @@ def test_an_lnn_of_subtracted_simulation_moves_the_estimate_the_other_way(analys
         "closure": {"value": 1.3, "processes": ["QCD"]},
         "acceptance": {"value": 1.1, "categories": [SR]},
     }
-    free = {"norm_TT": {"processes": ["TT"]}}
-    statistics = {"channels": {SR: "m"}, "lnN": nuisances, "free_normalisations": free}
-    analysis.change("global", statistics=statistics)
-    samples, text = card_of(analysis, "E")
+    analysis.change("global", statistics={"channels": {SR: "m"}, "lnN": nuisances})
+    samples, _ = card_of(analysis, "E")
     qcd, nominal = samples["QCD"], expected("QCD", method)
     for found, scales in (
         (qcd.shapes["lumi"][1], dict.fromkeys(SIMULATED, 1.02)),
@@ -210,7 +211,89 @@ def test_an_lnn_of_subtracted_simulation_moves_the_estimate_the_other_way(analys
         "xs_TT": 1.05,
         "acceptance": 1.1,
     }
-    assert "norm_TT floats TT, but QCD subtracts that with its nominal yield" in text
+
+
+def total_of(analysis, eras, **values):
+    """Returns the card's prediction for these parameters, having compared it with pyhf's."""
+    folder = analysis.root / f"output/v1/Datacards/{'+'.join(eras)}/H"
+    likelihood = Likelihood(read_card(folder / "datacard.txt"))
+    start = dict(zip(likelihood.names, likelihood.observed.centres, strict=True))
+    layout = likelihood.expectation
+    yields = layout.at(np.array(list((start | values).values())))
+    total = layout.per_bin(yields.norms[layout.sample_of_cell] * yields.forms)
+    exported = pyhf.Workspace(json.loads((folder / "workspace.json").read_text())).model()
+    parameters = exported.config.suggested_init()
+    for name, value in values.items():
+        parameters[exported.config.par_slice(name).start] = value
+    np.testing.assert_allclose(exported.expected_actualdata(parameters), total)
+    return total
+
+
+@BOTH
+@pytest.mark.parametrize("eras", ["E", "EF"])
+def test_a_free_normalisation_moves_the_estimate_that_subtracts_it(analysis, method, eras):
+    estimate(analysis, method)
+    free = {
+        "norm_TT": {"processes": ["TT"]},
+        "norm_DY": {"processes": ["DY_b", "DY_light"]},
+        "isolation": {"processes": ["TT"], "moves_estimates": False},
+    }
+    analysis.change("global", statistics={"channels": {SR: "m"}, "free_normalisations": free})
+    card_of(analysis, eras)
+
+    def by_hand(processes, **scales):
+        return sum(expected(p, method, era=era, scales=scales) for p in processes for era in eras)
+
+    for values, scales, subtracted in (
+        ({}, {}, {}),
+        ({"norm_TT": 1.2}, *[{"TT": 1.2}] * 2),
+        ({"norm_DY": 0.8}, *[{"DY_b": 0.8, "DY_light": 0.8}] * 2),
+        ({"isolation": 1.2}, {"TT": 1.2}, {}),
+    ):
+        found = total_of(analysis, eras, r=0, **values) - by_hand(SIMULATED, **scales)
+        change = by_hand(["QCD"], **subtracted) - by_hand(["QCD"])
+        tolerance = 0.03 if method is ABCD else 1e-5
+        np.testing.assert_allclose(found - by_hand(["QCD"]), change, rtol=tolerance, atol=1e-4)
+
+
+def test_the_strength_of_a_subtracted_signal_moves_the_estimate(analysis):
+    estimate(analysis, FAKES | {"subtract": [*SIMULATED, "H"]})
+    samples, _ = card_of(analysis, "E")
+    without_signal = sum(expected(process, FAKES) for process in ("QCD", *SIMULATED))
+    assert (samples["QCD"].values < 0.99 * expected("QCD", FAKES)).all()
+    np.testing.assert_allclose(total_of(analysis, "E", r=0), without_signal, rtol=1e-6)
+
+
+def test_a_fit_reports_the_estimate_at_the_fitted_normalisation(analysis):
+    estimate(analysis, FAKES)
+    free = {"norm_TT": {"processes": ["TT"]}}
+    fit = {"toys": 0, "impacts": False}
+    statistics = {"channels": {SR: "m"}, "free_normalisations": free, "fit": fit}
+    analysis.change("global", statistics=statistics | {"mc_statistics": False})
+    analysis.change("global", compute_unc_histograms=False)
+    analysis.make("FitTask")
+    results = analysis.results().fits()["H"]
+    yields = results["channels"][SR]["postfit"]
+    assert [name for name in yields if "QCD" in name] == ["QCD"]
+    scale = yields["TT"]["total"] / expected("TT", FAKES).sum()
+    assert abs(scale - 1) > 0.1
+    found = yields["QCD"]["bins"]
+    np.testing.assert_allclose(found, expected("QCD", FAKES, scales={"TT": scale}), rtol=1e-5)
+
+
+@pytest.mark.parametrize(("cut", "is_refused"), [("n_true_b > 0", True), ("n_true_b > 1", False)])
+def test_a_channel_may_not_hold_some_of_the_data_of_an_estimate(analysis, cut, is_refused):
+    estimate(analysis, FAKES)
+    regions = {name: f"region == {n}" for n, name in enumerate(REGIONS)}
+    regions["control"] = f"region == 3 || (region == 2 && {cut})"
+    analysis.change("plot/histograms", m={"x_bins": EDGES, "categories": ["OS_Iso", "control"]})
+    channels = {SR: "m", "control_all": "m"}
+    analysis.change("global", custom_regions=regions, statistics={"channels": channels})
+    if is_refused:
+        with pytest.raises(FlafError, match="OS_AntiIso_all, so a fit of control_all would use"):
+            analysis.make("DatacardTask")
+    else:
+        assert "control_all_E" in card_of(analysis, "E")[1]
 
 
 @BOTH
@@ -323,3 +406,29 @@ def test_an_efficiency_follows_the_members_of_a_pdf_and_leaves_out_half_an_estim
     (drawn,) = (unit.recipe.settings for unit in units if "efficiency" in unit.id.key)
     assert "QCD" not in [style.process for style in drawn.styles]
     assert drawn.notes == ("Without QCD",)
+
+
+def test_a_fitted_variable_of_two_dimensions_needs_the_same_bins_in_all_eras(analysis):
+    entry = {"var_list": ["m", "pt"], "m_bins": EDGES, "pt_bins": [0, 50, 200]}
+    analysis.change("plot/histograms", map=entry)
+    analysis.yaml("F/plot/histograms", {"map": entry | {"x_rebin": [0, 100, 200]}})
+    analysis.change("global", statistics={"channels": {SR: "map"}, "mc_statistics": False})
+    with pytest.raises(FlafError, match="'map' has two dimensions, and other bins in F than in E"):
+        analysis.make("DatacardTask", "E,F")
+
+
+def test_a_signal_of_ten_simulated_events_gets_a_limit_with_an_open_band(analysis):
+    analysis.datasets = {
+        "E": yaml.safe_load((analysis.root / "config/E/datasets.yaml").read_text())
+    }
+    analysis.dataset("H", 1, **drawn(30, 10, odds=(1, 0, 0, 0)) | {"pt": np.full(10, 60.0)})
+    analysis.change("global", statistics={"channels": {SR: "m"}, "blind": True})
+    analysis.make("LimitTask")
+    limit = analysis.results().limits()["H"]
+    assert [one is None for one in limit["expected"]] == [False] * 4 + [True]
+    assert "97.5% quantile up. The signal has only 10 effective" in limit["notes"][0]
+    analysis.flaf("report", "--version", "v1", "--era", "E")
+    assert "<td>∞</td>" in (analysis.root / "data/v1/report.html").read_text()
+    assert "to infinity" in analysis.flaf(
+        "fit", "output/v1/Datacards/E/H/datacard.txt", "--no-impacts"
+    )

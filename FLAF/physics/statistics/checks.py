@@ -130,6 +130,21 @@ def check_one_value_per_event(settings: CardSettings, per_object: Collection[str
             )
 
 
+def check_same_grid(channels: Iterable[ChannelSettings]) -> None:
+    """Raise ConfigError if a variable of two dimensions has other bins in another era.
+
+    Its bins are numbered in a card, and a fit adds up those of one number over the eras.
+    """
+    first: dict[str, ChannelSettings] = {}
+    for one in (channel for channel in channels if channel.view.y_rebin):
+        other = first.setdefault(one.category, one)
+        if (one.view.rebin, one.view.y_rebin) != (other.view.rebin, other.view.y_rebin):
+            raise ConfigError(
+                f"statistics.channels: {one.variable!r} has two dimensions, and other bins in "
+                f"{one.era} than in {other.era}. Give it the same in plot/histograms.yaml."
+            )
+
+
 def check_disjoint(
     channels: Iterable[ChannelSettings], share: Callable[[str, ChannelSettings, str], object]
 ) -> None:
@@ -150,4 +165,13 @@ def without_background(category: str, era: str) -> ConfigError:
         f"The category {category!r} of {era} expects signal but no background, which would give "
         "too strong a limit. Give the era its backgrounds, loosen the category, or take it out of "
         "statistics.channels."
+    )
+
+
+def data_used_twice(estimate: str, measured_in: str, category: str) -> ConfigError:
+    """Return the error for a fitted category that has events from which an estimate is made."""
+    return ConfigError(
+        f"global.yaml: statistics.channels: {estimate} is estimated from the data of "
+        f"{measured_in}, so a fit of {category} would use them twice. Take it out of the channels, "
+        "or make their cuts exclude each other."
     )

@@ -1,18 +1,22 @@
 """The binned model that a datacard describes. FLAF writes cards from it and reads cards into it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from math import inf
+from math import inf, prod
 from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 Bins = NDArray[np.float64]
+#: Where the bins of a two-dimensional variable lie: a bin's number, or -1, by y and then x.
+Grid = NDArray[np.intp]
 
 SIGNAL_STRENGTH = "r"
 #: A note that starts with this says that the results are wrong. It stands before all other notes.
 WARNING = "Warning: "
+#: The MC statistics of a signal with this many effective events weaken its median limit by 5%.
+FEW_SIGNAL_EVENTS = 40
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,18 @@ class Parameter:
     #: The standard deviation of a normal constraint.
     width: float = 1.0
     range: tuple[float, float] = (-inf, inf)
+
+
+@dataclass(frozen=True)
+class Formula:
+    """A rateParam that is computed from another parameter k: k - 1, or with `sign` -1, 1 - k."""
+
+    parameter: str
+    sign: Literal[1, -1]
+
+    @property
+    def name(self) -> str:
+        return f"{self.parameter}_minus_1" if self.sign > 0 else f"one_minus_{self.parameter}"
 
 
 @dataclass(frozen=True)
@@ -44,10 +60,25 @@ class Sample:
     multipliers: tuple[str, ...] = ()
     #: The entry in the card of each shape nuisance for which it is not 1.
     shape_scales: dict[str, float] = field(default_factory=dict)
+    #: The variance of a shape's templates over that of the nominal, where it is known to be larger.
+    shape_variances: dict[str, float] = field(default_factory=dict)
+    #: These multiply the yield too.
+    formulas: tuple[Formula, ...] = ()
+    #: The process that this sample corrects, and with which it is reported.
+    part_of: str = ""
 
     @property
     def rate(self) -> float:
         return float(self.values.sum())
+
+    @property
+    def process(self) -> str:
+        return self.part_of or self.name
+
+    def norm(self, values: Mapping[str, float]) -> float:
+        """Returns the product of the multipliers and formulas, for these values of parameters."""
+        computed = (one.sign * (values[one.parameter] - 1) for one in self.formulas)
+        return prod(values[name] for name in self.multipliers) * prod(computed)
 
 
 @dataclass(frozen=True)
@@ -68,6 +99,8 @@ class Channel:
     #: The data or, in a blind model, the sum of the backgrounds.
     observed: Bins
     mc_statistics: AutoMCStats | None = None
+    #: A card does not record this, so only a model that is built from histograms has it.
+    grid: Grid | None = None
 
 
 @dataclass(frozen=True)
@@ -94,8 +127,28 @@ class Model:
         used: set[str] = set()
         for sample in self.samples:
             used.update(sample.factors, sample.shapes, sample.multipliers)
+            used.update({one.parameter for one in sample.formulas} - {SIGNAL_STRENGTH})
         listed = [parameter for parameter in self.parameters if parameter.name in used]
         return listed + [Parameter(name) for name in sorted(used - {one.name for one in listed})]
+
+    @property
+    def starts(self) -> dict[str, float]:
+        """The pre-fit values of the signal strength and of the listed parameters."""
+        return {SIGNAL_STRENGTH: 1.0} | {one.name: one.start for one in self.parameters}
+
+    @property
+    def effective_signal_events(self) -> float:
+        """The signal's effective simulated events, summed over bins; infinite without errors."""
+        events = 0.0
+        for channel in self.channels:
+            signals = [(s.values, s.variances) for s in channel.samples if s.is_signal]
+            values, variances = np.sum(signals, axis=0) if signals else np.zeros((2, 0))
+            values, variances = values[values > 0], variances[values > 0]
+            rule = channel.mc_statistics
+            if len(values) and not (rule and rule.threshold >= 0 and variances.all()):
+                return inf
+            events += float(np.sum(values**2 / variances))
+        return events
 
 
 def common_edges(binnings: Sequence[Bins]) -> Bins:

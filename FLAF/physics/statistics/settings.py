@@ -74,6 +74,8 @@ class FreeNormalisation:
     correlate_categories: bool = True
     correlate_eras: bool | None = None
     range: tuple[float, float] = (0.0, 10.0)
+    #: Whether it also scales the processes where a background from data subtracts them.
+    moves_estimates: bool = True
 
     def __post_init__(self) -> None:
         if not self.processes:
@@ -175,6 +177,8 @@ class ChannelSettings:
     view: View
     backgrounds: tuple[str, ...]
     data: tuple[str, ...] = ()
+    #: The categories in which an estimate is measured, and whose cuts do not exclude this one's.
+    near_estimates: tuple[str, ...] = ()
 
     always_fingerprinted = "data"
 

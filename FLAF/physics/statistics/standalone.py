@@ -11,7 +11,7 @@ from FLAF.errors import ConfigError, UsageError
 from FLAF.physics.statistics.cards.diagnostics import diagnose
 from FLAF.physics.statistics.cards.reading import read_card
 from FLAF.physics.statistics.fitting.likelihood import Likelihood
-from FLAF.physics.statistics.fitting.limits import asymptotic_limit
+from FLAF.physics.statistics.fitting.limits import asymptotic_limit, open_bands
 from FLAF.physics.statistics.fitting.profile import Unbounded
 from FLAF.physics.statistics.fitting.results import Progress, complete_fit
 from FLAF.physics.statistics.settings import FitSettings
@@ -67,6 +67,7 @@ def fit_datacard(
         try:
             limit = asymptotic_limit(likelihood, confidence_level)
             limits = {"observed": limit.observed, "expected": limit.expected}
+            notes += open_bands(limit, model)
         except Unbounded as error:
             notes.append(str(error))
         progress("Limits", 1, 1)

@@ -23,6 +23,11 @@ def strength_text(results: Results) -> str:
     return f"{results['best_fit']:z.{digits}f} -{down:.{digits}f} +{up:.{digits}f}"
 
 
+def limit_text(limit: float | None, digits: int) -> str:
+    """Returns an expected limit as text. None is the open end of a band."""
+    return "infinity" if limit is None else f"{limit:.{digits}g}"
+
+
 def key_figures(results: Results) -> list[tuple[str, str]]:
     """Returns the title and the text of each of the main results."""
     digits = digits_for(*results["uncertainty"]["total"]) + 1
@@ -34,7 +39,7 @@ def key_figures(results: Results) -> list[tuple[str, str]]:
     lines.append(("Significance", f"{observed}, expected {results['expected_significance']:.2f}"))
     if expected := results.get("expected"):
         observed = "blind" if results["blind"] else f"observed {results['observed']:.4g}"
-        bands = "68%: {1:.4g} to {3:.4g}, 95%: {0:.4g} to {4:.4g}".format(*expected)
+        bands = "68%: {1} to {3}, 95%: {0} to {4}".format(*(limit_text(x, 4) for x in expected))
         title = f"{100 * results['confidence_level']:g}% CL limit"
         lines.append((title, f"{observed}, expected {expected[2]:.4g} ({bands})"))
     goodness = results["goodness_of_fit"]

@@ -11,7 +11,7 @@ from FLAF.config.era import EraConfig
 from FLAF.engine.core.graph import Recipe, Unit, UnitId
 from FLAF.engine.runner.context import Context, Input
 from FLAF.errors import ConfigError, UsageError
-from FLAF.expressions.overlap import is_within
+from FLAF.expressions.overlap import condition_of, is_within
 from FLAF.expressions.syntax import parse
 from FLAF.physics.histograms.settings import Overlap, linked
 from FLAF.physics.plots.settings import Heading
@@ -65,7 +65,8 @@ def plan_cards(plan: Plan, era: str) -> list[Unit]:
 
     @cache
     def needs(variables: Fitted) -> list[Unit]:
-        names = _variables(plan, era, dict(variables))
+        near = {name for c in channels(variables, linked(eras, ())) for name in c.near_estimates}
+        names = _variables(plan, era, dict(variables), near)
         return [unit for name in names for unit in summing.needs(plan, era, name)]
 
     kinds = [process.kind for process in presentation.processes_of(plan, era)]
@@ -98,7 +99,7 @@ def plan_cards(plan: Plan, era: str) -> list[Unit]:
         )
         _check_card(plan, settings, first=not units)
         folder = plan.store(era).join("Datacards", era, signal)
-        recipe = Recipe(f"{__name__}:write_card", 2, settings)
+        recipe = Recipe(f"{__name__}:write_card", 3, settings)
         outputs = tuple(folder.join(file) for file in _CARD_FILES)
         units.append(
             Unit(
@@ -115,6 +116,7 @@ def _check_card(plan: Plan, settings: CardSettings, first: bool) -> None:
         one, two = (parse(plan.config(era).categories[c]) for c in (channel.category, other))
         return is_within(one, two) or is_within(two, one)
 
+    checks.check_same_grid(settings.channels)
     if not first:
         checks.check_names(checks.signal_alone(settings), {})
         return
@@ -133,10 +135,23 @@ def _refuse_measuring_category(config: EraConfig, category: str) -> None:
         for used in sorted({c for one in estimate.extrapolations.values() for c in one.categories}):
             cut = parse(config.categories[used])
             if is_within(cut, fitted) or is_within(fitted, cut):
-                raise ConfigError(
-                    f"{WHERE}.channels: {name} is estimated from the data of {used}, so a fit of "
-                    f"{category} would use them twice. Take it out of the channels."
-                )
+                raise checks.data_used_twice(name, used, category)
+
+
+def _near_estimates(plan: Plan, eras: tuple[str, ...], category: str) -> tuple[str, ...]:
+    """Returns where estimates are measured that may share events with a fitted category.
+
+    Merging has already compared the category with those from which its own estimates come.
+    """
+    found: set[str] = set()
+    for config in map(plan.config, eras):
+        each = [item for one in config.estimates.values() for item in one.extrapolations.items()]
+        used = {name for _, one in each for name in one.categories}
+        used -= {name for own, one in each if own == category for name in one.categories}
+        cuts = {name: condition_of(parse(config.categories[name])) for name in {category, *used}}
+        found |= {name for name in used if (cuts[name] & cuts[category]).can_hold()}
+    shared = presentation.categories_of(plan, "+".join(eras)) if found else ()
+    return tuple(name for name in shared if name in found)
 
 
 def _fitted(section: StatisticsSection, configs: list[EraConfig], signal: str) -> Fitted:
@@ -144,7 +159,7 @@ def _fitted(section: StatisticsSection, configs: list[EraConfig], signal: str) -
     return tuple((c, config.fitted_variable(name, signal)) for c, name in section.channels.items())
 
 
-def _variables(plan: Plan, era: str, channels: dict[str, str]) -> list[str]:
+def _variables(plan: Plan, era: str, channels: dict[str, str], near: set[str]) -> list[str]:
     """Return the variables whose merged files a card with these `channels` reads."""
     fitted = sorted(set(channels.values()))
     for config, name in product(presentation.configs_of(plan, era), fitted):
@@ -155,7 +170,7 @@ def _variables(plan: Plan, era: str, channels: dict[str, str]) -> list[str]:
                 "that key, or fit another variable."
             )
     filled_in = (set(presentation.categories_of(plan, era, name)) for name in fitted)
-    if any(categories >= channels.keys() for categories in filled_in):
+    if any(categories >= near | channels.keys() for categories in filled_in):
         return fitted
     # Only a file that has two categories can tell whether they share events.
     return [*fitted, counting_variable(plan, era)]
@@ -175,6 +190,7 @@ def _channels(
             presentation.view_of(plan, "+".join(eras), variable, category),
             of_kind(eras, "background"),
             of_kind(eras, "data"),
+            _near_estimates(plan, eras, category),
         )
         for eras in groups
         for category, variable in fitted
@@ -216,7 +232,7 @@ def write_card(context: Context, settings: CardSettings) -> dict[str, Any]:
 
     variables = dict.fromkeys(one.id.key.removeprefix(BY_DATASET) for one in context.inputs)
     processes = {settings.signal}.union(*((*c.backgrounds, *c.data) for c in settings.channels))
-    categories = [channel.category for channel in settings.channels]
+    categories = [name for c in settings.channels for name in (c.category, *c.near_estimates)]
     merged = {
         name: summing.inputs(context, name, settings.overlaps, processes, categories)
         for name in variables

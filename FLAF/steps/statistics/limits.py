@@ -121,21 +121,24 @@ def _cross_sections(plan: Plan, era: str, signals: list[str]) -> dict[str, float
 
 def fit_limit(context: Context, confidence_level: float) -> dict[str, Any]:
     """Writes limit.json of one signal."""
-    from FLAF.physics.statistics.fitting.limits import asymptotic_limit
+    from FLAF.physics.statistics.fitting.limits import asymptotic_limit, open_bands
 
     (card,) = context.inputs
-    limit = asdict(asymptotic_limit(cards.likelihood_of(card), confidence_level))
+    likelihood = cards.likelihood_of(card)
+    limit = asymptotic_limit(likelihood, confidence_level)
+    own = open_bands(limit, likelihood.model)
     about = {"version": 1, "signal": card.id.key, "confidence_level": confidence_level}
-    context.output().write_text(json.dumps(about | limit | card.facts, indent=1))
-    context.notes += [f"{warning}." for warning in cards.warnings_of(card)]
-    return limit
+    notes = {"notes": list(dict.fromkeys([*cards.warnings_of(card), *own, *card.facts["notes"]]))}
+    context.output().write_text(json.dumps(about | asdict(limit) | card.facts | notes, indent=1))
+    context.notes += [f"{note}." for note in (*cards.warnings_of(card), *own)]
+    return asdict(limit)
 
 
 def summarise_limits(context: Context, settings: LimitSummary) -> None:
     """Writes the table and the figure of all signals, and those of each scan."""
     from FLAF.physics.statistics.fitting.limits import Limit
     from FLAF.physics.statistics.plots.limits import plot_limits, plot_scan
-    from FLAF.physics.statistics.summary import write_csv
+    from FLAF.physics.statistics.summary import limit_text, write_csv
 
     level, limits = settings.confidence_level, {i.id.key: Limit(**i.facts) for i in context.inputs}
     table, *plots = (context.output(f"limits.{suffix}") for suffix in _SUFFIXES)
@@ -168,8 +171,8 @@ def summarise_limits(context: Context, settings: LimitSummary) -> None:
         )
     for name, limit in limits.items():
         observed = "blind" if limit.observed is None else f"observed {limit.observed:.3g}"
-        low, median, high = limit.expected[1:4]
+        low, median, high = (limit_text(one, 3) for one in limit.expected[1:4])
         context.notes.append(
             f"{100 * level:g}% CL upper limit on the strength of {name}: "
-            f"expected {median:.3g} (68%: {low:.3g} to {high:.3g}), {observed}."
+            f"expected {median} (68%: {low} to {high}), {observed}."
         )

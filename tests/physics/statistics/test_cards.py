@@ -349,6 +349,71 @@ def test_a_noisy_variation_is_noted_and_smoothing_ends_that():
     assert smoothed.notes == ("the variations of noise are smoothed",)
 
 
+def top_with(nominal, varied, shape, variance_ratio=1, events=None, **axes):
+    """Returns the model of one channel, whose TT has the systematic `model` with `varied` as Up."""
+    top = sums(nominal, modelUp=varied, modelDown=2 * nominal - varied)
+    top.bins[..., 1] = np.outer([1, variance_ratio, variance_ratio], np.pad(nominal, 1))
+    processes = {"S": sums(nominal / 100), "TT": top}
+    edges, y_edges = axes.get("x", np.arange(len(nominal) + 1.0)), axes.get("y")
+    if axes:
+        for name, one in processes.items():
+            cells = one.bins[:, :, 1:-1].reshape(2, -1, len(y_edges) - 1, len(edges) - 1, 2)
+            cells = np.pad(cells, [(0, 0), (0, 0), (1, 1), (1, 1), (0, 0)])
+            processes[name] = replace(one, bins=cells.reshape(*one.bins.shape[:2], -1, 2))
+    histograms = Histograms("m", edges, CATEGORIES, processes, y_edges=y_edges)
+    channel = ChannelSettings(("A",), "low", "m", View(), ("TT",))
+    settings = CardSettings("S", (channel,), shapes={"model": shape})
+    settings = replace(settings, min_effective_events={"low": events} if events else {})
+    return build_model(settings, {"m": Eras({"A": histograms})})
+
+
+@pytest.mark.parametrize("empty", [[], [3, 8]], ids=["whole", "joined bins"])
+def test_smoothing_a_two_dimensional_variable_keeps_its_trend_along_x(empty):
+    nominal, trend = np.full(32, 1000.0), np.tile(np.linspace(-0.04, 0.04, 4), 8)
+    nominal[empty] = 0
+    varied = nominal * (1 + trend + np.random.default_rng(3).normal(0, 0.02, 32))
+    axes = {"x": np.arange(5.0), "y": np.arange(9.0)}
+    _, top = top_with(nominal, varied, Shape(smooth=True), **axes).samples
+    found, truth = top.shapes["model"][1] / top.values - 1, np.delete(trend, empty)
+    assert found @ truth / (truth @ truth) == pytest.approx(1, abs=0.25)
+    assert np.std(found - truth) < 0.013
+
+
+@pytest.mark.parametrize(
+    ("events", "edges"), [(None, [0, 1, 3, 4, 5, 6, 7, 8, 12]), (10, [0, 1, 3, 6, 7, 12])]
+)
+def test_bins_of_two_dimensions_are_joined_within_their_row(events, edges):
+    nominal = np.array([[50.0, 20, 0], [4, 30, 2], [40, 20, 3], [0, 0, 0]]).ravel()
+    axes = {"x": np.arange(4.0), "y": np.arange(5.0)}
+    (channel,) = top_with(nominal, nominal, Shape(), events=events, **axes).channels
+    assert channel.edges.tolist() == edges
+
+
+def test_a_trend_along_x_is_not_taken_for_noise():
+    nominal = np.full(32, 1000.0)
+    varied = nominal * (1 + np.tile(np.linspace(-0.03, 0.03, 4), 8))
+    assert top_with(nominal, varied, Shape(), x=np.arange(5.0), y=np.arange(9.0)).notes == ()
+
+
+def test_the_noise_of_a_small_alternative_sample_is_noted_and_smoothed():
+    nominal = np.full(30, 1000.0)
+    varied = nominal + np.random.default_rng(4).normal(0, np.sqrt(11 * nominal))
+    (note,) = top_with(nominal, varied, Shape(), variance_ratio=10).notes
+    assert note.startswith("model: its change of shape is mostly noise")
+    model = top_with(nominal, varied, Shape(smooth=True), variance_ratio=10)
+    assert np.std(model.samples[1].shapes["model"][1]) < np.std(varied) / 3
+    assert model.notes == ("the variations of model are smoothed",)
+    # In a large sample the same changes are real.
+    model = top_with(nominal, varied, Shape(smooth=True))
+    assert model.samples[1].shapes["model"][1] == pytest.approx(varied)
+    assert "smoothed, except for TT in low_A" in model.notes[0]
+
+
+def test_a_signal_of_few_simulated_events_is_noted():
+    assert "signal has only 25.3 effective simulated events" in first_channel()[2]
+    assert "signal has only" not in first_channel(S=sums([1, 2, 3]))[2]
+
+
 def test_few_events_in_the_sensitive_bins_are_noted():
     rare = {"S": sums([0, 0, 2]), "DY": sums([30, 20, 0.2]), "TT": sums([3, 2, 0.1])}
     assert "asymptotic limits and significances are unreliable" in first_channel(**rare)[2]

@@ -12,7 +12,7 @@ from FLAF.physics.statistics.fitting.minimiser import FitError
 from FLAF.physics.statistics.fitting.predictions import BACKGROUND, TOTAL
 from FLAF.physics.statistics.fitting.profile import Profile
 from FLAF.physics.statistics.fitting.results import best_fit, complete_fit, compute_share
-from FLAF.physics.statistics.model import Parameter
+from FLAF.physics.statistics.model import Formula, Parameter
 from FLAF.physics.statistics.settings import FitSettings
 from tests.physics.statistics.models import likelihood_of, sample, with_shapes
 
@@ -148,3 +148,16 @@ def test_intervals_cover_the_true_strength_in_seeded_toys():
         covered += low < 3 < high
     least, most = binom.interval(0.99, toys, 0.6827)
     assert least <= covered <= most
+
+
+def test_an_estimate_that_a_free_normalisation_moves_far_is_noted():
+    def notes(control):
+        part = replace(sample("QCD_falls", [10]), formulas=(Formula("n", -1),), part_of="QCD")
+        search = [sample("S", [5]), sample("QCD", [20]), part]
+        top = [sample("TT", [100], multipliers=("n",))]
+        free = (Parameter("n", "none", 1, range=(0, 10)),)
+        likelihood = likelihood_of(([20], search), ([control], top), parameters=free)
+        return " ".join(complete_fit(likelihood, FitSettings(toys=0)).notes)
+
+    assert "QCD subtracts moves it by -25% in c0" in notes(150)
+    assert "QCD" not in notes(120)

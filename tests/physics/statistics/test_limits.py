@@ -8,8 +8,10 @@ from scipy.stats import norm
 
 from FLAF.physics.statistics.cards.writing import workspace
 from FLAF.physics.statistics.fitting import minimiser
-from FLAF.physics.statistics.fitting.limits import Limit, asymptotic_limit
+from FLAF.physics.statistics.fitting.best_fit import Fit
+from FLAF.physics.statistics.fitting.limits import Limit, asymptotic_limit, open_bands
 from FLAF.physics.statistics.fitting.minimiser import FitError
+from FLAF.physics.statistics.fitting.profile import Profile
 from tests.physics.statistics.models import likelihood_of, sample, with_shapes
 
 
@@ -75,8 +77,30 @@ def test_a_blind_result_is_the_expected_limit_of_the_nominal_backgrounds_alone()
 
 def test_a_signal_of_two_simulated_events_has_no_limit():
     likelihood = likelihood_of(([20], [sample("S", [4], [8]), sample("B", [20], [1])]))
-    with pytest.raises(FitError, match="too few simulated events"):
+    with pytest.raises(FitError, match=r"only 2 effective simulated events.*Simulate more"):
         asymptotic_limit(likelihood)
+
+
+@pytest.mark.parametrize(("events", "bands"), [(5, 3), (10, 4), (13, 4), (14, 5)])
+def test_a_signal_of_few_simulated_events_has_the_limits_that_exist(events, bands):
+    samples = [sample("S", [100], [100**2 / events]), sample("B", [1e6], [1e6])]
+    likelihood = likelihood_of(([1e6], samples))
+    limit = asymptotic_limit(likelihood)
+    # With so many events all is Gaussian: q = s² / (2e6 + s² / events) for s signal events.
+    levels = np.array([1.063, 1.415, 1.960, 2.722, 3.619])[:bands] ** 2
+    by_hand = np.sqrt(2e6 * levels / (1 - levels / events)) / 100
+    assert limit.expected[:bands] == pytest.approx(by_hand, rel=0.02)
+    assert limit.expected[bands:] == (None,) * (5 - bands)
+    assert limit.observed == pytest.approx(limit.expected[2], rel=1e-3)
+    notes = open_bands(limit, likelihood.model)
+    assert [f"only {events} effective" in note for note in notes] == [True] * (bands < 5)
+
+
+def test_a_strength_without_an_interval_names_the_cause():
+    samples = [sample("S", [100], [100**2 / 0.8]), sample("B", [1e6], [1e6])]
+    likelihood = likelihood_of(([1e6], samples))
+    with pytest.raises(FitError, match=r"do not bound .* The signal has only 0\.8 effective"):
+        Profile(Fit(likelihood, likelihood.observed)).interval()
 
 
 def test_a_minimiser_that_stops_early_gives_no_limit(monkeypatch):

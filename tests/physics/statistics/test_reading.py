@@ -149,6 +149,7 @@ def test_a_card_as_people_save_it_gives_the_same_model(folder, text, encoding):
         ("a lnn - 1.1 - -", "Did you mean 'lnN'"),
         ("nuisance edit rename a b", "does not implement 'nuisance edit rename'"),
         ("a rateParam sr top (@0*@1) b,c", r"does not implement a rateParam given by '\(@0"),
+        ("a rateParam sr top (1-@0) b", "expected one parameter of this card"),
         ("a param 0 1", "only for a rateParam"),
         ("a[nofloat] lnN - 1.1 - -", "does not implement the option"),
         ("* autoMCStats 0 0 2", "hist-mode 2"),
@@ -244,3 +245,13 @@ def test_a_fixed_factor_is_no_nuisance_and_a_poor_start_is_noted(folder):
     assert (fit["best_fit"], fit["parameters"]["n"]["value"]) == pytest.approx((3, 10), rel=0.005)
     (note,) = fit["notes"]
     assert note.startswith("n is fitted to 10, but the expected significance")
+
+
+def test_a_rate_parameter_can_be_one_minus_another(folder):
+    """The fraction f of 42 events is in cr, and the others are in sr."""
+    card = COUNTING.replace("2    4    0    38", "2    42   0    42")
+    lines = "g rateParam sr top (1-@0) f\nf rateParam cr top 0.9 [0,1]\n"
+    assert read(folder, card + lines).samples[1].norm({"f": 0.9}) == pytest.approx(0.1)
+    fit = fit_datacard(folder / "card.txt")
+    assert fit["parameters"]["f"]["value"] == pytest.approx(40 / 42, abs=1e-3)
+    assert fit["best_fit"] == pytest.approx((5 - 2) / 2, abs=0.02)

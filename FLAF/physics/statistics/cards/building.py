@@ -10,19 +10,21 @@ import numpy as np
 
 from FLAF.errors import ConfigError
 from FLAF.physics.histograms.eras import Eras
-from FLAF.physics.histograms.members import probed
 from FLAF.physics.histograms.results import Histograms
 from FLAF.physics.statistics import checks
 from FLAF.physics.statistics.cards.diagnostics import diagnose
 from FLAF.physics.statistics.cards.rebinning import binned
 from FLAF.physics.statistics.cards.samples import (
     DEFAULT_SHAPE,
+    parts_of_estimate,
     sample_of,
+    smoothed,
     systematics_of,
     variances_of,
 )
 from FLAF.physics.statistics.cards.templates import repaired
 from FLAF.physics.statistics.model import (
+    SIGNAL_STRENGTH,
     WARNING,
     AutoMCStats,
     Channel,
@@ -50,8 +52,9 @@ def build_model(settings: CardSettings, inputs: Inputs) -> Model:
     """
     _check(settings, inputs)
     notes = [*settings.notes, *(note for one in _merged(inputs) for note in one.notes)]
-    channels, parameters = [], {}
-    for wanted, (eras, joined) in zip(settings.channels, binned(settings, inputs), strict=True):
+    channels, parameters, unsmoothed = [], {}, dict[str, list[str]]()
+    for wanted, final in zip(settings.channels, binned(settings, inputs), strict=True):
+        eras, grid = final.eras, final.grid
         name, shown = checks.channel_name(wanted), eras.total()
         if len(wanted.eras) > 1:
             notes.append(
@@ -69,32 +72,43 @@ def build_model(settings: CardSettings, inputs: Inputs) -> Model:
             parameters[label] = Parameter(
                 label, "none", 1, 1, settings.free_normalisations[key].range
             )
+        for at, sample in enumerate(samples):
+            samples[at], names = smoothed(settings, wanted, sample, grid)
+            for key in names if sample.rate > 0 else ():
+                unsmoothed.setdefault(key, []).append(f"{sample.name} in {name}")
         channel, changes = _channel(settings, wanted, shown, samples)
         changes += [
             f"{settings.signal} has no dataset in {era}"
             for era, one in eras.merged.items()
             if settings.signal not in one.processes
         ]
-        notes += [
-            f"{key} floats {other}, but {sample.name} subtracts that with its nominal yield"
-            for sample in samples
-            for other in probed(shown.processes[sample.name].variations)
-            for key, free in settings.free_normalisations.items()
-            if other in free.processes
-        ]
-        notes += [f"{name}: {change}" for change in (*joined, *changes)]
-        channels += [channel] if channel else []
-    model = Model(tuple(channels), settings.blind, tuple(parameters.values()))
+        notes += [f"{name}: {change}" for change in (*final.notes, *changes)]
+        channels += [replace(channel, grid=grid)] if channel else []
+    model = Model(_without_loose_parts(channels), settings.blind, tuple(parameters.values()))
     if not any(sample.is_signal for sample in model.samples):
         raise ConfigError(
             f"The signal {settings.signal!r} has no positive yield in any channel, so it has no "
             "limit. Change statistics.channels, or name the other signals in statistics.signals."
         )
-    smoothed = [name for name, shape in settings.shapes.items() if shape.smooth and shape.use]
-    notes += [f"the variations of {name} are smoothed" for name in smoothed]
+    for name, shape in settings.shapes.items():
+        left = f", except for {', '.join(unsmoothed[name])}" if name in unsmoothed else ""
+        why = ", which have too few bins or change too quickly" * bool(left)
+        notes += [f"the variations of {name} are smoothed{left}{why}"] * (
+            shape.smooth and shape.use
+        )
     groups, unmatched = _groups(settings, model)
     notes = [*_old_pdf_warnings(settings, inputs, model), *notes, *unmatched, *diagnose(model)]
     return replace(model, groups=groups, notes=tuple(dict.fromkeys(notes)))
+
+
+def _without_loose_parts(channels: list[Channel]) -> tuple[Channel, ...]:
+    """Removes the parts of estimates that follow a normalisation which scales no fitted process."""
+    fitted = {SIGNAL_STRENGTH}.union(*(s.multipliers for c in channels for s in c.samples))
+
+    def kept(channel: Channel) -> tuple[Sample, ...]:
+        return tuple(s for s in channel.samples if all(f.parameter in fitted for f in s.formulas))
+
+    return tuple(replace(channel, samples=kept(channel)) for channel in channels)
 
 
 def _old_pdf_warnings(settings: CardSettings, inputs: Inputs, model: Model) -> Iterator[str]:
@@ -179,6 +193,7 @@ def _channel(
                 f"statistics.blind is false, but the data of {wanted.variable!r} in "
                 f"{wanted.category!r} of {wanted.era} are blinded or absent."
             )
+    samples += [part for one in samples for part in parts_of_estimate(settings, wanted, shown, one)]
     rule = AutoMCStats(settings.mc_statistics_threshold) if settings.mc_statistics else None
     return Channel(checks.channel_name(wanted), shown.edges, tuple(samples), observed, rule), notes
 
@@ -194,6 +209,10 @@ def _check(settings: CardSettings, inputs: Inputs) -> None:
         return next(one for one in files if set(both) <= set(one.categories)).shared_events(*both)
 
     checks.check_disjoint(settings.channels, shared_events)
+    for channel in settings.channels:
+        for era, other in product(channel.eras, channel.near_estimates):
+            if shared_events(era, channel, other):
+                raise checks.data_used_twice("a background", other, channel.category)
     systematics = {
         (era, process): systematics_of(histograms.variations(process))
         for eras in inputs.values()

@@ -1,12 +1,13 @@
 """Notes on what could make a model's results misleading. They use simulation alone."""
 
 from collections import defaultdict
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from FLAF.physics.statistics.cards.smoothing import smooth
-from FLAF.physics.statistics.model import SIGNAL_STRENGTH, Bins, Channel, Model, Sample
+from FLAF.physics.statistics.cards.smoothing import smoothed_shapes
+from FLAF.physics.statistics.model import FEW_SIGNAL_EVENTS, SIGNAL_STRENGTH, Bins, Channel, Model
 
 # The asymptotic formulae are good to some percent from about this many background events.
 _FEW_EVENTS = 5
@@ -16,7 +17,7 @@ _CONSTRAINED = 0.85
 
 def diagnose(model: Model) -> list[str]:
     """Returns notes on undetermined parameters, bins with little or no background, and noise."""
-    checks = (_undetermined, _without_background, _noisy_templates, _few_events)
+    checks = (_undetermined, _without_background, _noisy_templates, _few_events, _small_signal)
     return [note for check in checks for note in check(model)]
 
 
@@ -33,16 +34,11 @@ def rough_limit(model: Model) -> float:
     return float(max(2 / np.sqrt(information), 3 / signal.sum()))
 
 
-def _norm(model: Model, sample: Sample) -> float:
-    """Returns the product of a sample's multipliers before the fit."""
-    return float(np.prod([p.start for p in model.parameters if p.name in sample.multipliers]))
-
-
 def _totals(model: Model, channel: Channel) -> Bins:
     """Returns the signal, the background and the background's variance in each bin."""
     totals = np.zeros((3, len(channel.observed)))
     for sample in channel.samples:
-        norm = _norm(model, sample) if sample.multipliers else 1.0
+        norm = sample.norm(model.starts)
         totals[0 if sample.is_signal else 1] += norm * np.maximum(sample.values, 0)
         if channel.mc_statistics and not sample.is_signal:
             totals[2] += norm**2 * sample.variances
@@ -55,13 +51,17 @@ def _undetermined(model: Model) -> list[str]:
     if not free:
         return []
     names = [SIGNAL_STRENGTH, *(parameter.name for parameter in free)]
-    rows, blocks = {name: row for row, name in enumerate(names)}, []
+    rows, blocks, starts = {name: row for row, name in enumerate(names)}, [], model.starts
     for channel in model.channels:
         # The change of each bin with the logarithm of each factor, as parameter x bin.
         block, total = np.zeros((len(names), len(channel.observed))), np.ones(len(channel.observed))
         for sample in channel.samples:
-            values = np.maximum(sample.values, 0) * (abs(_norm(model, sample)) or 1)
-            total += values
+            plain = replace(sample, formulas=()).norm(starts)
+            values = np.maximum(sample.values, 0) * (abs(plain) or 1)
+            for one in (one for one in sample.formulas if one.parameter in rows):
+                block[rows[one.parameter]] += one.sign * (starts[one.parameter] or 1) * values
+            values *= replace(sample, multipliers=()).norm(starts)
+            total += np.abs(values)
             block[0] += sample.is_signal * values
             for name in rows.keys() & {*sample.multipliers, *sample.factors}:
                 down, up = sample.factors.get(name, (1, 1))
@@ -107,6 +107,15 @@ def _few_events(model: Model) -> list[str]:
     ]
 
 
+def _small_signal(model: Model) -> list[str]:
+    if (events := model.effective_signal_events) >= FEW_SIGNAL_EVENTS:
+        return []
+    return [
+        f"the signal has only {events:.3g} effective simulated events, and their statistical "
+        "uncertainty weakens the limit; simulate more"
+    ]
+
+
 def _noisy_templates(model: Model) -> list[str]:
     """Compares what the noise and what the smooth change of shape tell the fit of each nuisance."""
     information = defaultdict[str, Bins](lambda: np.zeros(2))
@@ -116,9 +125,9 @@ def _noisy_templates(model: Model) -> list[str]:
         # A signal that is larger than the limit would overstate its own noise.
         for sample in (s for s in channel.samples if s.shapes and not s.is_signal):
             templates = np.reshape(list(sample.shapes.values()), (-1, len(signal)))
-            smoothed = smooth(sample.values, sample.variances, templates)
+            smoothed = smoothed_shapes(sample, list(sample.shapes), channel.grid)
             scaled = sample.values * templates.sum(axis=1, keepdims=True) / sample.rate
-            both = _norm(model, sample) * np.array([templates - smoothed, smoothed - scaled])
+            both = sample.norm(model.starts) * np.array([templates - smoothed, smoothed - scaled])
             by_name = both.reshape(2, -1, 2, len(signal)).swapaxes(0, 1)
             for name, part in zip(sample.shapes, by_name, strict=True):
                 parts[name] = parts.get(name, 0) + sample.shape_scales.get(name, 1.0) * part

@@ -4,13 +4,17 @@ import re
 from dataclasses import dataclass, field
 from math import isfinite
 from pathlib import Path
-from typing import NoReturn
+from typing import Literal, NoReturn
 
 from FLAF.errors import InputError, suggest
 from FLAF.physics.statistics.model import WARNING
 
 #: The comment by which a card says that its observation is not data.
 BLIND_COMMENT = "# Blind: data_obs is the sum of the backgrounds."
+#: The start of a comment `# Part of PROCESS: PART ...`, whose parts are reported with PROCESS.
+PARTS_COMMENT = "# Part of "
+#: The formulas of a rateParam that FLAF reads and writes, by their sign.
+FORMULAS: dict[Literal[1, -1], str] = {1: "(@0-1)", -1: "(1-@0)"}
 
 _KEYWORDS = ("imax", "jmax", "kmax", "shapes", "bin", "observation", "process", "rate")
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
@@ -58,6 +62,8 @@ class CardText:
     says_blind: bool
     #: The comments that start with `WARNING`. A fit repeats them among its notes.
     warnings: list[str]
+    #: The process that each part belongs to.
+    part_of: dict[str, str] = field(default_factory=dict)
     #: The last line of the header with each keyword.
     header: dict[str, Line] = field(default_factory=dict)
     #: The `shapes` lines, by channel and process.
@@ -90,6 +96,9 @@ def parse(path: Path) -> CardText:
         raise CardError(f"{path} is not UTF-8 text. Give the datacard, saved as UTF-8.")
     warnings = [row[2:].strip() for row in rows if row.startswith(f"# {WARNING}")]
     card = CardText(path, BLIND_COMMENT in map(str.strip, rows), warnings)
+    for row in (row for row in rows if row.startswith(PARTS_COMMENT)):
+        process, _, parts = row.removeprefix(PARTS_COMMENT).partition(":")
+        card.part_of |= dict.fromkeys(parts.split(), process)
     lines = (Line(path, n, row.partition("#")[0].split()) for n, row in enumerate(rows, 1))
     processes: list[Line] = []
     for line in lines:

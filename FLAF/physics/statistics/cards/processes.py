@@ -53,7 +53,8 @@ class CardProcesses:
             )
         if (values < 0).any():
             self.notes.append(f"{where} is negative in {bins_text(values < 0)}, which counts as 0")
-        return Sample(column.process, column.is_signal, values, variances)
+        whole = self._card.part_of.get(column.process, "")
+        return Sample(column.process, column.is_signal, values, variances, part_of=whole)
 
     def channel(
         self, name: str, rule: AutoMCStats | None, starts: Mapping[str, float], blind: bool
@@ -70,7 +71,7 @@ class CardProcesses:
         edges = self._edges[name]
         if blind:
             each = [
-                np.maximum(sample.values, 0) * np.prod([starts[x] for x in sample.multipliers])
+                np.maximum(sample.values, 0) * sample.norm(starts)
                 for sample in samples
                 if not sample.is_signal
             ]

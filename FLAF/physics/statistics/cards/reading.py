@@ -9,7 +9,9 @@ from pathlib import Path
 
 from FLAF.errors import suggest
 from FLAF.physics.statistics.cards.grammar import (
+    FORMULAS,
     CardText,
+    Column,
     Line,
     is_number,
     parse,
@@ -19,6 +21,7 @@ from FLAF.physics.statistics.cards.shape_files import ShapeFiles
 from FLAF.physics.statistics.model import (
     SIGNAL_STRENGTH,
     AutoMCStats,
+    Formula,
     Model,
     Parameter,
 )
@@ -58,6 +61,7 @@ class _CardReader:
         self._parameters: dict[str, Parameter] = {}
         self._groups: dict[str, tuple[str, ...]] = {}
         self._mc_statistics: dict[str, AutoMCStats] = {}
+        self._formulas: dict[str, Formula] = {}
         self._samples = self._processes.samples
 
     def model(self, blind: bool) -> Model:
@@ -69,7 +73,12 @@ class _CardReader:
             "autoMCStats": self._auto_mc_stats,
         }
         # These refer to parameters, which may be defined further down.
-        later = {"param": self._constraint, "flatParam": self._known, "group": self._group}
+        later = {
+            "param": self._constraint,
+            "flatParam": self._known,
+            "group": self._group,
+            "rateParam": self._formula,
+        }
         for line in card.nuisances:
             kind = line.words[1] if len(line.words) > 1 else line.words[0]
             if kind not in _TYPES:
@@ -84,7 +93,9 @@ class _CardReader:
                     stage[line.words[1]](line)
         counted = [line for line in card.nuisances if line.words[1] in (*_PER_COLUMN, "param")]
         card.check_count("kmax", len(counted), "nuisances")
-        starts = {name: one.start for name, one in self._parameters.items()}
+        starts = {SIGNAL_STRENGTH: 1.0} | {
+            name: one.start for name, one in self._parameters.items()
+        }
         channels = tuple(
             self._processes.channel(name, self._mc_statistics.get(name), starts, blind)
             for name in card.channels
@@ -139,17 +150,40 @@ class _CardReader:
     def _rate_parameter(self, line: Line) -> None:
         if len(line.words) < 5:
             line.refuse("expected `NAME rateParam CHANNEL PROCESS START [MIN,MAX]`.")
-        name, _, channels, processes, start = line.words[:5]
+        name, start = line.words[0], line.words[4]
         if not is_number(start):
-            line.refuse(
-                f"FLAF does not implement a rateParam given by {start!r}, only by a number."
-            )
+            if start not in FORMULAS.values():
+                line.refuse(
+                    f"FLAF does not implement a rateParam given by {start!r}, only by a number, "
+                    f"{' or '.join(FORMULAS.values())}."
+                )
+            return
         # Only one of the lines of a parameter needs to give its range.
         earlier = self._parameters.get(name, Parameter(name))
         limits = _range(line, line.words[5:], float(start)) or earlier.range
         if earlier.constraint == "none" and earlier.range == (-inf, inf):
             self._parameters[name] = replace(earlier, range=limits)
         self._define(line, Parameter(name, "none", float(start), range=limits))
+        for column in self._matching(line):
+            sample = self._samples[column]
+            if name in sample.multipliers:
+                line.refuse(f"{name} is given twice for {column.process} in {column.channel}.")
+            self._samples[column] = replace(sample, multipliers=(*sample.multipliers, name))
+
+    def _formula(self, line: Line) -> None:
+        name, _, _, _, text, *arguments = line.words
+        for sign in (sign for sign, known in FORMULAS.items() if known == text):
+            if len(arguments) != 1 or arguments[0] not in (SIGNAL_STRENGTH, *self._parameters):
+                line.refuse(f"expected one parameter of this card after {text}.")
+            formula = Formula(arguments[0], sign)
+            if name in self._parameters or self._formulas.setdefault(name, formula) != formula:
+                line.refuse(f"another line gives {name} another type or formula.")
+            for column in self._matching(line):
+                sample = self._samples[column]
+                self._samples[column] = replace(sample, formulas=(*sample.formulas, formula))
+
+    def _matching(self, line: Line) -> list[Column]:
+        channels, processes = line.words[2:4]
         matching = [
             column
             for column in self._samples
@@ -157,11 +191,7 @@ class _CardReader:
         ]
         if not matching:
             line.refuse(f"no process {processes} is in a channel {channels}.")
-        for column in matching:
-            sample = self._samples[column]
-            if name in sample.multipliers:
-                line.refuse(f"{name} is given twice for {column.process} in {column.channel}.")
-            self._samples[column] = replace(sample, multipliers=(*sample.multipliers, name))
+        return matching
 
     def _known(self, line: Line) -> Parameter:
         name, kind = line.words[:2]

@@ -1,6 +1,9 @@
 """Joins the bins of a card's channels, so that each has enough simulated background."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
 
 import numpy as np
 
@@ -9,23 +12,38 @@ from FLAF.physics.histograms.results import Histograms
 from FLAF.physics.statistics.cards.samples import variances_of
 from FLAF.physics.statistics.model import (
     Bins,
+    Grid,
     common_edges,
     nearest,
 )
 from FLAF.physics.statistics.settings import CardSettings
 
+#: The edges, contents and variances of a channel's backgrounds.
+Background = tuple[Bins, Bins, Bins]
 
-def binned(settings: CardSettings, inputs: Mapping[str, Eras]) -> list[tuple[Eras, list[str]]]:
-    """Returns the histograms of each channel in their final bins, and notes on joined bins."""
+
+@dataclass(frozen=True)
+class Binned:
+    """The histograms of a channel in their final bins."""
+
+    eras: Eras
+    #: Which bins were joined.
+    notes: list[str]
+    grid: Grid | None
+
+
+def binned(settings: CardSettings, inputs: Mapping[str, Eras]) -> list[Binned]:
+    """Returns the histograms of each channel in their final bins."""
     wanted = settings.channels
-    shown = [
-        inputs[c.variable].only(c.eras).shown(c.category, c.view).each(Histograms.unrolled)
-        for c in wanted
-    ]
+    shown = [inputs[c.variable].only(c.eras).shown(c.category, c.view) for c in wanted]
+    firsts = [next(iter(one.merged.values())) for one in shown]
+    # The number of bins along x, for a variable of two dimensions.
+    widths = [0 if one.y_edges is None else len(one.edges) - 1 for one in firsts]
+    shown = [one.each(Histograms.unrolled) for one in shown]
     notes: list[list[str]] = [[] for _ in wanted]
 
-    def background(n: int) -> tuple[Bins, Bins, Bins]:
-        """Returns the edges, contents and variances of the backgrounds that the card will have."""
+    def background(n: int) -> Background:
+        """Returns the backgrounds that the card will have."""
         total, channel = shown[n].total(), wanted[n]
         each = [
             (values, variances_of(channel, total, process))
@@ -38,21 +56,63 @@ def binned(settings: CardSettings, inputs: Mapping[str, Eras]) -> list[tuple[Era
     def rebin(n: int, edges: Bins) -> None:
         shown[n] = shown[n].each(lambda one: one.rebinned(edges.tolist()))
 
+    cells = {n: background(n)[1] for n, width in enumerate(widths) if width}
     for category, events in settings.min_effective_events.items():
         numbers = [n for n, channel in enumerate(wanted) if channel.category == category]
-        edges = populated_edges([background(n) for n in numbers], events)
+        join = partial(populated_edges, events=events)
+        edges = _by_rows(join, [background(n) for n in numbers], widths[numbers[0]])
         for n in numbers:
             rebin(n, edges)
             notes[n].append(f"edges for {events:g} effective events per bin: {_listed(edges)}")
     for n in range(len(wanted)):
-        edges, values, _ = background(n)
-        kept = edges[[*supported_bins(values), -1]] if values.any() else edges
+        edges, *_ = own = background(n)
+        kept = _by_rows(_supported_edges, [own], widths[n])
         if removed := _listed(np.setdiff1d(edges, kept)):
             rebin(n, kept)
             notes[n].append(
                 f"bins without background joined their neighbours; edges removed: {removed}"
             )
-    return list(zip(shown, notes, strict=True))
+    grids = {n: _grid(own, widths[n], background(n)[0]) for n, own in cells.items()}
+    return [Binned(shown[n], notes[n], grids.get(n)) for n in range(len(wanted))]
+
+
+def _by_rows(
+    join: Callable[[Sequence[Background]], Bins], backgrounds: Sequence[Background], width: int
+) -> Bins:
+    """Returns the edges that `join` keeps. In two dimensions it is applied to each row.
+
+    The last bin of a row is no neighbour of the first of the next, so only a row that has too
+    little background as a whole is joined with another.
+    """
+    if not width:
+        return join(backgrounds)
+
+    def at(edges: Bins) -> list[Background]:
+        found = []
+        for own, values, variances in backgrounds:
+            # The sum from the last edge on is dropped. A zero is added for it to start at.
+            padded = np.pad([values, variances], [(0, 0), (0, 1)])
+            values, variances = np.add.reduceat(padded, nearest(own, edges), axis=1)[:, :-1]
+            found.append((edges, values, variances))
+        return found
+
+    every = backgrounds[0][0]
+    rows = join(at(every[every % width == 0]))
+    kept = [join(at(every[(low <= every) & (every <= high)])) for low, high in pairwise(rows)]
+    return np.unique(np.concatenate(kept))
+
+
+def _supported_edges(backgrounds: Sequence[Background]) -> Bins:
+    ((edges, values, _),) = backgrounds
+    return edges[[*supported_bins(values), -1]] if values.any() else edges
+
+
+def _grid(cells: Bins, width: int, edges: Bins) -> Grid:
+    """Places each of the final bins at that one of its cells which has the most background."""
+    grid = np.full(len(cells), -1)
+    for number, (low, high) in enumerate(pairwise(edges.astype(int))):
+        grid[low + cells[low:high].argmax()] = number
+    return grid.reshape(-1, width)
 
 
 def _listed(edges: Bins) -> str:
@@ -78,7 +138,7 @@ def supported_bins(background: Bins) -> list[int]:
     return starts
 
 
-def populated_edges(backgrounds: Sequence[tuple[Bins, Bins, Bins]], events: float) -> Bins:
+def populated_edges(backgrounds: Sequence[Background], events: float) -> Bins:
     """Joins bins, from the highest down, until each has enough simulated background.
 
     Args:

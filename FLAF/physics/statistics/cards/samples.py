@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial, reduce
 from operator import add
 
@@ -11,11 +12,9 @@ from FLAF.physics.histograms.eras import Eras
 from FLAF.physics.histograms.members import PROBE_STEP, member_systematics, probe_of, probed
 from FLAF.physics.histograms.results import Histograms
 from FLAF.physics.statistics import checks
-from FLAF.physics.statistics.cards.smoothing import smooth
-from FLAF.physics.statistics.model import (
-    Bins,
-    Sample,
-)
+from FLAF.physics.statistics.cards.smoothing import smoothed_shapes
+from FLAF.physics.statistics.cards.templates import without_negatives
+from FLAF.physics.statistics.model import SIGNAL_STRENGTH, Bins, Formula, Grid, Sample
 from FLAF.physics.statistics.settings import CardSettings, ChannelSettings, LogNormal, Shape
 
 DEFAULT_SHAPE = Shape()
@@ -33,12 +32,13 @@ def sample_of(
     nominal: dict[str, Bins] = {}
     pairs: dict[str, dict[str, tuple[float, float]]] = {}
     changes: dict[str, Bins] = {}
-    to_smooth = set()
+    excess: dict[str, float] = {}
     for era, one in shown.merged.items():
         if process not in one.processes:
             continue
         sums = one.processes[process].combined
-        contents = sums.bins[one.categories.index(channel.category), :, 1:-1, 0]
+        cells = sums.bins[one.categories.index(channel.category), :, 1:-1]
+        contents, sumw2 = cells[..., 0], cells[..., 1].sum(axis=1)
         nominal[era] = contents[0]
         for name, entry in settings.lnN.items():
             if pair := _factors(settings, entry, era, channel.category, process):
@@ -48,12 +48,13 @@ def sample_of(
         names = systematics_of(one.variations(process))
         rows = sums.rows([name + way for name in names for way in ("Down", "Up")])
         differences = (contents[rows] - contents[0]).reshape(len(names), 2, len(variances))
-        for name, difference in zip(names, differences, strict=True):
+        added = (sumw2[rows].reshape(-1, 2).max(axis=1) - sumw2[0]).tolist()
+        for name, difference, more in zip(names, differences, added, strict=True):
             shape = settings.shapes.get(name, DEFAULT_SHAPE)
             if shape.use:
                 label = nuisance(name, shape.correlate_eras, era)
                 changes[label] = changes.get(label, 0) + difference
-                to_smooth |= {label} if shape.smooth else set()
+                excess[label] = excess.get(label, 0) + more
     if len(nominal) > 1:
         # The members of a PDF that the eras share are added up first, and then combined.
         sums = reduce(add, (shown.merged[era].processes[process] for era in nominal))
@@ -62,14 +63,13 @@ def sample_of(
             changes[name] = contents[sums.combined.rows([f"{name}Down", f"{name}Up"])] - contents[0]
     values = np.sum(list(nominal.values()), axis=0)
     rounding = 1e-12 * np.abs(values)
-    shapes = {}
-    for label, change in changes.items():
-        if (np.abs(change) > rounding).any():
-            pair_of_bins = values + change
-            down, up = (
-                smooth(values, variances, pair_of_bins) if label in to_smooth else pair_of_bins
-            )
-            shapes[label] = (down, up)
+    shapes = {
+        label: (values + change[0], values + change[1])
+        for label, change in changes.items()
+        if (np.abs(change) > rounding).any()
+    }
+    whole = float(variances.sum())
+    ratios = {label: 1 + more / whole for label, more in excess.items() if more > 0 and whole}
     factors = {label: _mean_factors(of_era, nominal) for label, of_era in pairs.items()}
     # An lnN that names both an estimate and what it subtracts has one entry for the two effects.
     for label in factors.keys() & shapes.keys():
@@ -80,7 +80,78 @@ def sample_of(
         for label, key in checks.free_normalisations(settings, channel).items()
         if process in settings.free_normalisations[key].processes
     )
-    return Sample(process, process == settings.signal, values, variances, factors, shapes, free)
+    is_signal = process == settings.signal
+    return Sample(
+        process, is_signal, values, variances, factors, shapes, free, shape_variances=ratios
+    )
+
+
+def smoothed(
+    settings: CardSettings, channel: ChannelSettings, sample: Sample, grid: Grid | None
+) -> tuple[Sample, set[str]]:
+    """Smooths the shapes that `statistics.shapes` asks for, and names those that cannot be."""
+    names = {
+        label: name
+        for name, shape in settings.shapes.items()
+        for era in channel.eras
+        if shape.smooth
+        and (label := checks.nuisance_name(settings, name, shape.correlate_eras, era))
+        in sample.shapes
+    }
+    if not names:
+        return sample, set()
+    pairs = smoothed_shapes(sample, list(names), grid).reshape(len(names), 2, -1)
+    shapes = {label: (down, up) for label, (down, up) in zip(names, pairs, strict=True)}
+    unchanged = {
+        name
+        for label, name in names.items()
+        for before, after in zip(sample.shapes[label], shapes[label], strict=True)
+        if (before == after).all() and (before != sample.values).any()
+    }
+    return replace(sample, shapes=sample.shapes | shapes), unchanged
+
+
+def parts_of_estimate(
+    settings: CardSettings, channel: ChannelSettings, shown: Histograms, estimate: Sample
+) -> Iterator[Sample]:
+    """Yields the samples by which a background from data follows what it subtracts.
+
+    If a fit scales a subtracted process by k, the estimate changes by k - 1 times a slope. A
+    template cannot be negative, so the bins that rise with k and those that fall are a sample each.
+
+    Args:
+        settings: The card's.
+        channel: The channel of the estimate.
+        shown: The channel's histograms.
+        estimate: The finished sample of any process. Only an estimate has parts.
+    """
+    sums = shown.processes[estimate.name]
+    if not (subtracted := probed(sums.variations)):
+        return
+    contents = sums.bins[shown.categories.index(channel.category), :, 1:-1, 0]
+    scaled: dict[str, Sequence[str]] = {SIGNAL_STRENGTH: [settings.signal]}
+    for label, key in checks.free_normalisations(settings, channel).items():
+        if (entry := settings.free_normalisations[key]).moves_estimates:
+            scaled[label] = entry.processes
+    for parameter, processes in scaled.items():
+        rows = sums.rows(probe_of(other) for other in subtracted if other in processes)
+        if not rows:
+            continue
+        moved = without_negatives(contents[0] + (contents[rows] - contents[0]).sum(axis=0))
+        slope = (moved - estimate.values) / PROBE_STEP
+        slope[np.abs(slope) < 1e-9 * estimate.values] = 0
+        for way, formula in (("rises", Formula(parameter, 1)), ("falls", Formula(parameter, -1))):
+            if (values := np.maximum(formula.sign * slope, 0)).any():
+                yield Sample(
+                    f"{estimate.name}_{way}_with_{parameter}",
+                    False,
+                    values,
+                    np.zeros_like(values),
+                    estimate.factors,
+                    multipliers=tuple(name for name in estimate.multipliers if name != parameter),
+                    formulas=(formula,),
+                    part_of=estimate.name,
+                )
 
 
 def variances_of(channel: ChannelSettings, total: Histograms, process: str) -> Bins:

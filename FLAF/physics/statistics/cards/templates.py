@@ -17,7 +17,7 @@ def repaired(sample: Sample) -> tuple[Sample, list[str]]:
     Variances stay as they are.
     """
     notes = []
-    values = _without_negatives(sample.values)
+    values = without_negatives(sample.values)
     if negative := np.flatnonzero(sample.values < 0).tolist():
         listed = ", ".join(f"{index + 1} ({sample.values[index]:.4g})" for index in negative)
         notes.append(f"{sample.name}: negative bins set to zero, keeping the integral: {listed}")
@@ -37,14 +37,15 @@ def repaired(sample: Sample) -> tuple[Sample, list[str]]:
                 continue
             if (template < 0).any():
                 touched.append(name + direction)
-            fixed.append(_without_negatives(template))
+            fixed.append(without_negatives(template))
         shapes[name] = (fixed[0], fixed[1])
     if touched:
         notes.append(f"{sample.name}: negative bins set to zero in {', '.join(touched)}")
     return replace(sample, values=values, shapes=shapes), notes
 
 
-def _without_negatives(values: Bins) -> Bins:
+def without_negatives(values: Bins) -> Bins:
+    """Returns bins of positive sum with the negative ones at zero, and with the same sum."""
     positive = np.maximum(values, 0)
     scaled: Bins = positive * (values.sum() / positive.sum())
     return scaled

@@ -1,5 +1,6 @@
 """Writes a model as a Combine datacard with its shape file, and as a pyhf workspace."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from FLAF.physics.histograms.root_writer import HistogramWriter
 from FLAF.physics.statistics.cards.diagnostics import rough_limit
-from FLAF.physics.statistics.cards.grammar import BLIND_COMMENT
+from FLAF.physics.statistics.cards.grammar import BLIND_COMMENT, FORMULAS, PARTS_COMMENT
 from FLAF.physics.statistics.model import SIGNAL_STRENGTH, Channel, Model, Sample
 from FLAF.text import aligned
 
@@ -46,6 +47,7 @@ def datacard(model: Model, shape_file: str) -> str:
     lines = [
         *([BLIND_COMMENT] if model.blind else []),
         *(f"# {' '.join(note.split())}" for note in model.notes),
+        *dict.fromkeys(f"{PARTS_COMMENT}{s.part_of}: {s.name}" for s in samples if s.part_of),
         f"imax {len(model.channels)}",
         f"jmax {len(backgrounds)}",
         f"kmax {len(nuisances)}",
@@ -70,11 +72,15 @@ def datacard(model: Model, shape_file: str) -> str:
 
 def _free_normalisations(model: Model) -> list[str]:
     ranges = {one.name: "[{:g},{:g}]".format(*one.range) for one in model.parameters}
+    columns = [(f"{c.name} {sample.name}", sample) for c in model.channels for sample in c.samples]
     return [
-        f"{name} rateParam {channel.name} {sample.name} 1 {ranges[name]}"
-        for channel in model.channels
-        for sample in channel.samples
+        f"{name} rateParam {column} 1 {ranges[name]}"
+        for column, sample in columns
         for name in sample.multipliers
+    ] + [
+        f"{one.name} rateParam {column} {FORMULAS[one.sign]} {one.parameter}"
+        for column, sample in columns
+        for one in sample.formulas
     ]
 
 
@@ -120,7 +126,8 @@ def workspace(model: Model) -> dict[str, Any]:
                         "data": sample.values.tolist(),
                         "modifiers": _modifiers(channel, sample),
                     }
-                    for sample in channel.samples
+                    for whole in channel.samples
+                    for sample in _without_formulas(whole)
                 ],
             }
             for channel in model.channels
@@ -132,6 +139,18 @@ def workspace(model: Model) -> dict[str, Any]:
             {"name": signal, "config": {"poi": SIGNAL_STRENGTH, "parameters": parameters}}
         ],
     }
+
+
+def _without_formulas(sample: Sample) -> list[Sample]:
+    """Writes (k - 1) times a template as two samples, since pyhf has no formulas."""
+    if not sample.formulas:
+        return [sample]
+    (formula,) = sample.formulas
+    values, multipliers = formula.sign * sample.values, (*sample.multipliers, formula.parameter)
+    return [
+        replace(sample, values=values, multipliers=multipliers),
+        replace(sample, name=f"{sample.name}_offset", values=-values),
+    ]
 
 
 def _modifiers(channel: Channel, sample: Sample) -> list[dict[str, Any]]:
@@ -146,7 +165,7 @@ def _modifiers(channel: Channel, sample: Sample) -> list[dict[str, Any]]:
         low, high = float(down.sum()) / sample.rate, float(up.sum()) / sample.rate
         form = {"lo_data": (down / low).tolist(), "hi_data": (up / high).tolist()}
         found += [(name, "normsys", {"lo": low, "hi": high}), (name, "histosys", form)]
-    if channel.mc_statistics:
+    if channel.mc_statistics and not sample.formulas:
         # pyhf sizes a shared staterror at r = 1, where a large signal would hide the background's.
         group = "signal" if sample.is_signal else "background"
         errors = (sample.variances**0.5).tolist()

@@ -99,13 +99,17 @@ class Expectation:
                 scales = [sample.shape_scales.get(name, 1.0) for name in sample.shapes]
                 rates = np.sum(list(sample.shapes.values()), axis=2)
                 logs[:, rows, p] += np.log(rates / sample.rate).T * scales
+            names = [SIGNAL_STRENGTH] * sample.is_signal + [*sample.multipliers]
             multipliers.append(
-                [0] * sample.is_signal + [self._index[n] for n in sample.multipliers]
+                [(self._index[name], 1, 0) for name in names]
+                + [(self._index[one.parameter], one.sign, 1) for one in sample.formulas]
             )
         self._log_odd, self._log_even = (logs[1] - logs[0]) / 2, (logs[1] + logs[0]) / 2
-        # Short lists are filled with an index past the last parameter, which stands for 1.
-        most, one = max(map(len, multipliers)), len(self.parameters)
-        self._multipliers = np.array([row + [one] * (most - len(row)) for row in multipliers]).T
+        # A factor is sign * (parameter - offset). Short lists are filled with an index past the
+        # last parameter, which stands for 1.
+        most, one = max(map(len, multipliers)), (len(self.parameters), 1, 0)
+        table = np.array([row + [one] * (most - len(row)) for row in multipliers])
+        self._multipliers, self._signs, self._offsets = table.T
 
     def _morphing_rows(self, channel: Channel) -> dict[tuple[int, float], Bins]:
         """The coefficients, as sample x bin, of each term (parameter t, stretch a).
@@ -136,14 +140,14 @@ class Expectation:
         even, even_slope = smooth_abs(values, 2.0)
         # The cap only keeps a wild trial step of the minimiser finite.
         smooth = np.exp(np.minimum(values @ self._log_odd + even @ self._log_even, 50))
-        factors = np.append(values, 1.0)[self._multipliers]
+        factors = self._signs * (np.append(values, 1.0)[self._multipliers] - self._offsets)
         norms = smooth * factors.prod(axis=0)
         slopes = np.zeros((len(values) + 1, len(norms)))
         slopes[:-1] = (self._log_odd + even_slope[:, None] * self._log_even) * norms
         samples = np.arange(len(norms))
         for row, parameters in enumerate(self._multipliers):
             others = factors[:row].prod(axis=0) * factors[row + 1 :].prod(axis=0)
-            slopes[parameters, samples] += smooth * others
+            slopes[parameters, samples] += smooth * others * self._signs[row]
 
         moved, linear = values[self._term_parameter], self._term_stretch == 0
         terms, term_slopes = smooth_abs(moved, self._term_stretch)

@@ -8,18 +8,20 @@ from scipy.special import log_ndtr, ndtri
 
 from FLAF.physics.statistics.fitting.best_fit import Fit
 from FLAF.physics.statistics.fitting.likelihood import Likelihood
-from FLAF.physics.statistics.fitting.profile import Profile, Unbounded, solve
+from FLAF.physics.statistics.fitting.profile import Profile, Unbounded, solve, why_unbounded
+from FLAF.physics.statistics.model import Model
 
 #: The quantiles of the expected limits, as in Combine.
 QUANTILES = (0.025, 0.16, 0.5, 0.84, 0.975)
+_MEDIAN = QUANTILES.index(0.5)
 
 
 @dataclass(frozen=True)
 class Limit:
     """Upper limits on the signal strength. A blind result holds nothing that depends on data."""
 
-    #: At each of `QUANTILES`.
-    expected: tuple[float, ...]
+    #: At each of `QUANTILES`. Above the median it is None where no strength would be excluded.
+    expected: tuple[float | None, ...]
     observed: float | None = None
     #: The best strength that is not negative, which the observed limit is measured from.
     best_fit: float | None = None
@@ -27,8 +29,9 @@ class Limit:
 
     def times(self, factor: float) -> "Limit":
         """Returns the limits multiplied by `factor`, such as a cross section."""
-        observed = None if self.observed is None else factor * self.observed
-        return Limit(tuple(factor * one for one in self.expected), observed)
+        each = (*self.expected, self.observed)
+        *expected, observed = (None if one is None else factor * one for one in each)
+        return Limit(tuple(expected), observed)
 
 
 def asymptotic_limit(likelihood: Likelihood, confidence_level: float = 0.95) -> Limit:
@@ -40,7 +43,7 @@ def asymptotic_limit(likelihood: Likelihood, confidence_level: float = 0.95) -> 
         confidence_level: For example 0.95.
 
     Raises:
-        FitError: If a fit does not converge or no limit exists.
+        FitError: If a fit does not converge or the median or the observed limit does not exist.
     """
     alpha, blind = 1 - confidence_level, likelihood.model.blind
     asimov = likelihood.prefit_asimov(0.0)
@@ -50,14 +53,16 @@ def asymptotic_limit(likelihood: Likelihood, confidence_level: float = 0.95) -> 
         asimov = Fit(likelihood, data, fixed=strength_only).best.asimov()
     sensitivity = Profile(Fit(likelihood, asimov, positive=True))
     levels = [(ndtri(quantile) + ndtri(1 - alpha * quantile)) ** 2 for quantile in QUANTILES]
+    found: list[float] = []
     try:
-        expected = tuple(sensitivity.crossing(level, +1) for level in levels)
+        for level in levels:
+            found.append(sensitivity.crossing(level, +1))
     except Unbounded:
-        raise Unbounded(
-            "No signal strength can be excluded, because the uncertainties let the signal vanish. "
-            "Either the signal has too few simulated events (it needs over "
-            f"{levels[-1]:.1f} effective ones), or a free parameter can take its place."
-        ) from None
+        if len(found) <= _MEDIAN:
+            raise Unbounded(
+                f"No signal strength can be excluded. {why_unbounded(likelihood.model)}"
+            ) from None
+    expected = (*found, *[None] * (len(levels) - len(found)))
     if blind:
         return Limit(expected)
     fit = Fit(likelihood, likelihood.observed, positive=True, starts=[asimov.centres])
@@ -72,11 +77,21 @@ def asymptotic_limit(likelihood: Likelihood, confidence_level: float = 0.95) -> 
             return sqrt(max((log_ndtr(-distance) - log_ndtr(a - distance)) / log(alpha), 0.0))
 
         interval = profile.interval()
-        path = (profile.centre, profile.centre + expected[2], inf)
+        path = (profile.centre, profile.centre + found[_MEDIAN], inf)
         limit = solve(exclusion, [profile, sensitivity], path, 1e-4, "the observed limit")
         return Limit(expected, limit, profile.centre, interval)
 
     return fit.settled(observed)
+
+
+def open_bands(limit: Limit, model: Model) -> list[str]:
+    """Returns a note if a band of the expected limit has no upper end."""
+    if None not in limit.expected:
+        return []
+    share = 100 * QUANTILES[limit.expected.index(None)]
+    return [
+        f"there is no expected limit from the {share:g}% quantile up. {why_unbounded(model)[:-1]}"
+    ]
 
 
 def significance(fit: Fit) -> float:

@@ -117,7 +117,9 @@ class _Rows:
                 c.name: np.repeat(range(size), np.diff(nearest(c.edges, edges))) for c in channels
             }
             own = [(p, sample) for p, (channel, sample) in enumerate(samples) if channel in bins]
-            parts = {s.name: [p for p, other in own if other.name == s.name] for _, s in own}
+            parts: dict[str, list[int]] = {}
+            for p, sample in own:
+                parts.setdefault(sample.process, []).append(p)
             parts[BACKGROUND] = [p for p, sample in own if not sample.is_signal]
             parts[TOTAL] = [p for p, _ in own]
             for process, numbers in parts.items():

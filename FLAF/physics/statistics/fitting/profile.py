@@ -9,7 +9,7 @@ from scipy.optimize import brentq
 from FLAF.physics.statistics.fitting.best_fit import ADVICE, SAME_DEVIANCE, Fit
 from FLAF.physics.statistics.fitting.likelihood import Point
 from FLAF.physics.statistics.fitting.minimiser import FitError
-from FLAF.physics.statistics.model import Bins
+from FLAF.physics.statistics.model import FEW_SIGNAL_EVENTS, Bins, Model
 
 
 class Profile:
@@ -100,6 +100,12 @@ class Profile:
                 "constrain it."
             ) from None
 
+    def why_flat(self) -> str:
+        """Returns the likely cause of a profile that stays flat, and its remedy."""
+        if self._index == 0:
+            return why_unbounded(self._fit.likelihood.model)
+        return f"Add a channel that measures {self._name}, or give it a range."
+
     def interval(self, tolerance: float = 1e-4) -> tuple[float, float]:
         """Returns the range in which -2 ln L is within 1 of its minimum."""
         return self.crossing(1.0, -1, tolerance), self.crossing(1.0, +1, tolerance)
@@ -183,14 +189,16 @@ def solve(
         inner, at_origin = origin, gap(origin)
         if at_origin >= 0:
             return origin
-        for _ in range(25):
+        for step in range(25):
             value = guess = min(guess, end, key=lambda one: abs(one - origin))
             if gap(value) >= 0 or value == end:
                 break
             growth = at_origin / (at_origin - gap(value)) if gap(value) > at_origin else inf
+            # On a function that levels off, such steps would never get past the crossing.
+            growth = max(growth, 2.0) if step >= 5 else growth
             inner, guess = value, origin + (value - origin) * min(growth, 3.0)
         else:
-            raise Unbounded(f"The data do not bound {subject}: it is still flat at {value:.3g}.")
+            raise Unbounded(f"The data do not bound {subject}. {profiles[0].why_flat()}")
         if gap(value) > 0:
             value = brentq(gap, inner, value, xtol=1e-3 * tolerance * abs(value - origin))
         if gap(value) < -0.01 and value != end:
@@ -203,6 +211,20 @@ def solve(
         if gap(value) < 0:
             origin, guess = value, value + (value - origin) / 4
     raise FitError(f"The fit of {subject} jumps between minima near {value:.4g}. {ADVICE}")
+
+
+def why_unbounded(model: Model) -> str:
+    """Returns what lets a model's signal vanish at any strength, and the remedy."""
+    if (events := model.effective_signal_events) < FEW_SIGNAL_EVENTS:
+        return (
+            f"The signal has only {events:.3g} effective simulated events in the fitted bins, so "
+            "its MC-statistics uncertainty lets it vanish at any strength. Simulate more events, "
+            "loosen the selection, or fit without autoMCStats (`statistics.mc_statistics: false`)."
+        )
+    return (
+        "A free parameter or a very large uncertainty can take the signal's place. Add a channel "
+        "that measures it, or constrain it."
+    )
 
 
 class Unbounded(FitError):

@@ -22,6 +22,9 @@ from FLAF.physics.statistics.settings import FitSettings
 #: Is told what is being done, how many pieces are finished, and how many there are.
 Progress = Callable[[str, int, int], None]
 
+# Beyond this relative change of an estimate, the second order can be a percent of it.
+_FAR = 0.2
+
 
 @dataclass(frozen=True)
 class GoodnessOfFit:
@@ -167,6 +170,7 @@ def _notes(fit: Fit, exact_covariance: bool, goodness: GoodnessOfFit) -> Iterato
                 f"{parameter.name} is fitted to {value:.3g}, but the expected significance and the "
                 f"pre-fit yields use its start, {parameter.start:g}"
             )
+    yield from _moved_estimates(fit)
     for other in fit.minima[1:2]:
         if (rise := other.deviance - best.deviance) < 4:
             name = likelihood.names[1 + np.abs(other.values - best.values)[1:].argmax()]
@@ -184,6 +188,21 @@ def _notes(fit: Fit, exact_covariance: bool, goodness: GoodnessOfFit) -> Iterato
         yield "the minimum is not parabolic, so correlations and post-fit bands are approximate"
     if goodness.failed_toys:
         yield f"the fits of {goodness.failed_toys} toys did not converge, and they are left out"
+
+
+def _moved_estimates(fit: Fit) -> Iterator[str]:
+    """Names the backgrounds from data that the fit has moved far, through what they subtract."""
+    values = dict(zip(fit.likelihood.names, fit.best.values.tolist(), strict=True))
+    for channel in fit.likelihood.model.channels:
+        for whole in channel.samples:
+            parts = [one for one in channel.samples if one.part_of == whole.name]
+            change = sum(one.rate * one.norm(values) for one in parts)
+            if abs(change) > _FAR * abs(nominal := whole.rate * whole.norm(values)) > 0:
+                yield (
+                    f"the simulation that {whole.name} subtracts moves it by "
+                    f"{change / nominal:+.0%} in {channel.name}; a transfer factor follows only to "
+                    "first order, so put the fitted factor into the cross section and fit again"
+                )
 
 
 def toy_statistic(fit: Fit, seed: int, number: int) -> float | None:

@@ -9,6 +9,7 @@ from FLAF.physics.plots.figure import PlotFigure, cms_style, draw_heading, save,
 from FLAF.physics.plots.markup import literal, typeset
 from FLAF.physics.plots.settings import Heading
 from FLAF.physics.statistics.fitting.limits import Limit
+from FLAF.physics.statistics.model import Bins
 from FLAF.physics.statistics.settings import ScanSection
 
 _ROW_INCHES = 0.9
@@ -24,8 +25,7 @@ def plot_limits(
 ) -> None:
     """Draws one row for each title, from the top, and saves the figure to the `targets`."""
     rows = np.arange(len(limits))
-    expected = np.array([limit.expected for _, limit in limits])
-    observed = np.array([limit.observed for _, limit in limits], dtype=float)
+    expected, observed, least, most = _arrays([limit for _, limit in limits])
     with cms_style():
         frame = _ROW_INCHES * (len(limits) + 1.7)
         height = frame + 2
@@ -39,7 +39,6 @@ def plot_limits(
         )
         if not np.isnan(observed).all():
             axes.plot(observed, rows, "ko", markersize=10, label="Observed")
-        least, most = np.nanmin([expected[:, 0], observed]), np.nanmax([expected[:, 4], observed])
         if most > 30 * least:
             axes.set(xscale="log", xlim=(least / 2, most * 2))
         else:
@@ -78,8 +77,7 @@ def plot_scan(
         heading: The line above the frame.
         targets: The files to write.
     """
-    expected = np.array([limit.expected for limit in limits])
-    observed = np.array([limit.observed for limit in limits], dtype=float)
+    expected, observed, least, most = _arrays(limits)
     with cms_style():
         figure = PlotFigure(figsize=(10, 10))
         axes = figure.add_axes((0.16, 0.11, 0.79, 0.82))
@@ -100,7 +98,6 @@ def plot_scan(
         axes.plot(values, theory, "-_", color="#bd1f01", lw=2.5, label="Theory")
         axes.margins(x=0.03)
         # The limits set the range, and the top of the frame stays free for the legend.
-        least, most = np.nanmin([expected[:, 0], observed]), np.nanmax([expected[:, 4], observed])
         if section.log_y:
             axes.set_ylim(least / 2, most * (2 * most / least) ** 0.6)
         else:
@@ -110,8 +107,16 @@ def plot_scan(
         shrink_to_fit([axes.set_ylabel(typeset(y_title))], axes.bbox.height)
         x_title = typeset(section.x_title) if section.x_title else literal(section.parameter)
         shrink_to_fit([axes.set_xlabel(x_title)], axes.bbox.width)
-        axes.legend(loc="upper right", fontsize=19, reverse=True)
+        is_open = any(None in limit.expected for limit in limits)
+        axes.legend(loc="upper right", fontsize=19, reverse=True, frameon=is_open, framealpha=1)
         name = axes.text(0.04, 0.955, literal(caption), transform=axes.transAxes, va="top", size=20)
         shrink_to_fit([name], 0.5 * axes.bbox.width)
         draw_heading(axes, heading)
         save(figure, targets)
+
+
+def _arrays(limits: Sequence[Limit]) -> tuple[Bins, Bins, float, float]:
+    """Returns the expected and observed limits, and their range. An open band ends far above it."""
+    every = np.array([[*limit.expected, limit.observed] for limit in limits], dtype=float)
+    least, most = float(np.nanmin(every)), float(np.nanmax(every))
+    return np.nan_to_num(every[:, :-1], nan=100 * most**2 / least), every[:, -1], least, most
