@@ -89,10 +89,20 @@ def cutflow(
                 sumw2 += fsum(2 * rho * first[at] * second[at] for rho, first, second in crossed)
                 rows[cut][name] = Cell(sumw, sqrt(sumw2), events=events)
             else:
-                # If the cuts remove next to nothing, the first row is the blinded total too.
-                hidden = blinded and (at > 0 or sum(f[-1].count for f in own) > 0.9 * events)
+                hidden = blinded and (at > 0 or _keeps_nearly_all(counted))
                 rows[cut][name] = BLINDED if hidden else Cell(events, events=events)
     return Table(title, "Cut", tuple(name for name, _ in groups), rows, notes)
+
+
+def _keeps_nearly_all(flows: Mapping[Part, list[CutYield]]) -> bool:
+    """Tell whether the cuts remove next to nothing in an era, whose first row is then its total.
+
+    The sum of eras must hide that row too, or the others could be subtracted from it.
+    """
+    surplus = defaultdict[str, float](float)
+    for part, flow in flows.items():
+        surplus[part.era] += flow[-1].count - 0.9 * flow[0].count
+    return any(events > 0 for events in surplus.values())
 
 
 def _each_once(flows: Mapping[Part, list[CutYield]]) -> dict[Part, list[CutYield]]:

@@ -46,6 +46,13 @@ def test_blinded_data_is_in_no_format(write):
     assert "4321" not in write(tables)
 
 
+def test_a_first_row_that_one_era_hides_does_not_follow_from_the_sum_of_eras():
+    skimmed = {Part("E", "Data"): [CutYield("all", 50, 50, 50), CutYield("muons", 50, 50, 50)]}
+    whole = {Part("F", "Data"): [CutYield("all", 900, 900, 900), CutYield("muons", 60, 60, 60)]}
+    each = (cutflow("", flows, ROLES, blinded=True) for flows in (skimmed, whole, skimmed | whole))
+    assert [one.rows["all"]["Data"] for one in each] == [BLINDED, Cell(900, events=900), BLINDED]
+
+
 def test_a_cutflow_adds_datasets_and_passes_events_through_cuts_they_lack():
     simulated = [CutYield("all", 10, 100, 8), CutYield("muons", 4, 40, 4.5)]
     data = [CutYield("all", 9, 9, 9), CutYield("golden", 8, 8, 8), CutYield("muons", 3, 3, 3)]
