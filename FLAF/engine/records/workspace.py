@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from FLAF.engine.core.fingerprint import digest_text
 from FLAF.engine.core.graph import Place
 from FLAF.errors import FormatError
 
@@ -37,6 +38,14 @@ class Workspace:
     def job_folder(self, step: str, era: str) -> Path:
         """Return the folder of a step's job files, history and logs."""
         return self.data / step / era
+
+    def token_prefix(self, step: str, era: str) -> str:
+        """Return how the tokens of a stage's jobs begin. It does not depend on any record."""
+        return f"{digest_text(repr((self._real_root, self.prefix, step, era)))[:8]}-"
+
+    @cached_property
+    def _real_root(self) -> str:
+        return str(self.root.resolve())
 
 
 def encode(version: int, content: Mapping[str, Any]) -> bytes:

@@ -138,6 +138,7 @@ class Run:
             branch_of=records.branches.number,
             timeouts=options.timeouts,
             keep_going=options.keep_going,
+            token_prefix=records.workspace.token_prefix,
             forced=backlog.forced,
         )
         state.load(backlog.todo, policies, jobs, assignment.units)

@@ -19,10 +19,13 @@ from FLAF.engine.backends.slurm.status import SlurmRow, job_status, limit_status
 from FLAF.engine.bundles.flavours import Flavour
 from FLAF.engine.bundles.packer import Packer
 from FLAF.engine.core.jobs import Cause, JobState
+from FLAF.engine.records.jobfiles import write_jobs
 from FLAF.engine.storage.credentials import JobCredentials
-from FLAF.errors import UsageError
+from FLAF.errors import RunStopped, UsageError
 from tests.engine.backends.batch.production import (
     AWKWARD,
+    ERA,
+    STEP,
     Production,
     small_environment,
     submit,
@@ -92,6 +95,25 @@ def test_site_settings_and_limits_reach_slurm_as_text(production, slurm):
             jobs, ["5:00 700M 2 5", "3:00 500M 1 0", "6:00 500M 1 0"], strict=True
         )
     )
+
+
+def test_no_job_is_sent_while_one_whose_records_were_deleted_is_alive(production, slurm):
+    workspace = production.workspace
+    production.token_prefix = workspace.token_prefix(STEP, "another era")
+    submit(backend_of(production), production.request())
+    production.token_prefix = workspace.token_prefix(STEP, ERA)
+    jobs = submit(backend_of(production), production.request())
+    write_jobs(workspace, STEP, ERA, "slurm", jobs, sync=False)
+    jobs += submit(backend_of(production), production.request())
+    shutil.rmtree(workspace.job_folder(STEP, ERA))
+
+    with pytest.raises(RunStopped, match=f"2 jobs of {STEP} {ERA} from this folder") as error:
+        backend_of(production).submit([production.request()])
+    removal = str(error.value).split("`")[-2].split()
+    assert removal == ["scancel", *sorted(map(number, jobs))] and len(slurm.queue()) == 3
+    slurm.run(*removal)
+    submit(backend_of(production), production.request())
+    assert len(slurm.queue()) == 2
 
 
 def test_jobs_get_the_environment_and_credentials_and_limits_are_named(

@@ -6,7 +6,8 @@ import os
 import signal
 import subprocess
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -23,10 +24,12 @@ from FLAF.engine.core.fingerprint import digest_text
 from FLAF.engine.core.graph import Place
 from FLAF.engine.core.jobs import Job, JobStatus
 from FLAF.engine.core.policy import Grouping, StepPolicy
+from FLAF.engine.records.history import read_history
+from FLAF.engine.records.jobfiles import read_jobs
 from FLAF.engine.records.workspace import Workspace
 from FLAF.engine.storage.credentials import JobCredentials, job_credentials
 from FLAF.engine.storage.locations import is_local
-from FLAF.errors import FlafError, UsageError
+from FLAF.errors import FlafError, RunStopped, UsageError
 from FLAF.registry.options import JobOptions
 
 Site = TypeVar("Site")
@@ -34,7 +37,16 @@ Site = TypeVar("Site")
 _SCHEMES = ("root://", "roots://", "davs://", "https://")
 
 
-class BatchBackend(Generic[Site]):
+class Orphans(NamedTuple):
+    """Live jobs that no file in `data` records."""
+
+    #: Such as "3 jobs".
+    what: str
+    #: The shell command that removes them.
+    removal: str
+
+
+class BatchBackend(ABC, Generic[Site]):
     """The base of a back end whose jobs outlive the driver. `bundles` is for bundle jobs only."""
 
     def __init__(self, workspace: Workspace, site: Site, bundles: Bundles | None = None) -> None:
@@ -43,6 +55,8 @@ class BatchBackend(Generic[Site]):
         self._staging = Staging(workspace, bundles)
         #: Jobs that have ended for good, so that the system's history is asked about each once.
         self._ended: dict[str, JobStatus] = {}
+        #: The steps and eras that are known to have no unrecorded jobs.
+        self._without_orphans: set[tuple[str, str]] = set()
 
     @property
     def grouping(self) -> Grouping | None:
@@ -74,14 +88,39 @@ class BatchBackend(Generic[Site]):
 
     @contextmanager
     def _preparing(self, jobs: Sequence[Job]) -> Iterator[None]:
-        """Wraps the work before a submission, whose failure means that no job is queued."""
+        """Wraps the work before a submission, whose failure means that no job is queued.
+
+        It first makes sure that the stage has no live job whose record was deleted.
+        """
         try:
+            self._refuse_to_double(jobs[0].step, jobs[0].era)
             yield
         except FlafError as error:
             self._unstage(jobs)
             if isinstance(error, BackendUnavailable):
                 raise SubmissionPostponed(str(error)) from None
             raise
+
+    def _refuse_to_double(self, step: str, era: str) -> None:
+        """Raises if a stage has live jobs with no record, since it is unknown what they make."""
+        if (step, era) in self._without_orphans:
+            return
+        workspace = self._workspace
+        # The history has the submissions that were given up. They may arrive late, but cannot run.
+        known = {job.token for job in read_history(workspace, step, era, failed_or=()).jobs}
+        for job in read_jobs(workspace, [(step, era)]):
+            known.update((job.token, job.group))
+        if orphans := self._orphans(step, era, known):
+            raise RunStopped(
+                f"The queue has {orphans.what} of {step} {era} from this folder that "
+                f"{workspace.data} has no record of. Was it deleted or restored? More would do "
+                f"their work twice, so none was sent. Let them end, or run `{orphans.removal}`."
+            )
+        self._without_orphans.add((step, era))
+
+    @abstractmethod
+    def _orphans(self, step: str, era: str, known: Collection[str]) -> Orphans | None:
+        """Returns the live jobs whose tokens begin as the stage's do, and are not `known`."""
 
     def _unstage(self, jobs: Sequence[Job]) -> None:
         for job in jobs:

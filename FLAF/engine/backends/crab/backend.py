@@ -5,12 +5,12 @@ import shutil
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from FLAF.engine.backends.batch.backend import BatchBackend
+from FLAF.engine.backends.batch.backend import BatchBackend, Orphans
 from FLAF.engine.backends.batch.staging import OUTPUT
 from FLAF.engine.backends.contract import (
     BackendUnavailable,
@@ -22,16 +22,25 @@ from FLAF.engine.backends.crab import refusals
 from FLAF.engine.backends.crab.client import SUBMIT_SECONDS, CrabClient
 from FLAF.engine.backends.crab.site import CrabSite
 from FLAF.engine.backends.crab.status import CrabTaskStatus
-from FLAF.engine.backends.crab.task import MAX_JOBS, MAX_RUNTIME, request_name, write_task
+from FLAF.engine.backends.crab.task import (
+    MAX_JOBS,
+    MAX_RUNTIME,
+    group_of,
+    kill_command,
+    request_name,
+    write_task,
+)
 from FLAF.engine.bundles.bundle_store import Bundles
 from FLAF.engine.core.graph import Place
 from FLAF.engine.core.jobs import Cause, Job, JobState, JobStatus, status_of_copies
 from FLAF.engine.core.policy import HOUR, Grouping, StepPolicy
 from FLAF.engine.records.workspace import Workspace
 from FLAF.engine.storage.credentials import job_credentials
+from FLAF.engine.storage.local import write_atomically
 from FLAF.engine.usercode.variables import KEY_VARIABLE
 from FLAF.errors import FlafError, UsageError
 from FLAF.registry.options import JobOptions
+from FLAF.text import counted
 
 #: In a job's staged folder from before its submission: the id that it will have.
 _JOB_ID = "crab_id.txt"
@@ -150,6 +159,23 @@ class CrabBackend(BatchBackend[CrabSite]):
         if time.monotonic() - self._checked_at > HOUR:
             self._client.check()
             self._checked_at = time.monotonic()
+
+    def _orphans(self, step: str, era: str, known: Collection[str]) -> Orphans | None:
+        prefix, alive = self._workspace.token_prefix(step, era), []
+        for task in sorted(self._client.task_names(math.ceil(_TASK_LIFETIME / _DAY))):
+            if not (group := group_of(task)).startswith(prefix) or group in known:
+                continue
+            # A finished task is listed for weeks, and each question takes seconds.
+            note = self._workspace.job_folder(step, era) / f".{task.replace(':', '_')}.ended"
+            if note.exists():
+                continue
+            if self._status(task).has_ended:
+                write_atomically(note, b"")
+            else:
+                alive.append(task)
+        if not alive:
+            return None
+        return Orphans(counted(len(alive), "CRAB task"), "; ".join(map(kill_command, alive)))
 
     def _prepare(self, requests: Sequence[JobRequest], ids: dict[str, str]) -> Path:
         """Stages the jobs, and returns the configuration of their task in a folder of its own."""

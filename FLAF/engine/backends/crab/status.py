@@ -58,6 +58,12 @@ class CrabTaskStatus:
         return self.is_refused or self.server in ("KILLED", "UNKNOWN")
 
     @property
+    def has_ended(self) -> bool:
+        """Whether CRAB will start none of the task's jobs again."""
+        states = {self.job_status(number).state for number in self.jobs}
+        return self.is_over or states == {JobState.ENDED}
+
+    @property
     def is_abandoned(self) -> bool:
         """Whether the scheduler has stopped, so that the jobs it shows as running never change."""
         states = {record.get("State") for record in self.jobs.values()}

@@ -2,6 +2,7 @@
 
 import math
 import re
+import shlex
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
@@ -64,6 +65,17 @@ def request_name(job: Job) -> str:
     """Returns the request name of a job's task, by which the task is found after a crash."""
     stage = re.sub(r"[^A-Za-z0-9_-]", "_", f"{job.step}_{job.era}")[:50]
     return f"flaf_{stage}_{job.group}"
+
+
+def group_of(task: str) -> str:
+    """Returns the group that a task's name ends in, if FLAF has submitted it."""
+    return task.rpartition("_")[2]
+
+
+def kill_command(task: str) -> str:
+    """Returns the shell command with which a user kills a task that has no project folder."""
+    remake = shlex.join(["crab", "remake", "--task", task])
+    return f'(cd "$(mktemp -d)" && {remake} && crab kill -d crab_*)'
 
 
 def cores_for(n_cpus: int) -> int:

@@ -1,23 +1,28 @@
 """Jobs on an HTCondor pool. All that must outlive the driver is in the queue or on disk."""
 
 import re
+import shlex
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-from FLAF.engine.backends.batch.backend import BatchBackend, Reply, credentials_for, written_folders
+from FLAF.engine.backends.batch.backend import (
+    BatchBackend,
+    Orphans,
+    Reply,
+    credentials_for,
+    written_folders,
+)
 from FLAF.engine.backends.batch.script import STOPPED_EXIT_CODE
-from FLAF.engine.backends.batch.staging import Staging
 from FLAF.engine.backends.contract import (
     BackendUnavailable,
     JobLog,
     JobRequest,
     TooManyJobs,
 )
-from FLAF.engine.backends.htcondor.description import TOKEN, Extras, batch_name, describe, scope
+from FLAF.engine.backends.htcondor.description import TOKEN, Extras, describe
 from FLAF.engine.backends.htcondor.matching import MatchChecker
 from FLAF.engine.backends.htcondor.schedd import (
     Schedd,
@@ -29,10 +34,10 @@ from FLAF.engine.backends.htcondor.sharing import share_folders
 from FLAF.engine.backends.htcondor.site import CondorSite
 from FLAF.engine.bundles.bundle_store import Bundles
 from FLAF.engine.core.jobs import Job, JobState, JobStatus
-from FLAF.engine.records.history import read_history
 from FLAF.engine.records.workspace import Workspace
 from FLAF.engine.storage.local import replacing, write_atomically
-from FLAF.errors import FlafError, RunStopped, UsageError
+from FLAF.errors import FlafError, UsageError
+from FLAF.text import counted
 
 _NO_ANSWER = re.compile(r"failed to connect|can't find address|timed? ?out|CEDAR:|SECMAN:", re.I)
 _QUEUE_FULL = re.compile(r"MAX_JOBS_(PER_OWNER|SUBMITTED)")
@@ -47,8 +52,6 @@ class HTCondorBackend(BatchBackend[CondorSite]):
         super().__init__(workspace, site, bundles)
         #: Jobs that have ended and wait in the queue with their output.
         self._spooled: dict[str, Job] = {}
-        #: The steps and eras that are known to have no unrecorded jobs.
-        self._looked_at: set[tuple[str, str]] = set()
         self._matches = MatchChecker()
 
     @property
@@ -60,9 +63,6 @@ class HTCondorBackend(BatchBackend[CondorSite]):
         jobs = [request.job for request in requests]
         with self._preparing(jobs):
             schedd = self._schedd(self._site.schedd)
-            if (jobs[0].step, jobs[0].era) not in self._looked_at:
-                refuse_to_double(self._workspace, schedd, jobs[0])
-                self._looked_at.add((jobs[0].step, jobs[0].era))
             description = self._prepare(requests, schedd)
         reply = schedd.submit(description, requests[0].options.spool, self._workspace.data)
         ids = [
@@ -104,6 +104,15 @@ class HTCondorBackend(BatchBackend[CondorSite]):
         for schedd, own in by_schedd.items():
             with suppress(FlafError):
                 schedd.remove(own)
+
+    def _orphans(self, step: str, era: str, known: Collection[str]) -> Orphans | None:
+        schedd = self._schedd(self._site.schedd)
+        alive = schedd.alive(self._workspace.token_prefix(step, era))
+        if not (ads := [ad for ad in alive if ad["FlafToken"] not in known]):
+            return None
+        name = [] if schedd.is_default else ["-name", schedd.name]
+        clusters = map(str, sorted({ad["ClusterId"] for ad in ads}))
+        return Orphans(counted(len(ads), "job"), shlex.join(["condor_rm", *name, *clusters]))
 
     def _prepare(self, requests: Sequence[JobRequest], schedd: Schedd) -> Path:
         credentials = credentials_for(requests)
@@ -201,33 +210,3 @@ class HTCondorBackend(BatchBackend[CondorSite]):
     def _kerberos(self) -> bool:
         wanted = self._site.send_credential
         return sends_credentials() if wanted is None else wanted
-
-
-def refuse_to_double(workspace: Workspace, schedd: Schedd, job: Job) -> None:
-    """Raise if the queue has unrecorded jobs of this job's step and era.
-
-    Without their records it is unknown which units they hold, so they might do the same work.
-    """
-    import classad2
-
-    own = (
-        f"FlafScope == {classad2.quote(scope(workspace))}"
-        f" && JobBatchName =?= {classad2.quote(batch_name(job, workspace))}"
-    )
-    staging = Staging(workspace)
-    ads = [
-        ad
-        for ad in schedd.alive(own)
-        if not staging.folder(replace(job, token=ad["FlafToken"])).exists()
-    ]
-    # A submission that was given up may have arrived late. It cannot run.
-    ended = read_history(workspace, job.step, job.era).jobs if ads else []
-    known = {record.token for record in ended}
-    if orphan_jobs := [ad for ad in ads if ad["FlafToken"] not in known]:
-        clusters = " ".join(map(str, sorted({ad["ClusterId"] for ad in orphan_jobs})))
-        name = "" if schedd.is_default else f" -name {schedd.name}"
-        raise RunStopped(
-            f"The queue has {len(orphan_jobs)} jobs of {job.step} {job.era} from this folder that "
-            f"{workspace.data} has no record of. Was it deleted or restored? More would do their "
-            f"work twice, so none was sent. Let them end, or run `condor_rm{name} {clusters}`."
-        )

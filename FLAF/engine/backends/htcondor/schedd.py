@@ -63,9 +63,10 @@ class Schedd:
         """The ads of these jobs, and maybe of others."""
         return self._ads("condor_q", ["-allusers", "-constraint", _covering(jobs)])
 
-    def alive(self, constraint: str) -> list[Ad]:
-        """The ads of the matching jobs that have neither ended nor been removed."""
-        live = f"JobStatus != {REMOVED} && JobStatus != {COMPLETED} && {constraint}"
+    def alive(self, prefix: str) -> list[Ad]:
+        """The ads of the jobs with this token prefix that have neither ended nor been removed."""
+        own = f'substr(FlafToken, 0, {len(prefix)}) == "{prefix}"'
+        live = f"JobStatus != {REMOVED} && JobStatus != {COMPLETED} && {own}"
         return self._ads("condor_q", ["-allusers", "-constraint", live])
 
     def expressions(self, ad: Ad) -> dict[str, str]:

@@ -2,12 +2,12 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-from FLAF.engine.backends.batch.backend import BatchBackend, Reply, credentials_for
+from FLAF.engine.backends.batch.backend import BatchBackend, Orphans, Reply, credentials_for
 from FLAF.engine.backends.batch.staging import OUTPUT
 from FLAF.engine.backends.contract import (
     BackendUnavailable,
@@ -22,6 +22,7 @@ from FLAF.engine.backends.slurm.status import SlurmRow, job_status, limit_status
 from FLAF.engine.core.jobs import Job, JobState, JobStatus
 from FLAF.engine.storage.local import replacing
 from FLAF.errors import FlafError, UsageError
+from FLAF.text import counted
 
 _NO_ANSWER = re.compile(r"timed? ?out|unable to contact|communication|zero bytes|socket", re.I)
 _QUEUE_FULL = re.compile(r"(Max|Grp)Submit|temporarily", re.I)
@@ -81,6 +82,20 @@ class SlurmBackend(BatchBackend[SlurmSite]):
             self.cancel([job for job in jobs if job.token not in self._ended])
         # A submission that is still on its way then has nothing to run.
         self._unstage(jobs)
+
+    def _orphans(self, step: str, era: str, known: Collection[str]) -> Orphans | None:
+        prefix = self._workspace.token_prefix(step, era)
+        rows = {name.rpartition(".")[2]: row for name, row in cluster.queue([os.getuid()]).items()}
+        numbers = sorted(
+            row.number
+            for token, row in rows.items()
+            if token.startswith(prefix)
+            and token not in known
+            and job_status(row, "").state is not JobState.ENDED
+        )
+        if not numbers:
+            return None
+        return Orphans(counted(len(numbers), "job"), f"scancel {' '.join(numbers)}")
 
     def _stage(self, requests: Sequence[JobRequest]) -> None:
         credentials = credentials_for(requests)

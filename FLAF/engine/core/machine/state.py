@@ -138,6 +138,8 @@ class State:
     branch_of: Callable[[UnitId], int]
     timeouts: Timeouts = field(default_factory=Timeouts)
     keep_going: bool = True
+    #: How the tokens of a step and era begin, by which jobs are found whose records are lost.
+    token_prefix: Callable[[str, str], str] = lambda step, era: ""
     #: Units whose earlier outputs are fresh, so that only the worker can say if they were remade.
     forced: Collection[UnitId] = ()
     works: dict[UnitId, Work] = field(default_factory=dict)

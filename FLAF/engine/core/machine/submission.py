@@ -100,7 +100,7 @@ def _new_job(
     link = state.links[stage.policy.backend]
     state.tokens_used += 1
     job = Job(
-        token=f"{state.run_id}-{state.tokens_used}",
+        token=f"{state.token_prefix(step, era)}{state.run_id}-{state.tokens_used}",
         backend=stage.policy.backend,
         step=step,
         era=era,

@@ -26,6 +26,8 @@ class Production:
     def __init__(self, root, store=None):
         self.workspace = Workspace(root, "v1")
         self.store = Place((str(store or root / "output"),), "v1")
+        #: A test that sets this to the stage's must record its jobs, as the driver does.
+        self.token_prefix = ""
         #: The jobs' action. Workers import it as they would an installed package.
         self.packages = root.parent / "site-packages"
         self.packages.mkdir(exist_ok=True)
@@ -35,7 +37,7 @@ class Production:
         (snapshot / "note.txt").write_text("from the snapshot")
 
     def request(self, code=WRITE, *, runtime=60, memory_mb=None, inputs=(), **options):
-        token = uuid.uuid4().hex
+        token = self.token_prefix + uuid.uuid4().hex[:20]
         unit = UnitId(STEP, ERA, "dataset", token)
         output = self.store.join("results", ERA, f"{token}.txt")
         spec = UnitSpec(

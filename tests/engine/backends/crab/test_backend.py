@@ -3,6 +3,8 @@
 import json
 import os
 import re
+import shutil
+import subprocess
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -156,12 +158,54 @@ def test_cancelling_takes_a_whole_task_or_nothing_and_sends_one_kill(grid):
     assert not read_jobs(workspace) and not grid.manifests()
 
 
+def test_no_task_is_sent_while_one_whose_records_were_deleted_is_alive(grid):
+    grid.crab.fault("no_slots")
+    workspace = grid.production.workspace
+    grid.production.token_prefix = workspace.token_prefix(STEP, "another era")
+    submit(grid.backend(), *grid.group(WRITE))
+    grid.production.token_prefix = workspace.token_prefix(STEP, ERA)
+    jobs = submit(grid.backend(), *grid.group(WRITE, WRITE))
+    # The task is known by any of its jobs, not only the first, which it is named after.
+    write_jobs(workspace, STEP, ERA, "crab", jobs[1:], sync=False)
+    submit(grid.backend(), *grid.group(WRITE))
+    shutil.rmtree(workspace.job_folder(STEP, ERA))
+
+    with pytest.raises(RunStopped, match=f"2 CRAB tasks of {STEP} {ERA} from this folder") as error:
+        grid.backend().submit(grid.group(WRITE))
+    assert len(grid.crab.tasks()) == 3
+    wait_until(lambda: grid.crab.states() == ["SUBMITTED"] * 3)
+    with_proxy = 'crab() { command crab "$@" --proxy "$X509_USER_PROXY"; }'
+    script = [grid.crab.settings["setup"], with_proxy, str(error.value).split("`")[-2]]
+    subprocess.run(["bash", "-ec", "\n".join(script)], check=True)
+    wait_until(lambda: sorted(grid.crab.states()) == ["KILLED", "KILLED", "SUBMITTED"])
+
+    asked = grid.crab.calls("status")
+    write_jobs(workspace, STEP, ERA, "crab", submit(grid.backend(), *grid.group(WRITE)), sync=False)
+    submit(grid.backend(), *grid.group(WRITE))
+    assert (len(grid.crab.tasks()), grid.crab.calls("status") - asked) == (5, 2)
+
+
+@pytest.mark.parametrize(
+    ("server", "job_states", "has_ended"),
+    [
+        ("SUBMITTED", [], False),
+        ("SUBMITTED", ["finished", "cooloff"], False),
+        ("SUBMITTED", ["finished", "failed"], True),
+        ("SUBMITREFUSED", [], True),
+    ],
+)
+def test_a_task_has_ended_when_all_of_its_jobs_have(server, job_states, has_ended):
+    jobs = {str(number): {"State": state} for number, state in enumerate(job_states, start=1)}
+    assert CrabTaskStatus(server, "", "", jobs).has_ended is has_ended
+
+
 def test_answers_are_kept_between_polls_and_no_answer_is_not_an_absent_job(grid):
     grid.crab.fault("no_slots")
     backend = grid.backend(status_minutes=5)
     jobs = submit(backend, *grid.group(WRITE))
     assert [states(backend, jobs) for _ in range(3)] == [[JobState.IDLE]] * 3
-    assert (grid.crab.calls("tasks"), grid.crab.calls("status")) == (1, 1)
+    # The first listing looked for unrecorded tasks.
+    assert (grid.crab.calls("tasks"), grid.crab.calls("status")) == (2, 1)
     with pytest.raises(BackendUnavailable, match="is the proxy theirs"):
         backend.query([replace(jobs[0], token="other", group="of-a-colleague")])
     grid.crab.fault("outage")
