@@ -26,6 +26,7 @@ class Disk:
 
     job_files: dict = field(default_factory=dict)
     history: list = field(default_factory=list)
+    retries: dict = field(default_factory=dict)
     costs: CostModel = field(default_factory=CostModel)
     drivers: int = 0
     actions: int = 0
@@ -52,7 +53,7 @@ class Driver:
             self.state.stopped = "Storage did not answer at the start."
             return
         policies = {unit.id[:2]: policy(*unit.id[:2]) for unit in backlog.todo}
-        self.state.load(backlog.todo, policies, jobs, self.units)
+        self.state.load(backlog.todo, policies, jobs, self.units, disk.retries)
 
     def run(self, *, check=True, max_rounds=20_000):
         state, site = self.state, self.site
@@ -110,6 +111,9 @@ class Driver:
                     refused = any(job.is_unmatched for job in site.copies(ended.job.token))
                     if refused or ended.status.cause is Cause.REFUSED:
                         assert not ended.failed, "a job that could not run cost an attempt"
+                    for name in ended.job.units:
+                        self.disk.retries.pop(name, None)
+                    self.disk.retries |= ended.retries
                 self.disk.history += action.jobs
             case m.Say():
                 self.said.append(action.message)

@@ -8,12 +8,14 @@ from typing import Any, NamedTuple
 
 from FLAF.engine.core.cost import CostModel, Rate
 from FLAF.engine.core.graph import UnitId
+from FLAF.engine.core.jobs import Attempt
 from FLAF.engine.core.machine.messages import Ended
 from FLAF.engine.records.workspace import Workspace, decoded, encode
 from FLAF.engine.storage.local import write_atomically
 from FLAF.errors import StorageError
 
-HISTORY_FORMAT = 1
+#: Format 2 added `retries`.
+HISTORY_FORMAT = 2
 
 COSTS_FORMAT = 1
 
@@ -51,6 +53,8 @@ class History:
     jobs: list[JobRecord]
     #: For each unit whose outputs should be on storage, the job that made them.
     made_by: dict[UnitId, JobRecord]
+    #: The next attempt of each unit that was waiting for a retry when its last job ended.
+    retries: dict[UnitId, Attempt]
 
 
 def record_jobs(workspace: Workspace, jobs: Iterable[Ended]) -> None:
@@ -95,13 +99,19 @@ def read_history(
 
     jobs: dict[str, JobRecord] = {}
     made_by: dict[UnitId, JobRecord] = {}
+    retries: dict[UnitId, Attempt] = {}
     for entry in entries:
         with decoded(entry, HISTORY_FORMAT, path, _ADVICE):
             if "removed" in entry:
                 for name in entry["removed"]:
                     made_by.pop(UnitId(step, era, *name), None)
+                    retries.pop(UnitId(step, era, *name), None)
                 continue
             del entry["format"]
+            for row in entry["units"] if retries else ():
+                retries.pop(UnitId(step, era, row[0], row[1]), None)
+            for dataset, key, *attempt in entry.pop("retries", ()):
+                retries[UnitId(step, era, dataset, key)] = Attempt(*attempt)
             units = {
                 UnitId(step, era, row[0], row[1]): UnitRecord._make(row[2:])
                 for row in entry["units"]
@@ -111,7 +121,7 @@ def read_history(
             # A driver killed before it saved its job file leaves the next to record the job again.
             job = jobs.setdefault(entry["token"], JobRecord(**entry))
             made_by |= {name: job for name, unit in units.items() if unit.result == "done"}
-    return History(list(jobs.values()), made_by)
+    return History(list(jobs.values()), made_by, retries)
 
 
 def _described(ended: Ended) -> dict[str, Any]:
@@ -130,6 +140,7 @@ def _described(ended: Ended) -> dict[str, Any]:
         "exit_code": ended.status.exit_code,
         "log": ended.status.log,
         "units": units,
+        "retries": [(*name[2:], *attempt) for name, attempt in ended.retries.items()],
     }
 
 

@@ -12,7 +12,7 @@ from FLAF.engine.core.graph import Unit, UnitId
 from FLAF.engine.core.jobs import Job
 from FLAF.engine.core.machine.state import Link, Phase, Stage, State, Work
 from FLAF.engine.core.policy import StepPolicy
-from FLAF.engine.records.history import read_costs, record_removal
+from FLAF.engine.records.history import read_costs, read_history, record_removal
 from FLAF.engine.records.jobfiles import read_jobs, require_own, write_jobs
 from FLAF.engine.records.lease import Lease
 from FLAF.engine.records.receipts import read_receipt
@@ -120,10 +120,12 @@ class Run:
             self.assignment = self.plan()
         self._mention_accepted(display)
 
-        earlier = {}
-        if not options.ignore_submission:
-            batch = [stage for stage, policy in policies.items() if policy.batch]
-            earlier = count_lost(assignment, backlog, batch, jobs)
+        histories = {
+            stage: read_history(records.workspace, *stage)
+            for stage, policy in policies.items()
+            if policy.batch and not options.ignore_submission
+        }
+        earlier = count_lost(assignment, backlog, histories, jobs)
         refuse_to_replace_foreign(assignment, backlog)
         require_writable(backlog)
         names = {policy.backend for policy in policies.values()} | {job.backend for job in jobs}
@@ -141,7 +143,8 @@ class Run:
             token_prefix=records.workspace.token_prefix,
             forced=backlog.forced,
         )
-        state.load(backlog.todo, policies, jobs, assignment.units)
+        retries = {name: a for one in histories.values() for name, a in one.retries.items()}
+        state.load(backlog.todo, policies, jobs, assignment.units, retries)
         for stage, counted in earlier.items():
             state.stages[stage].earlier_jobs += counted.finished
             state.stages[stage].lost_jobs = counted.lost

@@ -1,7 +1,7 @@
 """Stops a run on storage errors, lost or another analysis's outputs, or too much stale work."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from FLAF.engine.core.cost import CostModel
@@ -11,7 +11,7 @@ from FLAF.engine.core.jobs import Job
 from FLAF.engine.core.machine.confirmation import lost_outputs
 from FLAF.engine.core.machine.state import Stage
 from FLAF.engine.core.policy import HOUR, StepPolicy, too_many_lost
-from FLAF.engine.records.history import read_history
+from FLAF.engine.records.history import History
 from FLAF.engine.records.jobfiles import recorded_stages
 from FLAF.engine.records.listings import ListingCache
 from FLAF.engine.runner.assignment import Assignment, RunOptions
@@ -75,13 +75,15 @@ def refuse_to_replace_foreign(assignment: Assignment, backlog: Backlog) -> None:
 
 
 def count_lost(
-    assignment: Assignment, backlog: Backlog, stages: Iterable[Stage], live: Sequence[Job]
+    assignment: Assignment,
+    backlog: Backlog,
+    histories: Mapping[Stage, History],
+    live: Sequence[Job],
 ) -> dict[Stage, EarlierJobs]:
     """Raises if too many of the batch jobs that earlier runs saw finish now lack outputs."""
     held = {name for job in live for name in job.units}
     counts = {}
-    for stage in stages:
-        history = read_history(assignment.records.workspace, *stage)
+    for stage, history in histories.items():
         finished = {j.token for j in history.made_by.values() if j.backend in BATCH_BACKENDS}
         lost = finished & {
             job.token

@@ -19,7 +19,9 @@ from FLAF.engine.backends.slurm.status import SlurmRow, job_status, limit_status
 from FLAF.engine.bundles.flavours import Flavour
 from FLAF.engine.bundles.packer import Packer
 from FLAF.engine.core.jobs import Cause, JobState
-from FLAF.engine.records.jobfiles import write_jobs
+from FLAF.engine.records.history import read_history
+from FLAF.engine.records.jobfiles import read_jobs, write_jobs
+from FLAF.engine.records.workspace import Workspace
 from FLAF.engine.storage.credentials import JobCredentials
 from FLAF.errors import RunStopped, UsageError
 from tests.engine.backends.batch.production import (
@@ -38,6 +40,19 @@ from tests.services.slurm import running_cluster
 #: Jobs that stay in the queue, and so cost no time.
 LATER = SlurmSite(options={"begin": "now+1hour"})
 GREEDY = "data = b'x' * 300_000_000; time.sleep(300)"
+FAILING = """
+import FLAF
+
+class Failing(FLAF.Workflow):
+    def create_branch_map(self):
+        return [0]
+
+    def output(self):
+        return self.store_target("never.json")
+
+    def run(self):
+        raise MemoryError
+"""
 
 
 @pytest.fixture
@@ -391,3 +406,20 @@ def test_dimuon_gives_the_expected_histograms(dimuon, slurm):
     listed = slurm.run("squeue", "--states=all", "--format=%k %T %j")
     ran = set(re.findall(r"^dimuon COMPLETED (\w+)", listed, re.M))
     assert {"AnaTupleFileTask", "HistMergerTask"} <= ran
+
+
+def test_a_new_driver_knows_how_often_a_unit_has_failed(dimuon, slurm):
+    dimuon.write("flow.py", FAILING)
+    dimuon.be_impatient(retry_delay_sec=500)
+    options = ("flow.Failing", "--workflow", "slurm", "--poll-interval", "1s", "--retries", "1")
+    workspace = Workspace(dimuon.root, "v1")
+
+    def history():
+        return read_history(workspace, "Failing", "Run2_2018")
+
+    driver = dimuon.start(*dimuon.law_command(*options, era="Run2_2018"))
+    wait_until(lambda: history().jobs and not read_jobs(workspace))
+    driver.kill()
+    driver.communicate()
+    dimuon.law(*options, era="Run2_2018", fails=True)
+    assert (len(history().jobs), history().retries) == (2, {})

@@ -2,6 +2,7 @@
 
 from copy import deepcopy
 from dataclasses import replace
+from itertools import count as counting
 from random import Random
 
 import pytest
@@ -109,6 +110,27 @@ def test_a_job_that_exits_0_without_output_is_retried_and_then_fails():
         Cause.NO_OUTPUT,
         3,
     )
+
+
+def test_attempts_are_counted_across_drivers_that_die_at_any_moment():
+    policy = replace(PACKED, retries=2, retry_delay=100)
+    for moment in counting(1):
+        scene = Scene(files(1))
+        scene.faults(silent_exit=1)
+        first = scene.driver(policy)
+        first.kill_after = moment
+        try:
+            first.run()
+            break
+        except Killed:
+            if phases(first.state) == {Phase.FAILED}:
+                continue
+        scene.driver(policy).run()
+        assert [job.runtime for job in scene.site.jobs.values()] == [3600, 5400, 8100], moment
+    assert moment > 30
+    # The run after the last attempt starts anew.
+    scene.driver(policy).run()
+    assert [job.runtime for job in scene.site.jobs.values()] == [3600, 5400, 8100] * 2
 
 
 def test_outputs_that_are_listed_late_cause_no_retry():

@@ -7,7 +7,7 @@ from FLAF.engine.core.graph import Unit
 from FLAF.engine.core.jobs import Cause, JobState, Outcome
 from FLAF.engine.core.machine.messages import Action, Checked, Ended, Failure, Retire, Say
 from FLAF.engine.core.machine.polling import REPLACED
-from FLAF.engine.core.machine.state import Phase, State, Tracked, Work
+from FLAF.engine.core.machine.state import FINAL, Phase, State, Tracked, Work
 from FLAF.engine.core.policy import too_many_lost
 
 _MAX_RETRY_DELAY = 600.0
@@ -31,7 +31,14 @@ def checked(state: State, event: Checked) -> list[Action]:
         if not outage and (_is_explained(tracked) or _past_grace(state, tracked, event.asked_at)):
             actions += _release(state, tracked, event.now)
             actions += _note_refusal(state, tracked) if tracked.refusal else []
-            retired.append(Ended(tracked.job, tracked.status, tracked.done, tracked.failed))
+            retries = {
+                work.unit.id: work.attempt
+                for work in tracked.works
+                if tracked.batch and work.attempt.failures and work.phase not in FINAL
+            }
+            retired.append(
+                Ended(tracked.job, tracked.status, tracked.done, tracked.failed, retries)
+            )
     if state.refusal and not any(tracked.refusal for tracked in state.jobs.values()):
         state.stopped = state.stopped or state.refusal
     return actions + ([Retire(retired)] if retired else [])

@@ -4,12 +4,12 @@ Actions are performed in order. The driver may be killed after any of them.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from FLAF.engine.core.freshness import Verdict
 from FLAF.engine.core.graph import Unit, UnitId
-from FLAF.engine.core.jobs import Cause, Job, JobStatus
+from FLAF.engine.core.jobs import Attempt, Cause, Job, JobStatus
 
 
 @dataclass(frozen=True)
@@ -123,6 +123,9 @@ class Ended:
     status: JobStatus
     done: Sequence[UnitId]
     failed: Mapping[UnitId, Failure]
+    #: The next attempt of each unit that has failed before and is to run again. No job file has
+    #: it until that attempt is submitted.
+    retries: Mapping[UnitId, Attempt] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

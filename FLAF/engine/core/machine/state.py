@@ -169,8 +169,9 @@ class State:
         policies: Mapping[Stage, StepPolicy],
         jobs: Iterable[Job] = (),
         known: Mapping[UnitId, Unit] | None = None,
+        retries: Mapping[UnitId, Attempt] | None = None,
     ) -> None:
-        """Takes the units to make, upstream first, and adopts the jobs of earlier drivers."""
+        """Takes the units to make, upstream first, and the jobs and retries of earlier drivers."""
         step_depths: dict[str, int] = {}
         for unit in todo:
             work = self.works[unit.id] = Work(unit, Attempt(unit.fingerprint))
@@ -189,6 +190,9 @@ class State:
                 self.stages[key].counts[Phase.WAITING] += 1
                 self.stages[key].size += unit.size
         self.stages = dict(sorted(self.stages.items(), key=lambda item: step_depths[item[0][0]]))
+        for name, attempt in (retries or {}).items():
+            if name in self.works and attempt.fingerprint == self.works[name].unit.fingerprint:
+                self.works[name].attempt = attempt
         for job in jobs:
             self._adopt(job, known or {})
         for work in [work for work in self.works.values() if not work.waits_for]:
