@@ -17,6 +17,13 @@ class Damaged(StorageError):
     """A transfer arrived short or with another checksum."""
 
 
+def other_copy(url: str, found: str | None, wanted: str) -> Damaged:
+    return Damaged(
+        f"{url} is damaged or an older copy: its Adler-32 is {found}, and its receipt has "
+        f"{wanted}. Delete it, and run again."
+    )
+
+
 class AccessDenied(StorageUnavailable):
     """The server refuses the user, or its certificate is refused. Nothing is known of the file."""
 
@@ -41,6 +48,13 @@ class RangeReader(Protocol):
     def close(self) -> None: ...
 
 
+class File(Protocol):
+    def open(self) -> RangeReader: ...
+
+    def download(self, target: BinaryIO) -> int | None:
+        """Returns the size that the server announced, if it did."""
+
+
 class Server(Protocol):
     """Every method raises Absent for a missing path, and StorageUnavailable without an answer."""
 
@@ -55,10 +69,8 @@ class Server(Protocol):
     def checksum(self, path: str) -> str | None:
         """Return the Adler-32 in eight hexadecimal digits, or None if the server offers none."""
 
-    def open(self, path: str) -> RangeReader: ...
-
-    def download(self, path: str, target: BinaryIO) -> int | None:
-        """Returns the size that the server announced, if it did."""
+    def file(self, path: str, adler32: str | None = None) -> File:
+        """Return a file to read. Raises Damaged if the server says it has another checksum."""
 
     def upload(self, source: BinaryIO, size: int, path: str) -> None:
         """Upload a file, and create its folders as needed."""

@@ -16,7 +16,7 @@ from typing import BinaryIO, TypeVar, cast
 from FLAF.engine.storage.contract import Listing, needing_extra, split_url
 from FLAF.engine.storage.local import replacing, temporary_name
 from FLAF.engine.storage.remote.file import RemoteFile
-from FLAF.engine.storage.remote.server import Absent, Damaged, RangeReader, Server, Stat
+from FLAF.engine.storage.remote.server import Absent, Damaged, File, RangeReader, Server, Stat
 from FLAF.engine.storage.remote.timeouts import retried
 from FLAF.errors import StorageError
 
@@ -60,7 +60,7 @@ class RemoteStorage:
 
     def open(self, path: str, adler32: str | None = None) -> BinaryIO:
         def connect() -> RangeReader:
-            return self._server_with(path, adler32).open(self._path(path))
+            return self._file(path, adler32).open()
 
         return cast(BinaryIO, RemoteFile(self._url(path), connect))
 
@@ -104,27 +104,22 @@ class RemoteStorage:
         with ThreadPoolExecutor(_PARALLEL_SERVERS) as pool:
             return list(compress(servers, pool.map(_has, servers, repeat(target))))
 
-    def _server_with(self, path: str, adler32: str | None) -> Server:
-        """Return a server whose copy of a file has this checksum, if it offers checksums."""
-        if adler32 is None:
-            return self._server
+    def _file(self, path: str, adler32: str | None) -> File:
+        """Return a copy of a file that has this checksum, if its server offers checksums."""
         target = self._path(path)
-        for server in self._holders(target) or [self._server]:
-            if (found := server.checksum(target)) in (adler32, None):
-                return server
-        raise Damaged(
-            f"{self._url(path)} is damaged or an older copy: its Adler-32 is {found}, and its "
-            f"receipt has {adler32}. Delete it, and run again."
-        )
+        *others, last = (adler32 and self._holders(target)) or [self._server]
+        for server in others:
+            with suppress(Damaged):
+                return server.file(target, adler32)
+        return last.file(target, adler32)
 
     def _download(self, path: str, target: BinaryIO, adler32: str | None) -> None:
         target.seek(0)
         target.truncate()
-        server = self._server_with(path, adler32)
-        announced = server.download(self._path(path), target)
+        announced = self._file(path, adler32).download(target)
         if announced is None:
-            announced = server.stat(self._path(path)).size
-        expected = adler32 or server.checksum(self._path(path))
+            announced = self._server.stat(self._path(path)).size
+        expected = adler32 or self._server.checksum(self._path(path))
         _compare(f"The download of {self._url(path)}", (announced, expected), _measure(target))
 
     def _store(self, source: BinaryIO, path: str) -> None:

@@ -1,21 +1,21 @@
 """davs:// and https://. A plain web server can be read from, but not listed or written to."""
 
 import io
-import os
 import posixpath
 import re
-import tempfile
-from collections.abc import Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from contextlib import suppress
 from email.utils import mktime_tz, parsedate_tz
-from typing import IO, BinaryIO
+from functools import partial
+from typing import BinaryIO
 from urllib.parse import unquote
 from xml.etree import ElementTree
 
-from FLAF.engine.storage.remote.file import cut, merged
+import httpx
+
 from FLAF.engine.storage.remote.http import Http
-from FLAF.engine.storage.remote.server import Absent, Range, Stat
+from FLAF.engine.storage.remote.http_reader import WANT_DIGEST, HttpFile, RightCopy, adler32_in
+from FLAF.engine.storage.remote.server import Absent, Stat, other_copy
 from FLAF.errors import StorageError, StorageUnavailable, UsageError
 
 _PROPERTIES = (
@@ -26,11 +26,8 @@ _PROPERTIES = (
 _NO_WEBDAV = (400, 403, 405, 501)
 #: What shows that a server, such as XRootD 5, lists names as they are and not as URLs.
 _UNESCAPED = re.compile(r'[^!-~]|["#<>]')
-_PARALLEL_READS = 8
 _MAX_COPIES = 64
 _FURTHER_LISTINGS = 8
-#: The share of unwanted bytes that a read may take in to save requests.
-_SPARE = 0.15
 
 
 class WebDav:
@@ -101,24 +98,21 @@ class WebDav:
         return host, {posixpath.basename(one[0]): one[1] for one in found if one is not itself}
 
     def checksum(self, path: str) -> str | None:
-        headers = {"Want-Digest": "adler32"}
-        with self._http.request("HEAD", path, "look at", headers, accept=(400, 405, 501)) as reply:
-            digest = re.search(
-                r"adler32=([\da-f]{1,8})(,|$)", reply.headers.get("Digest", "").lower()
-            )
-        return digest[1].zfill(8) if digest else None
+        return adler32_in(self._digest(path))
 
-    def open(self, path: str) -> "_HttpReader":
-        found = self.stat(path)
-        if found.is_folder:
-            raise StorageError(f"Cannot read {self._http.address}{path}: it is a folder.")
-        return _HttpReader(self._http, path, found.size)
+    def file(self, path: str, adler32: str | None = None) -> HttpFile:
+        if adler32:
+            reply = self._digest(path)
+            found = adler32_in(reply)
+            if found and _is_from_xrootd(reply) and self._http.redirected_to(reply):
+                return RightCopy(self._http, path, adler32)
+            if found not in (adler32, None):
+                raise other_copy(self._http.address + path, found, adler32)
+        return HttpFile(self._http, path, partial(self.stat, path))
 
-    def download(self, path: str, target: BinaryIO) -> int | None:
-        with self._http.request("GET", path, "read") as response:
-            target.writelines(response.iter_raw())
-            size = response.headers.get("Content-Length")
-        return None if size is None else int(size)
+    def _digest(self, path: str) -> httpx.Response:
+        with self._http.request("HEAD", path, "look at", WANT_DIGEST, accept=(400, 405, 501)) as r:
+            return r
 
     def upload(self, source: BinaryIO, size: int, path: str) -> None:
         self._make_folder(posixpath.dirname(path))
@@ -171,7 +165,7 @@ class WebDav:
         body = io.BytesIO(_PROPERTIES)
         with self._http.request("PROPFIND", path, verb, headers, body, accept) as response:
             text = response.read()
-        self._is_xrootd = response.headers.get("Server", "").lower().startswith("xrootd")
+        self._is_xrootd = _is_from_xrootd(response)
         host = self._http.redirected_to(response)
         self._is_redirector |= self._is_xrootd and bool(host)
         if response.status_code != 207:
@@ -182,6 +176,10 @@ class WebDav:
             raise StorageUnavailable(
                 f"Cannot {verb} {self._http.address}{path}: the server's answer is incomplete."
             ) from None
+
+
+def _is_from_xrootd(response: httpx.Response) -> bool:
+    return bool(response.headers.get("Server", "").lower().startswith("xrootd"))
 
 
 def _files(entries: dict[str, Stat]) -> set[str]:
@@ -205,44 +203,3 @@ def _seconds(date: str) -> float:
     """Return an HTTP date in seconds since 1970, or 0 if there is none."""
     parsed = parsedate_tz(date)
     return mktime_tz(parsed) if parsed else 0
-
-
-class _HttpReader:
-    def __init__(self, http: Http, path: str, size: int) -> None:
-        self._http, self._path, self.size = http, path, size
-        #: The whole file, from a server that does not serve ranges.
-        self._copy: IO[bytes] | None = None
-
-    def read(self, ranges: Sequence[Range]) -> list[bytes]:
-        spans = merged(ranges, int(_SPARE * sum(stop - start for start, stop in ranges)))
-        blocks = [self._get(spans[0])]
-        with ThreadPoolExecutor(_PARALLEL_READS) as pool:
-            blocks += pool.map(self._get, spans[1:])
-        return cut(ranges, spans, blocks)
-
-    def close(self) -> None:
-        if self._copy:
-            self._copy.close()
-
-    def _get(self, span: Range) -> bytes:
-        start, stop = span
-        if self._copy is None:
-            wanted = f"{start}-{stop - 1}"
-            with self._http.request("GET", self._path, "read", {"Range": f"bytes={wanted}"}) as got:
-                if got.status_code == 206:
-                    if got.headers.get("Content-Range") != f"bytes {wanted}/{self.size}":
-                        url = self._http.address + self._path
-                        raise StorageError(f"{url} was replaced while it was being read.")
-                    return got.read()
-                self._copy = _spooled(got.iter_raw())
-        return os.pread(self._copy.fileno(), stop - start, start)
-
-
-def _spooled(blocks: Iterable[bytes]) -> IO[bytes]:
-    try:
-        copy = tempfile.TemporaryFile()  # noqa: SIM115
-        copy.writelines(blocks)
-        copy.flush()
-    except OSError as error:
-        raise StorageError(f"Cannot write to {tempfile.gettempdir()}: {error.strerror}.") from None
-    return copy

@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 from XRootD import client
 from XRootD.client.flags import AccessMode, DirListFlags, OpenFlags, QueryCode, StatInfoFlags
 
-from FLAF.engine.storage.remote.server import Absent, AccessDenied, Range, Stat
+from FLAF.engine.storage.remote.server import Absent, AccessDenied, Range, Stat, other_copy
 from FLAF.engine.storage.remote.timeouts import timeout
 from FLAF.errors import StorageError, StorageUnavailable, UsageError
 
@@ -80,17 +80,10 @@ class XRootD:
         kind, _, value = _answer("get the checksum of", url, (status, text)).partition(b" ")
         return f"{int(value.strip(bytes(1)), 16):08x}" if kind.lower() == b"adler32" else None
 
-    def open(self, path: str) -> "_XRootDReader":
-        return _XRootDReader(self._url(path))
-
-    def download(self, path: str, target: BinaryIO) -> int:
-        reader = self.open(path)
-        try:
-            for offset in range(0, reader.size, _BLOCK):
-                target.write(reader.block(offset, min(_BLOCK, reader.size - offset)))
-        finally:
-            reader.close()
-        return reader.size
+    def file(self, path: str, adler32: str | None = None) -> "_XRootDFile":
+        if adler32 and (found := self.checksum(path)) not in (adler32, None):
+            raise other_copy(self._url(path), found, adler32)
+        return _XRootDFile(self._url(path))
 
     def upload(self, source: BinaryIO, size: int, path: str) -> None:
         url = self._url(path)
@@ -125,6 +118,23 @@ class XRootD:
         if "?" in path:
             raise UsageError(f"XRootD cannot address {path}, whose name holds a '?'. Rename it.")
         return f"{self._address}/{path}"
+
+
+class _XRootDFile:
+    def __init__(self, url: str) -> None:
+        self._url = url
+
+    def open(self) -> "_XRootDReader":
+        return _XRootDReader(self._url)
+
+    def download(self, target: BinaryIO) -> int:
+        reader = self.open()
+        try:
+            for offset in range(0, reader.size, _BLOCK):
+                target.write(reader.block(offset, min(_BLOCK, reader.size - offset)))
+        finally:
+            reader.close()
+        return reader.size
 
 
 class _XRootDReader:

@@ -42,18 +42,24 @@ def test_writing_and_removing_leave_no_old_copy_on_any_disk(cluster, protocol):
     assert cluster.copies(f"{protocol}/removed") == []
 
 
-def test_of_two_copies_the_one_that_matches_the_receipt_is_read(cluster, tmp_path):
-    cluster.put(0, "two/out.root", b"old")
-    cluster.put(1, "two/out.root", b"new")
-    root = cluster.url + "two"
+@pytest.mark.parametrize("protocol", ["url", "dav_url"])
+@pytest.mark.parametrize("old", [b"old copy", b"old"])
+def test_of_two_copies_the_one_that_matches_the_receipt_is_read(cluster, tmp_path, protocol, old):
+    folder = f"two_{protocol}_{len(old)}"
+    cluster.put(0, f"{folder}/out.root", old)
+    cluster.put(1, f"{folder}/out.root", b"NEW FILE")
+    root = getattr(cluster, protocol) + folder
 
     def read():
-        source = with_receipt(root, b"new", tmp_path / "in")
-        return [streamed(source) for _ in range(4)] + [source.path().read_bytes() for _ in range(4)]
+        source = with_receipt(root, b"NEW FILE", tmp_path / "in")
+        with source.source() as stream:
+            in_parts = b"".join(stream.read(1) for _ in range(8))
+        whole = [source.path().read_bytes() for _ in range(3)]
+        return [in_parts, *whole, *(streamed(source) for _ in range(3))]
 
-    assert cluster.call(read) == [b"new"] * 8
-    (cluster.disks[1] / "two/out.root").unlink()
-    with pytest.raises(StorageError, match=r"two/out\.root is damaged or an older copy"):
+    assert cluster.call(read) == [b"NEW FILE"] * 7
+    (cluster.disks[1] / folder / "out.root").write_bytes(b"DAMAGED")
+    with pytest.raises(StorageError, match=r"/out\.root is damaged or an older copy"):
         cluster.call(read)
 
 
