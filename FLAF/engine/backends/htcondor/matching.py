@@ -5,6 +5,7 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
+from textwrap import shorten
 
 from FLAF.engine.backends.batch.backend import run_command
 from FLAF.engine.backends.contract import BackendUnavailable
@@ -15,6 +16,8 @@ from FLAF.engine.core.jobs import Cause, Job, JobStatus
 IDLE_SECONDS = 20
 #: How long the finding is kept that a kind of job fits a machine, and that it fits none.
 _FITS_SECONDS, _FITS_NONE_SECONDS = 1800, 60
+#: The most machines whose policy is tried on a job. That needs their whole ads.
+_SAMPLE = 100
 #: What a slot has left of these changes with its jobs. What it has in all does not.
 _RESOURCES = ("memory", "cpus", "disk", "gpus")
 _KEYWORDS = ("true", "false", "undefined", "error", "is", "isnt")
@@ -49,8 +52,8 @@ class MatchChecker:
 
 def _why_idle(job: Mapping[str, str]) -> tuple[Cause | None, str]:
     requirements = job.get("requirements", "true")
-    if _has_machine(on_machines(requirements, job)):
-        return None, ""
+    if _has_machine(fitting := on_machines(requirements, job)):
+        return None, _refusal_by_policy(fitting, job)
     if not _has_machine("true"):
         return None, "The pool has no machines at present."
     if run_command(["condor_config_val", "FLOCK_TO"], QUERY_SECONDS).output.strip():
@@ -60,12 +63,44 @@ def _why_idle(job: Mapping[str, str]) -> tuple[Cause | None, str]:
     return Cause.REFUSED, f"No machine in the pool, busy or free, meets {what}. {_ADVICE}"
 
 
+def _refusal_by_policy(fitting: str, job: Mapping[str, str]) -> str:
+    """Returns a reason if the machines that fit a job all refuse it by their START expression.
+
+    That stops no run, since a policy may depend on the time of day or on a machine's load.
+    """
+    import classad2
+
+    old = classad2.ParserType.Old
+    text = _machines(f"DynamicSlot =!= true && ({fitting})", _SAMPLE, "-long")
+    machines = list(classad2.parseAds(text, old))
+    ad = classad2.parseOne("\n".join(f"{name} = {value}" for name, value in job.items()), old)
+    for machine in machines:
+        for name in _RESOURCES:
+            if f"TotalSlot{name}" in machine:
+                machine[name] = machine[f"TotalSlot{name}"]
+        machine["Requirements"] = classad2.ExprTree("START")
+        if "START" not in machine or ad.matches(machine):
+            return ""
+    if not machines:
+        return ""
+    which = "Every machine" if len(machines) < _SAMPLE else f"Each of the first {_SAMPLE} machines"
+    policy = min(str(machine.lookup("START")) for machine in machines)
+    return (
+        f"{which} that fits them refuses them by its own policy, such as `START = "
+        f"{shorten(policy, 300)}`. They wait in case that changes; `flaf cancel` removes them."
+    )
+
+
 def _has_machine(constraint: str) -> bool:
-    command = ["condor_status", "-limit", "1", "-constraint", constraint, "-af", "Name"]
+    return bool(_machines(constraint, 1, "-af", "Name").strip())
+
+
+def _machines(constraint: str, limit: int, *options: str) -> str:
+    command = ["condor_status", "-limit", str(limit), "-constraint", constraint, *options]
     reply = run_command(command, QUERY_SECONDS)
     if reply.code or re.search(r"fail|error", reply.errors, re.I):
         raise BackendUnavailable(f"condor_status failed: {reply.message}")
-    return bool(reply.output.strip())
+    return reply.output
 
 
 def on_machines(expression: str, job: Mapping[str, str]) -> str:

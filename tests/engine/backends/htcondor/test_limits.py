@@ -22,6 +22,7 @@ NUM_CPUS = 2
 MEMORY = 4096
 SLOT_TYPE_1 = 100%
 SLOT_TYPE_1_PARTITIONABLE = true
+START = TARGET.RequestMemory <= Memory
 """
 FLOW = """
 class Numbers(FLAF.Workflow):
@@ -103,6 +104,24 @@ def test_a_job_that_only_waits_for_a_busy_machine_is_told_from_one_that_is_too_l
     assert (fits.state, fits.cause, fits.reason) == (JobState.IDLE, None, "")
     assert too_large.cause is Cause.REFUSED
     assert "`TARGET.Memory >= RequestMemory` with RequestMemory = 5000" in too_large.reason
+
+
+def test_a_job_that_every_machines_policy_refuses_says_so_and_waits(
+    start_condor_pool, condor_folder, monkeypatch
+):
+    policy = "IsSmall = RequestMemory < 200\nSTARTD_ATTRS = $(STARTD_ATTRS) IsSmall\n"
+    pool = start_condor_pool(slots=2, config=policy + "START = !IsSmall")
+    for name, value in pool.variables.items():
+        monkeypatch.setenv(name, value)
+    production = Production(condor_folder / "analysis")
+    backend = HTCondorBackend(production.workspace, CondorSite())
+    jobs = submit(backend, production.request(memory_mb=150, spool=False))
+    monkeypatch.setattr(matching, "IDLE_SECONDS", 0)
+    [status] = backend.query(jobs).values()
+    assert (status.state, status.cause) == (JobState.IDLE, None)
+    assert "refuses them by its own policy, such as `START = !IsSmall`" in status.reason
+    # The policy names the job's attribute without TARGET, and takes a larger job.
+    assert matching._why_idle({"requestmemory": "300"}) == (None, "")
 
 
 @pytest.mark.parametrize(
