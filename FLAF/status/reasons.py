@@ -2,20 +2,24 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cache, reduce
 from typing import get_type_hints
 
-from FLAF.engine.core.freshness import Freshness, Verdict, find_backlog
+from FLAF.engine.core.freshness import Backlog, Freshness, Verdict, find_backlog
 from FLAF.engine.core.graph import Unit, UnitId, closure
 from FLAF.engine.records.jobfiles import read_jobs
+from FLAF.engine.records.listings import ListingCache
 from FLAF.engine.runner.changes import INPUT, UPSTREAM, Changes
+from FLAF.engine.storage.locations import is_local
 from FLAF.engine.usercode.reads import FOLDER, MATCHING, PACKAGE, VARIABLE
 from FLAF.physics.histograms.settings import FillSettings
 from FLAF.registry.backends import BATCH_BACKENDS
 from FLAF.registry.steps import STEPS
 from FLAF.steps.planning.plan import Plan
 
+_AT_ONCE = 16
 _CATALOGUE = "InputFileTask"
 _FOLLOW_THE_CATALOGUE = {name for name, step in STEPS.items() if step.follows_input_list}
 _OF_WORKFLOW = {
@@ -40,7 +44,7 @@ def reasons_to_run(plan: Plan, targets: Sequence[Unit]) -> tuple[int, dict[str, 
     in_flight = {name: attempt.fingerprint for job in jobs for name, attempt in job.units.items()}
     order = (unit for some in [targets] for unit in closure(some).values())  # only if any must run
     backlog = find_backlog(targets, order, listings.judge, in_flight)
-    changes, reasons = Changes(listings), dict[str, Effects]()
+    changes, reasons = _changed_parts(listings, backlog), dict[str, Effects]()
     #: For each unit, the reasons that also change what is made from it.
     passed_on: dict[UnitId, list[str]] = {}
     for unit in backlog.todo:
@@ -49,7 +53,7 @@ def reasons_to_run(plan: Plan, targets: Sequence[Unit]) -> tuple[int, dict[str, 
             passed_on[unit.id] = inherited
             continue
         verdict = backlog.verdicts[unit.id]
-        changed = changes.of(unit) if verdict.state is Freshness.STALE else []
+        changed = changes.get(unit, [])
         if not inherited and unit.id.step in _FOLLOW_THE_CATALOGUE:
             lists = {UnitId(_CATALOGUE, *one.id[1:3]) for one in (unit, *unit.needs)}
             inherited = _unique(r for name in sorted(lists) for r in passed_on.get(name, ()))
@@ -69,6 +73,26 @@ def reasons_to_run(plan: Plan, targets: Sequence[Unit]) -> tuple[int, dict[str, 
         if changed or not verdict.receipts:
             passed_on[unit.id] = _unique([*own, *inherited])
     return sum(not unit.is_barrier for unit in backlog.todo), reasons
+
+
+def _changed_parts(listings: ListingCache, backlog: Backlog) -> dict[Unit, list[str]]:
+    """Return what has changed for each stale unit. Receipts on a server are opened in parallel."""
+    changes, verdicts = Changes(listings), backlog.verdicts
+    stale = [u for u in backlog.todo if u.recipe and verdicts[u.id].state is Freshness.STALE]
+
+    def compare(units: list[Unit]) -> dict[Unit, list[str]]:
+        return {unit: changes.of(unit) for unit in units}
+
+    if all(map(is_local, {root for unit in stale for root in unit.receipt_base.roots})):
+        return compare(stale)
+    found: dict[Unit, list[str]] = {}
+    # One unit of each dataset goes first, since its receipt usually explains the others.
+    with ThreadPoolExecutor(_AT_ONCE) as pool:
+        for wave in ({unit.id[:3]: unit for unit in stale}.values(), stale):
+            units = [unit for unit in wave if unit not in found]
+            for part in pool.map(compare, (units[n::_AT_ONCE] for n in range(_AT_ONCE))):
+                found |= part
+    return found
 
 
 def _never_made(unit: Unit) -> str:

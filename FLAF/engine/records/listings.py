@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 from FLAF.engine.core.freshness import Folder, Freshness, Verdict, freshness
 from FLAF.engine.core.graph import Place, Unit, UnitId
 from FLAF.engine.records.receipts import read_receipt
-from FLAF.engine.storage.locations import is_local, open_storage
-from FLAF.errors import StorageError
+from FLAF.engine.storage.locations import ask_each, is_local, open_storage
+from FLAF.errors import FormatError, StorageError
 
 _PARALLEL_LISTINGS = 16
 
@@ -17,6 +18,8 @@ class ListingCache:
 
     def __init__(self) -> None:
         self._folders: dict[Place, Folder] = {}
+        #: While units are judged, the outputs that their receipts list.
+        self._read_ahead: dict[Place, Sequence[Place]] = {}
         self.verdicts: dict[UnitId, Verdict] = {}
 
     def judge(self, units: Sequence[Unit], *, afresh: bool = False) -> dict[UnitId, Verdict]:
@@ -29,7 +32,11 @@ class ListingCache:
         if afresh and any(unit.anchor for unit in units):
             self._folders.clear()  # such a unit may have written anywhere
         self._list(places if afresh else places - self._folders.keys())
-        verdicts = {unit.id: freshness(unit, self) for unit in units}
+        self._read_ahead = self._receipts_of_anchored(units)
+        try:
+            verdicts = {unit.id: freshness(unit, self) for unit in units}
+        finally:
+            self._read_ahead = {}
         self.verdicts |= verdicts
         return verdicts
 
@@ -51,7 +58,8 @@ class ListingCache:
         return self._folders[place]
 
     def published(self, receipt: Place) -> Sequence[Place]:
-        return [output.place for output in read_receipt(receipt).outputs]
+        known = self._read_ahead.get(receipt)
+        return _outputs_in(receipt) if known is None else known
 
     def receipts(self, unit: Unit) -> list[Place]:
         """A unit's receipts on storage; that of a fresh unit comes first."""
@@ -65,6 +73,19 @@ class ListingCache:
             open_storage(place.roots).remove(place.path)
         self.verdicts[unit.id] = Verdict(Freshness.MISSING, "removed")
 
+    def _receipts_of_anchored(self, units: Sequence[Unit]) -> dict[Place, Sequence[Place]]:
+        """Read at once the receipts of units whose outputs only a receipt can tell."""
+        places = [
+            unit.anchor.folder.join(str(name))
+            for unit in units
+            if unit.anchor
+            for name in self.folder(unit.anchor.folder).receipts.get(unit.anchor.name, ())
+            if name.fingerprint == unit.fingerprint
+        ]
+        with suppress(StorageError, FormatError):  # judging finds which unit is affected
+            return dict(zip(places, ask_each(_outputs_in, places), strict=True))
+        return {}
+
     def _list(self, places: Iterable[Place]) -> None:
         remote = []
         for place in places:
@@ -75,6 +96,10 @@ class ListingCache:
         if remote:
             with ThreadPoolExecutor(_PARALLEL_LISTINGS) as pool:
                 self._folders.update(zip(remote, pool.map(_listed, remote), strict=True))
+
+
+def _outputs_in(receipt: Place) -> Sequence[Place]:
+    return [output.place for output in read_receipt(receipt).outputs]
 
 
 def _listed(place: Place, earlier: Folder | None = None) -> Folder:
