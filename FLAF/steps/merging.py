@@ -1,13 +1,16 @@
 """Merges AnaTuples, or finds the merged ones of another production."""
 
-from itertools import islice
+from itertools import accumulate, islice, pairwise
+from pathlib import Path
 from typing import Any
 
 from FLAF.config.records import Dataset
 from FLAF.engine.core.fingerprint import digest_text
 from FLAF.engine.core.graph import Place, Recipe, Unit, UnitId
 from FLAF.engine.records.receipts import read_receipt
-from FLAF.engine.runner.context import Context
+from FLAF.engine.runner.context import Context, Input
+from FLAF.engine.storage.contract import closing_source
+from FLAF.engine.storage.locations import ask_each
 from FLAF.errors import UsageError
 from FLAF.physics.tuples.dataset_checks import ALL_MODELS
 from FLAF.physics.tuples.summary import Summary, total
@@ -18,7 +21,13 @@ from FLAF.steps.planning.plan import Plan, borrow
 STEP = "AnaTupleMergeTask"
 TUPLES = "AnaTupleFileTask"
 
-_MERGE = Recipe(f"{__name__}:merge_group", revision=1, guess=5e-6, share_of=(TUPLES, 0.4))
+_MERGE = Recipe(
+    f"{__name__}:merge_group",
+    revision=1,
+    guess=5e-6,
+    share_of=(TUPLES, 0.4),
+    restore=f"{__name__}:restore_tuple",
+)
 
 
 def plan_merges(plan: Plan, era: str, dataset: Dataset) -> list[Unit]:
@@ -75,10 +84,11 @@ def dropped_files(plan: Plan, era: str, dataset: Dataset) -> tuple[str, ...]:
 
 
 def _facts(plan: Plan, borrowed: list[Unit]) -> list[dict[str, Any]]:
-    receipts = plan.records.listings.receipts
-    return plan.once(
-        ("facts", borrowed[0].id), lambda: [read_receipt(receipts(u)[0]).facts for u in borrowed]
-    )
+    def read() -> list[dict[str, Any]]:
+        receipts = [plan.records.listings.receipts(unit)[0] for unit in borrowed]
+        return ask_each(lambda place: read_receipt(place).facts, receipts)
+
+    return plan.once(("facts", borrowed[0].id), read)
 
 
 def _counting(plan: Plan, era: str, dataset: Dataset) -> dict[str, Any]:
@@ -148,8 +158,49 @@ def merge_group(context: Context, settings: None) -> dict[str, Any]:
     if any(output.name == file_lists.DROPS for output in file_list.outputs):
         keys = [source.id.key for source in tuples]
         drops = read_drops(file_list.path(file_lists.DROPS), context.unit.dataset, keys)
-    rows = merge([source.path() for source in tuples], context.output(), drops)
+    paths = [source.path() for source in tuples]
+    rows = merge(paths, context.output(), drops)
     summary = total(Summary.from_dict(source.facts) for source in tuples)
     origin, files = context.item
     inputs = {file.key: file.identity for file in files}
-    return {**summary.to_dict(), "duplicates": summary.rows - rows, "inputs": inputs, **origin}
+    facts = {**summary.to_dict(), "duplicates": summary.rows - rows, "inputs": inputs, **origin}
+    return facts if drops is not None else facts | {"holds": _held(tuples, paths)}
+
+
+def _held(tuples: list[Input], paths: list[Path]) -> dict[str, tuple[int, int]]:
+    """Return each tuple's range of rows in the merged file, by the tuple's fingerprint.
+
+    There are none if the tuples differ in types or variations, since the merge then changes them.
+    """
+    from FLAF.physics.tuples.reader import open_tuples
+
+    layouts, schemas = set(), set()
+    for path in paths if len(paths) > 1 else ():
+        with open_tuples([path]) as one:
+            layouts.add(one.layout)
+            if one.rows:
+                schemas.add(tuple((name, one.schema_of(name)) for name in one.columns))
+    if len(layouts) > 1 or len(schemas) > 1:
+        return {}
+    bounds = accumulate((source.facts["rows"] for source in tuples), initial=0)
+    return dict(zip((one.receipt.fingerprint for one in tuples), pairwise(bounds), strict=True))
+
+
+def restore_tuple(context: Context, settings: object) -> Any:
+    """Copy a deleted per-file tuple out of a merged one, and return the facts that it had."""
+    from FLAF.physics.tuples.columns import without_rows
+    from FLAF.physics.tuples.reader import Chunk, open_tuples
+    from FLAF.physics.tuples.writer import TupleWriter
+
+    (merged, deleted), (start, stop) = context.inputs, context.item
+    with (
+        closing_source(merged.source()) as source,
+        open_tuples([source]) as tuples,
+        TupleWriter(context.output(), tuples.layout) as writer,
+    ):
+        writer.write({name: without_rows(tuples.schema_of(name)) for name in tuples.columns})
+        step = tuples.chunk_rows()
+        for first in range(start, stop, step):
+            chunk = Chunk(tuples, first, min(first + step, stop))
+            writer.write({name: chunk.with_variations(name) for name in tuples.columns})
+    return deleted.facts

@@ -91,6 +91,9 @@ class Recipe:
     #: time per size that this one is thought to take.
     share_of: tuple[str, float] | None = None
     reads: Reads | None = None
+    #: "module:function" that copies a deleted input back out of this recipe's outputs. The facts
+    #: say under "holds" which inputs that works for. See `runner/backups.py`.
+    restore: str | None = None
     parts: dict[str, str] = field(init=False)
     digest: str = field(init=False)
 

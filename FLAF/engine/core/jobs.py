@@ -50,6 +50,8 @@ class Attempt(NamedTuple):
     memory_failures: int = 0
     #: The runtime limit of the first attempt, which retries multiply.
     first_runtime: float = 0.0
+    #: Whether it copies the unit's deleted outputs out of a later unit's, and computes nothing.
+    restores: bool = False
 
 
 class ProbeResult(NamedTuple):

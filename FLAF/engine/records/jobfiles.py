@@ -12,7 +12,7 @@ from FLAF.engine.records.workspace import Workspace, decoded, encode
 from FLAF.engine.storage.local import write_atomically
 from FLAF.errors import RunStopped
 
-#: Format 2 added `group` and `site`. A job of format 1 has their defaults.
+#: Format 2 added `group`, `site` and an attempt's `restores`. A job of format 1 has their defaults.
 JOB_FILE_FORMAT = 2
 _SUFFIX = "_jobs.json"
 _ADVICE = (

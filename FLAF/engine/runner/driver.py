@@ -17,6 +17,7 @@ from FLAF.engine.records.jobfiles import read_jobs, require_own, write_jobs
 from FLAF.engine.records.lease import Lease
 from FLAF.engine.records.receipts import read_receipt
 from FLAF.engine.runner.assignment import Assignment
+from FLAF.engine.runner.backups import Backup, find_backups, with_backups_spared
 from FLAF.engine.runner.cancellation import cancel_jobs
 from FLAF.engine.runner.display import Display, open_display
 from FLAF.engine.runner.disposal import disposable, dispose, readers_of
@@ -63,9 +64,9 @@ class Run:
                 self._mention_accepted(display)
                 return
             with Lease(self.assignment.records.workspace, self.assignment.eras) as lease:
-                state, others = self._start(display)
+                state, others, backups = self._start(display)
                 self.works = state.works
-                shell = Shell(self.assignment, state, lease, others, display.say)
+                shell = Shell(self.assignment, state, lease, others, backups, display.say)
                 has_batch = any(link.batch for link in state.links.values())
                 try:
                     with interruptible(), keeping_credentials(display.say, at_once=has_batch):
@@ -96,7 +97,7 @@ class Run:
         require_answers(backlog)
         return bool(jobs or backlog.todo or disposable(assignment, assignment.units.values()))
 
-    def _start(self, display: Display) -> tuple[State, list[Job]]:
+    def _start(self, display: Display) -> tuple[State, list[Job], dict[UnitId, Backup]]:
         if self.assignment.options.ignore_submission:
             _forget(self.assignment, display)
         may_accept = self.assignment.options.accept_stale
@@ -108,10 +109,11 @@ class Run:
             policies = policies_of(assignment, backlog)
             costs = read_costs(records.workspace, assignment.eras)
             options = replace(assignment.options, accept_stale=may_accept)
+            backups = find_backups(assignment, backlog)
             if lapsed := [unit.id for unit in backlog.todo if unit.id in records.accepted.applied]:
                 # What has to be made again is made by the present code, under its own fingerprint.
                 records.accepted.withdraw(lapsed)
-            elif kept := guard_stale(options, records.listings, backlog, costs, policies):
+            elif kept := guard_stale(options, records.listings, backlog, costs, policies, backups):
                 _carry_reads_over(assignment, kept)
                 records.accepted.record(kept)
                 may_accept = False
@@ -142,15 +144,17 @@ class Run:
             keep_going=options.keep_going,
             token_prefix=records.workspace.token_prefix,
             forced=backlog.forced,
+            restorable=backups,
         )
         retries = {name: a for one in histories.values() for name, a in one.retries.items()}
-        state.load(backlog.todo, policies, jobs, assignment.units, retries)
+        todo = with_backups_spared(backlog.todo, backups)
+        state.load(todo, policies, jobs, assignment.units, retries)
         for stage, counted in earlier.items():
             state.stages[stage].earlier_jobs += counted.finished
             state.stages[stage].lost_jobs = counted.lost
         others = [job for job in batch_jobs(assignment) if job.token not in state.jobs]
         state.shared_groups = {job.group for job in others if job.group and job.ended_at is None}
-        return state, others
+        return state, others, backups
 
     def _follow(self, shell: Shell, state: State, display: Display) -> Iterator[Work]:
         assignment, seen = self.assignment, 0

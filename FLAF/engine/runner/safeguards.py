@@ -1,12 +1,12 @@
 """Stops a run on storage errors, lost or another analysis's outputs, or too much stale work."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from FLAF.engine.core.cost import CostModel
 from FLAF.engine.core.freshness import Backlog, Freshness
-from FLAF.engine.core.graph import Unit, closure
+from FLAF.engine.core.graph import Unit, UnitId, closure
 from FLAF.engine.core.jobs import Job
 from FLAF.engine.core.machine.confirmation import lost_outputs
 from FLAF.engine.core.machine.state import Stage
@@ -120,6 +120,7 @@ def guard_stale(
     backlog: Backlog,
     costs: CostModel,
     policies: Mapping[Stage, StepPolicy],
+    restorable: Collection[UnitId] = (),
 ) -> dict[Unit, str]:
     """Raises if redoing would cost too much; or, if the user accepts stale units, returns those to
     keep, with the fingerprints that they were made with."""
@@ -131,6 +132,7 @@ def guard_stale(
         unit
         for unit in backlog.todo
         if unit.recipe
+        and unit.id not in restorable
         and (
             verdicts[unit.id].state is Freshness.STALE
             or (unit.intermediates and verdicts[unit.id].receipts and not verdicts[unit.id].done)

@@ -17,7 +17,8 @@ from FLAF.engine.records.jobfiles import write_jobs
 from FLAF.engine.records.lease import Lease
 from FLAF.engine.records.listings import ListingCache
 from FLAF.engine.records.manifest import InputRef, Manifest, UnitSpec
-from FLAF.engine.runner.assignment import Assignment, RunRecords
+from FLAF.engine.runner.assignment import Assignment
+from FLAF.engine.runner.backups import Backup
 from FLAF.engine.runner.joblog import read_outcomes
 from FLAF.engine.usercode.packages import dependencies
 from FLAF.engine.usercode.read_log import ReadLog
@@ -43,6 +44,7 @@ class Shell:
         state: State,
         lease: Lease,
         others: Sequence[Job],
+        backups: Mapping[UnitId, Backup],
         say: Callable[[str], None],
     ) -> None:
         """`others` are recorded jobs that this run has no part in, and keeps in their files."""
@@ -51,6 +53,7 @@ class Shell:
         self._state = state
         self._lease = lease
         self._others = others
+        self._backups = backups
         self._say = say
         self._backends: dict[str, Backend] = {}
         self._woken = threading.Event()
@@ -144,13 +147,7 @@ class Shell:
             units = (assignment.units[name] for job in jobs for name in job.units)
             assignment.records.reads.refresh(unit.recipe for unit in units)
             requests = [
-                JobRequest(
-                    job,
-                    manifest_of(job, assignment.units, assignment.records, options.n_cpus),
-                    options,
-                    store,
-                )
-                for job in jobs
+                JobRequest(job, self._manifest(job, options.n_cpus), options, store) for job in jobs
             ]
             ids = self._backend(jobs[0].backend).submit(requests)
         except FlafError as error:
@@ -158,6 +155,17 @@ class Shell:
             limit = error.limit if isinstance(error, TooManyJobs) else None
             return m.SubmitFailed(time.time(), jobs, str(error), uncertain, error.transient, limit)
         return m.Submitted(time.time(), ids)
+
+    def _manifest(self, job: Job, threads: int) -> Manifest:
+        units, records = self._assignment.units, self._assignment.records
+        specs = tuple(
+            _restoring(spec_of(units[name], records.listings), self._backups[name])
+            if attempt.restores
+            else spec_of(units[name], records.listings, records.reads)
+            for name, attempt in job.units.items()
+        )
+        root, data = str(self._workspace.root), str(self._workspace.data)
+        return Manifest(job.token, root, data, specs, threads, dependencies())
 
     def _remove_surplus(self, jobs: Sequence[Job]) -> None:
         for scope in self._surplus.keys() & {name[:3] for job in jobs for name in job.units}:
@@ -184,13 +192,9 @@ class Shell:
             self._backend(name).release([item.job for item in ended if item.job.backend == name])
 
 
-def manifest_of(
-    job: Job, units: Mapping[UnitId, Unit], records: RunRecords, threads: int
-) -> Manifest:
-    """Returns the manifest of `job`, whose units are among `units`."""
-    specs = tuple(spec_of(units[name], records.listings, records.reads) for name in job.units)
-    root, data = str(records.workspace.root), str(records.workspace.data)
-    return Manifest(job.token, root, data, specs, threads, dependencies())
+def _restoring(spec: UnitSpec, backup: Backup) -> UnitSpec:
+    action, item, inputs = backup
+    return replace(spec, action=action, item=item, inputs=inputs, snapshot=None, files={})
 
 
 def spec_of(unit: Unit, listings: ListingCache, reads: ReadLog | None = None) -> UnitSpec:

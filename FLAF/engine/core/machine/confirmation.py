@@ -154,7 +154,7 @@ def _release(state: State, tracked: Tracked, now: float) -> list[Action]:
         else:
             state.reconsider(work)
     for unit in tracked.made:
-        actions += _learn(state, unit, tracked.status.outcomes.get(unit.id))
+        actions += _learn(state, tracked, unit, tracked.status.outcomes.get(unit.id))
     del state.jobs[tracked.job.token]
     state.touch(tracked.job)
     return actions
@@ -184,13 +184,14 @@ def _succeed(state: State, tracked: Tracked, work: Work, outcome: Outcome | None
     stage = state.stage_of(work)
     stage.size_done += work.unit.size
     stage.events += outcome.events if outcome else 0
-    return _learn(state, work.unit, outcome)
+    return _learn(state, tracked, work.unit, outcome)
 
 
-def _learn(state: State, unit: Unit, outcome: Outcome | None) -> list[Action]:
+def _learn(state: State, tracked: Tracked, unit: Unit, outcome: Outcome | None) -> list[Action]:
     if outcome is None or outcome.seconds is None or outcome.cause or outcome.skipped:
         return []
-    state.costs.finished(unit, outcome.seconds)
+    if not tracked.job.units[unit.id].restores:
+        state.costs.finished(unit, outcome.seconds)
     if outcome.calibration:
         state.costs.calibrate(unit.id, outcome.calibration)
     return [Say(f"{unit.id}: {note}") for note in outcome.notes]
@@ -207,6 +208,7 @@ def _fail(
     work.attempt = work.attempt._replace(
         failures=work.attempt.failures + 1,
         memory_failures=work.attempt.memory_failures + (failure.cause is Cause.MEMORY),
+        restores=False,
     )
 
     policy = state.stage_of(work).policy
@@ -214,7 +216,8 @@ def _fail(
     hopeless = failure.cause in (Cause.ANALYSIS, Cause.UNKNOWN_READ) or (
         failure.cause is Cause.EXCEPTION and not tracked.batch
     )
-    if hopeless or work.attempt.failures > policy.retries:
+    was_restoring = tracked.job.units[work.unit.id].restores
+    if not was_restoring and (hopeless or work.attempt.failures > policy.retries):
         state.settle(work, Phase.FAILED)
         state.draining |= not state.keep_going
         return []

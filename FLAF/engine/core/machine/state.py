@@ -142,6 +142,8 @@ class State:
     token_prefix: Callable[[str, str], str] = lambda step, era: ""
     #: Units whose earlier outputs are fresh, so that only the worker can say if they were remade.
     forced: Collection[UnitId] = ()
+    #: Units whose first attempt restores their deleted outputs. A retry makes them as usual.
+    restorable: Collection[UnitId] = ()
     works: dict[UnitId, Work] = field(default_factory=dict)
     #: Upstream stages first.
     stages: dict[Stage, StageState] = field(default_factory=dict)

@@ -93,7 +93,8 @@ def _new_job(
     runtime = runtime_limit(list(zip(estimates, attempts, strict=True)), stage.policy)
     for work in works:
         if not work.attempt.failures:
-            work.attempt = work.attempt._replace(first_runtime=runtime)
+            restores = work.unit.id in state.restorable
+            work.attempt = work.attempt._replace(first_runtime=runtime, restores=restores)
         state.move(work, Phase.SUBMITTING)
     stage.started_at = now if stage.started_at is None else stage.started_at
     branches = [state.branch_of(unit.id) for unit in units]
