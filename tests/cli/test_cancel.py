@@ -1,7 +1,7 @@
 import json
 import shutil
 
-from tests.services.analyses import ERAS, Analysis
+from tests.services.analyses import ERAS, Analysis, wait_for
 
 ERA, OTHER = ERAS.split(",")
 SUBMIT = ("AnaTupleFileTask", "--workflow", "htcondor", "--no-poll", "--tasks-per-job", 3)
@@ -27,6 +27,7 @@ def test_status_sees_the_queue_and_cancel_removes_exactly_one_versions_era(dimuo
     assert len(own) == 2
     assert len(before) == 6
 
+    wait_for(lambda: not condor.queue("JobStatus == 5"))  # a job is held while it is spooled
     condor.run("condor_hold", min(own), "-reason", "quota <b>exceeded</b>")
     counts, (held,) = tuples("v1")
     assert counts == {ERA: (3, 3), OTHER: (5, 0)}

@@ -299,7 +299,7 @@ def test_a_colleagues_jobs_are_seen(production, slurm, replace_command):
 def test_without_slurm_the_message_says_so(production, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setenv("PATH", str(production.packages))
-        with pytest.raises(UsageError, match="scontrol is not on the PATH"):
+        with pytest.raises(UsageError, match="squeue is not on the PATH"):
             backend_of(production).submit([production.request()])
 
 

@@ -161,6 +161,7 @@ class CrabBackend(BatchBackend[CrabSite]):
             self._checked_at = time.monotonic()
 
     def _orphans(self, step: str, era: str, known: Collection[str]) -> Orphans | None:
+        self._check_client()
         prefix, alive = self._workspace.token_prefix(step, era), []
         for task in sorted(self._client.task_names(math.ceil(_TASK_LIFETIME / _DAY))):
             if not (group := group_of(task)).startswith(prefix) or group in known:
