@@ -16,6 +16,7 @@ from pathlib import Path
 from FLAF.engine.backends.contract import Backend, JobRequest, Worker
 from FLAF.engine.backends.local import DriverHooks, LocalJobs, SequentialBackend
 from FLAF.engine.core.jobs import Job, JobState, JobStatus
+from FLAF.engine.interruption import interrupted_by
 from FLAF.engine.records.workspace import Workspace
 
 #: How long a child gets to remove its scratch folder before it is killed.
@@ -122,10 +123,9 @@ def serve(connection: Connection, worker: Worker, driver: int) -> None:
     """Runs in a child process each job that it is sent, until its parent `driver` is gone."""
     # In its own process group it misses Ctrl-C. The driver gets that, and ends the whole group.
     os.setpgid(0, 0)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     threading.Thread(target=_die_with, args=(driver,), daemon=True).start()
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    with suppress(KeyboardInterrupt, EOFError):
+    with suppress(KeyboardInterrupt, EOFError), interrupted_by(signal.SIGTERM):
         while True:
             manifest, log = connection.recv()
             _print_to(log)

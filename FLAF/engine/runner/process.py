@@ -11,11 +11,12 @@ import signal
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from multiprocessing.process import BaseProcess
 
-_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+from FLAF.engine.interruption import interrupted_by
+
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _MEGABYTE = 2**20
 _USUAL_THRESHOLD = gc.get_threshold()
@@ -37,29 +38,12 @@ def drop_closed_output() -> bool:
     return True
 
 
-@contextmanager
-def interruptible() -> Iterator[None]:
-    """Turns the first Ctrl-C, kill or hang-up into KeyboardInterrupt, and ignores further ones."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    # Under nohup, or in the background of a script, a signal is ignored on purpose.
-    handlers = {n: h for n in _SIGNALS if (h := signal.getsignal(n)) is not signal.SIG_IGN}
-
-    def interrupt(*_: object) -> None:
-        for number in handlers:
-            signal.signal(number, signal.SIG_IGN)
-        raise KeyboardInterrupt
-
-    for number in handlers:
-        signal.signal(number, interrupt)
-    if parent := multiprocessing.parent_process():
+def interruptible() -> AbstractContextManager[None]:
+    """Returns the context in which Ctrl-C, a kill or a hang-up raises KeyboardInterrupt."""
+    is_main = threading.current_thread() is threading.main_thread()
+    if is_main and (parent := multiprocessing.parent_process()):
         threading.Thread(target=_follow, args=(parent,), daemon=True).start()
-    try:
-        yield
-    finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
+    return interrupted_by(signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def _follow(parent: BaseProcess) -> None:

@@ -16,6 +16,7 @@ from typing import TextIO
 from FLAF.engine.backends.contract import FAILED_EXIT_CODE
 from FLAF.engine.core.graph import Place
 from FLAF.engine.core.jobs import Cause, Outcome
+from FLAF.engine.interruption import interrupted_by, raise_if_interrupted
 from FLAF.engine.records.manifest import SNAPSHOTS, InputRef, Manifest, UnitSpec
 from FLAF.engine.records.receipts import Receipt, write_receipt
 from FLAF.engine.runner import publication
@@ -29,10 +30,6 @@ from FLAF.engine.usercode.packages import versions
 from FLAF.errors import FlafError
 
 _THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
-
-
-class Terminated(BaseException):
-    """The job is being removed. Unlike SystemExit, no unit raises this by itself."""
 
 
 def run_job(manifest: Manifest, log: TextIO) -> int:
@@ -50,6 +47,7 @@ def _run_units(manifest: Manifest, log: TextIO, scratch: Scratch) -> int:
         try:
             outcome = run_unit(spec, manifest, started, scratch)
         except (Exception, SystemExit) as error:
+            raise_if_interrupted()
             outcome = _failure(error, started, log)
             exit_code = FAILED_EXIT_CODE
         seconds = time.time() - started.started_at
@@ -76,6 +74,7 @@ def run_unit(spec: UnitSpec, manifest: Manifest, started: Outcome, scratch: Scra
             publication.withdraw(spec, keeping={})
         with isolated(context, manifest):
             facts = action(context, spec.settings)
+        raise_if_interrupted()
         publication.verify_inputs(spec)
         if spec.in_place:
             outputs = publication.found_in_place(context.outputs)
@@ -143,18 +142,14 @@ def _with_data_at(manifest: Manifest, data: str) -> Manifest:
     return replace(manifest, data=data, specs=specs, is_copied=True)
 
 
-def _terminate(*_: object) -> None:
-    raise Terminated
-
-
 def main() -> int:
-    signal.signal(signal.SIGTERM, _terminate)
     manifest = Manifest.load(Path(sys.argv[1]))
     if data := os.environ.get("FLAF_DATA"):
         manifest = _with_data_at(manifest, os.path.realpath(data))
     try:
-        return run_job(manifest, sys.stdout)
-    except Terminated:
+        with interrupted_by(signal.SIGTERM):
+            return run_job(manifest, sys.stdout)
+    except KeyboardInterrupt:
         return 128 + signal.SIGTERM
 
 

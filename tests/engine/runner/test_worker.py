@@ -1,7 +1,9 @@
 """A receipt never describes the wrong file, wherever a job is cut short."""
 
 import io
+import signal
 import threading
+from contextlib import suppress
 from dataclasses import replace
 
 import pytest
@@ -9,12 +11,13 @@ import pytest
 from FLAF.engine.core.freshness import Freshness
 from FLAF.engine.core.graph import Place, Recipe, Unit, UnitId
 from FLAF.engine.core.jobs import Cause
+from FLAF.engine.interruption import interrupted_by
 from FLAF.engine.records.listings import ListingCache
 from FLAF.engine.records.manifest import InputRef, Manifest
 from FLAF.engine.runner import publication
 from FLAF.engine.runner.joblog import read_outcomes
 from FLAF.engine.runner.shell import spec_of
-from FLAF.engine.runner.worker import Terminated, run_job
+from FLAF.engine.runner.worker import run_job
 from FLAF.engine.storage.local import LocalStorage
 from FLAF.errors import StorageError
 
@@ -23,6 +26,14 @@ def write(context, text):
     inputs = "".join(source.path().read_text() for source in context.inputs)
     if text != "nothing":
         context.output().write_text(inputs + text)
+
+
+def fall_back(context, text):
+    """Like an analyst's bare `except:`."""
+    with suppress(BaseException):
+        signal.raise_signal(signal.SIGUSR1)
+        text = "the right value"
+    context.output().write_text(text)
 
 
 @pytest.fixture
@@ -68,10 +79,10 @@ def test_a_job_killed_while_publishing_leaves_nothing_mislabelled(
 
     def then_die(*arguments):
         real(*arguments)
-        raise Terminated
+        raise KeyboardInterrupt
 
     monkeypatch.setattr(LocalStorage, step, then_die)
-    with pytest.raises(Terminated):
+    with pytest.raises(KeyboardInterrupt):
         run(manifest(new))
     fresh = [each.recipe.settings for each in (old, new) if state(each) is Freshness.FRESH]
     assert fresh == [(tmp_path / "a.txt").read_text()] * (step == "write")
@@ -144,3 +155,11 @@ def test_the_receipts_of_many_inputs_on_a_server_are_asked_for_side_by_side(unit
     inputs = tuple(InputRef(UnitId("step", "A", "", p.name), p, ()) for p in places)
     with pytest.raises(StorageError, match="step A 2 was removed"):
         publication.verify_inputs(replace(spec_of(unit("a", "x"), ListingCache()), inputs=inputs))
+
+
+def test_a_unit_that_catches_the_signal_to_stop_publishes_nothing(unit):
+    caught = unit("a", "")
+    caught.recipe = Recipe(f"{__name__}:fall_back", 1, "a fallback")
+    with pytest.raises(KeyboardInterrupt), interrupted_by(signal.SIGUSR1):
+        run(manifest(caught, unit("b", "next")))
+    assert state(caught) is state(unit("b", "next")) is Freshness.MISSING

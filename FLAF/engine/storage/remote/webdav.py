@@ -3,6 +3,7 @@
 import io
 import posixpath
 import re
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from email.utils import mktime_tz, parsedate_tz
@@ -62,7 +63,9 @@ class WebDav:
 
     def _require_second_listing(self, folder: str, host: bytes, entries: dict[str, Stat]) -> None:
         """Raise unless another data server shows the same names, as on a shared file system."""
-        for _ in range(_FURTHER_LISTINGS):
+        for attempt in range(_FURTHER_LISTINGS):
+            # The redirector names the first server that has the folder before the others answer.
+            time.sleep(0.05 * attempt)
             other, again = self._list(folder)
             if other != host and again.keys() == entries.keys():
                 self._has_one_disk = bool(_files(entries))
