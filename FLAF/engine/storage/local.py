@@ -5,10 +5,12 @@ import os
 import shutil
 import stat
 import uuid
-import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
+
+from zlib_ng import zlib_ng
 
 from FLAF.engine.storage.contract import Listing
 from FLAF.errors import StorageError, StorageUnavailable
@@ -23,10 +25,15 @@ def temporary_name(name: str) -> str:
 
 
 def adler32_of(path: Path) -> str:
-    value = zlib.adler32(b"")
-    with path.open("rb") as file:
-        while block := file.read(1 << 20):
-            value = zlib.adler32(block, value)
+    with path.open("rb", buffering=0) as file:
+        return adler32_of_stream(file)
+
+
+def adler32_of_stream(file: BinaryIO) -> str:
+    """Return the checksum of the rest of a file. zlib-ng is over ten times faster than zlib."""
+    value = zlib_ng.adler32(b"")
+    while block := file.read(1 << 17):
+        value = zlib_ng.adler32(block, value)
     return f"{value:08x}"
 
 

@@ -14,7 +14,6 @@ import json
 import shutil
 import tempfile
 import zipfile
-import zlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -22,6 +21,7 @@ from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
+from zlib_ng import zlib_ng
 
 from FLAF.errors import ConfigError, FlafError, FormatError
 from FLAF.physics.histograms.archive import ArrayArchive, require_format
@@ -125,7 +125,7 @@ def claim_names(process: str, variations: Iterable[str], owners: dict[str, str])
 
 
 def _checksum(bins: Floats, start: int) -> int:
-    return zlib.crc32(np.ascontiguousarray(bins, ">f8").data, start)
+    return zlib_ng.crc32(np.ascontiguousarray(bins, ">f8").data, start)
 
 
 class MergedFile:

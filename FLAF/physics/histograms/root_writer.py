@@ -17,7 +17,6 @@ from typing import Any, Self
 
 import numpy as np
 import uproot
-import zstandard
 from uproot.writing.identify import to_TAxis, to_TH1x, to_TH2x, to_TObjString
 
 from FLAF.physics.histograms.results import Floats
@@ -32,17 +31,6 @@ _DIRECTORY = struct.Struct(">hIIiiqqq")
 _DIRECTORY_BYTES = _DIRECTORY.size + 18  # with its UUID
 # Version 1 of TObject, without an identifier, and marked as not deleted.
 _TOBJECT = struct.pack(">hII", 1, 0, 0x02000000)
-
-
-class _ReusedZstd(Zstd):
-    """Setting up a compressor takes longer than compressing one histogram."""
-
-    def __init__(self) -> None:
-        super().__init__(1)
-        self._compressor = zstandard.ZstdCompressor(1, write_checksum=True)
-
-    def compress(self, data: bytes) -> bytes:
-        return self._compressor.compress(data)
 
 
 @dataclass
@@ -61,7 +49,8 @@ class HistogramWriter:
 
     def __init__(self, path: Path) -> None:
         self._file = path.open("wb")
-        self._codec = _ReusedZstd()
+        # Level 1 takes three times as long on objects this small, and saves 2%.
+        self._codec = Zstd(-1)
         now = datetime.now()
         date = (now.year - 1995) << 26 | now.month << 22 | now.day << 17
         self._time = date | now.hour << 12 | now.minute << 6 | now.second

@@ -4,7 +4,6 @@ import io
 import os
 import posixpath
 import uuid
-import zlib
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -14,7 +13,7 @@ from pathlib import Path
 from typing import BinaryIO, TypeVar, cast
 
 from FLAF.engine.storage.contract import Listing, needing_extra, split_url
-from FLAF.engine.storage.local import replacing, temporary_name
+from FLAF.engine.storage.local import adler32_of_stream, replacing, temporary_name
 from FLAF.engine.storage.remote.file import RemoteFile
 from FLAF.engine.storage.remote.server import Absent, Damaged, File, RangeReader, Server, Stat
 from FLAF.engine.storage.remote.timeouts import retried
@@ -204,10 +203,8 @@ def _unless_absent(attempt: Callable[[], T]) -> T | None:
 
 def _measure(file: BinaryIO) -> tuple[int, str]:
     file.seek(0)
-    value = zlib.adler32(b"")
-    while block := file.read(1 << 20):
-        value = zlib.adler32(block, value)
-    return file.tell(), f"{value:08x}"
+    checksum = adler32_of_stream(file)
+    return file.tell(), checksum
 
 
 def _compare(what: str, sent: tuple[int, str | None], arrived: tuple[int, str | None]) -> None:
