@@ -11,9 +11,12 @@ from FLAF.engine.core.freshness import Folder, ReceiptName
 from FLAF.engine.core.graph import Place
 from FLAF.engine.records.manifest import UnitSpec
 from FLAF.engine.records.receipts import Published, read_receipt
-from FLAF.engine.storage.local import adler32_of
+from FLAF.engine.storage.local import LocalStorage, adler32_of
 from FLAF.engine.storage.locations import ask_each, open_storage
 from FLAF.errors import AnalysisError, FormatError, StorageError
+
+# From this size on, moving an output saves time over copying it.
+_LARGE_BYTES = 2**20
 
 
 def _size(place: Place) -> int | None:
@@ -79,9 +82,15 @@ def publish(spec: UnitSpec, files: Mapping[Place, Path]) -> tuple[Published, ...
     published = tuple(
         Published(place, path.stat().st_size, adler32_of(path)) for place, path in files.items()
     )
+    # One output may be a link to another, or an output's folder a link to the user's files.
+    has_links = any(path.resolve() != path for path in files.values())
     withdraw(spec, keeping=files)
-    for place, path in files.items():
-        open_storage(place.roots).publish(path, place.path)
+    for output, path in zip(published, files.values(), strict=True):
+        storage = open_storage(output.place.roots)
+        if isinstance(storage, LocalStorage) and output.size > _LARGE_BYTES and not has_links:
+            storage.adopt(path, output.place.path)
+        else:
+            storage.publish(path, output.place.path)
     return published
 
 

@@ -47,7 +47,7 @@ class Storage(Protocol):
         """Write a file atomically, and create its folders as needed."""
 
     def publish(self, source: Path, path: str) -> None:
-        """Do as `write` does, from a local file, which may be moved."""
+        """Do as `write` does, from a local file."""
 
     def remove(self, path: str) -> None:
         """Removes a file, if it is there."""

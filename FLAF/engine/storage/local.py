@@ -100,13 +100,35 @@ class LocalStorage:
 
     def publish(self, source: Path, path: str) -> None:
         with replacing(self.root / path) as part:
-            # A copy takes the folder's group and permissions, which a moved file would not.
             shutil.copyfile(source, part)
+
+    def adopt(self, source: Path, path: str) -> None:
+        """Publish a file that nobody needs any more, by moving it if that equals a copy."""
+        with replacing(self.root / path) as part:
+            part.touch()
+            if not _moved(source, part):
+                shutil.copyfile(source, part)
 
     def remove(self, path: str) -> None:
         place = os.path.join(self.root, path)
         with _explained("remove", place), suppress(FileNotFoundError):
             os.unlink(place)
+
+
+def _moved(source: Path, new: Path) -> bool:
+    """Move `source` onto a new file, if it has the group and permissions that the folder gives."""
+
+    def nature(path: Path) -> object:
+        info = path.lstat()
+        attributes = {name: os.getxattr(path, name) for name in os.listxattr(path)}
+        return info.st_dev, info.st_mode, info.st_uid, info.st_gid, info.st_nlink, attributes
+
+    # Only Linux shows access lists as extended attributes.
+    with suppress(OSError):
+        if hasattr(os, "listxattr") and nature(source) == nature(new):
+            os.replace(source, new)
+            return True
+    return False
 
 
 class _Sizes(Mapping[str, int]):

@@ -10,6 +10,8 @@ are parsed only in a file without that archive: one of release 0.1, or one that 
 Only the archive has the members of a PDF. The ROOT part has their Up and Down.
 """
 
+import base64
+import io
 import json
 import shutil
 import tempfile
@@ -21,13 +23,14 @@ from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
+from numpy.typing import NDArray
 from zlib_ng import zlib_ng
 
 from FLAF.errors import ConfigError, FlafError, FormatError
 from FLAF.physics.histograms.archive import ArrayArchive, require_format
 from FLAF.physics.histograms.results import Floats, Histograms, Sums
 
-#: Of the JSON index. Format 2 added the second dimension, and 1D files are still written as 1.
+#: Of the JSON index. Format 1 had one dimension, and its yields and counts as lists of numbers.
 FORMAT = 2
 # ROOT rewrites this much of a file's start whenever it changes the file.
 _ROOT_HEADER_BYTES = 100
@@ -88,7 +91,7 @@ def _description(part: Histograms, per_object: bool) -> dict[str, Any]:
         if set(category) & set("/;:"):
             raise ConfigError(f"'{category}' cannot name a directory: leave out '/', ';' and ':'.")
     return {
-        "format": 1 if part.y_edges is None else FORMAT,
+        "format": FORMAT,
         "variable": part.variable,
         "categories": part.categories,
         "per_object": per_object or part.per_object,
@@ -97,8 +100,19 @@ def _description(part: Histograms, per_object: bool) -> dict[str, Any]:
 
 
 def _entry(sums: Sums) -> dict[str, Any]:
-    counts = {key: getattr(sums, key).tolist() for key in ("yields", "shared", "nans")}
+    counts = {key: _packed(getattr(sums, key)) for key in ("yields", "shared", "nans")}
     return {"variations": sums.variations, **counts, "is_data": sums.is_data}
+
+
+def _packed(array: NDArray[Any]) -> str:
+    """Return an array as a `.npy` file in base64. Writing its numbers as text takes far longer."""
+    buffer = io.BytesIO()
+    np.save(buffer, array)
+    return base64.b64encode(buffer.getbuffer()).decode()
+
+
+def _unpacked(stored: str | list[Any]) -> Any:
+    return np.load(io.BytesIO(base64.b64decode(stored))) if isinstance(stored, str) else stored
 
 
 def _archive_index(index: dict[str, Any], part: Histograms, root_file: Path) -> dict[str, Any]:
@@ -258,9 +272,9 @@ def _from_histograms(file: IO[bytes], source: Source) -> MergedFile:
             processes[process] = Sums(
                 tuple(entry["variations"]),
                 np.array([[cells(one[name]) for name in names] for one in folders], np.float64),
-                np.array(entry["yields"], np.float64),
-                np.array(entry["shared"], np.int64),
-                np.array(entry["nans"], np.int64),
+                np.array(_unpacked(entry["yields"]), np.float64),
+                np.array(_unpacked(entry["shared"]), np.int64),
+                np.array(_unpacked(entry["nans"]), np.int64),
                 entry["is_data"],
             )
             checksum = _checksum(processes[process].bins, checksum)

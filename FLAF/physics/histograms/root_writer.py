@@ -48,7 +48,7 @@ class HistogramWriter:
     """A new ROOT file of TH1D and TH2D in one level of directories. Use it as a context manager."""
 
     def __init__(self, path: Path) -> None:
-        self._file = path.open("wb")
+        self._file = path.open("wb", buffering=2**18)
         # Level 1 takes three times as long on objects this small, and saves 2%.
         self._codec = Zstd(-1)
         now = datetime.now()
@@ -92,7 +92,7 @@ class HistogramWriter:
             self._streamers |= self._templates[binning].streamers
         template, home = self._templates[binning], self._directory(directory)
         for name, body in zip(names, template.bodies(cells), strict=True):
-            content = template.head(name) + body.tobytes()
+            content = template.head(name) + body.data
             home.keys[name] = self._record(template.classname, name, home.position, content, True)
 
     def __enter__(self) -> Self:
@@ -117,7 +117,7 @@ class HistogramWriter:
     ) -> bytes:
         """Append a key and its content, and return the key."""
         stored = uproot.compression.compress(content, self._codec) if compress else content
-        strings = _string(classname) + _string(name) + b"\0"
+        strings = _key_strings(classname, name)
         length = _KEY.size + len(strings)
         size, place = length + len(stored), (self._end, parent)
         key: bytes = _KEY.pack(size, 1004, len(content), self._time, length, 1, *place) + strings
@@ -155,14 +155,16 @@ class _Template:
 
     def __init__(self, axes: Sequence[Floats], titles: Sequence[str], attached: str | None) -> None:
         edges = [np.asarray(one, np.float64) for one in axes]
-        self._shape = tuple(len(one) + 1 for one in reversed(edges))
+        inner = np.pad(np.ones([len(one) - 1 for one in reversed(edges)], bool), 1)
+        #: The bins that are not flow bins.
+        self._inner = np.flatnonzero(inner)
         centres = np.meshgrid(*((one[:-1] + one[1:]) / 2 for one in edges))
         x, y = centres[0].ravel(), centres[-1].ravel()
         # The weighted sums of these are ROOT's statistics fTsumwx, fTsumwx2, fTsumwy and so on.
         self._moments = np.stack([x, x * x] if len(edges) == 1 else [x, x * x, y, y * y, x * y], 1)
 
         # Each number is given a value that occurs nowhere else, by which its place is found.
-        cells, statistics = int(np.prod(self._shape)), 3 + self._moments.shape[1]
+        cells, statistics = inner.size, 3 + self._moments.shape[1]
         marks = np.random.default_rng(0).random(2 * cells + statistics).astype(">f8")
         sumw, sumw2, totals = np.split(marks, [cells, 2 * cells])
         made = [
@@ -199,13 +201,13 @@ class _Template:
     def bodies(self, cells: Floats) -> np.ndarray[Any, np.dtype[np.uint8]]:
         """Return the bytes that follow the name, with a row for each histogram."""
         count = len(cells)
-        grid = cells.reshape(count, *self._shape, 2)
-        inner = grid[:, *(slice(1, -1) for _ in self._shape)].reshape(count, len(self._moments), 2)
-        sumw, sumw2 = cells.sum(axis=1).T
+        values, squares = np.ascontiguousarray(np.moveaxis(cells, 2, 0))
+        inner, inner_squares = values[:, self._inner], squares[:, self._inner]
+        sumw, sumw2 = values.sum(axis=1), squares.sum(axis=1)
         # The effective number of entries, which for data is the count.
         entries = np.divide(sumw**2, sumw2, out=np.zeros(count), where=sumw2 != 0)
-        totals = np.column_stack([entries, inner.sum(axis=1), inner[..., 0] @ self._moments])
-        pieces = (cells[..., 0], cells[..., 1], *totals.T[..., None])
+        sums = inner.sum(axis=1), inner_squares.sum(axis=1), inner @ self._moments
+        pieces = (values, squares, *np.column_stack([entries, *sums]).T[..., None])
         bodies = np.tile(self._body, (count, 1))
         for start, piece in zip(self._starts, pieces, strict=True):
             raw = np.ascontiguousarray(piece, ">f8").view(np.uint8)
@@ -214,6 +216,11 @@ class _Template:
 
 
 @lru_cache(4096)
+def _key_strings(classname: str, name: str) -> bytes:
+    """Return the class, the name and the empty title that end a key."""
+    return _string(classname) + _string(name) + _string("")
+
+
 def _string(text: str) -> bytes:
     return bytes(uproot.serialization.string(text))
 

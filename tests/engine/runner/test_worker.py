@@ -1,7 +1,9 @@
 """A receipt never describes the wrong file, wherever a job is cut short."""
 
 import io
+import os
 import signal
+import tempfile
 import threading
 from contextlib import suppress
 from dataclasses import replace
@@ -163,3 +165,28 @@ def test_a_unit_that_catches_the_signal_to_stop_publishes_nothing(unit):
     with pytest.raises(KeyboardInterrupt), interrupted_by(signal.SIGUSR1):
         run(manifest(caught, unit("b", "next")))
     assert state(caught) is state(unit("b", "next")) is Freshness.MISSING
+
+
+def write_large(context, how):
+    """Leaves the inode of what it wrote in the output's first line."""
+    output = context.output()
+    written = context.scratch.parent / "kept" if how in ("symlink", "link") else output
+    written.touch()
+    written.write_text(f"{written.stat().st_ino}\n" + "x" * 2**21)
+    if how == "private":
+        output.chmod(0o600)
+    elif how != "plain":
+        getattr(os, how)(written, output)
+
+
+@pytest.mark.parametrize("how", ["plain", "private", "symlink", "link"])
+def test_a_large_output_is_moved_only_if_that_equals_a_copy(unit, tmp_path, monkeypatch, how):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    large = unit("a", "")
+    large.recipe = Recipe(f"{__name__}:write_large", 1, how)
+    run(manifest(large, unit("b", "small")))
+    stored, usual = (tmp_path / "a.txt").lstat(), (tmp_path / "b.txt").lstat()
+    inode, content = (tmp_path / "a.txt").read_text().split()
+    assert (stored.st_mode, stored.st_nlink, len(content)) == (usual.st_mode, 1, 2**21)
+    assert (stored.st_ino == int(inode)) == (how == "plain")
+    assert state(large) is Freshness.FRESH
