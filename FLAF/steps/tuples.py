@@ -11,6 +11,7 @@ from FLAF.config.records import Dataset
 from FLAF.engine.core.graph import Recipe, Unit, UnitId
 from FLAF.engine.core.jobs import ProbeResult
 from FLAF.engine.runner.context import Context
+from FLAF.engine.runner.process import without_collecting
 from FLAF.engine.storage.catalogue.opening import open_input
 from FLAF.engine.storage.catalogue.records import InputFile
 from FLAF.engine.storage.contract import closing_source
@@ -132,7 +133,8 @@ def _consumers(plan: Plan, era: str, dataset: str, group: int) -> list[Unit]:
 
 
 def make_tuple(context: Context, settings: TupleSettings) -> dict[str, Any]:
-    from FLAF.physics.producer.produce import produce
+    with without_collecting():
+        from FLAF.physics.producer.produce import produce
 
     file, chunk_events = context.item
     with closing_source(open_input(file)) as source:

@@ -60,7 +60,7 @@ def tune_for_planning() -> None:
 
 @contextmanager
 def without_collecting() -> Iterator[None]:
-    """Pauses the garbage collector, since planning makes many objects and no garbage."""
+    """Pauses the garbage collector, since planning and importing make objects and no garbage."""
     was_on = gc.isenabled()
     gc.disable()
     try:
