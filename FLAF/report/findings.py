@@ -9,14 +9,15 @@ from typing import Any, NamedTuple
 from PIL import Image
 
 from FLAF.engine.core.freshness import Freshness
-from FLAF.engine.core.graph import Place, Unit, UnitId
-from FLAF.errors import FlafError, FormatError
+from FLAF.engine.core.graph import Place, Unit, UnitId, closure
+from FLAF.errors import ConfigError, FlafError, FormatError
 from FLAF.physics.statistics.summary import key_figures
 from FLAF.physics.tables.formats import Table
 from FLAF.status import reading
 from FLAF.status.stages import Stages
 from FLAF.status.versions import stages_of
 from FLAF.steps import plots, yields
+from FLAF.steps.old_tuples import refuse_old_pdf
 from FLAF.steps.planning.plan import Plan, split_eras
 from FLAF.steps.statistics import fits, limits
 
@@ -96,13 +97,15 @@ class _SheetReader:
                 if fault := self.stages.faults.get((step, era)):
                     raise FlafError(fault)
                 units = self.plan.units(step, era)
+                # One look at all units spares most productions a look at each.
+                some_wrong = self._wrong(units)
             except FlafError as error:
                 sheet.gaps[Gap("cannot be planned", (str(error),))] = []
                 continue
             self.plan.records.listings.judge(units)
             for unit in units:
                 try:
-                    if not (gap := self._gap(unit)):
+                    if not (gap := (some_wrong and self._wrong([unit])) or self._gap(unit)):
                         add(sheet, unit)
                 except FlafError as error:
                     gap = Gap("unreadable", (str(error),))
@@ -161,6 +164,13 @@ class _SheetReader:
             if name == step and set(split_eras(era)) <= set(self.plan.eras)
         ]
         return sorted({*planned, *others}, key=lambda era: (-len(split_eras(era)), era))
+
+    def _wrong(self, units: Sequence[Unit]) -> Gap | None:
+        try:
+            refuse_old_pdf(self.plan, closure(units).values())
+        except ConfigError as error:
+            return Gap("wrong", (str(error),))
+        return None
 
     def _gap(self, unit: Unit) -> Gap | None:
         verdict = self.plan.records.listings.verdict(unit)

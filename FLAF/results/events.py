@@ -19,6 +19,7 @@ from FLAF.status import reading
 from FLAF.steps import (
     hist_tuples,
 )
+from FLAF.steps.old_tuples import refuse_old_pdf_weights
 from FLAF.steps.planning.plan import Plan
 from FLAF.steps.processes import subsamples_to_read
 
@@ -52,6 +53,9 @@ def read_events(
     units = list(dict.fromkeys(unit for _, files in groups for unit in files))
     what = f"The tuples of {sample} in {era}"
     require_current(plan, units, hist_tuples.STEP, what, allow_stale, depth=1)
+    for one in subsamples if shift else ():
+        own = (unit for unit in units if unit.id.dataset == one.dataset)
+        refuse_old_pdf_weights(plan, own, _stored_variation(config, one, shift))
     names = list(dict.fromkeys([*columns, WEIGHT]))
     parts, stored = [], set[str]()
     for subsample, files in groups:

@@ -12,7 +12,7 @@ import hist
 
 from FLAF.config.analysis import check_name, find_analysis, known_eras
 from FLAF.config.records import Overrides
-from FLAF.engine.core.graph import Unit, UnitId
+from FLAF.engine.core.graph import Unit, UnitId, closure
 from FLAF.engine.records.receipts import read_receipt
 from FLAF.engine.records.workspace import Workspace
 from FLAF.engine.storage.locations import open_storage
@@ -34,6 +34,7 @@ from FLAF.steps import (
     summing,
     yields,
 )
+from FLAF.steps.old_tuples import refuse_old_pdf
 from FLAF.steps.planning.plan import Plan, Request, split_eras
 from FLAF.steps.processes import estimated_in_only_one
 from FLAF.steps.statistics import fits, limits
@@ -147,7 +148,7 @@ class Results:
         """
         plan, era = self._plan(era)
         found = {}
-        with self._merged_files(plan, era, variable, _names(processes)) as files:
+        with self._merged_files(plan, era, variable, _names(processes), shift) as files:
             known = presentation.categories_of(plan, era, variable)
             for category in _known(variable, "category", _names(categories), known) or known:
                 view = presentation.view_of(plan, era, variable, category)
@@ -194,7 +195,7 @@ class Results:
                     f"{name} is estimated from data in only one of {numerator} and {denominator}, "
                     "so it has no efficiency. Leave it out."
                 )
-        with self._merged_files(plan, era, variable, names) as files:
+        with self._merged_files(plan, era, variable, names, shift) as files:
             _known(variable, "category", pair, presentation.categories_of(plan, era, variable))
             view = presentation.common_view(plan, era, variable, pair)
             view = replace(view, blind=(), protecting=()) if unblind else view
@@ -216,6 +217,7 @@ class Results:
         """Return the content of limit.json by signal, by default for all eras together."""
         plan, era = self._plan(era or self.request.eras)
         *units, _summary = plan.units(limits.STEP, era)
+        refuse_old_pdf(plan, closure(units).values())
         require_current(plan, units, limits.STEP, f"The limits of {era}", self.allow_stale)
         return {unit.id.key: reading.read_json(plan, unit) for unit in units}
 
@@ -223,12 +225,13 @@ class Results:
         """Return the content of fit.json by signal, by default for all eras together."""
         plan, era = self._plan(era or self.request.eras)
         units = [u for u in plan.units(fits.STEP, era) if u.outputs[0].name == fits.RESULTS]
+        refuse_old_pdf(plan, closure(units).values())
         require_current(plan, units, fits.STEP, f"The fits of {era}", self.allow_stale)
         return {unit.id.key: reading.read_json(plan, unit) for unit in units}
 
     @contextmanager
     def _merged_files(
-        self, plan: Plan, era: str, variable: str, processes: Sequence[str]
+        self, plan: Plan, era: str, variable: str, processes: Sequence[str], shift: str | None
     ) -> Iterator[EraFiles]:
         """Open a variable's merged files, if they are current and have these processes."""
         try:
@@ -247,6 +250,8 @@ class Results:
             others = set(histograms.configured_variables(plan, era))
             hint = "" if variable in others else suggest(variable, others)
             raise type(error)(f"{error}{hint}") from None
+        if shift:
+            refuse_old_pdf(plan, closure(units).values(), shift)
         with summing.opened(_merged(plan, units), sharing.overlaps(plan, era)) as files:
             stored = [name for file in files.merged.values() for name in file.processes]
             _known(variable, "process", processes, stored)
@@ -256,6 +261,8 @@ class Results:
     def _table(self, era: Names, stem: str) -> Table:
         plan, era = self._plan(era)
         (unit,) = plan.units(yields.STEP, era)
+        if stem == "yields":
+            refuse_old_pdf(plan, closure([unit]).values())
         require_current(plan, [unit], yields.STEP, f"The tables of {era}", self.allow_stale)
         return reading.read_table(plan, unit, stem)
 

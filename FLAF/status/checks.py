@@ -24,6 +24,7 @@ from FLAF.status.stages import Stages, plan_stages
 from FLAF.steps import hist_tuples, payloads, tuples
 from FLAF.steps.friends import configured_friends
 from FLAF.steps.inputs import input_files
+from FLAF.steps.old_tuples import refuse_old_pdf
 from FLAF.steps.planning import bundles
 from FLAF.steps.planning.plan import Plan, Request
 from FLAF.steps.trial.preflight import sample_of
@@ -123,6 +124,9 @@ def check(root: Path, request: Request, events: int, workers: int | None) -> Che
                 _check_files(plan, era, dataset)
     stages = plan_stages(chosen)
     _check_steps(stages, findings)
+    for era in eras:
+        with findings.collecting(era):
+            refuse_old_pdf(chosen, (unit for unit in stages.all_units() if unit.id.era == era))
 
     workers = workers or max(1, min(len(samples) // _SHARE, os.cpu_count() or 1, _MOST_WORKERS))
     results = _try(root, plan.request, samples, events, workers) if events else []

@@ -2,12 +2,12 @@
 
 That release did not look at what `dataset_checks` needs. So the first run after an upgrade opens
 one input file of each finished dataset, or all of a skim, and applies today's checks, once.
-Tuples in which only the `pdf` variation is wrong stay fresh too, but no run may use it.
+Tuples in which only the `pdf` variation is wrong stay fresh too, but nothing may use it.
 """
 
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
@@ -34,7 +34,7 @@ from FLAF.errors import (
 from FLAF.physics.histograms.settings import FillSettings
 from FLAF.physics.producer.settings import TupleSettings
 from FLAF.physics.tuples.dataset_checks import ALL_MODELS, Answers, checked_total
-from FLAF.physics.tuples.layout import Layout, set_of
+from FLAF.physics.tuples.layout import Layout, set_of, variations_of
 from FLAF.physics.tuples.summary import Summary
 from FLAF.steps.planning.plan import Plan
 from FLAF.steps.tuples import TupleItem
@@ -90,31 +90,50 @@ def _read(note: Path) -> dict[str, Any]:
         return {}
 
 
-def refuse_old_pdf(plan: Plan, units: Iterable[Unit]) -> None:
+def refuse_old_pdf(plan: Plan, units: Iterable[Unit], variation: str | None = None) -> None:
     """Stop if any of `units` is a histogram of the `pdf` variation of 0.1.0, filled or not.
 
     Pass all units that a result is made from. The tuples may be the plan's own or borrowed.
+    With a `variation`, as the histograms name it, stop only if that is the wrong one.
     """
-    fills: dict[tuple[str, str, tuple[str, ...]], dict[Unit, None]] = {}
+    fills: dict[tuple[str, str], tuple[FillSettings, dict[Unit, None]]] = {}
     for unit in units:
         settings = unit.recipe and unit.recipe.settings
         if not isinstance(settings, FillSettings) or not settings.variations:
             continue
         if any(axis.variations for axis in settings.variables.values()):
-            merged = fills.setdefault((unit.id.era, unit.id.dataset, settings.omitted), {})
-            merged |= dict.fromkeys(need for need in unit.needs if need.id.step == _MERGE)
-    for (era, dataset, omitted), merged in fills.items():
-        for name in sorted(set(_old_pdf_in(plan, list(merged))) - set(omitted)):
-            raise ConfigError(
-                f"The tuples of {dataset} {era} in {next(iter(merged)).outputs[0].folder} are from "
-                f"FLAF 0.1.0, whose `{name}` uncertainty can be wrong by a factor of ten. To get "
-                "the right one, make the tuples again under a new --version; your producer needs "
-                "no change. To go on without a PDF uncertainty, put "
-                f"`{name}: {{ processes: [] }}` under `norm` in config/weights.yaml."
-            )
+            _, tuples = fills.setdefault((unit.id.era, unit.id.dataset), (settings, {}))
+            tuples |= dict.fromkeys(unit.needs)
+    for settings, tuples in fills.values():
+        for name, refusal in _refusals(plan, tuples):
+            is_read = variation in (None, *variations_of([settings.renamed.get(name, name)]))
+            if is_read and name not in settings.omitted:
+                raise refusal
 
 
-def _old_pdf_in(plan: Plan, merged: list[Unit]) -> list[str]:
+def refuse_old_pdf_weights(plan: Plan, tuples: Iterable[Unit], variation: str) -> None:
+    """Stop if `variation`, as one dataset's `tuples` name it, is the `pdf` of 0.1.0."""
+    for name, refusal in _refusals(plan, tuples):
+        if variation in variations_of([name]):
+            raise refusal
+
+
+def _refusals(plan: Plan, tuples: Iterable[Unit]) -> Iterator[tuple[str, ConfigError]]:
+    """Yield each wrong variation of one dataset's tuples, with the error for using it."""
+    merged = tuple(unit for unit in tuples if unit.id.step == _MERGE)
+    for name in plan.once(("old pdf", merged), lambda: _old_pdf_in(plan, merged)):
+        _, era, dataset, _ = merged[0].id
+        message = (
+            f"The tuples of {dataset} {era} in {merged[0].outputs[0].folder} are from "
+            f"FLAF 0.1.0, whose `{name}` uncertainty can be wrong by a factor of ten. To get "
+            "the right one, make the tuples again under a new --version; your producer needs "
+            "no change. To go on without a PDF uncertainty, put "
+            f"`{name}: {{ processes: [] }}` under `norm` in config/weights.yaml, and run again."
+        )
+        yield name, ConfigError(message)
+
+
+def _old_pdf_in(plan: Plan, merged: Sequence[Unit]) -> list[str]:
     """Return the variations that are the `pdf` of 0.1.0 in a dataset's tuples, if they are made."""
     _, era, dataset, _ = merged[0].id
     calls = _calls_lhe_pdf(plan, era)
@@ -186,20 +205,6 @@ def _per_event_pdf(layout: Layout, calls: bool) -> list[str]:
     if "pdf" in plain:
         return ["pdf"] if calls or "alphaS" in plain else []
     return list(filter(_PDF.match, plain)) if calls else []
-
-
-def may_have_old_pdf(plan: Plan, era: str) -> bool:
-    """Return whether an era's tuples may hold the `pdf` variation of 0.1.0.
-
-    The release of another version's tuples is not known here. Their histograms tell.
-    """
-    if not _calls_lhe_pdf(plan, era):
-        return False
-    if plan.request.ana_tuple_version is not None:
-        return True
-    # Planning the file lists checks the tuples.
-    plan.selected("AnaTupleFileListTask", era)
-    return bool(plan.once(("old pdf", era), list[str]))
 
 
 def _calls_lhe_pdf(plan: Plan, era: str) -> bool:

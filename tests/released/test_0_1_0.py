@@ -23,7 +23,7 @@ from FLAF.engine.records.workspace import Workspace
 from FLAF.engine.storage.remote.rucio import site_url
 from FLAF.errors import ConfigError
 from FLAF.physics.tuples.layout import Layout
-from FLAF.steps import old_tuples, outdated
+from FLAF.steps import old_tuples
 from FLAF.steps.planning.plan import Plan, Request
 from tests.services.analyses import Analysis
 from tests.services.in_process import made_by
@@ -87,6 +87,7 @@ def test_events_have_the_values_and_weights_that_the_release_read(released, resu
 def test_every_histogram_has_the_contents_of_its_th1d(released, results):
     with uproot.open(released.root / f"output/v1/Hists_merged/{ERA}/m_mumu/m_mumu.root") as file:
         stored = dict(file.items(cycle=False, filter_classname="TH1D"))
+    stored = {key: one for key, one in stored.items() if not key.endswith(("_pdfUp", "_pdfDown"))}
     shifts = {key.partition("/DY_")[2] for key in stored if "/DY_" in key}
     compared = set()
     for shift in (None, *shifts):
@@ -107,7 +108,7 @@ def test_what_is_made_again_from_released_files_has_the_released_yields(released
     steps = ["Yields", "Hists_merged", "Hists_split", "HistTuples", "AnalysisCache", "AnaTuples"]
     expected = answers(released)["yields"]
     # Without this the released histograms could not be read: they have the wrong `pdf`.
-    monkeypatch.setattr(outdated, "refuse_old_pdf", lambda *_: None)
+    monkeypatch.setattr(old_tuples, "_old_pdf_in", lambda *_: [])
     for count in (1, 2, 3, 4, 6):
         shutil.rmtree(output)
         shutil.copytree(kept, output, ignore=shutil.ignore_patterns(*steps[:count]))
@@ -122,6 +123,7 @@ def test_what_is_made_again_from_released_files_has_the_released_yields(released
 def test_the_limit_opens_and_its_card_is_fitted_blind(released, results):
     folder = f"{ERAS.replace(',', '+')}/Higgs"
     stored = json.loads((released.root / f"output/v1/Limits/{folder}/limit.json").read_text())
+    leave_out_pdf(released)
     assert results.limits(ERAS.split(","))["Higgs"] == stored
     card = released.root / f"output/v1/Datacards/{folder}/datacard.txt"
     fit = FLAF.fit_datacard(card, impacts=False)
@@ -132,6 +134,9 @@ def test_the_report_shows_the_production(flaf, released):
     flaf(released, "report", "--version", "v1")
     page = (released.root / "data/v1/report.html").read_text()
     assert "toy_1.root" in page and "damaged" not in page
+    # The plots are fresh, but their uncertainty band has the wrong `pdf`.
+    plots = page.partition('<section id="plots">')[2].partition("</section>")[0]
+    assert "`pdf` uncertainty can be wrong" in plots and "<img" not in plots
 
 
 def test_receipts_histories_and_costs_open(released):
@@ -225,6 +230,31 @@ def test_the_released_pdf_variation_reaches_no_result(released):
     assert {"pdf", "alphaS"} & systematics_in(released) == {"alphaS"}
     card = (released.root / f"output/v1/Datacards/{ERA}/Higgs/datacard.txt").read_text()
     assert "alphaS" in card and "pdf" not in card
+
+
+def test_the_released_pdf_variation_cannot_be_read(released, results):
+    efficiency = (ERA, "m_mumu", "SR_high_score", "SR_inclusive", "DY")
+    for read in (
+        lambda: results.histograms(ERA, "m_mumu", shift="pdfUp"),
+        lambda: results.efficiency(*efficiency, shift="pdfDown"),
+        lambda: results.tuples(ERA, "DY", "m_mumu", shift="pdfDown"),
+        lambda: results.yields(ERAS),
+        lambda: results.limits(ERAS),
+    ):
+        with pytest.raises(ConfigError, match="`pdf` uncertainty can be wrong"):
+            read()
+
+    entry = "norm:\n  pdf: { name: PDF4LHC }"
+    Analysis(released.root).edit("config/weights.yaml", "norm:", entry)
+    with pytest.raises(ConfigError, match="`pdf` uncertainty can be wrong"):
+        results.tuples(ERA, "DY", "m_mumu", shift="PDF4LHCUp")
+
+
+def test_the_released_pdf_variation_is_a_fault_until_it_is_left_out(flaf, released):
+    check = ("check", "--version", "v1", "--events", "0")
+    assert "`pdf` uncertainty can be wrong" in flaf(released, *check, code=1).partition("Faults")[2]
+    leave_out_pdf(released)
+    assert "No fault" in flaf(released, *check)
 
 
 @pytest.mark.parametrize("merged_again", [False, True])

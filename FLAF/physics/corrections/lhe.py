@@ -27,6 +27,16 @@ PDF_LAYOUTS = {
 }
 
 
+class _Unvaried(Varied):
+    """A factor of one in place of weights that the events lack. It gives no systematic."""
+
+    def __init__(self, events: int) -> None:
+        super().__init__(1.0, up=np.ones(events), down=np.ones(events))
+
+    def variations(self, name: str) -> dict[str, Any]:
+        return {}
+
+
 def lhe_scale(
     events: Any, *, together: bool = False, envelope: bool = False, allow_missing: bool = False
 ) -> dict[str, Varied | Members]:
@@ -68,17 +78,20 @@ def lhe_pdf(
         allow_missing: Leave events without the weights unvaried. Otherwise they are an error.
 
     Returns:
-        The weights `pdf`, whose members are combined in each bin, and `alphaS`.
+        The weights `pdf`, whose members are combined in each bin, and `alphaS`. One whose
+        members the events lack gives no systematic.
     """
     if method not in ("hessian", "replicas"):
         raise AnalysisError(f"lhe_pdf takes the method 'hessian' or 'replicas', not {method!r}.")
     members, alpha_s = None, np.ones((len(events), 2))
+    found: dict[str, Varied | Members] = dict.fromkeys(("pdf", "alphaS"), _Unvaried(len(events)))
     for rows, weights in _by_length(events, "LHEPdfWeight", PDF_LAYOUTS, allow_missing):
         has_central, has_alpha_s = PDF_LAYOUTS[weights.shape[1]]
         if has_central:
             weights = _relative(events, "LHEPdfWeight", weights[:, 1:], weights[:, 0])
         if has_alpha_s:
             weights, alpha_s[rows] = weights[:, :-2], weights[:, -2:]
+            found["alphaS"] = Varied(1.0, up=alpha_s[:, 1], down=alpha_s[:, 0])
         else:
             events.count("LHEPdfWeight: no alpha_s members", len(weights))
         if members is None:
@@ -91,9 +104,8 @@ def lhe_pdf(
             )
         if members is not weights:
             members[rows] = weights
-    return ({} if members is None else {"pdf": Members(members, method)}) | {
-        "alphaS": Varied(1.0, up=alpha_s[:, 1], down=alpha_s[:, 0])
-    }
+        found["pdf"] = Members(members, method)
+    return found
 
 
 def parton_shower(events: Any, *, allow_missing: bool = False) -> dict[str, Varied]:

@@ -15,6 +15,7 @@ import FLAF
 from FLAF import search_path
 from FLAF.errors import AnalysisError, ConfigError, FlafError, FormatError, InputError
 from FLAF.physics.producer.api import Producer
+from FLAF.physics.producer.quoted import QuotedText
 
 LIBRARIES = (
     Path(FLAF.__file__).resolve().parent,
@@ -71,7 +72,11 @@ def explain(error: BaseException, situation: str, hints: Sequence[str] = ()) -> 
     kinds = (InputError, FormatError, ConfigError)
     kind = next((kind for kind in kinds if isinstance(cause, kind)), AnalysisError)
     what = str(cause) if isinstance(cause, FlafError) else f"{type(cause).__name__}: {cause}"
-    hints = hints if isinstance(cause, TypeError | ValueError) else ()
+    if isinstance(cause, KeyError) and cause.args:
+        keys = cause.args[0] if isinstance(cause.args[0], tuple) else cause.args
+        hints = [key.advice for key in keys if isinstance(key, QuotedText)]
+    elif not isinstance(cause, TypeError | ValueError):
+        hints = ()
     explained = kind("\n".join([f"{situation}:", *_frames(error), what, *hints]))
     _EXPLAINED.add(explained)
     return explained

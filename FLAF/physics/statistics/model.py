@@ -13,8 +13,6 @@ Bins = NDArray[np.float64]
 Grid = NDArray[np.intp]
 
 SIGNAL_STRENGTH = "r"
-#: A note that starts with this says that the results are wrong. It stands before all other notes.
-WARNING = "Warning: "
 #: The MC statistics of a signal with this many effective events weaken its median limit by 5%.
 FEW_SIGNAL_EVENTS = 40
 

@@ -212,7 +212,5 @@ class CardSettings:
     not_simulated: Annotated[
         dict[str, tuple[str, ...]], "`from_data` in processes.yaml, or `normalization: embedded`"
     ] = field(default_factory=dict)
-    #: The name of the `pdf` variation, for each era in which it may be the wrong one of FLAF 0.1.0.
-    old_pdf: Annotated[dict[str, str], "the tuples of FLAF 0.1.0"] = field(default_factory=dict)
 
     always_fingerprinted = "blind lnN shapes mc_statistics correlate_eras notes overlaps"

@@ -17,9 +17,8 @@ from FLAF.physics.histograms.settings import Overlap, linked
 from FLAF.physics.plots.settings import Heading
 from FLAF.physics.statistics import checks
 from FLAF.physics.statistics.settings import CardSettings, ChannelSettings, StatisticsSection
-from FLAF.steps import filling, presentation, sharing, summing
+from FLAF.steps import presentation, sharing, summing
 from FLAF.steps.histograms import BY_DATASET, counting_variable, histogram_count
-from FLAF.steps.old_tuples import may_have_old_pdf
 from FLAF.steps.planning.plan import Plan
 from FLAF.steps.statistics.section import WHERE, is_blind, present, section_of, signals_of
 
@@ -57,11 +56,6 @@ def plan_cards(plan: Plan, era: str) -> list[Unit]:
         if not config.settings.fills_variations
     )
     not_simulated = {c.era: names for c in configs if (names := _not_simulated(c))}
-    old_pdf = {
-        config.era: dict(filling.systematic_names(config)).get("pdf", "pdf")
-        for config in configs
-        if config.settings.fills_variations and may_have_old_pdf(plan, config.era)
-    }
 
     @cache
     def needs(variables: Fitted) -> list[Unit]:
@@ -95,7 +89,6 @@ def plan_cards(plan: Plan, era: str) -> list[Unit]:
             section.mc_statistics_threshold,
             section.min_effective_events_by_category,
             not_simulated,
-            old_pdf,
         )
         _check_card(plan, settings, first=not units)
         folder = plan.store(era).join("Datacards", era, signal)
@@ -257,13 +250,6 @@ def likelihood_of(card: Input) -> "Likelihood":
 
     text, shapes = (card.path(name) for name in _CARD_FILES[:2])
     return Likelihood(read_card(text, card.facts["blind"], files={_CARD_FILES[1]: shapes}))
-
-
-def warnings_of(card: Input) -> list[str]:
-    """Returns the notes of a card which say that its results are wrong."""
-    from FLAF.physics.statistics.model import WARNING
-
-    return [note for note in card.facts["notes"] if note.startswith(WARNING)]
 
 
 def heading_of(plan: Plan, era: str) -> Heading:

@@ -168,8 +168,7 @@ def write_fit(context: Context, plan: FitPlan) -> None:
     }
     fit = complete_fit(likelihood, plan.settings, shares, sums, _log_progress)
     results: dict[str, Any] = {"version": 1, "signal": card.id.key, **asdict(fit)}
-    own_notes = [*cards.warnings_of(card), *fit.notes]
-    results["notes"] = list(dict.fromkeys([*own_notes, *card.facts["notes"]]))
+    results["notes"] = list(dict.fromkeys([*fit.notes, *card.facts["notes"]]))
     document, text, parameters, yields = map(context.output, _RESULT_FILES)
     document.write_text(json.dumps(results))
     text.write_text(summary.as_text(results), encoding="utf-8")
@@ -179,7 +178,7 @@ def write_fit(context: Context, plan: FitPlan) -> None:
     context.notes.append(
         f"Strength of {card.id.key}, fitted to {data}: {summary.strength_text(results)}."
     )
-    context.notes += [f"The fit of {card.id.key}: {note}." for note in own_notes[:3]]
+    context.notes += [f"The fit of {card.id.key}: {note}." for note in fit.notes[:3]]
 
 
 def draw_fit(context: Context, settings: FitFigures) -> None:

@@ -128,9 +128,9 @@ def fit_limit(context: Context, confidence_level: float) -> dict[str, Any]:
     limit = asymptotic_limit(likelihood, confidence_level)
     own = open_bands(limit, likelihood.model)
     about = {"version": 1, "signal": card.id.key, "confidence_level": confidence_level}
-    notes = {"notes": list(dict.fromkeys([*cards.warnings_of(card), *own, *card.facts["notes"]]))}
+    notes = {"notes": list(dict.fromkeys([*own, *card.facts["notes"]]))}
     context.output().write_text(json.dumps(about | asdict(limit) | card.facts | notes, indent=1))
-    context.notes += [f"{note}." for note in (*cards.warnings_of(card), *own)]
+    context.notes += [f"{note}." for note in own]
     return asdict(limit)
 
 

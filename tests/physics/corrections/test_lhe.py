@@ -34,8 +34,21 @@ def test_real_files_without_lhe_weights_must_be_allowed(run, shared):
 
 def test_an_absent_branch_is_missing_too(run):
     result = run(weighted_by(corrections.lhe_pdf, "hessian", allow_missing=True), {"x": [1, 2]})
-    assert result.stored["weight__alphaSUp"] == [1, 1]
+    assert [name for name in result.stored if name.startswith("weight")] == ["weight"]
     assert result.summary.counters == {"LHEPdfWeight: missing": 2}
+
+
+def test_a_set_without_alpha_s_members_has_no_such_systematic(run):
+    result = run(weighted_by(corrections.lhe_pdf, "hessian"), {"LHEPdfWeight": [[1.0] * 31]})
+    assert "weight__pdf.hessian30.30" in result.stored
+    assert not any("alphaS" in name for name in result.stored)
+
+
+def test_the_pdf_weights_can_be_renamed_where_no_event_is_selected(run):
+    producer = Producer()
+    producer.cut(lambda events: events.x > 5, name="none")
+    producer.weight(lambda events: corrections.lhe_pdf(events, "hessian")["pdf"], name="PDF")
+    assert run(producer, {"x": [1], "LHEPdfWeight": [[1.0] * 31]}).stored["weight"] == []
 
 
 def test_an_unknown_number_of_weights_is_never_guessed_at(run):

@@ -167,6 +167,8 @@ def test_a_definition_imports_from_its_own_folder(run, tmp_path):
         ("e.MET.pt * -x", "2"),
         ("x * 2", "2e-05"),
         ("x in [11, 13]", "13"),
+        ("{13: 2}[x]", "13"),
+        ("{(13, 1): 2}[x, 1]", "13"),
         ("x < e.config['own']['y']", "9"),
         ("10 if x else 0", "false"),
     ],

@@ -1,7 +1,6 @@
 """Builds the model of one signal from merged histograms."""
 
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from itertools import product
@@ -15,7 +14,6 @@ from FLAF.physics.statistics import checks
 from FLAF.physics.statistics.cards.diagnostics import diagnose
 from FLAF.physics.statistics.cards.rebinning import binned
 from FLAF.physics.statistics.cards.samples import (
-    DEFAULT_SHAPE,
     parts_of_estimate,
     sample_of,
     smoothed,
@@ -25,7 +23,6 @@ from FLAF.physics.statistics.cards.samples import (
 from FLAF.physics.statistics.cards.templates import repaired
 from FLAF.physics.statistics.model import (
     SIGNAL_STRENGTH,
-    WARNING,
     AutoMCStats,
     Channel,
     Model,
@@ -36,8 +33,6 @@ from FLAF.physics.statistics.settings import CardSettings, ChannelSettings
 
 # By variable.
 Inputs = Mapping[str, Eras]
-
-_PDF = re.compile("(?!.*alpha).*pdf", re.IGNORECASE)
 
 
 def build_model(settings: CardSettings, inputs: Inputs) -> Model:
@@ -97,7 +92,7 @@ def build_model(settings: CardSettings, inputs: Inputs) -> Model:
             shape.smooth and shape.use
         )
     groups, unmatched = _groups(settings, model)
-    notes = [*_old_pdf_warnings(settings, inputs, model), *notes, *unmatched, *diagnose(model)]
+    notes = [*notes, *unmatched, *diagnose(model)]
     return replace(model, groups=groups, notes=tuple(dict.fromkeys(notes)))
 
 
@@ -109,32 +104,6 @@ def _without_loose_parts(channels: list[Channel]) -> tuple[Channel, ...]:
         return tuple(s for s in channel.samples if all(f.parameter in fitted for f in s.formulas))
 
     return tuple(replace(channel, samples=kept(channel)) for channel in channels)
-
-
-def _old_pdf_warnings(settings: CardSettings, inputs: Inputs, model: Model) -> Iterator[str]:
-    """Yields a warning for each nuisance that is the wrong PDF variation of FLAF 0.1.0.
-
-    That is a plain Up and Down, where later releases have members. The producer may give it
-    a name of its own.
-    """
-    used = {(sample.name, name) for sample in model.samples for name in sample.shapes}
-    for (era, usual), channel in product(settings.old_pdf.items(), settings.channels):
-        if era not in channel.eras:
-            continue
-        merged = inputs[channel.variable].merged[era]
-        names = systematics_of(merged.known_variations())
-        for name in [usual] if usual in names else filter(_PDF.match, names):
-            shape = settings.shapes.get(name, DEFAULT_SHAPE)
-            label = checks.nuisance_name(settings, name, shape.correlate_eras, era)
-            if any(
-                f"{name}Up" in sums.variations and (process, label) in used
-                for process, sums in merged.processes.items()
-            ):
-                yield (
-                    f"{WARNING}DO NOT USE results with the nuisance {label}. The tuples of {era} "
-                    "were made by FLAF 0.1.0, whose lhe_pdf can be wrong by a factor of ten. Make "
-                    f"them with a new --version, or set statistics.shapes.{name}.use to false"
-                )
 
 
 def _groups(settings: CardSettings, model: Model) -> tuple[dict[str, tuple[str, ...]], list[str]]:

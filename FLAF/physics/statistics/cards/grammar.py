@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Literal, NoReturn
 
 from FLAF.errors import InputError, suggest
-from FLAF.physics.statistics.model import WARNING
 
 #: The comment by which a card says that its observation is not data.
 BLIND_COMMENT = "# Blind: data_obs is the sum of the backgrounds."
@@ -60,8 +59,6 @@ class CardText:
 
     path: Path
     says_blind: bool
-    #: The comments that start with `WARNING`. A fit repeats them among its notes.
-    warnings: list[str]
     #: The process that each part belongs to.
     part_of: dict[str, str] = field(default_factory=dict)
     #: The last line of the header with each keyword.
@@ -94,8 +91,7 @@ def parse(path: Path) -> CardText:
         raise CardError(f"Cannot read the datacard {path}: {error.strerror}.") from None
     if "\0" in rows[0]:
         raise CardError(f"{path} is not UTF-8 text. Give the datacard, saved as UTF-8.")
-    warnings = [row[2:].strip() for row in rows if row.startswith(f"# {WARNING}")]
-    card = CardText(path, BLIND_COMMENT in map(str.strip, rows), warnings)
+    card = CardText(path, BLIND_COMMENT in map(str.strip, rows))
     for row in (row for row in rows if row.startswith(PARTS_COMMENT)):
         process, _, parts = row.removeprefix(PARTS_COMMENT).partition(":")
         card.part_of |= dict.fromkeys(parts.split(), process)

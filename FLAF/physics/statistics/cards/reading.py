@@ -103,7 +103,7 @@ class _CardReader:
         if not any(sample.is_signal for channel in channels for sample in channel.samples):
             card.header["rate"].refuse("no signal (a process numbered 0 or less) has a yield.")
         parameters = tuple(self._parameters.values())
-        notes = (*card.warnings, *_unused_shapes(card), *self._processes.notes)
+        notes = (*_unused_shapes(card), *self._processes.notes)
         return Model(channels, blind, parameters, self._groups, notes)
 
     def _define(self, line: Line, parameter: Parameter) -> None:
