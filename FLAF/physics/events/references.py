@@ -91,6 +91,8 @@ def random_numbers(records: FlatRecords, label: str, normal: bool) -> Any:
     origin = records.found_origin()
     if records.branches is None or origin is None:
         raise not_from_a_collection("Random numbers")
+    # It refuses the objects of a tuple, whose place changes with the selection and the shift.
+    origin.collection(records.branches.name)
     digest = hashlib.sha256(f"{records.branches.name} {label} {normal}".encode()).digest()
     salt = np.uint64(int.from_bytes(digest[:8], "little"))
     seeds = gather(random.mixed(origin.events.identity ^ salt), origin.rows())

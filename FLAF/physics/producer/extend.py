@@ -166,7 +166,7 @@ class _Extension:
         # The tuple's shifts are always followed: a friend without them would look unshifted.
         self._stored = _stored_variations(tuples)
         self._own = program.shifted_variations() if varied else []
-        self.shifts = len(self._stored) + len(self._own)
+        self.shifts = len(self._own) + sum(one.changes != {WEIGHT} for one in self._stored)
         for rule in (*program.corrections, *program.preserving):
             raise AnalysisError(
                 f"{context.settings.definition}: {rule} needs the events before any cut, so it "
@@ -189,7 +189,7 @@ class _Extension:
         selections = [nominal, *select_shifted(evaluation, self._own, branches)]
         # A weight variation needs a run of its own only if it changes a column that was read.
         read = {*branches, *(name for one in evaluation.results.values() for name in one.reads)}
-        read = (read - {WEIGHT}) | {WHICH_SHIFT, SELECTED}
+        read |= {WHICH_SHIFT, SELECTED}
         followed = [one for one in self._stored if not read.isdisjoint(one.changes)]
         for group in alike(followed):
             start, cuts = rows, 0
@@ -240,7 +240,7 @@ class _Extension:
 
 
 def _stored_variations(tuples: Tuples) -> list[Variation]:
-    """Return the tuple's variations that change more than the weight, with what each changes."""
+    """Return the tuple's variations, with what each changes."""
     shifts = variations_of(tuples.layout.shifts)
     changes = {
         name: {WHICH_SHIFT} if name in shifts else set() for name in tuples.layout.variations
@@ -249,8 +249,4 @@ def _stored_variations(tuples: Tuples) -> list[Variation]:
         traces = [column, lengths_of(column)] if tuples.type_of(column).jagged else [column]
         for name in changes.keys() & tuples.variations_of(column):
             changes[name].update(traces)
-    return [
-        Variation(name, frozenset(columns))
-        for name, columns in changes.items()
-        if columns - {WEIGHT}
-    ]
+    return [Variation(name, frozenset(columns)) for name, columns in changes.items() if columns]

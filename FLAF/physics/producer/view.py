@@ -40,6 +40,8 @@ class Evaluator(Protocol):
     catalogue: Catalogue
     #: The variations that are evaluated.
     names: tuple[str, ...]
+    #: The branches that they change.
+    changes: frozenset[str]
     #: For `computed_once`.
     memo: dict[tuple[Hashable, Rows], Any]
 
@@ -248,6 +250,8 @@ class Events:
         if known is not None and name not in known:
             raise AnalysisError(f"There is no shift {name!r}.{suggest(name, known)}")
         call.reads.add(WHICH_SHIFT)
+        if WHICH_SHIFT not in call.evaluation.changes:  # as in `events.uncorrected`
+            return np.zeros(len(self), np.int64)
         signs = [(one == f"{name}Up") - (one == f"{name}Down") for one in call.evaluation.names]
         return np.array(signs).take(call.evaluation.origins(call.rows)[0])
 
@@ -282,8 +286,9 @@ class Events:
         catalogue = self._call.evaluation.catalogue
         if catalogue.is_tuple:
             raise AnalysisError(
-                f"A tuple may hold only some of each event's {name}, so an index cannot be "
-                "followed there. Follow it in anaTupleDef, and store what you need."
+                f"A tuple may hold only some of each event's {name}, and others under a shift. "
+                "So follow cross-references and draw random numbers per object in the "
+                "anaTupleDef, and store what you need."
             )
         if not catalogue.fields_of(name):
             raise catalogue.missing(name)

@@ -97,3 +97,15 @@ def test_over_nanoaod_a_column_may_be_named_like_a_field_that_is_read_later(run,
     assert run(code.format("column")).under("Jet_eta") == expected
     with pytest.raises(AnalysisError, match=r"events\.Jet\.pt is ambiguous"):
         run(code.format("define"))
+
+
+def test_a_function_that_reads_the_weight_follows_its_variations(run):
+    first = run('producer.weight(lambda e: Varied(2.0, up=8.0, down=1.0), name="pu")')
+    code = """
+        producer.column(lambda e: 3 * e.weight, name="tripled")
+        producer.weight(lambda e: np.minimum(1, 4 / e.weight), name="cap")
+    """
+    second = run(code, over=[first])
+    for variation, tripled, capped in (("nominal", 6, 2), ("puUp", 24, 4), ("puDown", 3, 1)):
+        assert second.under("tripled", variation) == [tripled] * 60
+        assert second.under("weight", variation) == [capped] * 60

@@ -176,7 +176,7 @@ def test_a_reference_follows_a_shift_that_leaves_its_objects_alone(run, shared):
 def test_a_reference_is_not_followed_in_a_tuple(run, shared):
     code = 'producer.keep("Tau_jetIdx")\nproducer.column(lambda e: e.Jet.pt[:, 1:], name="Jet_pt")'
     first = run(code, shared / FILE, normalization="events")
-    with pytest.raises(AnalysisError, match="Follow it in anaTupleDef"):
+    with pytest.raises(AnalysisError, match="in the anaTupleDef"):
         run('producer.column(lambda e: e.Tau.matched_jet.pt, name="x")', over=[first])
 
 
@@ -197,6 +197,13 @@ def test_an_object_keeps_its_random_number_under_selections_shifts_and_chunking(
         numbers, kept = result.under("all", variation), result.under("kept", variation)
         expected = ak.Array(numbers)[ak.Array(kept)][:, ::-1].tolist()
         assert result.under("selected_jets", variation) == expected
+
+
+def test_no_random_number_is_drawn_for_the_objects_of_a_tuple(run):
+    """A jet that a shift brings in moves the others' places, and would change their numbers."""
+    first = run(RANDOM + 'producer.column(lambda e: e.jets.pt, name="jet_pt")')
+    with pytest.raises(AnalysisError, match="random numbers per object in the anaTupleDef"):
+        run('producer.column(lambda e: e.jet.random_uniform("btag"), name="x")', over=[first])
 
 
 def test_random_numbers_have_their_distribution_and_are_independent(evaluate):

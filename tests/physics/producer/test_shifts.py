@@ -229,3 +229,13 @@ def test_a_preserving_weight_covers_the_events_that_a_skim_set_aside(run, tmp_pa
         file.mktree("Events_NotSelected", {"genWeight": np.array([5.0]), "pu": np.array([6.0])})
     code = 'producer.weight(lambda e: e.pu, name="pileup", preserve_normalization=True)'
     assert run(code, tmp_path / "skim.root").summary.sums == {"nominal": (3 + 8 + 30,)}
+
+
+def test_the_uncorrected_events_are_under_no_shift(run):
+    result = run("""
+        producer.shift("MET_pt", name="met")(lambda e, sign: e.MET.pt + sign)
+        producer.column(lambda e: e.shift_sign("met"), name="sign")
+        producer.column(lambda e: e.uncorrected.shift_sign("met") + 0 * e.MET.pt, name="none")
+    """)
+    assert result.under("sign", "metUp") == [1] * 60
+    assert result.under("none", "metUp") == [0] * 60
