@@ -40,8 +40,8 @@ def test_the_examples_of_the_manual_run_on_real_files_and_on_no_events(run, shar
             assert tuples.rows == rows
             assert tuples.layout.shifts == ("JES_Total", "JER", "Unclustered")
             assert set(map(systematic_of, tuples.layout.weight_variations)) == {
-                *("pileup", "muon_id", "muR", "muF", "alphaS", "ISR", "FSR"),
+                *("pileup", "muon_id", "muR", "muF", "ISR", "FSR"),
                 *("trigger_stat", "trigger_syst"),
-                # Without events, the number of members is not known.
-                *(["pdf"] if rows else []),
+                # Without events, the members of the set are not known.
+                *(["pdf", "alphaS"] if rows else []),
             }
