@@ -1,7 +1,6 @@
 """Merges AnaTuples, or finds the merged ones of another production."""
 
 from itertools import accumulate, islice, pairwise
-from pathlib import Path
 from typing import Any
 
 from FLAF.config.records import Dataset
@@ -151,7 +150,7 @@ def _check_duplicates(dataset: str, preferred: list[str], facts: list[dict[str, 
 
 def merge_group(context: Context, settings: None) -> dict[str, Any]:
     from FLAF.physics.tuples.duplicates import read_drops
-    from FLAF.physics.tuples.merge import merge
+    from FLAF.physics.tuples.merge import are_alike, describe, merge
 
     *tuples, file_list = context.inputs
     drops = None
@@ -159,29 +158,20 @@ def merge_group(context: Context, settings: None) -> dict[str, Any]:
         keys = [source.id.key for source in tuples]
         drops = read_drops(file_list.path(file_lists.DROPS), context.unit.dataset, keys)
     paths = [source.path() for source in tuples]
-    rows = merge(paths, context.output(), drops)
+    headers = [describe(path) for path in paths]
+    rows = merge(paths, context.output(), drops, headers)
     summary = total(Summary.from_dict(source.facts) for source in tuples)
     origin, files = context.item
     inputs = {file.key: file.identity for file in files}
     facts = {**summary.to_dict(), "duplicates": summary.rows - rows, "inputs": inputs, **origin}
-    return facts if drops is not None else facts | {"holds": _held(tuples, paths)}
+    if drops is not None:
+        return facts
+    # A tuple whose types or variations the merge has changed cannot be restored from it.
+    return facts | {"holds": _held(tuples) if are_alike(headers) else {}}
 
 
-def _held(tuples: list[Input], paths: list[Path]) -> dict[str, tuple[int, int]]:
-    """Return each tuple's range of rows in the merged file, by the tuple's fingerprint.
-
-    There are none if the tuples differ in types or variations, since the merge then changes them.
-    """
-    from FLAF.physics.tuples.reader import open_tuples
-
-    layouts, schemas = set(), set()
-    for path in paths if len(paths) > 1 else ():
-        with open_tuples([path]) as one:
-            layouts.add(one.layout)
-            if one.rows:
-                schemas.add(tuple((name, one.schema_of(name)) for name in one.columns))
-    if len(layouts) > 1 or len(schemas) > 1:
-        return {}
+def _held(tuples: list[Input]) -> dict[str, tuple[int, int]]:
+    """Return each tuple's range of rows in the merged file, by the tuple's fingerprint."""
     bounds = accumulate((source.facts["rows"] for source in tuples), initial=0)
     return dict(zip((one.receipt.fingerprint for one in tuples), pairwise(bounds), strict=True))
 

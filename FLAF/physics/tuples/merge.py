@@ -18,20 +18,26 @@ COPIED_BYTES = 100_000
 
 
 @dataclass(frozen=True)
-class _TupleHeader:
+class TupleHeader:
     name: str
     rows: int
     layout: Layout
     schema: dict[str, ColumnSchema]
 
 
-def merge(sources: Sequence[Source], target: Path, drop: Sequence[Drop] | None = None) -> int:
+def merge(
+    sources: Sequence[Source],
+    target: Path,
+    drop: Sequence[Drop] | None = None,
+    headers: Sequence[TupleHeader] = (),
+) -> int:
     """Write the rows of all sources in order, and return how many. `drop` has one per source.
 
     Types are promoted without changing a value. Where only some inputs store a variation of a
     column, the others give their nominal. Inputs without rows have no say in the columns.
+    `headers` spares describing the sources again.
     """
-    inputs = [_describe(source) for source in sources]
+    inputs = headers or [describe(source) for source in sources]
     schema = _merged_schema([one for one in inputs if one.rows] or inputs[:1])
     drops = [None] * len(sources) if drop is None else drop
     with TupleWriter(target, combine(one.layout for one in inputs)) as writer:
@@ -42,13 +48,20 @@ def merge(sources: Sequence[Source], target: Path, drop: Sequence[Drop] | None =
     return writer.rows
 
 
-def _describe(source: Source) -> _TupleHeader:
+def describe(source: Source) -> TupleHeader:
+    """Return what a tuple holds, without reading its rows."""
     with open_tuples([source]) as tuples:
         schema = {name: tuples.schema_of(name) for name in tuples.columns}
-        return _TupleHeader(tuples.name, tuples.rows, tuples.layout, schema)
+        return TupleHeader(tuples.name, tuples.rows, tuples.layout, schema)
 
 
-def _merged_schema(inputs: Sequence[_TupleHeader]) -> dict[str, ColumnSchema]:
+def are_alike(headers: Sequence[TupleHeader]) -> bool:
+    """Return whether a merge leaves the types and variations of all these tuples as they are."""
+    schemas = {tuple(one.schema.items()) for one in headers if one.rows}
+    return len(schemas) <= 1 and len({one.layout for one in headers}) <= 1
+
+
+def _merged_schema(inputs: Sequence[TupleHeader]) -> dict[str, ColumnSchema]:
     holders = {name: one for one in inputs for name in one.schema}
     for name, holder in holders.items():
         kind = holder.schema[name].type
