@@ -1,8 +1,8 @@
 """Which variables are filled, and the units that merge each one's split files into one file."""
 
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, BinaryIO, NamedTuple
@@ -178,11 +178,32 @@ def _settings(
     return Merger(histograms, process_of, systematics, composition)
 
 
+def _composition(settings: Merger) -> Composition:
+    return settings.composition if settings.composition.subsamples else _plain(settings.processes)
+
+
 def _plain(process_of: dict[str, str]) -> Composition:
     subsamples: dict[str, tuple[Subsample, ...]] = {}
     for dataset, process in process_of.items():
         subsamples[process] = (*subsamples.get(process, ()), Subsample(dataset))
     return Composition(subsamples)
+
+
+def fingerprint_of(plan: Plan, merger: Unit, names: Collection[str]) -> str:
+    """Return a fingerprint of some processes in a merged file, which no other process enters.
+
+    It is that of a merger with only their datasets. A name that the era lacks is skipped.
+    """
+    # A stale file that was accepted is not what the present settings describe.
+    if merger.id in plan.records.accepted.applied:
+        return merger.fingerprint
+    assert merger.recipe and isinstance(merger.recipe.settings, Merger)
+    config, settings = plan.config(merger.id.era), merger.recipe.settings
+    datasets = {one for n in names if n in config.processes for one in config.datasets_of(n)}
+    whole = plan.once(("whole composition", merger.id), partial(_composition, settings))
+    own = replace(settings, processes={}, composition=processes.with_datasets(whole, datasets))
+    needs = [split for split in merger.needs if split.id.dataset in datasets]
+    return Unit(merger.id, replace(merger.recipe, settings=own), needs=needs).fingerprint
 
 
 def _merging(plan: Plan, era: str, key: str, settings: Merger, output: Place) -> Unit:
@@ -244,7 +265,7 @@ def merge_variable(context: Context, settings: Merger) -> dict[str, Any]:
         return part
 
     axis, origins = context.item
-    composition = settings.composition if settings.composition.subsamples else _plain(process_of)
+    composition = _composition(settings)
     merged = merge(settings.histograms, composition, sources, axis)
     write_merged(map(counted, merged), context.output())
     # The merger by process reports the same.

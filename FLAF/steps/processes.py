@@ -1,5 +1,6 @@
 """What the processes of a run are made of: subsamples, alternative samples and estimates."""
 
+from collections.abc import Collection
 from dataclasses import replace
 
 from FLAF.composition import DataDriven, EventFactor, Subsample, TransferRatio
@@ -103,6 +104,22 @@ def composition_by_dataset(plan: Plan, era: str, categories: tuple[str, ...] | N
     return replace(
         whole, subsamples=subsamples, alternatives={}, estimates=estimates, by_dataset=by_dataset
     )
+
+
+def with_datasets(whole: Composition, datasets: Collection[str]) -> Composition:
+    """Leave out of a composition the processes that have none of these datasets."""
+    subsamples = {
+        name: own
+        for name, own in whole.subsamples.items()
+        if any(one.dataset in datasets for one in own)
+    }
+    alternatives = {name: own for name, own in whole.alternatives.items() if name in subsamples}
+    unvaried = {
+        name: kept
+        for name, own in whole.unvaried.items()
+        if (kept := tuple(one for one in own if one.dataset in datasets))
+    }
+    return replace(whole, subsamples=subsamples, alternatives=alternatives, unvaried=unvaried)
 
 
 def _unvaried(config: EraConfig) -> dict[str, tuple[Subsample, ...]]:

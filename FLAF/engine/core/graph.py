@@ -135,6 +135,9 @@ class Unit:
     #: Outputs that may be deleted while all `consumers` are fresh.
     intermediates: tuple[Place, ...] = ()
     consumers: Callable[[], Sequence[Unit]] | None = None
+    #: For a unit that reads only parts of its needs' outputs: a digest of all that those parts are
+    #: made from. It enters the fingerprint in place of the needs.
+    lineage: str = ""
     fingerprint: str = ""
 
     def __post_init__(self) -> None:
@@ -144,7 +147,9 @@ class Unit:
 
     @property
     def upstream(self) -> str:
-        return digest_text("".join([need.fingerprint for need in self.needs])) if self.needs else ""
+        if self.lineage or not self.needs:
+            return self.lineage
+        return digest_text("".join([need.fingerprint for need in self.needs]))
 
     @property
     def parts(self) -> dict[str, str]:

@@ -8,6 +8,7 @@ from itertools import product
 from typing import TYPE_CHECKING, Any
 
 from FLAF.config.era import EraConfig
+from FLAF.engine.core.fingerprint import digest
 from FLAF.engine.core.graph import Recipe, Unit, UnitId
 from FLAF.engine.runner.context import Context, Input
 from FLAF.errors import ConfigError, UsageError
@@ -18,7 +19,7 @@ from FLAF.physics.plots.settings import Heading
 from FLAF.physics.statistics import checks
 from FLAF.physics.statistics.settings import CardSettings, ChannelSettings, StatisticsSection
 from FLAF.steps import presentation, sharing, summing
-from FLAF.steps.histograms import BY_DATASET, counting_variable, histogram_count
+from FLAF.steps.histograms import BY_DATASET, counting_variable, fingerprint_of, histogram_count
 from FLAF.steps.planning.plan import Plan
 from FLAF.steps.statistics.section import WHERE, is_blind, present, section_of, signals_of
 
@@ -67,6 +68,7 @@ def plan_cards(plan: Plan, era: str) -> list[Unit]:
     templates = sum(histogram_count(plan, era, name) for _, name in fitted[signals[0]])
     # A card reads only one of the signals.
     seconds = 1 + SECONDS_PER_TEMPLATE * templates * (1 + kinds.count("background")) / len(kinds)
+    fingerprint = cache(partial(fingerprint_of, plan))
     units: list[Unit] = []
     for signal in signals:
         own = (*overlaps[""], *overlaps[signal]) if section.mc_statistics else ()
@@ -94,12 +96,17 @@ def plan_cards(plan: Plan, era: str) -> list[Unit]:
         folder = plan.store(era).join("Datacards", era, signal)
         recipe = Recipe(f"{__name__}:write_card", 3, settings)
         outputs = tuple(folder.join(file) for file in _CARD_FILES)
-        units.append(
-            Unit(
-                UnitId(STEP, era, key=signal), recipe, outputs, needs(fitted[signal]), size=seconds
-            )
-        )
+        # One merged file has all signals. A change to another one must not redo this card.
+        mergers, parts = needs(fitted[signal]), (_common_processes(settings), frozenset([signal]))
+        lineage = digest([fingerprint(merger, part) for merger in mergers for part in parts])
+        name = UnitId(STEP, era, key=signal)
+        units.append(Unit(name, recipe, outputs, mergers, size=seconds, lineage=lineage))
     return units
+
+
+def _common_processes(settings: CardSettings) -> frozenset[str]:
+    """Returns the processes that a card reads besides its signal."""
+    return frozenset(name for one in settings.channels for name in (*one.backgrounds, *one.data))
 
 
 def _check_card(plan: Plan, settings: CardSettings, first: bool) -> None:
@@ -224,7 +231,7 @@ def write_card(context: Context, settings: CardSettings) -> dict[str, Any]:
     from FLAF.physics.statistics.cards.writing import datacard, workspace, write_shapes
 
     variables = dict.fromkeys(one.id.key.removeprefix(BY_DATASET) for one in context.inputs)
-    processes = {settings.signal}.union(*((*c.backgrounds, *c.data) for c in settings.channels))
+    processes = {settings.signal, *_common_processes(settings)}
     categories = [name for c in settings.channels for name in (c.category, *c.near_estimates)]
     merged = {
         name: summing.inputs(context, name, settings.overlaps, processes, categories)
