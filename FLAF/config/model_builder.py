@@ -119,6 +119,7 @@ class ModelBuilder:
             to_plot=definition.to_plot,
             meta_process=definition.meta_process,
             parameters=definition.parameters,
+            plotted_by_default=definition.plotted_by_default,
             stitching=tuple(collector.stitchings),
             alternatives=alternatives,
             from_data=definition.from_data is not None,

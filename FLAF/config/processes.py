@@ -29,7 +29,7 @@ class _MetaSetup:
     parameters: tuple[str, ...]
     process_name: str
     name_pattern: str | None = None
-    to_plot: bool | list[Any] = True
+    to_plot: bool | list[Any] | None = None
     plot_color: tuple[str, ...] = ()
 
 
@@ -63,6 +63,7 @@ class Definition:
     stitching_file: str | None
     meta_process: str | None = None
     parameters: dict[str, str] = field(default_factory=dict)
+    plotted_by_default: bool = False
     selection: str | bool | None = None
     from_data: FromDataEntry | None = None
     systematics: dict[str, Sides] = field(default_factory=dict)
@@ -206,8 +207,8 @@ def _expanded(
     notes: list[Note],
 ) -> list[Definition]:
     place = meta.place / "meta_setup"
-    if isinstance(setup.to_plot, bool):
-        plotted = list(points) if setup.to_plot else []
+    if not isinstance(setup.to_plot, list):
+        plotted = [] if setup.to_plot is False else list(points)
     else:
         plotted = [
             tuple(map(str, convert(point, tuple[str | int | float, ...], place / "to_plot")))
@@ -237,6 +238,7 @@ def _expanded(
             stitching_file=file and with_parameters(file, parameters, meta.place / "processors"),
             meta_process=meta.name,
             parameters=parameters,
+            plotted_by_default=setup.to_plot is None,
             systematics={
                 key: _sides_at(sides, parameters, meta.place / "systematics" / key)
                 for key, sides in meta.systematics.items()

@@ -141,6 +141,7 @@ class Process:
     parameters: dict[str, str] = field(default_factory=dict)
     stitching: tuple[Stitching, ...] = ()  # each covers some of `datasets`
     alternatives: tuple[Alternative, ...] = ()
+    plotted_by_default: bool = False  # a point of a meta-process that has no `to_plot`
     from_data: bool = False  # whether it is one of `EraConfig.estimates`
 
     @property

@@ -1,7 +1,7 @@
 """Which variables are filled, and the units that merge each one's split files into one file."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -189,7 +189,7 @@ def _plain(process_of: dict[str, str]) -> Composition:
     return Composition(subsamples)
 
 
-def fingerprint_of(plan: Plan, merger: Unit, names: Collection[str]) -> str:
+def fingerprint_of(plan: Plan, merger: Unit, names: frozenset[str]) -> str:
     """Return a fingerprint of some processes in a merged file, which no other process enters.
 
     It is that of a merger with only their datasets. A name that the era lacks is skipped.
@@ -197,13 +197,18 @@ def fingerprint_of(plan: Plan, merger: Unit, names: Collection[str]) -> str:
     # A stale file that was accepted is not what the present settings describe.
     if merger.id in plan.records.accepted.applied:
         return merger.fingerprint
-    assert merger.recipe and isinstance(merger.recipe.settings, Merger)
-    config, settings = plan.config(merger.id.era), merger.recipe.settings
-    datasets = {one for n in names if n in config.processes for one in config.datasets_of(n)}
-    whole = plan.once(("whole composition", merger.id), partial(_composition, settings))
-    own = replace(settings, processes={}, composition=processes.with_datasets(whole, datasets))
-    needs = [split for split in merger.needs if split.id.dataset in datasets]
-    return Unit(merger.id, replace(merger.recipe, settings=own), needs=needs).fingerprint
+    config = plan.config(merger.id.era)
+
+    def found() -> str:
+        assert merger.recipe and isinstance(merger.recipe.settings, Merger)
+        settings = merger.recipe.settings
+        datasets = {one for n in names if n in config.processes for one in config.datasets_of(n)}
+        whole = plan.once(("whole composition", merger.id), partial(_composition, settings))
+        own = replace(settings, processes={}, composition=processes.with_datasets(whole, datasets))
+        needs = [split for split in merger.needs if split.id.dataset in datasets]
+        return Unit(merger.id, replace(merger.recipe, settings=own), needs=needs).fingerprint
+
+    return plan.once(("fingerprint", merger.id, names), found)
 
 
 def _merging(plan: Plan, era: str, key: str, settings: Merger, output: Place) -> Unit:

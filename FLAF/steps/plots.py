@@ -4,15 +4,19 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from FLAF.engine.core.fingerprint import digest
 from FLAF.engine.core.graph import Recipe, Unit, UnitId
 from FLAF.engine.runner.context import Context
-from FLAF.physics.plots.settings import PlotSettings, check_log_axis
+from FLAF.physics.plots.settings import PlotSettings, Style, check_log_axis
 from FLAF.steps import plot_options, presentation, sharing, summing
-from FLAF.steps.histograms import chosen_variables, histogram_count
-from FLAF.steps.planning.plan import Plan
-from FLAF.steps.processes import estimated_in_only_one
+from FLAF.steps.histograms import chosen_variables, fingerprint_of, histogram_count
+from FLAF.steps.planning.plan import Plan, split_eras
+from FLAF.steps.processes import estimated_in_only_one, selected_processes
 
 STEP = "HistPlotTask"
+
+# With more points of one meta-process than this, neither their lines nor the legend can be read.
+_MOST_POINTS = 6
 
 
 def plan_plots(plan: Plan, era: str) -> list[Unit]:
@@ -55,7 +59,7 @@ def settings_of(plan: Plan, era: str, name: str, categories: list[str]) -> PlotS
     left_out = ", ".join(p.name for p in processes if p.kind == "background" and not p.to_plot)
     return PlotSettings(
         views=views,
-        styles=plot_options.styles_of(plan, era),
+        styles=plan.once(("styles", era), lambda: _styles(plan, era)),
         heading=presentation.heading_of(plan, era),
         x_title=variable.x_title,
         y_title=variable.y_title,
@@ -71,17 +75,56 @@ def settings_of(plan: Plan, era: str, name: str, categories: list[str]) -> PlotS
     )
 
 
-def _unit(plan: Plan, era: str, name: str, key: str, settings: PlotSettings) -> Unit:
-    folder = plan.merged_store(era, "fs_plots").join("Plots", era, name)
+def _styles(plan: Plan, era: str) -> tuple[Style, ...]:
+    """Return the styles to draw. A long scan has only its first, middle and last point."""
+    styles = plot_options.styles_of(plan, era)
+    lines = {style.process for style in styles if style.role == "signal" and not style.stacked}
+    lines &= {name for one in split_eras(era) for name in selected_processes(plan, one)}
+    scans: dict[str | None, list[str]] = {}
+    for process in presentation.processes_of(plan, era):
+        if process.plotted_by_default and process.name in lines:
+            scans.setdefault(process.meta_process, []).append(process.name)
+    left_out: set[str] = set()
+    for name, points in scans.items():
+        if len(points) > _MOST_POINTS:
+            left_out |= set(points[1:-1]) - {points[len(points) // 2]}
+            plan.remark(
+                f"Plots show 3 of the {len(points)} points of {name}. To choose them, set "
+                "`to_plot` in its meta_setup.",
+                topic=("plotted points", name),
+            )
+    return tuple(style for style in styles if style.process not in left_out)
+
+
+def _drawing(plan: Plan, name: UnitId, variable: str, recipe: Recipe, stems: list[str]) -> Unit:
+    """Return a unit that reads no signal that it does not draw, and so is not redone for one."""
+    assert isinstance(recipe.settings, PlotSettings)
+    era, drawn = name.era, {style.process for style in recipe.settings.styles}
+    every = presentation.processes_of(plan, era)
+    read = frozenset(one.name for one in every if one.kind != "signal" or one.name in drawn)
+    needs = summing.needs(plan, era, variable)
+    lineage = ""
+    if len(read) < len(every):
+        lineage = digest([fingerprint_of(plan, merger, read) for merger in needs])
+    folder = plan.merged_store(era, "fs_plots").join("Plots", era, variable)
     formats = plot_options.section_of(plan, era).formats
     return Unit(
-        UnitId(STEP, era, plan.selection, key),
-        Recipe(f"{__name__}:draw_variable", 1, settings, guess=0.2),
-        tuple(folder.join(f"{key}_{c}.{suffix}") for c in settings.views for suffix in formats),
-        summing.needs(plan, era, name),
+        name,
+        recipe,
+        tuple(folder.join(f"{stem}.{suffix}") for stem in stems for suffix in formats),
+        needs,
+        item=read,
         identity=" ".join(formats),
-        size=len(settings.views) * (1 + 2e-5 * histogram_count(plan, era, name)),
+        size=len(stems)
+        * (1 + 2e-5 * histogram_count(plan, era, variable) * len(read) / len(every)),
+        lineage=lineage,
     )
+
+
+def _unit(plan: Plan, era: str, name: str, key: str, settings: PlotSettings) -> Unit:
+    recipe = Recipe(f"{__name__}:draw_variable", 1, settings, guess=0.2)
+    stems = [f"{key}_{category}" for category in settings.views]
+    return _drawing(plan, UnitId(STEP, era, plan.selection, key), name, recipe, stems)
 
 
 def _efficiency_unit(plan: Plan, era: str, name: str, key: str, pair: tuple[str, str]) -> Unit:
@@ -92,15 +135,9 @@ def _efficiency_unit(plan: Plan, era: str, name: str, key: str, pair: tuple[str,
         styles = tuple(style for style in settings.styles if style.process not in lacking)
         notes = (*settings.notes, f"Without {', '.join(lacking)}")
         settings = replace(settings, styles=styles, notes=notes)
-    folder = plan.merged_store(era, "fs_plots").join("Plots", era, name)
-    formats = plot_options.section_of(plan, era).formats
-    return Unit(
-        UnitId(STEP, era, plan.selection, f"{name}.efficiency.{key}"),
-        Recipe(f"{__name__}:draw_curve", 1, settings, guess=0.2),
-        tuple(folder.join(f"{name}.efficiency.{key}.{suffix}") for suffix in formats),
-        summing.needs(plan, era, name),
-        identity=" ".join(formats),
-    )
+    recipe = Recipe(f"{__name__}:draw_curve", 1, settings, guess=0.2)
+    stem = f"{name}.efficiency.{key}"
+    return _drawing(plan, UnitId(STEP, era, plan.selection, stem), name, recipe, [stem])
 
 
 def draw_curve(context: Context, settings: PlotSettings) -> None:
@@ -110,7 +147,8 @@ def draw_curve(context: Context, settings: PlotSettings) -> None:
 
     (numerator, view), (denominator, _) = settings.views.items()
     variable = next(iter(context.outputs)).folder.name
-    eras = summing.inputs(context, variable, settings.overlaps, None, [numerator, denominator])
+    categories = [numerator, denominator]
+    eras = summing.inputs(context, variable, settings.overlaps, context.item, categories)
     pair = CategoryPair.of(eras, numerator, denominator, view)
     draw_efficiency(pair, settings, list(context.outputs.values()))
 
@@ -126,7 +164,8 @@ def draw_variable(context: Context, settings: PlotSettings) -> None:
     for place, file in context.outputs.items():
         files.setdefault(place.name.rpartition(".")[0], []).append(file)
     variable, views = next(iter(context.outputs)).folder.name, settings.views
-    for category, eras in summing.by_category(context, variable, settings.overlaps, views):
+    each = summing.by_category(context, variable, settings.overlaps, views, context.item)
+    for category, eras in each:
         shown = eras.shown(category, views[category]).total()
         targets = files[f"{context.unit.key}_{category}"]
         (draw if shown.y_edges is None else draw_maps)(shown, category, settings, targets)

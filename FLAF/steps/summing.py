@@ -50,13 +50,17 @@ def inputs(
 
 
 def by_category(
-    context: Context, variable: str, overlaps: tuple[Overlap, ...], categories: Iterable[str]
+    context: Context,
+    variable: str,
+    overlaps: tuple[Overlap, ...],
+    categories: Iterable[str],
+    processes: Collection[str] | None = None,
 ) -> Iterator[tuple[str, "Eras"]]:
     """Like `inputs`, but yield each category with its histograms, and hold only one in memory."""
     merged = ((one.id, one.path(), one.facts) for one in _inputs_of(context, variable))
     with opened(merged, overlaps) as files:
         for category in categories:
-            yield category, files.read(categories=[category])
+            yield category, files.read(processes, [category])
 
 
 def _inputs_of(context: Context, variable: str) -> list[Input]:

@@ -11,7 +11,7 @@ from FLAF.engine.core.graph import Recipe, Unit, UnitId
 from FLAF.engine.runner.context import Context, Input
 from FLAF.errors import ConfigError
 from FLAF.physics.histograms.settings import Overlap, Part, View
-from FLAF.physics.tables.formats import BY_SUFFIX, SELECTION, Table
+from FLAF.physics.tables.formats import BY_SUFFIX, SELECTION, Table, abridged, as_text
 from FLAF.physics.tables.sections import coverage
 from FLAF.physics.tuples import lumi
 from FLAF.physics.tuples.normalisation import CutYield, Factors, normalised_cutflow, shortfall
@@ -178,7 +178,18 @@ def tabulate(context: Context, settings: YieldSettings) -> None:
         noted = [replace(table, notes=notes + table.notes) for table in of_file]
         for suffix, write in BY_SUFFIX.items():
             context.output(f"{stem}.{suffix}").write_text(write(noted), encoding="utf-8")
-    context.notes.append(context.output("yields.txt").read_text(encoding="utf-8"))
+    context.notes.append(_printed(replace(yields, notes=notes + yields.notes), roles))
+
+
+def _printed(yields: Table, roles: dict[str, str]) -> str:
+    """Return the yields for the terminal, where a scan in many categories would take pages."""
+    shown = abridged(yields, [name for name, role in roles.items() if role == "signal"])
+    left = {
+        "signals": len(yields.rows) - len(shown.rows),
+        "categories": len(yields.columns) - len(shown.columns),
+    }
+    more = (f"More {what} are in yields.txt: {count}." for what, count in left.items() if count)
+    return as_text([replace(shown, notes=(*shown.notes, *more))])
 
 
 def _lists(context: Context, sample: CutflowSample) -> list[Input]:

@@ -1,14 +1,17 @@
 """Shows a run: a live table on a terminal, and plain periodic lines anywhere else."""
 
+import re
 import sys
 import time
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 from FLAF.engine.core.graph import Unit
 from FLAF.engine.core.jobs import JobState
 from FLAF.engine.core.machine.state import FINAL, Phase, Stage, State
+from FLAF.text import some
 
 if TYPE_CHECKING:
     from rich.live import Live
@@ -16,6 +19,8 @@ if TYPE_CHECKING:
 
 #: The table's head and foot, and some room for names that fold.
 _FRAME_LINES = 8
+#: For how many units the same message is shown as it comes.
+_SAID_IN_FULL = 3
 _COUNTS = ("running", "idle", "waiting", "failed", "blocked")
 
 
@@ -86,20 +91,57 @@ def duration(seconds: float) -> str:
     return f"{seconds:.0f} s" if seconds >= 10 else f"{seconds:.1f} s"
 
 
+class Repeats:
+    """Holds back a message that several units of a stage have given, each with its own name."""
+
+    def __init__(self, stages: Iterable[Stage] = ()) -> None:
+        self._stages = set(stages)
+        #: By stage and message, the units that gave it.
+        self._units: dict[tuple[str, str, str], dict[str, None]] = {}
+
+    def is_held(self, message: str) -> bool:
+        unit, _, text = message.partition(": ")
+        step, era, name = (*unit.split(" ", 2), "", "")[:3]
+        if not name or (step, era) not in self._stages:
+            return False
+        own = rf"(?<!\w){re.escape(name.partition(' ')[0])}(?!\w)"
+        names = self._units.setdefault((step, era, re.sub(own, "<name>", text)), {})
+        names[name] = None
+        return name not in islice(names, _SAID_IN_FULL)
+
+    def release(self) -> list[str]:
+        """Return each message that was held back once, with its units."""
+        units, self._units = self._units, {}
+        return [
+            f"{step} {era}, also for {some(held)}: {text}"
+            for (step, era, text), names in units.items()
+            if (held := list(names)[_SAID_IN_FULL:])
+        ]
+
+
 class Display:
     """Shows messages only."""
+
+    def __init__(self) -> None:
+        self._repeats = Repeats()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        """Do nothing: there is nothing to close."""
+        for message in self._repeats.release():
+            self._write(message)
 
     def say(self, message: str) -> None:
+        if not self._repeats.is_held(message):
+            self._write(message)
+
+    def _write(self, message: str) -> None:
         print(message, flush=True)
 
     def begin(self, units: Iterable[Unit], state: State) -> None:
         self._progress = Progress(Counter(unit.id[:2] for unit in units if not unit.is_barrier))
+        self._repeats = Repeats(state.stages)
 
     def update(self, state: State) -> None:
         """Show the progress. The driver calls this after every round."""
@@ -109,6 +151,7 @@ class Lines(Display):
     """Prints a line when a stage ends, and progress lines at growing intervals."""
 
     def __init__(self) -> None:
+        super().__init__()
         self._next = 0.0
         self._over: set[tuple[str, str]] = set()
 
@@ -136,18 +179,20 @@ def _line(row: ProgressRow) -> str:
 
 class LiveTable(Display):
     def __init__(self) -> None:
+        super().__init__()
         self._live: Live | None = None
         self._next = 0.0
 
     def __exit__(self, *_: object) -> None:
+        super().__exit__()
         if self._live:
             self._live.stop()
 
-    def say(self, message: str) -> None:
+    def _write(self, message: str) -> None:
         if self._live:
             self._live.console.out(message, highlight=False)
         else:
-            super().say(message)
+            super()._write(message)
 
     def begin(self, units: Iterable[Unit], state: State) -> None:
         from rich.live import Live

@@ -5,13 +5,14 @@ import io
 import json
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, astuple, dataclass, fields
+from dataclasses import asdict, astuple, dataclass, fields, replace
 from math import floor, log10
 from typing import Any
 
 FORMAT = 1
 
 _WIDTH = 120
+_PRINTED_ROWS, _PRINTED_COLUMNS = 6, 12
 
 _LATEX = {sign: f"\\{sign}" for sign in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
@@ -71,6 +72,13 @@ def as_text(tables: Sequence[Table]) -> str:
             lines += ["", head, "-" * len(head), *body]
         blocks.append([_one_line(table.title), *lines[1:], *map(_one_line, table.notes)])
     return _joined(blocks)
+
+
+def abridged(table: Table, optional_rows: Sequence[str]) -> Table:
+    """Cut a table to what is worth printing: its first columns, and a few of the optional rows."""
+    skipped = [row for row in optional_rows if row in table.rows][_PRINTED_ROWS:]
+    rows = {name: cells for name, cells in table.rows.items() if name not in skipped}
+    return replace(table, columns=table.columns[:_PRINTED_COLUMNS], rows=rows)
 
 
 def _side_by_side(widths: Sequence[int]) -> list[list[int]]:

@@ -5,6 +5,7 @@ from collections import defaultdict
 from dataclasses import replace
 from functools import cache, partial
 from itertools import product
+from textwrap import shorten
 from typing import TYPE_CHECKING, Any
 
 from FLAF.config.era import EraConfig
@@ -68,7 +69,6 @@ def plan_cards(plan: Plan, era: str) -> list[Unit]:
     templates = sum(histogram_count(plan, era, name) for _, name in fitted[signals[0]])
     # A card reads only one of the signals.
     seconds = 1 + SECONDS_PER_TEMPLATE * templates * (1 + kinds.count("background")) / len(kinds)
-    fingerprint = cache(partial(fingerprint_of, plan))
     units: list[Unit] = []
     for signal in signals:
         own = (*overlaps[""], *overlaps[signal]) if section.mc_statistics else ()
@@ -98,7 +98,7 @@ def plan_cards(plan: Plan, era: str) -> list[Unit]:
         outputs = tuple(folder.join(file) for file in _CARD_FILES)
         # One merged file has all signals. A change to another one must not redo this card.
         mergers, parts = needs(fitted[signal]), (_common_processes(settings), frozenset([signal]))
-        lineage = digest([fingerprint(merger, part) for merger in mergers for part in parts])
+        lineage = digest([fingerprint_of(plan, one, part) for one in mergers for part in parts])
         name = UnitId(STEP, era, key=signal)
         units.append(Unit(name, recipe, outputs, mergers, size=seconds, lineage=lineage))
     return units
@@ -245,7 +245,7 @@ def write_card(context: Context, settings: CardSettings) -> dict[str, Any]:
     if model.notes:
         context.notes.append(
             f"The datacard of {settings.signal} opens with {len(model.notes)} note(s) on its "
-            f"histograms, such as: {model.notes[0]}."
+            f"histograms, such as: {shorten(model.notes[0], 200, placeholder=' ..')}."
         )
     return {"blind": model.blind, "notes": model.notes}
 

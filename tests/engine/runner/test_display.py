@@ -1,7 +1,7 @@
 import pytest
 from rich.console import Console
 
-from FLAF.engine.runner.display import ProgressRow, _fitting, _table
+from FLAF.engine.runner.display import ProgressRow, Repeats, _fitting, _table
 
 
 def at_80_columns(*eras):
@@ -28,3 +28,21 @@ def test_a_low_terminal_shows_the_stages_that_are_under_way():
     running, waiting = over[0]._replace(running=1), over[1]._replace(waiting=1)
     shown = _fitting([*over, running, waiting], height=24)
     assert shown[-2:] == [running, waiting] and len(shown) == 16
+
+
+def test_a_message_of_many_units_is_shown_for_three_and_then_once_for_the_rest():
+    repeats = Repeats([("Card", "A")])
+    held = [repeats.is_held(f"Card A X{n}: X{n} has a noisy shape, unlike X100.") for n in range(9)]
+    assert held == [False] * 3 + [True] * 6
+    assert repeats.release() == [
+        "Card A, also for X3, X4, X5 and 3 more: <name> has a noisy shape, unlike X100."
+    ]
+
+
+@pytest.mark.parametrize(
+    "message", ["Card A X{n}: the limit is 0.{n}", "Card A: tried again", "Job 1 of {n}: held"]
+)
+def test_messages_that_differ_or_are_of_no_unit_are_all_shown(message):
+    repeats = Repeats([("Card", "A")])
+    assert not any(repeats.is_held(message.format(n=n)) for n in range(9))
+    assert repeats.release() == []

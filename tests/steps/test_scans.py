@@ -1,4 +1,4 @@
-"""An edit redoes the cards that read what it changes, and those of no other signal."""
+"""A scan of signals: what is shown of it, and that an edit of one point redoes no other."""
 
 import shutil
 
@@ -168,3 +168,60 @@ def test_why_names_the_cross_section_and_only_the_limit_of_its_signal(analysis):
     _, reasons = reasons_to_run(plan, units_of(plan, "LimitTask"))
     following = {u.id for text, one in reasons.items() if "cross" in text for u in one.downstream}
     assert {name.key for name in following if name.step == "LimitTask"} == {"X_2", ".summary"}
+
+
+def plotted(analysis, **request):
+    plan = Plan(analysis.root, Request(("E",), "v1", **request), read_only=True)
+    styles = units_of(plan, "HistPlotTask")[0].recipe.settings.styles
+    return [style.process for style in styles if style.role == "signal"], plan.remarks()
+
+
+def plot_only(analysis, points):
+    entry = {"is_meta_process": True, "meta_setup": SETUP | {"to_plot": points}}
+    analysis.change("processes", X=entry)
+
+
+@pytest.fixture
+def long_scan(analysis):
+    for mass in range(3, 8):
+        add(analysis, f"X{mass}", 0.01)
+    return analysis
+
+
+def test_plots_show_three_points_of_a_long_scan_and_say_so(long_scan):
+    points, (remark,) = plotted(long_scan)
+    assert points == ["X_1", "X_4", "X_7"] and "3 of the 7 points of X" in remark
+    drop(long_scan, "X7")
+    assert plotted(long_scan) == ([f"X_{mass}" for mass in range(1, 7)], [])
+
+
+def test_points_that_are_asked_for_or_stacked_are_all_plotted(long_scan):
+    every = [f"X_{mass}" for mass in range(1, 8)]
+    assert "X_2" in plotted(long_scan, processes=("X_2",))[0]
+    long_scan.change("global", plots={"stack_signals": True})
+    assert plotted(long_scan)[0] == every
+    long_scan.change("global", plots={})
+    plot_only(long_scan, True)
+    assert plotted(long_scan)[0] == every
+
+
+def test_a_plot_is_redrawn_only_for_a_signal_that_it_shows(analysis):
+    def is_redrawn():
+        return any(unit.step == "HistPlotTask" for unit in analysis.make("HistPlotTask"))
+
+    plot_only(analysis, [[1]])
+    assert is_redrawn()
+    scale(analysis, "X2")
+    add(analysis, "X3", 0.03)
+    assert not is_redrawn()
+    for name in ("X1", "TT"):
+        scale(analysis, name)
+        assert is_redrawn()
+
+
+def test_the_printed_yields_have_six_signals_and_the_file_has_all(long_scan, capsys):
+    long_scan.make("YieldTableTask")
+    printed = capsys.readouterr().out
+    assert "X_6" in printed and "X_7" not in printed and "\nData " in printed
+    assert "More signals are in yields.txt: 1." in printed
+    assert "X_7" in (long_scan.root / "output/v1/Yields/E/yields.txt").read_text()
