@@ -4,7 +4,7 @@ import csv
 import io
 import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, astuple, dataclass, fields, replace
 from math import floor, log10
 from typing import Any
@@ -12,6 +12,8 @@ from typing import Any
 FORMAT = 1
 
 _WIDTH = 120
+# About what a page of LaTeX holds, in characters of the plain table and in rows.
+_PAGE_WIDTH, _PAGE_ROWS = 90, 40
 _PRINTED_ROWS, _PRINTED_COLUMNS = 6, 12
 
 _LATEX = {sign: f"\\{sign}" for sign in "&%$#_{}"} | {
@@ -64,7 +66,7 @@ def as_text(tables: Sequence[Table]) -> str:
         grid = _grid(table, _one_line, _plain)
         widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
         lines: list[str] = []
-        for columns in _side_by_side(widths):
+        for columns in _side_by_side(widths, _WIDTH):
             head, *body = (
                 "  ".join([row[0].ljust(widths[0]), *(row[n].rjust(widths[n]) for n in columns)])
                 for row in grid
@@ -81,11 +83,11 @@ def abridged(table: Table, optional_rows: Sequence[str]) -> Table:
     return replace(table, columns=table.columns[:_PRINTED_COLUMNS], rows=rows)
 
 
-def _side_by_side(widths: Sequence[int]) -> list[list[int]]:
+def _side_by_side(widths: Sequence[int], room: int) -> list[list[int]]:
     """Divide the columns after the first into groups that fit beside it."""
     groups: list[list[int]] = [[]]
     for column in range(1, len(widths)):
-        if groups[-1] and widths[0] + sum(2 + widths[n] for n in (*groups[-1], column)) > _WIDTH:
+        if groups[-1] and widths[0] + sum(2 + widths[n] for n in (*groups[-1], column)) > room:
             groups.append([])
         groups[-1].append(column)
     return groups
@@ -106,13 +108,16 @@ def as_markdown(tables: Sequence[Table]) -> str:
 
 
 def as_latex(tables: Sequence[Table]) -> str:
-    """Write tables as LaTeX floats to `\\input`. They need no package."""
+    """Write tables as LaTeX floats to `\\input`. They need no package.
+
+    A table that is larger than a page is divided into several.
+    """
 
     def escaped(text: str) -> str:
         return _one_line(text).translate(str.maketrans(_LATEX))
 
     blocks = []
-    for table in tables:
+    for table in (page for whole in tables for page in _pages(whole)):
         head, *body = (" & ".join(row) + r" \\" for row in _grid(table, escaped, _typeset))
         caption = " ".join(escaped(text.rstrip(".")) + "." for text in (table.title, *table.notes))
         opening = [r"\begin{table}", r"\centering", rf"\caption{{{caption}}}"]
@@ -120,6 +125,17 @@ def as_latex(tables: Sequence[Table]) -> str:
         closing = [r"\hline", r"\end{tabular}", r"\end{table}"]
         blocks.append([*opening, r"\hline", head, r"\hline", *body, *closing])
     return _joined(blocks)
+
+
+def _pages(table: Table) -> Iterator[Table]:
+    widths = [max(map(len, one)) for one in zip(*_grid(table, _one_line, _plain), strict=True)]
+    rows, title = list(table.rows.items()), table.title
+    for group in _side_by_side(widths, _PAGE_WIDTH):
+        columns = tuple(table.columns[number - 1] for number in group)
+        for first in range(0, len(rows) or 1, _PAGE_ROWS):
+            own = dict(rows[first : first + _PAGE_ROWS])
+            yield replace(table, title=title, columns=columns, rows=own)
+            title = f"{table.title} (continued)"
 
 
 def as_csv(tables: Sequence[Table]) -> str:

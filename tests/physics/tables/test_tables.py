@@ -105,3 +105,22 @@ def test_certified_sections_that_no_dataset_has_are_missing():
     assert found.processed == {5: ((1, 6),)}
     assert found.missing == {5: ((7, 8),), 9: ((1, 4),)}
     assert [cell.value for cell in found.table.rows["A"].values()] == [3, 5, 9]
+
+
+def test_a_large_table_is_divided_into_pages_of_latex_that_have_each_cell_once():
+    columns = tuple(f"category_{n}" for n in range(10))
+    rows = {
+        f"p{row}": {name: Cell(1000 + 10 * row + at) for at, name in enumerate(columns)}
+        for row in range(50)
+    }
+    pages = formats.as_latex([Table("T", "P", columns, rows)]).split(r"\begin{table}")[1:]
+    assert [page.count("(continued)") for page in pages] == [0, 1, 1, 1]
+    assert [page.count("$") // 2 for page in pages] == [7 * 40, 7 * 10, 3 * 40, 3 * 10]
+    assert sorted("".join(pages).split("$")[1::2]) == [str(n) for n in range(1000, 1500)]
+
+
+def test_an_abridged_table_keeps_its_first_columns_and_the_rows_that_are_not_optional():
+    columns, signals = tuple(f"c{n}" for n in range(20)), [f"s{n}" for n in range(10)]
+    table = Table("T", "P", columns, {name: {} for name in ("TT", *signals, "Data")})
+    short = formats.abridged(table, signals)
+    assert short.columns == columns[:12] and list(short.rows) == ["TT", *signals[:6], "Data"]
