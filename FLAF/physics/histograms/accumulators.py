@@ -96,7 +96,7 @@ class Accumulator:
         pairs = by_category.view(np.complex128)[:, :-1, :, 0].swapaxes(1, 2)
         adjacent = rows[-1] - rows[0] == len(rows) - 1
         at = slice(rows[0], rows[-1] + 1) if adjacent else rows
-        self.bins.view(np.complex128)[own, at, :, 0] += pairs
+        self.bins.view(np.complex128)[..., 0][own, at] += pairs
 
     def _members(self, cells: Cells) -> tuple[slice, Floats]:
         """Return which of the own categories the cells are about, and their cells."""

@@ -30,6 +30,23 @@ def one(expression, source, categories=ALL, edges=EDGES):
     return fill(FillSettings({"v": Axis(expression, edges)}, categories), [source])["v"]
 
 
+@pytest.mark.parametrize("categories", [2, 8])
+def test_many_weights_are_filled_around_one_that_changes_a_column(tmp_path, categories):
+    """With as many categories as weights, the two axes could be swapped without an error."""
+    columns = {"x": np.array([0.2]), "x__cUp": np.array([0.5])}
+    factors = {
+        name + way: 2.0 + 2 * at + (way == "Up")
+        for at, name in enumerate("abde")
+        for way in ("Up", "Down")
+    }
+    columns |= {f"weight__{name}": np.array([factor]) for name, factor in factors.items()}
+    columns["x__cDown"] = columns["x__cUp"]
+    source = write(tmp_path / "t.root", columns, weights="abcde")
+    found = one("x", source, {f"c{n}": "true" for n in range(categories)}).processes[EVENTS]
+    for name, factor in factors.items():
+        assert found.bins[:, found.variations.index(name), 2, 0].tolist() == [factor] * categories
+
+
 @pytest.mark.parametrize(("weights", "bits", "chunk_rows"), [(1, 2, 37), (18, 40, 200)])
 def test_every_histogram_equals_a_loop_over_events(tmp_path, weights, bits, chunk_rows):
     rng, rows = np.random.default_rng(1), 150
