@@ -166,6 +166,7 @@ STEPS = {
             "setting": "`{}` in `classifiers`",
             "settings": "`sums` in `payload_producers`",
             "setting definition of producer": "a `definition` in `payload_producers`",
+            "setting luminosity of weights": "`luminosity`",
         },
     ),
     "HistTupleProducerTask": Step(

@@ -21,7 +21,7 @@ from FLAF.physics.plots.settings import Style
 from FLAF.status import idle_settings
 from FLAF.status.late_faults import late_checks
 from FLAF.status.stages import Stages, plan_stages
-from FLAF.steps import hist_tuples, payloads, tuples
+from FLAF.steps import payloads, tuples, weighing
 from FLAF.steps.friends import configured_friends
 from FLAF.steps.inputs import input_files
 from FLAF.steps.old_tuples import refuse_old_pdf
@@ -161,7 +161,7 @@ def _config_checks(plan: Plan, config: EraConfig) -> Iterator[Callable[[], objec
     for dataset in config.datasets.values():
         if dataset.has_cross_section and config.stitching(dataset.name) is None:
             yield partial(config.cross_section, dataset)
-        yield partial(hist_tuples.weigh_settings, plan, era, dataset)
+        yield partial(weighing.weigh_settings, plan, era, dataset)
     for name in plan.request.variables or config.settings.variables:
         yield partial(_check_variable, config, name)
     for key in SECTIONS:

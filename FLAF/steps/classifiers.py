@@ -17,10 +17,10 @@ from FLAF.physics.tuples.settings import WeighSettings
 from FLAF.registry.steps import MERGED_TUPLES, TRAINING
 from FLAF.steps import places
 from FLAF.steps.friends import Classifier, configured_friends
-from FLAF.steps.hist_tuples import factors_from, normalising_units, weigh_settings
 from FLAF.steps.payloads import by_merged_file, friends_of
 from FLAF.steps.planning.plan import Plan, split_eras
 from FLAF.steps.presentation import has_toys
+from FLAF.steps.weighing import factors_from, normalising_units, weigh_settings
 
 if TYPE_CHECKING:
     from FLAF.physics.ml.sampling import LabelledFile

@@ -1,19 +1,19 @@
 """HistTuples: the final weights of a merged AnaTuple's rows, and histTupleDef's columns."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated
 
 from FLAF.config.records import Dataset
 from FLAF.engine.core.graph import Recipe, Unit, UnitId
-from FLAF.engine.runner.context import Context, Input
+from FLAF.engine.runner.context import Context
 from FLAF.physics.producer.settings import TupleSettings
-from FLAF.physics.tuples.normalisation import Factors, factors, shortfall
-from FLAF.physics.tuples.settings import NormVariation, WeighSettings
+from FLAF.physics.tuples.normalisation import shortfall
+from FLAF.physics.tuples.settings import WeighSettings
 from FLAF.steps import file_lists
 from FLAF.steps.merging import TUPLES
 from FLAF.steps.payloads import friends_of
 from FLAF.steps.planning.plan import Plan
+from FLAF.steps.weighing import factors_from, normalising_units, weigh_settings
 
 STEP = "HistTupleProducerTask"
 
@@ -22,42 +22,6 @@ STEP = "HistTupleProducerTask"
 class HistTupleSettings:
     weights: WeighSettings
     hist_tuple_def: Annotated[TupleSettings | None, "`histTupleDef`"]
-
-
-def weigh_settings(plan: Plan, era: str, dataset: Dataset) -> WeighSettings:
-    if dataset.is_data:
-        return WeighSettings(dataset.name)
-    config = plan.config(era)
-    norm = tuple(
-        NormVariation(entry.key, entry.up, entry.down, entry.nominal)
-        for entry in config.systematics.norm
-        if config.settings.compute_unc_variations and dataset.name in entry.datasets
-        if entry.up and entry.down and entry.nominal
-    )
-    if not dataset.has_cross_section:
-        return WeighSettings(dataset.name, norm=norm)
-    stitching = config.stitching(dataset.name)
-    if stitching:
-        by_bin = config.bin_cross_sections(stitching)
-        cross_sections = tuple(by_bin[part.name] for part in stitching.bins)
-    else:
-        cross_sections = (config.cross_section(dataset),)
-    sign_only = config.settings.gen_weight_sign_only
-    return WeighSettings(dataset.name, config.luminosity, cross_sections, sign_only, norm)
-
-
-def normalising_units(plan: Plan, era: str, dataset: Dataset) -> list[Unit]:
-    """Return the file lists that normalise a dataset: its own, then those stitched with it."""
-    stitching = plan.config(era).stitching(dataset.name)
-    others = sorted(set(stitching.datasets) - {dataset.name}) if stitching else []
-    return [plan.units(file_lists.STEP, era, name)[0] for name in (dataset.name, *others)]
-
-
-def factors_from(lists: Sequence[Input], settings: WeighSettings) -> Factors:
-    """Return the normalisation factors. `lists` are the inputs from `normalising_units`."""
-    own = file_lists.summary_of(lists[0], settings.dataset)
-    others = [file_lists.summary_of(other, other.id.dataset) for other in lists[1:]]
-    return factors(settings, own, others)
 
 
 def plan_hist_tuples(plan: Plan, era: str, dataset: Dataset) -> list[Unit]:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any, BinaryIO, NamedTuple
@@ -13,10 +13,13 @@ from FLAF.engine.core.graph import Place, Recipe, Unit, UnitId
 from FLAF.engine.records.receipts import read_receipt
 from FLAF.engine.runner.context import Context, Input
 from FLAF.errors import UsageError
+from FLAF.expressions.syntax import parse
 from FLAF.physics.ml.settings import ScoreSettings
 from FLAF.physics.producer.settings import TupleSettings
+from FLAF.physics.tuples.normalisation import FINAL_WEIGHT
+from FLAF.physics.tuples.settings import WeighSettings
 from FLAF.registry.steps import MERGED_TUPLES, PAYLOADS, TRAINING, TUPLES
-from FLAF.steps import places
+from FLAF.steps import file_lists, places, weighing
 from FLAF.steps.friends import PayloadSection, configured_friends
 from FLAF.steps.planning.plan import Plan, borrow
 
@@ -44,6 +47,10 @@ class PayloadSettings:
 class SumSettings:
     expressions: Annotated[dict[str, str], "`sums` in `payload_producers`"]
     by: Annotated[tuple[tuple[str, tuple[float, ...]], ...], "`by` in `payload_producers`"]
+    #: Given only if an expression uses the final weight, so that a cross section redoes no other.
+    weights: Annotated[
+        WeighSettings | None, "a cross section, `luminosity` or `genWeight_sign_only`"
+    ] = None
 
 
 class CacheItem(NamedTuple):
@@ -115,9 +122,13 @@ def _own(plan: Plan, era: str, dataset: Dataset, name: str, folder: Place) -> Ca
         files.append([*sources, *made])
     if files and section.sums:
         expressions = {f"{name}_{key}": text for key, text in section.sums.items()}
-        summed = SumSettings(expressions, tuple(section.by.items()))
+        summed, needs = SumSettings(expressions, tuple(section.by.items())), [*chain(*files)]
+        if any(FINAL_WEIGHT in parse(text).names for text in expressions.values()):
+            weights = replace(weighing.weigh_settings(plan, era, dataset), norm=())
+            summed = replace(summed, weights=weights)
+            needs += weighing.normalising_units(plan, era, dataset)
         adding = Recipe(f"{__name__}:add_sums", 2, summed, guess=1e-6)
-        total = unit("sums", ".json", adding, [*chain(*files)], sum(f[0].size for f in files))
+        total = unit("sums", ".json", adding, needs, sum(f[0].size for f in files))
         spreading = Recipe(f"{__name__}:spread_sums", 1, payload, guess=1e-7)
         for file in files:
             key, size = file[0].id.key, file[0].size
@@ -220,12 +231,17 @@ def make_scores(context: Context, settings: ScoreSettings) -> Any:
 
 def add_sums(context: Context, settings: SumSettings) -> dict[str, Any]:
     from FLAF.physics.tuples.dataset_sums import dataset_sums
+    from FLAF.physics.tuples.weigh import Weigher
 
+    weigher = None
+    if weights := settings.weights:
+        lists = context.inputs_of(file_lists.STEP)
+        weigher = Weigher(weights, weighing.factors_from(lists, weights))
     files: Iterator[list[Path | BinaryIO]] = (
         [source.source() for source in file] for file in by_merged_file(context.inputs)
     )
     with places.naming(context.item.places):
-        sums = dataset_sums(settings.expressions, files, settings.by)
+        sums = dataset_sums(settings.expressions, files, settings.by, weigher)
     facts = {"version": 1, "sums": sums, "by": settings.by}
     context.output().write_text(json.dumps(facts, indent=1))
     return facts

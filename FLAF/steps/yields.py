@@ -19,13 +19,13 @@ from FLAF.physics.tuples.settings import WeighSettings
 from FLAF.steps import (
     file_lists,
     filling,
-    hist_tuples,
     histograms,
     integrals,
     merging,
     presentation,
     processes,
     sharing,
+    weighing,
 )
 from FLAF.steps.integrals import Integration
 from FLAF.steps.planning.plan import Plan
@@ -103,8 +103,8 @@ def plan_tables(plan: Plan, era: str) -> list[Unit]:
     for config in configs:
         for part, subsamples in processes.parts_of(plan, config.era).items():
             dataset = config.datasets[part.dataset]
-            lists = hist_tuples.normalising_units(plan, config.era, dataset)
-            weights = hist_tuples.weigh_settings(plan, config.era, dataset)
+            lists = weighing.normalising_units(plan, config.era, dataset)
+            weights = weighing.weigh_settings(plan, config.era, dataset)
             names = tuple(unit.id.dataset for unit in lists)
             selections = tuple(one.selection for one in subsamples if one.selection)
             alone = bool(selections) and not config.settings.hist_tuple_def
@@ -158,7 +158,7 @@ def tabulate(context: Context, settings: YieldSettings) -> None:
     flows: dict[Part, Sequence[CutYield]] = {}
     lost: list[str] = []
     for sample in settings.samples:
-        scale = hist_tuples.factors_from(_lists(context, sample), sample.weights)
+        scale = weighing.factors_from(_lists(context, sample), sample.weights)
         part = Part(sample.era, sample.process, sample.weights.dataset, bool(sample.selections))
         flows[part] = _cutflow(context, sample, scale, roles[sample.process] == "data")
         # Stitched datasets share their bins, so the note is given once for their process.

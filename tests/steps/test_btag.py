@@ -124,6 +124,35 @@ def test_the_shape_method_equals_a_loop_and_keeps_each_yield(tmp_path):
         assert kept == pytest.approx([before[count] for count in (1, 2, 3)])
 
 
+@pytest.mark.parametrize("sign_only", [False, True])
+def test_the_manuals_sums_keep_the_yield_of_stitched_samples(tmp_path, sign_only):
+    analysis = Tiny(tmp_path)
+    code = """from FLAF import Varied
+producer.keep("n_jets")
+producer.column(lambda e: Varied(1 + e.n, up=1 + 3 * e.n, down=1.0), name="btag_sf")
+producer.weight(lambda e: Varied(1.0, up=1 + e.n, down=1.0), name="pu", preserve_normalization=True)
+"""
+    analysis.configure(code=code, DY=("a", {}), DY1=("b", {}))
+    analysis.nano("a", 4, n=[0, 0, 0, 1], n_jets=[1] * 4, genWeight=[1.0, 2.0, 3.0, 4.0])
+    analysis.nano("b", 2, first=10, n=[1, 1], n_jets=[1] * 2)
+    bins = [
+        {"name": f"n{n}", "selection": f"n == {n}", "crossSection": pb}
+        for n, pb in enumerate((90, 10))
+    ]
+    stitcher = {"name": "Stitcher", "config": "config/stitching.yaml"}
+    settings = json.loads((tmp_path / "config/global.yaml").read_text()) | SHAPE_SUMS
+    for name, content in {
+        "global": settings | {"histTupleDef": "final.py", "genWeight_sign_only": sign_only},
+        "stitching": {"bins": bins},
+        "E/processes": {"DY": {"datasets": ["DY", "DY1"], "processors": [stitcher]}},
+        "phys_models": {"M": {"backgrounds": ["DY"]}},
+    }.items():
+        analysis.write(f"config/{name}.yaml", json.dumps(content))
+    analysis.write("final.py", START + SHAPE_WEIGHT)
+    names = ("DY", "DY_puUp", "DY_puDown", "DY_btag_sfUp", "DY_btag_sfDown")
+    assert analysis.yields() == dict.fromkeys(names, 100)
+
+
 PAYLOAD = FIXED_WEIGHT.replace("producer.weight", "producer.column")
 
 

@@ -3,7 +3,7 @@
 They are how a producer depends on all events: a normalisation, or an efficiency map.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,11 +13,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from FLAF.errors import AnalysisError
+from FLAF.expressions.syntax import parse
 from FLAF.physics.tuples.columns import Column, VariedColumn
 from FLAF.physics.tuples.expressions import entries, require_columns
 from FLAF.physics.tuples.layout import NOMINAL, SELECTED
+from FLAF.physics.tuples.normalisation import FINAL_WEIGHT
 from FLAF.physics.tuples.payloads import refuse_taken
 from FLAF.physics.tuples.reader import Chunk, Source, Tuples, open_tuples
+from FLAF.physics.tuples.weigh import Weigher
 from FLAF.physics.tuples.writer import TupleWriter
 
 # By column, then by NOMINAL and each variation that changes the sum: a number, or nested lists.
@@ -27,7 +30,10 @@ Axes = Sequence[tuple[str, Sequence[float]]]
 
 
 def dataset_sums(
-    expressions: Mapping[str, str], files: Iterable[Sequence[Source]], by: Axes = ()
+    expressions: Mapping[str, str],
+    files: Iterable[Sequence[Source]],
+    by: Axes = (),
+    weigher: Weigher | None = None,
 ) -> Sums:
     """Add up each expression over the selected events, nominally and under each variation.
 
@@ -35,20 +41,18 @@ def dataset_sums(
         expressions: By the name of the sum. One that uses a list column adds up its objects.
         files: The dataset's merged tuples, each with its friends.
         by: The bins. A value beyond the edges counts in the nearest bin.
+        weigher: Gives the column `final_weight`.
     """
     shape = _shape(by)
     totals = {name: {NOMINAL: np.zeros(shape)} for name in expressions}
-    for sources in files:
-        with open_tuples(sources) as tuples:
-            read = {n: require_columns(tuples, t, *dict(by)) for n, t in expressions.items()}
-            for chunk in tuples.chunks(columns={one for own in read.values() for one in own}):
-                for name, text in expressions.items():
-                    varying = _varying(tuples, [SELECTED, *read[name]])
-                    part = {v: _sum(tuples, chunk, v, text, by) for v in (NOMINAL, *varying)}
-                    old = totals[name]
-                    totals[name] = {
-                        v: old.get(v, old[NOMINAL]) + part.get(v, part[NOMINAL]) for v in old | part
-                    }
+    for tuples, chunk in _chunks(files, [*expressions.values(), *dict(by)], weigher):
+        for name, text in expressions.items():
+            varying = _varying(tuples, [SELECTED, *require_columns(tuples, text, *dict(by))])
+            part = {v: _sum(tuples, chunk, v, text, by) for v in (NOMINAL, *varying)}
+            old = totals[name]
+            totals[name] = {
+                v: old.get(v, old[NOMINAL]) + part.get(v, part[NOMINAL]) for v in old | part
+            }
     for name, found in totals.items():
         for variation in (v for v, total in found.items() if not np.isfinite(total).all()):
             raise AnalysisError(
@@ -92,6 +96,20 @@ def write_sums(
                     }
                     columns[column] = VariedColumn.of(values.pop(NOMINAL), values)
                 writer.write(columns)
+
+
+def _chunks(
+    files: Iterable[Sequence[Source]], texts: Sequence[str], weigher: Weigher | None
+) -> Iterator[tuple[Tuples, Chunk]]:
+    """Yield the rows of all files, with `final_weight` unless the analyst has such a column."""
+    for sources in files:
+        with open_tuples(sources) as tuples:
+            for chunk in tuples.chunks(columns={n for text in texts for n in parse(text).names}):
+                if weigher is None or FINAL_WEIGHT in tuples:
+                    yield tuples, chunk
+                else:
+                    final = {FINAL_WEIGHT: weigher.weights(tuples, chunk)}
+                    yield chunk.extended(final, tuples.layout)
 
 
 def _shape(by: Axes) -> tuple[int, ...]:

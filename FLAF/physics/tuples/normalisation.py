@@ -14,6 +14,9 @@ from FLAF.physics.tuples.summary import PerBin, Summary, total
 MAX_EMPTY_SHARE = 0.01
 MAX_EXPECTED_IN_EMPTY = 5
 
+# What expressions in weights.yaml and in `sums` call the weight that these factors give.
+FINAL_WEIGHT = "final_weight"
+
 # Luminosity x cross section / sum of weights: under NOMINAL, and each variation with its own sum.
 Factors = dict[str, PerBin]
 

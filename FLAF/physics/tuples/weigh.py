@@ -24,14 +24,11 @@ from FLAF.physics.tuples.layout import (
     variations_of,
     varied_name,
 )
-from FLAF.physics.tuples.normalisation import Factors
+from FLAF.physics.tuples.normalisation import FINAL_WEIGHT, Factors
 from FLAF.physics.tuples.reader import Chunk, Source, Tuples, open_tuples
 from FLAF.physics.tuples.settings import NormVariation, WeighSettings
 from FLAF.physics.tuples.summary import PerBin
 from FLAF.physics.tuples.writer import TupleWriter
-
-# What weights.yaml files written for CMS FLAF call the nominal weight.
-FINAL_WEIGHT = "final_weight"
 
 # Weights in double precision barely compress, so zstd need not try hard.
 ZSTD_LEVEL = -10
