@@ -154,8 +154,9 @@ class Evaluation:
         """Return `events.<name>` for a define or a column, and its trace."""
         if rule.kind == "column":
             self.program.reused.add(rule)
-            column = self.result(rule, rows)
-            if len(column.value) > 1:
+            # A result loses its variations when it is extended to more rows.
+            before, column = self.results.get(rule), self.result(rule, rows)
+            if len((before or column).value) > 1:
                 raise AnalysisError(
                     f"{rule} has variations, which only the producers of later steps can follow. "
                     "Read it in a payload producer or the histTupleDef."

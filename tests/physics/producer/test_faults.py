@@ -193,3 +193,14 @@ def test_a_url_is_read_like_a_file(run, toy):
     assert run(JETS, "memory://producer/toy.root").columns == run(JETS).columns
     with pytest.raises(StorageError, match=r"input\.root"):
         run(JETS, "memory://producer/absent.root")
+
+
+def test_a_varied_column_is_not_read_as_its_nominal_through_a_define_above_a_cut(run):
+    code = """
+        producer.column(lambda e: Varied(2.0, up=3.0, down=1.0), name="sf")
+        producer.define(lambda e: e.sf * 2, name="doubled")
+        producer.cut(lambda e: e.HLT.Mu50, name="trigger")
+        producer.weight(lambda e: e.doubled, name="w")
+    """
+    with pytest.raises(AnalysisError, match="'sf' has variations"):
+        run(code)
