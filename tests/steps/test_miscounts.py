@@ -314,6 +314,17 @@ def test_a_hist_tuple_of_the_first_release_is_redone_if_its_code_varied_the_pdf(
     assert min(unit.step for unit in tiny.make("HistTupleProducerTask")) == "HistTupleProducerTask"
 
 
+@pytest.mark.parametrize(("factor", "redone"), [("1 / e.weight", True), ("e.x", False)])
+def test_a_hist_tuple_of_the_first_release_is_redone_if_it_read_the_weight(tiny, factor, redone):
+    tiny.nano("a")
+    tiny.configure(S=("a", {}))
+    tiny.write("config/user_custom.yaml", "histTupleDef: later.py")
+    code = f"producer = Producer()\n@producer.weight\ndef w(e):\n return {factor}"
+    tiny.write("later.py", f"from FLAF import Producer\n{code}")
+    run_as_the_first_release(tiny)
+    assert bool(tiny.make("HistTupleProducerTask")) == redone
+
+
 def test_a_file_that_is_replaced_on_a_server_is_made_again(tiny, webdav):
     for name in ("S", "T"):
         tiny.nano(name)

@@ -112,6 +112,20 @@ def _varies_pdf_later(usage: Usage) -> bool:
     return not usage.reads_nanoaod and not usage.is_data and usage.uses("lhe_pdf")
 
 
+def _reads_the_weight(usage: Usage) -> bool:
+    """In 0.1.0, a function of the tuple's `weight` did not follow that weight's variations."""
+    nodes = [] if usage.reads_nanoaod or usage.is_data else list(usage.nodes(rb"weight"))
+    # `producer.weight` is always called or used as a decorator.
+    called = {getattr(node, "func", None) for node in nodes}
+    called.update(one for node in nodes for one in getattr(node, "decorator_list", ()))
+    for node in nodes:
+        match node:
+            case ast.Attribute(attr="weight") | ast.Subscript(slice=ast.Constant("weight")):
+                if node not in called:
+                    return True
+    return False
+
+
 #: A fix's position is part of the revision, so new ones go at the end.
 FIXES: tuple[Callable[[Usage], bool], ...] = (
     _probes_triggers,
@@ -119,4 +133,5 @@ FIXES: tuple[Callable[[Usage], bool], ...] = (
     _may_clamp_runs,
     _misspells_a_variation,
     _varies_pdf_later,
+    _reads_the_weight,
 )
