@@ -216,7 +216,7 @@ class _Filler:
     ) -> None:
         """Add the variations that change only the weight."""
         # A block must be long enough to repay adding its sums to every category and bin.
-        slots = max(sums.bins[:, 0, :, 0].size for sums in self._sums.values() if sums.varies)
+        slots = max((self._sums[name].bins[:, 0, :, 0].size for name in bins), default=0)
         length = int(np.clip(32 * slots, *_BLOCK_ROWS))
         selected, cell = (
             np.flatnonzero(values.column(SELECTED)),
