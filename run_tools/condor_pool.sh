@@ -88,7 +88,7 @@ SINGULARITY = /nonexistent
 RUNBENCHMARKS = false
 BENCHMARKS_JOBLIST =
 SEC_DEFAULT_AUTHENTICATION = REQUIRED
-# the 25.x PyPI bindings refuse FS against 23.9 daemons, so they use a token of this pool
+# the 25.x Python bindings refuse FS against 23.9 daemons, so they use a token of this pool
 SEC_DEFAULT_AUTHENTICATION_METHODS = IDTOKENS, FS
 TRUST_DOMAIN = localhost
 # this build cannot make the request that delegates a proxy, so proxies are copied

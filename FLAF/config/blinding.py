@@ -80,7 +80,7 @@ class Blinding:
         return merged_ranges((*own, *same, *implied))
 
     def protecting(self, variable: str, category: str) -> Ranges:
-        """Return the ranges of a variable that are all that keeps another's blinded count unknown.
+        """Return a variable's blinded ranges that alone keep another's blinded count unknown.
 
         If one of them holds no events, the variable's visible bins add up to the category's total.
         """
@@ -190,7 +190,7 @@ class Blinding:
 
 
 def _within(rule: BlindingRule, low: float, high: float) -> Condition:
-    """Return the condition for a range. An unbounded range includes NaN values too."""
+    """Return the condition for a range. That from -inf to inf includes NaN values too."""
     if (low, high) == _EVERYTHING[0]:
         return Condition()
     return between(rule.expression, (low, 0), (high, int(high == inf)))

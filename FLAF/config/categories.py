@@ -29,11 +29,11 @@ class Categories:
 
 def resolve_categories(layers: Layered) -> Categories:
     """Return the listed categories, or else all defined ones, or else just `inclusive`."""
-    definitions = _Definitions(layers)
+    definitions = _CutDefinitions(layers)
     return Categories(_listed(layers, definitions), definitions.places)
 
 
-def _listed(layers: Layered, definitions: "_Definitions") -> dict[str, Category]:
+def _listed(layers: Layered, definitions: "_CutDefinitions") -> dict[str, Category]:
     place = layers.place("categories")
     if (listed := layers.values.get("categories")) is None:
         names = tuple(definitions.of_categories)
@@ -56,12 +56,12 @@ def _listed(layers: Layered, definitions: "_Definitions") -> dict[str, Category]
 
 def defined_labels(layers: Layered) -> set[str]:
     """Return the names of all defined categories and regions, whether or not they are in use."""
-    definitions = _Definitions(layers)
+    definitions = _CutDefinitions(layers)
     categories, regions = definitions.of_categories, definitions.regions
     return {*categories, *regions, *(f"{r}_{c}" for r in regions for c in categories)}
 
 
-class _Definitions:
+class _CutDefinitions:
     def __init__(self, layers: Layered) -> None:
         self._values = layers.values
         self._resolved: dict[str, Expression] = {}

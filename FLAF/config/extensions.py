@@ -32,7 +32,10 @@ def sample_name(dataset: str) -> str:
 
 
 def fold_extensions(declared: dict[str, Declared], stitched: set[str]) -> Folded:
-    """Join the extensions among a process's simulated datasets, except the `stitched` ones."""
+    """Join the extensions among a process's simulated datasets, except the `stitched` ones.
+
+    The result also has an error for each other pair of datasets that may be one sample.
+    """
     free = {name: entry for name, entry in declared.items() if name not in stitched}
     head_of = _heads(free)
     members: dict[str, list[Declared]] = {}

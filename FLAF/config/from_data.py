@@ -173,7 +173,7 @@ def refuse_blinded(estimate: DataDriven, blinded: Collection[str], place: Config
 
 
 def _surely_overlap(first: str, second: str) -> bool:
-    """Tell whether two cuts must overlap. For cuts on different columns, the merger checks."""
+    """Tell whether the text of two cuts shows that they overlap. The merger checks other cases."""
     cuts = parse(first), parse(second)
     one, other = map(condition_of, cuts)
     terms = [{term for term, _ in condition.comparisons()} for condition in (one, other)]

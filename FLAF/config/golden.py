@@ -10,7 +10,7 @@ _LARGEST = 2**32 - 1  # run and luminosityBlock are 32-bit in NanoAOD
 _FORM = 'A golden JSON looks like {"355100": [[1, 40], [45, 90]]}.'
 
 
-class _Members(list[tuple[str, object]]):
+class _JsonObject(list[tuple[str, object]]):
     """A JSON object with its repeated keys kept."""
 
 
@@ -24,10 +24,10 @@ def read_golden_json(path: Path | str) -> dict[int, tuple[tuple[int, int], ...]]
     if len(content) > MAX_BYTES:
         raise ConfigError(f"{path}: over {MAX_BYTES // 2**20} MB, too large for a golden JSON.")
     try:
-        members = json.loads(content, object_pairs_hook=_Members)
+        members = json.loads(content, object_pairs_hook=_JsonObject)
     except (ValueError, RecursionError) as error:
         raise ConfigError(f"{path}: not valid JSON: {error}. {_FORM}") from None
-    if not isinstance(members, _Members):
+    if not isinstance(members, _JsonObject):
         raise ConfigError(f"{path}: expected a mapping of runs to ranges. {_FORM}")
     runs: dict[int, tuple[tuple[int, int], ...]] = {}
     for key, ranges in members:

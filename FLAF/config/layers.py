@@ -71,7 +71,10 @@ def _layer_files(era: str, name: str) -> list[str]:
 
 
 def _present(root: Path, files: list[str]) -> list[str]:
-    """Tell whether a file exists. A broken link does, so that it is reported and not skipped."""
+    """Return the files that exist, and raise for one whose name is misspelt.
+
+    A broken link counts as existing, so that it is reported and not skipped.
+    """
     present = [file for file in files if (root / file).exists() or (root / file).is_symlink()]
     for file in (Path(file) for file in files if file not in present):
         for other in sorted((root / file.parent).glob("*.y*ml")):

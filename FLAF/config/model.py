@@ -80,7 +80,10 @@ def _with_reused(
     datasets: Layered,
     overrides: Overrides,
 ) -> EraEntries:
-    """Return the entries with those of `reuse_mc_from_era` between the common and the era's own."""
+    """Return the era's entries, completed from the era that `reuse_mc_from_era` names.
+
+    That era's entries replace the common ones, and this era's own replace both.
+    """
     lender, place = settings.reuse_mc_from_era or "", layers.place("reuse_mc_from_era")
     others = [name for name in known_eras(root) if name != era]
     if lender not in others:

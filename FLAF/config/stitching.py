@@ -27,7 +27,7 @@ class _Bin:
 
 
 @dataclass(frozen=True)
-class _Variable:
+class _StitchingVariable:
     name: str
     expression: Any
 
@@ -38,7 +38,7 @@ class _StitchingFile:
     totalCrossSection: float | str | None = None
     totalCrossSectionScaling: float | str | None = None
     crossSections: dict[str, Any] = field(default_factory=dict)
-    variables: tuple[_Variable, ...] = ()
+    variables: tuple[_StitchingVariable, ...] = ()
 
     def __post_init__(self) -> None:
         if not self.bins:

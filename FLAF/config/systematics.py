@@ -26,13 +26,13 @@ class _WeightsFile:
 
 
 @dataclass(frozen=True)
-class _Shape:
+class _ShapeEntry:
     name: str | None = None
     symmetrize: Symmetrize = None
 
 
 @dataclass(frozen=True)
-class _Norm:
+class _NormEntry:
     name: str | None = None
     expression: str | None = None
     processes: tuple[str, ...] | None = None
@@ -55,8 +55,8 @@ def resolve_systematics(
     taken: dict[str, ConfigPlace] = {}
     norms, shapes, symmetries = [], [], {}
     for key, (written, place) in _section(entries, "norm").items():
-        norm, others = validate_known(written, _Norm, place)
-        notes += unread_notes(others, _Norm, place)
+        norm, others = validate_known(written, _NormEntry, place)
+        notes += unread_notes(others, _NormEntry, place)
         varied = _varied(norm.processes, model, place / "processes", notes)
         needed = computed and bool(varied)
         name = _name(key, norm.name, place, taken, layers, needed)
@@ -72,8 +72,8 @@ def resolve_systematics(
         norms.append(NormSystematic(key, name, up, down, nominal, processes, datasets, unvaried))
         symmetries[name] = symmetry_of(norm.symmetrize)
     for key, (written, place) in _section(entries, "shape").items():
-        shape, others = validate_known(written, _Shape, place)
-        notes += unread_notes(others, _Shape, place)
+        shape, others = validate_known(written, _ShapeEntry, place)
+        notes += unread_notes(others, _ShapeEntry, place)
         shapes.append(ShapeSystematic(key, _name(key, shape.name, place, taken, layers, computed)))
         symmetries[shapes[-1].name] = symmetry_of(shape.symmetrize)
     wanted = {name: symmetry for name, symmetry in symmetries.items() if symmetry}
@@ -94,7 +94,7 @@ def _name(
     layers: Layered,
     needed: bool,
 ) -> str:
-    """Return a systematic's name without `{}`, since Up or Down always comes last."""
+    """Return a systematic's name without `{}` or `{scale}`, and refuse one that is taken."""
     text = (written or key).replace("{}", "").replace("{scale}", "")
     if "{" in text:
         text = with_settings(text, layers.values, place / "name") if needed else key

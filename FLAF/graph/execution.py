@@ -162,7 +162,7 @@ def _settled(
     for work in run:
         task = Task(work.unit.id.key)
         yield task, None if work.phase is Phase.DONE else _error(work, plan.calls[task])
-    queued = f" {run.live_jobs} batch jobs stay in the queue; the command `cancel` removes them."
+    queued = f" Batch jobs left in the queue: {run.live_jobs:,}. The command `cancel` ends them."
     if run.stopped:
         raise RunStopped(f"{run.stopped}{queued * bool(run.live_jobs)} Run again to resume.")
 

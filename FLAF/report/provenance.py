@@ -16,6 +16,7 @@ from FLAF.engine.records.history import read_history
 from FLAF.engine.records.receipts import read_receipt
 from FLAF.engine.storage.locations import join
 from FLAF.errors import FlafError
+from FLAF.registry.steps import INPUT_FILES
 from FLAF.status.stages import Stages
 from FLAF.steps import merging
 from FLAF.steps.inputs import input_files
@@ -73,7 +74,7 @@ class Provenance:
 
 def find_provenance(root: Path, request: Request, stages: Stages) -> Provenance:
     plan = stages.plan
-    listed = [era for step, era in stages.units if step == "InputFileTask"]
+    listed = [era for step, era in stages.units if step == INPUT_FILES]
     return Provenance(
         {"FLAF": version("FLAF"), "Python": platform.python_version()}
         | {name: version(name) for name in _LIBRARIES},
@@ -159,7 +160,7 @@ def _inputs(plan: Plan, era: str, dataset: Dataset) -> Inputs:
 def _all_dropped(plan: Plan, stages: Stages) -> Iterator[Dropped]:
     """List the dropped files. For tuples of another version, only its patterns are known."""
     borrowed = plan.request.ana_tuple_version is not None
-    source = merging.STEP if borrowed else "InputFileTask"
+    source = merging.STEP if borrowed else INPUT_FILES
     for era in (era for step, era in stages.units if step == source):
         for dataset in plan.datasets(era):
             if patterns := merging.dropped_files(plan, era, dataset):
@@ -168,7 +169,7 @@ def _all_dropped(plan: Plan, stages: Stages) -> Iterator[Dropped]:
 
 
 def _dropped(plan: Plan, era: str, dataset: Dataset) -> list[str]:
-    """The names, or the patterns where the files are gone or on tape and so cannot be listed."""
+    """List a dataset's dropped files, or its `dropFiles` patterns if they cannot be listed."""
     whole = plan.once(
         "without drops", lambda: Plan(plan.workspace.root, plan.request, read_only=True)
     )

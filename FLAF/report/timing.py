@@ -129,7 +129,10 @@ def _periods(spans: Sequence[Span]) -> list[Period]:
 
 
 def accuracies(jobs: Mapping[Stage, Sequence[JobRecord]]) -> list[Accuracy]:
-    """A job's actual time is that of its units, without the wait and the start-up."""
+    """Compare each step's predicted run times with the actual ones.
+
+    A job's actual time is that of its units, without the wait and the start-up.
+    """
     by_step: dict[str, list[tuple[float, float]]] = {}
     for (step, _), own in jobs.items():
         for job in own:

@@ -18,10 +18,11 @@ from FLAF.config.records import Dataset
 from FLAF.errors import FlafError, InputError
 from FLAF.physics.plots.colours import root_colour
 from FLAF.physics.plots.settings import Style
+from FLAF.registry.steps import TRAINING
 from FLAF.status import idle_settings
 from FLAF.status.late_faults import late_checks
 from FLAF.status.stages import Stages, plan_stages
-from FLAF.steps import payloads, tuples, weighing
+from FLAF.steps import tuples, weighing
 from FLAF.steps.friends import configured_friends
 from FLAF.steps.inputs import input_files
 from FLAF.steps.old_tuples import refuse_old_pdf
@@ -203,7 +204,7 @@ def _check_steps(stages: Stages, findings: CheckResult) -> None:
         if message not in findings.faults:
             add_message(findings.faults, message, era)
     for unit in stages.all_units():
-        if unit.id.step == payloads.TRAIN and unit.recipe:
+        if unit.id.step == TRAINING and unit.recipe:
             from FLAF.physics.ml.estimators import make_pipeline
 
             training: Any = unit.recipe.settings

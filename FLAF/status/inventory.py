@@ -38,7 +38,10 @@ def address(place: Place) -> str:
 
 
 def folders_under(top: Place, other_eras: Collection[str]) -> Iterator[tuple[Place, Folder]]:
-    """Lists all folders below `top`, except links and `other_eras`. Raises if a listing fails."""
+    """Lists the folders below `top`, but not links, test runs, snapshots or `other_eras`.
+
+    Raises if a listing fails.
+    """
     level = [top]
     with ThreadPoolExecutor(_PARALLEL_LISTINGS) as pool:
         while level:

@@ -23,7 +23,7 @@ from FLAF.engine.storage.local import TEMPORARY_SUFFIX
 from FLAF.engine.storage.locations import is_local, open_storage
 from FLAF.errors import FlafError, FormatError, StorageError
 from FLAF.registry.backends import BATCH_BACKENDS
-from FLAF.registry.steps import PROBE, STEPS, Scope
+from FLAF.registry.steps import PAYLOADS, PROBE, STEPS, Scope
 from FLAF.status.inventory import address, folders_under, is_link, tops_of
 from FLAF.status.stages import Stages, plan_stages
 from FLAF.status.versions import eras_with_work
@@ -69,7 +69,7 @@ def find_leftovers(plan: Plan) -> list[Leftover]:
     listed = {top: dict(folders_under(top, others)) for top in tops_of(plan)}
     jobs = [job for job in read_jobs(workspace) if job.backend in BATCH_BACKENDS]
     busy = {era for job in jobs for era in split_eras(job.era)}
-    outputs = list(_Outputs(plan, stages, busy).leftovers(listed))
+    outputs = list(_StepOutputs(plan, stages, busy).leftovers(listed))
     of_jobs = [
         *_shipped(plan, {p: f for folders in listed.values() for p, f in folders.items()}),
         *_temporary_files(plan, listed, bool(jobs)),
@@ -80,7 +80,7 @@ def find_leftovers(plan: Plan) -> list[Leftover]:
     return [*outputs, *of_jobs, *_snapshots(plan, stages)]
 
 
-class _Outputs:
+class _StepOutputs:
     def __init__(self, plan: Plan, stages: Stages, busy: set[str]) -> None:
         self._plan, self._stages, self._busy = plan, stages, busy
         graph = closure(stages.all_units()).values()
@@ -165,7 +165,7 @@ class _Outputs:
                 return Kind.OTHERS, f"Outputs of datasets that the model {model} does not have"
             is_moved = receipt.unit in self._verdicts
             # A payload of that name may be in another configuration.
-            is_named = key.startswith("only_") or step == "AnalysisCacheTask"
+            is_named = key.startswith("only_") or step == PAYLOADS
             if (step, era) in self._own_stages and not is_moved and not is_named:
                 # Until then, the version may have been made with other options than the given ones.
                 if (step, era, dataset) in self._unfinished:

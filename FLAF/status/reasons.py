@@ -16,11 +16,10 @@ from FLAF.engine.storage.locations import is_local
 from FLAF.engine.usercode.reads import FOLDER, MATCHING, PACKAGE, VARIABLE
 from FLAF.physics.histograms.settings import FillSettings
 from FLAF.registry.backends import BATCH_BACKENDS
-from FLAF.registry.steps import STEPS
+from FLAF.registry.steps import INPUT_FILES, STEPS
 from FLAF.steps.planning.plan import Plan
 
 _AT_ONCE = 16
-_CATALOGUE = "InputFileTask"
 _FOLLOW_THE_CATALOGUE = {name for name, step in STEPS.items() if step.follows_input_list}
 _OF_WORKFLOW = {
     "input": "a parameter or the branch data of {}, or a file that it is given",
@@ -55,7 +54,7 @@ def reasons_to_run(plan: Plan, targets: Sequence[Unit]) -> tuple[int, dict[str, 
         verdict = backlog.verdicts[unit.id]
         changed = changes.get(unit, [])
         if not inherited and unit.id.step in _FOLLOW_THE_CATALOGUE:
-            lists = {UnitId(_CATALOGUE, *one.id[1:3]) for one in (unit, *unit.needs)}
+            lists = {UnitId(INPUT_FILES, *one.id[1:3]) for one in (unit, *unit.needs)}
             inherited = _unique(r for name in sorted(lists) for r in passed_on.get(name, ()))
         # A change of its input is explained by its needs, unless the unit that groups the inputs
         # has changed.
@@ -96,7 +95,7 @@ def _changed_parts(listings: ListingCache, backlog: Backlog) -> dict[Unit, list[
 
 
 def _never_made(unit: Unit) -> str:
-    """Explain units that never ran. A new or changed variable is filled by new units."""
+    """Return the reason for a unit that never ran, naming any new or changed variables."""
     settings = unit.recipe.settings if unit.recipe else None
     if not isinstance(settings, FillSettings) or re.fullmatch(r"hists_\d+", unit.id.key):
         return "Never made"

@@ -12,10 +12,11 @@ from FLAF.engine.storage.contract import closing_source
 from FLAF.engine.storage.locations import ask_each
 from FLAF.physics.tuples.dataset_checks import ALL_MODELS, Answers, checked_total
 from FLAF.physics.tuples.summary import Summary
+from FLAF.registry.steps import FILE_LISTS, MERGED_TUPLES, TUPLES
 from FLAF.steps.old_tuples import check_once
 from FLAF.steps.planning.plan import Plan
 
-STEP = "AnaTupleFileListTask"
+STEP = FILE_LISTS
 DROPS = "duplicates.zip"
 
 _SUM = Recipe(f"{__name__}:sum_files", revision=1, guess=0.01)
@@ -31,13 +32,13 @@ def plan_file_list(plan: Plan, era: str, dataset: Dataset) -> list[Unit]:
 
 
 def data_in_order(plan: Plan, era: str) -> list[str]:
-    """Return the datasets of data by name, which decides the duplicate that is kept."""
+    """List the datasets of data, sorted by name. A duplicate event is kept in the first."""
     return sorted(name for name, dataset in plan.config(era).datasets.items() if dataset.is_data)
 
 
 def _unit(plan: Plan, era: str, name: str, datasets: Sequence[str]) -> Unit:
     borrowed = plan.request.ana_tuple_version is not None
-    source = "AnaTupleMergeTask" if borrowed else "AnaTupleFileTask"
+    source = MERGED_TUPLES if borrowed else TUPLES
     configs = (plan.config(era).datasets[dataset] for dataset in datasets)
     # Tuples of another version were checked when that version made them.
     answers = {

@@ -29,7 +29,7 @@ from FLAF.steps.planning.plan import Plan
 _FIRST = "hists"
 
 
-class _Origin(NamedTuple):
+class _MergedGroup(NamedTuple):
     """A group that a merged file was made from, with a fingerprint for each of its datasets."""
 
     stem: str
@@ -178,18 +178,20 @@ class Splits:
         known.append(group)
         return group if self._is_current(stem, group, stored) else {}
 
-    def _origins(self, variable: str) -> list[_Origin]:
+    def _origins(self, variable: str) -> list[_MergedGroup]:
         """Return the groups that a variable's merged file was made from."""
         plan, listings = self._plan, self._plan.records.listings
 
-        def found() -> list[_Origin]:
+        def found() -> list[_MergedGroup]:
             folders = (self._merged_file(name).folder for name in self._listed)
             plan.once(("merged folders", self._era), lambda: listings.prefetch(folders))
             file = self._merged_file(variable)
             names = listings.folder(file.folder).receipts.get(file.name, [])
             receipts = filter(None, (_receipt_at(file.folder.join(str(name))) for name in names))
             return [
-                _Origin(one["stem"], self._shared(one["variables"]), frozenset(one["fingerprints"]))
+                _MergedGroup(
+                    one["stem"], self._shared(one["variables"]), frozenset(one["fingerprints"])
+                )
                 for receipt in receipts
                 for one in receipt.facts.get("origins", ())
             ]

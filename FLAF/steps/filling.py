@@ -17,10 +17,11 @@ from FLAF.engine.runner.context import Context, Input
 from FLAF.engine.storage.contract import closing_source
 from FLAF.physics.histograms.settings import Axis, FillSettings
 from FLAF.physics.tuples import lumi
+from FLAF.registry.steps import SPLIT_HISTOGRAMS
 from FLAF.steps import hist_tuples, merging, places, processes
 from FLAF.steps.planning.plan import Plan
 
-STEP = "HistFromNtupleProducerTask"
+STEP = SPLIT_HISTOGRAMS
 
 FILES_PER_CHUNK = 8
 

@@ -9,8 +9,8 @@ from FLAF.engine.runner.context import Context
 from FLAF.physics.producer.settings import TupleSettings
 from FLAF.physics.tuples.normalisation import shortfall
 from FLAF.physics.tuples.settings import WeighSettings
+from FLAF.registry.steps import MERGED_TUPLES, TUPLES
 from FLAF.steps import file_lists
-from FLAF.steps.merging import TUPLES
 from FLAF.steps.payloads import friends_of
 from FLAF.steps.planning.plan import Plan
 from FLAF.steps.weighing import factors_from, normalising_units, weigh_settings
@@ -53,7 +53,7 @@ def plan_hist_tuples(plan: Plan, era: str, dataset: Dataset) -> list[Unit]:
     folder = plan.store(era, "fs_hist_tuple").join("HistTuples", era, dataset.name)
     lists = normalising_units(plan, era, dataset)
     units = []
-    for merged in plan.units("AnaTupleMergeTask", era, dataset.name):
+    for merged in plan.units(MERGED_TUPLES, era, dataset.name):
         key = merged.id.key.replace("anaTuple", "histTuple")
         units.append(
             Unit(

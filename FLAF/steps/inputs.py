@@ -20,6 +20,7 @@ from FLAF.engine.storage.catalogue.on_servers import PARALLEL_QUERIES, Servers
 from FLAF.engine.storage.catalogue.records import InputFile, InputFolder, InputSource
 from FLAF.errors import ConfigError, StorageUnavailable
 from FLAF.physics.tuples.dataset_checks import ALL_MODELS
+from FLAF.registry.steps import INPUT_FILES, MERGE_GROUPS
 from FLAF.steps.planning.plan import Plan
 from FLAF.text import some
 
@@ -30,7 +31,6 @@ BYTES_PER_EVENT = 1500
 EVENTS_PER_FILE = 10_000_000
 VARIED_EVENTS_PER_FILE = 2_000_000
 
-_GROUPS = "AnaTupleFileListBuilderTask"
 _WRITE_JSON = Recipe("FLAF.steps.inputs:write_json", revision=1, guess=0.01)
 
 
@@ -86,7 +86,7 @@ def _files_of(plan: Plan, era: str, dataset: Dataset, servers: Servers) -> list[
     return discover(
         InputSource(dataset.files, folders, dataset.das_names, dataset.drop_files, most),
         analysis=plan.workspace.root,
-        memory=plan.workspace.job_folder("InputFileTask", era) / "answers" / f"{dataset.name}.json",
+        memory=plan.workspace.job_folder(INPUT_FILES, era) / "answers" / f"{dataset.name}.json",
         refresh=plan.request.refresh_inputs,
         save=not plan.read_only,
         what=f"dataset {dataset.name} of {era}",
@@ -127,7 +127,7 @@ def _merge_groups(plan: Plan, era: str, dataset: Dataset) -> list[list[InputFile
 def _groups_so_far(plan: Plan, era: str, dataset: Dataset) -> int | None:
     """Return how many groups an earlier run gave the dataset, by its list or else its receipts."""
     with suppress(FileNotFoundError, ValueError):
-        listed = plan.workspace.job_folder(_GROUPS, era) / f"{dataset.name}.json"
+        listed = plan.workspace.job_folder(MERGE_GROUPS, era) / f"{dataset.name}.json"
         return len(json.loads(listed.read_bytes()))
     place = plan.store(era, "fs_ana_tuple").join("AnaTuples", era, dataset.name)
     merged = plan.records.listings.folder(place)
@@ -157,13 +157,13 @@ def plan_catalogue(plan: Plan, era: str, dataset: Dataset) -> list[Unit]:
     identity = digest_text(
         repr([(file.key, file.name, file.events, file.identity) for file in files])
     )
-    return [_json_unit(plan, UnitId("InputFileTask", era, dataset.name), files, identity)]
+    return [_json_unit(plan, UnitId(INPUT_FILES, era, dataset.name), files, identity)]
 
 
 def plan_groups(plan: Plan, era: str, dataset: Dataset) -> list[Unit]:
     groups = [[file.key for file in group] for group in merge_groups(plan, era, dataset)]
-    unit = _json_unit(plan, UnitId(_GROUPS, era, dataset.name), groups, digest(groups))
-    unit.after = plan.units("InputFileTask", era, dataset.name)
+    unit = _json_unit(plan, UnitId(MERGE_GROUPS, era, dataset.name), groups, digest(groups))
+    unit.after = plan.units(INPUT_FILES, era, dataset.name)
     return [unit]
 
 

@@ -13,12 +13,12 @@ from FLAF.engine.storage.locations import ask_each
 from FLAF.errors import UsageError
 from FLAF.physics.tuples.dataset_checks import ALL_MODELS
 from FLAF.physics.tuples.summary import Summary, total
+from FLAF.registry.steps import MERGE_GROUPS, MERGED_TUPLES, TUPLES
 from FLAF.steps import file_lists
 from FLAF.steps.inputs import input_files, merge_groups, refuse_copies, remark_on_dropped
 from FLAF.steps.planning.plan import Plan, borrow
 
-STEP = "AnaTupleMergeTask"
-TUPLES = "AnaTupleFileTask"
+STEP = MERGED_TUPLES
 
 _MERGE = Recipe(
     f"{__name__}:merge_group",
@@ -39,7 +39,7 @@ def plan_merges(plan: Plan, era: str, dataset: Dataset) -> list[Unit]:
     groups = merge_groups(plan, era, dataset)
     sizes = [len(files) for files in groups]
     file_list = plan.units(file_lists.STEP, era, dataset.name)
-    builder = plan.units("AnaTupleFileListBuilderTask", era, dataset.name)
+    builder = plan.units(MERGE_GROUPS, era, dataset.name)
     # Each file records the set that it belongs to, so that a reader can tell if it has them all.
     whole = {"files": len(sizes), "of": digest_text(f"{sizes} {file_list[0].fingerprint}")}
     origin = {

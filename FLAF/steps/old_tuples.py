@@ -36,10 +36,10 @@ from FLAF.physics.producer.settings import TupleSettings
 from FLAF.physics.tuples.dataset_checks import ALL_MODELS, Answers, checked_total
 from FLAF.physics.tuples.layout import Layout, set_of, variations_of
 from FLAF.physics.tuples.summary import Summary
+from FLAF.registry.steps import INPUT_FILES, MERGED_TUPLES, TUPLES
 from FLAF.steps.planning.plan import Plan
 from FLAF.steps.tuples import TupleItem
 
-_MERGE, _TUPLES = "AnaTupleMergeTask", "AnaTupleFileTask"
 _PDF = re.compile("(?!.*alpha).*pdf", re.IGNORECASE)
 
 
@@ -80,7 +80,7 @@ def check_once(plan: Plan, tuples: Sequence[Unit], answers: Answers) -> None:
 
 
 def _note(plan: Plan, era: str, name: str) -> Path:
-    return plan.workspace.job_folder("InputFileTask", era) / "checked" / f"{name}.json"
+    return plan.workspace.job_folder(INPUT_FILES, era) / "checked" / f"{name}.json"
 
 
 def _read(note: Path) -> dict[str, Any]:
@@ -120,7 +120,7 @@ def refuse_old_pdf_weights(plan: Plan, tuples: Iterable[Unit], variation: str) -
 
 def _refusals(plan: Plan, tuples: Iterable[Unit]) -> Iterator[tuple[str, ConfigError]]:
     """Yield each wrong variation of one dataset's tuples, with the error for using it."""
-    merged = tuple(unit for unit in tuples if unit.id.step == _MERGE)
+    merged = tuple(unit for unit in tuples if unit.id.step == MERGED_TUPLES)
     for name in plan.once(("old pdf", merged), lambda: _old_pdf_in(plan, merged)):
         _, era, dataset, _ = merged[0].id
         message = (
@@ -138,7 +138,7 @@ def _old_pdf_in(plan: Plan, merged: Sequence[Unit]) -> list[str]:
     _, era, dataset, _ = merged[0].id
     calls = _calls_lhe_pdf(plan, era)
     # Borrowed tuples have no inputs. They, and accepted ones, may come from other code.
-    if per_file := [need for unit in merged for need in unit.needs if need.id.step == _TUPLES]:
+    if per_file := [need for unit in merged for need in unit.needs if need.id.step == TUPLES]:
         may_call = calls or plan.records.accepted.applied
         if not may_call or not _read(_note(plan, era, dataset)).get("has_old_tuples", True):
             return []
@@ -164,8 +164,8 @@ def _old_pdf_in(plan: Plan, merged: Sequence[Unit]) -> list[str]:
 def _may_be_old(plan: Plan, stored: list[Unit], calls: bool) -> list[Unit]:
     """Choose the tuples to open. A later release may have merged the tuples of 0.1.0."""
     listings = plan.records.listings
-    merged = [unit for unit in stored if unit.id.step == _MERGE]
-    per_file = (unit for unit in stored if unit.id.step == _TUPLES)
+    merged = [unit for unit in stored if unit.id.step == MERGED_TUPLES]
+    per_file = (unit for unit in stored if unit.id.step == TUPLES)
     old = next((unit for unit in per_file if _is_old(listings.receipts(unit)[0])), None)
     if merged and not calls:
         own = merged[0].outputs[0].folder

@@ -24,7 +24,6 @@ from FLAF.steps.friends import PayloadSection, configured_friends
 from FLAF.steps.planning.plan import Plan, borrow
 
 STEP = PAYLOADS
-TRAIN = TRAINING
 
 # By merged file: the unit of one payload or score, and then the unit of its sums.
 Cache = dict[str, list[Unit]]
@@ -94,7 +93,7 @@ def _own(plan: Plan, era: str, dataset: Dataset, name: str, folder: Place) -> Ca
         recipe = Recipe(
             f"{__name__}:make_scores", 1, classifier.score, guess=2e-5, share_of=(TUPLES, 1.0)
         )
-        trained = plan.units(TRAIN, plan.combined_era)
+        trained = plan.units(TRAINING, plan.combined_era)
         models = [
             u for u in trained if (u.id.era, u.id.key.split(".")[0]) == (classifier.era, name)
         ]
@@ -222,7 +221,7 @@ def make_scores(context: Context, settings: ScoreSettings) -> Any:
     from FLAF.physics.ml.estimators import read_model
     from FLAF.physics.ml.scoring import write_scores
 
-    models = [read_model(fold.path()) for fold in context.inputs_of(TRAIN)]
+    models = [read_model(fold.path()) for fold in context.inputs_of(TRAINING)]
     sources = [source.source() for source in by_merged_file(context.inputs)[0]]
     with places.naming(context.item.places):
         context.events = write_scores(settings, models, sources, context.output(), context.threads)

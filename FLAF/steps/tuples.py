@@ -20,11 +20,12 @@ from FLAF.physics.producer.settings import TupleSettings
 from FLAF.physics.tuples.dataset_checks import ALL_MODELS
 from FLAF.physics.tuples.lumi import LumiRanges
 from FLAF.physics.tuples.settings import StitchBin
+from FLAF.registry.steps import FILE_LISTS, INPUT_FILES, MERGED_TUPLES, PROBE, TUPLES
 from FLAF.steps.inputs import events_in, input_files, merge_groups
 from FLAF.steps.planning.plan import Plan
 from FLAF.steps.planning.scheduling import Scheduling
 
-STEP = "AnaTupleFileTask"
+STEP = TUPLES
 # Guesses for a slow worker, per input event: reading it, and each shift's Up and Down.
 _SECONDS_PER_EVENT = 2e-4
 _SECONDS_PER_SHIFT = 1e-5
@@ -104,7 +105,7 @@ def _certified(config: EraConfig) -> LumiRanges | None:
 def plan_tuples(plan: Plan, era: str, dataset: Dataset) -> list[Unit]:
     recipe = tuple_recipe(plan, era, dataset)
     folder = plan.store(era, "fs_ana_tuple").join("AnaTuples_split", era, dataset.name)
-    catalogue = plan.units("InputFileTask", era, dataset.name)
+    catalogue = plan.units(INPUT_FILES, era, dataset.name)
     chunk_events = plan.config(era).settings.chunk_events
     units = []
     for index, group in enumerate(merge_groups(plan, era, dataset)):
@@ -128,8 +129,8 @@ def plan_tuples(plan: Plan, era: str, dataset: Dataset) -> list[Unit]:
 
 
 def _consumers(plan: Plan, era: str, dataset: str, group: int) -> list[Unit]:
-    merge = plan.units("AnaTupleMergeTask", era, dataset)[group]
-    return [merge, *plan.units("AnaTupleFileListTask", era, dataset)]
+    merge = plan.units(MERGED_TUPLES, era, dataset)[group]
+    return [merge, *plan.units(FILE_LISTS, era, dataset)]
 
 
 def make_tuple(context: Context, settings: TupleSettings) -> dict[str, Any]:
@@ -156,7 +157,7 @@ def plan_probe(plan: Plan, era: str, dataset: Dataset) -> list[Unit]:
     # The largest file is the least likely to be empty or untypical.
     file = max(input_files(plan, era, dataset), key=events_in)
     events = plan.config(era).section("anaTuple_scheduling", Scheduling).probe_events
-    name = UnitId("AnaTupleCostProbeTask", era, dataset.name)
+    name = UnitId(PROBE, era, dataset.name)
     return [
         Unit(
             name,
@@ -164,7 +165,7 @@ def plan_probe(plan: Plan, era: str, dataset: Dataset) -> list[Unit]:
             (plan.workspace.data_place.join(name.step, era, f"{dataset.name}.json"),),
             item=ProbeItem(file, events, tuples.digest),
             identity=f"{file.key} {file.identity} {events}",
-            after=plan.units("InputFileTask", era, dataset.name),
+            after=plan.units(INPUT_FILES, era, dataset.name),
         )
     ]
 

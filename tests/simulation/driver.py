@@ -9,7 +9,7 @@ from FLAF.engine.core.graph import closure
 from FLAF.engine.core.jobs import Cause
 from FLAF.engine.core.machine import messages as m
 from FLAF.engine.core.machine.handle import handle
-from FLAF.engine.core.machine.state import Link, Phase, State
+from FLAF.engine.core.machine.state import BackendState, Phase, State
 from FLAF.engine.core.policy import Grouping, Timeouts
 
 BACKEND = "batch"
@@ -42,7 +42,7 @@ class Driver:
         self.said, self.queries = [], 0
         disk.drivers += 1
         grouping = GROUPING if site.groups_jobs else None
-        links = {BACKEND: Link(batch=True, cap=cap, grouping=grouping, site=disk.settings)}
+        links = {BACKEND: BackendState(batch=True, cap=cap, grouping=grouping, site=disk.settings)}
         self.state = State(
             site.now, f"run{disk.drivers}", links, disk.costs, lambda _: 0, timeouts or Timeouts()
         )

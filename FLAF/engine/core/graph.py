@@ -167,7 +167,10 @@ class Unit:
 
 
 def barrier(name: UnitId, needs: Sequence[Unit]) -> Unit:
-    """Return a unit that groups many, so that N units wait for M through N + M edges."""
+    """Return a unit that does nothing but need others.
+
+    With it between them, N units wait for M units through N + M edges and not N x M.
+    """
     return Unit(name, None, needs=needs)
 
 

@@ -141,5 +141,5 @@ class Job:
 
     @property
     def log_name(self) -> str:
-        """A job id may name its scheduler after an @, which is no part of the name."""
+        """The name of the job's log file. It leaves out the `@scheduler` of a job id."""
         return f"stdall_{self.label}_{self.job_id.partition('@')[0] or self.token}.txt"

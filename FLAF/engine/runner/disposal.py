@@ -46,7 +46,7 @@ def dispose(
     readers: Mapping[UnitId, Sequence[Work]],
     say: Callable[[str], None],
 ) -> None:
-    """Delete the intermediate outputs whose consumers are all fresh. Their receipts stay."""
+    """Delete the intermediate outputs that no unit still has to read. Their receipts stay."""
     read = (u for u in units if all(work.phase is Phase.DONE for work in readers.get(u.id, ())))
     spent = disposable(assignment, read)
     record_removal(assignment.records.workspace, (unit.id for unit in spent))

@@ -10,7 +10,7 @@ from FLAF.engine.backends.batch.backend import BatchBackend
 from FLAF.engine.core.freshness import Backlog, find_backlog
 from FLAF.engine.core.graph import Unit, UnitId
 from FLAF.engine.core.jobs import Job
-from FLAF.engine.core.machine.state import Link, Phase, Stage, State, Work
+from FLAF.engine.core.machine.state import BackendState, Phase, Stage, State, Work
 from FLAF.engine.core.policy import StepPolicy
 from FLAF.engine.records.history import read_costs, read_history, record_removal
 from FLAF.engine.records.jobfiles import read_jobs, require_own, write_jobs
@@ -182,11 +182,11 @@ class Run:
             )
 
 
-def _link(assignment: Assignment, name: str, policies: Mapping[Stage, StepPolicy]) -> Link:
-    """Returns the machine's record of a back end. Raises if that would refuse a stage's jobs."""
+def _link(assignment: Assignment, name: str, policies: Mapping[Stage, StepPolicy]) -> BackendState:
+    """Returns a back end's state. Raises if the back end is sure to refuse a stage's jobs."""
     options = assignment.options
     cap = options.workers if name == "local" else options.parallel_jobs
-    link = Link(name in BATCH_BACKENDS, cap)
+    link = BackendState(name in BATCH_BACKENDS, cap)
     stages = [stage for stage, policy in policies.items() if policy.backend == name]
     if link.batch and stages:
         with closing(assignment.backend(name, lambda: None)) as backend:

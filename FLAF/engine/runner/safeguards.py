@@ -1,4 +1,7 @@
-"""Stops a run on storage errors, lost or another analysis's outputs, or too much stale work."""
+"""Checks that stop a run before it submits.
+
+They look for storage errors, lost outputs, outputs of another analysis, and too much stale work.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence

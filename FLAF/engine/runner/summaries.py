@@ -73,7 +73,7 @@ def conclude(run: Run, *, tolerance: float = 0.0, acceptance: float = 1.0) -> st
         lines += [run.stopped] if run.stopped else []
         if run.live_jobs:
             lines.append(
-                f"{run.live_jobs} batch jobs stay in the queue; `{_cancel(run)}` removes them."
+                f"Batch jobs left in the queue: {run.live_jobs:,}. `{_cancel(run)}` removes them."
             )
         lines.append("Run the same command again to resume.")
     excused = bad <= _count(tolerance, len(targets)) or done >= _count(acceptance, len(targets))

@@ -96,7 +96,7 @@ def run_unit(spec: UnitSpec, manifest: Manifest, started: Outcome, scratch: Scra
 
 @cache
 def _snapshot(data: str, name: str) -> Path:
-    """Links are resolved as in `os.getcwd()`, by which relative paths are recognised."""
+    """Return a snapshot's folder with links resolved, so that it equals `os.getcwd()` there."""
     return Path(data, SNAPSHOTS, name).resolve()
 
 

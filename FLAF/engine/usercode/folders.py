@@ -47,7 +47,7 @@ class Folders(NamedTuple):
         return None
 
     def is_local(self, full: str, path: str, pattern: str) -> bool:
-        """Whether the frozen copy or the working folder has the answer itself."""
+        """Whether the path is found in the frozen copy or the working folder, as it is."""
         in_work = is_in(full, self.work)
         if not (in_work or is_in(full, self.snapshot)) or not os.path.lexists(full):
             return False

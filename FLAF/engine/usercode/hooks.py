@@ -150,7 +150,7 @@ def _path_glob(real: Callable[..., Iterator[Path]], prefix: str) -> Callable[...
 
 
 def _fspath(real: Callable[[Any], Any], path: Any) -> Any:
-    """Libraries such as xgboost and onnxruntime call this on a path that they then open in C."""
+    """Wrap `os.fspath`, which xgboost and the like call on a path that they then open in C."""
     caller = str(sys._getframe(1).f_globals.get("__name__")).partition(".")[0]
     if (observer := running()) and observer.imports(caller):
         return real(located(path, handed=True))
@@ -212,7 +212,7 @@ def _written(observer: Observer, *paths: Any) -> None:
 
 
 def _moved(observer: Observer, *details: Any) -> None:
-    """The last detail is the descriptor of the folder that the paths start from, or -1."""
+    """Report the paths of an audit event as written, unless they start at a folder descriptor."""
     if details[-1] == -1:
         _written(observer, *details)
 
@@ -225,7 +225,7 @@ def _folder_made(observer: Observer, path: Any, _: int, folder: int) -> None:
 
 
 def _addressed(observer: Observer, address: Any, *_: Any) -> None:
-    """SQLite and urllib take a file as `file:/path?options` too."""
+    """Report the read of a `file:/path?options` address, as SQLite and urllib take them."""
     if str(address).startswith("file:") and analysts_frame():
         with untracked():
             observer.path(unquote(urlsplit(str(address)).path), Reader("urllib"), handed=True)

@@ -56,7 +56,7 @@ class CodeLibrary:
         self._snapshots: dict[str, dict[str, tuple[Path, str]]] = {}
 
     def program(self, definition: str) -> Program:
-        """`definition` is a path as the configuration spells it."""
+        """Return a Python file with its imports. `definition` is its path in the config."""
         if definition not in self._programs:
             root = self._workspace.root
             modules = imported_modules(Path(os.path.normpath(root / definition)), root, self._read)
@@ -154,7 +154,10 @@ class CodeLibrary:
         values: list[str],
         is_output: Callable[[str], bool] | None,
     ) -> Iterator[str]:
-        """A name may be relative to the analysis, to a module, or to a folder that is named too."""
+        """Yield the files that the code names.
+
+        A name may be relative to the analysis, to a module, or to a folder that is named too.
+        """
         root = self._workspace.root
         bases = {root, *(path.parent for path in modules.values() if path.is_relative_to(root))}
         searches = set(spelt_out(bases, sources, era, values))
@@ -187,7 +190,7 @@ class CodeLibrary:
         return self._matches[key]
 
     def _is_generated(self, path: str) -> bool:
-        """Bytecode, and the bookkeeping of any version, change without an edit."""
+        """Tell whether a file changes without an edit: bytecode, or a version's bookkeeping."""
         versions = self._workspace.root / "data"
         if _is_in(path, self._workspace.data) or "/__pycache__/" in path:
             return True

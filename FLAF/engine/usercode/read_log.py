@@ -71,7 +71,7 @@ class ReadLog:
         return replace(recipe, reads=replace(reads, changed=self._changed(reads)))
 
     def refresh(self, recipes: Iterable[Recipe | None]) -> list[str]:
-        """Takes in what jobs have recorded since. Returns the reads that they saw otherwise."""
+        """Loads what jobs have recorded since. Returns the reads that now count as changed."""
         tracked = [recipe.reads for recipe in set(recipes) if recipe and recipe.reads]
         for reads in tracked:
             self._listed.pop(reads.folder, None)

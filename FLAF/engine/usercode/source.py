@@ -41,7 +41,10 @@ class Source:
 
 @cache
 def parse(content: bytes, name: str, planning: frozenset[str] = frozenset()) -> Source:
-    """`planning` names methods that no job runs: they count for the digest and imports only."""
+    """Return a module's digest, imports and strings, without running it.
+
+    `planning` names methods that no job runs: they count for the digest and imports only.
+    """
     try:
         tree = ast.parse(content, name)
     except (SyntaxError, ValueError) as error:

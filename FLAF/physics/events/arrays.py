@@ -119,7 +119,7 @@ class Values(FlatBacked):
 
 
 class RecordsArray(FlatBacked):
-    """FlatRecords without methods, such as the pairs that `ak.combinations` gives."""
+    """An array of records without methods, such as the pairs that `ak.combinations` gives."""
 
     _flat: FlatRecords
 

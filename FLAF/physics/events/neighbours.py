@@ -63,7 +63,7 @@ class Matching:
         *,
         dr: float = np.inf,
     ) -> Any:
-        """Return, for each object the nearest of `others`, or None.
+        """Return for each object the nearest of `others`, or None.
 
         Args:
             others: One object or a list of objects per event.
@@ -124,7 +124,7 @@ def _without_missing_lists(numbers: Any) -> Any:
 def _nearest_slots(
     eta: Numbers, phi: Numbers, other_eta: Numbers, other_phi: Numbers
 ) -> tuple[Array, Index]:
-    """Return, for each slot of `eta` the distance to the nearest other, and that one's slot.
+    """Return for each slot of `eta` the distance to the nearest other, and that one's slot.
 
     Either side has one object or a list per event. Missing others are ignored; where none is
     left the distance is infinite and the slot is -1. The first wins a tie.

@@ -183,7 +183,7 @@ def _relatives(records: FlatRecords, name: str) -> FlatRecords:
 
 
 def _kept(particles: FlatRecords, key: str, find: Callable[[], Index]) -> Index:
-    """Return a slot for each particle, found once for all the steps that a function takes."""
+    """Return `find()`, an index for each particle, and cache it with the collection."""
     collection = particles.root
     if key not in collection.cache:
         collection.cache[key] = Numbers(find())

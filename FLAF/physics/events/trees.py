@@ -157,7 +157,7 @@ class RNTupleReader:
         return None
 
     def request(self, names: Sequence[str], start: int, stop: int) -> None:
-        """uproot fetches an RNTuple's pages only as it decodes them."""
+        """Do nothing: uproot fetches an RNTuple's pages only as it decodes them."""
 
     def read(self, names: Sequence[str], start: int, stop: int) -> dict[str, Flat]:
         return {

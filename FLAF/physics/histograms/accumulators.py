@@ -99,7 +99,7 @@ class Accumulator:
         self.bins.view(np.complex128)[..., 0][own, at] += pairs
 
     def _members(self, cells: Cells) -> tuple[slice, Floats]:
-        """Return which of the own categories the cells are about, and their cells."""
+        """Return the variable's categories that `cells` covers, and the cells in each of them."""
         first, end = cells.categories.start, cells.categories.stop
         own = slice(*self.categories.searchsorted([first, end]))
         return own, cells.members[self.categories[own] - first]

@@ -16,7 +16,7 @@ class Binning:
     def __init__(self, edges: tuple[float, ...]) -> None:
         self.edges = np.array(edges, dtype=np.float64)
         self.size = len(edges) + 2
-        self._grids = {kind: _Grid(self.edges, kind) for kind in (np.float32, np.float64)}
+        self._grids = {kind: _EvenSteps(self.edges, kind) for kind in (np.float32, np.float64)}
 
     def __call__(self, values: NDArray[Any]) -> Indices:
         narrow = self._grids[np.float32]
@@ -30,7 +30,7 @@ class Binning:
         return index
 
 
-class _Grid:
+class _EvenSteps:
     """Even steps that hold at most one edge each, so that one comparison settles the bin.
 
     `_step` never decreases, however it rounds, and the edges go through the same arithmetic as the

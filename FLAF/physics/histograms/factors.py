@@ -97,5 +97,5 @@ class FactorValues(ChunkValues):
 
 
 def _finite(factors: NDArray[np.float64]) -> NDArray[np.float64]:
-    """A factor may be undefined for the events that are in none of its categories."""
+    """Replace NaN and infinity by 0: a factor may be undefined outside its categories."""
     return np.where(np.isfinite(factors), factors, 0.0)

@@ -34,7 +34,7 @@ _TOBJECT = struct.pack(">hII", 1, 0, 0x02000000)
 
 
 @dataclass
-class _Directory:
+class _RootDirectory:
     classname: str
     name: str
     position: int
@@ -59,7 +59,7 @@ class HistogramWriter:
         self._end = self._file.write(bytes(HEADER_BYTES))
         title = _string(path.name) + _string("")
         key = self._record("TFile", path.name, 0, title + bytes(_DIRECTORY_BYTES))
-        self._top = _Directory("TFile", path.name, HEADER_BYTES, 0, len(key) + len(title))
+        self._top = _RootDirectory("TFile", path.name, HEADER_BYTES, 0, len(key) + len(title))
         self._directories = {"": self._top}
 
     def add(
@@ -103,12 +103,12 @@ class HistogramWriter:
             if kind is None:
                 self._finish()
 
-    def _directory(self, name: str) -> _Directory:
+    def _directory(self, name: str) -> _RootDirectory:
         if name not in self._directories:
             position = self._end
             key = self._record("TDirectory", name, HEADER_BYTES, bytes(_DIRECTORY_BYTES))
             self._top.keys[name] = key
-            made = _Directory("TDirectory", name, position, HEADER_BYTES, len(key))
+            made = _RootDirectory("TDirectory", name, position, HEADER_BYTES, len(key))
             self._directories[name] = made
         return self._directories[name]
 

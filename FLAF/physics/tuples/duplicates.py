@@ -87,7 +87,7 @@ class DataTuple:
 
 
 @dataclass(frozen=True)
-class _Seen:
+class _InputRows:
     dataset: str
     key: str
     start: int
@@ -158,8 +158,8 @@ class _Parts:
                 file.write(share.data)
 
 
-def _deal(inputs: Iterable[DataTuple], parts: _Parts) -> list[_Seen]:
-    seen: list[_Seen] = []
+def _deal(inputs: Iterable[DataTuple], parts: _Parts) -> list[_InputRows]:
+    seen: list[_InputRows] = []
     datasets: set[str] = set()
     without_ids = None
     start = 0
@@ -174,7 +174,7 @@ def _deal(inputs: Iterable[DataTuple], parts: _Parts) -> list[_Seen]:
                     parts.add(np.stack(ids, axis=1))
             elif tuples.rows:
                 without_ids = one
-            seen.append(_Seen(one.dataset, one.key, start, tuples.rows, tuples.id_checksums))
+            seen.append(_InputRows(one.dataset, one.key, start, tuples.rows, tuples.id_checksums))
             start += tuples.rows
         if without_ids and len(datasets) > 1:
             raise InputError(

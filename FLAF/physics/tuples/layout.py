@@ -66,7 +66,7 @@ def variations_of(names: Iterable[str]) -> tuple[str, ...]:
 
 
 def names_of(variations: Iterable[str]) -> tuple[str, ...]:
-    """Return the inverse of `variations_of`."""
+    """Return the names of systematics, given their variations: undo `variations_of`."""
     kept = (name for name in variations if name.endswith("Up") or set_of(name))
     return tuple(name.removesuffix("Up") for name in kept)
 

@@ -1,4 +1,4 @@
-"""From the summaries of exactly the files that are merged to the factor on each event's weight."""
+"""Computes each event's normalisation factor, from the summaries of the files that are merged."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -166,7 +166,10 @@ def totals_to_use(
 
 
 def _suffixes(file: Any) -> list[str]:
-    """NanoAODv6 appends an underscore to the counts, and a signal scan a model's name after it."""
+    """List what follows the name of the counts in the Runs tree.
+
+    NanoAODv6 appends an underscore, and a signal scan a model's name after it.
+    """
     names = set(file["Runs"].keys()) if "Runs" in file else set()
     return sorted(
         name.removeprefix(COUNT)

@@ -82,7 +82,10 @@ def job_script(
     site_environment: Mapping[str, str],
     token_file: str,
 ) -> str:
-    """Return a job's script. `token_file` is a path, a name beside the script, or empty."""
+    """Return the settings that bootstrap.sh reads for a job, as a bash script.
+
+    `token_file` is a path, a name beside the script, or empty.
+    """
     values = {
         "runtime": str(max(1, math.ceil(request.job.runtime))),
         "log_prefix": request.job.log_name.rpartition("_")[0],
@@ -149,7 +152,7 @@ def log_folder(
 
 
 def read_log(place: Place) -> JobLog:
-    """Return the log that the job left on storage, or "" if it cannot be read."""
+    """Return the log that the job left on storage, or an empty one if it cannot be read."""
     try:
         data = open_storage(place.roots).read(place.path)
     except StorageError:

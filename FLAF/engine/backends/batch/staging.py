@@ -115,7 +115,10 @@ class Staging:
         return None if code is None else exit_status(job.job_id, code)
 
     def collect(self, job: Job) -> JobLog:
-        """Return the log, completed from the batch system's copy if that has more. Never raises."""
+        """Return the log, completed from the batch system's copy if that has more. Never raises.
+
+        A bundle that the job found damaged is withdrawn, so that it is built again.
+        """
         places, output = self._log_places(job), ""
         with suppress(OSError):
             output = (self.folder(job) / OUTPUT).read_text("utf-8", errors="replace")

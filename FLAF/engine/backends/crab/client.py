@@ -33,7 +33,7 @@ _NEW_PROXY = "Run `voms-proxy-init -voms cms -valid 192:00`."
 
 
 class CrabClient:
-    """The client passes paths to a shell unquoted, so it works in a temporary folder."""
+    """Runs `crab`, in a temporary folder, since it passes paths to a shell unquoted."""
 
     def __init__(self, site: CrabSite) -> None:
         self._site = site
@@ -167,7 +167,7 @@ class CrabClient:
 
     @staticmethod
     def _proxy_option() -> list[str]:
-        """Without this option, the client may ask for the passphrase of the user's key."""
+        """Return `--proxy FILE`, without which the client may ask for the user's passphrase."""
         if not (proxy := find_proxy()):
             raise UsageError(f"CRAB needs a grid proxy, and there is none. {_NEW_PROXY}")
         return ["--proxy", str(proxy.absolute())]

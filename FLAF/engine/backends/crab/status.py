@@ -72,7 +72,7 @@ class CrabTaskStatus:
 
     @property
     def can_be_killed(self) -> bool:
-        """The server refuses a kill while it works on the task, or on an earlier kill."""
+        """Whether the server takes a kill. It does not while it works on the task or a kill."""
         return self.server in ("SUBMITTED", "KILLFAILED", "RESUBMITFAILED", "FAILED")
 
     def job_status(self, job_id: str) -> JobStatus:

@@ -136,7 +136,7 @@ class HTCondorBackend(BatchBackend[CondorSite]):
         return description
 
     def _failure(self, reply: Reply, has_ids: bool, jobs: list[Job], file: Path) -> FlafError:
-        """Returns the error for a failed submission. It is certain only if no job was queued."""
+        """Returns the error for a failed submission: BackendUnavailable if a job may be queued."""
         unclear = has_ids or reply.code <= 0 or _NO_ANSWER.search(reply.message)
         if unclear or self._schedd(self._site.schedd).queue(jobs):
             return BackendUnavailable(f"condor_submit failed: {reply.message}")

@@ -129,7 +129,7 @@ def _exactly(jobs: Sequence[Job]) -> str:
 
 
 def _covering(jobs: Sequence[Job]) -> str:
-    """Returns a constraint that matches these jobs, and is cheaper than a list of tokens."""
+    """Returns a short constraint that matches these jobs, and maybe others of FLAF's."""
     clusters = sorted({job.job_id.partition(".")[0] for job in jobs if job.job_id})
     constraint = f"member(ClusterId, {{{','.join(clusters)}}})"
     if nameless := [job for job in jobs if not job.job_id]:

@@ -107,7 +107,7 @@ class SlurmBackend(BatchBackend[SlurmSite]):
         self._staging.stage(requests, environment, self._cluster, token_file)
 
     def _failure(self, reply: Reply, has_ids: bool, jobs: list[Job]) -> FlafError:
-        """Returns the error for a failed submission. It is certain only if no job was queued."""
+        """Returns the error for a failed submission: BackendUnavailable if a job may be queued."""
         unclear = has_ids or reply.code <= 0 or _NO_ANSWER.search(reply.message)
         # Slurm lists some jobs that it has refused, as failed.
         if unclear or any(row.state != "FAILED" for row in self._queued(jobs).values()):

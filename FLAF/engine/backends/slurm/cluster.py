@@ -51,7 +51,7 @@ def queue(users: Collection[int]) -> dict[str, SlurmRow]:
 
 
 def history(names: Sequence[str], since: float) -> dict[str, SlurmRow]:
-    """Returns sacct's rows by job name. Raises BackendUnavailable, also if it keeps none."""
+    """Returns sacct's rows by job name. Raises BackendUnavailable, also without accounting."""
     rows: dict[str, SlurmRow] = {}
     for start in range(0, len(names), _JOBS_PER_COMMAND):
         options = (

@@ -59,7 +59,7 @@ def _note_refusal(state: State, tracked: Tracked) -> list[Action]:
 
 
 def _past_grace(state: State, tracked: Tracked, now: float) -> bool:
-    """Tell whether late outputs have had their time to show up: one more poll, and a minimum."""
+    """Tell whether a job ended long enough ago for its outputs to be visible on storage."""
     assert tracked.job.ended_at is not None
     grace = max(state.timeouts.output_grace, state.timeouts.first_poll)
     if not tracked.job.job_id:
@@ -71,7 +71,7 @@ def _past_grace(state: State, tracked: Tracked, now: float) -> bool:
 def _is_explained(tracked: Tracked) -> bool:
     """Whether the worker itself reported a failure for every unit that lacks its outputs.
 
-    A later run must still give the units that this one knows nothing of their time to show up.
+    It is false for a job that also holds units outside this run, whose outputs may yet appear.
     """
     assert tracked.status is not None
     outcomes = (tracked.status.outcomes.get(work.unit.id) for work in tracked.works)

@@ -104,7 +104,7 @@ class StageState:
 
 
 @dataclass(eq=False)
-class Link:
+class BackendState:
     """The driver's state for one back end."""
 
     batch: bool
@@ -132,7 +132,7 @@ class State:
     started_at: float
     #: Makes this driver's tokens unlike any other's.
     run_id: str
-    links: dict[str, Link]
+    links: dict[str, BackendState]
     costs: CostModel
     #: A unit's branch number, for the names of logs.
     branch_of: Callable[[UnitId], int]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from FLAF.engine.core.graph import Unit
 from FLAF.engine.core.jobs import Job
 from FLAF.engine.core.machine.messages import Action, Say, Submit, SubmitFailed, Submitted
-from FLAF.engine.core.machine.state import IN_A_JOB, Link, Phase, StageState, State, Tracked
+from FLAF.engine.core.machine.state import IN_A_JOB, BackendState, Phase, StageState, State, Tracked
 from FLAF.engine.core.packing import memory_limit, runtime_limit
 
 #: The phases from which a unit may yet become ready.
@@ -66,7 +66,7 @@ def submit_ready(state: State, now: float) -> list[Submit]:
     return submits
 
 
-def _is_wave_due(link: Link, stage: StageState, room: int, waited: float) -> bool:
+def _is_wave_due(link: BackendState, stage: StageState, room: int, waited: float) -> bool:
     """Says whether a stage's ready units should go now, while other work is still under way."""
     if link.grouping is None or not stage.policy.poll:
         return True

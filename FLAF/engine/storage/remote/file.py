@@ -49,7 +49,7 @@ class RemoteFile(io.RawIOBase):
 
     @property
     def storage_options(self) -> dict[str, Any]:
-        """uproot takes these as options of `open`. Without them it would read basket by basket."""
+        """The options of `uproot.open` that make it ask for many baskets at once."""
         from FLAF.engine.storage.remote.uproot_source import source_class
 
         return {"handler": source_class(self.size, self.read_ranges, self.disconnect)}

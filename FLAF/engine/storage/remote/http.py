@@ -102,7 +102,7 @@ def _client() -> httpx.Client:
 def _client_with(
     authorities: tuple[str, ...], proxy: Path | None, renewed: int, process: int
 ) -> httpx.Client:
-    """A renewed proxy gets new connections, and so does a forked child."""
+    """Return a cached client. A renewed proxy gets a new one, and so does a forked child."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.load_default_certs()
     for folder in authorities:

@@ -15,7 +15,10 @@ def source_class(
     read_ranges: Callable[[Sequence[Range]], list[bytes]],
     disconnect: Callable[[], None],
 ) -> type:
-    """Return an uproot source class bound to `file`, since uproot takes a class and a name."""
+    """Return an uproot source class that reads through `read_ranges`.
+
+    uproot takes a class and a file name, and no ready-made source.
+    """
 
     class RemoteSource(Source):  # type: ignore[misc]
         closed = False

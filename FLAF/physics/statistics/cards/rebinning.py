@@ -23,7 +23,7 @@ Background = tuple[Bins, Bins, Bins]
 
 
 @dataclass(frozen=True)
-class Binned:
+class RebinnedChannel:
     """The histograms of a channel in their final bins."""
 
     eras: Eras
@@ -32,7 +32,7 @@ class Binned:
     grid: Grid | None
 
 
-def binned(settings: CardSettings, inputs: Mapping[str, Eras]) -> list[Binned]:
+def binned(settings: CardSettings, inputs: Mapping[str, Eras]) -> list[RebinnedChannel]:
     """Returns the histograms of each channel in their final bins."""
     wanted = settings.channels
     shown = [inputs[c.variable].only(c.eras).shown(c.category, c.view) for c in wanted]
@@ -73,7 +73,7 @@ def binned(settings: CardSettings, inputs: Mapping[str, Eras]) -> list[Binned]:
                 f"bins without background joined their neighbours; edges removed: {removed}"
             )
     grids = {n: _grid(own, widths[n], background(n)[0]) for n, own in cells.items()}
-    return [Binned(shown[n], notes[n], grids.get(n)) for n in range(len(wanted))]
+    return [RebinnedChannel(shown[n], notes[n], grids.get(n)) for n in range(len(wanted))]
 
 
 def _by_rows(

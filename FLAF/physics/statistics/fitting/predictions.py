@@ -75,7 +75,7 @@ def predictions(fit: Fit, axes: Bins, sums: Mapping[str, Sequence[str]]) -> dict
     likelihood = fit.likelihood
     by_name = {channel.name: channel for channel in likelihood.model.channels}
     members = {name: [by_name[one] for one in names] for name, names in sums.items()}
-    rows = _Rows(fit, members)
+    rows = _ReportedSums(fit, members)
     nominal = replace(likelihood.prefit_asimov(1.0), frozen_bins=True)
     widths = np.array([one.width for one in likelihood.parameters])
     widths[likelihood.poisson] = np.sqrt(nominal.centres[likelihood.poisson])
@@ -100,7 +100,7 @@ def predictions(fit: Fit, axes: Bins, sums: Mapping[str, Sequence[str]]) -> dict
     return found
 
 
-class _Rows:
+class _ReportedSums:
     """The sums of cells that are reported: each bin of each yield, followed by its total."""
 
     def __init__(self, fit: Fit, sums: Mapping[str, Sequence[Channel]]) -> None:
