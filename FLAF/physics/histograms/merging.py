@@ -98,6 +98,9 @@ class _Processes:
         sums = total.processes[EVENTS]
         if changes := [_change(one, nominal_of) for one in composition.alternatives.get(name, ())]:
             sums += reduce(plus, changes)
+            # Where an alternative is empty, taking the nominal away can round to below zero.
+            for cells in (sums.bins, sums.yields):
+                cells[..., 1] = cells[..., 1].clip(min=0)
         return replace(total, processes={EVENTS: symmetrised(sums, composition.symmetries)})
 
     def _read(self, subsample: Subsample) -> Histograms:

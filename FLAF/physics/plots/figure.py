@@ -22,6 +22,8 @@ from FLAF.physics.plots.settings import Heading, Style
 
 # Petroff's ten colours, which stay distinct with a colour vision deficiency.
 _PALETTE = "#3f90da #ffa90e #bd1f01 #94a4a2 #832db6 #a96b59 #e76300 #b9ac70 #717581 #92dadd"
+# For the signal lines that the palette has no colour left for.
+_LINE_COLOURS = "#ff0000 #0000ff #008a00 #ff00ff #004d4d #5c2e00"
 _DOTS_PER_INCH = 100
 
 
@@ -79,13 +81,14 @@ def colours_of(styles: Sequence[Style]) -> dict[str, str]:
         if all(dist(to_rgb(colour), to_rgb(taken)) > 0.35 for taken in chosen.values())
     ]
     first = unused or _PALETTE.split()
-    # With more processes than colours, lighter shades follow.
-    palette = cycle([*first, *map(_lighter, first)])
-    return {
-        style.process: chosen.get(style.process) or next(palette)
-        for style in styles
-        if style.role != "data"
-    }
+    # With more processes than colours, lighter shades follow. A line would be hard to see in one.
+    palette, strong = cycle([*first, *map(_lighter, first)]), cycle(_LINE_COLOURS.split())
+    colours = dict(chosen)
+    plain = (style for style in styles if style.role != "data" and not style.colour)
+    for number, style in enumerate(plain):
+        is_line = style.role == "signal" and not style.stacked
+        colours[style.process] = next(strong if is_line and number >= len(first) else palette)
+    return colours
 
 
 def save(figure: Figure, targets: Iterable[Path]) -> None:

@@ -125,6 +125,15 @@ def test_root_colours_have_roots_values():
         colours_of([Style("DY", "", "background", "kAzur")])
 
 
+@pytest.mark.parametrize("backgrounds", [10, 16, 25])
+def test_signal_lines_have_strong_colours_of_their_own_after_many_backgrounds(backgrounds):
+    styles = [Style(f"B{n}", "", "background") for n in range(backgrounds)]
+    colours = colours_of([*styles, *(Style(f"S{n}", "", "signal") for n in range(6))])
+    lines = {colours[f"S{n}"] for n in range(6)}
+    assert len(lines) == 6 and lines.isdisjoint(colours[one.process] for one in styles)
+    assert all("00" in (line[1:3], line[3:5], line[5:]) for line in lines)
+
+
 def test_luminosities_add_up_only_at_the_same_energy():
     label = luminosity_label([(59830, 13), (7980, 13.6), (26670, 13.6), (27.4, None)])
     assert label == "59.8 fb$^{-1}$ (13 TeV) + 34.6 fb$^{-1}$ (13.6 TeV) + 27.4 pb$^{-1}$"
