@@ -8,10 +8,11 @@ from scipy.special import betaincinv
 
 from FLAF.errors import ConfigError
 from FLAF.physics.histograms.eras import Eras
-from FLAF.physics.histograms.members import combine, combined_names
+from FLAF.physics.histograms.members import combine, combined_names, member_systematics
 from FLAF.physics.histograms.results import NOMINAL, Floats, Histograms
 from FLAF.physics.histograms.settings import View
 from FLAF.physics.histograms.uncertainty import total
+from FLAF.physics.tuples.layout import variations_of
 
 _ONE_SIGMA_TAIL = 0.15865525393145707
 # Sums that differ by less than this share differ only by rounding.
@@ -51,7 +52,7 @@ class CategoryPair:
         above, below = (total(one, processes) for one in (self.numerator, self.denominator))
         names, (row,) = above.variations, above.rows([variation])
         passing, every = above.bins[0, row, 1:-1].copy(), below.bins[0, row, 1:-1]
-        if not row and variation in combined_names(names)[1:]:
+        if variation in variations_of(member_systematics(names)):
             # Each member of a PDF has its own efficiency, in which most of its change cancels.
             with np.errstate(divide="ignore", invalid="ignore"):
                 each = above.bins[0, :, 1:-1] / below.bins[0, :, 1:-1]

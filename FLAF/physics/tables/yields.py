@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from itertools import accumulate
 from math import fsum, sqrt
 
 import numpy as np
@@ -159,19 +160,27 @@ def _by_process(title: str, columns: dict[str, dict[str, Cell]], notes: tuple[st
 
 
 def _in_order(sequences: Sequence[Sequence[str]]) -> list[str]:
-    """Merge lists of names. A new name goes right after the one before it in its own list."""
-    merged: list[str] = []
-    for names in sequences:
+    """Merge lists of names, and keep the order of each unless they contradict one another.
+
+    Where that leaves a choice, a name goes right after the one before it in its own list.
+    """
+    waiting: list[str] = []
+    earlier = defaultdict[str, set[str]](set)
+    for names in dict.fromkeys(map(tuple, sequences)):
         at = 0
-        for name in names:
-            if name not in merged:
-                merged.insert(at, name)
-            at = merged.index(name) + 1
+        for number, name in enumerate(names):
+            if name not in waiting:
+                waiting.insert(at, name)
+            at = waiting.index(name) + 1
+            earlier[name].update(names[:number])
+    merged = []
+    while waiting:
+        merged.append(next((n for n in waiting if earlier[n].isdisjoint(waiting)), waiting[0]))
+        waiting.remove(merged[-1])
     return merged
 
 
 def _at_each(cuts: Sequence[str], flow: Sequence[CutYield]) -> list[CutYield]:
-    own, rows = {row.name: row for row in flow}, [flow[0]]
-    for cut in cuts:
-        rows.append(own.get(cut, rows[-1]))
-    return rows[1:]
+    """Return a dataset's row for each cut. One in another order never gets its events back."""
+    own = {row.name: at for at, row in enumerate(flow)}
+    return [flow[at] for at in accumulate((own.get(cut, 0) for cut in cuts), max)]

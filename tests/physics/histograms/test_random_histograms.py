@@ -5,7 +5,7 @@ For more seeds, set FLAF_SEEDS.
 
 import os
 from itertools import product
-from math import hypot
+from math import hypot, inf
 from random import Random
 
 import numpy as np
@@ -20,6 +20,7 @@ from FLAF.composition import (
     Subsample,
     TransferRatio,
 )
+from FLAF.physics.histograms.efficiency import CategoryPair
 from FLAF.physics.histograms.eras import Eras
 from FLAF.physics.histograms.merged_file import read_merged, write_merged
 from FLAF.physics.histograms.merging import merge
@@ -215,6 +216,34 @@ def assert_uproot_reads(random, era):
             )
 
 
+def assert_efficiencies(era):
+    """Each member has an efficiency of its own, and these are combined."""
+    (above, below), merged = era.categories[:2], read_merged(era.path)
+    processes = [name for name in "AB" if name in era.expected]
+    total = by_hand.added([era.expected[name] for name in processes])
+    pair = CategoryPair(merged.only([above]), merged.only([below]))
+    for at, cell in enumerate(era.bins[1:-1]):
+        if all(cells[below, cell][0] > 0.01 for cells in total.values()):
+            ratios = {n: {0: (c[above, cell][0] / c[below, cell][0], 0)} for n, c in total.items()}
+            for variation, cells in by_hand.combined(ratios).items():
+                assert_close(pair.efficiency(processes, variation).value[at], cells[0][0])
+
+
+def assert_blinding(random, era):
+    spans = [
+        [sorted(random.sample(range(-1, 9), 2)) for _ in some(random, "12")] for _ in era.edges
+    ]
+    blinded, category = read_merged(era.path).blinded(*spans), random.choice(era.categories)
+    sumw = blinded.to_hist(category, "Data").values(flow=True)
+    for cell in era.bins:
+        bounds = [[-inf, *edges, inf][n : n + 2] for n, edges in zip(cell, era.edges, strict=True)]
+        each = zip(bounds, spans, strict=True)
+        if any(start < high and low < end for (start, end), own in each for low, high in own):
+            assert np.isnan(sumw[cell])
+        else:
+            assert sumw[cell] == era.expected["Data"][""][category, cell][0]
+
+
 def cell_in(view, edges):
     """Returns the function that gives the cell in which a bin is shown."""
 
@@ -241,6 +270,9 @@ def test_every_number_is_that_of_plain_loops(tmp_path, seed):
     }
     for era in eras.values():
         assert_uproot_reads(random, era)
+        assert_blinding(random, era)
+        if len(edges) == 1 and len(categories) > 1 and era.expected.keys() & {"A", "B"}:
+            assert_efficiencies(era)
         processes, own = some(random, era.expected, 1, 5), some(random, categories, 1, 4)
         found = read_merged(era.path, processes, own)
         assert_holds(found, {name: era.expected[name] for name in processes}, own)
