@@ -37,6 +37,7 @@ CHOICES = {
     "cross section of TT": [16, 24],
     "cross section of X1": [2, 3, 5],
     "cross section of X2": [4, 6, 7],
+    "cross section of Y": [3, 9],
     "cross section of Tune": [2, 1],
     "files of TT": [1, 2],
     "files of X2": [1, 2],
@@ -164,12 +165,14 @@ def results(analysis, eras):
 def test_results_after_edits_are_those_of_a_run_from_scratch(tmp_path, seed):
     random, eras = Random(seed), "EF" if seed % 3 == 2 else "E"
     chosen = {key: values[0] for key, values in CHOICES.items()}
-    chosen |= {key: random.choice(CHOICES[key]) for key in random.sample(list(CHOICES), 6)}
+    chosen |= {key: random.choice(CHOICES[key]) for key in random.sample(list(CHOICES), 16)}
     edited = ToyAnalysis(tmp_path / "edited")
     configure(edited, chosen, eras)
     results(edited, eras)
     for step in range(int(os.environ.get("FLAF_EDITS", 2))):
-        for key in random.sample(list(CHOICES), random.choice([1, 1, 2])):
+        # Every other edit is one that must reach only some of the cards and plots.
+        keys = list(CHOICES) if step % 2 else [key for key in CHOICES if "cross" in key]
+        for key in random.sample(keys, random.choice([1, 1, 2])):
             chosen[key] = random.choice([one for one in CHOICES[key] if one != chosen[key]])
             print(f"Edit {step}: {key} is now {chosen[key]}")
         configure(edited, chosen, eras)
