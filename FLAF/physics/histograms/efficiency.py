@@ -57,7 +57,7 @@ class CategoryPair:
             with np.errstate(divide="ignore", invalid="ignore"):
                 each = above.bins[0, :, 1:-1] / below.bins[0, :, 1:-1]
                 value = combine(names, each)[combined_names(names).index(variation), :, 0]
-            passing[:, 0] = value * every[:, 0]
+                passing[:, 0] = value * every[:, 0]
         return Efficiency(self.numerator.edges, *interval(passing, every))
 
 
