@@ -132,7 +132,7 @@ def plan_tables(plan: Plan, era: str) -> list[Unit]:
     if sections:
         files += [PROCESSED] if settings.certified is None else [PROCESSED, MISSING]
     folder = plan.merged_store(era).join("Yields", era)
-    recipe = Recipe(f"{__name__}:tabulate", 2 if settings.blinded else 1, settings)
+    recipe = Recipe(f"{__name__}:tabulate", 2, settings)
     name, outputs = UnitId(STEP, era, plan.selection), tuple(map(folder.join, files))
     size = 1 + work + len(samples) / 100
     return [Unit(name, recipe, outputs, list(dict.fromkeys(needs)), size=size)]

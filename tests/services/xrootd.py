@@ -14,6 +14,7 @@ import tempfile
 import time
 from contextlib import contextmanager
 from pathlib import Path
+from unittest.mock import patch
 
 import cloudpickle
 import pytest
@@ -132,9 +133,18 @@ class Cluster:
     dav_url = "dav://127.0.0.1:21100/"
 
     def __init__(self, namespace):
-        self.call, self._prefix, self._top = namespace.call, namespace.prefix, namespace.top
+        self._call, self._prefix, self._top = namespace.call, namespace.prefix, namespace.top
         self.disks = [self._top / "disk1", self._top / "disk2"]
         self._processes = []
+
+    def call(self, function):
+        """Tries again as FLAF does by default: the redirector learns late where a file has gone."""
+
+        def patiently():
+            with patch.dict(os.environ, FLAF_STORAGE_RETRIES="4", FLAF_STORAGE_BACKOFF="0.1"):
+                return function()
+
+        return self._call(patiently)
 
     def start(self):
         admin, user = self._top / "cluster", []

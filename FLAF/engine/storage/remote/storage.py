@@ -3,6 +3,7 @@
 import io
 import os
 import posixpath
+import time
 import uuid
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -16,7 +17,7 @@ from FLAF.engine.storage.contract import Listing, needing_extra, split_url
 from FLAF.engine.storage.local import adler32_of_stream, replacing, temporary_name
 from FLAF.engine.storage.remote.file import RemoteFile
 from FLAF.engine.storage.remote.server import Absent, Damaged, File, RangeReader, Server, Stat
-from FLAF.engine.storage.remote.timeouts import retried
+from FLAF.engine.storage.remote.timeouts import CATCH_UP_SECONDS, retried
 from FLAF.errors import StorageError
 
 T = TypeVar("T")
@@ -143,13 +144,14 @@ class RemoteStorage:
             _remove_from([server for server in others if not _has(server, part)], target)
             self._server.rename(part, target)
             parts.pop()
-            try:
-                check(target)
-            except Absent:
-                raise Damaged(
-                    f"{self._url(path)} is not there after the server said that it had renamed "
-                    "the upload. Use a name with only letters, digits and _-.+ on this server."
-                ) from None
+            for pause in (0, *CATCH_UP_SECONDS):
+                time.sleep(pause)
+                with suppress(Absent):
+                    return check(target)
+            raise Damaged(
+                f"{self._url(path)} is not there after the server said that it had renamed "
+                "the upload. Use a name with only letters, digits and _-.+ on this server."
+            )
 
         try:
             retried(attempt)

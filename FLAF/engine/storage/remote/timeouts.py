@@ -11,6 +11,9 @@ from FLAF.errors import StorageUnavailable
 
 T = TypeVar("T")
 
+#: The pauses in which a redirector can hear from its servers that a file has come or gone.
+CATCH_UP_SECONDS = 0.01, 0.05, 0.2, 0.5
+
 
 def timeout() -> float:
     """Return the seconds without an answer after which one request is given up."""

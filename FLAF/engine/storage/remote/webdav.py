@@ -17,6 +17,7 @@ import httpx
 from FLAF.engine.storage.remote.http import Http
 from FLAF.engine.storage.remote.http_reader import WANT_DIGEST, HttpFile, RightCopy, adler32_in
 from FLAF.engine.storage.remote.server import Absent, Stat, other_copy
+from FLAF.engine.storage.remote.timeouts import CATCH_UP_SECONDS
 from FLAF.errors import StorageError, StorageUnavailable, UsageError
 
 _PROPERTIES = (
@@ -64,8 +65,8 @@ class WebDav:
     def _require_second_listing(self, folder: str, host: bytes, entries: dict[str, Stat]) -> None:
         """Raise unless another data server shows the same names, as on a shared file system."""
         for attempt in range(_FURTHER_LISTINGS):
-            # The redirector names the first server that has the folder before the others answer.
-            time.sleep(0.05 * attempt)
+            # The redirector may name the first server that has the folder before others answer.
+            time.sleep(0.02 * attempt)
             other, again = self._list(folder)
             if other != host and again.keys() == entries.keys():
                 self._has_one_disk = bool(_files(entries))
@@ -137,11 +138,16 @@ class WebDav:
 
     def remove(self, path: str) -> None:
         self._refuse_folder(path, "remove")
-        # A redirector passes each request on to only one of the servers that have a copy.
-        with suppress(Absent):
-            for _ in range(_MAX_COPIES if self._is_redirector else 1):
-                with self._http.request("DELETE", path, "remove") as response:
-                    response.read()
+        # A redirector passes each request on to only one of the servers that have a copy, and for
+        # a moment it may still pick one that has just lost it.
+        pauses = list(CATCH_UP_SECONDS)
+        for _ in range(_MAX_COPIES if self._is_redirector else 1):
+            with self._http.request("DELETE", path, "remove", accept=(404, 410)) as response:
+                response.read()
+            if not response.is_success:
+                if not (pauses and self._is_redirector and self._http.redirected_to(response)):
+                    return
+                time.sleep(pauses.pop(0))
 
     def _refuse_folder(self, path: str, verb: str) -> None:
         # WebDAV would delete the folder with all that is in it.

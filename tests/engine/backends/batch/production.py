@@ -1,8 +1,12 @@
 """Hand-made jobs for tests of batch back ends. Each unit runs a few lines of Python."""
 
+import shutil
 import time
 import uuid
 from dataclasses import replace
+from pathlib import Path
+
+import zlib_ng
 
 from FLAF.engine.backends.contract import JobRequest
 from FLAF.engine.bundles.environment import Environment
@@ -63,7 +67,8 @@ class Production:
 
 
 def small_environment(packages):
-    """An environment of this interpreter that holds only one folder of packages."""
+    """An environment of this interpreter that holds one folder, with what a worker needs."""
+    shutil.copytree(Path(zlib_ng.__file__).parent, packages / "zlib_ng", dirs_exist_ok=True)
     return replace(
         Environment.in_use(), prefix=packages.parent / "env", package_folders=(packages,)
     )

@@ -110,6 +110,7 @@ def test_a_glob_over_webdav_is_refused_unless_two_servers_agree(cluster, name, f
         finally:
             _connect.cache_clear()
 
+    # In this order, since the redirector avoids for a while a server that it has used more.
+    assert cluster.call(lambda: matches(f"{name}_same")) == ["a.root"]
     with pytest.raises(StorageError, match="Use the root:// address"):
         cluster.call(lambda: matches(name))
-    assert cluster.call(lambda: matches(f"{name}_same")) == ["a.root"]
