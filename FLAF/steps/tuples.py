@@ -1,6 +1,8 @@
 """One AnaTuple per NanoAOD file, and the probe that measures what that will cost."""
 
 import json
+import sys
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -134,7 +136,8 @@ def _consumers(plan: Plan, era: str, dataset: str, group: int) -> list[Unit]:
 
 
 def make_tuple(context: Context, settings: TupleSettings) -> dict[str, Any]:
-    with without_collecting():
+    # Only for the first file: a later pause would keep the garbage of the file before it for good.
+    with nullcontext() if "uproot" in sys.modules else without_collecting():
         from FLAF.physics.producer.produce import produce
 
     file, chunk_events = context.item
