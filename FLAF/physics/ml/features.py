@@ -25,8 +25,8 @@ Hashes = NDArray[np.uint64]
 class Features:
     matrix: Matrix
     in_selection: Mask
+    #: False where a feature is missing and the settings give no treatment for that.
     usable: Mask
-    """False where a feature is missing and the settings give no treatment for that."""
 
 
 def features_of(

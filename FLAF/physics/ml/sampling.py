@@ -39,8 +39,8 @@ class SampledEvents:
     matrix: Matrix
     weights: Floats
     processes: NDArray[np.int32]
+    #: The number of events from which these were sampled.
     seen: int
-    """The number of events from which these were sampled."""
 
 
 @dataclass

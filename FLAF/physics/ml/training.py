@@ -12,51 +12,55 @@ from threadpoolctl import threadpool_limits
 from FLAF.errors import AnalysisError, ConfigError
 from FLAF.physics.ml.estimators import MODEL_STEP, make_pipeline, scores_of
 from FLAF.physics.ml.features import Matrix
-from FLAF.physics.ml.performance import Performance, Scored
+from FLAF.physics.ml.performance import Performance, ScoredEvents
 from FLAF.physics.ml.sampling import Floats, LabelledFile, SampledEvents, sample_fold
 from FLAF.physics.ml.settings import TrainSettings
 
+_CLASSES = ("background", "signal")
+
 
 @dataclass(frozen=True)
-class Trained:
+class TrainedFold:
     pipeline: Any
     performance: Performance
+    #: Per class: the events to train on, their yield, those kept, and the negative among those.
     counts: dict[str, dict[str, float]]
-    """Per class: the events to train on, their yield, those kept, and the negative among those."""
 
 
 def train_fold(
     settings: TrainSettings, fold: int, files: Iterable[LabelledFile], cores: int = 1
-) -> Trained:
+) -> TrainedFold:
     """Train one fold. The model does not depend on how the events are ordered or split in files."""
     pipeline = make_pipeline(settings)
     sample = sample_fold(settings, fold, files)
-    counts = {}
     for side, pair in (("outside", sample.training), ("in", sample.held_out)):
-        for label, events in zip(("background", "signal"), pair, strict=True):
+        for label, events in zip(_CLASSES, pair, strict=True):
             if events.weights.sum() <= 0:
                 raise AnalysisError(
                     f"classifiers.{settings.score.name}: the {events.seen} {label} events {side} "
                     f"fold {fold} have no positive yield. Loosen `selection`, or use more events."
                 )
-            if side == "outside":
-                negative = int((events.weights < 0).sum())
-                counts[label] = {
-                    "events": events.seen,
-                    "yield": float(events.weights.sum()),
-                    "kept": len(events.weights),
-                    "negative": negative,
-                }
+    counts = {
+        label: {
+            "events": events.seen,
+            "yield": float(events.weights.sum()),
+            "kept": len(events.weights),
+            "negative": int((events.weights < 0).sum()),
+        }
+        for label, events in zip(_CLASSES, sample.training, strict=True)
+    }
     weights = training_weights(settings, *sample.training)
     matrix = np.concatenate([events.matrix for events in sample.training])
     labels = np.repeat([0, 1], [len(events.weights) for events in sample.training])
     with threadpool_limits(cores):
         _fit(settings, pipeline, matrix, labels, weights, cores)
         scored = [
-            Scored(scores_of(pipeline, events.matrix), events.weights)
+            ScoredEvents(scores_of(pipeline, events.matrix), events.weights)
             for events in (*sample.training, *sample.held_out)
         ]
-    return Trained(pipeline, Performance((scored[0], scored[1]), (scored[2], scored[3])), counts)
+    return TrainedFold(
+        pipeline, Performance((scored[0], scored[1]), (scored[2], scored[3])), counts
+    )
 
 
 def training_weights(

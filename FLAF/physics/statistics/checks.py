@@ -104,7 +104,7 @@ def check_names(settings: CardSettings, systematics: Systematics) -> None:
 
 
 def signal_alone(settings: CardSettings) -> CardSettings:
-    """Return the part of a card that those of other signals lack, which is quick to check."""
+    """Return the settings without backgrounds, so that each further signal is quick to check."""
     by_eras = {one.eras: replace(one, backgrounds=()) for one in settings.channels}
     return replace(settings, channels=tuple(by_eras.values()))
 

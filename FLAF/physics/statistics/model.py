@@ -161,3 +161,9 @@ def nearest(edges: Bins, values: Bins) -> NDArray[np.intp]:
     """Returns the index of the edge that is nearest to each value."""
     indices: NDArray[np.intp] = np.abs(edges - values[:, None]).argmin(axis=1)
     return indices
+
+
+def summed(contents: Bins, edges: Bins, kept: Bins) -> Bins:
+    """Sums the bins on the last axis between those `edges` that are `kept`."""
+    *starts, end = nearest(edges, kept)
+    return np.add.reduceat(contents[..., :end], starts, axis=-1)

@@ -68,7 +68,7 @@ class FreeNormalisation:
     """A factor without a constraint on some backgrounds: a `rateParam` in the card."""
 
     processes: tuple[str, ...]
-    #: Where it applies. Empty means in all.
+    #: The categories and eras in which it applies. Empty means all.
     categories: tuple[str, ...] = ()
     eras: tuple[str, ...] = ()
     correlate_categories: bool = True
@@ -115,7 +115,7 @@ class FitSettings:
 class FitSection(FitSettings):
     """`statistics.fit` in global.yaml."""
 
-    #: Those that get a fit. Empty means all that get a card.
+    #: The signals that are fitted. Empty means all that get a card.
     signals: tuple[str, ...] = ()
     #: How many units share the impacts and toys. By default it follows from the model's size.
     units: int | None = None
@@ -206,7 +206,7 @@ class CardSettings:
     free_normalisations: dict[str, FreeNormalisation] = field(default_factory=dict)
     groups: dict[str, tuple[str, ...]] = field(default_factory=dict)
     mc_statistics_threshold: int = StatisticsSection.mc_statistics_threshold
-    #: By category.
+    #: The least number of effective background events per bin, by category.
     min_effective_events: dict[str, float] = field(default_factory=dict)
     #: By era, the backgrounds from data and the embedded ones. An lnN must name them to apply.
     not_simulated: Annotated[

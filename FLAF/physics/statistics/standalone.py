@@ -35,12 +35,12 @@ def fit_datacard(
         datacard: The path of the card. Its shape files are looked for beside it.
         blind: Whether to fit Asimov data. The data are then not read at all.
         mass: What replaces `$MASS` in the card.
-        confidence_level: That of the limits.
+        confidence_level: The confidence level of the limits.
         impacts: Whether to profile each nuisance, which fills `parameters`.
         toys: How many toys give the p-value of the goodness of fit.
-        seed: That of the toys.
+        seed: The random seed of the toys.
         asimov_strength: The signal strength in the Asimov data of a blind fit.
-        progress: Is called with a title, the pieces done and their number as the work goes on.
+        progress: A callback for a progress bar. It gets a title, the pieces done and their total.
 
     Returns:
         The limits, the significances and the fit, with the keys that the manual lists.

@@ -1,4 +1,4 @@
-"""The results of a fit as text and as tables. They take the content of fit.json."""
+"""Writes the results of a fit, as fit.json holds them, as text and as CSV tables."""
 
 import csv
 from collections.abc import Mapping, Sequence
@@ -16,11 +16,22 @@ def digits_for(*errors: float) -> int:
     return max(0, 1 - floor(log10(max(*map(abs, errors), 1e-12))))
 
 
-def strength_text(results: Results) -> str:
+def with_errors(value: float, down: float, up: float, form: str) -> str:
+    """Fills `form` with a value and its two uncertainties, each with the same decimals."""
+    digits = digits_for(down, up)
+    return form.format(f"{value:z.{digits}f}", f"{down:.{digits}f}", f"{up:.{digits}f}")
+
+
+def strength_text(results: Results, form: str = "{} -{} +{}") -> str:
     """Returns the best fit with its uncertainty, as in "1.02 -0.21 +0.27"."""
     down, up = results["uncertainty"]["total"]
-    digits = digits_for(down, up)
-    return f"{results['best_fit']:z.{digits}f} -{down:.{digits}f} +{up:.{digits}f}"
+    return with_errors(results["best_fit"], down, up, form)
+
+
+def p_value_text(goodness: Results) -> str:
+    """Returns the p-value of the goodness of fit, or its upper bound if no toy fits worse."""
+    p_value, toys = goodness["p_value"], max(len(goodness["toys"]), 1)
+    return f"p = {p_value:.2g}" if p_value else f"p < {1 / toys:.2g}"
 
 
 def limit_text(limit: float | None, digits: int) -> str:
@@ -45,8 +56,7 @@ def key_figures(results: Results) -> list[tuple[str, str]]:
     goodness = results["goodness_of_fit"]
     text = f"{goodness['statistic']:.1f} (saturated model)"
     if toys := len(goodness["toys"]):
-        p_value = f"= {goodness['p_value']:.2g}" if goodness["p_value"] else f"< {1 / toys:.2g}"
-        text += f", p {p_value} from {toys} toys"
+        text += f", {p_value_text(goodness)} from {toys} toys"
     return [*lines, ("Goodness of fit", text)]
 
 
@@ -55,13 +65,13 @@ def as_text(results: Results) -> str:
     blocks = ["Blind: these are the results for Asimov data."] if results["blind"] else []
     blocks.append("\n".join(aligned(key_figures(results))))
     digits = digits_for(*results["uncertainty"]["total"]) + 1
-    rows = [("Parameter", "Value", "Down", "Up", "Impact down", "Impact up")]
+    rows = [["Parameter", "Value", "Down", "Up", "Impact down", "Impact up"]]
     for name, one in results["parameters"].items():
         down, up = (end - one["value"] for end in one["interval"])
         own = max(digits_for(down, up), 2)
         impacts = (f"{impact:+z.{digits}f}" for impact in one["impact"])
         cells = f"{one['value']:z.{own}f}", f"{down:+.{own}f}", f"{up:+.{own}f}", *impacts
-        rows.append((name, *cells))  # type: ignore[arg-type]
+        rows.append([name, *cells])
     blocks += ["\n".join(aligned(rows, range(1, len(rows[0]))))] if results["parameters"] else []
     blocks += ["\n".join(f"Note: {note}" for note in results["notes"])] if results["notes"] else []
     return "\n\n".join(blocks) + "\n"
@@ -79,15 +89,12 @@ def write_parameters(results: Results, target: Path) -> None:
 
 def write_yields(results: Results, target: Path) -> None:
     """Writes a CSV table of each process's yield in each channel, before and after the fit."""
-    rows: list[list[Any]] = [
-        ["channel", "process", "prefit", "prefit_error", "postfit", "postfit_error"]
-    ]
+    heads = ["channel", "process", "prefit", "prefit_error", "postfit", "postfit_error"]
+    rows: list[list[Any]] = [heads]
     for name, channel in results["channels"].items():
         for process, before in channel["prefit"].items():
-            after = channel["postfit"][process]
-            rows.append(
-                [name, process, *(y[key] for y in (before, after) for key in ("total", "error"))]
-            )
+            both = before, channel["postfit"][process]
+            rows.append([name, process, *(y[key] for y in both for key in ("total", "error"))])
         data = sum(channel["data"])
         rows.append([name, "Asimov data" if results["blind"] else "data", data, "", data, ""])
     write_csv(target, rows)

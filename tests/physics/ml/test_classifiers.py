@@ -11,7 +11,7 @@ from sklearn.metrics import roc_auc_score
 from FLAF.errors import AnalysisError, ConfigError, FormatError, InputError
 from FLAF.physics.ml.estimators import make_pipeline, read_model, scores_of, write_model
 from FLAF.physics.ml.features import fold_of, hash_ids, mix
-from FLAF.physics.ml.performance import Scored, auc
+from FLAF.physics.ml.performance import ScoredEvents, auc
 from FLAF.physics.ml.sampling import LabelledFile, SampledEvents, sample_fold
 from FLAF.physics.ml.scoring import write_scores
 from FLAF.physics.ml.settings import Estimator, ScoreSettings, TrainSettings
@@ -115,8 +115,8 @@ def test_any_classifier_nears_the_optimal_auc_of_two_gaussians(file, estimator):
 
 
 def test_the_auc_counts_ties_as_halves_and_negative_weights_against():
-    background = Scored(np.float32([0.1, 0.5, 0.9]), np.array([3.0, 2, -1]))
-    signal = Scored(np.float32([0.5, 0.7]), np.array([1.0, 1]))
+    background = ScoredEvents(np.float32([0.1, 0.5, 0.9]), np.array([3.0, 2, -1]))
+    signal = ScoredEvents(np.float32([0.5, 0.7]), np.array([1.0, 1]))
     assert auc(background, signal) == pytest.approx(((3 + 1) + (3 + 2)) / 8)
 
 

@@ -15,12 +15,12 @@ from FLAF.physics.statistics.cards.diagnostics import diagnose
 from FLAF.physics.statistics.cards.rebinning import binned
 from FLAF.physics.statistics.cards.samples import (
     parts_of_estimate,
+    repaired,
     sample_of,
     smoothed,
     systematics_of,
     variances_of,
 )
-from FLAF.physics.statistics.cards.templates import repaired
 from FLAF.physics.statistics.model import (
     SIGNAL_STRENGTH,
     AutoMCStats,
@@ -31,7 +31,7 @@ from FLAF.physics.statistics.model import (
 )
 from FLAF.physics.statistics.settings import CardSettings, ChannelSettings
 
-# By variable.
+#: The merged histograms of each fitted variable.
 Inputs = Mapping[str, Eras]
 
 
@@ -86,11 +86,11 @@ def build_model(settings: CardSettings, inputs: Inputs) -> Model:
             "limit. Change statistics.channels, or name the other signals in statistics.signals."
         )
     for name, shape in settings.shapes.items():
-        left = f", except for {', '.join(unsmoothed[name])}" if name in unsmoothed else ""
-        why = ", which have too few bins or change too quickly" * bool(left)
-        notes += [f"the variations of {name} are smoothed{left}{why}"] * (
-            shape.smooth and shape.use
-        )
+        if shape.smooth and shape.use:
+            notes.append(f"the variations of {name} are smoothed")
+            if name in unsmoothed:
+                left = ", ".join(unsmoothed[name])
+                notes[-1] += f", except for {left}, which have too few bins or change too quickly"
     groups, unmatched = _groups(settings, model)
     notes = [*notes, *unmatched, *diagnose(model)]
     return replace(model, groups=groups, notes=tuple(dict.fromkeys(notes)))

@@ -66,7 +66,7 @@ class CardText:
     #: The `shapes` lines, by channel and process.
     shapes: dict[tuple[str, str], Line] = field(default_factory=dict)
     channels: list[str] = field(default_factory=list)
-    #: As text, since a blind fit does not look at them.
+    #: The observed count of each channel. It stays text, since a blind fit must not read it.
     observations: dict[str, str] = field(default_factory=dict)
     columns: list[Column] = field(default_factory=list)
     nuisances: list[Line] = field(default_factory=list)

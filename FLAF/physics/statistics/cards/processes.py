@@ -70,16 +70,12 @@ class CardProcesses:
             self.notes.append(f"{name}: autoMCStats has no effect, since no bin has an error")
         edges = self._edges[name]
         if blind:
-            each = [
-                np.maximum(sample.values, 0) * sample.norm(starts)
-                for sample in samples
-                if not sample.is_signal
-            ]
+            each = [np.maximum(s.values, 0) * s.norm(starts) for s in samples if not s.is_signal]
             return Channel(name, edges, samples, np.sum(each, axis=0), rule)
         counts = self._data(name)
-        if (stray := (counts > 0) & np.all([one.values <= 0 for one in samples], axis=0)).any():
+        if (extra := (counts > 0) & np.all([one.values <= 0 for one in samples], axis=0)).any():
             self.notes.append(
-                f"{name} has data in {bins_text(stray)}, where nothing is expected; that spoils "
+                f"{name} has data in {bins_text(extra)}, where nothing is expected; that spoils "
                 "the goodness of fit"
             )
         return Channel(name, edges, samples, counts, rule)

@@ -8,23 +8,10 @@ from math import inf
 from pathlib import Path
 
 from FLAF.errors import suggest
-from FLAF.physics.statistics.cards.grammar import (
-    FORMULAS,
-    CardText,
-    Column,
-    Line,
-    is_number,
-    parse,
-)
+from FLAF.physics.statistics.cards.grammar import FORMULAS, CardText, Column, Line, is_number, parse
 from FLAF.physics.statistics.cards.processes import CardProcesses
 from FLAF.physics.statistics.cards.shape_files import ShapeFiles
-from FLAF.physics.statistics.model import (
-    SIGNAL_STRENGTH,
-    AutoMCStats,
-    Formula,
-    Model,
-    Parameter,
-)
+from FLAF.physics.statistics.model import SIGNAL_STRENGTH, AutoMCStats, Formula, Model, Parameter
 
 _PER_COLUMN = ("lnN", "lnU", "gmN", "shape", "shape?")
 _TYPES = (*_PER_COLUMN, "rateParam", "param", "flatParam", "autoMCStats", "group")
@@ -75,7 +62,7 @@ class _CardReader:
         # These refer to parameters, which may be defined further down.
         later = {
             "param": self._constraint,
-            "flatParam": self._known,
+            "flatParam": self._rate_parameter_of,
             "group": self._group,
             "rateParam": self._formula,
         }
@@ -93,18 +80,16 @@ class _CardReader:
                     stage[line.words[1]](line)
         counted = [line for line in card.nuisances if line.words[1] in (*_PER_COLUMN, "param")]
         card.check_count("kmax", len(counted), "nuisances")
-        starts = {SIGNAL_STRENGTH: 1.0} | {
-            name: one.start for name, one in self._parameters.items()
-        }
+        model = Model((), blind, tuple(self._parameters.values()), self._groups)
+        starts = model.starts
         channels = tuple(
             self._processes.channel(name, self._mc_statistics.get(name), starts, blind)
             for name in card.channels
         )
         if not any(sample.is_signal for channel in channels for sample in channel.samples):
             card.header["rate"].refuse("no signal (a process numbered 0 or less) has a yield.")
-        parameters = tuple(self._parameters.values())
         notes = (*_unused_shapes(card), *self._processes.notes)
-        return Model(channels, blind, parameters, self._groups, notes)
+        return replace(model, channels=channels, notes=notes)
 
     def _define(self, line: Line, parameter: Parameter) -> None:
         if parameter.name == SIGNAL_STRENGTH:
@@ -132,7 +117,7 @@ class _CardReader:
                 "line." + " Start a comment with #." * bool(extra)
             )
         for column, entry in zip(self._card.columns, entries, strict=False):
-            if entry == "-" or _NO_EFFECT.fullmatch(entry):
+            if entry == "-" or _NO_EFFECT.fullmatch(entry):  # the first test is for speed
                 continue
             numbers = [line.value(part, "a number or -") for part in entry.split("/", 1)]
             if min(numbers) <= 0 or (len(numbers) == 2 and kind in ("gmN", "shape")):
@@ -193,14 +178,14 @@ class _CardReader:
             line.refuse(f"no process {processes} is in a channel {channels}.")
         return matching
 
-    def _known(self, line: Line) -> Parameter:
+    def _rate_parameter_of(self, line: Line) -> Parameter:
         name, kind = line.words[:2]
         if not any(name in sample.multipliers for sample in self._samples.values()):
             line.refuse(f"FLAF implements {kind} only for a rateParam, and {name} is not one.")
         return self._parameters[name]
 
     def _constraint(self, line: Line) -> None:
-        parameter = self._known(line)
+        parameter = self._rate_parameter_of(line)
         if len(line.words) < 4 or "/" in line.words[3] or parameter.constraint != "none":
             line.refuse("FLAF implements one `NAME param MEAN SIGMA [MIN,MAX]` per rateParam.")
         mean, width = map(line.value, line.words[2:4])

@@ -10,12 +10,7 @@ import numpy as np
 from FLAF.physics.histograms.eras import Eras
 from FLAF.physics.histograms.results import Histograms
 from FLAF.physics.statistics.cards.samples import variances_of
-from FLAF.physics.statistics.model import (
-    Bins,
-    Grid,
-    common_edges,
-    nearest,
-)
+from FLAF.physics.statistics.model import Bins, Grid, common_edges, summed
 from FLAF.physics.statistics.settings import CardSettings
 
 #: The edges, contents and variances of a channel's backgrounds.
@@ -88,13 +83,7 @@ def _by_rows(
         return join(backgrounds)
 
     def at(edges: Bins) -> list[Background]:
-        found = []
-        for own, values, variances in backgrounds:
-            # The sum from the last edge on is dropped. A zero is added for it to start at.
-            padded = np.pad([values, variances], [(0, 0), (0, 1)])
-            values, variances = np.add.reduceat(padded, nearest(own, edges), axis=1)[:, :-1]
-            found.append((edges, values, variances))
-        return found
+        return [(edges, summed(v, own, edges), summed(e, own, edges)) for own, v, e in backgrounds]
 
     every = backgrounds[0][0]
     rows = join(at(every[every % width == 0]))
@@ -147,13 +136,8 @@ def populated_edges(backgrounds: Sequence[Background], events: float) -> Bins:
         events: The least number of effective events, (sum of weights)^2 / sum of weights^2.
     """
     edges = common_edges([own for own, _, _ in backgrounds])
-    sums = np.array(
-        [
-            np.add.reduceat([values, variances], nearest(own, edges[:-1]), axis=1)
-            for own, values, variances in backgrounds
-            if values.any()
-        ]
-    ).reshape(-1, 2, len(edges) - 1)
+    each = [summed(np.array(sums), own, edges) for own, *sums in backgrounds if sums[0].any()]
+    sums = np.reshape(each, (-1, 2, len(edges) - 1))
 
     def is_enough(first: int, end: int) -> bool:
         values, variances = sums[:, :, first:end].sum(axis=2).T

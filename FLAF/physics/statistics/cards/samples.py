@@ -13,19 +13,16 @@ from FLAF.physics.histograms.members import PROBE_STEP, member_systematics, prob
 from FLAF.physics.histograms.results import Histograms
 from FLAF.physics.statistics import checks
 from FLAF.physics.statistics.cards.smoothing import smoothed_shapes
-from FLAF.physics.statistics.cards.templates import without_negatives
 from FLAF.physics.statistics.model import SIGNAL_STRENGTH, Bins, Formula, Grid, Sample
 from FLAF.physics.statistics.settings import CardSettings, ChannelSettings, LogNormal, Shape
 
 DEFAULT_SHAPE = Shape()
+# Combine refuses an empty template, so one is replaced by this share of the nominal.
+_VANISHED = 1e-3
 
 
 def sample_of(
-    settings: CardSettings,
-    channel: ChannelSettings,
-    shown: Eras,
-    variances: Bins,
-    process: str,
+    settings: CardSettings, channel: ChannelSettings, shown: Eras, variances: Bins, process: str
 ) -> Sample:
     """Returns a process's sample. In a sum of eras, a nuisance moves only those that have it."""
     nuisance = partial(checks.nuisance_name, settings)
@@ -111,6 +108,45 @@ def smoothed(
     return replace(sample, shapes=sample.shapes | shapes), unchanged
 
 
+def repaired(sample: Sample) -> tuple[Sample, list[str]]:
+    """Returns a sample of positive rate without its negative bins, and a note for each change.
+
+    A negative bin becomes zero and the others shrink, so every template keeps its integral.
+    Variances stay as they are.
+    """
+    values, notes, clipped = _without_negatives(sample.values), [], []
+    if negative := np.flatnonzero(sample.values < 0).tolist():
+        listed = ", ".join(f"{index + 1} ({sample.values[index]:.4g})" for index in negative)
+        notes.append(f"negative bins set to zero, keeping the integral: {listed}")
+
+    def repair(name: str, template: Bins) -> Bins:
+        if (least := template.min()) > 0:
+            return template
+        if template.sum() <= 0:
+            notes.append(
+                f"{name} sums to {template.sum():.4g}; replaced by {_VANISHED:g} x nominal"
+            )
+            return _VANISHED * values
+        if least < 0:
+            clipped.append(name)
+        return _without_negatives(template)
+
+    shapes = {
+        name: (repair(f"{name}Down", down), repair(f"{name}Up", up))
+        for name, (down, up) in sample.shapes.items()
+    }
+    if clipped:
+        notes.append(f"negative bins set to zero in {', '.join(clipped)}")
+    return replace(sample, values=values, shapes=shapes), [f"{sample.name}: {n}" for n in notes]
+
+
+def _without_negatives(values: Bins) -> Bins:
+    """Returns bins of positive sum with the negative ones at zero, and with the same sum."""
+    positive = np.maximum(values, 0)
+    scaled: Bins = positive * (values.sum() / positive.sum())
+    return scaled
+
+
 def parts_of_estimate(
     settings: CardSettings, channel: ChannelSettings, shown: Histograms, estimate: Sample
 ) -> Iterator[Sample]:
@@ -120,7 +156,7 @@ def parts_of_estimate(
     template cannot be negative, so the bins that rise with k and those that fall are a sample each.
 
     Args:
-        settings: The card's.
+        settings: The settings of the card.
         channel: The channel of the estimate.
         shown: The channel's histograms.
         estimate: The finished sample of any process. Only an estimate has parts.
@@ -137,7 +173,7 @@ def parts_of_estimate(
         rows = sums.rows(probe_of(other) for other in subtracted if other in processes)
         if not rows:
             continue
-        moved = without_negatives(contents[0] + (contents[rows] - contents[0]).sum(axis=0))
+        moved = _without_negatives(contents[0] + (contents[rows] - contents[0]).sum(axis=0))
         slope = (moved - estimate.values) / PROBE_STEP
         slope[np.abs(slope) < 1e-9 * estimate.values] = 0
         for way, formula in (("rises", Formula(parameter, 1)), ("falls", Formula(parameter, -1))):
@@ -203,5 +239,6 @@ def _mean_factors(
 
 
 def systematics_of(variations: Sequence[str]) -> list[str]:
+    """Returns the names of the variations without Up and Down, each once."""
     names = (re.sub("(Up|Down)$", "", name) for name in variations)
     return list(dict.fromkeys(names))

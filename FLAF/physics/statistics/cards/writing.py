@@ -61,12 +61,9 @@ def datacard(model: Model, shape_file: str) -> str:
         *table[len(rates) :],
         *_free_normalisations(model),
         *(f"{name} group = {' '.join(members)}" for name, members in model.groups.items()),
-        *(
-            f"* autoMCStats {rule.threshold:g}"
-            for rule in [model.channels[0].mc_statistics]
-            if rule
-        ),
     ]
+    if rule := model.channels[0].mc_statistics:
+        lines.append(f"* autoMCStats {rule.threshold:g}")
     return "\n".join(lines) + "\n"
 
 

@@ -5,6 +5,7 @@ The interpolation is Combine's. A *cell* is one bin of one sample, and its yield
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -181,31 +182,26 @@ class Expectation:
 
         It ignores the rescaling of clipped templates, and so serves only to estimate curvatures.
         """
-        forms = np.zeros((len(yields.norms), self.bin_count))
-        forms[self.sample_of_cell, self.bin_of_cell] = yields.forms
-        by_term = self._term_effects(yields) * yields.term_slopes[:, None]
-        slopes: Bins = yields.norm_slopes @ forms + self._terms_to_parameters @ by_term
-        return slopes
+        return self._bin_effects(yields, yields.norm_slopes, yields.term_slopes)
 
     def even_effects(self, yields: Yields) -> Bins:
         """Returns (up + down) / 2 - nominal of each bin's total, as parameter x bin."""
-        cells = np.zeros((len(yields.norms), self.bin_count))
-        cells[self.sample_of_cell, self.bin_of_cell] = yields.forms
-        by_term = self._term_effects(yields) * (self._term_stretch[:, None] > 0)
-        effects: Bins = (self._log_even * yields.norms) @ cells
-        effects += self._terms_to_parameters @ by_term
-        return effects
+        return self._bin_effects(yields, self._log_even * yields.norms, self._term_stretch > 0)
 
-    def _term_effects(self, yields: Yields) -> Bins:
-        effects = np.zeros((len(self._term_parameter), self.bin_count))
+    def _bin_effects(self, yields: Yields, of_norms: Bins, of_terms: NDArray[Any]) -> Bins:
+        """Turns changes of the norms and of the morphing terms into changes of each bin's total."""
+        forms = np.zeros((len(yields.norms), self.bin_count))
+        forms[self.sample_of_cell, self.bin_of_cell] = yields.forms
+        by_term = np.zeros((len(self._term_parameter), self.bin_count))
         weights = yields.norms[self.sample_of_cell] * yields.form_slopes
         for one in self._morphings:
             shape = (-1, one.bins.stop - one.bins.start)
-            effects[one.terms, one.bins] = np.einsum(
+            by_term[one.terms, one.bins] = np.einsum(
                 "jpb,pb->jb",
                 one.matrix.reshape(len(one.terms), *shape),
                 weights[one.cells].reshape(shape),
             )
+        effects: Bins = of_norms @ forms + self._terms_to_parameters @ (by_term * of_terms[:, None])
         return effects
 
     def per_sample(self, cells: Bins) -> Bins:

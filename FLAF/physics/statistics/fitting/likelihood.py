@@ -62,9 +62,8 @@ class Likelihood:
         """Returns the Asimov data of a signal strength, with all nuisances at pre-fit values."""
         values = np.array([strength, *self.observed.centres[1:]])
         yields = self.expectation.at(values)
-        counts = self.expectation.per_bin(
-            yields.norms[self.expectation.sample_of_cell] * yields.forms
-        )
+        cells = yields.norms[self.expectation.sample_of_cell] * yields.forms
+        counts = self.expectation.per_bin(cells)
         return Observation(np.maximum(counts, 0), values, self.mc_statistics.nominal)
 
     def toy(self, truth: Observation, rng: np.random.Generator) -> Observation:
@@ -119,6 +118,6 @@ class Likelihood:
 
     def _weights(self, point: Point, data: Observation) -> Bins:
         """Returns the curvature of -ln L by each bin's yield, with a floor for empty bins."""
-        squared, variance = (1 - point.bins.tension) ** 2, point.bins.variance
-        exact = squared / (data.counts + squared * variance + 1e-150)
-        return np.maximum(exact, 1 / (1 + point.bins.expected + variance))
+        bins = point.bins
+        floor = 1 / (1 + bins.expected + bins.variance)
+        return np.maximum(bins.curvature(data.counts, bins.variance), floor)

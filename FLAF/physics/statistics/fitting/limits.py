@@ -96,8 +96,6 @@ def open_bands(limit: Limit, model: Model) -> list[str]:
 
 def significance(fit: Fit) -> float:
     """Returns the significance of the signal in standard deviations, or 0 for a deficit."""
-
-    def compute() -> float:
-        return sqrt(Profile(fit).checked_rise(0.0)) if fit.best.values[0] > 0 else 0.0
-
-    return fit.settled(compute)
+    return fit.settled(
+        lambda: sqrt(Profile(fit).checked_rise(0.0)) if fit.best.values[0] > 0 else 0.0
+    )

@@ -47,6 +47,11 @@ class BinSolution:
     #: Each cell's Poisson factor, or 1.
     factors: Bins
 
+    def curvature(self, counts: Bins, variance: Bins) -> Bins:
+        """Returns the curvature of -ln L by each bin's yield, given the yield's own variance."""
+        squared = (1 - self.tension) ** 2
+        return squared / (counts + squared * variance + 1e-150)
+
 
 class McStatistics:
     """Decides which parameters each bin has, by Combine's rules, and solves for them."""

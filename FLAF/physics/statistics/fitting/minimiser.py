@@ -154,12 +154,6 @@ def _descend(
         method="L-BFGS-B",
         bounds=Bounds(least, most) if len(boxed) else None,
         callback=stop_if_converged,
-        options={
-            "gtol": 0,
-            "ftol": 1e-14,
-            "maxiter": steps,
-            "maxcor": 30,
-            "maxls": 40,
-        },
+        options={"gtol": 0, "ftol": 1e-14, "maxiter": steps, "maxcor": 30, "maxls": 40},
     )
     return lowest, int(result.nfev)

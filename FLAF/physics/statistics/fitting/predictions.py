@@ -1,5 +1,6 @@
 """The covariance of a fit, and the pre-fit and post-fit yields with their uncertainties."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -9,7 +10,7 @@ from scipy.sparse import csr_array
 from FLAF.physics.statistics.fitting.best_fit import Fit
 from FLAF.physics.statistics.fitting.likelihood import Observation, Point
 from FLAF.physics.statistics.fitting.minimiser import covariance_axes
-from FLAF.physics.statistics.model import Bins, Channel, common_edges, nearest
+from FLAF.physics.statistics.model import Bins, Channel, common_edges, nearest, summed
 
 #: The keys of two sums among a prediction's yields. No process in a card can have these names.
 BACKGROUND, TOTAL = "total background", "total prediction"
@@ -89,10 +90,7 @@ def predictions(fit: Fit, axes: Bins, sums: Mapping[str, Sequence[str]]) -> dict
     found = {}
     for name, channels in members.items():
         edges = common_edges([channel.edges for channel in channels])
-        data = np.sum(
-            [np.add.reduceat(counts[c.name], nearest(c.edges, edges[:-1])) for c in channels],
-            axis=0,
-        )
+        data = np.sum([summed(counts[c.name], c.edges, edges) for c in channels], axis=0)
         signals = {s.name: None for channel in channels for s in channel.samples if s.is_signal}
         found[name] = Prediction(
             tuple(edges.tolist()), tuple(data.tolist()), tuple(signals), prefit[name], postfit[name]
@@ -148,18 +146,13 @@ class _ReportedSums:
         variances += self._matrix @ own
         if not data.frozen_bins:
             # The data of a bin constrain the sum of its cells, which removes part of that variance.
-            squared = (1 - centre.bins.tension) ** 2
-            weights = squared / (
-                data.counts + squared * likelihood.expectation.per_bin(own) + 1e-150
-            )
+            weights = centre.bins.curvature(data.counts, likelihood.expectation.per_bin(own))
             variances -= (self._matrix.multiply(own) @ self._to_bins).power(2) @ weights
         errors = np.sqrt(np.maximum(variances, 0))
-        found: dict[str, dict[str, Yield]] = {}
+        found = defaultdict[str, dict[str, Yield]](dict)
         for (name, process), place in self._places.items():
             (*bins, total), (*bin_errors, error) = values[place].tolist(), errors[place].tolist()
-            found.setdefault(name, {})[process] = Yield(
-                tuple(bins), tuple(bin_errors), total, error
-            )
+            found[name][process] = Yield(tuple(bins), tuple(bin_errors), total, error)
         return found
 
     def _sums(self, point: Point) -> Bins:

@@ -174,12 +174,12 @@ def solve(
         The value, or the end of the range if the function stays below 1.
     """
     origin, guess, end = path
-
     beyond: list[float] = []
 
     def gap(value: float) -> float:
         difference = ratio(value) - 1
-        beyond.extend([value] * (difference > 0))
+        if difference > 0:
+            beyond.append(value)
         return difference if abs(difference) > tolerance else 0.0
 
     for _ in range(10):

@@ -1,4 +1,4 @@
-"""A whole fit of a model: the long parts, which can be shared among jobs, and their assembly."""
+"""Fits a model and collects all results. Impacts and toys can be split among several jobs."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -19,11 +19,11 @@ from FLAF.physics.statistics.fitting.minimiser import FitError
 from FLAF.physics.statistics.fitting.predictions import Prediction, postfit_axes, predictions
 from FLAF.physics.statistics.settings import FitSettings
 
-#: Is told what is being done, how many pieces are finished, and how many there are.
+#: A callback for a progress bar. It gets a title, the number of pieces done, and their total.
 Progress = Callable[[str, int, int], None]
 
-# Beyond this relative change of an estimate, the second order can be a percent of it.
-_FAR = 0.2
+# An estimate from data follows the fit to first order. Beyond this change, that can be 1% off.
+_LARGE_CHANGE = 0.2
 
 
 @dataclass(frozen=True)
@@ -197,7 +197,7 @@ def _moved_estimates(fit: Fit) -> Iterator[str]:
         for whole in channel.samples:
             parts = [one for one in channel.samples if one.part_of == whole.name]
             change = sum(one.rate * one.norm(values) for one in parts)
-            if abs(change) > _FAR * abs(nominal := whole.rate * whole.norm(values)) > 0:
+            if abs(change) > _LARGE_CHANGE * abs(nominal := whole.rate * whole.norm(values)) > 0:
                 yield (
                     f"the simulation that {whole.name} subtracts moves it by "
                     f"{change / nominal:+.0%} in {channel.name}; a transfer factor follows only to "

@@ -18,13 +18,15 @@ from FLAF.physics.plots.markup import literal
 from FLAF.physics.plots.settings import Heading, PlotSettings, Style
 from FLAF.physics.plots.stack import draw_content
 from FLAF.physics.statistics.fitting.predictions import BACKGROUND, TOTAL
-from FLAF.physics.statistics.summary import Results, digits_for
+from FLAF.physics.statistics.summary import Results, p_value_text, strength_text, with_errors
 
 #: The ranking and the correlation matrix show this many parameters, those of the largest impact.
 MOST_PARAMETERS = 30
 
 _BLUE, _RED = "#3f90da", "#e42536"
 _ROW_INCHES = 0.42
+# A value with its errors as a subscript and a superscript.
+_STACKED = "{}_{{-{}}}^{{+{}}}"
 
 
 def _frame(low: float, high: float, title: str, heading: Heading) -> tuple[Frame, PlotSettings]:
@@ -37,9 +39,7 @@ def _data_title(results: Results) -> str:
 
 
 def _strength(results: Results) -> str:
-    down, up = results["uncertainty"]["total"]
-    n = digits_for(down, up)
-    return rf"$\hat{{r}} = {results['best_fit']:z.{n}f}_{{-{down:.{n}f}}}^{{+{up:.{n}f}}}$"
+    return rf"$\hat{{r}} = {strength_text(results, _STACKED)}$"
 
 
 def plot_likelihood_scan(results: Results, heading: Heading, targets: Sequence[Path]) -> None:
@@ -83,9 +83,7 @@ def plot_goodness(results: Results, heading: Heading, targets: Sequence[Path]) -
         area = draw_steps(frame.main, counts, edges, baseline=0, fill=True, fc=_BLUE, lw=0)
         (line,) = frame.main.plot([statistic] * 2, [0, counts.max()], color="black", lw=3)
         entries: Entries = [(line, _data_title(results)), (area, f"{len(toys)} toys")]
-        p_value = goodness["p_value"]
-        caption = f"p = {p_value:.2g}" if p_value else f"p < {1 / max(len(toys), 1):.2g}"
-        free = draw_captions(frame.main, entries, caption, ())
+        free = draw_captions(frame.main, entries, p_value_text(goodness), ())
         set_y_axis(frame.main, "Toys", counts, counts, settings, free)
         draw_ticks(frame)
         save(frame.figure, targets)
@@ -112,8 +110,7 @@ def plot_impacts(results: Results, heading: Heading, targets: Sequence[Path]) ->
             _label(pulls, row, name, 0.29 * figure.bbox.width)
             down, up = (abs(end - one["value"]) for end in one["interval"])
             if (width := one["prefit_width"]) is None:
-                n = digits_for(down, up)
-                text = f"${one['value']:.{n}f}_{{-{down:.{n}f}}}^{{+{up:.{n}f}}}$"
+                text = f"${with_errors(one['value'], down, up, _STACKED)}$"
                 pulls.text(0, row, text, size=16, ha="center", va="center")
                 continue
             pull = (one["value"] - one["prefit"]) / width
@@ -139,12 +136,10 @@ def plot_impacts(results: Results, heading: Heading, targets: Sequence[Path]) ->
         top = figure.add_axes((0.02, bottom + tall, 0.95, 0.75 / height))
         top.set_axis_off()
         draw_heading(top, heading)
-        shown = f", {len(ranked)} of {len(results['parameters'])} parameters" * (
-            len(ranked) < len(results["parameters"])
-        )
-        top.text(
-            0, 0.5, f"{_data_title(results)}: {_strength(results)}{shown}", size=20, va="center"
-        )
+        caption = f"{_data_title(results)}: {_strength(results)}"
+        if len(ranked) < len(results["parameters"]):
+            caption += f", {len(ranked)} of {len(results['parameters'])} parameters"
+        top.text(0, 0.5, caption, size=20, va="center")
         keys = [Patch(color=_RED, label=r"$+1\sigma$"), Patch(color=_BLUE, label=r"$-1\sigma$")]
         top.legend(handles=keys, loc="center right", ncols=2, fontsize=20, borderaxespad=0)
         save(figure, targets)

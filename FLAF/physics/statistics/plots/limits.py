@@ -69,9 +69,9 @@ def plot_scan(
 
     Args:
         values: The parameter at each point, in rising order.
-        limits: Those of each point: in pb, or on the strength if there are no `cross_sections`.
-        cross_sections: The predicted ones, in pb.
-        confidence_level: That of the limits.
+        limits: The limits at each point: in pb, or on the strength without `cross_sections`.
+        cross_sections: The predicted cross sections, in pb.
+        confidence_level: The confidence level of the limits.
         section: The titles and scales of the axes.
         caption: What the signal is.
         heading: The line above the frame.
@@ -81,9 +81,8 @@ def plot_scan(
     with cms_style():
         figure = PlotFigure(figsize=(10, 10))
         axes = figure.add_axes((0.16, 0.11, 0.79, 0.82))
-        axes.set(
-            xscale="log" if section.log_x else "linear", yscale="log" if section.log_y else "linear"
-        )
+        axes.set_xscale("log" if section.log_x else "linear")
+        axes.set_yscale("log" if section.log_y else "linear")
         for band, colour, share in _BANDS:
             low, high = expected[:, band], expected[:, -1 - band]
             # The outline is what shows the band of a single point.
