@@ -8,6 +8,12 @@ import pytest
 from FLAF.engine.interruption import interrupted_by, raise_if_interrupted
 
 
+@pytest.fixture(autouse=True)
+def default_handler():
+    """A test that ran luigi in this process has left luigi's handler in place."""
+    signal.signal(signal.SIGUSR1, signal.SIG_DFL)
+
+
 class Signalling:
     def __del__(self):
         signal.raise_signal(signal.SIGUSR1)
