@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, chdir, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -15,19 +15,19 @@ from FLAF.engine.records.manifest import READS, Expected, Manifest, UnitSpec
 from FLAF.engine.runner.context import Context
 from FLAF.engine.storage.digests import DigestCache
 from FLAF.engine.usercode import hooks, variables
-from FLAF.engine.usercode.folders import Folders
+from FLAF.engine.usercode.folders import UnitFolders
 from FLAF.engine.usercode.importing import Importer, module_location
-from FLAF.engine.usercode.observer import Observer, Seen, UnknownRead
+from FLAF.engine.usercode.observer import Observer, ProcessReads, UnknownRead
 from FLAF.engine.usercode.packages import is_own
 from FLAF.engine.usercode.read_log import write_record
 from FLAF.engine.usercode.reads import Host
 
 
 @dataclass
-class _Loaded:
+class _LoadedCode:
     """One snapshot's code as this process has it. It is kept, so that it is imported only once."""
 
-    seen: Seen
+    so_far: ProcessReads
     #: The folders that the code has put before and after the process's own search path.
     folders: tuple[list[str], list[str]] = field(default_factory=lambda: ([], []))
     modules: dict[str, ModuleType] = field(default_factory=dict)
@@ -37,7 +37,7 @@ class _Loaded:
     recorded: set[str] = field(default_factory=set)
 
 
-_loaded: dict[str, _Loaded] = {}
+_loaded: dict[str, _LoadedCode] = {}
 #: By run, what installed packages have read for the analyst. Nothing can unload those.
 _of_packages: dict[str, dict[str, dict[str, str]]] = {}
 _digests = DigestCache(Path(os.devnull))
@@ -54,20 +54,20 @@ def isolated(context: Context, manifest: Manifest) -> AbstractContextManager[Non
     if not context.spec.reads:
         return nullcontext()
     loaded = _reusable(context.spec.reads.code, context.spec)
-    return _observed(context, manifest, loaded, Importer(sys.path, hide=lambda _: None))
+    return _observed(context, manifest, loaded, Importer(sys.path))
 
 
 @contextmanager
 def _inside(snapshot: Path, context: Context, manifest: Manifest) -> Iterator[None]:
+    """Swaps the process's own copies of the analyst's modules for those of the snapshot."""
     loaded = _reusable(str(snapshot), context.spec)
-    hidden = _take(_imported_as(snapshot))
+    hidden = _unload(filter(_is_own, _imported_as(snapshot)))
     usual, before = sys.path[:], set(sys.modules)
     sys.modules.update(loaded.modules)
 
     def hide(top: str) -> None:
-        if top in before and top not in manifest.dependencies:
-            names = [name for name in sys.modules if name.partition(".")[0] == top]
-            own = _take(names if _is_own(top) else [])
+        if top in before and top not in manifest.dependencies and _is_own(top):
+            own = _unload(n for n in list(sys.modules) if n.partition(".")[0] == top and _is_own(n))
             hidden.update(own)
             before.difference_update(own)
 
@@ -80,40 +80,40 @@ def _inside(snapshot: Path, context: Context, manifest: Manifest) -> Iterator[No
             yield
     finally:
         added = sys.modules.keys() - before
-        loaded.modules = _take(
-            [n for n in added if n in loaded.modules or _is_analysts(n, snapshot, manifest)], False
+        loaded.modules = _unload(
+            n for n in added if n in loaded.modules or _is_analysts(n, snapshot, manifest)
         )
         sys.modules.update(hidden)
 
 
-def _reusable(code: str, spec: UnitSpec) -> _Loaded:
+def _reusable(code: str, spec: UnitSpec) -> _LoadedCode:
     """Returns the loaded code, or a fresh start if it may hold what it read for another recipe."""
     run, key = (spec.expected.run, spec.reads.key) if spec.expected and spec.reads else ("", "")
     loaded = _loaded.get(code)
     if (
         loaded is None
-        or (loaded.run != run and loaded.seen.states)
-        or (loaded.key != key and loaded.seen.by_functions)
+        or (loaded.run != run and loaded.so_far.states)
+        or (loaded.key != key and loaded.so_far.by_functions)
     ):
-        loaded = _loaded[code] = _Loaded(Seen())
+        loaded = _loaded[code] = _LoadedCode(ProcessReads())
     if (loaded.run, loaded.key) != (run, key):
         loaded.run, loaded.key, loaded.recorded = run, key, set()
-        loaded.seen.of_packages = _of_packages.setdefault(run, {})
+        loaded.so_far.of_packages = _of_packages.setdefault(run, {})
     return loaded
 
 
 @contextmanager
 def _observed(
-    context: Context, manifest: Manifest, loaded: _Loaded, importer: Importer
+    context: Context, manifest: Manifest, loaded: _LoadedCode, importer: Importer
 ) -> Iterator[None]:
     reads, expected = context.spec.reads, context.spec.expected
     if reads is None or expected is None:
         yield
         return
-    observer = context.observer = _observer(context, manifest, reads, expected, loaded.seen)
-    with _variables(expected, loaded.seen):
+    observer = context.observer = _observer(context, manifest, reads, expected, loaded.so_far)
+    with _variables(expected, loaded.so_far):
         try:
-            with hooks.observing(observer, importer.patches(finds=bool(context.snapshot))):
+            with hooks.observing(observer, importer.patches()):
                 yield
             observer.finish()
         except (Exception, SystemExit):
@@ -125,14 +125,14 @@ def _observed(
             raise
         finally:
             observer.keep()
-    states = loaded.seen.states
+    states = loaded.so_far.states
     if new := states.keys() - loaded.recorded - reads.changed.keys():
         write_record(reads, {name: states[name] for name in new})
         loaded.recorded |= new
 
 
 def _observer(
-    context: Context, manifest: Manifest, reads: Reads, expected: Expected, seen: Seen
+    context: Context, manifest: Manifest, reads: Reads, expected: Expected, so_far: ProcessReads
 ) -> Observer:
     snapshot, spec = str(context.snapshot or context.scratch), context.spec
     # A bundle job sees nothing of the submit host but its bundles, and the copies that it is sent.
@@ -144,17 +144,17 @@ def _observer(
         manifest.dependencies,
         _digests,
     )
-    folders = Folders(
+    folders = UnitFolders(
         host.folders[0],
         snapshot,
         {name: f"{snapshot}/{place}" for name, place in spec.files.items()},
         str(context.scratch.parent),
         str(context.scratch),
         f"{manifest.data}/{READS}/{reads.code}" if in_bundle else "",
-        seen.folders,
-        seen.links,
+        so_far.folders,
+        so_far.links,
     )
-    return Observer(host, expected, folders, seen)
+    return Observer(host, expected, folders, so_far)
 
 
 @lru_cache(maxsize=8)
@@ -176,15 +176,15 @@ def _environment(expected: Expected, in_bundle: bool) -> dict[str, str]:
 
 
 @contextmanager
-def _variables(expected: Expected, seen: Seen) -> Iterator[None]:
+def _variables(expected: Expected, so_far: ProcessReads) -> Iterator[None]:
     """Sets the driver's values of the variables that the code reads, and those that it has set."""
     values = _sent_values(expected)
-    seen.replaced = {name: os.environ.get(name) for name in {*values, *seen.assigned}}
-    _assign({**values, **seen.assigned})
+    so_far.replaced = {name: os.environ.get(name) for name in {*values, *so_far.assigned}}
+    _assign({**values, **so_far.assigned})
     try:
         yield
     finally:
-        _assign(seen.replaced)
+        _assign(so_far.replaced)
 
 
 def _assign(values: Mapping[str, str | None]) -> None:
@@ -200,9 +200,9 @@ def _imported_as(snapshot: Path) -> list[str]:
     tops = {name.partition(".")[0] for name in os.listdir(snapshot)} - {"FLAF"}
     names = [name for name in tops if name in sys.modules]
     packages = tuple(f"{name}." for name in names if hasattr(sys.modules[name], "__path__"))
-    return (
-        names + [name for name in sys.modules if name.startswith(packages)] if packages else names
-    )
+    if packages:
+        names += [name for name in sys.modules if name.startswith(packages)]
+    return names
 
 
 def _is_own(name: str) -> bool:
@@ -215,6 +215,6 @@ def _is_analysts(name: str, snapshot: Path, manifest: Manifest) -> bool:
     return name.partition(".")[0] not in manifest.dependencies and _is_own(name)
 
 
-def _take(names: list[str], own_only: bool = True) -> dict[str, ModuleType]:
-    taken = [name for name in names if not own_only or _is_own(name)]
-    return {name: sys.modules.pop(name) for name in taken}
+def _unload(names: Iterable[str]) -> dict[str, ModuleType]:
+    # All are chosen before any goes, since a namespace package needs its parent to be located.
+    return {name: sys.modules.pop(name) for name in list(names)}

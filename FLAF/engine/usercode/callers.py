@@ -1,4 +1,4 @@
-"""Tells from the call stack whether the analyst's code is behind a read, and who is to be told."""
+"""Tells from the call stack whether a read is made by the analyst's code, a library or FLAF."""
 
 import inspect
 import os
@@ -16,7 +16,7 @@ from FLAF.engine.usercode.packages import FRAMEWORK_FOLDER, in_site_packages, is
 _ANALYST, _PYTHON, _IMPORT, _PACKAGE, _FLAF = range(5)
 #: The parts of FLAF that read a file for the analyst: the targets of workflows.
 _TARGETS = ("lawbridge/files.py", "engine/storage/local.py", "engine/storage/mirrors.py")
-#: The modules and functions of Python that only look at files and variables for themselves.
+#: Python's modules and functions that read files and variables only for their own use.
 _FOR_THEMSELVES = {
     *("linecache", "tempfile", "subprocess", "gettext", "locale", "platform", "sysconfig"),
     *("inspect", "warnings", "getpass", "importlib.metadata", "urllib.request"),

@@ -24,7 +24,8 @@ _stack = ExitStack()
 
 def python_script(folder: Path, observer: Observer) -> str:
     """Returns a shell script that runs this Python, and lists what it reads in `folder`."""
-    # Python imports a module of this name when it starts. A link would lose the environment.
+    # Python imports `sitecustomize` when it starts. A script is used since a link to Python
+    # would lose the virtual environment.
     start = f"{__name__}.start({str(folder)!r}, {observer.host.dependencies!r})"
     (folder / "sitecustomize.py").write_text(f"import {__name__}\n{start}\n")
     search = f'PYTHONPATH={shlex.quote(str(folder))}:"${{PYTHONPATH:-}}"'
@@ -35,9 +36,8 @@ def start(folder: str, dependencies: tuple[str, ...]) -> None:
     """Lists in `folder` all that the analyst's code reads in this process from now on."""
     # Another Python that this one starts may not have FLAF.
     os.environ["PYTHONPATH"] = os.environ["PYTHONPATH"].removeprefix(f"{folder}:")
-    lister = _Lister(f"{folder}/{_LIST}", dependencies)
-    importer = Importer(sys.path[:], hide=lambda _: None)
-    _stack.enter_context(hooks.observing(lister, importer.patches(finds=False)))
+    observer = _ChildObserver(f"{folder}/{_LIST}", dependencies)
+    _stack.enter_context(hooks.observing(observer, Importer(sys.path[:]).patches()))
 
 
 def replay(folder: Path, observer: Observer) -> None:
@@ -55,7 +55,7 @@ def replay(folder: Path, observer: Observer) -> None:
             getattr(observer, method)(*arguments)
 
 
-class _Lister(Observer):
+class _ChildObserver(Observer):
     """Stands in for the unit's observer in another process."""
 
     def __init__(self, file: str, dependencies: tuple[str, ...]) -> None:

@@ -16,7 +16,7 @@ _MACHINE = re.compile(r"/(proc|sys|etc|run/user|dev(?!/shm/))/")
 _SYSTEM = ("/usr/", "/lib/", "/lib64/", "/bin/", "/sbin/", "/System/", "/Library/")
 
 
-class Folders(NamedTuple):
+class UnitFolders(NamedTuple):
     """The folders that a unit runs with."""
 
     #: The analysis, which in a bundle job is the folder of the unpacked bundles.

@@ -70,6 +70,12 @@ def located(path: Any, pattern: str = "", *, handed: bool = False) -> Any:
     return os.fsencode(found) if isinstance(path, bytes) else found
 
 
+def _observer_of_own_call() -> Observer | None:
+    """Returns the observer if the analyst's code makes the present call without any package."""
+    observer = running()
+    return observer if observer and (who := reader()) and not who.package else None
+
+
 def _open(real: Callable[..., Any], file: Any, mode: str = "r", *more: Any, **named: Any) -> Any:
     if not set(mode).isdisjoint("wax"):
         return real(file, mode, *more, **named)
@@ -82,10 +88,10 @@ def _open(real: Callable[..., Any], file: Any, mode: str = "r", *more: Any, **na
 def _os_open(real: Callable[..., int], path: Any, flags: int, *more: Any, **named: Any) -> int:
     if flags & _WRITE_FLAGS and named.get("dir_fd") is None:
         return real(path, flags, *more, **named)
-    return int(_look(real, path, flags, *more, **named))
+    return int(_access(real, path, flags, *more, **named))
 
 
-def _look(real: Callable[..., Any], path: Any, *more: Any, **named: Any) -> Any:
+def _access(real: Callable[..., Any], path: Any, *more: Any, **named: Any) -> Any:
     if named.get("dir_fd") is None:
         path = located(path)
     with untracked():
@@ -103,7 +109,7 @@ def _realpath(real: Callable[..., Any], path: Any, **named: Any) -> Any:
 def _start_thread(real: Callable[[threading.Thread], None]) -> Callable[[threading.Thread], None]:
     def start(self: threading.Thread) -> None:
         # A library's threads may outlive the call, and go on to work for FLAF.
-        if running() and (who := reader()) and not who.package:
+        if _observer_of_own_call():
             analysts_threads.add(self)
         real(self)
 
@@ -113,7 +119,7 @@ def _start_thread(real: Callable[[threading.Thread], None]) -> Callable[[threadi
 @cache
 def _text_loader(numpy: Any, name: str) -> Callable[..., Any]:
     real = getattr(numpy, name)
-    return update_wrapper(lambda fname, *more, **named: _look(real, fname, *more, **named), real)
+    return update_wrapper(lambda fname, *more, **named: _access(real, fname, *more, **named), real)
 
 
 def _list(real: Callable[..., Any], path: Any = ".") -> Any:
@@ -161,32 +167,31 @@ def _environment_patches() -> list[Patch]:
     kind: Any = type(os.environ)
     get, iterate, put, remove = kind.__getitem__, kind.__iter__, kind.__setitem__, kind.__delitem__
     #: The line of the analyst's code that last went through all variables.
-    whole: list[object] = [None]
+    iterated_at: list[object] = [None]
 
     def line() -> object:
         frame = analysts_frame()
         return frame and (frame.f_code, frame.f_lasti)
 
     def getitem(self: Any, key: Any) -> Any:
-        if (observer := running()) and (who := reader()) and line() != whole[0]:
+        if (observer := running()) and (who := reader()) and line() != iterated_at[0]:
             with untracked():
                 observer.variable(os.fsdecode(key), who)
         return get(self, key)
 
     def iterator(self: Any) -> Any:
-        if (observer := running()) and (who := reader()) and not who.package:
-            observer.copied_environment, whole[0] = True, line()
+        if observer := _observer_of_own_call():
+            observer.copied_environment, iterated_at[0] = True, line()
         return iterate(self)
 
     def assign(self: Any, key: Any, *value: Any) -> None:
-        if (observer := running()) and (who := reader()) and not who.package:
+        if observer := _observer_of_own_call():
             with untracked():
                 observer.assigned(os.fsdecode(key), os.fsdecode(*value) if value else None)
         (put if value else remove)(self, key, *value)
 
     def copy(self: Any) -> dict[str, str]:
-        is_theirs = running() and (who := reader()) and not who.package
-        return EnvironmentCopy(self) if is_theirs else dict(self)
+        return EnvironmentCopy(self) if _observer_of_own_call() else dict(self)
 
     wrappers = {"getitem": getitem, "iter": iterator, "setitem": assign, "delitem": assign}
     patches = [(kind, f"__{name}__", wrapper) for name, wrapper in wrappers.items()]
@@ -259,7 +264,7 @@ def _patches() -> list[Patch]:
     wrapped: dict[Callable[..., Any], list[tuple[Any, str]]] = {
         _open: [(io, "open")],
         _os_open: [(os, "open")],
-        _look: [(os, "stat"), (os, "access"), (os.path, "lexists")],
+        _access: [(os, "stat"), (os, "access"), (os.path, "lexists")],
         _list: [(os, "listdir"), (os, "scandir")],
         _glob: [(glob, "iglob")],
         _fspath: [(os, "fspath")],

@@ -17,6 +17,7 @@ from FLAF.engine.usercode import callers, packages
 from FLAF.engine.usercode.callers import untracked
 from FLAF.engine.usercode.hooks import Patch, located
 from FLAF.engine.usercode.observer import Observer, Reader, UnknownRead
+from FLAF.engine.usercode.packages import is_own
 
 _import, _import_module = builtins.__import__, importlib.import_module
 _get_code, _get_data = SourceFileLoader.get_code, SourceFileLoader.get_data
@@ -37,18 +38,19 @@ def module_location(module: ModuleType | None) -> str:
 class Importer:
     """An import hook for one unit.
 
-    `usual` is the search path that the process had before the unit, and `hide` takes a package that
-    the process had imported for itself out of `sys.modules`, so that the unit imports it anew.
+    `usual` is the search path that the process had before the unit. A unit that runs in a snapshot
+    also gives `hide`, which takes a package that the process had imported for itself out of
+    `sys.modules`, so that the unit imports it anew. Only then are unfrozen modules searched for.
     """
 
-    def __init__(self, usual: Sequence[str], hide: Callable[[str], None]) -> None:
+    def __init__(self, usual: Sequence[str], hide: Callable[[str], None] | None = None) -> None:
         self._usual, self._hide = usual, hide
         self._done: set[str] = set()
 
-    def patches(self, *, finds: bool) -> list[Patch]:
-        """Returns what to replace to see all imports. With `finds`, unfrozen modules are found."""
+    def patches(self) -> list[Patch]:
+        """Returns what to replace to see all imports."""
         return [
-            *([(sys, "meta_path", [self, *sys.meta_path])] if finds else []),
+            *([(sys, "meta_path", [self, *sys.meta_path])] if self._hide else []),
             (builtins, "__import__", self._import),
             (importlib, "import_module", self._import_module),
             (SourceFileLoader, "get_code", _code_of),
@@ -65,10 +67,10 @@ class Importer:
             folders = []
             for folder in sys.path if path is None else path:
                 here = PathFinder.find_spec(name, [folder])
-                if here and here.origin and not packages.is_own(here.origin):
+                if here and here.origin and not is_own(here.origin):
                     return None
                 frozen = os.path.abspath(folder).startswith(observer.folders.snapshot)
-                is_known = usual and usual.origin and (frozen or not packages.is_own(folder))
+                is_known = usual and usual.origin and (frozen or not is_own(folder))
                 if is_known or (path is None and folder in self._usual):
                     if here and here.origin:
                         return None
@@ -76,9 +78,8 @@ class Importer:
                 stem = os.path.join(os.getcwd(), folder, name.rpartition(".")[2])
                 found = _candidates(observer, stem, who)
                 if file := next((one for one in found if os.path.isfile(found[one])), None):
-                    return spec_from_file_location(
-                        name, file if ".py" in file[-3:] else found[file]
-                    )
+                    location = file if file.endswith(".py") else found[file]
+                    return spec_from_file_location(name, location)
                 folders += [stem] if os.path.isdir(found[stem]) else []
         if usual or not folders:
             return None
@@ -109,7 +110,8 @@ class Importer:
             return load()
         self._done.add(top)
         with untracked():
-            self._hide(top)
+            if self._hide:
+                self._hide(top)
             # Before the import, so that what the package reads for the analyst then is noted too.
             note_package(observer, top, self._usual)
         try:
@@ -131,14 +133,12 @@ def note_package(observer: Observer, top: str, usual: Sequence[str]) -> None:
     if top in dependencies or _is_standard(top) or observer.imports(top):
         return
     location = packages.location_of(top)
-    if not location or packages.is_own(location):
-        return
-    if packages.is_dependency(top, location, dependencies):
+    if not location or is_own(location) or packages.is_dependency(top, location, dependencies):
         return
     folder = os.path.dirname(location)
     if folder in sys.path and folder not in usual:
         # The driver does not search this folder, and so cannot find the package by its name.
-        observer.path(packages.record_file(top, location) or location, Reader("", True))
+        observer.path(packages.record_file(top, location) or location, Reader(on_import=True))
     else:
         observer.package(top, found=True)
 
@@ -172,6 +172,6 @@ def _code_of(loader: SourceFileLoader, name: str) -> CodeType | None:
         return _get_code(loader, name)
     with untracked():
         source = observer.path(loader.path, who)
-        if source == loader.path and (f"/{SNAPSHOTS}/" in source or not packages.is_own(source)):
+        if source == loader.path and (f"/{SNAPSHOTS}/" in source or not is_own(source)):
             return _get_code(loader, name)
         return compile(Path(source).read_bytes(), loader.path, "exec", dont_inherit=True)

@@ -45,7 +45,7 @@ class Program:
 
 
 class CodeLibrary:
-    """Reads each module once, so that what is fingerprinted is what is frozen."""
+    """Reads each module once, so that an edit cannot come between its digest and its snapshot."""
 
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
@@ -82,10 +82,11 @@ class CodeLibrary:
         is_output: Callable[[str], bool] | None = None,
         named: bool = True,
     ) -> Code:
-        """Some Python files' programs, some other `files` and, if `named`, every file named by that
-        code or by a string in `values`, such as the settings that the code can read. `is_output`
-        tells, by absolute path, the files that the code names because it or another step writes
-        them."""
+        """Return the digests and the snapshot of some Python files, their imports and `files`.
+
+        With `named`, it includes the files named by that code or by a string in `values`, such as
+        the settings. `is_output` leaves out those that a step writes, given an absolute path.
+        """
         programs = [d if isinstance(d, Program) else self.program(d) for d in definitions]
         modules = {name: path for program in programs for name, path in program.modules.items()}
         sources = [source for program in programs for source in program.sources]
@@ -95,12 +96,10 @@ class CodeLibrary:
             for name, path in modules.items()
         }
         places = {}
-        found = (
-            self._named_files(modules, sources, era, list(_strings(values)), is_output)
-            if named
-            else ()
-        )
-        for name in sorted({*found, *map(os.path.normpath, files)} - set(modules)):
+        names = set(map(os.path.normpath, files))
+        if named:
+            names.update(self._named_files(modules, sources, era, [*_strings(values)], is_output))
+        for name in sorted(names - modules.keys()):
             path = self._workspace.root / name
             try:
                 digests[name] = self.digests.sha256(path)
@@ -161,7 +160,7 @@ class CodeLibrary:
         root = self._workspace.root
         bases = {root, *(path.parent for path in modules.values() if path.is_relative_to(root))}
         searches = set(spelt_out(bases, sources, era, values))
-        # The folders that a task with outputs names are where whole productions lie.
+        # A folder that a workflow names may hold a whole production, and so is not searched.
         if is_output is None:
             searches.update(pieced_together(bases, sources, era, values))
         for base, pattern in searches:

@@ -1,4 +1,4 @@
-"""Notes what one unit's code reads, checks it against the fingerprint, and says where it lies."""
+"""Notes what one unit's code reads, checks it against the fingerprint, and finds it in a job."""
 
 import json
 import os
@@ -10,7 +10,7 @@ from typing import NamedTuple, NoReturn
 from FLAF.engine.core.fingerprint import digest
 from FLAF.engine.records.manifest import Expected
 from FLAF.engine.usercode import variables
-from FLAF.engine.usercode.folders import Folders, folders_of, is_in, with_parents
+from FLAF.engine.usercode.folders import UnitFolders, folders_of, is_in, with_parents
 from FLAF.engine.usercode.reads import (
     ABSENT,
     FILE,
@@ -25,7 +25,7 @@ from FLAF.errors import AnalysisError
 
 _OF_CHILDREN = "reads.jsonl"
 _NO_INPUT = re.compile("://|__pycache__")
-#: The variables whose values do not count, and how the name of a file in their folder starts.
+#: Variables that name a folder which may be moved, each with how a read's path in it starts.
 _MOVABLE = {variables.CORRECTIONS_PATH: f"${variables.CORRECTIONS_PATH}/", "ANALYSIS_PATH": ""}
 _UNTRACKED = "If no result depends on it, put the read under `with FLAF.untracked():`."
 
@@ -48,7 +48,7 @@ class Reader(NamedTuple):
 
 
 @dataclass
-class Seen:
+class ProcessReads:
     """What the modules of one snapshot have read in this process, and may have kept in memory."""
 
     states: dict[str, str] = field(default_factory=dict)
@@ -58,7 +58,7 @@ class Seen:
     folders: dict[str, str] = field(default_factory=dict)
     #: By target, the names of the links that the code has resolved.
     links: dict[str, str] = field(default_factory=dict)
-    #: The folders that the code has asked for and that may move, by how names below them start.
+    #: The folders of the `_MOVABLE` variables that the code has read, by how paths in them start.
     movable: dict[str, str] = field(default_factory=dict)
     #: The variables that the code has set itself; None for one that it has removed.
     assigned: dict[str, str | None] = field(default_factory=dict)
@@ -71,21 +71,23 @@ class Seen:
 class Observer:
     """Follows one unit. The hooks call it for each read that the analyst's code makes."""
 
-    def __init__(self, host: Host, expected: Expected, folders: Folders, seen: Seen) -> None:
-        self.host, self.folders, self.seen = host, folders, seen
+    def __init__(
+        self, host: Host, expected: Expected, folders: UnitFolders, so_far: ProcessReads
+    ) -> None:
+        self.host, self.folders, self.so_far = host, folders, so_far
         self._expected = expected
-        self._process = os.getpid()
+        self._pid = os.getpid()
         self._is_remote = expected.process != digest(variables.KEY)
         #: This unit's reads, each with its state and, for a file or folder, where it is.
         self._reads: dict[str, tuple[str, str | None]] = {}
-        #: Files and folders that the fingerprint covers in another way, or that the unit wrote.
+        #: Paths that are no inputs: the unit wrote them, or the fingerprint has them already.
         self._written: set[str] = set()
         self._covered: list[frozenset[str]] = []
         #: Files handed to compiled code or to a program, which may write them as well as read them.
         self._handed_over: set[str] = set()
         #: The reads for which the driver has to be asked.
         self.unknown: list[str] = []
-        #: The first refusal. It is raised again at the end, since the code may have caught it.
+        #: The first error about a read. It is raised again at the end, in case it was caught.
         self.fault: AnalysisError | None = None
         self.copied_environment = False
         self.started_program = False
@@ -104,7 +106,7 @@ class Observer:
         self._reads.pop(name, None)
 
     def path(self, given: str, reader: Reader, pattern: str = "", handed: bool = False) -> str:
-        """Notes a look at a file, or with `pattern` at a folder. Returns where to really look.
+        """Notes an access to a file, or with `pattern` a listing. Returns the path to use for it.
 
         `handed` says that the path is passed on to code that FLAF cannot watch.
         """
@@ -136,7 +138,7 @@ class Observer:
             self._handed_over.add(name)
         self._note(name, reader, location)
         # The code may have built this path from a folder beside it, and the two can move together.
-        for start, folder in self.seen.movable.items() if path[0] == "/" and not handed else ():
+        for start, folder in self.so_far.movable.items() if path[0] == "/" and not handed else ():
             if is_in(full, os.path.dirname(folder)):
                 beside = start + os.path.relpath(full, folder)
                 self._note(name.replace(path, beside, 1), reader, location)
@@ -154,44 +156,44 @@ class Observer:
             return
         is_temporary = not self._written.isdisjoint(with_parents(full))
         if not is_temporary and not self.folders.is_of_the_machine(full, by_package=False):
-            self.seen.links[target] = self.folders.name(full)
+            self.so_far.links[target] = self.folders.name(full)
 
     def variable(self, name: str, reader: Reader) -> None:
-        """Notes a look at an environment variable."""
-        if name in self.seen.assigned:
+        """Notes the read of an environment variable."""
+        if name in self.so_far.assigned:
             return
         value, of_the_host = os.environ.get(name, ""), variables.is_of_the_host(name)
         if value.startswith("/") and (not of_the_host or (name == "HOME" and not reader.package)):
-            self.seen.folders[name] = os.path.normpath(value)
+            self.so_far.folders[name] = os.path.normpath(value)
         if name in _MOVABLE and value.startswith("/") and not self.folders.copies:
-            self.seen.movable[_MOVABLE[name]] = os.path.normpath(value)
+            self.so_far.movable[_MOVABLE[name]] = os.path.normpath(value)
         if of_the_host or reader.package:
             return
         is_set = name in self._expected.set_variables or name in os.environ
         if self._is_remote and is_set and VARIABLE + name not in self._expected.states:
-            self._ask(VARIABLE + name)
+            self._ask_driver(VARIABLE + name)
         self._note(VARIABLE + name, reader, None)
 
     def assigned(self, name: str, value: str | None) -> None:
         """Notes that the code is about to set a variable, or with None to remove it."""
-        self.seen.replaced.setdefault(name, os.environ.get(name))
-        self.seen.assigned[name] = value
+        self.so_far.replaced.setdefault(name, os.environ.get(name))
+        self.so_far.assigned[name] = value
 
     def imports(self, top: str) -> bool:
         """Whether the code imports the installed package `top`, which FLAF does not require."""
-        return PACKAGE + top in self._reads or PACKAGE + top in self.seen.states
+        return PACKAGE + top in self._reads or PACKAGE + top in self.so_far.states
 
     def package(self, top: str, found: bool) -> None:
         """Notes the import of an installed package, or an import that has failed."""
         name = PACKAGE + top
-        if name in self.seen.states:
+        if name in self.so_far.states:
             return
         if self.folders.copies and not found and name not in self._expected.states:
-            self._ask(name)
+            self._ask_driver(name)
         self._note(name, Reader(on_import=True), None)
 
     def finish(self) -> None:
-        """Adds this unit's reads to `seen`. Raises if its result may not match the fingerprint."""
+        """Raises if what the unit has read means that its result may not match the fingerprint."""
         self.take_in_children()
         if self.fault:
             raise self.fault
@@ -202,15 +204,15 @@ class Observer:
             )
         for name in self._changed():
             self._refuse(name, "changed while the unit ran. Run again.")
-        for top, states in self.seen.of_packages.items():
+        for top, states in self.so_far.of_packages.items():
             if self.imports(top):
-                self.seen.states = states | self.seen.states
+                self.so_far.states = states | self.so_far.states
 
     def keep(self) -> None:
         """Remembers this unit's reads for later units, whether it has succeeded or not."""
         if self.started_program or self._handed_over:
             self._changed()
-        self.seen.states |= {name: state for name, (state, _) in self._reads.items()}
+        self.so_far.states |= {name: state for name, (state, _) in self._reads.items()}
 
     def _changed(self) -> list[str]:
         """Returns the files that changed after they were read, and forgets those the unit wrote."""
@@ -224,21 +226,22 @@ class Observer:
         return changed
 
     def _note(self, name: str, reader: Reader, location: str | None) -> None:
+        """Adds a read. Raises if its state is not what the driver or an earlier unit saw."""
         if name in self._reads:
             return
         state = self.host.state(name, location)
-        if self.seen.states.get(name, state) != state:
+        if self.so_far.states.get(name, state) != state:
             self._refuse(name, "has changed since the run started. Run again.")
         if self._expected.states.get(name, state) != state:
             self._refuse(name, self._difference(name, state))
         self._reads[name] = (state, location)
-        self.seen.by_functions |= not reader.on_import
+        self.so_far.by_functions |= not reader.on_import
         if self.imports(reader.package):
-            self.seen.of_packages.setdefault(reader.package, {})[name] = state
+            self.so_far.of_packages.setdefault(reader.package, {})[name] = state
         self._tell_parent(name, state, location)
 
     def _tell_parent(self, name: str, state: str | None, location: str | None) -> None:
-        if os.getpid() != self._process:
+        if os.getpid() != self._pid:
             with open(f"{self.folders.scratch}/{_OF_CHILDREN}", "a") as file:
                 file.write(json.dumps([name, state, location]) + "\n")
 
@@ -250,7 +253,7 @@ class Observer:
                     self._reads.setdefault(name, (state, location))
                 else:
                     with suppress(UnknownRead):
-                        self._ask(name)
+                        self._ask_driver(name)
 
     def _difference(self, name: str, state: str) -> str:
         if not self._is_remote:
@@ -289,7 +292,7 @@ class Observer:
         problem = "the job does not have. Put it in the analysis, and add it to the step's `code`."
         self._refuse(FILE + self.folders.name(path), problem)
 
-    def _ask(self, name: str) -> NoReturn:
+    def _ask_driver(self, name: str) -> NoReturn:
         self.unknown.append(name)
         self._tell_parent(name, None, None)
         error = UnknownRead(f"The job was not given the {name}, which the code reads. {_UNTRACKED}")
@@ -306,5 +309,5 @@ class Observer:
             return copy if os.path.lexists(copy) else location
         # A bundle holds only part of a folder, and the worker's home is not the user's.
         if not os.path.lexists(location) or (name.startswith(FOLDER) and path[0] != "/"):
-            self._ask(name)
+            self._ask_driver(name)
         return location

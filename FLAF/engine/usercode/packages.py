@@ -9,6 +9,7 @@ import sysconfig
 from collections.abc import Iterable, Iterator
 from functools import cache
 from glob import iglob
+from importlib.machinery import ModuleSpec
 from importlib.metadata import Distribution, requires
 from importlib.util import find_spec
 from pathlib import Path
@@ -118,15 +119,18 @@ def is_dependency(top: str, location: str, direct: tuple[str, ...]) -> bool:
     return bool(names) and (not names.isdisjoint(direct) or names <= _all_dependencies(direct))
 
 
-def location_of(top: str) -> str | None:
-    """Returns the file or folder from which Python imports `top`, or None if it cannot."""
+def spec_of_module(top: str) -> ModuleSpec | None:
+    """Returns how Python would import the top-level name `top`, or None if it cannot."""
     try:
-        spec = find_spec(top)
+        return find_spec(top)
     except (ValueError, ImportError):  # a module that was made in memory
         return None
-    if spec is None:
-        return None
-    return next(iter(spec.submodule_search_locations or ()), spec.origin)
+
+
+def location_of(top: str) -> str | None:
+    """Returns the file or folder from which Python imports `top`, or None if it cannot."""
+    spec = spec_of_module(top)
+    return next(iter(spec.submodule_search_locations or ()), spec.origin) if spec else None
 
 
 def record_file(top: str, location: str) -> str | None:

@@ -116,10 +116,10 @@ class ReadLog:
     def save(self, recipes: Iterable[Recipe | None]) -> None:
         """Keeps a copy of the records in `data`, and puts back any that storage has lost."""
         for reads in {r.reads.key: r.reads for r in recipes if r and r.reads}.values():
-            for name in self._known[reads.key].keys() - self._list(reads.folder)[reads.key]:
-                write_record(reads, self._known[reads.key][name])
+            for name in self._loaded[reads.key].keys() - self._list(reads.folder)[reads.key]:
+                write_record(reads, self._loaded[reads.key][name])
         if self._unsaved:
-            records = {key: found for key, found in self._known.items() if found}
+            records = {key: found for key, found in self._loaded.items() if found}
             content = encode(READS_FORMAT, {"records": records})
             write_atomically(self._workspace.data / "reads.json", content)
             self._unsaved = False
@@ -136,7 +136,7 @@ class ReadLog:
         }
 
     def _records(self, folder: Place, key: str) -> list[Record]:
-        known = self._known[key]
+        known = self._loaded[key]
         for name in sorted(self._list(folder)[key] - known.keys()):
             place = folder.join(name)
             data = open_storage(place.roots).read(place.path)
@@ -159,7 +159,7 @@ class ReadLog:
         return self._listed[folder]
 
     @cached_property
-    def _known(self) -> dict[str, dict[str, Record]]:
+    def _loaded(self) -> dict[str, dict[str, Record]]:
         """By key and file name, the records that have been read by this or an earlier driver."""
         path = self._workspace.data / "reads.json"
         with (

@@ -8,13 +8,12 @@ from dataclasses import dataclass
 from functools import cache
 from glob import escape, iglob
 from importlib.machinery import PathFinder
-from importlib.util import find_spec
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
 from FLAF.engine.core.fingerprint import digest
-from FLAF.engine.usercode.packages import is_own
+from FLAF.engine.usercode.packages import is_own, spec_of_module
 from FLAF.errors import AnalysisError
 
 #: In a path pattern, where the code puts the era.
@@ -24,6 +23,8 @@ _PLACEHOLDER = re.compile(r"\{[^{}]*\}|%[sd]")
 
 @dataclass(frozen=True)
 class Source:
+    """What can be told of a module from its text."""
+
     #: Of the syntax tree, so comments, docstrings and formatting do not count.
     digest: str
     #: (level, dotted name) of all that may be a module, wherever in the file it is imported.
@@ -147,9 +148,9 @@ def _reads_any_key(nodes: list[ast.AST]) -> bool:
 
 
 def imported_modules(start: Path, root: Path, read: Callable[[Path], Source]) -> dict[str, Path]:
-    """`start` and all it imports, by their paths in a copy that has `root` at its top.
+    """Returns the file `start` and the analyst's modules that it imports, by path in the snapshot.
 
-    A module from outside `root`, as on PYTHONPATH, gets the path that its name spells.
+    That path is relative to `root`. A module `a.b` from elsewhere, as on PYTHONPATH, gets `a/b.py`.
     """
     found: dict[str, Path] = {}
     queue = [(start, root if start.is_relative_to(root) else start.parent)]
@@ -190,11 +191,7 @@ def _elsewhere(dotted: str, root: Path) -> list[Path]:
     spec = PathFinder.find_spec(top, [str(root)])
     if spec is not None and spec.origin:
         return []
-    try:
-        spec = find_spec(top)
-    except ValueError:  # a module that was made in memory
-        return []
-    if spec is None:
+    if (spec := spec_of_module(top)) is None:
         return []
     file = spec.origin if spec.has_location else None
     places = spec.submodule_search_locations or [file or ""]
