@@ -42,9 +42,16 @@ class Driver:
         self.said, self.queries = [], 0
         disk.drivers += 1
         grouping = GROUPING if site.groups_jobs else None
-        links = {BACKEND: BackendState(batch=True, cap=cap, grouping=grouping, site=disk.settings)}
+        backends = {
+            BACKEND: BackendState(batch=True, cap=cap, grouping=grouping, site=disk.settings)
+        }
         self.state = State(
-            site.now, f"run{disk.drivers}", links, disk.costs, lambda _: 0, timeouts or Timeouts()
+            site.now,
+            f"run{disk.drivers}",
+            backends,
+            disk.costs,
+            lambda _: 0,
+            timeouts or Timeouts(),
         )
         jobs = [copy(job) for saved in disk.job_files.values() for job in saved]
         in_flight = {name: a.fingerprint for job in jobs for name, a in job.units.items()}
@@ -64,7 +71,7 @@ class Driver:
                 self._check()
             if state.finished:
                 return state
-            site.advance(max(state.links[BACKEND].next_poll - site.now, 5))
+            site.advance(max(state.backends[BACKEND].next_poll - site.now, 5))
         raise AssertionError("the run does not end")
 
     def _check(self):
@@ -116,7 +123,7 @@ class Driver:
                     self.disk.retries |= ended.retries
                 self.disk.history += action.jobs
             case m.Say():
-                self.said.append(action.message)
+                self.said.append(f"{action.unit}: " * bool(action.unit) + action.message)
         return None
 
     def _submit(self, jobs):

@@ -10,6 +10,8 @@ from FLAF.engine.core.policy import StepPolicy
 
 
 class Basis(StrEnum):
+    """What an estimate rests on."""
+
     MEASURED = "measured"
     PROBED = "probed"
     #: The unit had run this long when its job ran out of time.

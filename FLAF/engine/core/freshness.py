@@ -14,8 +14,6 @@ RECEIPT_FORMAT = 1
 _SUFFIX = ".flaf-receipt"
 _VERSION = f"v{RECEIPT_FORMAT}"
 _CHANGED = "made from other code, config or inputs"
-
-
 _OVERWRITTEN = "a live job is remaking it from other code, config or inputs"
 
 
@@ -48,6 +46,8 @@ class ReceiptName(NamedTuple):
 
 
 class Verdict(NamedTuple):
+    """The freshness of one unit, with the reason that `flaf why` shows."""
+
     state: Freshness
     reason: str = ""
     #: The unit's receipts that are on storage, current or not.
@@ -93,6 +93,7 @@ class StorageView(Protocol):
 
 
 def freshness(unit: Unit, view: StorageView) -> Verdict:
+    """Returns whether a unit's outputs are on storage, and were made with its fingerprint."""
     try:
         return _judge(unit, view)
     except StorageError as error:  # a listing may fetch its sizes late
@@ -116,11 +117,11 @@ def _judge(unit: Unit, view: StorageView) -> Verdict:
     home = view.folder(_new(Place, (base.roots, path)))
     receipts = home.receipts.get(name, [])
     if not receipts:
-        return _negative(home, Freshness.MISSING, "never made", receipts)
+        return _not_fresh(home, Freshness.MISSING, "never made", receipts)
     # Receipts of two fingerprints cannot both be true, and nothing says which one is.
     for receipt in receipts:
         if receipt.fingerprint != unit.fingerprint:
-            return _negative(home, Freshness.STALE, _CHANGED, receipts)
+            return _not_fresh(home, Freshness.STALE, _CHANGED, receipts)
 
     for receipt in receipts:
         outputs = view.published(base.folder.join(str(receipt))) if unit.anchor else unit.outputs
@@ -140,10 +141,11 @@ def _judge(unit: Unit, view: StorageView) -> Verdict:
             if receipt is not receipts[0]:
                 receipts = [receipt, *(other for other in receipts if other is not receipt)]
             return _new(Verdict, (_FRESH, "", receipts, outputs))
-    return _negative(home, Freshness.STALE, "an output was changed after it was made", receipts)
+    return _not_fresh(home, Freshness.STALE, "an output was changed after it was made", receipts)
 
 
-def _negative(folder: Folder, state: Freshness, why: str, receipts: list[ReceiptName]) -> Verdict:
+def _not_fresh(folder: Folder, state: Freshness, why: str, receipts: list[ReceiptName]) -> Verdict:
+    """Returns a verdict against a unit, which an incomplete listing cannot prove."""
     if folder.outage:
         return Verdict(Freshness.UNKNOWN, folder.outage, receipts)
     return Verdict(state, why, receipts)
@@ -172,11 +174,10 @@ def _parse(name: str, folder: Place) -> ReceiptName:
     return _new(ReceiptName, (fields[0], fields[1], int(fields[2])))
 
 
-Judge = Callable[[Sequence[Unit]], Mapping[UnitId, Verdict]]
-
-
 @dataclass(frozen=True)
 class Backlog:
+    """The units that have to run before the targets are fresh."""
+
     #: Upstream first.
     todo: list[Unit]
     #: The state of every unit that was looked at.
@@ -192,7 +193,7 @@ class Backlog:
 def find_backlog(
     targets: Iterable[Unit],
     order: Iterable[Unit],
-    judge: Judge,
+    judge: Callable[[Sequence[Unit]], Mapping[UnitId, Verdict]],
     in_flight: Mapping[UnitId, str] | None = None,
     force: bool = False,
 ) -> Backlog:
@@ -203,10 +204,10 @@ def find_backlog(
     """
     verdicts: dict[UnitId, Verdict] = {}
     wanted: set[UnitId] = set()
-    level, needed = list(targets), False
+    level, is_input = list(targets), False
     while level:
-        fresh_ids = {u.id: u for u in level if u.id not in verdicts and not u.is_barrier}
-        verdicts |= judge(list(fresh_ids.values()))
+        unjudged = {u.id: u for u in level if u.id not in verdicts and not u.is_barrier}
+        verdicts |= judge(list(unjudged.values()))
         upstream: dict[UnitId, Unit] = {}
         for unit in level:
             if unit.id in wanted:
@@ -218,12 +219,11 @@ def find_backlog(
                     verdict = verdicts[unit.id] = Verdict(
                         Freshness.STALE, _OVERWRITTEN, verdict.receipts
                     )
-                # A target may have been deleted after use, but an input of a unit that runs may
-                # not.
-                suffices = verdict.state is _FRESH or (verdict.done and not needed)
-                if suffices and not (force and unit.recipe and not needed):
+                # `consumed` is enough for a target, but not for an input that has to be read.
+                suffices = verdict.state is _FRESH or (verdict.done and not is_input)
+                if suffices and not (force and unit.recipe and not is_input):
                     continue
             wanted.add(unit.id)
             upstream.update((other.id, other) for other in (*unit.needs, *unit.after))
-        level, needed = list(upstream.values()), True
+        level, is_input = list(upstream.values()), True
     return Backlog([unit for unit in order if unit.id in wanted] if wanted else [], verdicts)

@@ -60,7 +60,7 @@ class Code:
 
 @dataclass(frozen=True)
 class Reads:
-    """Where the files, variables and packages that a recipe's code has read are on record."""
+    """Points at the records of the files, variables and packages that a recipe's code has read."""
 
     folder: Place
     #: What the recipe's records in that folder are named after.

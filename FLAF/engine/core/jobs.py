@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
-from FLAF.engine.core.graph import UnitId
+from FLAF.engine.core.graph import Unit, UnitId
 
 
 class JobState(StrEnum):
@@ -34,7 +34,7 @@ class Cause(StrEnum):
     #: The system will never run the job as it was sent. This stops the run, and costs no attempt.
     REFUSED = "refused"
     NO_OUTPUT = "no output on storage"
-    #: The three that a worker reports: a temporary error, a permanent one, and any other.
+    #: A worker reports these three: a temporary error, a permanent one, and any other exception.
     STORAGE = "storage"
     ANALYSIS = "analysis or input"
     EXCEPTION = "exception"
@@ -79,6 +79,10 @@ class Outcome:
     calibration: ProbeResult | None = None
     #: How many events it went through, for the display.
     events: int = 0
+
+    @property
+    def succeeded(self) -> bool:
+        return self.seconds is not None and not self.cause
 
 
 @dataclass(frozen=True)
@@ -129,6 +133,7 @@ class Job:
     #: Deadlines count from these, and so outlive the driver.
     held_since: float | None = None
     ended_at: float | None = None
+    #: Since when storage has not said whether the ended job's outputs are there.
     silent_since: float | None = None
     #: Why the driver removed the job, if it did.
     cause: Cause | None = None
@@ -138,6 +143,19 @@ class Job:
     group: str = ""
     #: A digest of the site settings that the job was sent with; empty if that is not known.
     site: str = ""
+
+    @property
+    def stage(self) -> tuple[str, str]:
+        return self.step, self.era
+
+    @property
+    def job_file(self) -> tuple[str, str, str]:
+        """The step, era and back end, which together name the file that records the job."""
+        return self.step, self.era, self.backend
+
+    def makes(self, unit: Unit) -> bool:
+        """Whether the job was sent one of its units with the fingerprint that it has now."""
+        return self.units[unit.id].fingerprint == unit.fingerprint
 
     @property
     def log_name(self) -> str:

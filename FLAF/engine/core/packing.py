@@ -27,8 +27,8 @@ class ReadyUnits:
         self._units: list[Unit] = []
         self._padded: list[float] = []
         self._total = 0.0
-        #: One unit per dataset, with the cost that the order was built on.
-        self._witnesses: dict[str, tuple[Unit, float]] = {}
+        #: One unit per dataset, with its cost when sorted. It shows when the estimates have moved.
+        self._samples: dict[str, tuple[Unit, float]] = {}
         self._target = policy.target
         if policy.max_runtime is not None:
             self._target = min(self._target, policy.max_runtime / policy.runtime_safety)
@@ -40,9 +40,9 @@ class ReadyUnits:
         self._new.append(unit)
 
     def take(self, jobs: int, *, partly_filled: bool, workers: int = 1) -> list[list[Unit]]:
-        """Up to `jobs` groups; one that more units could still fill only if `partly_filled`.
+        """Removes and returns the units of up to `jobs` jobs, all full unless `partly_filled`.
 
-        No group takes more than its share of what is ready, so that `workers` all stay busy.
+        No job takes more than its share of what is ready, so that `workers` all stay busy.
         """
         if not self or jobs <= 0:
             return []
@@ -79,10 +79,10 @@ class ReadyUnits:
     def _sort(self) -> None:
         if any(
             not cost / _DRIFT <= self._cost(unit) <= cost * _DRIFT
-            for unit, cost in self._witnesses.values()
+            for unit, cost in self._samples.values()
         ):
             self._new += self._units
-            self._units, self._padded, self._witnesses = [], [], {}
+            self._units, self._padded, self._samples = [], [], {}
         if not self._new:
             return
         # Reversed, so that of units that cost the same the first to be ready is taken first.
@@ -90,7 +90,7 @@ class ReadyUnits:
         added = [self._cost(unit) for unit in self._new]
         for unit, cost in zip(self._new, added, strict=True):
             if unit.id not in self._costs.timeouts:
-                self._witnesses.setdefault(unit.id.dataset, (unit, cost))
+                self._samples.setdefault(unit.id.dataset, (unit, cost))
         units, padded = self._new + self._units, added + self._padded
         order = sorted(range(len(units)), key=padded.__getitem__)
         self._units, self._padded = [units[i] for i in order], [padded[i] for i in order]

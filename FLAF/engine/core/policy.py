@@ -12,12 +12,14 @@ class StepPolicy:
     backend: str
     #: Whether jobs run on a batch system: they outlive the driver, and storage may lag behind them.
     batch: bool = False
-    #: Fixed chunks of this many units, and no escalation, instead of packing by cost.
+    #: If set, a job has this many units whatever they cost, and a retry gets no higher limits.
     tasks_per_job: int | None = None
+    #: Otherwise a job is filled up to this estimated runtime, with at most `max_units` units.
     target: float = 6 * HOUR
     max_units: int = 50
-    #: What each unit costs whatever its size, and a guess to replace its recipe's.
+    #: The time that each unit takes whatever its size.
     overhead: float = 0.0
+    #: Replaces `Recipe.guess`.
     guess: float | None = None
     #: How long ready units may wait for others to fill their job.
     fill_wait: float = 0.0
@@ -66,6 +68,12 @@ class Timeouts:
     silence_limit: float = 1800.0
 
 
-def too_many_lost(lost: int, jobs: int) -> bool:
-    """Says whether so many finished jobs lack outputs that storage is probably at fault."""
-    return lost >= 2 and lost > 0.1 * jobs
+def too_many_lost(step: str, era: str, lost: int, jobs: int) -> str:
+    """Returns why to stop if so many finished jobs lack outputs that storage may be at fault."""
+    if lost < 2 or lost <= 0.1 * jobs:
+        return ""
+    return (
+        f"{step} {era}: the outputs of {lost} of {jobs} jobs that had finished are not on storage, "
+        "so they were not resubmitted. If storage is down or not mounted, run again when it is "
+        "back. To redo the work, add --ignore-submission."
+    )

@@ -13,10 +13,12 @@ from FLAF.engine.storage.local import write_atomically
 ACCEPTED_FORMAT = 1
 
 
-class Accepted:
+class AcceptedUnits:
+    """The choices made with --accept-stale, in one file per era."""
+
     def __init__(self, workspace: Workspace) -> None:
-        self._workspace = workspace
-        #: By era: the fingerprint on storage, by the one that the present analysis gives.
+        self._folder = workspace.data / "accepted"
+        #: For each era, maps a unit's present fingerprint to the one that it was made with.
         self._eras: dict[str, dict[str, str]] = {}
         #: The present fingerprints of the units that `apply` changed.
         self.applied: dict[UnitId, str] = {}
@@ -44,7 +46,7 @@ class Accepted:
 
     def _of(self, era: str) -> dict[str, str]:
         if era not in self._eras:
-            path = self._workspace.data / "accepted" / f"{era}.json"
+            path = self._folder / f"{era}.json"
             self._eras[era] = {}
             if path.exists():
                 advice = "Delete it, and the units that it kept count as stale again."
@@ -55,4 +57,4 @@ class Accepted:
     def _save(self, eras: Iterable[str]) -> None:
         for era in eras:
             content = encode(ACCEPTED_FORMAT, {"kept": self._eras[era]})
-            write_atomically(self._workspace.data / "accepted" / f"{era}.json", content, sync=True)
+            write_atomically(self._folder / f"{era}.json", content, sync=True)

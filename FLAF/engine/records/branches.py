@@ -47,13 +47,12 @@ class BranchTable:
                 )
             write_atomically(path, encode(BRANCHES_FORMAT, {"units": list(table)}), sync=True)
             self._saved[stage] = len(table)
-        given: dict[tuple[str, str], list[tuple[str, str, int]]] = {}
+        given: dict[tuple[str, str], _Table] = {}
         for unit, number in self.given.items():
-            given.setdefault(unit[:2], []).append((unit.dataset, unit.key, number))
-        for stage, rows in given.items():
+            given.setdefault(unit[:2], {})[unit[2:]] = number
+        for stage, table in given.items():
             path = self._path(stage).with_name(_GIVEN)
-            table = _read_given(path) | {(dataset, key): number for dataset, key, number in rows}
-            rows = [(dataset, key, number) for (dataset, key), number in table.items()]
+            rows = [(*name, number) for name, number in (_read_given(path) | table).items()]
             write_atomically(path, encode(BRANCHES_FORMAT, {"units": rows}))
 
     def _path(self, stage: tuple[str, str]) -> Path:

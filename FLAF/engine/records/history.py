@@ -16,7 +16,6 @@ from FLAF.errors import StorageError
 
 #: Format 2 added `retries`.
 HISTORY_FORMAT = 2
-
 COSTS_FORMAT = 1
 
 _ADVICE = "It can be deleted."
@@ -33,6 +32,8 @@ class UnitRecord(NamedTuple):
 
 @dataclass(frozen=True)
 class JobRecord:
+    """An ended job, as one line of the history has it."""
+
     token: str
     backend: str
     job_id: str
@@ -60,7 +61,7 @@ class History:
 def record_jobs(workspace: Workspace, jobs: Iterable[Ended]) -> None:
     lines: dict[Path, list[bytes]] = {}
     for ended in jobs:
-        path = _path(workspace, ended.job.step, ended.job.era)
+        path = _path(workspace, *ended.job.stage)
         lines.setdefault(path, []).append(encode(HISTORY_FORMAT, _described(ended)))
     for path, content in lines.items():
         _append(path, b"".join(content))
@@ -129,8 +130,8 @@ def _described(ended: Ended) -> dict[str, Any]:
     units = []
     for name, attempt in job.units.items():
         outcome, failure = ended.status.outcomes.get(name), ended.failed.get(name)
-        worked = outcome and outcome.seconds is not None and not outcome.cause
-        result = failure.cause if failure else "done" if name in done or worked else ""
+        worked = name in done or (outcome and outcome.succeeded)
+        result = failure.cause if failure else "done" if worked else ""
         times = (outcome.started_at, outcome.seconds) if outcome else (None, None)
         message = failure.message if failure else ""
         units.append((*name[2:], attempt.fingerprint, result, message, *times))

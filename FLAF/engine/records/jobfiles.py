@@ -1,7 +1,7 @@
 """The jobs in flight: one atomic file per step, era and back end, keyed by unit identity."""
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from weakref import WeakKeyDictionary
@@ -58,7 +58,7 @@ def read_jobs(workspace: Workspace, stages: Iterable[tuple[str, str]] | None = N
 def require_own(workspace: Workspace, jobs: Sequence[Job]) -> None:
     """Raise if the jobs belong to the folder that this one was copied from. A move is fine."""
     tokens = [f'"{job.token}"'.encode() for job in jobs]
-    for step, era, backend in sorted({(job.step, job.era, job.backend) for job in jobs}):
+    for step, era, backend in sorted({job.job_file for job in jobs}):
         path = workspace.job_folder(step, era) / f"{backend}{_SUFFIX}"
         with suppress(OSError):
             original = Path(json.loads(path.read_bytes())["folder"], path.name)
@@ -79,7 +79,7 @@ def recorded_stages(workspace: Workspace) -> list[tuple[str, str]]:
     return sorted({(path.parent.parent.name, path.parent.name) for path in paths})
 
 
-def _read(path: Path) -> Iterator[Job]:
+def _read(path: Path) -> list[Job]:
     with decoded(path.read_bytes(), JOB_FILE_FORMAT, f"The job file {path}", _ADVICE) as document:
         jobs = [Job(**record) for record in document["jobs"]]
         for job, record in zip(jobs, document["jobs"], strict=True):
@@ -88,4 +88,4 @@ def _read(path: Path) -> Iterator[Job]:
                 UnitId(job.step, job.era, dataset, key): Attempt(*attempt)
                 for dataset, key, *attempt in record["units"]
             }
-    return iter(jobs)
+    return jobs

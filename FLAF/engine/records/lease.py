@@ -26,6 +26,8 @@ EXPIRY_SECONDS = 90.0
 
 
 class Holder(NamedTuple):
+    """The driver that has a lease."""
+
     host: str
     #: The process that the user started; luigi may have forked the driver from it.
     shown_pid: int
@@ -52,13 +54,17 @@ class Lease:
             for era in self._eras:
                 self._held.append(self._acquire(era))
         except BaseException:
-            self._release()
+            self.__exit__()
             raise
         threading.Thread(target=self._beat, daemon=True).start()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._release()
+        self._released.set()
+        for path in self._held:
+            # The file stays, so that numbers never repeat.
+            with suppress(Exception):
+                write_atomically(path, b"null")
 
     def verify(self) -> None:
         """Raises if another driver took over, as it may while this one is suspended."""
@@ -76,8 +82,7 @@ class Lease:
                 part.touch()
             newest = _newest(folder)
             # Both times come from the file server, so hosts need not agree on the time.
-            holder = _living(newest, (folder / "clock").stat().st_mtime) if newest else None
-            if holder:
+            if newest and (holder := _living(newest, (folder / "clock").stat().st_mtime)):
                 raise RunStopped(
                     f"Version {self._workspace.prefix}, era {era} is being run by {holder}. Wait "
                     "for it or stop it. If it has died on another host, its lease ends by itself "
@@ -85,7 +90,7 @@ class Lease:
                 )
             mine = folder / f"{int(newest.stem) + 1 if newest else 1}.lease"
             if _create(mine) and _newest(folder) == mine:
-                for older in set(folder.glob("*.lease")) - {mine}:
+                for older in list(folder.glob("*.lease")):
                     if int(older.stem) < int(mine.stem):
                         older.unlink(missing_ok=True)
                 return mine
@@ -95,13 +100,6 @@ class Lease:
             for path in self._held:
                 with suppress(OSError):  # `verify` finds out what matters
                     os.utime(path)
-
-    def _release(self) -> None:
-        self._released.set()
-        for path in self._held:
-            # The file stays, so that numbers never repeat.
-            with suppress(Exception):
-                write_atomically(path, b"null")
 
 
 def current_holder(workspace: Workspace, era: str, now: float) -> Holder | None:

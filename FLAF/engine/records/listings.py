@@ -1,16 +1,13 @@
 """Lists the folders that units write to, and caches the units' states."""
 
 from collections.abc import Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from FLAF.engine.core.freshness import Folder, Freshness, Verdict, freshness
 from FLAF.engine.core.graph import Place, Unit, UnitId
 from FLAF.engine.records.receipts import read_receipt
-from FLAF.engine.storage.locations import ask_each, is_local, open_storage
+from FLAF.engine.storage.locations import ask_each, open_storage
 from FLAF.errors import FormatError, StorageError
-
-_PARALLEL_LISTINGS = 16
 
 
 class ListingCache:
@@ -23,15 +20,15 @@ class ListingCache:
         self.verdicts: dict[UnitId, Verdict] = {}
 
     def judge(self, units: Sequence[Unit], *, afresh: bool = False) -> dict[UnitId, Verdict]:
+        """Returns the freshness of each unit. With `afresh`, their folders are listed again."""
         folders = {
             (roots, path.rpartition("/")[0])
             for unit in units
             for roots, path in ((unit.anchor, *unit.outputs) if unit.anchor else unit.outputs)
         }
-        places = set(map(Place._make, folders))
         if afresh and any(unit.anchor for unit in units):
             self._folders.clear()  # such a unit may have written anywhere
-        self._list(places if afresh else places - self._folders.keys())
+        self.prefetch(map(Place._make, folders), afresh=afresh)
         self._read_ahead = self._receipts_of_anchored(units)
         try:
             verdicts = {unit.id: freshness(unit, self) for unit in units}
@@ -40,9 +37,10 @@ class ListingCache:
         self.verdicts |= verdicts
         return verdicts
 
-    def prefetch(self, folders: Iterable[Place]) -> None:
-        """List the folders that are not known yet, remote ones in parallel."""
-        self._list(set(folders) - self._folders.keys())
+    def prefetch(self, folders: Iterable[Place], *, afresh: bool = False) -> None:
+        """List the folders that are not known yet, or all if `afresh`; remote ones in parallel."""
+        places = [place for place in set(folders) if afresh or place not in self._folders]
+        self._folders.update(zip(places, ask_each(self._listed, places), strict=True))
 
     def forget(self) -> None:
         self._folders.clear()
@@ -52,9 +50,8 @@ class ListingCache:
         return self.verdicts.get(unit.id) or self.judge([unit])[unit.id]
 
     def folder(self, place: Place) -> Folder:
-        if known := self._folders.get(place):
-            return known
-        self._list([place])
+        if place not in self._folders:
+            self._folders[place] = self._listed(place)
         return self._folders[place]
 
     def published(self, receipt: Place) -> Sequence[Place]:
@@ -86,25 +83,13 @@ class ListingCache:
             return dict(zip(places, ask_each(_outputs_in, places), strict=True))
         return {}
 
-    def _list(self, places: Iterable[Place]) -> None:
-        remote = []
-        for place in places:
-            if all(map(is_local, place.roots)):
-                self._folders[place] = _listed(place, self._folders.get(place))
-            else:
-                remote.append(place)
-        if remote:
-            with ThreadPoolExecutor(_PARALLEL_LISTINGS) as pool:
-                self._folders.update(zip(remote, pool.map(_listed, remote), strict=True))
+    def _listed(self, place: Place) -> Folder:
+        try:
+            listing = open_storage(place.roots).listing(place.path)
+        except StorageError as error:
+            return Folder(place, {}, outage=str(error))
+        return Folder(place, listing.sizes, listing.outage, self._folders.get(place))
 
 
 def _outputs_in(receipt: Place) -> Sequence[Place]:
     return [output.place for output in read_receipt(receipt).outputs]
-
-
-def _listed(place: Place, earlier: Folder | None = None) -> Folder:
-    try:
-        listing = open_storage(place.roots).listing(place.path)
-    except StorageError as error:
-        return Folder(place, {}, outage=str(error))
-    return Folder(place, listing.sizes, listing.outage, earlier)

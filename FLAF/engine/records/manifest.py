@@ -26,8 +26,9 @@ class InputRef(NamedTuple):
 class Expected:
     """What a job is told of the submit host, to check what the analyst's code reads."""
 
-    #: These identify the driver's run and its process.
+    #: Equal for the jobs of one run.
     run: str
+    #: Tells whether a job runs in the driver's process or in one forked from it.
     process: str
     home: str
     #: The state of each read that is known so far.

@@ -11,7 +11,7 @@ from FLAF.engine.backends.local import DriverHooks
 from FLAF.engine.bundles.bundle_store import Bundles
 from FLAF.engine.core.graph import Place, Unit, UnitId, closure
 from FLAF.engine.core.policy import StepPolicy, Timeouts
-from FLAF.engine.records.accepted import Accepted
+from FLAF.engine.records.accepted import AcceptedUnits
 from FLAF.engine.records.branches import BranchTable
 from FLAF.engine.records.listings import ListingCache
 from FLAF.engine.records.workspace import Workspace
@@ -54,23 +54,26 @@ class RunRecords:
         self.library = CodeLibrary(workspace)
         self.reads = ReadLog(workspace, self.library.digests)
         self.branches = BranchTable(workspace)
-        self.accepted = Accepted(workspace)
+        self.accepted = AcceptedUnits(workspace)
         self.listings = ListingCache()
 
 
 @dataclass(frozen=True)
 class Assignment:
+    """The units to make, with all that the driver needs to run them."""
+
     records: RunRecords
     targets: Sequence[Unit]
     #: By step and era. Asked only for those that have work.
     setup: Callable[[str, str], StepSetup]
     backend: BackendMaker
     options: RunOptions = field(default_factory=RunOptions)
-    #: Given the units about to run, the outputs on storage that they supersede under other names.
+    #: The next three are called with the units that are about to run.
+    #: Returns units whose outputs they replace under other names. These are removed at the start.
     superseded: Callable[[Sequence[Unit]], Sequence[Unit]] = lambda todo: ()
-    #: Given those units and a way to tell the user something, raises if they are sure to fail.
+    #: Raises if they are sure to fail. Its second argument shows the user a message.
     preflight: Callable[[Sequence[Unit], Callable[[str], None]], None] = lambda todo, say: None
-    #: Given those units, the files of an earlier grouping that they replace. Each is removed only
+    #: Returns the units of an earlier grouping of files that they replace. Each is removed only
     #: when a unit of its step, era and dataset is submitted.
     surplus: Callable[[Sequence[Unit]], Sequence[Unit]] = lambda todo: ()
 

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import replace
 
 from FLAF.engine.backends.contract import Backend
@@ -22,18 +23,15 @@ def cancel_jobs(workspace: Workspace, jobs: Sequence[Job], backend: BackendMaker
     require_own(workspace, jobs)
     alive = 0
     for name in sorted({job.backend for job in jobs}):
-        system = backend(name, lambda: None)
-        try:
+        with closing(backend(name, lambda: None)) as system:
             alive += _cancel_on(workspace, system, [job for job in jobs if job.backend == name])
-        finally:
-            system.close()
     return alive
 
 
 def _require_whole_groups(workspace: Workspace, backend: Backend, jobs: Sequence[Job]) -> None:
     """Raises if removing the live ones of these jobs would take other live jobs with them."""
     tokens, groups = {job.token for job in jobs}, {job.group for job in jobs if job.group}
-    stages = {(job.step, job.era) for job in jobs if job.group}
+    stages = {job.stage for job in jobs if job.group}
     members = [job for job in read_jobs(workspace, stages) if job.group in groups]
     if all(job.token in tokens for job in members):
         return
@@ -73,7 +71,7 @@ def _cancel_on(workspace: Workspace, backend: Backend, jobs: Sequence[Job]) -> i
     ]
     record_jobs(workspace, ended)
     backend.release(jobs)
-    for step, era, name in {(job.step, job.era, job.backend) for job in jobs}:
+    for step, era, name in {job.job_file for job in jobs}:
         recorded = read_jobs(workspace, [(step, era)])
         kept = [job for job in recorded if job.backend == name and job.token not in statuses]
         write_jobs(workspace, step, era, name, kept, sync=True)

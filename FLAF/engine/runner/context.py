@@ -23,7 +23,7 @@ WORK = "work"
 
 
 class Input:
-    """One upstream unit."""
+    """The outputs and the receipt of one upstream unit."""
 
     def __init__(self, source: InputRef, scratch: Path) -> None:
         self.id = source.id
@@ -70,6 +70,8 @@ class Input:
 
 
 class Context:
+    """The first argument of an action: the unit's inputs, and where it writes."""
+
     def __init__(self, spec: UnitSpec, scratch: Path, snapshot: Path | None, threads: int) -> None:
         self.spec = spec
         self.unit = spec.id
@@ -99,7 +101,7 @@ class Context:
     @property
     def files(self) -> Mapping[str, Path]:
         """The auxiliary files, by the names that the analyst knows them by."""
-        return _Files(self)
+        return _AuxiliaryFiles(self)
 
     def inputs_of(self, step: str) -> list[Input]:
         return [source for source in self.inputs if source.id.step == step]
@@ -121,7 +123,7 @@ def _pick(places: tuple[Place, ...], output: int | str) -> Place:
     raise AnalysisError(f"{output!r} is not among the outputs {[p.name for p in places]}.")
 
 
-class _Files(Mapping[str, Path]):
+class _AuxiliaryFiles(Mapping[str, Path]):
     """Lists the frozen files. Asking for any other file by name counts as reading it."""
 
     def __init__(self, context: Context) -> None:

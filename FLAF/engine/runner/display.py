@@ -4,11 +4,11 @@ import re
 import sys
 import time
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple, Self
 
-from FLAF.engine.core.graph import Unit
+from FLAF.engine.core.graph import Unit, UnitId
 from FLAF.engine.core.jobs import JobState
 from FLAF.engine.core.machine.state import FINAL, Phase, Stage, State
 from FLAF.text import some
@@ -44,46 +44,6 @@ class ProgressRow(NamedTuple):
         return not (self.running or self.idle or self.waiting)
 
 
-class Progress:
-    def __init__(self, totals: Mapping[Stage, int]) -> None:
-        self._totals = totals
-        self._ended: dict[Stage, float] = {}
-
-    def rows(self, state: State, now: float) -> list[ProgressRow]:
-        running: Counter[Stage] = Counter()
-        for tracked in state.jobs.values():
-            queued = tracked.status is None or tracked.status.state in (
-                JobState.IDLE,
-                JobState.HELD,
-            )
-            if not (tracked.batch and queued):
-                running[tracked.job.step, tracked.job.era] += len(tracked.works)
-        rows = []
-        for key, stage in state.stages.items():
-            counts = stage.counts
-            left = sum(count for phase, count in counts.items() if phase not in FINAL)
-            until = now if left else self._ended.setdefault(key, now)
-            elapsed = until - stage.started_at if stage.started_at else 0.0
-            to_go = stage.size - stage.size_done
-            rows.append(
-                ProgressRow(
-                    *key,
-                    done=self._totals[key] - counts.total() + counts[Phase.DONE],
-                    total=self._totals[key],
-                    running=running[key],
-                    idle=left - running[key] - counts[Phase.WAITING],
-                    waiting=counts[Phase.WAITING],
-                    failed=counts[Phase.FAILED],
-                    blocked=counts[Phase.BLOCKED],
-                    events_per_second=stage.events / elapsed if stage.events and elapsed else None,
-                    seconds_left=elapsed * to_go / stage.size_done
-                    if left and stage.size_done
-                    else None,
-                )
-            )
-        return rows
-
-
 def duration(seconds: float) -> str:
     for size, name in ((86400, "d"), (3600, "h"), (60, "min")):
         if seconds >= 1.5 * size:
@@ -91,39 +51,38 @@ def duration(seconds: float) -> str:
     return f"{seconds:.0f} s" if seconds >= 10 else f"{seconds:.1f} s"
 
 
-class Repeats:
-    """Holds back a message that several units of a stage have given, each with its own name."""
+class RepeatedNotes:
+    """Holds back a note that several units of a stage have left, each with its own name in it."""
 
-    def __init__(self, stages: Iterable[Stage] = ()) -> None:
-        self._stages = set(stages)
-        #: By stage and message, the units that gave it.
+    def __init__(self) -> None:
+        #: By step, era and note, the names of the units that left it.
         self._units: dict[tuple[str, str, str], dict[str, None]] = {}
 
-    def is_held(self, message: str) -> bool:
-        unit, _, text = message.partition(": ")
-        step, era, name = (*unit.split(" ", 2), "", "")[:3]
-        if not name or (step, era) not in self._stages:
+    def is_held(self, note: str, unit: UnitId | None = None) -> bool:
+        if unit is None or not (name := f"{unit.dataset} {unit.key}".strip()):
             return False
         own = rf"(?<!\w){re.escape(name.partition(' ')[0])}(?!\w)"
-        names = self._units.setdefault((step, era, re.sub(own, "<name>", text)), {})
+        names = self._units.setdefault((unit.step, unit.era, re.sub(own, "<name>", note)), {})
         names[name] = None
         return name not in islice(names, _SAID_IN_FULL)
 
     def release(self) -> list[str]:
-        """Return each message that was held back once, with its units."""
-        units, self._units = self._units, {}
+        """Return each note that was held back once, with its units."""
         return [
-            f"{step} {era}, also for {some(held)}: {text}"
-            for (step, era, text), names in units.items()
+            f"{UnitId(step, era)}, also for {some(held)}: {note}"
+            for (step, era, note), names in self._units.items()
             if (held := list(names)[_SAID_IN_FULL:])
         ]
 
 
 class Display:
-    """Shows messages only."""
+    """Shows messages only. Its subclasses show the progress too."""
 
     def __init__(self) -> None:
-        self._repeats = Repeats()
+        self._repeats = RepeatedNotes()
+        self._totals: Counter[Stage] = Counter()
+        self._ended_at: dict[Stage, float] = {}
+        self._next_update = 0.0
 
     def __enter__(self) -> Self:
         return self
@@ -132,35 +91,57 @@ class Display:
         for message in self._repeats.release():
             self._write(message)
 
-    def say(self, message: str) -> None:
-        if not self._repeats.is_held(message):
-            self._write(message)
+    def say(self, message: str, unit: UnitId | None = None) -> None:
+        if not self._repeats.is_held(message, unit):
+            self._write(f"{unit}: {message}" if unit else message)
 
     def _write(self, message: str) -> None:
         print(message, flush=True)
 
     def begin(self, units: Iterable[Unit], state: State) -> None:
-        self._progress = Progress(Counter(unit.id[:2] for unit in units if not unit.is_barrier))
-        self._repeats = Repeats(state.stages)
+        self._totals = Counter(unit.id[:2] for unit in units if not unit.is_barrier)
 
     def update(self, state: State) -> None:
         """Show the progress. The driver calls this after every round."""
 
+    def _rows(self, state: State, now: float) -> Iterator[ProgressRow]:
+        running: Counter[Stage] = Counter()
+        for tracked in state.jobs.values():
+            if not tracked.batch or tracked.status.state not in (JobState.IDLE, JobState.HELD):
+                running[tracked.job.stage] += len(tracked.works)
+        for key, stage in state.stages.items():
+            counts, size_done = stage.counts, stage.size_done
+            left = sum(count for phase, count in counts.items() if phase not in FINAL)
+            until = now if left else self._ended_at.setdefault(key, now)
+            elapsed = until - stage.started_at if stage.started_at else 0.0
+            to_go = stage.size - size_done
+            yield ProgressRow(
+                *key,
+                done=self._totals[key] - counts.total() + counts[Phase.DONE],
+                total=self._totals[key],
+                running=running[key],
+                idle=left - running[key] - counts[Phase.WAITING],
+                waiting=counts[Phase.WAITING],
+                failed=counts[Phase.FAILED],
+                blocked=counts[Phase.BLOCKED],
+                events_per_second=stage.events / elapsed if stage.events and elapsed else None,
+                seconds_left=elapsed * to_go / size_done if left and size_done else None,
+            )
 
-class Lines(Display):
+
+class PlainLines(Display):
     """Prints a line when a stage ends, and progress lines at growing intervals."""
 
     def __init__(self) -> None:
         super().__init__()
-        self._next = 0.0
         self._over: set[tuple[str, str]] = set()
 
     def update(self, state: State) -> None:
         now = time.time()
-        due = now >= max(self._next, state.started_at + 2) or state.finished
+        due = now >= max(self._next_update, state.started_at + 2) or state.finished
         if due:
-            self._next = now + min(max((now - state.started_at) / 10, 10), 600)
-        for row in self._progress.rows(state, now):
+            self._next_update = now + min(max((now - state.started_at) / 10, 10), 600)
+        for row in self._rows(state, now):
             if row[:2] not in self._over and (row.over or (due and row.running + row.idle)):
                 self.say(f"{time.strftime('%H:%M:%S')} {_line(row)}")
             if row.over:
@@ -178,10 +159,9 @@ def _line(row: ProgressRow) -> str:
 
 
 class LiveTable(Display):
-    def __init__(self) -> None:
-        super().__init__()
-        self._live: Live | None = None
-        self._next = 0.0
+    """Redraws a table of the stages below the messages."""
+
+    _live: "Live | None" = None
 
     def __exit__(self, *_: object) -> None:
         super().__exit__()
@@ -199,14 +179,14 @@ class LiveTable(Display):
 
         super().begin(units, state)
         # No thread redraws it: the pool forks, and a child must not inherit a held lock.
-        self._live = Live(_table(self._progress.rows(state, time.time())), auto_refresh=False)
+        self._live = Live(_table(list(self._rows(state, time.time()))), auto_refresh=False)
         self._live.start(refresh=True)
 
     def update(self, state: State) -> None:
         now = time.time()
-        if self._live and (now >= self._next or state.finished):
-            self._next = now + 0.2
-            rows = self._progress.rows(state, now)
+        if self._live and (now >= self._next_update or state.finished):
+            self._next_update = now + 0.2
+            rows = list(self._rows(state, now))
             shown = rows if state.finished else _fitting(rows, self._live.console.height)
             self._live.update(_table(shown), refresh=True)
 
@@ -250,4 +230,4 @@ def _table(rows: list[ProgressRow]) -> "Table":
 
 
 def open_display() -> Display:
-    return LiveTable() if sys.stdout.isatty() else Lines()
+    return LiveTable() if sys.stdout.isatty() else PlainLines()

@@ -5,8 +5,10 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from FLAF.engine.backends.batch.backend import BatchBackend
+from FLAF.engine.core.cost import CostModel
 from FLAF.engine.core.freshness import Backlog, find_backlog
 from FLAF.engine.core.graph import Unit, UnitId
 from FLAF.engine.core.jobs import Job
@@ -33,6 +35,25 @@ from FLAF.engine.runner.shell import Shell
 from FLAF.engine.storage.renewal import keeping_credentials
 from FLAF.errors import StorageError
 from FLAF.registry.backends import BATCH_BACKENDS
+
+
+class Workload:
+    """What is left to do of an assignment, going by storage and the job files."""
+
+    def __init__(self, assignment: Assignment) -> None:
+        self._assignment = assignment
+        self.own_jobs, self.other_jobs = _batch_jobs(assignment)
+        self.backlog = backlog_of(assignment, self.own_jobs)
+        require_answers(self.backlog)
+
+    @cached_property
+    def policies(self) -> dict[Stage, StepPolicy]:
+        stages = dict.fromkeys(unit.id[:2] for unit in self.backlog.todo if unit.recipe)
+        return {stage: self._assignment.setup(*stage).policy for stage in stages}
+
+    @cached_property
+    def costs(self) -> CostModel:
+        return read_costs(self._assignment.records.workspace, self._assignment.eras)
 
 
 @dataclass
@@ -64,10 +85,10 @@ class Run:
                 self._mention_accepted(display)
                 return
             with Lease(self.assignment.records.workspace, self.assignment.eras) as lease:
-                state, others, backups = self._start(display)
+                state, backups = self._start(display)
                 self.works = state.works
-                shell = Shell(self.assignment, state, lease, others, backups, display.say)
-                has_batch = any(link.batch for link in state.links.values())
+                shell = Shell(self.assignment, state, lease, backups, display)
+                has_batch = any(backend.batch for backend in state.backends.values())
                 try:
                     with interruptible(), keeping_credentials(display.say, at_once=has_batch):
                         yield from self._follow(shell, state, display)
@@ -92,22 +113,60 @@ class Run:
 
     def _has_work(self) -> bool:
         """Checks for work without the lease, so that a run with nothing to do changes nothing."""
-        assignment = self.assignment
-        backlog = backlog_of(assignment, jobs := own_jobs(assignment))
-        require_answers(backlog)
-        return bool(jobs or backlog.todo or disposable(assignment, assignment.units.values()))
+        assignment, left = self.assignment, Workload(self.assignment)
+        units = assignment.units.values()
+        return bool(left.own_jobs or left.backlog.todo or disposable(assignment, units))
 
-    def _start(self, display: Display) -> tuple[State, list[Job], dict[UnitId, Backup]]:
+    def _start(self, display: Display) -> tuple[State, dict[UnitId, Backup]]:
+        """Runs the safeguards, writes what jobs rely on, and returns the machine's first state."""
         if self.assignment.options.ignore_submission:
             _forget(self.assignment, display)
+        left, backups = self._settle_stale_units()
+        self._mention_accepted(display)
+        assignment, backlog, policies = self.assignment, left.backlog, left.policies
+        records, options = assignment.records, assignment.options
+
+        histories = {
+            stage: read_history(records.workspace, *stage)
+            for stage, policy in policies.items()
+            if policy.batch and not options.ignore_submission
+        }
+        earlier = count_lost(assignment, backlog, histories, left.own_jobs)
+        refuse_to_replace_foreign(assignment, backlog)
+        require_writable(backlog)
+        names = {p.backend for p in policies.values()} | {job.backend for job in left.own_jobs}
+        backends = {name: _backend_state(assignment, name, policies) for name in sorted(names)}
+        assignment.preflight(backlog.todo, display.say)
+        _prepare(assignment, backlog)
+        state = State(
+            started_at=time.time(),
+            run_id=uuid.uuid4().hex[:12],
+            backends=backends,
+            costs=left.costs,
+            branch_of=records.branches.number,
+            timeouts=options.timeouts,
+            keep_going=options.keep_going,
+            token_prefix=records.workspace.token_prefix,
+            forced=backlog.forced,
+            restorable=backups,
+            other_jobs=left.other_jobs,
+        )
+        retries = {name: a for one in histories.values() for name, a in one.retries.items()}
+        todo = with_backups_spared(backlog.todo, backups)
+        state.load(todo, policies, left.own_jobs, assignment.units, retries)
+        for stage, counted in earlier.items():
+            state.stages[stage].earlier_jobs += counted.finished
+            state.stages[stage].lost_jobs = counted.lost
+        return state, backups
+
+    def _settle_stale_units(self) -> tuple[Workload, dict[UnitId, Backup]]:
+        """Plans again until it is settled which stale units are accepted and which are redone."""
         may_accept = self.assignment.options.accept_stale
         while True:
             assignment, records = self.assignment, self.assignment.records
             records.listings.forget()  # another driver may have worked until the lease was taken
-            backlog = backlog_of(assignment, jobs := own_jobs(assignment))
-            require_answers(backlog)
-            policies = policies_of(assignment, backlog)
-            costs = read_costs(records.workspace, assignment.eras)
+            left = Workload(assignment)
+            backlog, policies, costs = left.backlog, left.policies, left.costs
             options = replace(assignment.options, accept_stale=may_accept)
             backups = find_backups(assignment, backlog)
             if lapsed := [unit.id for unit in backlog.todo if unit.id in records.accepted.applied]:
@@ -118,51 +177,15 @@ class Run:
                 records.accepted.record(kept)
                 may_accept = False
             else:
-                break
+                return left, backups
             self.assignment = self.plan()
-        self._mention_accepted(display)
-
-        histories = {
-            stage: read_history(records.workspace, *stage)
-            for stage, policy in policies.items()
-            if policy.batch and not options.ignore_submission
-        }
-        earlier = count_lost(assignment, backlog, histories, jobs)
-        refuse_to_replace_foreign(assignment, backlog)
-        require_writable(backlog)
-        names = {policy.backend for policy in policies.values()} | {job.backend for job in jobs}
-        links = {name: _link(assignment, name, policies) for name in sorted(names)}
-        assignment.preflight(backlog.todo, display.say)
-        _prepare(assignment, backlog)
-        state = State(
-            started_at=time.time(),
-            run_id=uuid.uuid4().hex[:12],
-            links=links,
-            costs=costs,
-            branch_of=records.branches.number,
-            timeouts=options.timeouts,
-            keep_going=options.keep_going,
-            token_prefix=records.workspace.token_prefix,
-            forced=backlog.forced,
-            restorable=backups,
-        )
-        retries = {name: a for one in histories.values() for name, a in one.retries.items()}
-        todo = with_backups_spared(backlog.todo, backups)
-        state.load(todo, policies, jobs, assignment.units, retries)
-        for stage, counted in earlier.items():
-            state.stages[stage].earlier_jobs += counted.finished
-            state.stages[stage].lost_jobs = counted.lost
-        others = [job for job in batch_jobs(assignment) if job.token not in state.jobs]
-        state.shared_groups = {job.group for job in others if job.group and job.ended_at is None}
-        return state, others, backups
 
     def _follow(self, shell: Shell, state: State, display: Display) -> Iterator[Work]:
         assignment, seen = self.assignment, 0
         readers = readers_of(assignment, state.works.values())
         dispose(assignment, assignment.units.values(), readers, display.say)
         display.begin(assignment.units.values(), state)
-        rounds = shell.rounds()
-        try:
+        with closing(shell.rounds()) as rounds:
             for _ in rounds:
                 news, seen = state.settled[seen:], len(state.settled)
                 done = (work.unit for work in news if work.phase is Phase.DONE)
@@ -170,8 +193,6 @@ class Run:
                 dispose(assignment, used, readers, display.say)
                 display.update(state)
                 yield from (work for work in news if not work.unit.is_barrier)
-        finally:
-            rounds.close()
 
     def _mention_accepted(self, display: Display) -> None:
         records = self.assignment.records
@@ -182,46 +203,40 @@ class Run:
             )
 
 
-def _link(assignment: Assignment, name: str, policies: Mapping[Stage, StepPolicy]) -> BackendState:
+def _backend_state(
+    assignment: Assignment, name: str, policies: Mapping[Stage, StepPolicy]
+) -> BackendState:
     """Returns a back end's state. Raises if the back end is sure to refuse a stage's jobs."""
     options = assignment.options
     cap = options.workers if name == "local" else options.parallel_jobs
-    link = BackendState(name in BATCH_BACKENDS, cap)
+    state = BackendState(name in BATCH_BACKENDS, cap)
     stages = [stage for stage, policy in policies.items() if policy.backend == name]
-    if link.batch and stages:
+    if state.batch and stages:
         with closing(assignment.backend(name, lambda: None)) as backend:
             if isinstance(backend, BatchBackend):
-                link.grouping, link.site = backend.grouping, backend.site_digest
-                link.least_memory_mb = backend.least_memory_mb
+                state.grouping, state.site = backend.grouping, backend.site_digest
+                state.least_memory_mb = backend.least_memory_mb
                 for stage in stages:
                     backend.check(*assignment.setup(*stage))
-    return link
+    return state
 
 
-def batch_jobs(assignment: Assignment) -> list[Job]:
-    """Returns the recorded batch jobs. Those of other back ends ended with their driver."""
-    jobs = read_jobs(assignment.records.workspace, assignment.stages)
-    batch = [job for job in jobs if job.backend in BATCH_BACKENDS]
-    require_own(assignment.records.workspace, batch)
-    return batch
-
-
-def own_jobs(assignment: Assignment) -> list[Job]:
-    """The recorded batch jobs that hold any unit of the assignment."""
-    return [
-        job for job in batch_jobs(assignment) if not assignment.units.keys().isdisjoint(job.units)
-    ]
+def _batch_jobs(assignment: Assignment) -> tuple[list[Job], list[Job]]:
+    """Returns the recorded batch jobs that hold a unit of the assignment, and then the others."""
+    workspace, names = assignment.records.workspace, assignment.units.keys()
+    # The jobs of other back ends ended with their driver.
+    jobs = [job for job in read_jobs(workspace, assignment.stages) if job.backend in BATCH_BACKENDS]
+    require_own(workspace, jobs)
+    return (
+        [job for job in jobs if not names.isdisjoint(job.units)],
+        [job for job in jobs if names.isdisjoint(job.units)],
+    )
 
 
 def backlog_of(assignment: Assignment, jobs: Sequence[Job]) -> Backlog:
     in_flight = {name: attempt.fingerprint for job in jobs for name, attempt in job.units.items()}
     judge, force = assignment.records.listings.judge, assignment.options.force
     return find_backlog(assignment.targets, assignment.units.values(), judge, in_flight, force)
-
-
-def policies_of(assignment: Assignment, backlog: Backlog) -> dict[Stage, StepPolicy]:
-    stages = dict.fromkeys(unit.id[:2] for unit in backlog.todo if unit.recipe)
-    return {stage: assignment.setup(*stage).policy for stage in stages}
 
 
 def cancel(assignment: Assignment) -> int:
@@ -231,10 +246,12 @@ def cancel(assignment: Assignment) -> int:
 
 
 def _cancel(assignment: Assignment) -> int:
-    return cancel_jobs(assignment.records.workspace, own_jobs(assignment), assignment.backend)
+    own_jobs, _ = _batch_jobs(assignment)
+    return cancel_jobs(assignment.records.workspace, own_jobs, assignment.backend)
 
 
 def _forget(assignment: Assignment, display: Display) -> None:
+    """Removes the earlier jobs, and records that the outputs which are missing are not lost."""
     if alive := _cancel(assignment):
         display.say(f"Removed {alive} jobs of an earlier run (--ignore-submission).")
     assignment.records.listings.forget()
@@ -266,6 +283,6 @@ def _prepare(assignment: Assignment, backlog: Backlog) -> None:
     for unit in assignment.superseded(backlog.todo):
         records.listings.remove(unit)
     recorded = read_jobs(records.workspace, assignment.stages)
-    for step, era, backend in {(job.step, job.era, job.backend) for job in recorded}:
+    for step, era, backend in {job.job_file for job in recorded}:
         if backend not in BATCH_BACKENDS:
             write_jobs(records.workspace, step, era, backend, (), sync=False)

@@ -42,7 +42,7 @@ def read_outcomes(text: str) -> dict[UnitId, Outcome]:
             )
         except (ValueError, KeyError, TypeError):
             continue  # cut short when the job was killed, or not ours
-        if outcome.seconds is not None and not (outcome.cause or outcome.skipped):
+        if outcome.succeeded and not outcome.skipped:
             made[unit] = outcome
         outcomes[unit] = made.get(unit, outcome) if outcome.skipped else outcome
     return outcomes

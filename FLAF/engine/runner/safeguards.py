@@ -11,7 +11,6 @@ from FLAF.engine.core.cost import CostModel
 from FLAF.engine.core.freshness import Backlog, Freshness
 from FLAF.engine.core.graph import Unit, UnitId, closure
 from FLAF.engine.core.jobs import Job
-from FLAF.engine.core.machine.confirmation import lost_outputs
 from FLAF.engine.core.machine.state import Stage
 from FLAF.engine.core.policy import HOUR, StepPolicy, too_many_lost
 from FLAF.engine.records.history import History
@@ -26,11 +25,14 @@ from FLAF.registry.backends import BATCH_BACKENDS
 
 
 class EarlierJobs(NamedTuple):
+    """How many batch jobs of a stage earlier runs saw finish, and how many now lack outputs."""
+
     finished: int
     lost: int
 
 
 def require_answers(backlog: Backlog) -> None:
+    """Raises if storage did not answer, or an input from another production is not fresh."""
     for name, verdict in backlog.verdicts.items():
         if verdict.state is Freshness.UNKNOWN:
             raise RunStopped(
@@ -65,7 +67,7 @@ def refuse_to_replace_foreign(assignment: Assignment, backlog: Backlog) -> None:
         return
     ran = set(recorded_stages(assignment.records.workspace))
     for unit in backlog.todo:
-        # The other kinds keep their place from one version, or one set of eras, to the next.
+        # In-place and anchored outputs have the same path for several versions or sets of eras.
         if not unit.recipe or unit.recipe.in_place or unit.anchor or unit.id[:2] in ran:
             continue
         if any(r.fingerprint != unit.fingerprint for r in backlog.verdicts[unit.id].receipts):
@@ -96,9 +98,9 @@ def count_lost(
             and backlog.verdicts[name].state is Freshness.MISSING
             and job.units[name].fingerprint == assignment.units[name].fingerprint
         }
-        jobs = len(finished) + sum((job.step, job.era) == stage for job in live)
-        if too_many_lost(len(lost), jobs):
-            raise RunStopped(lost_outputs(*stage, len(lost), jobs))
+        jobs = len(finished) + sum(job.stage == stage for job in live)
+        if reason := too_many_lost(*stage, len(lost), jobs):
+            raise RunStopped(reason)
         counts[stage] = EarlierJobs(len(finished), len(lost))
     return counts
 
@@ -125,8 +127,10 @@ def guard_stale(
     policies: Mapping[Stage, StepPolicy],
     restorable: Collection[UnitId] = (),
 ) -> dict[Unit, str]:
-    """Raises if redoing would cost too much; or, if the user accepts stale units, returns those to
-    keep, with the fingerprints that they were made with."""
+    """Raises if redoing the stale units would cost more than the limit.
+
+    With --accept-stale it returns the units to keep instead, each with its old fingerprint.
+    """
     if options.redo_stale:
         return {}
     verdicts = backlog.verdicts

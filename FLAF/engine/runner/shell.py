@@ -19,6 +19,7 @@ from FLAF.engine.records.listings import ListingCache
 from FLAF.engine.records.manifest import InputRef, Manifest, UnitSpec
 from FLAF.engine.runner.assignment import Assignment
 from FLAF.engine.runner.backups import Backup
+from FLAF.engine.runner.display import Display
 from FLAF.engine.runner.joblog import read_outcomes
 from FLAF.engine.usercode.packages import dependencies
 from FLAF.engine.usercode.read_log import ReadLog
@@ -38,23 +39,22 @@ def with_log(backend: Backend, job: Job, status: JobStatus) -> JobStatus:
 
 
 class Shell:
+    """The state machine's link with the back ends, the storage and the clock."""
+
     def __init__(
         self,
         assignment: Assignment,
         state: State,
         lease: Lease,
-        others: Sequence[Job],
         backups: Mapping[UnitId, Backup],
-        say: Callable[[str], None],
+        display: Display,
     ) -> None:
-        """`others` are recorded jobs that this run has no part in, and keeps in their files."""
         self._assignment = assignment
         self._workspace = assignment.records.workspace
         self._state = state
         self._lease = lease
-        self._others = others
         self._backups = backups
-        self._say = say
+        self._say = display.say
         self._backends: dict[str, Backend] = {}
         self._woken = threading.Event()
         surplus = assignment.surplus([work.unit for work in state.works.values()])
@@ -78,11 +78,12 @@ class Shell:
                 backend.close()
 
     def dispatch(self, event: m.Event) -> None:
+        """Performs the actions that an event causes. A message that it repeats is shown once."""
         said = set()
         for action in handle(self._state, event):
             if isinstance(action, m.Say):
                 if action not in said:
-                    self._say(action.message)
+                    self._say(action.message, action.unit)
                 said.add(action)
             elif answer := self._perform(action):
                 self.dispatch(answer)
@@ -120,7 +121,7 @@ class Shell:
                 write()
                 return
             except StorageUnavailable as error:
-                if not any(link.batch for link in self._state.links.values()):
+                if not any(backend.batch for backend in self._state.backends.values()):
                     raise
                 if since is None:
                     since = time.time()
@@ -130,9 +131,8 @@ class Shell:
                 time.sleep(timeouts.first_poll)
 
     def _save(self, file: m.Save) -> None:
-        key = (file.step, file.era, file.backend)
-        others = [job for job in self._others if (job.step, job.era, job.backend) == key]
-        write_jobs(self._workspace, *key, [*others, *file.jobs], sync=key[2] in BATCH_BACKENDS)
+        sync = file.backend in BATCH_BACKENDS
+        write_jobs(self._workspace, file.step, file.era, file.backend, file.jobs, sync=sync)
 
     def _backend(self, name: str) -> Backend:
         if name not in self._backends:
@@ -141,7 +141,7 @@ class Shell:
 
     def _submit(self, jobs: Sequence[Job]) -> m.Event:
         assignment = self._assignment
-        _, options, store = assignment.setup(jobs[0].step, jobs[0].era)
+        _, options, store = assignment.setup(*jobs[0].stage)
         try:
             self._remove_surplus(jobs)
             units = (assignment.units[name] for job in jobs for name in job.units)

@@ -9,11 +9,9 @@ from FLAF.engine.core.graph import Unit, UnitId
 from FLAF.engine.core.machine.state import FINAL, Phase, Stage, Work
 from FLAF.engine.core.packing import ReadyUnits
 from FLAF.engine.core.policy import HOUR
-from FLAF.engine.records.history import read_costs
 from FLAF.engine.runner.assignment import Assignment
 from FLAF.engine.runner.display import duration
-from FLAF.engine.runner.driver import Run, backlog_of, own_jobs, policies_of
-from FLAF.engine.runner.safeguards import require_answers
+from FLAF.engine.runner.driver import Run, Workload
 from FLAF.errors import RunStopped
 from FLAF.text import aligned, some
 
@@ -22,14 +20,12 @@ _MESSAGES_PER_CAUSE = 5
 
 
 def forecast(assignment: Assignment) -> str:
-    live = own_jobs(assignment)
-    backlog = backlog_of(assignment, live)
-    require_answers(backlog)
-    policies = policies_of(assignment, backlog)
-    costs = read_costs(assignment.records.workspace, assignment.eras)
+    """Returns the table of --dry-run: the jobs that each stage would submit, and their cost."""
+    left = Workload(assignment)
+    live, policies, costs = left.own_jobs, left.policies, left.costs
     held = {name for job in live for name in job.units}
     stages: dict[Stage, list[Unit]] = {}
-    for unit in backlog.todo:
+    for unit in left.backlog.todo:
         if unit.recipe and unit.id not in held:
             stages.setdefault(unit.id[:2], []).append(unit)
 

@@ -33,25 +33,21 @@ _THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
 
 def run_job(manifest: Manifest, log: TextIO) -> int:
-    """Returns the job's exit code."""
+    """Runs a job's units, logs each one's start and end, and returns the exit code."""
     _limit_threads(manifest.threads)
-    with tuned_for_units(), closing(Scratch()) as scratch:
-        return _run_units(manifest, log, scratch)
-
-
-def _run_units(manifest: Manifest, log: TextIO, scratch: Scratch) -> int:
     exit_code = 0
-    for spec in manifest.specs:
-        started = Outcome(time.time())
-        write_outcome(log, spec.id, started)
-        try:
-            outcome = run_unit(spec, manifest, started, scratch)
-        except (Exception, SystemExit) as error:
-            raise_if_interrupted()
-            outcome = _failure(error, started, log)
-            exit_code = FAILED_EXIT_CODE
-        seconds = time.time() - started.started_at
-        write_outcome(log, spec.id, replace(outcome, seconds=seconds))
+    with tuned_for_units(), closing(Scratch()) as scratch:
+        for spec in manifest.specs:
+            started = Outcome(time.time())
+            write_outcome(log, spec.id, started)
+            try:
+                outcome = run_unit(spec, manifest, started, scratch)
+            except (Exception, SystemExit) as error:
+                raise_if_interrupted()
+                outcome = _failure(error, started, log)
+                exit_code = FAILED_EXIT_CODE
+            seconds = time.time() - started.started_at
+            write_outcome(log, spec.id, replace(outcome, seconds=seconds))
     return exit_code
 
 

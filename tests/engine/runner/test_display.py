@@ -1,7 +1,8 @@
 import pytest
 from rich.console import Console
 
-from FLAF.engine.runner.display import ProgressRow, Repeats, _fitting, _table
+from FLAF.engine.core.graph import UnitId
+from FLAF.engine.runner.display import Display, ProgressRow, RepeatedNotes, _fitting, _table
 
 
 def at_80_columns(*eras):
@@ -31,8 +32,9 @@ def test_a_low_terminal_shows_the_stages_that_are_under_way():
 
 
 def test_a_message_of_many_units_is_shown_for_three_and_then_once_for_the_rest():
-    repeats = Repeats([("Card", "A")])
-    held = [repeats.is_held(f"Card A X{n}: X{n} has a noisy shape, unlike X100.") for n in range(9)]
+    repeats = RepeatedNotes()
+    units = [UnitId("Card", "A", f"X{n}") for n in range(9)]
+    held = [repeats.is_held(f"{u.dataset} has a noisy shape, unlike X100.", u) for u in units]
     assert held == [False] * 3 + [True] * 6
     assert repeats.release() == [
         "Card A, also for X3, X4, X5 and 3 more: <name> has a noisy shape, unlike X100."
@@ -43,6 +45,16 @@ def test_a_message_of_many_units_is_shown_for_three_and_then_once_for_the_rest()
     "message", ["Card A X{n}: the limit is 0.{n}", "Card A: tried again", "Job 1 of {n}: held"]
 )
 def test_messages_that_differ_or_are_of_no_unit_are_all_shown(message):
-    repeats = Repeats([("Card", "A")])
+    repeats = RepeatedNotes()
     assert not any(repeats.is_held(message.format(n=n)) for n in range(9))
     assert repeats.release() == []
+
+
+def test_notes_that_differ_or_are_of_a_whole_stage_are_all_shown_with_their_unit(capsys):
+    with Display() as display:
+        for n in range(5):
+            display.say(f"the limit is 0.{n}", UnitId("Card", "A", f"X{n}"))
+            display.say("no data", UnitId("Card", "A"))
+    shown = capsys.readouterr().out.splitlines()
+    assert shown[::2] == [f"Card A X{n}: the limit is 0.{n}" for n in range(5)]
+    assert shown[1::2] == ["Card A: no data"] * 5

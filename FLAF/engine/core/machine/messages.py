@@ -4,28 +4,24 @@ Actions are performed in order. The driver may be killed after any of them.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from FLAF.engine.core.freshness import Verdict
 from FLAF.engine.core.graph import Unit, UnitId
 from FLAF.engine.core.jobs import Attempt, Cause, Job, JobStatus
 
 
-@dataclass(frozen=True)
-class Tick:
+class Tick(NamedTuple):
     now: float
 
 
-@dataclass(frozen=True)
-class Submitted:
+class Submitted(NamedTuple):
     now: float
     #: Job ids by token.
     ids: Mapping[str, str]
 
 
-@dataclass(frozen=True)
-class SubmitFailed:
+class SubmitFailed(NamedTuple):
     now: float
     jobs: Sequence[Job]
     message: str
@@ -36,8 +32,7 @@ class SubmitFailed:
     limit: Literal["submission", "queue"] | None = None
 
 
-@dataclass(frozen=True)
-class Polled:
+class Polled(NamedTuple):
     now: float
     backend: str
     statuses: Mapping[str, JobStatus]
@@ -45,15 +40,13 @@ class Polled:
     asked_at: float
 
 
-@dataclass(frozen=True)
-class PollFailed:
+class PollFailed(NamedTuple):
     now: float
     backend: str
     message: str
 
 
-@dataclass(frozen=True)
-class Checked:
+class Checked(NamedTuple):
     now: float
     jobs: Sequence[Job]
     verdicts: Mapping[UnitId, Verdict]
@@ -64,8 +57,7 @@ class Checked:
 Event = Tick | Submitted | SubmitFailed | Polled | PollFailed | Checked
 
 
-@dataclass(frozen=True)
-class Save:
+class Save(NamedTuple):
     """Write the job file of this step, era and back end, with exactly these jobs."""
 
     step: str
@@ -74,23 +66,20 @@ class Save:
     jobs: Sequence[Job]
 
 
-@dataclass(frozen=True)
-class Submit:
+class Submit(NamedTuple):
     """Submit these jobs of one step, era and back end. The answer is Submitted or SubmitFailed."""
 
     jobs: Sequence[Job]
 
 
-@dataclass(frozen=True)
-class Query:
+class Query(NamedTuple):
     """Ask the back end about these jobs. The answer is Polled or PollFailed."""
 
     backend: str
     jobs: Sequence[Job]
 
 
-@dataclass(frozen=True)
-class Cancel:
+class Cancel(NamedTuple):
     """Remove these jobs, which include all live jobs of their groups.
 
     There is no answer: a later poll shows whether they are gone.
@@ -100,23 +89,20 @@ class Cancel:
     jobs: Sequence[Job]
 
 
-@dataclass(frozen=True)
-class Check:
+class Check(NamedTuple):
     """List storage anew for these units. The answer is Checked."""
 
     jobs: Sequence[Job]
     units: Sequence[Unit]
 
 
-@dataclass(frozen=True)
-class Failure:
+class Failure(NamedTuple):
     cause: Cause
     message: str
     log: str = ""
 
 
-@dataclass(frozen=True)
-class Ended:
+class Ended(NamedTuple):
     """A job that has left the job file, with what became of its units."""
 
     job: Job
@@ -125,19 +111,20 @@ class Ended:
     failed: Mapping[UnitId, Failure]
     #: The next attempt of each unit that has failed before and is to run again. No job file has
     #: it until that attempt is submitted.
-    retries: Mapping[UnitId, Attempt] = field(default_factory=dict)
+    retries: Mapping[UnitId, Attempt] = {}
 
 
-@dataclass(frozen=True)
-class Retire:
+class Retire(NamedTuple):
     """Add these jobs to the history, and let the back ends release them."""
 
     jobs: Sequence[Ended]
 
 
-@dataclass(frozen=True)
-class Say:
+class Say(NamedTuple):
+    """Show the user a message, which may be a note from one unit."""
+
     message: str
+    unit: UnitId | None = None
 
 
 Action = Save | Submit | Query | Cancel | Check | Retire | Say

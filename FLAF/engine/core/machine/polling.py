@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 from FLAF.engine.core.jobs import Cause, Job, JobState, JobStatus
 from FLAF.engine.core.machine.messages import Action, Cancel, Check, Polled, PollFailed, Query, Say
-from FLAF.engine.core.machine.state import Phase, State, Tracked
-from FLAF.engine.core.machine.submission import identify, poll_gap
+from FLAF.engine.core.machine.state import Phase, State, TrackedJob
+from FLAF.engine.core.machine.submission import note_accepted, poll_gap
 
 OUTDATED = "its code, config or inputs have changed"
 REPLACED = "the site settings have changed"
@@ -14,32 +14,33 @@ REPLACED = "the site settings have changed"
 def poll_due(state: State, now: float) -> list[Action]:
     """Sends one query per back end, or only checks storage if all its jobs have ended."""
     actions: list[Action] = []
-    for backend, link in state.links.items():
-        tracked = [t for t in state.jobs.values() if t.job.backend == backend]
-        if not tracked or now < link.next_poll:
+    for name, backend in state.backends.items():
+        tracked = [t for t in state.jobs.values() if t.job.backend == name]
+        if not tracked or now < backend.next_poll:
             continue
-        if link.batch:
-            link.next_poll = now + poll_gap(state, now)
+        if backend.batch:
+            backend.next_poll = now + poll_gap(state, now)
         # An absent job is asked for again: it may be between the queue and the history.
-        unsure = [t.job for t in tracked if not t.status or t.status.state is not JobState.ENDED]
-        actions += [Query(backend, unsure)] if unsure else _check_ended(state, backend)
+        unsure = [t.job for t in tracked if t.status.state is not JobState.ENDED]
+        actions += [Query(name, unsure)] if unsure else _check_ended(state, name)
     return actions
 
 
 def polled(state: State, event: Polled) -> list[Action]:
-    state.links[event.backend].silent_since = None
+    """Takes the jobs' statuses, removes unwanted jobs, and checks the outputs of ended ones."""
+    state.backends[event.backend].unreachable_since = None
     actions: list[Action] = []
     alive = []
     for token, status in event.statuses.items():
         tracked = state.jobs[token]
         if status.job_id and not tracked.job.job_id:
-            identify(state, tracked, status.job_id)
+            note_accepted(state, tracked, status.job_id)
         if status.state.is_over:
-            _gone(state, tracked, status, event)
+            _note_ended(state, tracked, status, event)
         else:
-            actions += _alive(state, tracked, status, event.now)
+            actions += _note_alive(state, tracked, status, event.now)
             alive.append(tracked)
-        tracked.unheard = False
+        tracked.unpolled = False
     for tracked in _in_whole_groups(state, alive, lambda t: _should_be_replaced(state, t)):
         if not tracked.job.reason:
             tracked.job.reason = REPLACED
@@ -52,28 +53,27 @@ def polled(state: State, event: Polled) -> list[Action]:
 
 
 def _in_whole_groups(
-    state: State, alive: list[Tracked], is_chosen: Callable[[Tracked], bool]
-) -> list[Tracked]:
+    state: State, alive: list[TrackedJob], is_chosen: Callable[[TrackedJob], bool]
+) -> list[TrackedJob]:
     """Returns the chosen jobs, except those whose group has a live job that is still wanted."""
     wanted = {t.job.group for t in alive if t.job.group and not (t.job.reason or is_chosen(t))}
-    wanted.update(state.shared_groups)
+    wanted.update(job.group for job in state.other_jobs if job.group and job.ended_at is None)
     return [t for t in alive if t.job.group not in wanted and is_chosen(t)]
 
 
-def _should_be_replaced(state: State, tracked: Tracked) -> bool:
+def _should_be_replaced(state: State, tracked: TrackedJob) -> bool:
     """Says whether a job waits with settings that this run would not give it."""
-    assert tracked.status is not None
     if tracked.status.state is JobState.RUNNING or tracked.shared or not tracked.works:
         return False
     return state.has_other_settings(tracked.job)
 
 
-def _gone(state: State, tracked: Tracked, status: JobStatus, event: Polled) -> None:
+def _note_ended(state: State, tracked: TrackedJob, status: JobStatus, event: Polled) -> None:
     job = tracked.job
     if not job.job_id and event.asked_at < job.submitted_at + state.timeouts.submit_grace:
         return  # a submit command that outlived its driver may yet deliver it
     tracked.status = status
-    tracked.found_finished |= tracked.unheard and status.exit_code == 0
+    tracked.found_finished |= tracked.unpolled and status.exit_code == 0
     if job.ended_at is None:
         job.ended_at = event.now
         if tracked.batch:
@@ -82,7 +82,8 @@ def _gone(state: State, tracked: Tracked, status: JobStatus, event: Polled) -> N
         state.move(work, Phase.CONFIRMING)
 
 
-def _alive(state: State, tracked: Tracked, status: JobStatus, now: float) -> list[Action]:
+def _note_alive(state: State, tracked: TrackedJob, status: JobStatus, now: float) -> list[Action]:
+    """Takes a live job's status, and sets `job.reason` if the job is to be removed."""
     job = tracked.job
     tracked.status = status
     if job.ended_at is not None:
@@ -117,35 +118,25 @@ def _alive(state: State, tracked: Tracked, status: JobStatus, now: float) -> lis
     return news
 
 
-def _is_outdated(tracked: Tracked) -> bool:
+def _is_outdated(tracked: TrackedJob) -> bool:
     return len(tracked.works) == len(tracked.job.units) and all(
-        tracked.job.units[work.unit.id].fingerprint != work.unit.fingerprint
-        for work in tracked.works
+        not tracked.job.makes(work.unit) for work in tracked.works
     )
 
 
 def _check_ended(state: State, backend: str) -> list[Action]:
-    ended = [
-        tracked
-        for tracked in state.jobs.values()
-        if tracked.job.backend == backend and tracked.status and tracked.job.ended_at is not None
-    ]
+    ended = [t for t in state.jobs.values() if t.job.backend == backend and t.status.state.is_over]
     units = [work.unit for tracked in ended for work in tracked.works]
     return [Check([tracked.job for tracked in ended], units)] if ended else []
 
 
 def poll_failed(state: State, event: PollFailed) -> list[Action]:
     """Handles a failed query, which tells nothing about any job and so changes none."""
-    link = state.links[event.backend]
-    if link.silent_since is None:
-        link.silent_since = event.now
+    backend = state.backends[event.backend]
+    if backend.unreachable_since is None:
+        backend.unreachable_since = event.now
         return [Say(f"{event.backend} did not answer, and will be asked again. {event.message}")]
-    waited = event.now - link.silent_since
-    if waited > state.timeouts.silence_limit:
-        state.stopped = (
-            f"{event.backend} has not answered for {waited / 60:.0f} minutes, and nothing was "
-            f"resubmitted. Run again when it is back. {event.message}"
-        )
+    state.stop_if_unreachable(event.backend, event.now - backend.unreachable_since, event.message)
     return []
 
 
@@ -153,5 +144,5 @@ def _name(job: Job) -> str:
     return f"job {job.job_id} ({job.step} {job.era})"
 
 
-def _stage(tracked: Tracked) -> str:
+def _stage(tracked: TrackedJob) -> str:
     return f"{tracked.job.step} {tracked.job.era}"

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 
 from FLAF.engine.core.cost import CostModel
 from FLAF.engine.core.graph import Unit, UnitId
-from FLAF.engine.core.jobs import Attempt, Cause, Job, JobStatus
+from FLAF.engine.core.jobs import Attempt, Cause, Job, JobState, JobStatus
 from FLAF.engine.core.machine.messages import Action, Failure, Save, Say
 from FLAF.engine.core.packing import ReadyUnits
 from FLAF.engine.core.policy import Grouping, StepPolicy, Timeouts
@@ -54,8 +54,8 @@ class Work:
 
 
 @dataclass(eq=False)
-class Tracked:
-    """A job in a job file."""
+class TrackedJob:
+    """A recorded job, with what this driver has learnt of it."""
 
     job: Job
     batch: bool
@@ -64,12 +64,13 @@ class Tracked:
     #: It also holds units that this run knows nothing of, and so cannot confirm.
     shared: bool = False
     #: An earlier driver submitted it, and this one has not yet seen it in the queue.
-    unheard: bool = False
+    unpolled: bool = False
     #: It had already exited with 0 when this driver first heard of it.
     found_finished: bool = False
     #: Its units that needed no more work when it was adopted. Only their log is still read.
     made: list[Unit] = field(default_factory=list)
-    status: JobStatus | None = None
+    #: A job counts as queued until its back end has been asked.
+    status: JobStatus = field(default_factory=lambda: JobStatus(JobState.IDLE))
     done: list[UnitId] = field(default_factory=list)
     failed: dict[UnitId, Failure] = field(default_factory=dict)
     #: An earlier driver submitted it.
@@ -80,7 +81,7 @@ class Tracked:
         """Why the system will never run the job; empty unless that is settled."""
         if self.job.cause is Cause.REFUSED:
             return self.job.reason
-        if self.status and self.status.cause is Cause.REFUSED and self.job.ended_at is not None:
+        if self.status.cause is Cause.REFUSED and self.job.ended_at is not None:
             return self.status.reason
         return ""
 
@@ -123,31 +124,37 @@ class BackendState:
     has_more: bool = False
     next_poll: float = 0.0
     next_submit: float = 0.0
-    silent_since: float | None = None
+    #: Since when every query has failed, and since when every submission has.
+    unreachable_since: float | None = None
     refusing_since: float | None = None
 
 
 @dataclass(eq=False)
 class State:
+    """All that the driver knows during one run."""
+
     started_at: float
     #: Makes this driver's tokens unlike any other's.
     run_id: str
-    links: dict[str, BackendState]
+    backends: dict[str, BackendState]
     costs: CostModel
     #: A unit's branch number, for the names of logs.
     branch_of: Callable[[UnitId], int]
     timeouts: Timeouts = field(default_factory=Timeouts)
     keep_going: bool = True
-    #: How the tokens of a step and era begin, by which jobs are found whose records are lost.
+    #: How the tokens of a step and era begin. It finds live jobs whose records were deleted.
     token_prefix: Callable[[str, str], str] = lambda step, era: ""
     #: Units whose earlier outputs are fresh, so that only the worker can say if they were remade.
     forced: Collection[UnitId] = ()
     #: Units whose first attempt restores their deleted outputs. A retry makes them as usual.
     restorable: Collection[UnitId] = ()
+    #: Recorded jobs that this run has no part in. They are neither removed nor forgotten.
+    other_jobs: Sequence[Job] = ()
     works: dict[UnitId, Work] = field(default_factory=dict)
     #: Upstream stages first.
     stages: dict[Stage, StageState] = field(default_factory=dict)
-    jobs: dict[str, Tracked] = field(default_factory=dict)
+    jobs: dict[str, TrackedJob] = field(default_factory=dict)
+    #: The units that wait for a retry, each with the time at which it is due.
     backoff: list[tuple[float, Work]] = field(default_factory=list)
     #: The (step, era, back end) of job files that are out of date.
     unsaved: set[tuple[str, str, str]] = field(default_factory=set)
@@ -160,8 +167,6 @@ class State:
     draining: bool = False
     #: Why jobs were refused. It stops the run once they have all left the job files.
     refusal: str = ""
-    #: Groups that also have jobs which this run has no part in, and which it must not remove.
-    shared_groups: Collection[str] = ()
     #: The messages that are shown only once in a run, and have been.
     said: set[str] = field(default_factory=set)
 
@@ -169,11 +174,14 @@ class State:
         self,
         todo: Iterable[Unit],
         policies: Mapping[Stage, StepPolicy],
-        jobs: Iterable[Job] = (),
-        known: Mapping[UnitId, Unit] | None = None,
-        retries: Mapping[UnitId, Attempt] | None = None,
+        jobs: Iterable[Job],
+        units: Mapping[UnitId, Unit],
+        retries: Mapping[UnitId, Attempt],
     ) -> None:
-        """Takes the units to make, upstream first, and the jobs and retries of earlier drivers."""
+        """Takes the units to make, upstream first, and the jobs and retries of earlier drivers.
+
+        `units` has all units of the run, including those that need no work.
+        """
         step_depths: dict[str, int] = {}
         for unit in todo:
             work = self.works[unit.id] = Work(unit, Attempt(unit.fingerprint))
@@ -192,27 +200,27 @@ class State:
                 self.stages[key].counts[Phase.WAITING] += 1
                 self.stages[key].size += unit.size
         self.stages = dict(sorted(self.stages.items(), key=lambda item: step_depths[item[0][0]]))
-        for name, attempt in (retries or {}).items():
+        for name, attempt in retries.items():
             if name in self.works and attempt.fingerprint == self.works[name].unit.fingerprint:
                 self.works[name].attempt = attempt
         for job in jobs:
-            self._adopt(job, known or {})
+            self._adopt(job, units)
         for work in [work for work in self.works.values() if not work.waits_for]:
             if work.phase is Phase.WAITING:
                 self.reconsider(work)
 
-    def _adopt(self, job: Job, known: Mapping[UnitId, Unit]) -> None:
+    def _adopt(self, job: Job, units: Mapping[UnitId, Unit]) -> None:
         works = [self.works[name] for name in job.units if name in self.works]
-        shared = any(name not in known for name in job.units)
-        idle = (known[name] for name in job.units if name in known and name not in self.works)
-        made = [u for u in idle if u.recipe and u.fingerprint == job.units[u.id].fingerprint]
-        self.jobs[job.token] = Tracked(
-            job, True, works, shared, unheard=True, made=made, adopted=True
+        shared = any(name not in units for name in job.units)
+        idle = (units[name] for name in job.units if name in units and name not in self.works)
+        made = [unit for unit in idle if unit.recipe and job.makes(unit)]
+        self.jobs[job.token] = TrackedJob(
+            job, True, works, shared, unpolled=True, made=made, adopted=True
         )
-        if stage := self.stages.get((job.step, job.era)):
+        if stage := self.stages.get(job.stage):
             stage.earlier_jobs += 1
         for work in works:
-            if job.units[work.unit.id].fingerprint == work.unit.fingerprint:
+            if job.makes(work.unit):
                 work.attempt = job.units[work.unit.id]
             self.move(work, Phase.ACTIVE if job.job_id else Phase.SUBMITTING)
 
@@ -228,11 +236,11 @@ class State:
 
     def reconsider(self, work: Work) -> None:
         """Makes a unit that is in no job ready, waiting or blocked, by its upstream units."""
-        final = self._place(work)
-        if final:
+        if final := self._advance(work):
             self.settle(work, final)
 
-    def _place(self, work: Work) -> Phase | None:
+    def _advance(self, work: Work) -> Phase | None:
+        """Makes a unit waiting or ready, or else returns the final phase that it is to get."""
         if work.blocked_by:
             return Phase.BLOCKED
         if work.waits_for:
@@ -257,11 +265,10 @@ class State:
                     failed = work.phase is Phase.FAILED
                     dependent.blocked_by = work.unit.id if failed else work.blocked_by
                 may_move = dependent.blocked_by or not dependent.waits_for
-                if dependent.phase is Phase.WAITING and may_move:
-                    phase = self._place(dependent)
-                    if phase:
-                        self.move(dependent, phase)
-                        settled.append(dependent)
+                is_waiting = dependent.phase is Phase.WAITING
+                if is_waiting and may_move and (phase := self._advance(dependent)):
+                    self.move(dependent, phase)
+                    settled.append(dependent)
 
     def say_once(self, message: str) -> list[Action]:
         is_new = message not in self.said
@@ -270,36 +277,45 @@ class State:
 
     def has_other_settings(self, job: Job) -> bool:
         """Whether the site settings have changed since a job was sent."""
-        present = self.links[job.backend].site
+        present = self.backends[job.backend].site
         return bool(job.site and present) and job.site != present
 
+    def stop_if_unreachable(self, what: str, seconds: float, error: str) -> None:
+        """Stops the run if storage or a back end has not answered for too many `seconds`."""
+        if seconds > self.timeouts.silence_limit:
+            self.stopped = (
+                f"{what} has not answered for {seconds / 60:.0f} minutes, and nothing was "
+                f"resubmitted. Run again when it is back. {error}"
+            )
+
     def touch(self, job: Job) -> None:
-        self.unsaved.add((job.step, job.era, job.backend))
+        """Marks a job's file as out of date."""
+        self.unsaved.add(job.job_file)
 
     def saves(self) -> list[Save]:
+        """Returns the actions that bring the job files up to date."""
+        if not self.unsaved:
+            return []
         files: dict[tuple[str, str, str], list[Job]] = {key: [] for key in sorted(self.unsaved)}
-        for tracked in self.jobs.values() if files else ():
-            job = tracked.job
-            if (job.step, job.era, job.backend) in files:
-                files[job.step, job.era, job.backend].append(job)
+        for job in (*self.other_jobs, *(tracked.job for tracked in self.jobs.values())):
+            if job.job_file in files:
+                files[job.job_file].append(job)
         self.unsaved.clear()
         return [Save(*key, jobs) for key, jobs in files.items()]
 
-    def awaited(self, tracked: Tracked) -> bool:
-        """Tell whether the driver waits for this job."""
-        if not tracked.works:
-            return False
-        return self.stages[tracked.job.step, tracked.job.era].policy.poll
+    def awaited(self, tracked: TrackedJob) -> bool:
+        """Whether the driver waits for this job."""
+        return bool(tracked.works) and self.stages[tracked.job.stage].policy.poll
 
     @property
     def finished(self) -> bool:
         if self.stopped:
             return True
-        if any(t.unheard or t.refusal or self.awaited(t) for t in self.jobs.values()):
+        if any(t.unpolled or t.refusal or self.awaited(t) for t in self.jobs.values()):
             return False
         if self.draining:
             return True
-        if any(link.has_more for link in self.links.values()):
+        if any(backend.has_more for backend in self.backends.values()):
             return False
         return not self.backoff and not any(
             stage.ready and stage.policy.poll for stage in self.stages.values()

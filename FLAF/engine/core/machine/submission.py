@@ -6,7 +6,14 @@ from collections.abc import Sequence
 from FLAF.engine.core.graph import Unit
 from FLAF.engine.core.jobs import Job
 from FLAF.engine.core.machine.messages import Action, Say, Submit, SubmitFailed, Submitted
-from FLAF.engine.core.machine.state import IN_A_JOB, BackendState, Phase, StageState, State, Tracked
+from FLAF.engine.core.machine.state import (
+    IN_A_JOB,
+    BackendState,
+    Phase,
+    StageState,
+    State,
+    TrackedJob,
+)
 from FLAF.engine.core.packing import memory_limit, runtime_limit
 
 #: The phases from which a unit may yet become ready.
@@ -19,8 +26,8 @@ def submit_ready(state: State, now: float) -> list[Submit]:
     state.backoff = [(at, work) for at, work in state.backoff if at > now]
     for work in due:
         state.reconsider(work)
-    for link in state.links.values():
-        link.has_more = False
+    for backend in state.backends.values():
+        backend.has_more = False
     if state.stopped or state.draining:
         return []
 
@@ -32,48 +39,48 @@ def submit_ready(state: State, now: float) -> list[Submit]:
         return []
     submits = []
     sent: Counter[str] = Counter()
-    # Here, early stages first, so that a bad input shows at once. On a batch system, late stages
-    # first: under a cap, that turns finished work into results soonest.
-    local = [item for item in state.stages.items() if not item[1].policy.batch]
-    batch = [item for item in state.stages.items() if item[1].policy.batch]
-    for (step, era), stage in (*local, *reversed(batch)):
-        policy, link = stage.policy, state.links[stage.policy.backend]
-        if not stage.ready or now < link.next_submit:
+    # Locally, early stages go first, so that a bad input shows at once. On a batch system, late
+    # stages go first: under a cap on jobs, that turns finished work into results soonest.
+    local = [stage for stage in state.stages.values() if not stage.policy.batch]
+    batch = [stage for stage in state.stages.values() if stage.policy.batch]
+    for stage in (*local, *reversed(batch)):
+        policy, backend = stage.policy, state.backends[stage.policy.backend]
+        if not stage.ready or now < backend.next_submit:
             continue
         stage.ready_since = now if stage.ready_since is None else stage.ready_since
         more_to_come = under_way or (stage is not earliest and earliest.policy.poll)
         may_grow = more_to_come and stage.counts[Phase.WAITING] > 0
         waited = now - stage.ready_since
-        room = link.cap - live[policy.backend] - sent[policy.backend]
-        if more_to_come and not _is_wave_due(link, stage, room, waited):
+        room = backend.cap - live[policy.backend] - sent[policy.backend]
+        if more_to_come and not _is_wave_due(backend, stage, room, waited):
             continue
-        allowed = min(room, (link.allowance or link.cap) - sent[policy.backend])
+        allowed = min(room, (backend.allowance or backend.cap) - sent[policy.backend])
         packs = stage.ready.take(
             allowed,
-            partly_filled=not may_grow or waited >= policy.fill_wait or bool(link.grouping),
-            workers=1 if policy.batch else link.cap,
+            partly_filled=not may_grow or waited >= policy.fill_wait or bool(backend.grouping),
+            workers=1 if policy.batch else backend.cap,
         )
         if not stage.ready:
             stage.ready_since = None
         sent[policy.backend] += len(packs)
-        link.has_more |= bool(stage.ready) and len(packs) == allowed < room
-        jobs = [_new_job(state, step, era, stage, units, now) for units in packs]
-        size = link.grouping.max_jobs if link.grouping else link.submission_size
+        backend.has_more |= bool(stage.ready) and len(packs) == allowed < room
+        jobs = [_new_job(state, stage, units, now) for units in packs]
+        size = backend.grouping.max_jobs if backend.grouping else backend.submission_size
         for start in range(0, len(jobs), size):
             submits.append(Submit(jobs[start : start + size]))
-            if link.grouping:
+            if backend.grouping:
                 _make_group(submits[-1].jobs)
     return submits
 
 
-def _is_wave_due(link: BackendState, stage: StageState, room: int, waited: float) -> bool:
+def _is_wave_due(backend: BackendState, stage: StageState, room: int, waited: float) -> bool:
     """Says whether a stage's ready units should go now, while other work is still under way."""
-    if link.grouping is None or not stage.policy.poll:
+    if backend.grouping is None or not stage.policy.poll:
         return True
-    if room < link.grouping.free_share * link.cap:
+    if room < backend.grouping.free_share * backend.cap:
         return False
     may_grow = any(stage.counts[phase] for phase in _MAY_BECOME_READY)
-    return not may_grow or waited >= link.grouping.wave_wait
+    return not may_grow or waited >= backend.grouping.wave_wait
 
 
 def _make_group(jobs: Sequence[Job]) -> None:
@@ -84,9 +91,8 @@ def _make_group(jobs: Sequence[Job]) -> None:
         job.group, job.runtime, job.memory_mb = jobs[0].token, runtime, memory_mb
 
 
-def _new_job(
-    state: State, step: str, era: str, stage: StageState, units: Sequence[Unit], now: float
-) -> Job:
+def _new_job(state: State, stage: StageState, units: Sequence[Unit], now: float) -> Job:
+    step, era = units[0].id[:2]
     works = [state.works[unit.id] for unit in units]
     estimates = [state.costs.estimate(unit, stage.policy) for unit in units]
     attempts = [work.attempt for work in works]
@@ -98,7 +104,7 @@ def _new_job(
         state.move(work, Phase.SUBMITTING)
     stage.started_at = now if stage.started_at is None else stage.started_at
     branches = [state.branch_of(unit.id) for unit in units]
-    link = state.links[stage.policy.backend]
+    backend = state.backends[stage.policy.backend]
     state.tokens_used += 1
     job = Job(
         token=f"{state.token_prefix(step, era)}{state.run_id}-{state.tokens_used}",
@@ -109,28 +115,28 @@ def _new_job(
         label=f"{min(branches)}To{max(branches) + 1}",
         estimate=sum(estimate.seconds for estimate in estimates),
         runtime=runtime,
-        memory_mb=memory_limit(attempts, stage.policy, link.least_memory_mb),
+        memory_mb=memory_limit(attempts, stage.policy, backend.least_memory_mb),
         submitted_at=now,
-        site=link.site,
+        site=backend.site,
     )
-    state.jobs[job.token] = Tracked(job, stage.policy.batch, works)
+    state.jobs[job.token] = TrackedJob(job, stage.policy.batch, works)
     state.touch(job)
     return job
 
 
 def submitted(state: State, event: Submitted) -> list[Action]:
     for token, job_id in event.ids.items():
-        identify(state, state.jobs[token], job_id)
-        link = state.links[state.jobs[token].job.backend]
-        if link.allowance:
-            link.allowance = max(link.allowance, 2 * len(event.ids))
+        note_accepted(state, state.jobs[token], job_id)
+        backend = state.backends[state.jobs[token].job.backend]
+        if backend.allowance:
+            backend.allowance = max(backend.allowance, 2 * len(event.ids))
     return []
 
 
-def identify(state: State, tracked: Tracked, job_id: str) -> None:
+def note_accepted(state: State, tracked: TrackedJob, job_id: str) -> None:
     """Notes that the back end has accepted a job."""
     tracked.job.job_id = job_id
-    state.links[tracked.job.backend].refusing_since = None
+    state.backends[tracked.job.backend].refusing_since = None
     if tracked.batch:
         state.touch(tracked.job)
     for work in tracked.works:
@@ -138,8 +144,9 @@ def identify(state: State, tracked: Tracked, job_id: str) -> None:
 
 
 def submit_failed(state: State, event: SubmitFailed) -> list[Action]:
+    """Takes back the jobs that are surely not queued, and decides when to submit again."""
     first = event.jobs[0]
-    link = state.links[first.backend]
+    backend = state.backends[first.backend]
     for job in event.jobs:
         state.touch(job)
         if event.uncertain:
@@ -150,19 +157,19 @@ def submit_failed(state: State, event: SubmitFailed) -> list[Action]:
 
     if event.limit and len(event.jobs) > 1:
         # Half as many are tried at once, until some fit.
-        link.allowance, link.has_more = len(event.jobs) // 2, True
+        backend.allowance, backend.has_more = len(event.jobs) // 2, True
         if event.limit == "submission":
-            link.submission_size = min(link.submission_size, link.allowance)
+            backend.submission_size = min(backend.submission_size, backend.allowance)
         return []
-    link.has_more = False
+    backend.has_more = False
     # A queue that is full of this run's own jobs will have room again, however long they take.
     own = (t.job for t in state.jobs.values() if t.job.backend == first.backend)
     if event.limit == "queue" and any(job.job_id for job in own):
-        link.refusing_since = None
-    link.refusing_since = event.now if link.refusing_since is None else link.refusing_since
-    link.next_submit = event.now + poll_gap(state, event.now)
-    waited = event.now - link.refusing_since
-    if not event.transient or not state.stages[first.step, first.era].policy.poll:
+        backend.refusing_since = None
+    backend.refusing_since = event.now if backend.refusing_since is None else backend.refusing_since
+    backend.next_submit = event.now + poll_gap(state, event.now)
+    waited = event.now - backend.refusing_since
+    if not event.transient or not state.stages[first.stage].policy.poll:
         state.stopped = event.message
     elif waited > state.timeouts.silence_limit:
         state.stopped = f"No submission has worked for {waited / 60:.0f} minutes. {event.message}"
