@@ -4,41 +4,33 @@ import json
 import shutil
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
 
 from FLAF.engine.backends.batch.backend import BatchBackend
-from FLAF.engine.backends.htcondor.schedd import Schedd, default_schedd, sends_credentials
-from FLAF.engine.backends.htcondor.site import CondorSite
 from FLAF.engine.core.graph import Place, Recipe, Unit, UnitId
 from FLAF.engine.core.machine.state import Phase
+from FLAF.engine.core.policy import HOUR
 from FLAF.engine.runner.driver import Run, cancel
 from FLAF.engine.runner.summaries import failure_summary
 from FLAF.engine.storage.catalogue.records import InputFile
 from FLAF.engine.storage.credentials import NEW_PROXY, find_proxy, job_credentials, proxy_expiry
 from FLAF.engine.storage.locations import is_local, open_storage, place_of
 from FLAF.engine.storage.renewal import find_ticket
-from FLAF.errors import FlafError, RunStopped, UsageError
+from FLAF.errors import FlafError, RunStopped
 from FLAF.registry.options import Choices, StepOptions
-from FLAF.status.worker_check import try_writing
+from FLAF.status.worker_check import SiteFinding, run_checks, try_writing
 from FLAF.steps.inputs import input_files
 from FLAF.steps.launch import assign
 from FLAF.steps.planning.plan import Plan
 from FLAF.steps.planning.scheduling import sections
 
-_HOUR = 3600
 #: The test job opens one input file on each of at most this many servers.
 _MOST_SERVERS = 8
 _STEP = "SiteCheck"
 _REPORT = Recipe("FLAF.status.worker_check:report", revision=1)
-
-
-class SiteFinding(NamedTuple):
-    ok: bool
-    text: str
 
 
 def check_site(plan: Plan, options: StepOptions, send_job: bool) -> Iterator[SiteFinding]:
@@ -51,19 +43,15 @@ def check_site(plan: Plan, options: StepOptions, send_job: bool) -> Iterator[Sit
     """
     stores, files = _stores(plan), _one_file_per_server(plan)
     roots = [*stores, *(file.replicas[0] for file in files)]
-    checks: list[Callable[[], str]] = [partial(_credentials, plan, roots), _kerberos]
-    if options.workflow == "htcondor":
-        checks.append(partial(_schedd, plan))
-    elif options.workflow == "crab":
-        checks.append(partial(_crab, plan, options))
-    checks += [partial(try_writing, root) for root in stores]
     all_ok = True
-    for check in checks:
-        try:
-            yield SiteFinding(True, check())
-        except FlafError as error:
-            all_ok = False
-            yield SiteFinding(False, str(error))
+    for finding in run_checks(
+        partial(_credentials, plan, roots),
+        _kerberos,
+        partial(_batch_system, plan, options),
+        *(partial(try_writing, root) for root in stores),
+    ):
+        all_ok &= finding.ok
+        yield finding
     if send_job and not all_ok:
         yield SiteFinding(False, "No job was sent. Fix the faults above first.")
     elif send_job:
@@ -97,10 +85,10 @@ def _one_file_per_server(plan: Plan) -> list[InputFile]:
 
 def _credentials(plan: Plan, roots: list[str]) -> str:
     scheduling = sections(plan.config(plan.eras[0]))[0]
-    job_credentials(roots, scheduling.target_job_hours * scheduling.runtime_safety * _HOUR)
+    job_credentials(roots, scheduling.target_job_hours * scheduling.runtime_safety * HOUR)
     proxy = find_proxy()
     if proxy and (left := proxy_expiry(proxy) - time.time()) > 0:
-        return f"The proxy {proxy} is valid for {left / _HOUR:.1f} h."
+        return f"The proxy {proxy} is valid for {left / HOUR:.1f} h."
     if all(map(is_local, roots)):
         return "No proxy is needed: all files are on mounted disks."
     return f"There is no valid proxy, and no server asked for one. To get one: `{NEW_PROXY}`."
@@ -111,29 +99,19 @@ def _kerberos() -> str:
     if ticket is None or ticket.end <= now:
         return "There is no valid Kerberos ticket. AFS and EOS need one: `kinit`."
     return (
-        f"The Kerberos ticket is valid for {(ticket.end - now) / _HOUR:.1f} h, and a run can keep "
-        f"it alive for {(ticket.final_end - now) / _HOUR:.1f} h."
+        f"The Kerberos ticket is valid for {(ticket.end - now) / HOUR:.1f} h, and a run can keep "
+        f"it alive for {(ticket.final_end - now) / HOUR:.1f} h."
     )
 
 
-def _schedd(plan: Plan) -> str:
-    site = plan.config(plan.eras[0]).section("htcondor", CondorSite)
-    schedd = Schedd(site.schedd or default_schedd(), is_default=not site.schedd)
-    schedd.alive("false")
-    if sends_credentials() if site.send_credential is None else site.send_credential:
-        ticket = find_ticket()
-        if ticket is None or ticket.end <= time.time():
-            raise UsageError(f"Jobs on {schedd.name} need your Kerberos ticket. Run `kinit`.")
-    return f"The schedd {schedd.name} answers."
-
-
-def _crab(plan: Plan, options: StepOptions) -> str:
+def _batch_system(plan: Plan, options: StepOptions) -> str:
     assignment = assign(plan, [], lambda _: options, Choices())
-    with closing(assignment.backend("crab", lambda: None)) as backend:
-        assert isinstance(backend, BatchBackend)
+    with closing(assignment.backend(options.workflow, lambda: None)) as backend:
+        if not isinstance(backend, BatchBackend):
+            return ""
         for era in plan.eras:
             backend.check(*assignment.setup(_STEP, era))
-    return "CRAB's settings, its client and the MyProxy credential are in order."
+        return backend.check_site()
 
 
 def _send_job(

@@ -5,8 +5,9 @@ import os
 import platform
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
+from typing import NamedTuple
 
 from FLAF.engine.runner.context import Context
 from FLAF.engine.storage.catalogue.opening import open_input
@@ -16,6 +17,21 @@ from FLAF.engine.storage.credentials import find_proxy, proxy_expiry
 from FLAF.engine.storage.locations import open_storage
 from FLAF.engine.storage.renewal import find_ticket
 from FLAF.errors import FlafError, StorageError
+
+
+class SiteFinding(NamedTuple):
+    ok: bool
+    text: str
+
+
+def run_checks(*checks: Callable[[], str]) -> Iterator[SiteFinding]:
+    """Yield what each check says, or its error. A check that says nothing is left out."""
+    for check in checks:
+        try:
+            if text := check():
+                yield SiteFinding(True, text)
+        except FlafError as error:
+            yield SiteFinding(False, str(error))
 
 
 def try_writing(root: str) -> str:
@@ -33,16 +49,10 @@ def try_writing(root: str) -> str:
 def report(context: Context, settings: None) -> None:
     """Write one [ok, text] for each storage root and input file in the unit's item."""
     stores, files = context.item
-    checks: list[Callable[[], str]] = [_machine, _credentials]
-    checks += [partial(try_writing, root) for root in stores]
-    checks += [partial(_try_reading, file) for file in files]
-    found = []
-    for check in checks:
-        try:
-            found.append((True, check()))
-        except FlafError as error:
-            found.append((False, str(error)))
-    context.output().write_text(json.dumps(found))
+    writes = (partial(try_writing, root) for root in stores)
+    reads = (partial(_try_reading, file) for file in files)
+    findings = list(run_checks(_machine, _credentials, *writes, *reads))
+    context.output().write_text(json.dumps(findings))
 
 
 def _machine() -> str:

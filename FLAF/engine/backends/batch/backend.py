@@ -77,6 +77,13 @@ class BatchBackend(ABC, Generic[Site]):
         given = {n: getattr(site, n) for n in names if getattr(site, n) != getattr(usual, n)}
         return digest_text(json.dumps(given, sort_keys=True))
 
+    def check_site(self) -> str:
+        """Contacts the system for `flaf check`, and says what is in order, or raises a FlafError.
+
+        A back end that has no such check returns "".
+        """
+        return ""
+
     def check(self, policy: StepPolicy, options: JobOptions, store: Place) -> None:
         """Raises a FlafError, before the run sends any job, if such jobs are sure to be refused."""
 

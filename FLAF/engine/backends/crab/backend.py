@@ -83,6 +83,10 @@ class CrabBackend(BatchBackend[CrabSite]):
     def least_memory_mb(self) -> int:
         return self._site.memory_mb
 
+    def check_site(self) -> str:
+        self._check_client()
+        return "CRAB's settings, its client and the MyProxy credential are in order."
+
     def check(self, policy: StepPolicy, options: JobOptions, store: Place) -> None:
         if not self._has_bundles:
             raise UsageError(

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import time
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from contextlib import suppress
@@ -36,6 +37,7 @@ from FLAF.engine.bundles.bundle_store import Bundles
 from FLAF.engine.core.jobs import Job, JobState, JobStatus
 from FLAF.engine.records.workspace import Workspace
 from FLAF.engine.storage.local import replacing, write_atomically
+from FLAF.engine.storage.renewal import find_ticket
 from FLAF.errors import FlafError, UsageError
 from FLAF.text import counted
 
@@ -57,6 +59,13 @@ class HTCondorBackend(BatchBackend[CondorSite]):
     @property
     def least_memory_mb(self) -> int:
         return self._site.memory_mb
+
+    def check_site(self) -> str:
+        schedd = self._schedd(self._site.schedd)
+        schedd.alive("false")
+        if self._kerberos and not ((ticket := find_ticket()) and ticket.end > time.time()):
+            raise UsageError(f"Jobs on {schedd.name} need your Kerberos ticket. Run `kinit`.")
+        return f"The schedd {schedd.name} answers."
 
     def submit(self, requests: Sequence[JobRequest]) -> dict[str, str]:
         requests = sorted(requests, key=lambda request: request.job.memory_mb is not None)
