@@ -28,8 +28,10 @@ class DriverHooks(NamedTuple):
 class LocalJobs:
     """The status and the log of jobs that this process runs. A job's id is its token."""
 
-    def __init__(self, workspace: Workspace) -> None:
+    def __init__(self, workspace: Workspace, worker: Worker, wake: Callable[[], None]) -> None:
         self._workspace = workspace
+        self._worker = worker
+        self._wake = wake
         self._statuses: dict[str, JobStatus] = {}
 
     def log_path(self, job: Job) -> Path:
@@ -58,11 +60,6 @@ class LocalJobs:
 class SequentialBackend(LocalJobs):
     """Runs each job in the driver's own process, where prints show and a debugger works."""
 
-    def __init__(self, workspace: Workspace, worker: Worker, wake: Callable[[], None]) -> None:
-        super().__init__(workspace)
-        self._worker = worker
-        self._wake = wake
-
     def submit(self, requests: Sequence[JobRequest]) -> dict[str, str]:
         for request in requests:
             path = self.log_path(request.job)
@@ -85,6 +82,8 @@ class SequentialBackend(LocalJobs):
 
 
 class Tee(io.StringIO):
+    """A text stream that writes both to the terminal and to a log."""
+
     def __init__(self, shown: TextIO, log: TextIO) -> None:
         super().__init__()
         self._shown = shown

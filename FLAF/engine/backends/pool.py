@@ -20,7 +20,7 @@ from FLAF.engine.interruption import interrupted_by
 from FLAF.engine.records.workspace import Workspace
 
 #: How long a child gets to remove its scratch folder before it is killed.
-_CLEAN_UP_SECONDS = 2.0
+CLEAN_UP_SECONDS = 2.0
 
 
 def open_local(workspace: Workspace, site: None, hooks: DriverHooks) -> Backend:
@@ -44,9 +44,7 @@ class PoolBackend(LocalJobs):
     def __init__(
         self, workspace: Workspace, worker: Worker, wake: Callable[[], None], *, reuse: bool = True
     ) -> None:
-        super().__init__(workspace)
-        self._worker = worker
-        self._wake = wake
+        super().__init__(workspace, worker, wake)
         self._reuse = reuse
         self._idle: list[_Child] = []
         self._busy: dict[str, _Child] = {}
@@ -109,7 +107,7 @@ def _end(children: Sequence[_Child]) -> None:
     """Ends children and whatever they started."""
     for child in children:
         child.process.terminate()
-    deadline = time.monotonic() + _CLEAN_UP_SECONDS
+    deadline = time.monotonic() + CLEAN_UP_SECONDS
     for child in children:
         child.process.join(max(deadline - time.monotonic(), 0))
         child.process.kill()

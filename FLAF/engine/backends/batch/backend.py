@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import os
+import re
 import signal
 import subprocess
 import tempfile
@@ -22,18 +23,20 @@ from FLAF.engine.backends.contract import (
 from FLAF.engine.bundles.bundle_store import Bundles
 from FLAF.engine.core.fingerprint import digest_text
 from FLAF.engine.core.graph import Place
-from FLAF.engine.core.jobs import Job, JobStatus
+from FLAF.engine.core.jobs import Job, JobState, JobStatus
 from FLAF.engine.core.policy import Grouping, StepPolicy
 from FLAF.engine.records.history import read_history
 from FLAF.engine.records.jobfiles import read_jobs
 from FLAF.engine.records.workspace import Workspace
 from FLAF.engine.storage.credentials import JobCredentials, job_credentials
-from FLAF.engine.storage.locations import is_local
 from FLAF.errors import FlafError, RunStopped, UsageError
 from FLAF.registry.options import JobOptions
 
 Site = TypeVar("Site")
+T = TypeVar("T")
 
+#: The most jobs that one command names, since one argument may hold only 128 kB.
+JOBS_PER_COMMAND = 1000
 _SCHEMES = ("root://", "roots://", "davs://", "https://")
 
 
@@ -65,8 +68,8 @@ class BatchBackend(ABC, Generic[Site]):
 
     @property
     def least_memory_mb(self) -> int:
-        """The memory that the site settings give every job, or 0. Retries go up from it."""
-        return 0
+        """The memory that every job gets, from the site's `memory_mb`. Retries go up from it."""
+        return getattr(self._site, "memory_mb", None) or 0
 
     @property
     def site_digest(self) -> str:
@@ -95,12 +98,12 @@ class BatchBackend(ABC, Generic[Site]):
 
     @contextmanager
     def _preparing(self, jobs: Sequence[Job]) -> Iterator[None]:
-        """Wraps the work before a submission, whose failure means that no job is queued.
+        """Wraps the work before a submission, and removes the jobs' files if that fails.
 
         It first makes sure that the stage has no live job whose record was deleted.
         """
         try:
-            self._refuse_to_double(jobs[0].step, jobs[0].era)
+            self._refuse_orphans(jobs[0].step, jobs[0].era)
             yield
         except FlafError as error:
             self._unstage(jobs)
@@ -108,7 +111,7 @@ class BatchBackend(ABC, Generic[Site]):
                 raise SubmissionPostponed(str(error)) from None
             raise
 
-    def _refuse_to_double(self, step: str, era: str) -> None:
+    def _refuse_orphans(self, step: str, era: str) -> None:
         """Raises if a stage has live jobs with no record, since it is unknown what they make."""
         if (step, era) in self._without_orphans:
             return
@@ -127,7 +130,12 @@ class BatchBackend(ABC, Generic[Site]):
 
     @abstractmethod
     def _orphans(self, step: str, era: str, known: Collection[str]) -> Orphans | None:
-        """Returns the live jobs whose tokens begin as the stage's do, and are not `known`."""
+        """Returns the live jobs that have the stage's `token_prefix`, and are not `known`."""
+
+    def _after_the_queue(self, job: Job, from_history: JobStatus | None) -> JobStatus:
+        """Returns how a job that left the queue ended, by the system's history or else its log."""
+        status = from_history or (self._staging.logged_status(job) if job.job_id else None)
+        return status or JobStatus(JobState.ABSENT)
 
     def _unstage(self, jobs: Sequence[Job]) -> None:
         for job in jobs:
@@ -143,7 +151,9 @@ class BatchBackend(ABC, Generic[Site]):
             raise BackendUnavailable(f"Cannot tell which {what} has a job: {error}.") from None
 
 
-class Reply(NamedTuple):
+class CommandResult(NamedTuple):
+    #: The command's name, for messages.
+    name: str
     code: int
     output: str
     errors: str
@@ -153,13 +163,30 @@ class Reply(NamedTuple):
         """What a failed command said, on one line."""
         return " ".join((self.errors.strip() or self.output).split()) or f"exit code {self.code}"
 
+    def failure(self) -> BackendUnavailable:
+        return BackendUnavailable(f"{self.name} failed: {self.message}")
 
-def run_command(arguments: Sequence[str], limit: float, cwd: Path | None = None) -> Reply:
+    def checked(self, complaint: str = "") -> str:
+        """Returns the output. Raises if the command failed, or its stderr matches `complaint`."""
+        # An empty queue and a failed query both print nothing, and may both exit with 0.
+        if self.code or (complaint and re.search(complaint, self.errors)):
+            raise self.failure()
+        return self.output
+
+
+def run_command(
+    arguments: Sequence[str],
+    limit: float,
+    cwd: Path | None = None,
+    env: Mapping[str, str] | None = None,
+    name: str = "",
+) -> CommandResult:
     """Runs a command without a shell, and raises BackendUnavailable after `limit` seconds.
 
     The command outlives a driver that is interrupted or killed, so that no submission is left half
     made: it has a session of its own, and writes to files, which unlike pipes cannot break.
     """
+    name = name or arguments[0]
     with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
         try:
             process = subprocess.Popen(
@@ -168,6 +195,7 @@ def run_command(arguments: Sequence[str], limit: float, cwd: Path | None = None)
                 stdout=output,
                 stderr=errors,
                 cwd=cwd,
+                env=env,
                 start_new_session=True,
             )
         except OSError as error:
@@ -176,18 +204,24 @@ def run_command(arguments: Sequence[str], limit: float, cwd: Path | None = None)
                     f"{arguments[0]} is not on the PATH. Run this on a submit host of the batch "
                     "system, or use --workflow local."
                 ) from None
-            raise BackendUnavailable(f"Cannot start {arguments[0]}: {error}.") from None
+            raise BackendUnavailable(f"Cannot start {name}: {error}.") from None
         try:
             code = process.wait(limit)
         except subprocess.TimeoutExpired:
             # The site's command may be a wrapper, whose children must not go on without it.
             os.killpg(process.pid, signal.SIGKILL)
             process.wait()
-            raise BackendUnavailable(f"{arguments[0]} did not answer in {limit:g} s.") from None
+            raise BackendUnavailable(f"{name} did not answer in {limit:g} s.") from None
         output.seek(0)
         errors.seek(0)
         texts = (file.read().decode(errors="replace") for file in (output, errors))
-        return Reply(code, *texts)
+        return CommandResult(name, code, *texts)
+
+
+def chunks(jobs: Sequence[T]) -> Iterator[Sequence[T]]:
+    """Splits jobs into groups that are small enough for one command."""
+    for start in range(0, len(jobs), JOBS_PER_COMMAND):
+        yield jobs[start : start + JOBS_PER_COMMAND]
 
 
 def credentials_for(requests: Sequence[JobRequest]) -> JobCredentials:
@@ -201,19 +235,8 @@ def credentials_for(requests: Sequence[JobRequest]) -> JobCredentials:
     return job_credentials(sorted(roots), max(request.job.runtime for request in requests))
 
 
-def written_folders(requests: Sequence[JobRequest], logs: Place) -> set[tuple[Path, Path]]:
-    """The folders on mounted disks that the jobs write in, each with its storage root."""
-    places = {logs} | {
-        place.folder
-        for request in requests
-        for spec in request.manifest.specs
-        for place in (spec.receipt_base, *spec.outputs)
-    }
-    return {(Path(p.roots[0]), Path(p.roots[0], p.path)) for p in places if is_local(p.roots[0])}
-
-
 def texts_in(item: object) -> Iterator[str]:
-    """Yields the strings in a unit's own record, among them the addresses of external inputs."""
+    """Yields all strings in a unit's `item`, among them the addresses of its input files."""
     if isinstance(item, str):
         yield item
     elif isinstance(item, Mapping):

@@ -1,15 +1,14 @@
-"""The script that a batch job runs, and the log and exit code that it leaves."""
+"""The script that a batch job runs, its exit codes, and the folder of its log."""
 
 import math
 import os
-import re
 import shlex
 import site
 import sys
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from FLAF.engine.backends.contract import WORKER, JobLog, JobRequest
+from FLAF.engine.backends.contract import WORKER, JobRequest
 from FLAF.engine.bundles.bundle_store import Shipped
 from FLAF.engine.bundles.environment import ENVIRONMENT, FRAMEWORK
 from FLAF.engine.core.graph import Place
@@ -17,8 +16,7 @@ from FLAF.engine.core.jobs import Cause, JobState, JobStatus
 from FLAF.engine.records.workspace import Workspace
 from FLAF.engine.storage.contract import split_url
 from FLAF.engine.storage.credentials import token_for
-from FLAF.engine.storage.locations import is_local, open_storage
-from FLAF.errors import StorageError
+from FLAF.engine.storage.locations import is_local
 
 #: What bootstrap.sh exits with if the worker could not be started, and at the runtime limit.
 BOOTSTRAP_EXIT_CODE = 61
@@ -48,14 +46,20 @@ _INHERITED = (
     "SSL_CERT_DIR",
 )
 _DECOMPRESSORS = {"bz2": "bzip2", "gz": "gzip", "zst": "zstd"}
-_LAST_LINE = re.compile(r"FLAF job ended with exit code (\d+)\.\n\Z")
+
+
+def killed_status(
+    job_id: str, stopped_at: float | None, reason: str, cause: Cause | None = None
+) -> JobStatus:
+    """The status of a job that ended without an exit code of its own."""
+    return JobStatus(JobState.ENDED, job_id, None, cause, reason, stopped_at)
 
 
 def exit_status(job_id: str, code: int, stopped_at: float | None = None) -> JobStatus:
     """The status of a job whose bootstrap.sh exited by itself."""
     if code == RUNTIME_EXIT_CODE:
         reason = "The job reached its runtime limit."
-        return JobStatus(JobState.ENDED, job_id, None, Cause.RUNTIME, reason, stopped_at)
+        return killed_status(job_id, stopped_at, reason, Cause.RUNTIME)
     reason = ""
     if code == BOOTSTRAP_EXIT_CODE:
         reason = "The job failed before its worker started; its log says why."
@@ -79,7 +83,7 @@ def job_script(
     request: JobRequest,
     logs: Place,
     downloads: Downloads | None,
-    site_environment: Mapping[str, str],
+    site_environment: Mapping[str, object],
     token_file: str,
 ) -> str:
     """Return the settings that bootstrap.sh reads for a job, as a bash script.
@@ -97,7 +101,7 @@ def job_script(
     exported = {
         **({} if downloads else _host_environment(request)),
         **site_environment,
-        **dict.fromkeys(_THREAD_VARIABLES, str(request.options.n_cpus)),
+        **dict.fromkeys(_THREAD_VARIABLES, request.options.n_cpus),
     }
     places = [logs, *(file.place for file in downloads.files)] if downloads else [logs]
     servers = {split_url(root)[0] for place in places for root in place.roots if "://" in root}
@@ -105,7 +109,7 @@ def job_script(
         *(f"{name}={shlex.quote(value)}" for name, value in values.items()),
         f"log_folders=({shlex.join(_mirrors(logs))})",
         f"token_servers=({shlex.join(sorted(filter(token_for, servers)))})",
-        *(f"export {name}={shlex.quote(value)}" for name, value in exported.items()),
+        *(f"export {name}={shlex.quote(str(value))}" for name, value in exported.items()),
         "prepare() {",
         *(f"  {line}" for line in (_preparation(downloads) if downloads else [":"])),
         "}",
@@ -149,36 +153,3 @@ def log_folder(
     if bundle or not all(map(is_local, store.roots)):
         return store.join("logs", step, era)
     return workspace.data_place.join(step, era)
-
-
-def read_log(place: Place) -> JobLog:
-    """Return the log that the job left on storage, or an empty one if it cannot be read."""
-    try:
-        data = open_storage(place.roots).read(place.path)
-    except StorageError:
-        return JobLog()
-    return JobLog(str(place), data.decode(errors="replace"))
-
-
-def logged_exit_code(text: str) -> int | None:
-    """Return the exit code at the end of a log, or None if the log is incomplete."""
-    found = _LAST_LINE.search(text[-100:])
-    return int(found[1]) if found else None
-
-
-def complete_log(stored: JobLog, output: str, places: list[Place]) -> JobLog:
-    """Adds the batch system's copy of the last start to a log that lacks it.
-
-    The result is written to the first of `places` that takes it.
-    """
-    if not output.strip() or output in stored.text:
-        return stored
-    # The stored log may hold earlier starts, and the beginning of this one.
-    text = stored.text.partition(output.partition("\n")[0] + "\n")[0] + output
-    for place in places:
-        try:
-            open_storage(place.roots).write(place.path, text.encode())
-        except StorageError:
-            continue
-        return JobLog(str(place), text)
-    return JobLog("", text)

@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import re
 import shutil
 import sys
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,12 +15,9 @@ from pathlib import Path
 from FLAF.engine.backends.batch.script import (
     BOOTSTRAP_EXIT_CODE,
     Downloads,
-    complete_log,
     exit_status,
     job_script,
     log_folder,
-    logged_exit_code,
-    read_log,
 )
 from FLAF.engine.backends.contract import WORKER, JobLog, JobRequest, SubmissionPostponed
 from FLAF.engine.bundles.bundle_store import Bundles, withdraw_if_damaged
@@ -39,6 +37,7 @@ OUTPUT = "output.txt"
 _STAGED = "staged"
 _RECORD = "job.json"
 _FORMAT = 1
+_LAST_LINE = re.compile(r"FLAF job ended with exit code (\d+)\.\n\Z")
 _HINT = (
     "If it is on AFS or EOS, your Kerberos ticket or AFS token may have expired: `klist -f` and "
     "`tokens` show them, and `kinit && aklog` renews them."
@@ -46,7 +45,7 @@ _HINT = (
 
 
 @dataclass(frozen=True)
-class Staged:
+class StagedJob:
     """What a restarted driver must know of a job, beyond its entry in the job file."""
 
     logs: Place
@@ -61,9 +60,11 @@ class Staged:
 
 
 class Staging:
+    """Writes, reads and removes the files of batch jobs, and collects their logs."""
+
     def __init__(self, workspace: Workspace, bundles: Bundles | None = None) -> None:
         self._workspace = workspace
-        self._bundles = bundles
+        self.bundles = bundles
         self._worker_files = WorkerFiles(workspace)
 
     def folder(self, job: Job) -> Path:
@@ -72,18 +73,18 @@ class Staging:
     def stage(
         self,
         requests: Sequence[JobRequest],
-        environment: Mapping[str, str],
+        environment: Mapping[str, object],
         scheduler: str = "",
         token_file: str = "",
-    ) -> list[Staged]:
+    ) -> list[StagedJob]:
         """Writes the files of jobs of one step and era, and publishes what they will fetch."""
-        bootstrap = read_bootstrap()
+        bootstrap = _read_bootstrap()
         job, options, store = requests[0].job, requests[0].options, requests[0].store
         logs = log_folder(self._workspace, store, job.step, job.era, options.bundle)
         records = []
         for request, downloads in zip(requests, self._downloads(requests), strict=True):
             fetched = downloads.files if downloads else []
-            record = Staged(
+            record = StagedJob(
                 logs=logs,
                 keep_log=options.transfer_logs,
                 scheduler=scheduler,
@@ -99,19 +100,25 @@ class Staging:
             }
             if not (downloads and downloads.manifest):
                 files[MANIFEST] = request.manifest.dumps()
-            self._write(self.folder(request.job), files)
+            _write(self.folder(request.job), files)
             records.append(record)
         if is_local(logs.roots[0]):
-            self._write(Path(str(logs)), {})
+            _write(Path(str(logs)), {})
         return records
 
-    def record(self, job: Job) -> Staged | None:
+    def record(self, job: Job) -> StagedJob | None:
         """Reads a job's record: None if it was never staged or is released. May raise OSError."""
         return _read_record(self.folder(job) / _RECORD)
 
+    def output(self, job: Job) -> str:
+        """Returns the batch system's copy of what the job printed, or "" if there is none."""
+        with suppress(OSError):
+            return (self.folder(job) / OUTPUT).read_text("utf-8", errors="replace")
+        return ""
+
     def logged_status(self, job: Job) -> JobStatus | None:
         """Returns how a job ended according to its log, or None if the log is incomplete."""
-        code = logged_exit_code(read_log(self._log_places(job)[0]).text)
+        code = _logged_exit_code(_read_log(self._log_places(job)[0]).text)
         return None if code is None else exit_status(job.job_id, code)
 
     def collect(self, job: Job) -> JobLog:
@@ -119,12 +126,9 @@ class Staging:
 
         A bundle that the job found damaged is withdrawn, so that it is built again.
         """
-        places, output = self._log_places(job), ""
-        with suppress(OSError):
-            output = (self.folder(job) / OUTPUT).read_text("utf-8", errors="replace")
-        log = complete_log(read_log(places[0]), output, places)
+        log = _complete_log(self._log_places(job), self.output(job))
         record = self._record_if_readable(job)
-        if record and logged_exit_code(log.text) == BOOTSTRAP_EXIT_CODE:
+        if record and _logged_exit_code(log.text) == BOOTSTRAP_EXIT_CODE:
             for place in record.uses:
                 if f"{place.path} is damaged" in log.text:
                     withdraw_if_damaged(place)
@@ -140,7 +144,7 @@ class Staging:
                     open_storage(place.roots).remove(place.path)
         shutil.rmtree(self.folder(job), ignore_errors=True)
 
-    def _record_if_readable(self, job: Job) -> Staged | None:
+    def _record_if_readable(self, job: Job) -> StagedJob | None:
         with suppress(OSError, FormatError):
             return self.record(job)
         return None
@@ -157,9 +161,9 @@ class Staging:
         job, options, store = requests[0].job, requests[0].options, requests[0].store
         if not options.bundle:
             return [None] * len(requests)
-        if self._bundles is None:
+        if self.bundles is None:
             raise UsageError(f"{job.step} has no bundles to ship. Run it without --bundle.")
-        bundles = self._bundles(job.step, job.era)
+        bundles = self.bundles(job.step, job.era)
         folder = store.join("worker_files", job.era)
         host_files = self._worker_files.ship_host_files([r.manifest for r in requests], folder)
         if options.spool:
@@ -170,14 +174,46 @@ class Staging:
             )
             return [Downloads(bundles, *own) for own in zip(host_files, manifests, strict=True)]
 
-    @staticmethod
-    def _write(folder: Path, files: Mapping[str, bytes]) -> None:
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-            for name, data in files.items():
-                (folder / name).write_bytes(data)
-        except OSError as error:
-            raise SubmissionPostponed(f"Cannot write in {folder}: {error.strerror}.") from None
+
+def _write(folder: Path, files: Mapping[str, bytes]) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for name, data in files.items():
+            (folder / name).write_bytes(data)
+    except OSError as error:
+        raise SubmissionPostponed(f"Cannot write in {folder}: {error.strerror}.") from None
+
+
+def _read_log(place: Place) -> JobLog:
+    """Return the log that the job left on storage, or an empty one if it cannot be read."""
+    try:
+        data = open_storage(place.roots).read(place.path)
+    except StorageError:
+        return JobLog()
+    return JobLog(str(place), data.decode(errors="replace"))
+
+
+def _logged_exit_code(text: str) -> int | None:
+    """Return the exit code at the end of a log, or None if the log is incomplete."""
+    found = _LAST_LINE.search(text[-100:])
+    return int(found[1]) if found else None
+
+
+def _complete_log(places: list[Place], output: str) -> JobLog:
+    """Return the log at the first place, with the `output` of the job's last start if it lacks it.
+
+    A log that was completed is written to the first of `places` that takes it.
+    """
+    stored = _read_log(places[0])
+    if not output.strip() or output in stored.text:
+        return stored
+    # The stored log may hold earlier starts, and the beginning of this one.
+    text = stored.text.partition(output.partition("\n")[0] + "\n")[0] + output
+    for place in places:
+        with suppress(StorageError):
+            open_storage(place.roots).write(place.path, text.encode())
+            return JobLog(str(place), text)
+    return JobLog("", text)
 
 
 def files_in_use(workspace: Workspace) -> Iterator[Place]:
@@ -187,7 +223,7 @@ def files_in_use(workspace: Workspace) -> Iterator[Place]:
             yield from record.uses
 
 
-def _read_record(path: Path) -> Staged | None:
+def _read_record(path: Path) -> StagedJob | None:
     try:
         values = json.loads(path.read_bytes())
     except (FileNotFoundError, ValueError):
@@ -195,10 +231,10 @@ def _read_record(path: Path) -> Staged | None:
     if values.pop("format") > _FORMAT:
         raise FormatError(f"{path} comes from a newer release of FLAF. Upgrade to go on.")
     logs, *uses = (Place(tuple(roots), name) for roots, name in (values["logs"], *values["uses"]))
-    return Staged(**values | {"logs": logs, "uses": tuple(uses)})
+    return StagedJob(**values | {"logs": logs, "uses": tuple(uses)})
 
 
-def read_bootstrap() -> bytes:
+def _read_bootstrap() -> bytes:
     """Return bootstrap.sh. Raises SubmissionPostponed if any of the software is unreadable."""
     # A wheel has the script inside the package, and a checkout beside it.
     places = (FRAMEWORK / "bootstrap.sh", FRAMEWORK.parent / "bootstrap.sh")

@@ -42,7 +42,7 @@ from FLAF.errors import FlafError, UsageError
 from FLAF.registry.options import JobOptions
 from FLAF.text import counted
 
-#: In a job's staged folder from before its submission: the id that it will have.
+#: A file in a job's staged folder, with the id that the job will have once it is submitted.
 _JOB_ID = "crab_id.txt"
 _DAY = 24 * HOUR
 #: CRAB removes a task's jobs on its 30th day.
@@ -63,7 +63,6 @@ class CrabBackend(BatchBackend[CrabSite]):
         self, workspace: Workspace, site: CrabSite, bundles: Bundles | None = None
     ) -> None:
         super().__init__(workspace, site, bundles)
-        self._has_bundles = bundles is not None
         self._client = CrabClient(site)
         self._checked_at = -math.inf
         #: The names of each request's tasks. The client repeats a request whose reply was lost,
@@ -79,16 +78,12 @@ class CrabBackend(BatchBackend[CrabSite]):
     def grouping(self) -> Grouping:
         return Grouping(MAX_JOBS, self._site.wave_minutes * 60)
 
-    @property
-    def least_memory_mb(self) -> int:
-        return self._site.memory_mb
-
     def check_site(self) -> str:
         self._check_client()
         return "CRAB's settings, its client and the MyProxy credential are in order."
 
     def check(self, policy: StepPolicy, options: JobOptions, store: Place) -> None:
-        if not self._has_bundles:
+        if self._staging.bundles is None:
             raise UsageError(
                 "CRAB jobs need bundles, which only an analysis has, and no task graph."
             )
@@ -115,7 +110,7 @@ class CrabBackend(BatchBackend[CrabSite]):
 
     def query(self, jobs: Sequence[Job]) -> dict[str, JobStatus]:
         statuses = {job.token: self._ended[job.token] for job in jobs if job.token in self._ended}
-        # CRAB's last word on such a job may be "running", or nothing once it has purged the task.
+        # CRAB may show a job of an expired task as running for ever, or no longer know it.
         reason = "CRAB removes a task's jobs after 30 days."
         for job in jobs:
             if job.token not in statuses and time.time() - job.submitted_at > _TASK_LIFETIME:
@@ -195,7 +190,7 @@ class CrabBackend(BatchBackend[CrabSite]):
         environment = {
             # Only the storage settings: the jobs' proxy comes from MyProxy, and no token is sent.
             **job_credentials((), 0).environment,
-            **{name: str(value) for name, value in self._site.environment.items()},
+            **self._site.environment,
             KEY_VARIABLE: refusals.PUBLIC_KEY,
         }
         self._staging.stage(requests, environment)
@@ -274,7 +269,7 @@ class CrabBackend(BatchBackend[CrabSite]):
         self._to_kill.add(task)
         status = self._status(task)
         if status.can_be_killed and not status.is_over:
-            # Whatever comes of it, the next kill waits for the server's next word.
+            # Even if this kill fails, no other is sent before the server gives a new status.
             self._statuses[task] = time.monotonic(), replace(status, server="NEW on command KILL")
             self._client.kill(task)
 

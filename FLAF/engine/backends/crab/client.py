@@ -10,11 +10,11 @@ from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
-from FLAF.engine.backends.batch.backend import Reply, run_command
+from FLAF.engine.backends.batch.backend import CommandResult, run_command
 from FLAF.engine.backends.contract import BackendUnavailable
 from FLAF.engine.backends.crab.site import CrabSite
 from FLAF.engine.backends.crab.status import CrabTaskStatus
-from FLAF.engine.storage.credentials import find_proxy
+from FLAF.engine.storage.credentials import NEW_PROXY, find_proxy
 from FLAF.engine.usercode.variables import KEY_VARIABLE
 from FLAF.errors import ConfigError, UsageError
 
@@ -29,7 +29,6 @@ _NO_CLIENT = 97
 _NOT_SENT = (190, 192, 194, 199)
 _BAD_REQUEST = re.compile(r"HTTP\S* (code\S* )?(= )?400\b|Invalid input parameter", re.I)
 _TASK_NAME = r"\d{6}_\d{6}:\S+"
-_NEW_PROXY = "Run `voms-proxy-init -voms cms -valid 192:00`."
 
 
 class CrabClient:
@@ -37,7 +36,7 @@ class CrabClient:
 
     def __init__(self, site: CrabSite) -> None:
         self._site = site
-        #: A set-up that has worked once, and then fails, is waited for: CVMFS may be away.
+        #: If `crab.setup` fails after it has worked, that is temporary: CVMFS may be down.
         self._has_worked = False
 
     def close(self) -> None:
@@ -54,7 +53,7 @@ class CrabClient:
                 "global.yaml: crab.storage_site is missing. The CRAB server requires a site at "
                 "which you may write, such as T3_CH_CERNBOX, although FLAF stores nothing there."
             )
-        paths = {"X509_USER_PROXY": self._proxy_option()[1], "TMPDIR": tempfile.gettempdir()}
+        paths = {"X509_USER_PROXY": _proxy(), "TMPDIR": tempfile.gettempdir()}
         for variable, path in paths.items():
             if shlex.quote(path) != path:
                 raise UsageError(
@@ -68,24 +67,23 @@ class CrabClient:
                 f"days, and {found}. Run `crab createmyproxy --days 30`."
             )
 
-    def submit(self, config: Path, marker: Path) -> str:
-        """Submits a task and returns its name.
+    def submit(self, config: Path, marker: Path) -> None:
+        """Submits a task.
 
         The folder of `config` and the file `marker` are removed when the client ends, even if the
         driver is gone by then. Raises BackendUnavailable unless it is sure that no task was made.
         """
         remove = shlex.join(["rm", "-rf", "--", str(config.parent), str(marker)])
-        command = ["crab", "submit", "-c", config.name, *self._proxy_option()]
+        command = ["crab", "submit", "-c", config.name, "--proxy", _proxy()]
         reply = self._run(command, config.parent, SUBMIT_SECONDS, at_exit=remove)
-        found = re.search(rf"Task name:\s*({_TASK_NAME})", reply.output)
-        if found and not reply.code:
-            return found[1]
+        if not reply.code and re.search(rf"Task name:\s*{_TASK_NAME}", reply.output):
+            return
         if reply.code in _NOT_SENT or _BAD_REQUEST.search(reply.output):
             raise UsageError(
-                f"crab submit refused the jobs: {_said(reply)} Site settings are under `crab` in "
+                f"crab submit refused the jobs: {_tail(reply)} Site settings are under `crab` in "
                 "global.yaml."
             )
-        raise BackendUnavailable(f"crab submit failed: {_said(reply)}")
+        raise BackendUnavailable(f"crab submit failed: {_tail(reply)}")
 
     def task_names(self, days: int) -> list[str]:
         """Returns the names of all the user's tasks of the last days."""
@@ -99,7 +97,7 @@ class CrabClient:
         except ValueError:
             raise BackendUnavailable(f"The answer of crab status on {task} breaks off.") from None
         if not status.server or (reply.code and not status.is_over):
-            raise BackendUnavailable(f"crab status failed for {task}: {_said(reply)}")
+            raise BackendUnavailable(f"crab status failed for {task}: {_tail(reply)}")
         return status
 
     def kill(self, task: str) -> None:
@@ -107,7 +105,7 @@ class CrabClient:
         reply = self._crab("kill", "-d", str(self._project(task)))
         # The client repeats a request whose reply was lost, and the server refuses the second.
         if reply.code and not _BAD_REQUEST.search(reply.output):
-            raise BackendUnavailable(f"crab kill failed: {_said(reply)}")
+            raise BackendUnavailable(f"crab kill failed: {_tail(reply)}")
 
     def outputs(self, task: str, numbers: Sequence[str]) -> dict[str, str]:
         """Returns what the last start of each job printed, as far as CRAB has kept it."""
@@ -123,11 +121,11 @@ class CrabClient:
 
     def _myproxy_days(self) -> float:
         """Returns the days left of the credential that CRAB makes its jobs' proxies from."""
-        proxy = self._proxy_option()[1]
+        proxy = _proxy()
         reply = self._run(["voms-proxy-info", "-file", proxy, "-identity"], self._folder)
         identity = re.search(r"^/.*\S", reply.output, re.M)
         if reply.code or not identity:
-            raise UsageError(f"Cannot use the proxy {proxy}: {_said(reply)} {_NEW_PROXY}")
+            raise UsageError(f"Cannot use the proxy {proxy}: {_tail(reply)} Run `{NEW_PROXY}`.")
         name = hashlib.sha1(identity[0].encode()).hexdigest()
         command = ["myproxy-info", "-s", self._site.myproxy_server, "-l", name]
         reply = self._run(["env", f"X509_USER_PROXY={proxy}", *command], self._folder)
@@ -137,7 +135,7 @@ class CrabClient:
             return 0
         if reply.code == 127:
             raise UsageError("myproxy-info is not on the PATH. Run this on a host such as lxplus.")
-        raise BackendUnavailable(f"myproxy-info failed: {_said(reply)}")
+        raise BackendUnavailable(f"myproxy-info failed: {_tail(reply)}")
 
     @cached_property
     def _folder(self) -> Path:
@@ -153,28 +151,21 @@ class CrabClient:
             parent.mkdir(parents=True)
             reply = self._crab("remake", "--task", task, cwd=parent)
             if not any(parent.glob("*/.requestcache")):
-                raise BackendUnavailable(f"crab remake failed for {task}: {_said(reply)}")
+                raise BackendUnavailable(f"crab remake failed for {task}: {_tail(reply)}")
         return next(parent.glob("*/.requestcache")).parent
 
-    def _answer(self, *arguments: str) -> Reply:
+    def _answer(self, *arguments: str) -> CommandResult:
         reply = self._crab(*arguments)
         if reply.code:
-            raise BackendUnavailable(f"crab {arguments[0]} failed: {_said(reply)}")
+            raise BackendUnavailable(f"crab {arguments[0]} failed: {_tail(reply)}")
         return reply
 
-    def _crab(self, *arguments: str, cwd: Path | None = None) -> Reply:
-        return self._run(["crab", *arguments, *self._proxy_option()], cwd or self._folder)
-
-    @staticmethod
-    def _proxy_option() -> list[str]:
-        """Return `--proxy FILE`, without which the client may ask for the user's passphrase."""
-        if not (proxy := find_proxy()):
-            raise UsageError(f"CRAB needs a grid proxy, and there is none. {_NEW_PROXY}")
-        return ["--proxy", str(proxy.absolute())]
+    def _crab(self, *arguments: str, cwd: Path | None = None) -> CommandResult:
+        return self._run(["crab", *arguments, "--proxy", _proxy()], cwd or self._folder)
 
     def _run(
         self, command: Sequence[str], cwd: Path, limit: float = COMMAND_SECONDS, at_exit: str = ":"
-    ) -> Reply:
+    ) -> CommandResult:
         lines = [
             f"trap {shlex.quote(at_exit)} EXIT",
             f"unset {KEY_VARIABLE}",
@@ -184,10 +175,7 @@ class CrabClient:
             f"cd {shlex.quote(str(cwd))} && CRAB3_CACHE_FILE=/dev/null {shlex.join(command)}",
         ]
         cwd.mkdir(mode=0o700, exist_ok=True)  # a host may clear its temporary files in a long run
-        try:
-            reply = run_command(["bash", "-c", "\n".join(lines)], limit)
-        except BackendUnavailable as error:
-            raise BackendUnavailable(str(error).replace("bash", command[0], 1)) from None
+        reply = run_command(["bash", "-c", "\n".join(lines)], limit, name=command[0])
         if reply.code == _NO_CLIENT and self._has_worked:
             raise BackendUnavailable(f"crab.setup has failed: {reply.message}")
         if reply.code == _NO_CLIENT:
@@ -199,6 +187,13 @@ class CrabClient:
         return reply
 
 
-def _said(reply: Reply) -> str:
+def _proxy() -> str:
+    """Returns the proxy's path. Without `--proxy`, the client may ask for the user's passphrase."""
+    if not (proxy := find_proxy()):
+        raise UsageError(f"CRAB needs a grid proxy, and there is none. Run `{NEW_PROXY}`.")
+    return str(proxy.absolute())
+
+
+def _tail(reply: CommandResult) -> str:
     """Returns the end of a command's message. The client writes it to standard output."""
     return " ".join((reply.output.strip() or reply.errors).split())[-600:] or reply.message

@@ -13,7 +13,7 @@ _SITE_PATTERN = r"(T[0-3]?(_[A-Za-z0-9_]*)?)?\*[A-Za-z0-9_*]*"
 
 @dataclass(frozen=True)
 class CrabSite:
-    """The `crab` section. Changing a field that is not in the repr replaces no idle job."""
+    """The `crab` section. Idle jobs are sent again if a field changes, unless it has repr=False."""
 
     #: Nothing is written there, but the CRAB server requires it.
     storage_site: str | None = None

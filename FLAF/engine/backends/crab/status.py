@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from FLAF.engine.backends.batch.script import exit_status
+from FLAF.engine.backends.batch.script import exit_status, killed_status
 from FLAF.engine.core.jobs import Cause, JobState, JobStatus
 
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
@@ -15,11 +15,12 @@ _REFUSED = ("SUBMITREFUSED", "SUBMITFAILED")
 #: A job that is held or cooling off is retried by CRAB itself, so it counts as waiting.
 _WAITING = ("unsubmitted", "idle", "cooloff", "held")
 _SCHEDULER_DONE = ("COMPLETED", "FAILED", "ERROR")
+#: The reason and the cause of each error code with which CRAB removes a job.
 _REMOVALS = {
-    50660: (Cause.MEMORY, "CRAB removed the job at its memory limit."),
-    50664: (Cause.RUNTIME, "CRAB removed the job at its time limit."),
-    50662: (None, "CRAB removed the job for using too much disk."),
-    50665: (None, "CRAB removed the job after it had waited for 7 days."),
+    50660: ("CRAB removed the job at its memory limit.", Cause.MEMORY),
+    50664: ("CRAB removed the job at its time limit.", Cause.RUNTIME),
+    50662: ("CRAB removed the job for using too much disk.", None),
+    50665: ("CRAB removed the job after it had waited for 7 days.", None),
 }
 
 
@@ -104,8 +105,8 @@ class CrabTaskStatus:
 def _failed(job_id: str, error: list[Any], stopped_at: float | None) -> JobStatus:
     code = error[0]
     if code in _REMOVALS:
-        return JobStatus(JobState.ENDED, job_id, None, *_REMOVALS[code], stopped_at)
+        return killed_status(job_id, stopped_at, *_REMOVALS[code])
     if isinstance(code, int) and 0 < code < 256:
         return exit_status(job_id, code, stopped_at)
     reason = " ".join(f"CRAB reports error {code}: {error[1]}".split())
-    return JobStatus(JobState.ENDED, job_id, None, None, reason, stopped_at)
+    return killed_status(job_id, stopped_at, reason)

@@ -63,8 +63,7 @@ class DaskBackend(LocalJobs):
         reuse: bool = True,
         worker_wait: float = 0.0,
     ) -> None:
-        super().__init__(workspace)
-        self._wake = wake
+        super().__init__(workspace, worker, wake)
         self._connect = connect
         self._run = DriverSession(
             name=f"flaf-{uuid.uuid4().hex}",
@@ -76,7 +75,7 @@ class DaskBackend(LocalJobs):
         )
         self._connection = ExitStack()
         self._client: Any = None
-        #: A scheduler that has answered once is worth waiting for.
+        #: Whether a scheduler has answered before, so that a failure to connect is temporary.
         self._was_lost = False
         self._futures: dict[str, Any] = {}
         #: The keys of tasks that a worker has taken up. Dask's own thread adds to it.
@@ -143,7 +142,7 @@ class DaskBackend(LocalJobs):
         if futures:
             self._stop(list(futures.values()))
         for token in futures:
-            self._settle(token, JobStatus(JobState.ENDED, reason="It was cancelled."))
+            self._finish(token, JobStatus(JobState.ENDED, reason="It was cancelled."))
 
     def release(self, jobs: Sequence[Job]) -> None:
         with suppress(BackendUnavailable):
@@ -156,7 +155,7 @@ class DaskBackend(LocalJobs):
         with suppress(BackendUnavailable):
             self._stop(list(self._futures.values()), dismiss=True)
         for token in list(self._futures):
-            self._settle(token, JobStatus(JobState.ENDED, reason="Its Dask client was closed."))
+            self._finish(token, JobStatus(JobState.ENDED, reason="Its Dask client was closed."))
         if self._client.status == "running":
             self._client.unsubscribe_topic(self._run.name)
         self._client = None
@@ -184,7 +183,7 @@ class DaskBackend(LocalJobs):
                 return  # its worker died with the result, and Dask runs the job again
             self._stop([future])
             status = _lost("Dask lost the job", error)
-        self._settle(token, status)
+        self._finish(token, status)
 
     def _stop(self, futures: list[Any], keys: Sequence[str] = (), dismiss: bool = False) -> None:
         """Stop jobs, and wait until they write no more.
@@ -203,7 +202,7 @@ class DaskBackend(LocalJobs):
         except Exception as error:
             raise BackendUnavailable(_lost("Dask did not stop the jobs", error).reason) from None
 
-    def _settle(self, token: str, status: JobStatus) -> None:
+    def _finish(self, token: str, status: JobStatus) -> None:
         future = self._futures.pop(token)
         self._started.discard(future.key)
         self.set_status(token, status)

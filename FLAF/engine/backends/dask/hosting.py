@@ -11,18 +11,16 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from pathlib import Path
 
-from FLAF.engine.backends.pool import death_status
+from FLAF.engine.backends.pool import CLEAN_UP_SECONDS, death_status
 from FLAF.engine.core.jobs import JobState, JobStatus
 from FLAF.engine.usercode import variables
 
-_LOOK_SECONDS = 0.1
-#: How long a child gets to remove its scratch folder before it is killed.
-_CLEAN_UP_SECONDS = 2.0
+_POLL_SECONDS = 0.1
 #: How long an idle child waits for another job before it exits, in case the driver has died.
 _IDLE_SECONDS = 60.0
 _STOPPED = JobStatus(JobState.ENDED, reason="Its Dask task was ended.")
@@ -60,16 +58,11 @@ class _HostedProcess:
     connection: Connection
 
 
-@dataclass
-class _Watch:
-    stop: threading.Event = field(default_factory=threading.Event)
-    over: threading.Event = field(default_factory=threading.Event)
-
-
 # Globals are the only state that the tasks of one Dask worker share.
 _lock = threading.Lock()
 _idle: dict[_HostedProcess, threading.Timer] = {}
-_watches: dict[str, _Watch] = {}
+#: By the key of each running task, the event that tells it to stop.
+_running: dict[str, threading.Event] = {}
 #: A stopped task may start on a thread before the scheduler's cancellation arrives.
 _refused: deque[str] = deque(maxlen=20_000)
 
@@ -83,30 +76,28 @@ def host_job(run: DriverSession, spec: bytes, log: str) -> JobStatus:
 
     worker = get_worker()
     key = worker.get_current_task()
-    watch = _watches[key] = _Watch()
+    stop = _running[key] = threading.Event()
     if key in _refused:
-        watch.stop.set()
+        stop.set()
 
     def wanted() -> bool:
         task = worker.state.tasks.get(key)
         closing = worker.status in (Status.closing, Status.closed, Status.failed)
-        return bool(task and task.state != "cancelled" and not closing and not watch.stop.is_set())
+        return bool(task and task.state != "cancelled" and not closing and not stop.is_set())
 
     try:
         worker.log_event(run.name, key)
         return _run_in_child(run, spec, Path(log), wanted) if wanted() else _STOPPED
     finally:
-        _watches.pop(key, None)
-        watch.over.set()
+        _running.pop(key, None)
 
 
 async def stop_jobs(keys: list[str], dismissed_run: str = "") -> None:
     """For `Client.run`, after the tasks were cancelled: returns once they write no more."""
     _refused.extend(keys)
-    watches = [watch for key in keys if (watch := _watches.get(key))]
-    for watch in watches:
-        watch.stop.set()
-    while not all(watch.over.is_set() for watch in watches):
+    for stop in filter(None, map(_running.get, keys)):
+        stop.set()
+    while any(key in _running for key in keys):
         await asyncio.sleep(0.02)
     for child in list(_idle):
         if child.run == dismissed_run:
@@ -119,7 +110,7 @@ def _run_in_child(
     child = _take_idle(run) or _start(run, log)
     try:
         child.connection.send_bytes(spec)
-        while not child.connection.poll(_LOOK_SECONDS):
+        while not child.connection.poll(_POLL_SECONDS):
             if not wanted():
                 _end(child)
                 return _STOPPED
@@ -185,7 +176,7 @@ def _end(child: _HostedProcess) -> None:
     """Ends a child and whatever it started."""
     child.process.terminate()
     with suppress(subprocess.TimeoutExpired):
-        child.process.wait(_CLEAN_UP_SECONDS)
+        child.process.wait(CLEAN_UP_SECONDS)
     with suppress(ProcessLookupError, PermissionError):
         os.killpg(child.process.pid, signal.SIGKILL)
     child.process.wait()

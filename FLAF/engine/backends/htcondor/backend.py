@@ -1,4 +1,4 @@
-"""Jobs on an HTCondor pool. All that must outlive the driver is in the queue or on disk."""
+"""Jobs on an HTCondor pool. A restarted driver finds them by the queue and their files."""
 
 import re
 import shlex
@@ -9,21 +9,10 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-from FLAF.engine.backends.batch.backend import (
-    BatchBackend,
-    Orphans,
-    Reply,
-    credentials_for,
-    written_folders,
-)
+from FLAF.engine.backends.batch.backend import BatchBackend, CommandResult, Orphans, credentials_for
 from FLAF.engine.backends.batch.script import STOPPED_EXIT_CODE
-from FLAF.engine.backends.contract import (
-    BackendUnavailable,
-    JobLog,
-    JobRequest,
-    TooManyJobs,
-)
-from FLAF.engine.backends.htcondor.description import TOKEN, Extras, describe
+from FLAF.engine.backends.contract import BackendUnavailable, JobLog, JobRequest, TooManyJobs
+from FLAF.engine.backends.htcondor.description import TOKEN, SubmitExtras, describe
 from FLAF.engine.backends.htcondor.matching import MatchChecker
 from FLAF.engine.backends.htcondor.schedd import (
     Schedd,
@@ -31,7 +20,7 @@ from FLAF.engine.backends.htcondor.schedd import (
     job_status,
     sends_credentials,
 )
-from FLAF.engine.backends.htcondor.sharing import share_folders
+from FLAF.engine.backends.htcondor.sharing import share_folders, written_folders
 from FLAF.engine.backends.htcondor.site import CondorSite
 from FLAF.engine.bundles.bundle_store import Bundles
 from FLAF.engine.core.jobs import Job, JobState, JobStatus
@@ -56,12 +45,8 @@ class HTCondorBackend(BatchBackend[CondorSite]):
         self._spooled: dict[str, Job] = {}
         self._matches = MatchChecker()
 
-    @property
-    def least_memory_mb(self) -> int:
-        return self._site.memory_mb
-
     def check_site(self) -> str:
-        schedd = self._schedd(self._site.schedd)
+        schedd = self._schedd()
         schedd.alive("false")
         if self._kerberos and not ((ticket := find_ticket()) and ticket.end > time.time()):
             raise UsageError(f"Jobs on {schedd.name} need your Kerberos ticket. Run `kinit`.")
@@ -71,7 +56,7 @@ class HTCondorBackend(BatchBackend[CondorSite]):
         requests = sorted(requests, key=lambda request: request.job.memory_mb is not None)
         jobs = [request.job for request in requests]
         with self._preparing(jobs):
-            schedd = self._schedd(self._site.schedd)
+            schedd = self._schedd()
             description = self._prepare(requests, schedd)
         reply = schedd.submit(description, requests[0].options.spool, self._workspace.data)
         ids = [
@@ -115,21 +100,19 @@ class HTCondorBackend(BatchBackend[CondorSite]):
                 schedd.remove(own)
 
     def _orphans(self, step: str, era: str, known: Collection[str]) -> Orphans | None:
-        schedd = self._schedd(self._site.schedd)
+        schedd = self._schedd()
         alive = schedd.alive(self._workspace.token_prefix(step, era))
         if not (ads := [ad for ad in alive if ad["FlafToken"] not in known]):
             return None
-        name = [] if schedd.is_default else ["-name", schedd.name]
         clusters = map(str, sorted({ad["ClusterId"] for ad in ads}))
-        return Orphans(counted(len(ads), "job"), shlex.join(["condor_rm", *name, *clusters]))
+        removal = shlex.join(["condor_rm", *schedd.option, *clusters])
+        return Orphans(counted(len(ads), "job"), removal)
 
     def _prepare(self, requests: Sequence[JobRequest], schedd: Schedd) -> Path:
         credentials = credentials_for(requests)
-        environment = {name: str(value) for name, value in self._site.environment.items()}
+        environment = {**credentials.environment, **self._site.environment}
         token_file = TOKEN if credentials.token_file else ""
-        records = self._staging.stage(
-            requests, {**credentials.environment, **environment}, schedd.name, token_file
-        )
+        records = self._staging.stage(requests, environment, schedd.name, token_file)
         folders = [self._staging.folder(request.job) for request in requests]
         if credentials.token_file:
             for folder in folders:
@@ -138,17 +121,19 @@ class HTCondorBackend(BatchBackend[CondorSite]):
         written = written_folders(requests, records[0].logs)
         share_folders(written | {(self._workspace.data, f) for f in folders}, self._workspace.root)
         disk_bytes = max(record.disk_bytes for record in records)
-        extras = Extras(credentials.proxy, bool(token_file), self._kerberos, disk_bytes)
+        extras = SubmitExtras(credentials.proxy, bool(token_file), self._kerberos, disk_bytes)
         text = describe(requests, self._workspace, folders[0].parent, self._site, extras)
         description = folders[0] / "submit.txt"
         write_atomically(description, text.encode())
         return description
 
-    def _failure(self, reply: Reply, has_ids: bool, jobs: list[Job], file: Path) -> FlafError:
+    def _failure(
+        self, reply: CommandResult, has_ids: bool, jobs: list[Job], file: Path
+    ) -> FlafError:
         """Returns the error for a failed submission: BackendUnavailable if a job may be queued."""
         unclear = has_ids or reply.code <= 0 or _NO_ANSWER.search(reply.message)
-        if unclear or self._schedd(self._site.schedd).queue(jobs):
-            return BackendUnavailable(f"condor_submit failed: {reply.message}")
+        if unclear or self._schedd().queue(jobs):
+            return reply.failure()
         kept = self._workspace.job_folder(jobs[0].step, jobs[0].era) / "refused_submit.txt"
         write_atomically(kept, file.read_bytes())
         self._unstage(jobs)
@@ -176,11 +161,11 @@ class HTCondorBackend(BatchBackend[CondorSite]):
             with suppress(BackendUnavailable):
                 past = {ad.get("FlafToken"): ad for ad in schedd.history(gone)}
             for job in gone:
-                if ad := past.get(job.token):
-                    self._ended[job.token] = job_status(ad, schedd.name, queued=False)
-                elif job.job_id and (logged := self._staging.logged_status(job)):
-                    self._ended[job.token] = logged
-                statuses[job.token] = self._ended.get(job.token, JobStatus(JobState.ABSENT))
+                ad = past.get(job.token)
+                recorded = job_status(ad, schedd.name, queued=False) if ad else None
+                status = statuses[job.token] = self._after_the_queue(job, recorded)
+                if status.state is JobState.ENDED:
+                    self._ended[job.token] = status
         return statuses
 
     def _has_whole_log(self, job: Job) -> bool:
@@ -201,15 +186,12 @@ class HTCondorBackend(BatchBackend[CondorSite]):
             by_name[name or self._site.schedd or self._default].append(job)
         return {self._schedd(name): own for name, own in by_name.items()}
 
-    def _schedd(self, name: str | None) -> Schedd:
-        if name and self._site.schedd:
-            return Schedd(name, is_default=False)
-        try:
-            return Schedd(name or self._default, name in (None, self._default))
-        except BackendUnavailable:
-            if not name:
-                raise
-            return Schedd(name, is_default=False)
+    def _schedd(self, name: str | None = None) -> Schedd:
+        """Returns the schedd of this name, or else the one that new jobs go to."""
+        name = name or self._site.schedd or self._default
+        with suppress(BackendUnavailable):  # the default may be down while this one answers
+            return Schedd(name, is_default=not self._site.schedd and name == self._default)
+        return Schedd(name, is_default=False)
 
     @cached_property
     def _default(self) -> str:

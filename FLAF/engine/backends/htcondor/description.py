@@ -1,4 +1,4 @@
-"""The submit description of one round of jobs."""
+"""Writes the submit description for the jobs of one submission."""
 
 import math
 import re
@@ -10,7 +10,6 @@ from FLAF.engine.backends.batch.staging import BOOTSTRAP, MANIFEST, OUTPUT, SCRI
 from FLAF.engine.backends.contract import JobRequest
 from FLAF.engine.backends.htcondor.site import CondorSite
 from FLAF.engine.core.fingerprint import digest_text
-from FLAF.engine.core.jobs import Job
 from FLAF.engine.records.workspace import Workspace
 from FLAF.engine.usercode.variables import KEY_VARIABLE
 from FLAF.errors import UsageError
@@ -24,8 +23,8 @@ TOKEN = "bearer_token"
 _SCRATCH_KB = 1_000_000
 
 
-class Extras(NamedTuple):
-    """What the submit host adds to a round."""
+class SubmitExtras(NamedTuple):
+    """The credentials and the disk space that a submission asks for."""
 
     proxy: Path | None = None
     #: Whether each job's folder has a link named TOKEN.
@@ -40,16 +39,12 @@ def scope(workspace: Workspace) -> str:
     return f"{workspace.prefix}:{digest_text(str(workspace.root))}"
 
 
-def batch_name(job: Job, workspace: Workspace) -> str:
-    return f"{job.step} {job.era} {workspace.prefix}"
-
-
 def describe(
     requests: Sequence[JobRequest],
     workspace: Workspace,
     staged: Path,
     site: CondorSite,
-    extras: Extras,
+    extras: SubmitExtras,
 ) -> str:
     """Return the submit description, which condor_submit reads in `workspace.data`.
 
@@ -78,7 +73,7 @@ def describe(
         "priority": str(options.priority),
         "periodic_remove": "(JobStatus == 2 || JobStatus == 7)"
         f" && time() - JobCurrentStartDate > FlafRuntime + {GRACE_SECONDS}",
-        "MY.JobBatchName": text_value(batch_name(job, workspace)),
+        "MY.JobBatchName": text_value(f"{job.step} {job.era} {workspace.prefix}"),
         "MY.FlafScope": text_value(scope(workspace)),
         "MY.FlafToken": '"$(flaf_token)"',
         "MY.FlafRuntime": "$(flaf_runtime)",
@@ -86,7 +81,11 @@ def describe(
     if extras.disk_bytes:
         commands["request_disk"] = str(extras.disk_bytes // 1024 + _SCRATCH_KB)
     if extras.proxy:
-        commands["x509userproxy"] = _plain(str(extras.proxy))
+        proxy = commands["x509userproxy"] = str(extras.proxy)
+        if re.search(r"[$,\r\n]", proxy):
+            raise UsageError(
+                f"HTCondor cannot pass on {proxy!r}. Move it to a path without $ or a comma."
+            )
         # By default a delegated proxy lasts one day, however long the user's does.
         commands["delegate_job_GSI_credentials_lifetime"] = "0"
     if any(spec.expected and spec.expected.values for r in requests for spec in r.manifest.specs):
@@ -135,14 +134,6 @@ def _folder_commands(staged: Path, data: Path, spool: bool) -> dict[str, str]:
     if not spool:
         commands["MY.Iwd"] = f'strcat({text_value(str(staged))}, "/$(flaf_token)")'
     return commands
-
-
-def _plain(path: str) -> str:
-    if re.search(r"[$,\r\n]", path):
-        raise UsageError(
-            f"HTCondor cannot pass on {path!r}. Move it to a path without $ or a comma."
-        )
-    return path
 
 
 def _site_commands(site: CondorSite) -> dict[str, str]:

@@ -9,16 +9,16 @@ from textwrap import shorten
 
 from FLAF.engine.backends.batch.backend import run_command
 from FLAF.engine.backends.contract import BackendUnavailable
-from FLAF.engine.backends.htcondor.schedd import IDLE, QUERY_SECONDS, Ad, Schedd
+from FLAF.engine.backends.htcondor.schedd import COMPLAINT, IDLE, QUERY_SECONDS, Ad, Schedd
 from FLAF.engine.core.jobs import Cause, Job, JobStatus
 
 #: A job is looked at once it has been idle for this long.
 IDLE_SECONDS = 20
-#: How long the finding is kept that a kind of job fits a machine, and that it fits none.
+#: How long to remember that a kind of job fits some machine, and that it fits none.
 _FITS_SECONDS, _FITS_NONE_SECONDS = 1800, 60
 #: The most machines whose policy is tried on a job. That needs their whole ads.
 _SAMPLE = 100
-#: What a slot has left of these changes with its jobs. What it has in all does not.
+#: Jobs are compared with a slot's total of these, since the free share changes with its load.
 _RESOURCES = ("memory", "cpus", "disk", "gpus")
 _KEYWORDS = ("true", "false", "undefined", "error", "is", "isnt")
 _TEXT = r'"(?:[^"\\]|\\.)*"'
@@ -97,10 +97,7 @@ def _has_machine(constraint: str) -> bool:
 
 def _machines(constraint: str, limit: int, *options: str) -> str:
     command = ["condor_status", "-limit", str(limit), "-constraint", constraint, *options]
-    reply = run_command(command, QUERY_SECONDS)
-    if reply.code or re.search(r"fail|error", reply.errors, re.I):
-        raise BackendUnavailable(f"condor_status failed: {reply.message}")
-    return reply.output
+    return run_command(command, QUERY_SECONDS).checked(COMPLAINT)
 
 
 def on_machines(expression: str, job: Mapping[str, str]) -> str:

@@ -1,24 +1,26 @@
 """A schedd's commands, and what the ClassAds of its jobs mean for the driver."""
 
 import json
+import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from FLAF.engine.backends.batch.backend import Reply, run_command
-from FLAF.engine.backends.batch.script import exit_status
+from FLAF.engine.backends.batch.backend import JOBS_PER_COMMAND, CommandResult, chunks, run_command
+from FLAF.engine.backends.batch.script import exit_status, killed_status
 from FLAF.engine.backends.contract import BackendUnavailable
 from FLAF.engine.core.jobs import Cause, Job, JobState, JobStatus
 
 Ad = dict[str, Any]
 
 QUERY_SECONDS = 120.0
+#: What a query that has failed writes to stderr.
+COMPLAINT = "(?i)fail|error"
 #: How far back the history is read, in jobs of all users.
 _HISTORY_SCAN = 50_000
 #: One argument of a command may hold 128 kB.
-_TOKENS_PER_COMMAND = 1000
 _LONGEST_CONSTRAINT = 100_000
 ATTRIBUTES = (
     *("FlafToken", "ClusterId", "ProcId", "JobStatus", "EnteredCurrentStatus", "ServerTime"),
@@ -40,7 +42,7 @@ def default_schedd() -> str:
     reply = run_command(["condor_q", "-totals", "-constraint", "false"], QUERY_SECONDS)
     found = re.search(r"^-- Schedd: (\S+) :", reply.output, re.M)
     if reply.code or not found:
-        raise BackendUnavailable(f"condor_q failed: {reply.message}")
+        raise reply.failure()
     return found[1]
 
 
@@ -55,7 +57,12 @@ class Schedd:
     #: The default one needs no naming, which spares the pool's collector a look-up.
     is_default: bool
 
-    def submit(self, description: Path, spool: bool, cwd: Path) -> Reply:
+    @property
+    def option(self) -> list[str]:
+        """The arguments that make a command talk to this schedd."""
+        return [] if self.is_default else ["-name", self.name]
+
+    def submit(self, description: Path, spool: bool, cwd: Path) -> CommandResult:
         options = ["-terse", *(["-spool"] if spool else []), str(description.relative_to(cwd))]
         return self._run("condor_submit", options, SUBMIT_SECONDS, cwd)
 
@@ -73,53 +80,45 @@ class Schedd:
         """Returns the text of all attributes of a queued job, by their names in lower case."""
         job_id = f"{ad['ClusterId']}.{ad['ProcId']}"
         reply = self._run("condor_q", ["-allusers", "-long", job_id], QUERY_SECONDS)
-        if reply.code:
-            raise BackendUnavailable(f"condor_q failed: {reply.message}")
-        found = re.findall(r"^(\w+) = (.*)", reply.output, re.M)
+        found = re.findall(r"^(\w+) = (.*)", reply.checked(), re.M)
         return {name.lower(): text for name, text in found}
 
     def history(self, jobs: Sequence[Job]) -> list[Ad]:
         options = ["-scanlimit", str(_HISTORY_SCAN), "-constraint"]
-        if len(jobs) > _TOKENS_PER_COMMAND:
+        if len(jobs) > JOBS_PER_COMMAND:
             return self._ads("condor_history", [*options, _covering(jobs)])
         return self._ads("condor_history", [*options, _exactly(jobs), "-match", str(len(jobs))])
 
     def remove(self, jobs: Sequence[Job]) -> None:
-        for chunk in _chunks(jobs):
+        for chunk in chunks(jobs):
             reply = self._run("condor_rm", ["-constraint", _exactly(chunk)], QUERY_SECONDS)
             # It also fails when the jobs have left the queue already.
             if reply.code and "all jobs matching constraint" not in reply.errors:
-                raise BackendUnavailable(f"condor_rm failed: {reply.message}")
+                raise reply.failure()
 
     def fetch_output(self, jobs: Sequence[Job], cwd: Path) -> None:
         """Brings the output of completed, spooled jobs to their folders, as far as it can."""
-        for chunk in _chunks(jobs):
+        for chunk in chunks(jobs):
             constraint = f"JobStatus == {COMPLETED} && {_exactly(chunk)}"
             self._run("condor_transfer_data", ["-constraint", constraint], SUBMIT_SECONDS, cwd)
 
     def _ads(self, command: str, options: list[str]) -> list[Ad]:
         options = [*options, "-json", "-attributes", ",".join(ATTRIBUTES)]
-        reply = self._run(command, options, QUERY_SECONDS)
-        # An empty queue and a failed query both print nothing. The exit code or stderr tells them
-        # apart.
-        if reply.code or re.search(r"fail|error", reply.errors, re.I):
-            raise BackendUnavailable(f"{command} failed: {reply.message}")
+        output = self._run(command, options, QUERY_SECONDS).checked(COMPLAINT)
         try:
-            ads: list[Ad] = json.loads(reply.output.strip() or "[]", strict=False)
+            ads: list[Ad] = json.loads(output.strip() or "[]", strict=False)
         except ValueError:
             raise BackendUnavailable(f"The answer of {command} breaks off.") from None
         return ads
 
     def _run(
         self, command: str, options: list[str], limit: float, cwd: Path | None = None
-    ) -> Reply:
-        name = [] if self.is_default else ["-name", self.name]
-        # -name moves the jobs, but their Kerberos ticket would still go to the default credd.
-        is_elsewhere = name and command == "condor_submit"
-        credd = (
-            ["env", f"_condor_CREDD_HOST={self.name.rpartition('@')[2]}"] if is_elsewhere else []
-        )
-        return run_command([*credd, command, *name, *options], limit, cwd)
+    ) -> CommandResult:
+        env = None
+        if command == "condor_submit" and not self.is_default:
+            # -name moves the jobs, but their Kerberos ticket would still go to the default credd.
+            env = os.environ | {"_condor_CREDD_HOST": self.name.rpartition("@")[2]}
+        return run_command([command, *self.option, *options], limit, cwd, env)
 
 
 def _exactly(jobs: Sequence[Job]) -> str:
@@ -137,11 +136,6 @@ def _covering(jobs: Sequence[Job]) -> str:
     return constraint if len(constraint) < _LONGEST_CONSTRAINT else "isString(FlafToken)"
 
 
-def _chunks(jobs: Sequence[Job]) -> Iterator[Sequence[Job]]:
-    for start in range(0, len(jobs), _TOKENS_PER_COMMAND):
-        yield jobs[start : start + _TOKENS_PER_COMMAND]
-
-
 def job_status(ad: Mapping[str, Any], schedd: str, queued: bool) -> JobStatus:
     """Returns the status that an ad shows. `queued` is false for an ad from the history."""
     job_id, status = f"{ad['ClusterId']}.{ad['ProcId']}@{schedd}", ad["JobStatus"]
@@ -153,10 +147,10 @@ def job_status(ad: Mapping[str, Any], schedd: str, queued: bool) -> JobStatus:
     stopped_at = ad.get("CompletionDate") or ad.get("EnteredCurrentStatus")
     if not ad.get("CompletionDate") and status != COMPLETED:
         reason = ad.get("RemoveReason") or "The job was removed."
-        return JobStatus(JobState.ENDED, job_id, None, _cause(reason), reason, stopped_at)
+        return killed_status(job_id, stopped_at, reason, _cause(reason))
     if ad.get("ExitBySignal") or ad.get("ExitCode") is None:
         reason = f"The job was killed by signal {ad.get('ExitSignal')}."
-        return JobStatus(JobState.ENDED, job_id, None, None, reason, stopped_at)
+        return killed_status(job_id, stopped_at, reason)
     return exit_status(job_id, ad["ExitCode"], stopped_at)
 
 

@@ -2,42 +2,56 @@
 
 import os
 import stat
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from FLAF.engine.backends.contract import JobRequest
+from FLAF.engine.core.graph import Place
+from FLAF.engine.storage.locations import is_local
 from FLAF.errors import UsageError
 
 _ROOT_UID = _ROOT_GID = 0
 
 
-def share_folders(folders: Iterable[tuple[Path, Path]], analysis: Path) -> None:
-    """Makes each folder, given with its storage root, as writable as the user made its parent.
+def written_folders(requests: Sequence[JobRequest], logs: Place) -> set[tuple[Path, Path]]:
+    """The folders on mounted disks that the jobs write in, each with its storage root."""
+    places = {logs} | {
+        place.folder
+        for request in requests
+        for spec in request.manifest.specs
+        for place in (spec.receipt_base, *spec.outputs)
+    }
+    return {(Path(p.roots[0]), Path(p.roots[0], p.path)) for p in places if is_local(p.roots[0])}
 
-    The parent is the analysis folder, else the storage root or the folder above it. Root's folders
-    on the way down from there take its owner and mode, so nobody gains access who did not have
-    it to the parent. No link is followed. Does nothing for other users than root.
+
+def share_folders(folders: Iterable[tuple[Path, Path]], analysis: Path) -> None:
+    """Lets the jobs write in each folder, given with its storage root. Only root needs this.
+
+    The folders that root owns on the way there take the owner and mode of a parent in which others
+    may write: the analysis folder, else the storage root or the folder above it. So nobody gains
+    access who did not have it to that parent. No link is followed.
     """
     if os.geteuid() != _ROOT_UID:
         return
+    analysis = analysis.resolve()
     for root, folder in set(folders):
-        if folder.resolve().is_relative_to(analysis.resolve()):
-            tops = [analysis.resolve(), root.resolve()]
-        else:
-            tops = [root.resolve(), root.resolve().parent]
+        root, real = root.resolve(), folder.resolve()
+        tops = [analysis, root] if real.is_relative_to(analysis) else [root, root.parent]
         try:
-            top = next((top for top in tops if _is_open(top, top != root.resolve().parent)), None)
+            top = next((top for top in tops if _others_may_write(top, top != root.parent)), None)
             if top is None:
                 raise UsageError(
                     f"HTCondor runs the jobs of root as another user, who cannot write in "
                     f"{tops[0]}. Run as an ordinary user, or give that folder to the jobs' user."
                 )
-            _share(top, folder.resolve().relative_to(top).parts)
+            _share(top, real.relative_to(top).parts)
         except (OSError, ValueError) as error:
             raise UsageError(f"Cannot let the jobs write in {folder}: {error}.") from None
 
 
-def _is_open(folder: Path, named: bool) -> bool:
+def _others_may_write(folder: Path, named: bool) -> bool:
+    """`named` says that the user chose this folder, as the analysis or as a storage root."""
     if not folder.is_dir():
         return False
     info = folder.stat()

@@ -7,8 +7,7 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-from FLAF.engine.backends.batch.backend import BatchBackend, Orphans, Reply, credentials_for
-from FLAF.engine.backends.batch.staging import OUTPUT
+from FLAF.engine.backends.batch.backend import BatchBackend, CommandResult, Orphans, credentials_for
 from FLAF.engine.backends.contract import (
     BackendUnavailable,
     JobRequest,
@@ -16,7 +15,7 @@ from FLAF.engine.backends.contract import (
     TooManyJobs,
 )
 from FLAF.engine.backends.slurm import cluster
-from FLAF.engine.backends.slurm.cluster import job_name, sbatch_arguments
+from FLAF.engine.backends.slurm.cluster import job_name
 from FLAF.engine.backends.slurm.site import SlurmSite
 from FLAF.engine.backends.slurm.status import SlurmRow, job_status, limit_status
 from FLAF.engine.core.jobs import Job, JobState, JobStatus
@@ -34,10 +33,6 @@ _DAY = 86400.0
 class SlurmBackend(BatchBackend[SlurmSite]):
     """Runs jobs on a Slurm cluster. A job's id is `<number>@<cluster>`."""
 
-    @property
-    def least_memory_mb(self) -> int:
-        return self._site.memory_mb or 0
-
     def submit(self, requests: Sequence[JobRequest]) -> dict[str, str]:
         jobs = [request.job for request in requests]
         ids: dict[str, str] = {}
@@ -45,8 +40,7 @@ class SlurmBackend(BatchBackend[SlurmSite]):
             self._stage(requests)
         # Not as an array: each job has its own limits, and its token.
         for request in requests:
-            folder = self._staging.folder(request.job)
-            reply = cluster.sbatch(sbatch_arguments(request, folder, self._site))
+            reply = cluster.sbatch(request, self._staging.folder(request.job), self._site)
             found = re.search(r"^(\d+)(;\S+)?$", reply.output, re.M)
             if reply.code or not found:
                 raise self._failure(reply, bool(ids), jobs)
@@ -64,7 +58,8 @@ class SlurmBackend(BatchBackend[SlurmSite]):
             else:
                 status = self._after_the_queue(job, past.get(job_name(job)))
             if status.state.is_over and status.exit_code != 0:
-                status = self._at_a_limit(job, status) or status
+                job_id, output = status.job_id or job.job_id, self._staging.output(job)
+                status = limit_status(job_id, output, status.stopped_at) or status
             if status.state is JobState.ENDED:
                 self._ended[job.token] = status
             statuses[job.token] = status
@@ -72,10 +67,7 @@ class SlurmBackend(BatchBackend[SlurmSite]):
 
     def cancel(self, jobs: Sequence[Job]) -> None:
         # The numbers come from the queue, since Slurm may have given a recorded one to another job.
-        rows = self._queued(jobs).values()
-        cluster.remove(
-            [row.number for row in rows if job_status(row, "").state is not JobState.ENDED]
-        )
+        cluster.remove([row.number for row in self._queued(jobs).values() if not row.has_ended])
 
     def release(self, jobs: Sequence[Job]) -> None:
         with suppress(FlafError):
@@ -89,9 +81,7 @@ class SlurmBackend(BatchBackend[SlurmSite]):
         numbers = sorted(
             row.number
             for token, row in rows.items()
-            if token.startswith(prefix)
-            and token not in known
-            and job_status(row, "").state is not JobState.ENDED
+            if token.startswith(prefix) and token not in known and not row.has_ended
         )
         if not numbers:
             return None
@@ -99,19 +89,19 @@ class SlurmBackend(BatchBackend[SlurmSite]):
 
     def _stage(self, requests: Sequence[JobRequest]) -> None:
         credentials = credentials_for(requests)
-        environment = dict(credentials.environment)
+        environment: dict[str, object] = dict(credentials.environment)
         if credentials.proxy:
             environment["X509_USER_PROXY"] = _for_the_nodes(credentials.proxy)
-        environment |= {name: str(value) for name, value in self._site.environment.items()}
+        environment |= self._site.environment
         token_file = _for_the_nodes(credentials.token_file) if credentials.token_file else ""
         self._staging.stage(requests, environment, self._cluster, token_file)
 
-    def _failure(self, reply: Reply, has_ids: bool, jobs: list[Job]) -> FlafError:
+    def _failure(self, reply: CommandResult, has_ids: bool, jobs: list[Job]) -> FlafError:
         """Returns the error for a failed submission: BackendUnavailable if a job may be queued."""
         unclear = has_ids or reply.code <= 0 or _NO_ANSWER.search(reply.message)
         # Slurm lists some jobs that it has refused, as failed.
         if unclear or any(row.state != "FAILED" for row in self._queued(jobs).values()):
-            return BackendUnavailable(f"sbatch failed: {reply.message}")
+            return reply.failure()
         self._unstage(jobs)
         if _QUEUE_FULL.search(reply.message):
             return TooManyJobs(f"The queue takes no more jobs for now: {reply.message}")
@@ -148,27 +138,15 @@ class SlurmBackend(BatchBackend[SlurmSite]):
                 f"host talks to {self._cluster}. Run this on a submit host of {name}."
             )
 
-    def _history(self, jobs: Sequence[Job]) -> dict[str, SlurmRow]:
-        """Asks sacct why jobs that left the queue ended. Without an answer, it returns nothing."""
+    def _history(self, jobs: Sequence[Job]) -> dict[str, JobStatus]:
+        """Asks sacct how jobs ended, by their names. Without an answer, it returns nothing."""
+        rows = {}
         if jobs:
             with suppress(FlafError):
                 since = min(job.submitted_at for job in jobs) - _DAY
-                return cluster.history([job_name(job) for job in jobs], since)
-        return {}
-
-    def _after_the_queue(self, job: Job, row: SlurmRow | None) -> JobStatus:
+                rows = cluster.history([job_name(job) for job in jobs], since)
         # sacct may lag, and show a job as running that has left the queue.
-        if row and (status := job_status(row, self._cluster)).state is JobState.ENDED:
-            return status
-        logged = self._staging.logged_status(job) if job.job_id else None
-        return logged or JobStatus(JobState.ABSENT)
-
-    def _at_a_limit(self, job: Job, status: JobStatus) -> JobStatus | None:
-        try:
-            output = (self._staging.folder(job) / OUTPUT).read_text("utf-8", errors="replace")
-        except OSError:
-            return None
-        return limit_status(status.job_id or job.job_id, output, status.stopped_at)
+        return {name: job_status(row, self._cluster) for name, row in rows.items() if row.has_ended}
 
     @cached_property
     def _cluster(self) -> str:

@@ -4,12 +4,11 @@ import math
 import os
 import re
 import shlex
-import shutil
 import time
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from FLAF.engine.backends.batch.backend import Reply, run_command
+from FLAF.engine.backends.batch.backend import CommandResult, chunks, run_command
 from FLAF.engine.backends.batch.staging import BOOTSTRAP, OUTPUT
 from FLAF.engine.backends.contract import BackendUnavailable, JobRequest
 from FLAF.engine.backends.slurm.site import SlurmSite
@@ -17,8 +16,6 @@ from FLAF.engine.backends.slurm.status import SlurmRow
 from FLAF.engine.core.jobs import Job
 
 COMMAND_SECONDS = 120.0
-#: One argument of a command may hold 128 kB.
-_JOBS_PER_COMMAND = 1000
 #: A user's own defaults could hide live jobs or change what is submitted. The last two would reach
 #: the job: a secret that Slurm stores, and a folder that only this host has.
 _WITHHELD = re.compile(
@@ -36,10 +33,6 @@ def cluster_name() -> str:
     return found[1]
 
 
-def sbatch(arguments: Sequence[str]) -> Reply:
-    return _run("sbatch", "--parsable", *arguments)
-
-
 def queue(users: Collection[int]) -> dict[str, SlurmRow]:
     """These users' jobs by name, with those that have ended in the last minutes."""
     columns = ("JobID", "State", "exit_code", "EndTime", "Name", "Reason")
@@ -53,20 +46,20 @@ def queue(users: Collection[int]) -> dict[str, SlurmRow]:
 def history(names: Sequence[str], since: float) -> dict[str, SlurmRow]:
     """Returns sacct's rows by job name. Raises BackendUnavailable, also without accounting."""
     rows: dict[str, SlurmRow] = {}
-    for start in range(0, len(names), _JOBS_PER_COMMAND):
+    for chunk in chunks(names):
         options = (
             *("--allusers", "--allocations", "--noheader", "--parsable"),
             "--format=JobIDRaw,State,ExitCode,End,JobName,Reason",
             f"--starttime={time.strftime('%Y-%m-%dT%H:%M:%S', time.localtime(since))}",
-            f"--name={','.join(names[start : start + _JOBS_PER_COMMAND])}",
+            f"--name={','.join(chunk)}",
         )
         rows |= _rows(_answer("sacct", *options))
     return rows
 
 
 def remove(numbers: Sequence[str]) -> None:
-    for start in range(0, len(numbers), _JOBS_PER_COMMAND):
-        _answer("scancel", "--quiet", *numbers[start : start + _JOBS_PER_COMMAND])
+    for chunk in chunks(numbers):
+        _answer("scancel", "--quiet", *chunk)
 
 
 def _rows(text: str) -> dict[str, SlurmRow]:
@@ -75,22 +68,13 @@ def _rows(text: str) -> dict[str, SlurmRow]:
     return {row.name: row for row in rows}
 
 
-def _answer(command: str, *arguments: str) -> str:
-    reply = _run(command, *arguments)
-    # An empty queue and a failed query both print nothing. The exit code or stderr tells them
-    # apart.
-    if reply.code or re.search(r"error: (slurm_load|Problem talking)", reply.errors):
-        raise BackendUnavailable(f"{command} failed: {reply.message}")
-    return reply.output
+def _answer(*command: str) -> str:
+    return _run(*command).checked("error: (slurm_load|Problem talking)")
 
 
-def _run(command: str, *arguments: str) -> Reply:
-    unset = [f"--unset={name}" for name in os.environ if _WITHHELD.fullmatch(name)]
-    prefix = ["env", *unset] if unset and shutil.which(command) else []
-    try:
-        return run_command([*prefix, command, *arguments], COMMAND_SECONDS)
-    except BackendUnavailable as error:
-        raise BackendUnavailable(str(error).replace("env", command, bool(prefix))) from None
+def _run(*command: str) -> CommandResult:
+    env = {name: value for name, value in os.environ.items() if not _WITHHELD.fullmatch(name)}
+    return run_command(command, COMMAND_SECONDS, env=env)
 
 
 def job_name(job: Job) -> str:
@@ -98,8 +82,8 @@ def job_name(job: Job) -> str:
     return f"{re.sub(r'[^A-Za-z0-9_-]', '_', job.step)[:60]}.{job.token}"
 
 
-def sbatch_arguments(request: JobRequest, folder: Path, site: SlurmSite) -> list[str]:
-    """Returns the arguments of sbatch for a job whose staged files are in `folder`."""
+def sbatch(request: JobRequest, folder: Path, site: SlurmSite) -> CommandResult:
+    """Submits a job whose staged files are in `folder`."""
     job = request.job
     minutes = math.ceil(job.runtime / 60) + _GRACE_MINUTES
     if site.max_hours:
@@ -123,11 +107,12 @@ def sbatch_arguments(request: JobRequest, folder: Path, site: SlurmSite) -> list
         "open-mode": "truncate",
         "wrap": f'exec bash {shlex.quote(str(folder / BOOTSTRAP))} "$SLURM_JOB_ID"',
     }
-    return [
+    arguments = [
         f"--{name}" if value is True else f"--{name}={value}"
         for name, value in options.items()
         if value is not None and value is not False
     ]
+    return _run("sbatch", "--parsable", *arguments)
 
 
 def _literal(path: str) -> str:

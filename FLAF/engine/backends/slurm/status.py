@@ -4,19 +4,20 @@ import re
 from datetime import datetime
 from typing import NamedTuple
 
-from FLAF.engine.backends.batch.script import exit_status
+from FLAF.engine.backends.batch.script import exit_status, killed_status
 from FLAF.engine.core.jobs import Cause, JobState, JobStatus
 
 _WAITING = {"PENDING", "REQUEUED", "REQUEUE_FED"}
 _HELD = {"REQUEUE_HOLD", "SPECIAL_EXIT", "RESV_DEL_HOLD"}
+#: The reason and the cause of each state in which Slurm has ended a job.
 _ENDINGS = {
-    "TIMEOUT": (Cause.RUNTIME, "Slurm ended the job at its time limit."),
-    "OUT_OF_MEMORY": (Cause.MEMORY, "Slurm ended the job at its memory limit."),
-    "CANCELLED": (None, "It was cancelled."),
-    "PREEMPTED": (None, "It was preempted."),
-    "NODE_FAIL": (None, "Its node failed."),
-    "BOOT_FAIL": (None, "Its node did not boot."),
-    "DEADLINE": (None, "It missed its deadline."),
+    "TIMEOUT": ("Slurm ended the job at its time limit.", Cause.RUNTIME),
+    "OUT_OF_MEMORY": ("Slurm ended the job at its memory limit.", Cause.MEMORY),
+    "CANCELLED": ("It was cancelled.", None),
+    "PREEMPTED": ("It was preempted.", None),
+    "NODE_FAIL": ("Its node failed.", None),
+    "BOOT_FAIL": ("Its node did not boot.", None),
+    "DEADLINE": ("It missed its deadline.", None),
 }
 _ON_HOLD = re.compile(r"[\w ]*[Hh]eld|JobHold")
 #: Reasons to wait that no retry would mend. Limits per user or group pass by themselves.
@@ -46,6 +47,10 @@ class SlurmRow(NamedTuple):
     name: str
     reason: str
 
+    @property
+    def has_ended(self) -> bool:
+        return self.state.partition(" ")[0] in (*_ENDINGS, "COMPLETED", "FAILED")
+
 
 def job_status(row: SlurmRow, cluster: str) -> JobStatus:
     """Returns a row's status. An unknown state counts as running, so the job is not repeated."""
@@ -58,12 +63,12 @@ def job_status(row: SlurmRow, cluster: str) -> JobStatus:
     if state in _WAITING:
         reason = f"Slurm says: {row.reason}." if _UNAVAILABLE.match(row.reason) else ""
         return JobStatus(JobState.IDLE, job_id, reason=reason)
-    if state not in (*_ENDINGS, "COMPLETED", "FAILED"):
+    if not row.has_ended:
         return JobStatus(JobState.RUNNING, job_id)
 
     stopped_at = datetime.fromisoformat(row.end).timestamp() if row.end[:1].isdigit() else None
     if state in _ENDINGS:
-        return JobStatus(JobState.ENDED, job_id, None, *_ENDINGS[state], stopped_at)
+        return killed_status(job_id, stopped_at, *_ENDINGS[state])
     code, signal = map(int, row.exit.split(":")) if ":" in row.exit else divmod(int(row.exit), 256)
     if signal % 128:
         reason = (
@@ -71,7 +76,7 @@ def job_status(row: SlurmRow, cluster: str) -> JobStatus:
             if signal % 128 == 53  # what is left of Slurm's own error number for this
             else f"It was killed by signal {signal % 128}."
         )
-        return JobStatus(JobState.ENDED, job_id, None, None, reason, stopped_at)
+        return killed_status(job_id, stopped_at, reason)
     return exit_status(job_id, code, stopped_at)
 
 
@@ -82,5 +87,5 @@ def limit_status(job_id: str, output: str, stopped_at: float | None) -> JobStatu
     """
     for state, complaint in _COMPLAINTS.items():
         if complaint.search(output):
-            return JobStatus(JobState.ENDED, job_id, None, *_ENDINGS[state], stopped_at)
+            return killed_status(job_id, stopped_at, *_ENDINGS[state])
     return None

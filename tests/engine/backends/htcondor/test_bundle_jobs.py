@@ -103,7 +103,7 @@ def test_a_bundle_job_needs_nothing_from_the_submit_host(setting):
 
 def test_a_damaged_bundle_is_named_never_unpacked_and_built_again(setting):
     production, backend, _ = setting
-    (bundle, _) = backend._staging._bundles(STEP, ERA)
+    (bundle, _) = backend._staging.bundles(STEP, ERA)
     path = Path(str(bundle.place))
     whole = path.read_bytes()
     path.write_bytes(whole[:100] + bytes(100) + whole[200:])

@@ -2,7 +2,7 @@ import htcondor2
 import pytest
 
 from FLAF.config.validation import ConfigPlace, validate
-from FLAF.engine.backends.htcondor.description import Extras, describe
+from FLAF.engine.backends.htcondor.description import SubmitExtras, describe
 from FLAF.engine.backends.htcondor.site import CondorSite
 from FLAF.errors import ConfigError
 from tests.engine.backends.batch.production import Production
@@ -20,7 +20,7 @@ def test_site_settings_and_credentials_reach_the_submit_file(tmp_path):
         classads={"+AccountingGroup": "group_u_CMS.u_zh"},
         submit={"Request_Disk": "20 GB", "+Rank2": "Memory * 2"},
     )
-    extras = Extras(tmp_path / "proxy", token=True, send_credential=True, disk_bytes=1)
+    extras = SubmitExtras(tmp_path / "proxy", token=True, send_credential=True, disk_bytes=1)
     staged = production.workspace.data / "staged"
     text = describe([production.request(n_cpus=4)], production.workspace, staged, settings, extras)
     commands = htcondor2.Submit(text)
