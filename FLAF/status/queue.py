@@ -29,7 +29,7 @@ class Queue(NamedTuple):
     jobs: list[LiveJob]
     #: The live driver of each era that has one.
     drivers: dict[str, Holder]
-    #: Why some states are only as the job file recorded them.
+    #: A message for each batch system that did not answer. Its jobs show their recorded state.
     unanswered: list[str]
 
 

@@ -62,7 +62,7 @@ class Backend(Protocol):
         """Submits jobs of one step and era, and returns their ids by token.
 
         BackendUnavailable means that they may be queued, and `query` must then find them by their
-        tokens. Any other FlafError means that none is: if transient, the round is tried again.
+        tokens. Any other FlafError means that none is: if it is transient, they are sent again.
         """
 
     def query(self, jobs: Sequence[Job]) -> dict[str, JobStatus]:

@@ -17,8 +17,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO, cast
 
-from FLAF.engine.bundles.environment import ENVIRONMENT
-from FLAF.engine.bundles.flavours import Compression
+from FLAF.engine.bundles.flavours import ENVIRONMENT, Compression
 from FLAF.engine.bundles.members import Member, listing_stamp
 from FLAF.errors import StorageError
 
@@ -35,7 +34,7 @@ def write_archive(
     """Writes a compressed tar file, and returns its size before compression."""
     threads = min(8, os.cpu_count() or 1)
     with target.open("wb") as file, ThreadPoolExecutor(threads) as pool:
-        blocks = _Blocks(file, _compressor(compression), pool, 2 * threads)
+        blocks = _BlockWriter(file, _compressor(compression), pool, 2 * threads)
         with tarfile.TarFile(fileobj=cast(BinaryIO, blocks), mode="w") as tar:
             for member in members:
                 _add(tar, member)
@@ -113,7 +112,7 @@ def _compressor(compression: Compression) -> Callable[[bytes], bytes]:
     return bz2.compress
 
 
-class _Blocks:
+class _BlockWriter:
     """Compresses blocks in parallel. All three formats read concatenated streams as one."""
 
     def __init__(

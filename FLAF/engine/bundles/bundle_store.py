@@ -1,6 +1,5 @@
 """Archives on storage. An archive is complete only if its checksum file gives its size."""
 
-import hashlib
 import json
 import shutil
 import tempfile
@@ -10,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from FLAF.engine.core.graph import Place
+from FLAF.engine.storage.digests import sha256_of
 from FLAF.engine.storage.locations import open_storage
 from FLAF.errors import FormatError, StorageError
 
@@ -58,7 +58,7 @@ def ensure(place: Place, write: Callable[[Path], int]) -> Shipped:
         with tempfile.TemporaryDirectory(prefix="flaf-bundle-") as scratch:
             path = Path(scratch, place.name)
             unpacked_size = write(path)
-            shipped = Shipped(place, _sha256(path), path.stat().st_size, unpacked_size)
+            shipped = Shipped(place, sha256_of(path), path.stat().st_size, unpacked_size)
             storage.remove(checksum_file(place).path)
             storage.publish(path, place.path)
     except OSError as error:
@@ -77,7 +77,7 @@ def copy_intact(archive: Shipped, target: Path) -> bool:
     with suppress(StorageError), tempfile.TemporaryDirectory(dir=target.parent) as scratch:
         storage = open_storage(archive.place.roots)
         shutil.copyfile(storage.fetch(archive.place.path, Path(scratch)), target)
-        return _sha256(target) == archive.sha256
+        return sha256_of(target) == archive.sha256
     return False
 
 
@@ -85,10 +85,5 @@ def withdraw_if_damaged(place: Place) -> None:
     """Remove the checksum file of a damaged archive, so that the archive is built again."""
     with suppress(StorageError, FormatError, OSError), tempfile.TemporaryDirectory() as scratch:
         storage, found = open_storage(place.roots), find(place)
-        if found and _sha256(storage.fetch(place.path, Path(scratch))) != found.sha256:
+        if found and sha256_of(storage.fetch(place.path, Path(scratch))) != found.sha256:
             storage.remove(checksum_file(place).path)
-
-
-def _sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -9,15 +9,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from FLAF.engine.bundles.flavours import ENVIRONMENT
 from FLAF.engine.bundles.members import Member, in_order, walk
 
 #: The package in use, in a checkout or in site-packages.
 FRAMEWORK = Path(__file__).resolve().parents[2]
-#: Where the environment lies among a job's unpacked bundles.
-ENVIRONMENT = "soft/flaf_env"
 
-#: What workers are taken to have, as the submit host does.
-_EVERYWHERE = ("/usr", "/cvmfs")
+#: Workers are assumed to have the same files here as the submit host, so these are not packed.
+_ON_WORKERS = ("/usr", "/cvmfs")
 _PYTHON = "python{}.{}".format(*sys.version_info)
 _SITE = f"{ENVIRONMENT}/lib/{_PYTHON}/site-packages"
 
@@ -68,13 +67,13 @@ def environment_stamp(member: Member) -> str:
     return f"{member.info.st_size} {member.info.st_mtime_ns}"
 
 
-def _is_everywhere(path: Path) -> bool:
-    return any(map(path.is_relative_to, _EVERYWHERE))
+def _is_on_workers(path: Path) -> bool:
+    return any(map(path.is_relative_to, _ON_WORKERS))
 
 
 def _own_files(environment: Environment) -> Iterator[Member]:
     """Yield the environment's programs, libraries and data, without its Python packages."""
-    if _is_everywhere(environment.prefix):
+    if _is_on_workers(environment.prefix):
         return
     for entry in _entries(environment.prefix / "bin"):
         if not entry.name.lower().startswith(("python", "activate")):
@@ -107,7 +106,7 @@ def _with_portable_shebang(member: Member) -> Member:
 
 def _interpreter(environment: Environment) -> Iterator[Member]:
     target = str(environment.interpreter)
-    if not _is_everywhere(environment.base):
+    if not _is_on_workers(environment.base):
         base, target = f"{ENVIRONMENT}/base", f"../base/bin/{_PYTHON}"
         yield from walk(environment.interpreter, f"{base}/bin/{_PYTHON}")
         for entry in _entries(environment.base / "lib" / _PYTHON):

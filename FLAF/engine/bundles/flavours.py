@@ -8,8 +8,9 @@ from typing import Literal
 from FLAF.errors import ConfigError
 
 #: The patterns that mean the framework and the environment in use, wherever they are installed.
+#: They are also where a job finds the two among its unpacked bundles.
 FRAMEWORK_PATTERN = "FLAF"
-ENVIRONMENT_PATTERN = "soft/flaf_env"
+ENVIRONMENT = "soft/flaf_env"
 
 Compression = Literal["bz2", "gz", "zst"]
 
@@ -31,7 +32,7 @@ class Flavour:
 #: environment, and because some machines lack zstd.
 DEFAULT_FLAVOURS = {
     "core": Flavour((FRAMEWORK_PATTERN,), hashed=True),
-    "soft": Flavour((ENVIRONMENT_PATTERN,), compression="gz"),
+    "soft": Flavour((ENVIRONMENT,), compression="gz"),
 }
 
 

@@ -9,15 +9,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 from FLAF.engine.storage.credentials import find_proxy
+from FLAF.engine.storage.local import TEMPORARY_SUFFIX
 from FLAF.errors import ConfigError, StorageUnavailable
 
-#: Raised when the same files give an archive that jobs must treat differently.
+#: Part of each archive's name. Increase it when jobs must unpack the same files differently.
 _LAYOUT = 1
 _NEVER_PACKED = {".git", ".mypy_cache", ".pytest_cache", ".ruff_cache"}
 
 #: The usual names of proxies, tokens and keys. Rucio looks for its settings, which may hold a
 #: password, in the environment's `etc`.
-_NAMES = re.compile(r"x509up_u.*|bt_u\d.*|.*\.proxy|userkey\.pem|rucio\.cfg")
+_SECRET_NAMES = re.compile(r"x509up_u.*|bt_u\d.*|.*\.proxy|userkey\.pem|rucio\.cfg")
 
 
 class Member(NamedTuple):
@@ -66,7 +67,7 @@ def _walk(top: str, top_name: str, skip: Collection[str]) -> Iterator[Member]:
             pending += [
                 (f"{path}/{entry}", f"{name}/{entry}")
                 for entry in os.listdir(path)
-                if entry not in _NEVER_PACKED and not entry.endswith(".flaf-part")
+                if entry not in _NEVER_PACKED and not entry.endswith(TEMPORARY_SUFFIX)
             ]
 
 
@@ -99,10 +100,9 @@ def relink(members: list[Member], packed: Iterable[Member], analysis: Path) -> l
                 )
             else:
                 # The spelling of a link to CVMFS may matter: 'latest' differs between machines.
-                direct = os.path.isabs(member.link) and not Path(member.link).is_relative_to(
-                    analysis
-                )
-                link = member.link if direct else target
+                written = Path(member.link)
+                is_direct = written.is_absolute() and not written.is_relative_to(analysis)
+                link = member.link if is_direct else target
             member = member._replace(link=link)
         result.append(member)
     return result
@@ -124,14 +124,15 @@ def members_digest(members: Iterable[Member], stamp: Callable[[Member], str]) ->
 
 
 def without_secrets(members: Iterable[Member]) -> list[Member]:
+    """Leave out proxies, tokens and keys: by their usual names, and those in use by content."""
     named = (find_proxy(), os.environ.get("BEARER_TOKEN_FILE"))
     in_use = {Path(path).read_bytes() for path in named if path and os.path.isfile(path)}
     sizes = {len(content) for content in in_use if content}
 
     def is_secret(member: Member) -> bool:
-        if not member.is_folder and _NAMES.fullmatch(member.name.rpartition("/")[2]):
+        if not member.is_folder and _SECRET_NAMES.fullmatch(member.name.rpartition("/")[2]):
             return True
-        # By content, since a snapshot holds a copy.
+        # A snapshot may hold a copy under any name.
         may_be = member.is_file and member.info is not None and member.info.st_size in sizes
         return may_be and Path(member.source).read_bytes() in in_use
 

@@ -10,13 +10,18 @@ from typing import NamedTuple
 from FLAF.engine.bundles.archive import write_archive
 from FLAF.engine.bundles.bundle_store import Shipped, copy_intact, ensure
 from FLAF.engine.bundles.environment import (
-    ENVIRONMENT,
     FRAMEWORK,
     Environment,
     environment_members,
     environment_stamp,
 )
-from FLAF.engine.bundles.flavours import FRAMEWORK_PATTERN, Compression, Flavour, expand_patterns
+from FLAF.engine.bundles.flavours import (
+    ENVIRONMENT,
+    FRAMEWORK_PATTERN,
+    Compression,
+    Flavour,
+    expand_patterns,
+)
 from FLAF.engine.bundles.members import (
     Member,
     in_order,
@@ -48,7 +53,7 @@ class Packer:
         self._environment = environment
         self._report = report
         self._listings: dict[tuple[str, ...], list[Member]] = {}
-        #: By file name: what another era has is copied, not packed again.
+        #: By file name. An archive that was published for another era is copied, not packed again.
         self._published: dict[str, Shipped] = {}
         self._bundles: dict[str, dict[str, Bundle]] = {}
 

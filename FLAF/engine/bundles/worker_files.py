@@ -1,4 +1,4 @@
-"""What bundle jobs need from `data/<version>`, published in one folder per content."""
+"""Publishes what bundle jobs need from `data/<version>`, in folders named after the content."""
 
 import hashlib
 import os

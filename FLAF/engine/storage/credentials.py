@@ -24,6 +24,7 @@ DENIED = 77
 NEW_PROXY = "voms-proxy-init -voms cms -valid 192:00"
 
 _ANY_AUDIENCE = {"https://wlcg.cern.ch/jwt/v1/any", "ANY"}
+#: Local paths and unencrypted URLs, which take no credentials.
 _PLAIN = ("/", "http://", "dav://")
 _PASSED_ON = (
     "FLAF_STORAGE_TIMEOUT",
@@ -71,8 +72,8 @@ def job_credentials(needed_roots: Iterable[str], runtime_seconds: float) -> JobC
                 raise UsageError(
                     f"{denial} Jobs need credentials that last {needed / 3600:.1f} h, of which "
                     f"{queue_hours:g} h are for the queue (FLAF_QUEUE_HOURS). "
-                    f"{_state(f'The proxy {proxy}', proxy, proxy_left, 'proxy')} "
-                    f"{_state('The bearer token', token, token_left, 'bearer token')} Run "
+                    f"{_lifetime(f'The proxy {proxy}', proxy, proxy_left, 'proxy')} "
+                    f"{_lifetime('The bearer token', token, token_left, 'bearer token')} Run "
                     f"`{NEW_PROXY}`, or get a new token."
                 )
     return JobCredentials(
@@ -171,7 +172,7 @@ def proxy_expiry(path: Path) -> float:
     return min(certificate.not_valid_after_utc.timestamp() for certificate in chain)
 
 
-def _state(subject: str, found: object, seconds_left: float, kind: str) -> str:
+def _lifetime(subject: str, found: object, seconds_left: float, kind: str) -> str:
     if not found:
         return f"There is no {kind}."
     if seconds_left <= 0:

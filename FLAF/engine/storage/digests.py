@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from FLAF.engine.core.fingerprint import digest_text
@@ -13,6 +14,16 @@ from FLAF.engine.storage.local import write_atomically
 _SETTLED_SECONDS = 2.0
 
 
+def file_stamp(info: os.stat_result) -> str:
+    """Return a text that changes whenever a file is written or replaced."""
+    return f"{info.st_ino} {info.st_size} {info.st_mtime_ns} {info.st_ctime_ns}"
+
+
+def sha256_of(file: str | Path) -> str:
+    with open(file, "rb") as content:
+        return hashlib.file_digest(content, "sha256").hexdigest()
+
+
 class DigestCache:
     """Trusts a remembered digest only while inode, size, mtime and ctime are all the same."""
 
@@ -20,21 +31,18 @@ class DigestCache:
         self._path = path
         self._changed = False
         self._known: dict[str, list[str]] = {}
-        try:
+        with suppress(OSError, ValueError):  # it is only a cache
             self._known = json.loads(path.read_bytes())
-        except (OSError, ValueError):
-            return  # it is only a cache
 
     def sha256(self, file: str | Path) -> str:
         info = os.stat(file)
-        stamp = f"{info.st_ino} {info.st_size} {info.st_mtime_ns} {info.st_ctime_ns}"
+        stamp = file_stamp(info)
         # A path may hold the value of an environment variable, which is never to be stored.
         key = digest_text(str(file))
         known = self._known.get(key)
         if known and known[0] == stamp:
             return known[1]
-        with open(file, "rb") as content:
-            value = hashlib.file_digest(content, "sha256").hexdigest()
+        value = sha256_of(file)
         if time.time() - info.st_ctime > _SETTLED_SECONDS:
             self._known[key] = [stamp, value]
             self._changed = True

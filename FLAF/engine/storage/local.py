@@ -41,7 +41,7 @@ def adler32_of_stream(file: BinaryIO) -> str:
 def replacing(path: Path) -> Iterator[Path]:
     """Yields a temporary path that becomes `path` if the block succeeds, and vanishes if not."""
     part = path.with_name(temporary_name(path.name))
-    with _explained("write", path):
+    with _as_storage_error("write", path):
         try:
             if not os.path.isdir(os.path.dirname(path)):
                 path.parent.mkdir(parents=True, exist_ok=True)
@@ -74,7 +74,7 @@ class LocalStorage:
 
     def listing(self, folder: str) -> Listing:
         place = os.path.join(self.root, folder)
-        with _explained("list", place):
+        with _as_storage_error("list", place):
             try:
                 return Listing(_Sizes(place, os.listdir(place)))
             except (FileNotFoundError, NotADirectoryError):
@@ -84,11 +84,11 @@ class LocalStorage:
         return _size(os.path.join(self.root, path))
 
     def read(self, path: str) -> bytes:
-        with _explained("read", self.root / path):
+        with _as_storage_error("read", self.root / path):
             return (self.root / path).read_bytes()
 
     def open(self, path: str, adler32: str | None = None) -> Path:
-        with _explained("read", self.root / path):
+        with _as_storage_error("read", self.root / path):
             (self.root / path).open("rb").close()
         return self.root / path
 
@@ -111,21 +111,21 @@ class LocalStorage:
 
     def remove(self, path: str) -> None:
         place = os.path.join(self.root, path)
-        with _explained("remove", place), suppress(FileNotFoundError):
+        with _as_storage_error("remove", place), suppress(FileNotFoundError):
             os.unlink(place)
 
 
 def _moved(source: Path, new: Path) -> bool:
     """Move `source` onto a new file, if it has the group and permissions that the folder gives."""
 
-    def nature(path: Path) -> object:
+    def properties(path: Path) -> object:
         info = path.lstat()
         attributes = {name: os.getxattr(path, name) for name in os.listxattr(path)}
         return info.st_dev, info.st_mode, info.st_uid, info.st_gid, info.st_nlink, attributes
 
     # Only Linux shows access lists as extended attributes.
     with suppress(OSError):
-        if hasattr(os, "listxattr") and nature(source) == nature(new):
+        if hasattr(os, "listxattr") and properties(source) == properties(new):
             os.replace(source, new)
             return True
     return False
@@ -164,7 +164,7 @@ def _size(path: str) -> int | None:
 
 
 @contextmanager
-def _explained(verb: str, path: str | Path) -> Iterator[None]:
+def _as_storage_error(verb: str, path: str | Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:

@@ -25,7 +25,7 @@ _VARIABLE = re.compile(r"\$(?:([A-Za-z_]\w*)|\{([A-Za-z_]\w*)\})")
 
 T = TypeVar("T")
 
-_AT_ONCE = 16
+_PARALLEL_REQUESTS = 16
 
 
 def is_local(root: str) -> bool:
@@ -77,13 +77,7 @@ def open_storage(roots: tuple[str, ...]) -> Storage:
     """Return the storage of some resolved roots, which are mirrors tried in order."""
     if len(roots) > 1:
         return Mirrors({root: open_storage((root,)) for root in roots})
-    return LocalStorage(roots[0]) if is_local(roots[0]) else open_remote(roots[0])
-
-
-@cache
-def open_remote(root: str) -> RemoteStorage:
-    """Return the storage on one server, which connects when it is first used."""
-    return RemoteStorage(root)
+    return LocalStorage(roots[0]) if is_local(roots[0]) else RemoteStorage(roots[0])
 
 
 def _resolve(root: str, analysis: Path, refresh: bool, save: bool) -> str:
@@ -111,9 +105,9 @@ def _url(server: str, path: str) -> str:
 
 
 def ask_each(ask: Callable[[Place], T], places: Sequence[Place]) -> list[T]:
-    """Return the answers in order. After an error, the requests still waiting are dropped."""
+    """Return `ask(place)` for each place, in parallel on servers. An error cancels the rest."""
     roots = {root for place in places for root in place.roots}
     if len(places) < 2 or all(map(is_local, roots)):
         return [ask(place) for place in places]
-    with ThreadPoolExecutor(_AT_ONCE) as pool:
+    with ThreadPoolExecutor(_PARALLEL_REQUESTS) as pool:
         return list(pool.map(ask, places))

@@ -15,7 +15,7 @@ from typing import Any, BinaryIO, TypeVar
 
 from FLAF.engine.storage.contract import Listing, Storage
 from FLAF.engine.storage.local import adler32_of
-from FLAF.engine.storage.remote.timeouts import backoff
+from FLAF.engine.storage.remote.server import backoff
 from FLAF.errors import FormatError, StorageError, StorageUnavailable
 
 T = TypeVar("T")
@@ -81,7 +81,7 @@ class Mirrors:
         self._store(path, lambda mirror: mirror.publish(source, path))
 
     def remove(self, path: str) -> None:
-        _, outage = self._ask_all(lambda mirror: _forget(mirror, path))
+        _, outage = self._ask_all(lambda mirror: _remove_with_note(mirror, path))
         if outage:
             raise StorageUnavailable(f"{path} may still be on a mirror. {outage}")
 
@@ -93,7 +93,7 @@ class Mirrors:
             except StorageUnavailable as error:
                 faults.append(str(error))
                 continue
-            _, outage = self._ask_all(lambda mirror: _forget(mirror, path), but=root)
+            _, outage = self._ask_all(lambda mirror: _remove_with_note(mirror, path), but=root)
             if outage:
                 chosen.write(_note(path), str(time.time_ns()).encode())
             return
@@ -153,7 +153,7 @@ def _note(path: str) -> str:
     return posixpath.join(folder, f".{name}{_NOTE}")
 
 
-def _forget(mirror: Storage, path: str) -> None:
+def _remove_with_note(mirror: Storage, path: str) -> None:
     for name in (path, _note(path)):
         # A mirror that may only be read refuses even to remove what it does not have.
         if mirror.size(name) is not None:

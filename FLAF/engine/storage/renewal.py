@@ -11,10 +11,10 @@ from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from typing import NamedTuple
 
+from FLAF.engine.core.policy import HOUR
 from FLAF.engine.storage.credentials import NEW_PROXY, find_proxy, proxy_expiry
 from FLAF.errors import FlafError
 
-_HOUR = 3600
 #: A warning is given once as the time that is left falls below each of these, in hours.
 _WARNING_HOURS = (0, 1, 6, 24)
 _CHECK_SECONDS = 300.0
@@ -48,7 +48,7 @@ class CredentialKeeper:
         self._said: set[tuple[str, float]] = set()
         #: The ticket that the AFS token was last made from.
         self._token_of: KerberosTicket | None = None
-        #: The credentials that have been valid during this run. An old, expired one is not news.
+        #: The credentials that have been valid during this run. Only these get warnings.
         self._in_use: set[str] = set()
 
     def check(self, now: float) -> None:
@@ -63,7 +63,7 @@ class CredentialKeeper:
     def _keep_ticket(self, ticket: KerberosTicket, now: float) -> None:
         end, why = ticket.final_end, "It cannot be renewed beyond that."
         # Early, so that a server that is down for some hours costs nothing.
-        is_due = ticket.start + min(_HOUR, (ticket.end - ticket.start) / 4) <= now < ticket.end
+        is_due = ticket.start + min(HOUR, (ticket.end - ticket.start) / 4) <= now < ticket.end
         if is_due and ticket.end < ticket.final_end:
             reply = _run("kinit", "-R")
             if reply.returncode:
@@ -86,11 +86,11 @@ class CredentialKeeper:
     def _warn(self, subject: str, seconds_left: float, advice: str) -> None:
         if seconds_left > 0:
             self._in_use.add(subject)
-        hours = next((hours for hours in _WARNING_HOURS if seconds_left <= hours * _HOUR), None)
+        hours = next((hours for hours in _WARNING_HOURS if seconds_left <= hours * HOUR), None)
         if hours is None:
             self._said = {said for said in self._said if said[0] != subject}
         elif subject in self._in_use:
-            state = f"expires in {seconds_left / _HOUR:.1f} h" if hours else "has expired"
+            state = f"expires in {seconds_left / HOUR:.1f} h" if hours else "has expired"
             self._once(subject, hours, f"{subject} {state}. {advice}")
 
     def _once(self, subject: str, hours: float, message: str) -> None:

@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from FLAF.engine.backends.contract import WORKER, JobRequest
 from FLAF.engine.bundles.bundle_store import Shipped
-from FLAF.engine.bundles.environment import ENVIRONMENT, FRAMEWORK
+from FLAF.engine.bundles.environment import FRAMEWORK
+from FLAF.engine.bundles.flavours import ENVIRONMENT
 from FLAF.engine.core.graph import Place
 from FLAF.engine.core.jobs import Cause, JobState, JobStatus
 from FLAF.engine.records.workspace import Workspace

@@ -227,7 +227,7 @@ def _read_record(path: Path) -> StagedJob | None:
     try:
         values = json.loads(path.read_bytes())
     except (FileNotFoundError, ValueError):
-        return None  # it is written whole before the job is submitted
+        return None  # a job is submitted only after its record is complete
     if values.pop("format") > _FORMAT:
         raise FormatError(f"{path} comes from a newer release of FLAF. Upgrade to go on.")
     logs, *uses = (Place(tuple(roots), name) for roots, name in (values["logs"], *values["uses"]))

@@ -141,7 +141,7 @@ async def _submit_workers(cluster: Any, count: int) -> None:
 
 
 def _close(cluster: Any) -> None:
-    # With all removed, Dask asserts that each job says it is closed, which dask-jobqueue's do not.
+    # After removing the workers, Dask asserts that each is closed. dask-jobqueue's never say so.
     cluster.shutdown_on_close = False  # or it would wait for that again when Python exits
     with suppress(AssertionError):
         cluster.close()

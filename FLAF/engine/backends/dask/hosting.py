@@ -1,6 +1,6 @@
-"""What runs on a Dask worker. A task only watches: the job has a child process to itself.
+"""Runs on a Dask worker: each task starts its job in a child process, and waits for it.
 
-A job changes the working folder and the imported modules, and a thread could not be stopped.
+A thread would not do: a job changes the working folder and modules, and must be stoppable.
 """
 
 import asyncio
@@ -36,7 +36,7 @@ serve(connection, connection.recv(), int(sys.argv[2]))
 
 @dataclass(frozen=True)
 class DriverSession:
-    """One driver's jobs. They use its software, whatever the Dask workers were started with."""
+    """What a worker needs to run jobs with the driver's software, whatever its own is."""
 
     #: Unique. Also the topic on which the starts of jobs are announced.
     name: str

@@ -54,7 +54,7 @@ def sends_credentials() -> bool:
 @dataclass(frozen=True)
 class Schedd:
     name: str
-    #: The default one needs no naming, which spares the pool's collector a look-up.
+    #: Commands reach the default schedd without `-name`, which saves a look-up in the collector.
     is_default: bool
 
     @property

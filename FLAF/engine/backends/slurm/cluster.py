@@ -16,8 +16,8 @@ from FLAF.engine.backends.slurm.status import SlurmRow
 from FLAF.engine.core.jobs import Job
 
 COMMAND_SECONDS = 120.0
-#: A user's own defaults could hide live jobs or change what is submitted. The last two would reach
-#: the job: a secret that Slurm stores, and a folder that only this host has.
+#: Variables that Slurm's commands do not get. Most could hide live jobs or change a submission.
+#: The last two would reach the job: a secret that Slurm stores, and a folder of this host only.
 _WITHHELD = re.compile(
     r"(SQUEUE|SCANCEL|SACCT)_.*|SLURM_TIME_FORMAT|SBATCH_(WAIT|ARRAY_INX|ERROR)|BEARER_TOKEN|TMPDIR"
 )

@@ -7,10 +7,10 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from FLAF.engine.storage.catalogue.identity import by_checksum, by_name
-from FLAF.engine.storage.catalogue.records import Found
+from FLAF.engine.storage.catalogue.records import ListedFile
 from FLAF.engine.storage.contract import needing_extra, split_url
 from FLAF.engine.storage.remote import rucio
-from FLAF.engine.storage.remote.timeouts import retried
+from FLAF.engine.storage.remote.server import retried
 from FLAF.errors import ConfigError, FlafError, InputError, StorageError, StorageUnavailable
 
 DBS, REDIRECTOR = "FLAF_DBS_URL", "FLAF_REDIRECTOR"
@@ -20,7 +20,7 @@ _ADLER32 = re.compile(r"(?!deadbeef)[\da-f]{1,8}", re.I)
 
 
 class DasAnswer(NamedTuple):
-    files: list[Found]
+    files: list[ListedFile]
     #: The files that are left out because DBS does not list them as valid; None without DBS.
     invalid: list[str] | None
 
@@ -29,7 +29,7 @@ def look_up(das_name: str) -> DasAnswer:
     """Return the valid files of a dataset or block. One without a copy on disk has no replicas."""
     missing = None
     try:
-        stored = {file.name: file for file in map(_from_rucio, rucio.dataset_files(das_name))}
+        stored = _rucio_files(das_name)
     except ConfigError as error:
         if not _is_user(das_name):
             raise
@@ -47,15 +47,15 @@ def look_up(das_name: str) -> DasAnswer:
         if name in stored:
             files.append(stored[name]._replace(events=record["event_count"] or None))
         else:
-            files.append(_from_dbs(record, through_redirector(name) if missing else ()))
+            files.append(_from_dbs(record, _through_redirector(name) if missing else ()))
     if not files:
         raise InputError(f"DBS marks all files of {das_name} as invalid. Use its successor.")
     invalid = (listed.keys() | stored.keys()) - {file.name for file in files}
     return DasAnswer(files, sorted(invalid))
 
 
-def without_invalid(das_name: str, files: list[Found]) -> DasAnswer:
-    """Check an earlier answer, which DBS had no part in, and change nothing else in it."""
+def without_invalid(das_name: str, files: list[ListedFile]) -> DasAnswer:
+    """Drop the invalid files from an answer that was saved without asking DBS."""
     listed = _dbs_files(das_name)
     if not listed:
         return DasAnswer(files, None if listed is None else [])
@@ -69,10 +69,10 @@ def other_replicas(name: str) -> list[str]:
     replicas: tuple[str, ...] = ()
     with suppress(FlafError):  # Rucio is not set up on every worker.
         replicas = rucio.file_replicas(name)
-    return [*replicas, *through_redirector(name)]
+    return [*replicas, *_through_redirector(name)]
 
 
-def through_redirector(name: str) -> tuple[str, ...]:
+def _through_redirector(name: str) -> tuple[str, ...]:
     """Return the URL of a logical file name at the global redirector, unless that is turned off."""
     address = _address(REDIRECTOR)
     if address is None:
@@ -95,15 +95,20 @@ def _is_user(das_name: str) -> bool:
     return das_name.partition("#")[0].endswith("/USER")
 
 
-def _from_rucio(file: rucio.RucioFile) -> Found:
-    identity = by_checksum(file.size, file.adler32)
-    return Found(file.name, file.replicas, file.size, file.events, identity)
+def _rucio_files(das_name: str) -> dict[str, ListedFile]:
+    records, replicas = rucio.dataset_files(das_name)
+    files = {}
+    for record in records:
+        name, size = record["name"], record["bytes"]
+        identity = by_checksum(size, record["adler32"])
+        files[name] = ListedFile(name, replicas.get(name, ()), size, record.get("events"), identity)
+    return files
 
 
-def _from_dbs(record: dict[str, Any], replicas: tuple[str, ...]) -> Found:
+def _from_dbs(record: dict[str, Any], replicas: tuple[str, ...]) -> ListedFile:
     name, size, adler32 = record["logical_file_name"], record["file_size"], record["adler32"] or ""
     identity = by_checksum(size, adler32) if _ADLER32.fullmatch(adler32) else by_name(size, name)
-    return Found(name, replicas, size, record["event_count"] or None, identity)
+    return ListedFile(name, replicas, size, record["event_count"] or None, identity)
 
 
 def _dbs_files(das_name: str) -> dict[str, dict[str, Any]] | None:

@@ -1,4 +1,4 @@
-"""From a dataset's entries to its input files."""
+"""Finds a dataset's input files from its entries: paths, globs, folders and DAS names."""
 
 import fnmatch
 import json
@@ -10,23 +10,23 @@ from pathlib import Path
 from statistics import fmean
 
 from FLAF.engine.storage.catalogue import das
-from FLAF.engine.storage.catalogue.identity import UNREAD, look_at
-from FLAF.engine.storage.catalogue.keys import keyed
-from FLAF.engine.storage.catalogue.on_servers import Identifier, Servers
+from FLAF.engine.storage.catalogue.identity import UNREAD, identify_local
+from FLAF.engine.storage.catalogue.keys import with_keys
+from FLAF.engine.storage.catalogue.on_servers import RemoteIdentifier, Servers
 from FLAF.engine.storage.catalogue.patterns import (
-    Search,
+    FileSearch,
     folder_search,
     glob_search,
     has_wildcard,
     matches_below,
 )
 from FLAF.engine.storage.catalogue.records import (
-    Found,
     InputFile,
     InputSource,
-    Memory,
-    load_memory,
-    save_memory,
+    ListedFile,
+    SavedSearch,
+    load_search,
+    save_search,
 )
 from FLAF.engine.storage.contract import split_url
 from FLAF.engine.storage.locations import expand, is_local, join, resolve_roots
@@ -34,8 +34,8 @@ from FLAF.engine.storage.remote.server import AccessDenied
 from FLAF.errors import FlafError, InputError, StorageUnavailable
 from FLAF.text import some
 
-#: A command that only looks asks about no more files of a dataset than this, one by one.
-_MAX_NAMED_TO_LOOK_AT = 20
+#: A read-only command uses the saved answers if a dataset names more remote files than this.
+_MAX_NAMED_FILES = 20
 #: The time of an unchanged answer is renewed only this often, so that most runs write nothing.
 _RENEWAL_SECONDS = 3600
 
@@ -73,7 +73,7 @@ def discover(
         it cannot be read, so that only its own unit fails.
     """
     try:
-        before = load_memory(memory, refresh=refresh)
+        before = load_search(memory, refresh=refresh)
         run = _Discovery(source, analysis, before, refresh, save, servers or Servers())
         files = run.files()
     except FlafError as error:
@@ -83,38 +83,43 @@ def discover(
     if invalid := sorted({name for names in run.after.invalid.values() for name in names}):
         run.servers.invalid[what] = invalid
     if save and run.after != before:
-        save_memory(memory, run.after)
+        save_search(memory, run.after)
     return files
 
 
 class _Discovery:
+    """One search. `before` is what the last search saved, and `after` what this one will save."""
+
     def __init__(
         self,
         source: InputSource,
         analysis: Path,
-        before: Memory,
+        before: SavedSearch,
         refresh: bool,
         save: bool,
         servers: Servers,
     ) -> None:
         self.source, self.analysis, self.refresh, self.save = source, analysis, refresh, save
         self.servers = servers
-        self.stamps = {} if refresh else before.stamps or {}
+        # Even a refresh needs these, to give each file the same kind of identity as before.
         known = {file.name: file.identity for files in before.remote.values() for file in files}
-        self.identifier = Identifier(servers, known, self.stamps)
-        if before.stamps is None and not save and not refresh:
+        before = SavedSearch() if refresh else before
+        self.stamps = before.stamps or {}
+        self.identifier = RemoteIdentifier(servers, known, self.stamps)
+        if before.stamps is None and not save:
             # After an upgrade, `flaf status` must not wait for the checksum of every file.
             self.identifier.trusted_until = min(before.asked.values(), default=0)
-        self.before, self.after = before, Memory(stamps=self.identifier.stamps)
-        self.notes: dict[str, str] = {}
-        for notes in () if refresh else before.local.values():
-            self.notes |= notes
-        self.found: list[Found] = []
+        self.before, self.after = before, SavedSearch(stamps=self.identifier.stamps)
+        #: The saved identity and stamp of each local file, by name.
+        self.known_local: dict[str, str] = {}
+        for of_entry in before.local.values():
+            self.known_local |= of_entry
+        self.found: list[ListedFile] = []
         #: The identities of files that an unchanged entry no longer has, by name.
-        self.missed: dict[str, str] = {}
+        self.vanished: dict[str, str] = {}
         self.unmatched: list[str] = []
         #: Per entry, the replicas of each file that servers are still to be asked about.
-        self.questions: dict[str, dict[str, tuple[str, ...]]] = {}
+        self.to_ask: dict[str, dict[str, tuple[str, ...]]] = {}
         #: The entries among those that name one file.
         self.named: list[str] = []
         #: By reason, the time of the oldest earlier answer that was used.
@@ -129,7 +134,7 @@ class _Discovery:
         self._refuse_vanished()
         if self.unmatched:
             raise InputError(f"no file matches {some(sorted(self.unmatched), 10)}. Check the path.")
-        files = keyed(self.found)
+        files = with_keys(self.found)
         # Keys come first, so that dropping a file renames no other.
         if self.source.drop_files:
             files = self._without_dropped(files)
@@ -146,23 +151,23 @@ class _Discovery:
         return files
 
     def _look_up(self, name: str) -> None:
-        kept, invalid = self._kept(name), self.before.invalid.get(name)
-        if not kept or not all(file.replicas or self._dropped(file.name) for file in kept):
+        saved, invalid = self._saved(name), self.before.invalid.get(name)
+        if not saved or not all(file.replicas or self._dropped(file.name) for file in saved):
             files, invalid = das.look_up(name)
-            self._take(name, files)
+            self._use_answer(name, files)
         elif invalid is not None or not self.save:
-            self._remember(name, FROM_RUCIO)
+            self._use_saved(name, FROM_RUCIO)
         else:  # FLAF 0.1.0 did not ask DBS.
             try:
                 if not self.servers.dbs_is_down:
-                    kept, invalid = das.without_invalid(name, kept)
+                    saved, invalid = das.without_invalid(name, saved)
             except StorageUnavailable:
                 self.servers.dbs_is_down = True
-            self._remember(name, NOT_VALIDATED if self.servers.dbs_is_down else FROM_RUCIO, kept)
+            self._use_saved(name, NOT_VALIDATED if self.servers.dbs_is_down else FROM_RUCIO, saved)
         if invalid is not None:
             self.after.invalid[name] = invalid
 
-    def _entries(self) -> Iterator[tuple[str, list[Search]]]:
+    def _entries(self) -> Iterator[tuple[str, list[FileSearch]]]:
         for mirrors in self.source.files:
             texts = [expand(mirror) for mirror in mirrors]
             yield " or ".join(texts), [self._file_search(text) for text in texts]
@@ -171,31 +176,31 @@ class _Discovery:
             label = f"'{folder.pattern}' in {' or '.join(texts)}"
             yield label, [folder_search(text, folder.pattern) for text in texts]
 
-    def _file_search(self, text: str) -> Search:
+    def _file_search(self, text: str) -> FileSearch:
         if has_wildcard(text) and not os.path.isfile(os.path.join(self.analysis, text)):
             return glob_search(text)
-        return Search(text)
+        return FileSearch(text)
 
-    def _search(self, label: str, searches: Sequence[Search]) -> None:
+    def _search(self, label: str, searches: Sequence[FileSearch]) -> None:
         starts = [search.start for search in searches]
         roots = resolve_roots(starts, self.analysis, refresh=self.refresh, save=self.save)
         entry = "" if all(map(is_local, roots)) else json.dumps([label, *roots])
         try:
             files = self._replicas(label, searches, roots)
         except StorageUnavailable as error:
-            self._remember_or_raise(entry, error)
+            self._use_saved_or_raise(entry, error)
             return
-        if not files and not self._kept(entry):
+        if not files and not self._saved(entry):
             self.unmatched.append(label)
         if not entry:
             self._look_on_disk(label, files)
             return
-        self.questions[entry] = files
+        self.to_ask[entry] = files
         if not searches[0].levels:
             self.named.append(entry)
 
     def _replicas(
-        self, label: str, searches: Sequence[Search], roots: Sequence[str]
+        self, label: str, searches: Sequence[FileSearch], roots: Sequence[str]
     ) -> dict[str, tuple[str, ...]]:
         """Return the files of all mirrors together, since any one may be incomplete."""
         if not any(search.levels for search in searches):
@@ -214,76 +219,75 @@ class _Discovery:
         return files
 
     def _look_on_disk(self, label: str, files: dict[str, tuple[str, ...]]) -> None:
-        notes = self.after.local[label] = {}
+        stamped = self.after.local[label] = {}
         for name, replicas in files.items():
-            file, note = look_at(name, replicas, self.notes)
+            file, text = identify_local(name, replicas, self.known_local)
             self.found.append(file)
-            if note:
-                notes[name] = note
-        if not self.refresh:
-            known = self.before.local.get(label, {})
-            self.missed |= {name: known[name].split()[0] for name in known.keys() - notes.keys()}
+            if text:
+                stamped[name] = text
+        known = self.before.local.get(label, {})
+        self.vanished |= {name: known[name].split()[0] for name in known.keys() - stamped.keys()}
 
     def _ask_servers(self) -> None:
-        if not self.save and len(self.named) > _MAX_NAMED_TO_LOOK_AT:
-            for entry in filter(self._kept, dict.fromkeys(self.named)):
-                self._remember(entry, NOT_ASKED)
-                del self.questions[entry]
-        asked = {name: urls for files in self.questions.values() for name, urls in files.items()}
+        if not self.save and len(self.named) > _MAX_NAMED_FILES:
+            for entry in filter(self._saved, dict.fromkeys(self.named)):
+                self._use_saved(entry, NOT_ASKED)
+                del self.to_ask[entry]
+        asked = {name: urls for files in self.to_ask.values() for name, urls in files.items()}
         answers = self.identifier.identify(asked)
-        for entry, names in self.questions.items():
+        for entry, names in self.to_ask.items():
             replies = [answers[name] for name in names]
-            files = [reply for reply in replies if isinstance(reply, Found)]
+            files = [reply for reply in replies if isinstance(reply, ListedFile)]
             there = {file.name for file in files if file.identity != UNREAD}
             if failures := [reply for reply in replies if isinstance(reply, StorageUnavailable)]:
-                self._remember_or_raise(entry, failures[0])
-            elif not there and self._kept(entry):
+                self._use_saved_or_raise(entry, failures[0])
+            elif not there and self._saved(entry):
                 # Inputs are often deleted once their tuples are made, which stay right.
-                self._remember(entry, GONE)
+                self._use_saved(entry, GONE)
             else:
-                self.missed |= {
-                    f.name: f.identity for f in self._kept(entry) if f.name not in there
+                self.vanished |= {
+                    f.name: f.identity for f in self._saved(entry) if f.name not in there
                 }
-                self._take(entry, files)
+                self._use_answer(entry, files)
 
-    def _kept(self, entry: str) -> list[Found]:
-        """Return the earlier answer for a remote entry, if it is complete and may be used."""
-        kept = [] if self.refresh else self.before.remote.get(entry, [])
-        return kept if all(file.identity != UNREAD for file in kept) else []
+    def _saved(self, entry: str) -> list[ListedFile]:
+        """Return the earlier answer for a remote entry, unless it has a file that was not read."""
+        saved = self.before.remote.get(entry, [])
+        return saved if all(file.identity != UNREAD for file in saved) else []
 
-    def _take(self, entry: str, files: list[Found]) -> None:
+    def _use_answer(self, entry: str, files: list[ListedFile]) -> None:
         now, then = time.time(), self.before.asked.get(entry, 0)
-        is_recent = now - then < _RENEWAL_SECONDS and files == self._kept(entry)
+        is_recent = now - then < _RENEWAL_SECONDS and files == self._saved(entry)
         self.after.asked[entry] = then if is_recent else now
         self.after.remote[entry] = files
         self.found += files
 
-    def _remember(self, entry: str, reason: str, files: list[Found] | None = None) -> None:
+    def _use_saved(self, entry: str, reason: str, files: list[ListedFile] | None = None) -> None:
         asked = self.after.asked[entry] = self.before.asked[entry]
         self.remembered[reason] = min(asked, self.remembered.get(reason, asked))
-        files = self.after.remote[entry] = self._kept(entry) if files is None else files
+        files = self.after.remote[entry] = self._saved(entry) if files is None else files
         self.identifier.stamps |= {
             f.name: self.stamps[f.name] for f in files if f.name in self.stamps
         }
         self.found += files
 
-    def _remember_or_raise(self, entry: str, error: StorageUnavailable) -> None:
+    def _use_saved_or_raise(self, entry: str, error: StorageUnavailable) -> None:
         """Use the earlier answer of a server that is down: later steps need no input file."""
-        if not self._kept(entry):
+        if not self._saved(entry):
             raise error
         urls = (url for url in json.loads(entry)[1:] if not is_local(url))
         hosts = " or ".join(dict.fromkeys(split_url(url)[0] for url in urls))
         denied = "refuses access; check your proxy or token"
-        self._remember(
+        self._use_saved(
             entry, f"{hosts} {denied if isinstance(error, AccessDenied) else 'did not answer'}."
         )
 
     def _refuse_vanished(self) -> None:
-        if not self.missed:
+        if not self.vanished:
             return
         # A file that turns up under a new name has only moved.
-        moved = {file.identity for file in self.found if file.name not in self.notes}
-        gone = [n for n, was in self.missed.items() if was not in moved and not self._dropped(n)]
+        moved = {file.identity for file in self.found if file.name not in self.known_local}
+        gone = [n for n, was in self.vanished.items() if was not in moved and not self._dropped(n)]
         if gone:
             raise InputError(
                 f"{len(gone)} of its input files vanished since the last run: "

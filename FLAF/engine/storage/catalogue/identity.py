@@ -8,7 +8,8 @@ from collections.abc import Mapping
 from io import RawIOBase
 from typing import BinaryIO
 
-from FLAF.engine.storage.catalogue.records import Found
+from FLAF.engine.storage.catalogue.records import ListedFile
+from FLAF.engine.storage.digests import file_stamp
 from FLAF.errors import ConfigError, StorageUnavailable
 
 #: The identity of a listed file that is absent or unreadable. No file ever has it.
@@ -21,6 +22,7 @@ _ABSENT = {errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG}
 
 
 def by_ends(file: BinaryIO | RawIOBase) -> str:
+    """Identify a file by its size and a digest of its first and last bytes."""
     size = file.seek(0, 2)
     file.seek(0)
     digest = hashlib.sha256(file.read(_END_BYTES) or b"")
@@ -47,9 +49,14 @@ def size_in(identity: str) -> int:
     return 0 if identity == UNREAD else int(identity.partition(":")[0])
 
 
-def look_at(name: str, replicas: tuple[str, ...], notes: Mapping[str, str]) -> tuple[Found, str]:
-    """Identify a file by its first readable replica. Also return the note to keep for next time."""
-    known = notes.get(name, "")
+def identify_local(
+    name: str, replicas: tuple[str, ...], earlier: Mapping[str, str]
+) -> tuple[ListedFile, str]:
+    """Identify a file by its first readable replica. Also return "<identity> <stamp>", to be saved.
+
+    `earlier` has those texts by file name. A file whose stamp is unchanged is not read again.
+    """
+    known = earlier.get(name, "")
     identity, _, known_stamp = known.partition(" ")
     forbidden = False
     for path in replicas:
@@ -57,7 +64,7 @@ def look_at(name: str, replicas: tuple[str, ...], notes: Mapping[str, str]) -> t
             info = os.stat(path)
             if not stat.S_ISREG(info.st_mode):
                 raise ConfigError(f"{name} is not a file. For a folder, write {name}/*.root.")
-            stamp = f"{info.st_ino} {info.st_size} {info.st_mtime_ns} {info.st_ctime_ns}"
+            stamp = file_stamp(info)
             if stamp != known_stamp:
                 with open(path, "rb") as file:
                     identity = by_ends(file)
@@ -69,8 +76,8 @@ def look_at(name: str, replicas: tuple[str, ...], notes: Mapping[str, str]) -> t
                 raise StorageUnavailable(f"Cannot look at {path}: {error.strerror}.") from None
         else:
             inode = (info.st_dev, info.st_ino)
-            return Found(name, replicas, info.st_size, None, identity, inode), known
+            return ListedFile(name, replicas, info.st_size, None, identity, inode), known
     if forbidden and known:
         # An expired AFS token reads as "permission denied", and must not make finished work stale.
-        return Found(name, replicas, size_in(identity), None, identity), known
-    return Found(name, replicas, 0, None, UNREAD), ""
+        return ListedFile(name, replicas, size_in(identity), None, identity), known
+    return ListedFile(name, replicas, 0, None, UNREAD), ""

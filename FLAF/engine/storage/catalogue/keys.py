@@ -6,12 +6,12 @@ from collections.abc import Sequence
 
 from FLAF.engine.core.fingerprint import digest_text
 from FLAF.engine.storage.catalogue.identity import UNREAD, checksum_in
-from FLAF.engine.storage.catalogue.records import Found, InputFile
+from FLAF.engine.storage.catalogue.records import InputFile, ListedFile
 
 _UNSAFE = re.compile(r"^[.-]|[^A-Za-z0-9_.+-]")
 
 
-def keyed(found: Sequence[Found]) -> list[InputFile]:
+def with_keys(found: Sequence[ListedFile]) -> list[InputFile]:
     """Return each file once, sorted by key. The order of `found` only orders the replicas."""
     files = _without_copies_of_checksummed(_distinct(found))
     stems = [_stem(file.name) for file in files]
@@ -23,18 +23,18 @@ def keyed(found: Sequence[Found]) -> list[InputFile]:
             if counts[stem.lower()] > 1:
                 clashes.setdefault(stem.lower(), []).append(index)
     for indices in clashes.values():
-        tails = _telling_tails([files[index].name for index in indices])
+        tails = _unique_tails([files[index].name for index in indices])
         for index, tail in zip(indices, tails, strict=True):
             stems[index] += f"_{digest_text(tail)[:10]}"
     return sorted([InputFile(key, *file[:5]) for key, file in zip(stems, files, strict=True)])
 
 
-def _distinct(found: Sequence[Found]) -> list[Found]:
+def _distinct(found: Sequence[ListedFile]) -> list[ListedFile]:
     """Merge files that share a name, an inode, or both the content and the base name."""
     names = {file.name for file in found}
     if len(found) == len(names) == len({file.identity for file in found}):
         return list(found)
-    files: list[Found] = []
+    files: list[ListedFile] = []
     index_of: dict[object, int] = {}
     for file in sorted(found, key=lambda file: file.name):
         name, identity = file.name, file.identity
@@ -51,15 +51,15 @@ def _distinct(found: Sequence[Found]) -> list[Found]:
     return files
 
 
-def _without_copies_of_checksummed(files: list[Found]) -> list[Found]:
+def _without_copies_of_checksummed(files: list[ListedFile]) -> list[ListedFile]:
     """Drop local copies of files on a server, by name and size: their identities differ."""
-    originals = {_outline(file) for file in files if checksum_in(file.identity)}
+    originals = {_name_and_size(file) for file in files if checksum_in(file.identity)}
     if not originals:
         return files
-    return [f for f in files if checksum_in(f.identity) or _outline(f) not in originals]
+    return [f for f in files if checksum_in(f.identity) or _name_and_size(f) not in originals]
 
 
-def _outline(file: Found) -> tuple[str, int]:
+def _name_and_size(file: ListedFile) -> tuple[str, int]:
     return file.name.rpartition("/")[2], file.size
 
 
@@ -67,7 +67,7 @@ def _stem(name: str) -> str:
     return _UNSAFE.sub("_", name[name.rfind("/") + 1 :].removesuffix(".root")[:100]) or "_"
 
 
-def _telling_tails(names: Sequence[str]) -> list[str]:
+def _unique_tails(names: Sequence[str]) -> list[str]:
     """Return the shortest unique ending of each name, with at least one folder."""
     parts = [name.split("/") for name in names]
     tails: dict[int, str] = {}

@@ -1,4 +1,4 @@
-"""Asks servers about input files."""
+"""Identifies input files on servers, and keeps track of the servers that are down."""
 
 import os
 import threading
@@ -10,9 +10,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from FLAF.engine.storage.catalogue.identity import UNREAD, by_checksum, by_ends, size_in
-from FLAF.engine.storage.catalogue.records import Found
-from FLAF.engine.storage.locations import is_local, open_remote, open_storage, place_of
+from FLAF.engine.storage.catalogue.records import ListedFile
+from FLAF.engine.storage.locations import is_local, open_storage, place_of
 from FLAF.engine.storage.remote.server import AccessDenied, Stat
+from FLAF.engine.storage.remote.storage import RemoteStorage
 from FLAF.errors import ConfigError, StorageError, StorageUnavailable
 
 #: An XRootD server answers many more checksum queries at once with a wait of 30 seconds.
@@ -33,8 +34,8 @@ class Servers:
     #: By dataset, the files that are left out because DBS does not list them as valid.
     invalid: dict[str, list[str]] = field(default_factory=dict)
     dbs_is_down: bool = False
-    #: Holds all datasets together to `PARALLEL_QUERIES`.
-    _turns: threading.Semaphore = field(
+    #: Limits all datasets together to `PARALLEL_QUERIES` at a time.
+    _slots: threading.Semaphore = field(
         default_factory=lambda: threading.Semaphore(PARALLEL_QUERIES)
     )
 
@@ -42,7 +43,7 @@ class Servers:
     def asking(self, address: str) -> Iterator[None]:
         """Raise at once for a server that did not answer before, and note one that does not now."""
         server = place_of(address).roots
-        with self._turns:
+        with self._slots:
             if server in self.unavailable:
                 raise StorageUnavailable(str(self.unavailable[server]))
             try:
@@ -53,7 +54,7 @@ class Servers:
                 raise
 
 
-class Identifier:
+class RemoteIdentifier:
     """Identifies remote files, and asks for a checksum only where size or time have changed."""
 
     def __init__(self, servers: Servers, known: Mapping[str, str], stamps: Mapping[str, str]):
@@ -68,13 +69,13 @@ class Identifier:
 
     def identify(
         self, files: Mapping[str, tuple[str, ...]]
-    ) -> dict[str, Found | StorageUnavailable]:
+    ) -> dict[str, ListedFile | StorageUnavailable]:
         """Identify each file, given by name with its replicas, at the first replica that has it."""
-        answers: dict[str, Found | StorageUnavailable] = {}
+        answers: dict[str, ListedFile | StorageUnavailable] = {}
         for name, replicas in files.items():
             stat = self.listed.get(replicas[0])
             if stat and self._is_unchanged(name, replicas, stat):
-                answers[name] = Found(name, replicas, stat.size, None, self._known[name])
+                answers[name] = ListedFile(name, replicas, stat.size, None, self._known[name])
         if rest := {name: replicas for name, replicas in files.items() if name not in answers}:
             with ThreadPoolExecutor(PARALLEL_QUERIES) as pool:
                 answers.update(zip(rest, pool.map(self._ask, rest, rest.values()), strict=True))
@@ -90,7 +91,7 @@ class Identifier:
         self.stamps[name] = stamp
         return True
 
-    def _ask(self, name: str, replicas: tuple[str, ...]) -> Found | StorageUnavailable:
+    def _ask(self, name: str, replicas: tuple[str, ...]) -> ListedFile | StorageUnavailable:
         known = self._known.get(name, UNREAD)
         # A local copy has no checksum, and every mirror must give the same identity.
         use_ends = any(map(is_local, replicas)) or ":ends:" in known
@@ -101,7 +102,7 @@ class Identifier:
                     if (stat := self.listed.get(replica) or _stat(replica)) is None:
                         continue
                     if self._is_unchanged(name, replicas, stat):
-                        return Found(name, replicas, stat.size, None, known)
+                        return ListedFile(name, replicas, stat.size, None, known)
                     identity = _identity(replica, stat, use_ends)
             except StorageUnavailable as error:
                 failure = error
@@ -110,8 +111,8 @@ class Identifier:
                 break  # Only the mirror that is down could tell whether the file has changed.
             if stamp := _stamp(replicas, stat):
                 self.stamps[name] = stamp
-            return Found(name, replicas, size_in(identity), None, identity)
-        return failure or Found(name, replicas, 0, None, UNREAD)
+            return ListedFile(name, replicas, size_in(identity), None, identity)
+        return failure or ListedFile(name, replicas, 0, None, UNREAD)
 
 
 def _stamp(replicas: tuple[str, ...], stat: Stat) -> str:
@@ -125,7 +126,7 @@ def _stamp(replicas: tuple[str, ...], stat: Stat) -> str:
 def _stat(replica: str) -> Stat | None:
     (root,), path = place_of(replica)
     if not is_local(replica):
-        return open_remote(root).stat(path)
+        return RemoteStorage(root).stat(path)
     if open_storage((root,)).size(path) is not None:
         with suppress(FileNotFoundError):
             info = os.stat(replica)
@@ -138,7 +139,7 @@ def _identity(replica: str, stat: Stat, use_ends: bool) -> str:
     if stat.is_folder:
         raise ConfigError(f"{replica} is not a file. For a folder, write {replica}/*.root.")
     try:
-        if not use_ends and (checksum := open_remote(roots[0]).checksum(path)):
+        if not use_ends and (checksum := RemoteStorage(roots[0]).checksum(path)):
             return by_checksum(stat.size, checksum)
         source = open_storage(roots).open(path)
         with source.open("rb") if isinstance(source, Path) else source as file:

@@ -7,9 +7,10 @@ from typing import BinaryIO, cast
 from FLAF.engine.storage.catalogue import das
 from FLAF.engine.storage.catalogue.identity import by_ends, by_name, checksum_in
 from FLAF.engine.storage.catalogue.records import InputFile
-from FLAF.engine.storage.locations import is_local, open_remote, place_of
+from FLAF.engine.storage.locations import is_local, place_of
 from FLAF.engine.storage.remote.file import RemoteFile
 from FLAF.engine.storage.remote.server import Absent
+from FLAF.engine.storage.remote.storage import RemoteStorage
 from FLAF.errors import InputError, StorageError, StorageUnavailable
 
 #: Servers that failed this process. They are tried last, so that a job waits for each only once.
@@ -29,7 +30,7 @@ def open_input(file: InputFile) -> Path | BinaryIO:
 
 def _replicas(file: InputFile) -> Iterator[str]:
     yield from sorted(file.replicas, key=lambda replica: place_of(replica).roots in _failed)
-    # Only a catalogue gives a file that is on servers alone a name that is not a URL.
+    # A name like /store/... with only remote replicas is a logical file name from DAS.
     if file.name.startswith("/") and not any(map(is_local, file.replicas)):
         yield from (url for url in das.other_replicas(file.name) if url not in file.replicas)
 
@@ -67,7 +68,7 @@ def _open_local(path: str, file: InputFile) -> Path:
 
 def _open_remote(url: str, file: InputFile, later: Iterator[str]) -> RemoteFile:
     (root,), path = place_of(url)
-    storage = open_remote(root)
+    storage = RemoteStorage(root)
     stream = cast(RemoteFile, storage.open(path))
     try:
         if checksum := checksum_in(file.identity):

@@ -6,8 +6,9 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from FLAF.engine.storage.locations import is_local, join, open_remote
+from FLAF.engine.storage.locations import is_local, join
 from FLAF.engine.storage.remote.server import Stat
+from FLAF.engine.storage.remote.storage import RemoteStorage
 from FLAF.errors import ConfigError, StorageUnavailable
 
 _WILDCARD = re.compile(r"[*?]|\[.+\]")
@@ -18,7 +19,7 @@ Level = Callable[[str], object] | None
 
 
 @dataclass(frozen=True)
-class Search:
+class FileSearch:
     """Files to look for below one folder. With no levels, `start` is the file itself."""
 
     start: str
@@ -29,17 +30,17 @@ def has_wildcard(text: str) -> bool:
     return _WILDCARD.search(text) is not None
 
 
-def glob_search(pattern: str) -> Search:
+def glob_search(pattern: str) -> FileSearch:
     parts = pattern.split("/")
     fixed = next((i for i, part in enumerate(parts) if has_wildcard(part)), len(parts))
     rest = [part for part in parts[fixed:] if part]
     if rest[-1:] == ["**"]:
         rest.append("*")
     start = "/".join(parts[:fixed]) or ("/" if fixed else ".")
-    return Search(start, tuple(map(_glob_level, rest)))
+    return FileSearch(start, tuple(map(_glob_level, rest)))
 
 
-def folder_search(folder: str, pattern: str) -> Search:
+def folder_search(folder: str, pattern: str) -> FileSearch:
     try:
         regex = re.compile(pattern)
     except re.error as error:
@@ -53,7 +54,7 @@ def folder_search(folder: str, pattern: str) -> Search:
         found = regex.match(name) if name.endswith(".root") else regex.fullmatch(name)
         return found and not name.startswith(".")
 
-    return Search(folder, (matches,))
+    return FileSearch(folder, (matches,))
 
 
 def matches_below(root: str, levels: Sequence[Level], listed: dict[str, Stat]) -> list[str]:
@@ -94,7 +95,7 @@ def _walk(
 def _entries(root: str, folder: str, listed: dict[str, Stat]) -> Mapping[str, bool]:
     """List a folder, and return whether each entry is a folder."""
     if not is_local(root):
-        stats, url = open_remote(root).entries(folder), join(root, folder)
+        stats, url = RemoteStorage(root).entries(folder), join(root, folder)
         listed.update((url + name, stat) for name, stat in stats.items())
         return {name: stat.is_folder for name, stat in stats.items()}
     path = os.path.join(root, folder)

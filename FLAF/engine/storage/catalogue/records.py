@@ -34,7 +34,7 @@ class InputSource:
     max_dropped_fraction: float = 0.05
 
 
-class Found(NamedTuple):
+class ListedFile(NamedTuple):
     """A file before it has a key. The first five fields are those of an InputFile."""
 
     name: str
@@ -61,11 +61,13 @@ class InputFile(NamedTuple):
 
 
 @dataclass
-class Memory:
+class SavedSearch:
+    """What a search for a dataset's files found, which is saved for the next search."""
+
     #: Per entry and file name, "<identity> <inode, size, mtime and ctime when it was taken>".
     local: dict[str, dict[str, str]] = field(default_factory=dict)
     #: Per entry, the answer of a server or of Rucio.
-    remote: dict[str, list[Found]] = field(default_factory=dict)
+    remote: dict[str, list[ListedFile]] = field(default_factory=dict)
     #: Per entry, when that answer was given, in seconds since 1970.
     asked: dict[str, float] = field(default_factory=dict)
     #: Per remote file, its state on the server when it was identified. FLAF 0.1.0 kept none.
@@ -74,27 +76,27 @@ class Memory:
     invalid: dict[str, list[str]] = field(default_factory=dict)
 
 
-def load_memory(path: Path, *, refresh: bool) -> Memory:
+def load_search(path: Path, *, refresh: bool) -> SavedSearch:
     """Return the last discovery, or an empty one if the file is absent or to be replaced."""
     try:
         stored = json.loads(path.read_bytes())
         if stored["version"] > _VERSION:
             raise FormatError(f"{path} was written by a newer release of FLAF. Upgrade FLAF.")
         remote = {
-            entry: [Found(name, tuple(replicas), *rest) for name, replicas, *rest in files]
+            entry: [ListedFile(name, tuple(replicas), *rest) for name, replicas, *rest in files]
             for entry, files in stored["remote"].items()
         }
         asked = dict.fromkeys(remote, path.stat().st_mtime) | stored.get("asked", {})
         invalid = dict(stored.get("invalid", {}))
-        return Memory(dict(stored["local"]), remote, asked, stored.get("stamps"), invalid)
+        return SavedSearch(dict(stored["local"]), remote, asked, stored.get("stamps"), invalid)
     except FileNotFoundError:
-        return Memory()
+        return SavedSearch()
     except (ValueError, KeyError, TypeError, AttributeError):
         if refresh:
-            return Memory()
+            return SavedSearch()
         raise FormatError(f"{path} is damaged. Run with --refresh-inputs to rebuild it.") from None
 
 
-def save_memory(path: Path, memory: Memory) -> None:
+def save_search(path: Path, memory: SavedSearch) -> None:
     stored = {"version": _VERSION, **vars(memory)}
     write_atomically(path, json.dumps(stored).encode())

@@ -8,8 +8,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
-from FLAF.engine.storage.remote.server import Damaged, Range, RangeReader
-from FLAF.engine.storage.remote.timeouts import retried
+from FLAF.engine.storage.remote.server import Damaged, Range, ServerFile, retried
 from FLAF.errors import FlafError, InputError, StorageError, StorageUnavailable
 
 
@@ -34,13 +33,13 @@ def merged(ranges: Sequence[Range], spare: int = 0) -> list[Range]:
 class RemoteFile(io.RawIOBase):
     """Reads exactly what is asked for. A failed or short read raises StorageError."""
 
-    def __init__(self, name: str, connect: Callable[[], RangeReader]) -> None:
+    def __init__(self, name: str, connect: Callable[[], ServerFile]) -> None:
         self.name = name
         self._connect = connect
         self._position = 0
         #: Opens another copy of the same bytes, to go on with if this one's server fails.
         self.substitute: Callable[[], RemoteFile] | None = None
-        self._reader: RangeReader | None = None
+        self._reader: ServerFile | None = None
         self._reader = retried(connect)
         self.size = self._reader.size
 

@@ -4,7 +4,7 @@ import os
 import ssl
 import time
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -13,8 +13,7 @@ from urllib.parse import quote
 import httpx
 
 from FLAF.engine.storage.credentials import find_proxy, proxy_expiry, token_for
-from FLAF.engine.storage.remote.server import Absent, AccessDenied, Damaged
-from FLAF.engine.storage.remote.timeouts import timeout
+from FLAF.engine.storage.remote.server import Absent, AccessDenied, Damaged, timeout
 from FLAF.errors import StorageError, StorageUnavailable
 
 _GRID_AUTHORITIES = (
@@ -31,11 +30,8 @@ class Http:
         self.address = address
         self._origin = "http" + address[3:] if address.startswith("dav") else address
 
-    def url(self, path: str) -> str:
-        return self._origin + quote(path, errors="surrogateescape")
-
     def destination(self, path: str, *, escaped: bool) -> bytes:
-        """Return a MOVE request's Destination header, with no escapes that a URL can do without."""
+        """Return a MOVE request's Destination header, with as few escapes as possible."""
         text = quote(path, "/+=,@:!$&'()*", errors="surrogateescape") if escaped else path
         return os.fsencode(self._origin + text)
 
@@ -58,16 +54,13 @@ class Http:
         """Yield the streamed response, if it is a success or has a status in `accept`."""
         failure = f"Cannot {verb} {self.address}{path}"
         try:
-            url = httpx.URL(self.url(path), params=query)
-            response = self._send(method, url, headers or {}, body)
-            try:
+            url = httpx.URL(self._origin + quote(path, errors="surrogateescape"), params=query)
+            with closing(self._send(method, url, headers or {}, body)) as response:
                 if not response.is_success and response.status_code not in accept:
-                    raise _refusal(failure, response)
+                    raise _status_error(failure, response)
                 yield response
-            finally:
-                response.close()
         except httpx.HTTPError as error:
-            raise _breakdown(failure, error) from None
+            raise _transport_error(failure, error) from None
 
     def _send(
         self, method: str, url: httpx.URL, headers: Headers, body: BinaryIO | None
@@ -116,7 +109,7 @@ def _client_with(
     return httpx.Client(verify=context)
 
 
-def _refusal(failure: str, response: httpx.Response) -> StorageError:
+def _status_error(failure: str, response: httpx.Response) -> StorageError:
     status = response.status_code
     # The body is left out: a server may repeat the request's token in it.
     message = f"{failure}: HTTP {status} {httpx.codes.get_reason_phrase(status)}."
@@ -130,7 +123,7 @@ def _refusal(failure: str, response: httpx.Response) -> StorageError:
     return (StorageUnavailable if temporary else StorageError)(message)
 
 
-def _breakdown(failure: str, error: httpx.HTTPError) -> StorageError:
+def _transport_error(failure: str, error: httpx.HTTPError) -> StorageError:
     text = str(error) or type(error).__name__
     if "CERTIFICATE_VERIFY_FAILED" in text:
         return AccessDenied(

@@ -12,7 +12,7 @@ import httpx
 
 from FLAF.engine.storage.remote.file import cut, merged
 from FLAF.engine.storage.remote.http import Headers, Http
-from FLAF.engine.storage.remote.server import Range, Stat, other_copy
+from FLAF.engine.storage.remote.server import Range, Stat, wrong_checksum
 from FLAF.errors import StorageError
 
 WANT_DIGEST = {"Want-Digest": "adler32"}
@@ -31,61 +31,23 @@ def adler32_in(response: httpx.Response) -> str | None:
 class HttpFile:
     def __init__(self, http: Http, path: str, stat: Callable[[], Stat]) -> None:
         self._http, self._path, self._stat = http, path, stat
-        self.url = http.address + path
-
-    def open(self) -> "HttpReader":
-        found = self._stat()
-        if found.is_folder:
-            raise StorageError(f"Cannot read {self.url}: it is a folder.")
-        return HttpReader(self, found.size)
+        self._url = http.address + path
+        self.size = 0
+        #: The whole file, from a server that does not serve ranges.
+        self._copy: IO[bytes] | None = None
 
     def download(self, target: BinaryIO) -> int | None:
-        with self.request("GET", {}) as response:
+        with self._request("GET", {}) as response:
             target.writelines(response.iter_raw())
             size = response.headers.get("Content-Length")
         return None if size is None else int(size)
 
-    def request(self, method: str, headers: Headers) -> AbstractContextManager[httpx.Response]:
-        return self._http.request(method, self._path, "read", headers)
-
-
-class RightCopy(HttpFile):
-    """A file behind a redirector, read only from the servers whose copy has a given checksum.
-
-    The redirector passes each request to any server with a copy, at an address that may be good
-    for that request only. So all requests go through it, and one that lands wrong is repeated.
-    """
-
-    def __init__(self, http: Http, path: str, adler32: str) -> None:
-        super().__init__(http, path, self._stat_of_copy)
-        self._adler32 = adler32
-        #: By server. Each is asked seldom, since it may have to read the whole file to answer.
-        self._checksums: dict[bytes, str | None] = {}
-
-    @contextmanager
-    def request(self, method: str, headers: Headers) -> Iterator[httpx.Response]:
-        asks = not self._checksums
-        for _ in range(_MAX_TRIES):
-            with super().request(method, {**headers, **WANT_DIGEST} if asks else headers) as reply:
-                server = reply.url.netloc
-                if asks:
-                    self._checksums[server] = adler32_in(reply)
-                if self._checksums.get(server, "unknown") in (self._adler32, None):
-                    yield reply
-                    return
-                asks = asks or server not in self._checksums
-        raise other_copy(self.url, self._checksums.get(server), self._adler32)
-
-    def _stat_of_copy(self) -> Stat:
-        with self.request("HEAD", {}) as reply:
-            return Stat(int(reply.headers["Content-Length"]), False)
-
-
-class HttpReader:
-    def __init__(self, file: HttpFile, size: int) -> None:
-        self._file, self.size = file, size
-        #: The whole file, from a server that does not serve ranges.
-        self._copy: IO[bytes] | None = None
+    def open(self) -> "HttpFile":
+        found = self._stat()
+        if found.is_folder:
+            raise StorageError(f"Cannot read {self._url}: it is a folder.")
+        self.size = found.size
+        return self
 
     def read(self, ranges: Sequence[Range]) -> list[bytes]:
         spans = merged(ranges, int(_SPARE * sum(stop - start for start, stop in ranges)))
@@ -102,18 +64,51 @@ class HttpReader:
         start, stop = span
         if self._copy is None:
             wanted = f"{start}-{stop - 1}"
-            with self._file.request("GET", {"Range": f"bytes={wanted}"}) as got:
+            with self._request("GET", {"Range": f"bytes={wanted}"}) as got:
                 if got.status_code == 206:
                     if got.headers.get("Content-Range") != f"bytes {wanted}/{self.size}":
-                        raise StorageError(
-                            f"{self._file.url} was replaced while it was being read."
-                        )
+                        raise StorageError(f"{self._url} was replaced while it was being read.")
                     return got.read()
-                self._copy = _spooled(got.iter_raw())
+                self._copy = _temporary_copy(got.iter_raw())
         return os.pread(self._copy.fileno(), stop - start, start)
 
+    def _request(self, method: str, headers: Headers) -> AbstractContextManager[httpx.Response]:
+        return self._http.request(method, self._path, "read", headers)
 
-def _spooled(blocks: Iterable[bytes]) -> IO[bytes]:
+
+class RedirectedFile(HttpFile):
+    """A file behind a redirector, read only from the servers whose copy has a given checksum.
+
+    The redirector passes each request to any server with a copy, at an address that may be good
+    for that request only. So all requests go through it, and one that lands wrong is repeated.
+    """
+
+    def __init__(self, http: Http, path: str, adler32: str) -> None:
+        super().__init__(http, path, self._stat_of_copy)
+        self._adler32 = adler32
+        #: By server. Each is asked seldom, since it may have to read the whole file to answer.
+        self._checksums: dict[bytes, str | None] = {}
+
+    @contextmanager
+    def _request(self, method: str, headers: Headers) -> Iterator[httpx.Response]:
+        asks = not self._checksums
+        for _ in range(_MAX_TRIES):
+            with super()._request(method, {**headers, **WANT_DIGEST} if asks else headers) as reply:
+                server = reply.url.netloc
+                if asks:
+                    self._checksums[server] = adler32_in(reply)
+                if self._checksums.get(server, "unknown") in (self._adler32, None):
+                    yield reply
+                    return
+                asks = asks or server not in self._checksums
+        raise wrong_checksum(self._url, self._checksums.get(server), self._adler32)
+
+    def _stat_of_copy(self) -> Stat:
+        with self._request("HEAD", {}) as reply:
+            return Stat(int(reply.headers["Content-Length"]), False)
+
+
+def _temporary_copy(blocks: Iterable[bytes]) -> IO[bytes]:
     try:
         copy = tempfile.TemporaryFile()  # noqa: SIM115
         copy.writelines(blocks)

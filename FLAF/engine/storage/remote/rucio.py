@@ -5,12 +5,11 @@ import os
 import threading
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from FLAF.engine.storage.contract import needing_extra
 from FLAF.engine.storage.local import write_atomically
-from FLAF.engine.storage.remote.server import AccessDenied
-from FLAF.engine.storage.remote.timeouts import retried, timeout
+from FLAF.engine.storage.remote.server import AccessDenied, retried, timeout
 from FLAF.errors import ConfigError, FormatError, InputError, StorageUnavailable
 
 T = TypeVar("T")
@@ -23,58 +22,38 @@ _SITES_LOCK = threading.Lock()
 _SCHEMES = ["root", "davs", "https"]
 
 
-class RucioFile(NamedTuple):
-    name: str
-    size: int
-    events: int | None
-    adler32: str
-    #: On disk and available.
-    replicas: tuple[str, ...]
+def dataset_files(das_name: str) -> tuple[list[dict[str, Any]], dict[str, tuple[str, ...]]]:
+    """Return Rucio's record of each file of a dataset or block, and their disk replicas by name."""
 
-
-def dataset_files(das_name: str) -> list[RucioFile]:
-    """Return all files of a dataset or block, those without a replica on disk included."""
-
-    def ask(client: Any) -> tuple[list[Any], list[Any]]:
-        files = list(client.list_files(_SCOPE, das_name))
-        did = {"scope": _SCOPE, "name": das_name}
-        return files, list(client.list_replicas([did], schemes=_SCHEMES, ignore_availability=False))
+    def ask(client: Any) -> tuple[list[Any], dict[str, tuple[str, ...]]]:
+        return list(client.list_files(_SCOPE, das_name)), _disk_replicas(client, das_name)
 
     files, replicas = _ask(ask, f"the dataset {das_name}")
     if not files:
         raise InputError(f"Rucio lists no files in {das_name}.")
     if unchecked := [file["name"] for file in files if not file.get("adler32")]:
         raise InputError(f"Rucio has no checksum for {unchecked[0]} of {das_name}.")
-    urls = {replica["name"]: _on_disk(replica) for replica in replicas}
-    return [
-        RucioFile(f["name"], f["bytes"], f.get("events"), f["adler32"], urls.get(f["name"], ()))
-        for f in files
-    ]
+    return files, replicas
 
 
 def file_replicas(name: str) -> tuple[str, ...]:
     """Return the present disk replicas of one file, by its logical name."""
-
-    def ask(client: Any) -> list[Any]:
-        did = {"scope": _SCOPE, "name": name}
-        return list(client.list_replicas([did], schemes=_SCHEMES, ignore_availability=False))
-
-    return tuple(url for replica in _ask(ask, f"the file {name}") for url in _on_disk(replica))
+    return _ask(lambda client: _disk_replicas(client, name), f"the file {name}").get(name, ())
 
 
-def site_url(site: str, path: str, memory: Path, *, refresh: bool, save: bool) -> str:
-    """Return the URL of a logical path at a site. Answers are kept in the file `memory`."""
+def site_url(site: str, path: str, cache: Path, *, refresh: bool, save: bool) -> str:
+    """Return the URL of a logical path at a site. Answers are kept in the file `cache`."""
     # Sites map /store/user, /store/mc and so on separately; below that the path is kept.
     parts = [f"/{part}" for part in path.split("/") if part]
     top, rest = "".join(parts[:3]), "".join(parts[3:])
     key = f"{site}:{top}"
     with _SITES_LOCK:
-        known = _load_sites(memory)
+        known = _load_sites(cache)
         if refresh or key not in known:
             url = _ask(lambda client: _site_folder(client, site, top), f"the site {site}")
             if save and known.get(key) != url:
                 stored = {"version": _SITES_VERSION, "sites": known | {key: url}}
-                write_atomically(memory, json.dumps(stored, indent=1).encode())
+                write_atomically(cache, json.dumps(stored, indent=1).encode())
             known[key] = url
     return known[key] + rest
 
@@ -94,19 +73,26 @@ def _site_folder(client: Any, site: str, folder: str) -> str:
     return str(next(iter(answer.values()))).removesuffix("/x")
 
 
-def _load_sites(memory: Path) -> dict[str, str]:
+def _load_sites(cache: Path) -> dict[str, str]:
     try:
-        stored = json.loads(memory.read_bytes())
+        stored = json.loads(cache.read_bytes())
         if stored["version"] > _SITES_VERSION:
-            raise FormatError(f"{memory} was written by a newer release of FLAF. Upgrade FLAF.")
+            raise FormatError(f"{cache} was written by a newer release of FLAF. Upgrade FLAF.")
         return dict(stored["sites"])
     except FileNotFoundError:
         return {}
     except (ValueError, KeyError, TypeError):
-        raise FormatError(f"{memory} is damaged. Delete it, and Rucio is asked again.") from None
+        raise FormatError(f"{cache} is damaged. Delete it, and Rucio is asked again.") from None
+
+
+def _disk_replicas(client: Any, name: str) -> dict[str, tuple[str, ...]]:
+    did = {"scope": _SCOPE, "name": name}
+    replicas = client.list_replicas([did], schemes=_SCHEMES, ignore_availability=False)
+    return {replica["name"]: _on_disk(replica) for replica in replicas}
 
 
 def _on_disk(replica: dict[str, Any]) -> tuple[str, ...]:
+    """Return the URLs of a file's available copies on disk, the preferred ones first."""
     states = replica.get("states", {})
     ranked = [
         (_SCHEMES.index(url.partition(":")[0]), about.get("priority", 0), url)

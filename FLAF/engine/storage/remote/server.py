@@ -1,10 +1,17 @@
-"""What a protocol must offer. Each call is one attempt, and takes an absolute path."""
+"""What a protocol must offer, its errors, and how long and how often FLAF tries a request."""
 
-from collections.abc import Sequence
-from typing import BinaryIO, NamedTuple, Protocol
+import random
+from collections.abc import Callable, Sequence
+from time import sleep
+from typing import BinaryIO, NamedTuple, Protocol, TypeVar
 
+from FLAF.engine.storage.credentials import numeric_variable
 from FLAF.errors import StorageError, StorageUnavailable
 
+T = TypeVar("T")
+
+#: The pauses in which a redirector can hear from its servers that a file has come or gone.
+CATCH_UP_SECONDS = 0.01, 0.05, 0.2, 0.5
 #: The first byte, and the one after the last.
 Range = tuple[int, int]
 
@@ -17,7 +24,7 @@ class Damaged(StorageError):
     """A transfer arrived short or with another checksum."""
 
 
-def other_copy(url: str, found: str | None, wanted: str) -> Damaged:
+def wrong_checksum(url: str, found: str | None, wanted: str) -> Damaged:
     return Damaged(
         f"{url} is damaged or an older copy: its Adler-32 is {found}, and its receipt has "
         f"{wanted}. Delete it, and run again."
@@ -37,10 +44,17 @@ class Stat(NamedTuple):
     tag: str = ""
 
 
-class RangeReader(Protocol):
-    """One open file."""
+class ServerFile(Protocol):
+    """One copy of a file, which is either downloaded, or opened to read ranges of it."""
 
+    #: Known once the file is open.
     size: int
+
+    def download(self, target: BinaryIO) -> int | None:
+        """Write the whole file to `target`. Return the size that the server announced, if any."""
+
+    def open(self) -> "ServerFile":
+        """Prepare for `read`, and return this same object."""
 
     def read(self, ranges: Sequence[Range]) -> list[bytes]:
         """Read ranges that are sorted, not empty, inside the file, and do not overlap."""
@@ -48,15 +62,11 @@ class RangeReader(Protocol):
     def close(self) -> None: ...
 
 
-class File(Protocol):
-    def open(self) -> RangeReader: ...
-
-    def download(self, target: BinaryIO) -> int | None:
-        """Returns the size that the server announced, if it did."""
-
-
 class Server(Protocol):
-    """Every method raises Absent for a missing path, and StorageUnavailable without an answer."""
+    """Each call is one attempt, and takes an absolute path.
+
+    Every method raises Absent for a missing path, and StorageUnavailable without an answer.
+    """
 
     def data_servers(self, path: str) -> list[str]:
         """Return the address of each server that may hold `path`, or none if that is unknown."""
@@ -69,7 +79,7 @@ class Server(Protocol):
     def checksum(self, path: str) -> str | None:
         """Return the Adler-32 in eight hexadecimal digits, or None if the server offers none."""
 
-    def file(self, path: str, adler32: str | None = None) -> File:
+    def file(self, path: str, adler32: str | None = None) -> ServerFile:
         """Return a file to read. Raises Damaged if the server says it has another checksum."""
 
     def upload(self, source: BinaryIO, size: int, path: str) -> None:
@@ -79,3 +89,25 @@ class Server(Protocol):
         """Rename a file, and replace the target if it exists."""
 
     def remove(self, path: str) -> None: ...
+
+
+def timeout() -> float:
+    """Return the seconds without an answer after which one request is given up."""
+    return max(numeric_variable("FLAF_STORAGE_TIMEOUT", 60), 0.1)
+
+
+def backoff() -> float:
+    return numeric_variable("FLAF_STORAGE_BACKOFF", 2)
+
+
+def retried(attempt: Callable[[], T]) -> T:
+    """Call `attempt` again, with growing pauses, after no answer or a damaged transfer."""
+    for failures in range(int(numeric_variable("FLAF_STORAGE_RETRIES", 3))):
+        try:
+            return attempt()
+        except AccessDenied:
+            raise
+        except (StorageUnavailable, Damaged):
+            # Thousands of jobs that lost one server must not all come back at the same moment.
+            sleep(min(backoff() * 2**failures, 300) * random.SystemRandom().uniform(0.5, 1))
+    return attempt()

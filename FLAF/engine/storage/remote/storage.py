@@ -16,8 +16,15 @@ from typing import BinaryIO, TypeVar, cast
 from FLAF.engine.storage.contract import Listing, needing_extra, split_url
 from FLAF.engine.storage.local import adler32_of_stream, replacing, temporary_name
 from FLAF.engine.storage.remote.file import RemoteFile
-from FLAF.engine.storage.remote.server import Absent, Damaged, File, RangeReader, Server, Stat
-from FLAF.engine.storage.remote.timeouts import CATCH_UP_SECONDS, retried
+from FLAF.engine.storage.remote.server import (
+    CATCH_UP_SECONDS,
+    Absent,
+    Damaged,
+    Server,
+    ServerFile,
+    Stat,
+    retried,
+)
 from FLAF.errors import StorageError
 
 T = TypeVar("T")
@@ -26,6 +33,8 @@ _PARALLEL_SERVERS = 16
 
 
 class RemoteStorage:
+    """The files under a URL. It connects on first use, and shares the connection to its server."""
+
     def __init__(self, root: str) -> None:
         self.root = root
         self._address, self._folder = split_url(root)
@@ -33,8 +42,8 @@ class RemoteStorage:
     def entries(self, folder: str, strict: bool = True) -> dict[str, Stat]:
         """Return the state of each entry by name. A folder that does not exist has none.
 
-        With `strict`, a listing that may lack entries is an error. Nobody would miss an input file
-        that is left out, whereas a missing output is noticed.
+        With `strict`, a listing that may lack entries is an error. That is for inputs: one that is
+        left out would go unnoticed, unlike a missing output.
         """
         return _unless_absent(lambda: self._server.entries(self._path(folder), strict)) or {}
 
@@ -59,13 +68,10 @@ class RemoteStorage:
         return buffer.getvalue()
 
     def open(self, path: str, adler32: str | None = None) -> BinaryIO:
-        def connect() -> RangeReader:
-            return self._file(path, adler32).open()
-
-        return cast(BinaryIO, RemoteFile(self._url(path), connect))
+        return cast(BinaryIO, RemoteFile(self._url(path), lambda: self._file(path, adler32).open()))
 
     def fetch(self, path: str, scratch: Path, adler32: str | None = None) -> Path:
-        # Files of one name come from many folders.
+        # In a folder of its own, since a job may fetch many files of the same name.
         target = scratch / uuid.uuid4().hex[:12] / posixpath.basename(self._path(path))
         with replacing(target) as part, part.open("w+b") as file:
             retried(lambda: self._download(path, file, adler32))
@@ -104,7 +110,7 @@ class RemoteStorage:
         with ThreadPoolExecutor(_PARALLEL_SERVERS) as pool:
             return list(compress(servers, pool.map(_has, servers, repeat(target))))
 
-    def _file(self, path: str, adler32: str | None) -> File:
+    def _file(self, path: str, adler32: str | None) -> ServerFile:
         """Return a copy of a file that has this checksum, if its server offers checksums."""
         target = self._path(path)
         *others, last = (adler32 and self._holders(target)) or [self._server]

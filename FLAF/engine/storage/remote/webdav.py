@@ -15,9 +15,8 @@ from xml.etree import ElementTree
 import httpx
 
 from FLAF.engine.storage.remote.http import Http
-from FLAF.engine.storage.remote.http_reader import WANT_DIGEST, HttpFile, RightCopy, adler32_in
-from FLAF.engine.storage.remote.server import Absent, Stat, other_copy
-from FLAF.engine.storage.remote.timeouts import CATCH_UP_SECONDS
+from FLAF.engine.storage.remote.http_reader import WANT_DIGEST, HttpFile, RedirectedFile, adler32_in
+from FLAF.engine.storage.remote.server import CATCH_UP_SECONDS, Absent, Stat, wrong_checksum
 from FLAF.errors import StorageError, StorageUnavailable, UsageError
 
 _PROPERTIES = (
@@ -109,9 +108,9 @@ class WebDav:
             reply = self._digest(path)
             found = adler32_in(reply)
             if found and _is_from_xrootd(reply) and self._http.redirected_to(reply):
-                return RightCopy(self._http, path, adler32)
+                return RedirectedFile(self._http, path, adler32)
             if found not in (adler32, None):
-                raise other_copy(self._http.address + path, found, adler32)
+                raise wrong_checksum(self._http.address + path, found, adler32)
         return HttpFile(self._http, path, partial(self.stat, path))
 
     def _digest(self, path: str) -> httpx.Response:
@@ -192,7 +191,7 @@ def _is_from_xrootd(response: httpx.Response) -> bool:
 
 
 def _files(entries: dict[str, Stat]) -> set[str]:
-    """Return the names of the files that stay: uploads and receipts, which are hidden, do not."""
+    """Return the names of the visible files. Hidden ones, uploads and receipts, come and go."""
     return {name for name, stat in entries.items() if not stat.is_folder and name[:1] != "."}
 
 

@@ -3,14 +3,20 @@
 import math
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import Any, BinaryIO
 
 from XRootD import client
 from XRootD.client.flags import AccessMode, DirListFlags, OpenFlags, QueryCode, StatInfoFlags
 
-from FLAF.engine.storage.remote.server import Absent, AccessDenied, Range, Stat, other_copy
-from FLAF.engine.storage.remote.timeouts import timeout
+from FLAF.engine.storage.remote.server import (
+    Absent,
+    AccessDenied,
+    Range,
+    Stat,
+    timeout,
+    wrong_checksum,
+)
 from FLAF.errors import StorageError, StorageUnavailable, UsageError
 
 # The server's error numbers, from the XRootD protocol.
@@ -82,7 +88,7 @@ class XRootD:
 
     def file(self, path: str, adler32: str | None = None) -> "_XRootDFile":
         if adler32 and (found := self.checksum(path)) not in (adler32, None):
-            raise other_copy(self._url(path), found, adler32)
+            raise wrong_checksum(self._url(path), found, adler32)
         return _XRootDFile(self._url(path))
 
     def upload(self, source: BinaryIO, size: int, path: str) -> None:
@@ -123,29 +129,20 @@ class XRootD:
 class _XRootDFile:
     def __init__(self, url: str) -> None:
         self._url = url
-
-    def open(self) -> "_XRootDReader":
-        return _XRootDReader(self._url)
+        self._file = client.File()
+        self.size = 0
 
     def download(self, target: BinaryIO) -> int:
-        reader = self.open()
-        try:
-            for offset in range(0, reader.size, _BLOCK):
-                target.write(reader.block(offset, min(_BLOCK, reader.size - offset)))
-        finally:
-            reader.close()
-        return reader.size
+        with closing(self.open()):
+            for offset in range(0, self.size, _BLOCK):
+                reply = self._file.read(offset, min(_BLOCK, self.size - offset), timeout=_seconds())
+                target.write(_answer("read", self._url, reply))
+        return self.size
 
-
-class _XRootDReader:
-    def __init__(self, url: str) -> None:
-        self._url = url
-        self._file = client.File()
-        _answer("read", url, self._file.open(url, OpenFlags.READ, timeout=_seconds()))
-        self.size: int = _answer("read", url, self._file.stat(timeout=_seconds())).size
-
-    def block(self, offset: int, size: int) -> bytes:
-        return bytes(_answer("read", self._url, self._file.read(offset, size, timeout=_seconds())))
+    def open(self) -> "_XRootDFile":
+        _answer("read", self._url, self._file.open(self._url, OpenFlags.READ, timeout=_seconds()))
+        self.size = _answer("read", self._url, self._file.stat(timeout=_seconds())).size
+        return self
 
     def read(self, ranges: Sequence[Range]) -> list[bytes]:
         pieces: dict[int, bytes] = {}

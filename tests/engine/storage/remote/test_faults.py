@@ -12,7 +12,6 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from FLAF.engine.storage.locations import open_storage
-from FLAF.engine.storage.remote import timeouts
 from FLAF.errors import StorageError, StorageUnavailable, UsageError
 from tests.services.xrootd import SCRIPT
 
@@ -125,7 +124,7 @@ def test_pauses_double_until_an_overloaded_server_answers(webdav, monkeypatch):
     pauses = []
     monkeypatch.setenv("FLAF_STORAGE_RETRIES", "3")
     monkeypatch.setenv("FLAF_STORAGE_BACKOFF", "10")
-    monkeypatch.setattr(timeouts, "sleep", pauses.append)
+    monkeypatch.setattr("FLAF.engine.storage.remote.server.sleep", pauses.append)
     webdav.fault = lambda app, environ, start: (
         reply(start, "503 Busy") if len(pauses) < 3 else app(environ, start)
     )
