@@ -77,3 +77,13 @@ def test_crab_needs_remote_storage_and_a_myproxy_credential(
     crab.set_myproxy_hours(24)
     assert "crab createmyproxy" in flaf(tiny, *check, code=1)
     assert crab.tasks() == []
+
+
+def test_a_back_end_without_a_check_of_its_own_adds_no_line(flaf, tmp_path, no_credentials):
+    tiny = Tiny(tmp_path / "analysis")
+    tiny.nano("a")
+    tiny.configure(S=("a", {}))
+    text = flaf(tiny, *CHECK[:-1], "slurm")
+    proxy, ticket, storage = (line for line in text.splitlines() if line.startswith("ok"))
+    assert "proxy" in proxy and "Kerberos" in ticket and "can be written" in storage
+    assert "No fault for --workflow slurm." in text
