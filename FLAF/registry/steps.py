@@ -31,9 +31,11 @@ class Step:
     scope: Scope
     #: The steps that its units may need, for law's tree of requirements.
     upstream: tuple[str, ...] = ()
-    #: What it writes below `<fs>/<version>`, for YAML steps to read. A step without outputs there
-    #: writes to `data/<version>`, and so runs on the submit host.
+    #: What it writes below `<fs>/<version>`, all in one top folder, for `Plan.folder` and for YAML
+    #: steps. A step without outputs there writes to `data/<version>`, on the submit host.
     outputs: tuple[str, ...] = ()
+    #: The field of the global settings that gives its `<fs>`.
+    storage: str = "fs_default"
     #: Its law class is in `FLAF.<package>.tasks`.
     package: Literal["AnaProd", "Analysis"] = "Analysis"
     #: The sections of global.yaml that it defines, each with its dataclass as "module:Class", or
@@ -60,6 +62,11 @@ class Step:
     def on_submit_host(self) -> bool:
         return not self.outputs
 
+    @property
+    def folder(self) -> str:
+        """The top folder of its outputs, such as "AnaTuples"."""
+        return self.outputs[0].partition("/")[0]
+
 
 def _makes_own_tuples(plan: "Plan", era: str) -> bool:
     return plan.request.ana_tuple_version is None
@@ -77,7 +84,7 @@ def _has_fit(plan: "Plan", era: str) -> bool:
     return asked and _has_statistics(plan, era)
 
 
-# The names of the steps that code outside their own module refers to.
+# The name of a step is that of its law class.
 INPUT_FILES = "InputFileTask"
 #: The step that makes no result, and runs only when its measurement helps to pack jobs.
 PROBE = "AnaTupleCostProbeTask"
@@ -87,7 +94,14 @@ FILE_LISTS = "AnaTupleFileListTask"
 MERGED_TUPLES = "AnaTupleMergeTask"
 TRAINING = "ClassifierTrainTask"
 PAYLOADS = "AnalysisCacheTask"
+HIST_TUPLES = "HistTupleProducerTask"
 SPLIT_HISTOGRAMS = "HistFromNtupleProducerTask"
+MERGED_HISTOGRAMS = "HistMergerTask"
+PLOTS = "HistPlotTask"
+TABLES = "YieldTableTask"
+DATACARDS = "DatacardTask"
+LIMITS = "LimitTask"
+FITS = "FitTask"
 
 # The tasks that are no built-in step.
 #: The task that stands for all the final steps.
@@ -119,6 +133,7 @@ STEPS = {
         Scope.DATASET,
         (INPUT_FILES,),
         ("AnaTuples_split/{era}/{dataset}/*.root",),
+        storage="fs_ana_tuple",
         package="AnaProd",
         applies=_makes_own_tuples,
         origins={"input": "an input file"},
@@ -144,6 +159,7 @@ STEPS = {
         Scope.DATASET,
         (MERGE_GROUPS, FILE_LISTS),
         ("AnaTuples/{era}/{dataset}/*.root",),
+        storage="fs_ana_tuple",
         package="AnaProd",
         whole_folders=True,
         origins={"input": _GROUPS},
@@ -161,6 +177,7 @@ STEPS = {
         Scope.DATASET,
         (MERGED_TUPLES, TRAINING),
         ("AnalysisCache/{era}/{dataset}/*/*",),
+        storage="fs_ana_cache_tuple",
         sections={"payload_producers": "typing:Any{}"},
         origins={
             "setting": "`{}` in `classifiers`",
@@ -169,75 +186,77 @@ STEPS = {
             "setting luminosity of weights": "`luminosity`",
         },
     ),
-    "HistTupleProducerTask": Step(
+    HIST_TUPLES: Step(
         "hist_tuples:plan_hist_tuples",
         Scope.DATASET,
         (MERGED_TUPLES, PAYLOADS),
         ("HistTuples/{era}/{dataset}/*.root",),
+        storage="fs_hist_tuple",
         whole_folders=True,
         origins={"setting definition of hist_tuple_def": "`histTupleDef`"},
     ),
     SPLIT_HISTOGRAMS: Step(
         "histograms:plan_splits",
         Scope.DATASET,
-        ("HistTupleProducerTask",),
+        (HIST_TUPLES,),
         (
             "Hists_split/{era}/{dataset}/hists_*.npz",
             "Hists_split/{era}/{dataset}/only_{variable}_*.npz",
         ),
         variables="chosen",
     ),
-    "HistMergerTask": Step(
+    MERGED_HISTOGRAMS: Step(
         "histograms:plan_mergers",
         Scope.ERA,
         (SPLIT_HISTOGRAMS,),
         ("Hists_merged/{era}/{variable}/{variable}.root",),
         variables="chosen",
     ),
-    "HistPlotTask": Step(
+    PLOTS: Step(
         "plots:plan_plots",
         Scope.ERA_AND_COMBINED,
-        ("HistMergerTask",),
+        (MERGED_HISTOGRAMS,),
         ("Plots/{era}/{variable}/{variable}_*", "Plots/{era}/{variable}/{variable}.*"),
+        storage="fs_plots",
         sections={"plots": "FLAF.physics.plots.settings:PlotsSection"},
         variables="chosen",
         final=True,
         blinds=True,
         origins={"input": "`plots.formats`"},
     ),
-    "YieldTableTask": Step(
+    TABLES: Step(
         "yields:plan_tables",
         Scope.ERA_AND_COMBINED,
-        ("HistMergerTask",),
+        (MERGED_HISTOGRAMS,),
         ("Yields/{era}/*",),
         variables="listed",
         final=True,
         blinds=True,
     ),
-    "DatacardTask": Step(
+    DATACARDS: Step(
         "statistics.cards:plan_cards",
         Scope.COMBINED,
-        ("HistMergerTask",),
+        (MERGED_HISTOGRAMS,),
         ("Datacards/{era}/*/*",),
         sections={"statistics": "FLAF.physics.statistics.settings:StatisticsSection"},
         applies=_has_statistics,
         blinds=True,
         origins={"setting": "`statistics.{}`"},
     ),
-    "LimitTask": Step(
+    LIMITS: Step(
         "statistics.limits:plan_limits",
         Scope.COMBINED,
-        ("DatacardTask",),
+        (DATACARDS,),
         ("Limits/{era}/*", "Limits/{era}/*/limit.json"),
         applies=_has_statistics,
         final=True,
         blinds=True,
         origins={"setting": "`statistics.{}`", "settings": "`statistics.confidence_level`"},
     ),
-    "FitTask": Step(
+    FITS: Step(
         "statistics.fits:plan_fits",
         Scope.COMBINED,
-        ("DatacardTask",),
+        (DATACARDS,),
         ("Fits/{era}/*/*",),
         applies=_has_fit,
         final=True,

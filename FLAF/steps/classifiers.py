@@ -102,7 +102,7 @@ def _folds(plan: Plan, classifier: Classifier) -> list[Unit]:
         plan.once("scikit-learn", lambda: version("scikit-learn")),
     )
     recipe = Recipe(f"{__name__}:train", 1, training, guess=2e-5)
-    folder = plan.store(classifier.era).join("Classifiers", classifier.era, name)
+    folder = plan.folder(TRAINING, classifier.era, name)
     written = places.of_classifier(plan, classifier.era, classifier.score)
     needs = [*files, *dict.fromkeys(lists)]
     return [

@@ -16,7 +16,6 @@ from FLAF.registry.steps import FILE_LISTS, MERGED_TUPLES, TUPLES
 from FLAF.steps.old_tuples import check_once
 from FLAF.steps.planning.plan import Plan
 
-STEP = FILE_LISTS
 DROPS = "duplicates.zip"
 
 _SUM = Recipe(f"{__name__}:sum_files", revision=1, guess=0.01)
@@ -52,13 +51,11 @@ def _unit(plan: Plan, era: str, name: str, datasets: Sequence[str]) -> Unit:
     needs = [unit for dataset in datasets for unit in plan.units(source, era, dataset)]
     # Data has a folder of its own, whose name no dataset can have. So do the lists for another
     # version's tuples: this version's own could be remade only from all its per-file tuples.
-    folder = plan.workspace.data_place.join(
-        STEP, era, "borrowed" * borrowed, "" if name else "data"
-    )
+    folder = plan.folder(FILE_LISTS, era, "borrowed" * borrowed, "" if name else "data")
     outputs = [folder.join(f"{name or 'summary'}.json")]
     deduplicate = not name and not borrowed
     return Unit(
-        UnitId(STEP, era, name, "" if name else "data"),
+        UnitId(FILE_LISTS, era, name, "" if name else "data"),
         _SUM_AND_DEDUPLICATE if deduplicate else _SUM,
         (*outputs, folder.join(DROPS)) if deduplicate else tuple(outputs),
         needs,

@@ -21,6 +21,7 @@ from FLAF.engine.records.receipts import Receipt, read_receipt
 from FLAF.engine.storage.locations import open_storage
 from FLAF.errors import FormatError, StorageError
 from FLAF.physics.histograms.settings import Axis, FillSettings
+from FLAF.registry.steps import SPLIT_HISTOGRAMS
 from FLAF.steps import filling
 from FLAF.steps.filling import Group, axis_of
 from FLAF.steps.planning.plan import Plan
@@ -57,7 +58,6 @@ class Splits:
     Args:
         listed: The variables that are filled together, as far as they are not on storage yet.
         mergers: Gives the units that use up a variable's split files.
-        merged_file: Gives the place of a variable's merged file.
     """
 
     def __init__(
@@ -67,10 +67,10 @@ class Splits:
         dataset: Dataset,
         listed: Sequence[str],
         mergers: Callable[[str], list[Unit]],
-        merged_file: Callable[[str], Place],
     ) -> None:
         self._plan, self._era, self._dataset, self._listed = plan, era, dataset, listed
-        self._mergers, self._merged_file = mergers, merged_file
+        self._mergers = mergers
+        self._folder = plan.folder(SPLIT_HISTOGRAMS, era, dataset.name)
         #: By the stem of its file names: each current or new group, and its units.
         self._groups: dict[str, Group] = {}
         self._units: dict[str, list[Unit]] = {}
@@ -150,10 +150,10 @@ class Splits:
     def _receipts(self) -> dict[str, list[ReceiptName]]:
         """The receipts in the dataset's folder, by stem, with those of the first group first."""
         plan, era, listings = self._plan, self._era, self._plan.records.listings
-        folders = (filling.folder_of(plan, era, one) for one in plan.datasets(era))
+        folders = (plan.folder(SPLIT_HISTOGRAMS, era, one.name) for one in plan.datasets(era))
         plan.once(("split folders", era), lambda: listings.prefetch(folders))
         found: dict[str, list[ReceiptName]] = {}
-        own = listings.folder(filling.folder_of(plan, era, self._dataset))
+        own = listings.folder(self._folder)
         for file, receipts in sorted(own.receipts.items()):
             found.setdefault(file.rpartition("_")[0], []).extend(receipts)
         return dict(sorted(found.items()))
@@ -166,8 +166,7 @@ class Splits:
         known: list[Group] = self._plan.once(("groups", self._era, stem), lambda: first)
         if found := next((one for one in known if self._is_current(stem, one, stored)), None):
             return found
-        folder = filling.folder_of(self._plan, self._era, self._dataset)
-        if (receipt := _receipt_at(folder.join(str(receipts[0])))) is None:
+        if (receipt := _receipt_at(self._folder.join(str(receipts[0])))) is None:
             return {}
         if "variables" in receipt.facts:
             group = self._shared(receipt.facts["variables"])
@@ -183,9 +182,12 @@ class Splits:
         plan, listings = self._plan, self._plan.records.listings
 
         def found() -> list[_MergedGroup]:
-            folders = (self._merged_file(name).folder for name in self._listed)
+            folders = (
+                filling.merged_file(plan.store(self._era), self._era, name).folder
+                for name in self._listed
+            )
             plan.once(("merged folders", self._era), lambda: listings.prefetch(folders))
-            file = self._merged_file(variable)
+            file = filling.merged_file(plan.store(self._era), self._era, variable)
             names = listings.folder(file.folder).receipts.get(file.name, [])
             receipts = filter(None, (_receipt_at(file.folder.join(str(name))) for name in names))
             return [

@@ -17,17 +17,23 @@ from FLAF.engine.runner.context import Context, Input
 from FLAF.engine.storage.contract import closing_source
 from FLAF.physics.histograms.settings import Axis, FillSettings
 from FLAF.physics.tuples import lumi
-from FLAF.registry.steps import SPLIT_HISTOGRAMS
-from FLAF.steps import hist_tuples, merging, places, processes
+from FLAF.registry.steps import (
+    HIST_TUPLES,
+    MERGED_HISTOGRAMS,
+    MERGED_TUPLES,
+    SPLIT_HISTOGRAMS,
+    STEPS,
+)
+from FLAF.steps import hist_tuples, places, processes
 from FLAF.steps.planning.plan import Plan
-
-STEP = SPLIT_HISTOGRAMS
 
 FILES_PER_CHUNK = 8
 
 #: A variable with one bin, filled for the event yields if no listed one has all categories and
 #: systematics. No configured variable's name starts with a dot.
 EVENT_COUNT = ".events"
+#: The folder of its merged file, and of other files that only the yield tables read.
+YIELD_PARTS = "Yields_split"
 
 # A producer's systematics are known only once it has run, so estimates assume at least this many.
 _ASSUMED_SYSTEMATICS = 50
@@ -99,9 +105,11 @@ def fill_settings(config: EraConfig, dataset: Dataset, variables: Group) -> Fill
     )
 
 
-def folder_of(plan: Plan, era: str, dataset: Dataset) -> Place:
-    """Return the folder of a dataset's split files."""
-    return plan.store(era).join("Hists_split", era, dataset.name)
+def merged_file(store: Place, era: str, variable: str) -> Place:
+    """Return where a variable's merged file lies in `store`."""
+    if variable == EVENT_COUNT:
+        return store.join(YIELD_PARTS, era, "events.root")
+    return store.join(STEPS[MERGED_HISTOGRAMS].folder, era, variable, f"{variable}.root")
 
 
 def plan_group(
@@ -122,7 +130,7 @@ def plan_group(
         mergers: Gives the units that use up a variable's split files.
     """
     recipe = _recipe(plan, era, dataset, group)
-    tuples = plan.units(hist_tuples.STEP, era, dataset.name)
+    tuples = plan.units(HIST_TUPLES, era, dataset.name)
 
     def consumers() -> list[Unit]:
         return [unit for name in served() for unit in mergers(name)]
@@ -137,10 +145,10 @@ def plan_group(
     units = []
     for index, first in enumerate(range(0, len(tuples), FILES_PER_CHUNK)):
         chunk = tuples[first : first + FILES_PER_CHUNK]
-        outputs = (folder_of(plan, era, dataset).join(f"{stem}_{index}.npz"),)
+        outputs = (plan.folder(SPLIT_HISTOGRAMS, era, dataset.name, f"{stem}_{index}.npz"),)
         units.append(
             Unit(
-                UnitId(STEP, era, dataset.name, f"{stem}_{index}"),
+                UnitId(SPLIT_HISTOGRAMS, era, dataset.name, f"{stem}_{index}"),
                 recipe,
                 outputs,
                 [file for hist_tuple in chunk for file in hist_tuples.files_of(hist_tuple)],
@@ -161,7 +169,7 @@ def _recipe(plan: Plan, era: str, dataset: Dataset, group: Group) -> Recipe:
     guess = 1e-6 + 2e-7 * (variation_count(config) if dataset.is_varied else 1)
     # Most datasets have the same recipe, whose variables and categories are slow to digest.
     rest = digest(replace(settings, variables={}, categories={}))
-    key = (STEP, era, id(settings.variables), id(settings.categories), rest)
+    key = (SPLIT_HISTOGRAMS, era, id(settings.variables), id(settings.categories), rest)
     return plan.once(key, lambda: Recipe(f"{__name__}:fill_chunk", 1, settings, guess=guess))
 
 
@@ -187,7 +195,7 @@ def fill_chunk(context: Context, settings: FillSettings) -> dict[str, Any]:
         "sumw": sumw,
         "sumw2": sumw2,
         "selections": filling.totals,
-        "sections": sections_of(context.inputs_of(merging.STEP) if item.is_data else (), "lumis"),
+        "sections": sections_of(context.inputs_of(MERGED_TUPLES) if item.is_data else (), "lumis"),
         "variables": {name: asdict(axis) for name, axis in settings.variables.items()},
     }
 
@@ -215,7 +223,7 @@ def sections_of(inputs: Iterable[Input], fact: str) -> dict[str, list[list[int]]
 
 def _with_friends(inputs: Sequence[Input]) -> Iterator[list[Path | BinaryIO]]:
     """Open one HistTuple after the other, each with the files that it is read with."""
-    ends = [at + 1 for at, one in enumerate(inputs) if one.id.step == hist_tuples.STEP]
+    ends = [at + 1 for at, one in enumerate(inputs) if one.id.step == HIST_TUPLES]
     for start, end in pairwise([0, *ends]):
         with ExitStack() as stack:
             yield [stack.enter_context(closing_source(one.source())) for one in inputs[start:end]]

@@ -9,13 +9,12 @@ from FLAF.engine.runner.context import Context
 from FLAF.physics.producer.settings import TupleSettings
 from FLAF.physics.tuples.normalisation import shortfall
 from FLAF.physics.tuples.settings import WeighSettings
-from FLAF.registry.steps import MERGED_TUPLES, TUPLES
-from FLAF.steps import file_lists
+from FLAF.registry.steps import FILE_LISTS, HIST_TUPLES, MERGED_TUPLES, TUPLES
 from FLAF.steps.payloads import friends_of
 from FLAF.steps.planning.plan import Plan
 from FLAF.steps.weighing import factors_from, normalising_units, weigh_settings
 
-STEP = "HistTupleProducerTask"
+STEP = HIST_TUPLES
 
 
 @dataclass(frozen=True)
@@ -50,14 +49,14 @@ def plan_hist_tuples(plan: Plan, era: str, dataset: Dataset) -> list[Unit]:
     )
     if code:
         recipe = plan.records.reads.tracked(recipe, plan.store(era, "fs_hist_tuple"))
-    folder = plan.store(era, "fs_hist_tuple").join("HistTuples", era, dataset.name)
+    folder = plan.folder(HIST_TUPLES, era, dataset.name)
     lists = normalising_units(plan, era, dataset)
     units = []
     for merged in plan.units(MERGED_TUPLES, era, dataset.name):
         key = merged.id.key.replace("anaTuple", "histTuple")
         units.append(
             Unit(
-                UnitId(STEP, era, dataset.name, key),
+                UnitId(HIST_TUPLES, era, dataset.name, key),
                 recipe,
                 (folder.join(f"{key}.root"),),
                 [merged, *friends_of(plan, era, dataset, merged), *lists],
@@ -69,14 +68,14 @@ def plan_hist_tuples(plan: Plan, era: str, dataset: Dataset) -> list[Unit]:
 
 def files_of(hist_tuple: Unit) -> list[Unit]:
     """Return the units whose first outputs make up this HistTuple, in the order of reading."""
-    return [*(need for need in hist_tuple.needs if need.id.step != file_lists.STEP), hist_tuple]
+    return [*(need for need in hist_tuple.needs if need.id.step != FILE_LISTS), hist_tuple]
 
 
 def make_hist_tuple(context: Context, settings: HistTupleSettings) -> None:
     from FLAF.physics.tuples.weigh import Weigher, weigh
 
-    sources = [i.path() for i in context.inputs if i.id.step != file_lists.STEP]
-    scale = factors_from(context.inputs_of(file_lists.STEP), settings.weights)
+    sources = [i.path() for i in context.inputs if i.id.step != FILE_LISTS]
+    scale = factors_from(context.inputs_of(FILE_LISTS), settings.weights)
     context.notes += shortfall(settings.weights, scale)
     if settings.hist_tuple_def is None:
         weigh(settings.weights, scale, sources, context.output())

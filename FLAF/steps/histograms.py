@@ -14,6 +14,7 @@ from FLAF.engine.runner.context import Context, Input
 from FLAF.engine.storage.contract import closing_source
 from FLAF.errors import ConfigError
 from FLAF.physics.histograms.settings import Axis, Composition, MergeSettings
+from FLAF.registry.steps import MERGED_HISTOGRAMS, SPLIT_HISTOGRAMS
 from FLAF.steps import filling, processes, sharing
 from FLAF.steps.fill_groups import Splits, origins_of
 from FLAF.steps.planning.plan import Plan, split_eras
@@ -21,8 +22,7 @@ from FLAF.steps.planning.plan import Plan, split_eras
 if TYPE_CHECKING:
     from FLAF.physics.histograms.results import Histograms
 
-FILL = filling.STEP
-MERGE = "HistMergerTask"
+MERGE = MERGED_HISTOGRAMS
 
 #: The prefix of the key of a merger by dataset. No variable's name starts with a dot.
 BY_DATASET = ".by_dataset."
@@ -104,15 +104,9 @@ def splits(plan: Plan, era: str, dataset: Dataset, variable: str) -> list[Unit]:
         listed += (filling.EVENT_COUNT,)
 
     def planned() -> Splits:
-        return Splits(plan, era, dataset, listed, consumers, partial(_file, plan.store(era), era))
+        return Splits(plan, era, dataset, listed, consumers)
 
-    return plan.once((FILL, era, dataset.name), planned).units(variable)
-
-
-def _file(store: Place, era: str, variable: str) -> Place:
-    if variable == filling.EVENT_COUNT:
-        return store.join("Yields_split", era, "events.root")
-    return store.join("Hists_merged", era, variable, f"{variable}.root")
+    return plan.once((SPLIT_HISTOGRAMS, era, dataset.name), planned).units(variable)
 
 
 def histogram_count(plan: Plan, era: str, variable: str) -> float:
@@ -147,7 +141,7 @@ def _dataset_merger(plan: Plan, era: str, variable: str) -> Unit:
         output = plan.merged_store(era).join("Hists_by_dataset", era, f"{variable}.root")
         return _merging(plan, era, BY_DATASET + variable, settings, output)
 
-    return plan.once((MERGE, era, BY_DATASET + variable), planned)
+    return plan.once((MERGED_HISTOGRAMS, era, BY_DATASET + variable), planned)
 
 
 def _merger(plan: Plan, era: str, variable: str) -> Unit:
@@ -160,10 +154,10 @@ def _merger(plan: Plan, era: str, variable: str) -> Unit:
             processes.composition_of(plan, era, filling.shown_in(plan, era, variable)),
             () if plan.selection else tuple(name for _, name in named),
         )
-        output = _file(plan.merged_store(era), era, variable)
+        output = filling.merged_file(plan.merged_store(era), era, variable)
         return _merging(plan, era, variable, settings, output)
 
-    return plan.once((MERGE, era, variable), planned)
+    return plan.once((MERGED_HISTOGRAMS, era, variable), planned)
 
 
 def _settings(
@@ -220,7 +214,7 @@ def _merging(plan: Plan, era: str, key: str, settings: Merger, output: Place) ->
     # Writing a process takes about as long as reading and adding ten split files.
     files = len(needs) + 10 * len(set(settings.processes.values()))
     unit = Unit(
-        UnitId(MERGE, era, plan.selection, key),
+        UnitId(MERGED_HISTOGRAMS, era, plan.selection, key),
         Recipe(f"{__name__}:merge_variable", 1, settings, guess=0.02),
         (output,),
         needs,

@@ -20,7 +20,7 @@ from FLAF.engine.storage.catalogue.on_servers import PARALLEL_QUERIES, Servers
 from FLAF.engine.storage.catalogue.records import InputFile, InputFolder, InputSource
 from FLAF.errors import ConfigError, StorageUnavailable
 from FLAF.physics.tuples.dataset_checks import ALL_MODELS
-from FLAF.registry.steps import INPUT_FILES, MERGE_GROUPS
+from FLAF.registry.steps import INPUT_FILES, MERGE_GROUPS, MERGED_TUPLES
 from FLAF.steps.planning.plan import Plan
 from FLAF.text import some
 
@@ -129,7 +129,7 @@ def _groups_so_far(plan: Plan, era: str, dataset: Dataset) -> int | None:
     with suppress(FileNotFoundError, ValueError):
         listed = plan.workspace.job_folder(MERGE_GROUPS, era) / f"{dataset.name}.json"
         return len(json.loads(listed.read_bytes()))
-    place = plan.store(era, "fs_ana_tuple").join("AnaTuples", era, dataset.name)
+    place = plan.folder(MERGED_TUPLES, era, dataset.name)
     merged = plan.records.listings.folder(place)
     if merged.outage:
         raise StorageUnavailable(f"Cannot tell how {dataset.name} was merged. {merged.outage}")
@@ -168,7 +168,7 @@ def plan_groups(plan: Plan, era: str, dataset: Dataset) -> list[Unit]:
 
 
 def _json_unit(plan: Plan, name: UnitId, content: list[Any], identity: str) -> Unit:
-    output = plan.workspace.data_place.join(name.step, name.era, f"{name.dataset}.json")
+    output = plan.folder(name.step, name.era, f"{name.dataset}.json")
     return Unit(name, _WRITE_JSON, (output,), item=content, identity=identity)
 
 

@@ -46,7 +46,7 @@ def plan_inputs(plan: Plan, step: str, era: str, settings: Integration) -> tuple
     }
     if len(merged) == 1 or sum(seconds.values()) <= _SECONDS_FOR_ONE_UNIT:
         return [unit for units in merged.values() for unit in units], sum(seconds.values())
-    folder, units = plan.merged_store(era).join("Yields_split", era), []
+    folder, units = plan.merged_store(era).join(filling.YIELD_PARTS, era), []
     for name, views in settings.views.items():
         counting = name if name == settings.counting else ""
         own = replace(settings, views={name: views}, counting=counting)

@@ -13,7 +13,7 @@ from FLAF.engine.storage.locations import ask_each
 from FLAF.errors import UsageError
 from FLAF.physics.tuples.dataset_checks import ALL_MODELS
 from FLAF.physics.tuples.summary import Summary, total
-from FLAF.registry.steps import MERGE_GROUPS, MERGED_TUPLES, TUPLES
+from FLAF.registry.steps import FILE_LISTS, MERGE_GROUPS, MERGED_TUPLES, TUPLES
 from FLAF.steps import file_lists
 from FLAF.steps.inputs import input_files, merge_groups, refuse_copies, remark_on_dropped
 from FLAF.steps.planning.plan import Plan, borrow
@@ -31,14 +31,14 @@ _MERGE = Recipe(
 
 def plan_merges(plan: Plan, era: str, dataset: Dataset) -> list[Unit]:
     version = plan.request.ana_tuple_version
-    folder = plan.store(era, "fs_ana_tuple", version).join("AnaTuples", era, dataset.name)
+    folder = plan.folder(MERGED_TUPLES, era, dataset.name, version=version)
     if version is not None:
         return _borrowed(plan, era, dataset, folder)
 
     tuples = plan.units(TUPLES, era, dataset.name)
     groups = merge_groups(plan, era, dataset)
     sizes = [len(files) for files in groups]
-    file_list = plan.units(file_lists.STEP, era, dataset.name)
+    file_list = plan.units(FILE_LISTS, era, dataset.name)
     builder = plan.units(MERGE_GROUPS, era, dataset.name)
     # Each file records the set that it belongs to, so that a reader can tell if it has them all.
     whole = {"files": len(sizes), "of": digest_text(f"{sizes} {file_list[0].fingerprint}")}
@@ -54,7 +54,7 @@ def plan_merges(plan: Plan, era: str, dataset: Dataset) -> list[Unit]:
         group = list(islice(remaining, len(files)))
         units.append(
             Unit(
-                UnitId(STEP, era, dataset.name, f"anaTuple_{index}"),
+                UnitId(MERGED_TUPLES, era, dataset.name, f"anaTuple_{index}"),
                 _MERGE,
                 (folder.join(f"anaTuple_{index}.root"),),
                 [*group, *file_list],
@@ -71,7 +71,7 @@ def merged_files(plan: Plan, era: str, dataset: Dataset) -> dict[str, str]:
     """Return the identity of each input file in a dataset's merged tuples, by its key."""
     if plan.request.ana_tuple_version is None:
         return {file.key: file.identity for file in input_files(plan, era, dataset)}
-    facts = _facts(plan, plan.units(STEP, era, dataset.name))
+    facts = _facts(plan, plan.units(MERGED_TUPLES, era, dataset.name))
     return {key: identity for fact in facts for key, identity in fact["inputs"].items()}
 
 
@@ -79,7 +79,7 @@ def dropped_files(plan: Plan, era: str, dataset: Dataset) -> tuple[str, ...]:
     """Return the `dropFiles` that a dataset's merged tuples were made with."""
     if plan.request.ana_tuple_version is None:
         return dataset.drop_files
-    return tuple(_facts(plan, plan.units(STEP, era, dataset.name))[0]["dropped"])
+    return tuple(_facts(plan, plan.units(MERGED_TUPLES, era, dataset.name))[0]["dropped"])
 
 
 def _facts(plan: Plan, borrowed: list[Unit]) -> list[dict[str, Any]]:
@@ -109,7 +109,7 @@ def _preferred(plan: Plan, era: str, dataset: Dataset) -> list[str]:
 
 
 def _borrowed(plan: Plan, era: str, dataset: Dataset, folder: Place) -> list[Unit]:
-    name = UnitId(STEP, era, dataset.name)
+    name = UnitId(MERGED_TUPLES, era, dataset.name)
     units = borrow(plan, name, folder, "--anaTuple-version")
     facts = _facts(plan, units)
     if any(fact["whole"] != {**facts[0]["whole"], "files": len(units)} for fact in facts):

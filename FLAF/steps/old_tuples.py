@@ -168,8 +168,8 @@ def _may_be_old(plan: Plan, stored: list[Unit], calls: bool) -> list[Unit]:
     per_file = (unit for unit in stored if unit.id.step == TUPLES)
     old = next((unit for unit in per_file if _is_old(listings.receipts(unit)[0])), None)
     if merged and not calls:
-        own = merged[0].outputs[0].folder
-        folder = own.folder.folder.folder.join("AnaTuples_split", own.folder.name, own.name)
+        _, era, dataset, _ = merged[0].id
+        folder = plan.folder(TUPLES, era, dataset, version=plan.request.ana_tuple_version)
         names = list(listings.folder(folder).receipts.values())[:1]
         receipts = [listings.receipts(merged[0])[0], *(folder.join(str(n[0])) for n in names)]
         merged = merged if any(map(_is_old, receipts)) else []

@@ -6,7 +6,6 @@ single datasets stay, since another model may use them and they are expensive to
 """
 
 import os
-import re
 import shutil
 import time
 from collections.abc import Collection, Iterator, Sequence
@@ -34,9 +33,9 @@ from FLAF.text import some
 OUTDATED = "outdated"
 
 _UNLISTED = "unlisted_variables.txt"
-_STORES = ("fs_default", "fs_plots")
 #: The steps that sum over datasets.
 _RESULTS = [name for name, s in STEPS.items() if s.outputs and s.scope is not Scope.DATASET]
+_STORES = {STEPS[step].storage for step in _RESULTS}
 
 
 class _Result(NamedTuple):
@@ -105,10 +104,7 @@ def _of_built_in_steps(plan: Plan, units: Collection[Unit]) -> list[_Result]:
         for store in {
             plan.store(plan.eras[0] if _is_gone(plan, era) else era, fs) for fs in _STORES
         }
-        for top in {
-            re.split(r"/[^/]*[*{]", p.replace("{era}", era))[0] for p in STEPS[step].outputs
-        }
-        for result in _results_in(plan, store, store.join(top), ())
+        for result in _results_in(plan, store, store.join(STEPS[step].folder, era), ())
         if result.receipt.unit in dropped
     ]
     current = _asked_for_by_name(plan, found) | (_without_overrides(plan) if found else set())

@@ -18,12 +18,10 @@ from FLAF.physics.ml.settings import ScoreSettings
 from FLAF.physics.producer.settings import TupleSettings
 from FLAF.physics.tuples.normalisation import FINAL_WEIGHT
 from FLAF.physics.tuples.settings import WeighSettings
-from FLAF.registry.steps import MERGED_TUPLES, PAYLOADS, TRAINING, TUPLES
-from FLAF.steps import file_lists, places, weighing
+from FLAF.registry.steps import FILE_LISTS, MERGED_TUPLES, PAYLOADS, TRAINING, TUPLES
+from FLAF.steps import places, weighing
 from FLAF.steps.friends import PayloadSection, configured_friends
 from FLAF.steps.planning.plan import Plan, borrow
-
-STEP = PAYLOADS
 
 # By merged file: the unit of one payload or score, and then the unit of its sums.
 Cache = dict[str, list[Unit]]
@@ -69,19 +67,18 @@ def friends_of(
 def plan_cache(plan: Plan, era: str, dataset: Dataset) -> list[Unit]:
     merges = plan.units(MERGED_TUPLES, era, dataset.name)
     units = [unit for merged in merges for unit in friends_of(plan, era, dataset, merged)]
-    totals = [need for unit in units for need in unit.needs if need.id.step == STEP]
+    totals = [need for unit in units for need in unit.needs if need.id.step == PAYLOADS]
     return list(dict.fromkeys([*units, *totals]))
 
 
 def _cache(plan: Plan, era: str, dataset: Dataset, name: str) -> Cache:
     def planned() -> Cache:
         version = plan.request.ana_cache_version
-        store = plan.store(era, "fs_ana_cache_tuple", version)
-        folder = store.join("AnalysisCache", era, dataset.name, name)
+        folder = plan.folder(PAYLOADS, era, dataset.name, name, version=version)
         make = _own if version is None else _borrowed
         return make(plan, era, dataset, name, folder)
 
-    return plan.once((STEP, era, dataset.name, name), planned)
+    return plan.once((PAYLOADS, era, dataset.name, name), planned)
 
 
 def _own(plan: Plan, era: str, dataset: Dataset, name: str, folder: Place) -> Cache:
@@ -104,7 +101,7 @@ def _own(plan: Plan, era: str, dataset: Dataset, name: str, folder: Place) -> Ca
 
     def unit(stem: str, suffix: str, recipe: Recipe, needs: list[Unit], size: float) -> Unit:
         origin = {"tuple": needs[0].fingerprint, "models": digest([m.fingerprint for m in models])}
-        identity = UnitId(STEP, era, dataset.name, f"{name}.{stem}")
+        identity = UnitId(PAYLOADS, era, dataset.name, f"{name}.{stem}")
         item = CacheItem(origin, written)
         made = Unit(identity, recipe, (folder.join(stem + suffix),), needs, item, size=size)
         plan.records.accepted.apply([made])
@@ -163,7 +160,7 @@ def _payload_recipe(plan: Plan, era: str, dataset: Dataset, payload: PayloadName
 def _borrowed(plan: Plan, era: str, dataset: Dataset, name: str, folder: Place) -> Cache:
     option = "--anaCache-version"
     # Every payload has files of the same names, which `borrow` takes as keys.
-    lent = borrow(plan, UnitId(STEP, era, f"{dataset.name}/{name}"), folder, option)
+    lent = borrow(plan, UnitId(PAYLOADS, era, f"{dataset.name}/{name}"), folder, option)
     found = {unit.id.key: unit for unit in lent}
     section = configured_friends(plan, era).payloads.get(name)
     suffixes = [""] if not section or section.definition else []
@@ -188,7 +185,7 @@ def _borrowed(plan: Plan, era: str, dataset: Dataset, name: str, folder: Place) 
                     f"{option}: the scores of {name} in {era} come from different trainings. That "
                     "production is being redone."
                 )
-            unit.id = UnitId(STEP, era, dataset.name, f"{name}.{stem}")
+            unit.id = UnitId(PAYLOADS, era, dataset.name, f"{name}.{stem}")
             cache.setdefault(key, []).append(unit)
     return cache
 
@@ -199,7 +196,7 @@ def by_merged_file(inputs: Sequence[Input]) -> list[list[Input]]:
     for source in inputs:
         if source.id.step == MERGED_TUPLES:
             files.append([source])
-        elif source.id.step == STEP:
+        elif source.id.step == PAYLOADS:
             files[-1].append(source)
     return files
 
@@ -234,7 +231,7 @@ def add_sums(context: Context, settings: SumSettings) -> dict[str, Any]:
 
     weigher = None
     if weights := settings.weights:
-        lists = context.inputs_of(file_lists.STEP)
+        lists = context.inputs_of(FILE_LISTS)
         weigher = Weigher(weights, weighing.factors_from(lists, weights))
     files: Iterator[list[Path | BinaryIO]] = (
         [source.source() for source in file] for file in by_merged_file(context.inputs)

@@ -8,12 +8,13 @@ from FLAF.engine.core.fingerprint import digest
 from FLAF.engine.core.graph import Recipe, Unit, UnitId
 from FLAF.engine.runner.context import Context
 from FLAF.physics.plots.settings import PlotSettings, Style, check_log_axis
+from FLAF.registry.steps import PLOTS
 from FLAF.steps import plot_options, presentation, sharing, summing
 from FLAF.steps.histograms import chosen_variables, fingerprint_of, histogram_count
 from FLAF.steps.planning.plan import Plan, split_eras
 from FLAF.steps.processes import estimated_in_only_one, selected_processes
 
-STEP = "HistPlotTask"
+STEP = PLOTS
 
 # With more points of one meta-process than this, neither their lines nor the legend can be read.
 _MOST_POINTS = 6
@@ -106,7 +107,7 @@ def _drawing(plan: Plan, name: UnitId, variable: str, recipe: Recipe, stems: lis
     lineage = ""
     if len(read) < len(every):
         lineage = digest([fingerprint_of(plan, merger, read) for merger in needs])
-    folder = plan.merged_store(era, "fs_plots").join("Plots", era, variable)
+    folder = plan.folder(PLOTS, era, variable)
     formats = plot_options.section_of(plan, era).formats
     return Unit(
         name,
@@ -124,7 +125,7 @@ def _drawing(plan: Plan, name: UnitId, variable: str, recipe: Recipe, stems: lis
 def _unit(plan: Plan, era: str, name: str, key: str, settings: PlotSettings) -> Unit:
     recipe = Recipe(f"{__name__}:draw_variable", 1, settings, guess=0.2)
     stems = [f"{key}_{category}" for category in settings.views]
-    return _drawing(plan, UnitId(STEP, era, plan.selection, key), name, recipe, stems)
+    return _drawing(plan, UnitId(PLOTS, era, plan.selection, key), name, recipe, stems)
 
 
 def _efficiency_unit(plan: Plan, era: str, name: str, key: str, pair: tuple[str, str]) -> Unit:
@@ -137,7 +138,7 @@ def _efficiency_unit(plan: Plan, era: str, name: str, key: str, pair: tuple[str,
         settings = replace(settings, styles=styles, notes=notes)
     recipe = Recipe(f"{__name__}:draw_curve", 1, settings, guess=0.2)
     stem = f"{name}.efficiency.{key}"
-    return _drawing(plan, UnitId(STEP, era, plan.selection, stem), name, recipe, [stem])
+    return _drawing(plan, UnitId(PLOTS, era, plan.selection, stem), name, recipe, [stem])
 
 
 def draw_curve(context: Context, settings: PlotSettings) -> None:

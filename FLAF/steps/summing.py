@@ -12,6 +12,7 @@ from FLAF.engine.storage.contract import closing_source
 from FLAF.errors import ConfigError
 from FLAF.physics.histograms.settings import Overlap
 from FLAF.physics.tuples import lumi
+from FLAF.registry.steps import MERGED_HISTOGRAMS
 from FLAF.steps import histograms
 from FLAF.steps.planning.plan import Plan
 
@@ -65,7 +66,7 @@ def by_category(
 
 def _inputs_of(context: Context, variable: str) -> list[Input]:
     keys = variable, histograms.BY_DATASET + variable
-    return [one for one in context.inputs_of(histograms.MERGE) if one.id.key in keys]
+    return [one for one in context.inputs_of(MERGED_HISTOGRAMS) if one.id.key in keys]
 
 
 @contextmanager

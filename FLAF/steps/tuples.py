@@ -106,7 +106,7 @@ def _certified(config: EraConfig) -> LumiRanges | None:
 
 def plan_tuples(plan: Plan, era: str, dataset: Dataset) -> list[Unit]:
     recipe = tuple_recipe(plan, era, dataset)
-    folder = plan.store(era, "fs_ana_tuple").join("AnaTuples_split", era, dataset.name)
+    folder = plan.folder(TUPLES, era, dataset.name)
     catalogue = plan.units(INPUT_FILES, era, dataset.name)
     chunk_events = plan.config(era).settings.chunk_events
     units = []
@@ -116,7 +116,7 @@ def plan_tuples(plan: Plan, era: str, dataset: Dataset) -> list[Unit]:
             outputs = (folder.join(f"{file.key}.root"),)
             units.append(
                 Unit(
-                    UnitId(STEP, era, dataset.name, file.key),
+                    UnitId(TUPLES, era, dataset.name, file.key),
                     recipe,
                     outputs,
                     item=TupleItem(file, chunk_events),
@@ -165,7 +165,7 @@ def plan_probe(plan: Plan, era: str, dataset: Dataset) -> list[Unit]:
         Unit(
             name,
             replace(tuples, action=f"{__name__}:run_probe", guess=5.0),
-            (plan.workspace.data_place.join(name.step, era, f"{dataset.name}.json"),),
+            (plan.folder(PROBE, era, f"{dataset.name}.json"),),
             item=ProbeItem(file, events, tuples.digest),
             identity=f"{file.key} {file.identity} {events}",
             after=plan.units(INPUT_FILES, era, dataset.name),
@@ -185,4 +185,4 @@ def run_probe(context: Context, settings: TupleSettings) -> None:
     context.output().write_text(json.dumps({"file": item.file.name, **measured}, indent=1))
     # A unit's size may be a guess from the file's bytes, which the true count here corrects.
     per_size = per_event * entries / max(events_in(item.file), 1)
-    context.calibration = ProbeResult(STEP, item.recipe, per_size)
+    context.calibration = ProbeResult(TUPLES, item.recipe, per_size)

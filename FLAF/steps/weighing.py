@@ -7,6 +7,7 @@ from FLAF.engine.core.graph import Unit
 from FLAF.engine.runner.context import Input
 from FLAF.physics.tuples.normalisation import Factors, factors
 from FLAF.physics.tuples.settings import NormVariation, WeighSettings
+from FLAF.registry.steps import FILE_LISTS
 from FLAF.steps import file_lists
 from FLAF.steps.planning.plan import Plan
 
@@ -37,7 +38,7 @@ def normalising_units(plan: Plan, era: str, dataset: Dataset) -> list[Unit]:
     """Return the file lists that normalise a dataset: its own, then those stitched with it."""
     stitching = plan.config(era).stitching(dataset.name)
     others = sorted(set(stitching.datasets) - {dataset.name}) if stitching else []
-    return [plan.units(file_lists.STEP, era, name)[0] for name in (dataset.name, *others)]
+    return [plan.units(FILE_LISTS, era, name)[0] for name in (dataset.name, *others)]
 
 
 def factors_from(lists: Sequence[Input], settings: WeighSettings) -> Factors:

@@ -16,6 +16,7 @@ from FLAF.physics.tables.sections import coverage
 from FLAF.physics.tuples import lumi
 from FLAF.physics.tuples.normalisation import CutYield, Factors, normalised_cutflow, shortfall
 from FLAF.physics.tuples.settings import WeighSettings
+from FLAF.registry.steps import FILE_LISTS, SPLIT_HISTOGRAMS, TABLES
 from FLAF.steps import (
     file_lists,
     filling,
@@ -31,7 +32,7 @@ from FLAF.steps.integrals import Integration
 from FLAF.steps.planning.plan import Plan
 from FLAF.steps.tuples import certified
 
-STEP = "YieldTableTask"
+STEP = TABLES
 
 PROCESSED, MISSING = "processed_lumis.json", "missing_lumis.json"
 
@@ -98,7 +99,7 @@ def plan_tables(plan: Plan, era: str) -> list[Unit]:
         sharing.overlaps(plan, era),
         counting,
     )
-    needs, work = integrals.plan_inputs(plan, STEP, era, integration)
+    needs, work = integrals.plan_inputs(plan, TABLES, era, integration)
     samples = []
     for config in configs:
         for part, subsamples in processes.parts_of(plan, config.era).items():
@@ -131,9 +132,9 @@ def plan_tables(plan: Plan, era: str) -> list[Unit]:
     files = [f"{stem}.{suffix}" for stem in stems for suffix in BY_SUFFIX]
     if sections:
         files += [PROCESSED] if settings.certified is None else [PROCESSED, MISSING]
-    folder = plan.merged_store(era).join("Yields", era)
+    folder = plan.folder(TABLES, era)
     recipe = Recipe(f"{__name__}:tabulate", 2, settings)
-    name, outputs = UnitId(STEP, era, plan.selection), tuple(map(folder.join, files))
+    name, outputs = UnitId(TABLES, era, plan.selection), tuple(map(folder.join, files))
     size = 1 + work + len(samples) / 100
     return [Unit(name, recipe, outputs, list(dict.fromkeys(needs)), size=size)]
 
@@ -164,7 +165,7 @@ def tabulate(context: Context, settings: YieldSettings) -> None:
         # Stitched datasets share their bins, so the note is given once for their process.
         name = sample.process if len(sample.lists) > 1 else sample.weights.dataset
         lost += [f"{name} in {sample.era}: {text}" for text in shortfall(sample.weights, scale)]
-    lost += filling.unselected_notes(context.inputs_of(histograms.FILL))
+    lost += filling.unselected_notes(context.inputs_of(SPLIT_HISTOGRAMS))
     notes = (*settings.notes, *dict.fromkeys(lost))
     estimated = [name for name in yields.rows if name in roles.keys() - {p.process for p in flows}]
     said = yields.notes + tuple(
@@ -193,9 +194,7 @@ def _printed(yields: Table, roles: dict[str, str]) -> str:
 
 
 def _lists(context: Context, sample: CutflowSample) -> list[Input]:
-    by_name = {
-        i.id.dataset: i for i in context.inputs_of(file_lists.STEP) if i.id.era == sample.era
-    }
+    by_name = {i.id.dataset: i for i in context.inputs_of(FILE_LISTS) if i.id.era == sample.era}
     return [by_name[name] for name in sample.lists]
 
 
@@ -208,7 +207,7 @@ def _cutflow(
     if rows and is_data:
         unique = rows[-1].count - file_lists.duplicates_of(lists[0], dataset)
         rows.append(CutYield("not a duplicate", unique, unique, unique))
-    splits = context.inputs_of(histograms.FILL)
+    splits = context.inputs_of(SPLIT_HISTOGRAMS)
     if facts := [i.facts for i in splits if (i.id.era, i.id.dataset) == (sample.era, dataset)]:
         count, sumw, sumw2 = (fsum(f[key] for f in facts) for key in ("count", "sumw", "sumw2"))
         if not sample.only_selected:

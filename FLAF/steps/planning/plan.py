@@ -145,6 +145,18 @@ class Plan:
         store = self.store(era, setting)
         return store.join("partial", self.selection) if self.selection else store
 
+    def folder(self, step: str, era: str, *names: str, version: str | None = None) -> Place:
+        """Return a built-in step's output folder for an era, or the path `names` within it.
+
+        `version` names another production, whose outputs this one reads.
+        """
+        record = STEPS[step]
+        if record.on_submit_host:
+            return self.workspace.data_place.join(step, era, *names)
+        if record.scope in (Scope.ERA, Scope.ERA_AND_COMBINED):
+            return self.merged_store(era, record.storage).join(record.folder, era, *names)
+        return self.store(era, record.storage, version).join(record.folder, era, *names)
+
     def datasets(self, era: str) -> list[Dataset]:
         """The model's datasets, or those that --dataset or --process names."""
         config = self.config(era)

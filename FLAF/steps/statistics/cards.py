@@ -19,6 +19,7 @@ from FLAF.physics.histograms.settings import Overlap, linked
 from FLAF.physics.plots.settings import Heading
 from FLAF.physics.statistics import checks
 from FLAF.physics.statistics.settings import CardSettings, ChannelSettings, StatisticsSection
+from FLAF.registry.steps import DATACARDS
 from FLAF.steps import presentation, sharing, summing
 from FLAF.steps.histograms import BY_DATASET, counting_variable, fingerprint_of, histogram_count
 from FLAF.steps.planning.plan import Plan
@@ -27,7 +28,6 @@ from FLAF.steps.statistics.section import WHERE, is_blind, present, section_of, 
 if TYPE_CHECKING:
     from FLAF.physics.statistics.fitting.likelihood import Likelihood
 
-STEP = "DatacardTask"
 #: A card's size as a unit is one second, and this much for each of its templates.
 SECONDS_PER_TEMPLATE = 1e-4
 
@@ -93,13 +93,13 @@ def plan_cards(plan: Plan, era: str) -> list[Unit]:
             not_simulated,
         )
         _check_card(plan, settings, first=not units)
-        folder = plan.store(era).join("Datacards", era, signal)
+        folder = plan.folder(DATACARDS, era, signal)
         recipe = Recipe(f"{__name__}:write_card", 3, settings)
         outputs = tuple(folder.join(file) for file in _CARD_FILES)
         # One merged file has all signals. A change to another one must not redo this card.
         mergers, parts = needs(fitted[signal]), (_common_processes(settings), frozenset([signal]))
         lineage = digest([fingerprint_of(plan, one, part) for one in mergers for part in parts])
-        name = UnitId(STEP, era, key=signal)
+        name = UnitId(DATACARDS, era, key=signal)
         units.append(Unit(name, recipe, outputs, mergers, size=seconds, lineage=lineage))
     return units
 

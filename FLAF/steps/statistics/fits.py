@@ -15,12 +15,13 @@ from FLAF.engine.runner.context import Context
 from FLAF.physics.plots.settings import Heading, PlotSettings, Style
 from FLAF.physics.statistics.checks import channel_name
 from FLAF.physics.statistics.settings import CardSettings, ChannelSettings, FitSection, FitSettings
+from FLAF.registry.steps import DATACARDS, FITS
 from FLAF.steps import filling, plot_options, plots, presentation
 from FLAF.steps.planning.plan import Plan
 from FLAF.steps.statistics import cards
 from FLAF.steps.statistics.section import section_of
 
-STEP = "FitTask"
+STEP = FITS
 RESULTS = "fit.json"
 
 _RESULT_FILES = (RESULTS, "fit.txt", "parameters.csv", "yields.csv")
@@ -49,21 +50,21 @@ class FitFigures:
 def plan_fits(plan: Plan, era: str) -> list[Unit]:
     """Returns the units of each fitted signal."""
     section = section_of(plan, era).fit or FitSection()
-    chosen = [c for c in plan.units(cards.STEP, era) if c.id.key in (section.signals or [c.id.key])]
+    chosen = [c for c in plan.units(DATACARDS, era) if c.id.key in (section.signals or [c.id.key])]
     return [unit for card in chosen for unit in _units(plan, era, section, card)]
 
 
 def _units(plan: Plan, era: str, section: FitSection, card: Unit) -> list[Unit]:
     assert card.recipe and isinstance(card.recipe.settings, CardSettings)
     model, signal = card.recipe.settings, card.id.key
-    folder = plan.store(era).join("Fits", era, signal)
+    folder = plan.folder(FITS, era, signal)
     settings = FitSettings(**{one.name: getattr(section, one.name) for one in fields(FitSettings)})
     seconds = _seconds(plan, era, model, settings, card)
     count = section.units or ceil(seconds / _SECONDS_PER_SHARE)
     recipe = Recipe(f"{__name__}:fit_share", 1, settings)
     shares = [
         Unit(
-            UnitId(STEP, era, key=f"{signal}.share{number}"),
+            UnitId(FITS, era, key=f"{signal}.share{number}"),
             recipe,
             (folder.join(f"share{number}.json"),),
             [card],
@@ -81,7 +82,7 @@ def _units(plan: Plan, era: str, section: FitSection, card: Unit) -> list[Unit]:
     if len(sums) < len(model.channels):
         sums |= {n: (n,) for n in map(channel_name, model.channels) if n not in sums}
     fit = Unit(
-        UnitId(STEP, era, key=signal),
+        UnitId(FITS, era, key=signal),
         Recipe(f"{__name__}:write_fit", 1, FitPlan(settings, sums)),
         tuple(map(folder.join, _RESULT_FILES)),
         [card, *shares],
@@ -99,7 +100,7 @@ def _units(plan: Plan, era: str, section: FitSection, card: Unit) -> list[Unit]:
     stems += [f"{when}_{name}" for name in stacks for when in ("prefit", "postfit")]
     formats = plot_options.section_of(plan, era).formats
     figures = Unit(
-        UnitId(STEP, era, key=f"{signal}.plots"),
+        UnitId(FITS, era, key=f"{signal}.plots"),
         Recipe(
             f"{__name__}:draw_fit", 1, FitFigures(cards.heading_of(plan, era), stacks), guess=0.3
         ),

@@ -11,12 +11,13 @@ from FLAF.engine.runner.context import Context
 from FLAF.errors import ConfigError, suggest
 from FLAF.physics.plots.settings import Heading
 from FLAF.physics.statistics.settings import ScanSection
+from FLAF.registry.steps import DATACARDS, LIMITS
 from FLAF.steps import presentation
 from FLAF.steps.planning.plan import Plan
 from FLAF.steps.statistics import cards
 from FLAF.steps.statistics.section import section_of
 
-STEP = "LimitTask"
+STEP = LIMITS
 
 _SUFFIXES = ("csv", "png", "pdf")
 _LIMIT_COLUMNS = [*(f"expected_{band:+d}sigma" for band in range(-2, 3)), "observed"]
@@ -49,12 +50,12 @@ class LimitSummary:
 
 def plan_limits(plan: Plan, era: str) -> list[Unit]:
     """Returns a unit for each signal, and last the unit that summarises them."""
-    all_cards, section = plan.units(cards.STEP, era), section_of(plan, era)
-    folder = plan.store(era).join("Limits", era)
+    all_cards, section = plan.units(DATACARDS, era), section_of(plan, era)
+    folder = plan.folder(LIMITS, era)
     recipe = Recipe(f"{__name__}:fit_limit", 2, section.confidence_level, guess=2)
     limits = [
         Unit(
-            card.id._replace(step=STEP),
+            card.id._replace(step=LIMITS),
             recipe,
             (folder.join(card.id.key, "limit.json"),),
             [card],
@@ -72,7 +73,7 @@ def plan_limits(plan: Plan, era: str) -> list[Unit]:
     stems = ("limits", *(scan.stem for scan in scans))
     outputs = tuple(folder.join(f"{stem}.{suffix}") for stem in stems for suffix in _SUFFIXES)
     # No process has a name that starts with a dot, so this key is free.
-    return [*limits, Unit(UnitId(STEP, era, key=".summary"), drawing, outputs, limits)]
+    return [*limits, Unit(UnitId(LIMITS, era, key=".summary"), drawing, outputs, limits)]
 
 
 def _scans(plan: Plan, era: str, signals: list[str], parameter: str) -> tuple[ScanPoints, ...]:

@@ -21,15 +21,14 @@ from FLAF.engine.records.workspace import decoded, encode
 from FLAF.engine.runner.assignment import StepSetup
 from FLAF.engine.storage.local import write_atomically
 from FLAF.errors import FormatError, RunStopped
-from FLAF.registry.steps import TRAINING
-from FLAF.steps import hist_tuples, histograms, payloads, tuples
+from FLAF.registry.steps import HIST_TUPLES, PAYLOADS, SPLIT_HISTOGRAMS, TRAINING, TUPLES
 from FLAF.steps.inputs import events_in, input_files
 from FLAF.steps.planning.plan import Plan, Request
 from FLAF.steps.planning.scheduling import sections
 from FLAF.steps.trial.running import Fault, TrialInput, Trials, Tried
 
 _FORMAT = 1
-_STEPS = (tuples.STEP, payloads.STEP, hist_tuples.STEP, histograms.FILL)
+_STEPS = (TUPLES, PAYLOADS, HIST_TUPLES, SPLIT_HISTOGRAMS)
 #: A local run of fewer events than this meets a fault almost as soon as a trial would.
 _LONG_LOCAL_RUN = 5_000_000
 #: How many datasets are tried, of data and of simulation, until one gets through.
@@ -63,7 +62,7 @@ def try_before_submitting(
     units = [unit for unit in todo if unit.recipe and unit.id.step in _STEPS]
     stages = {unit.id[:2] for unit in units}
     remote = any(setup(*stage).policy.backend != "local" for stage in stages)
-    if not remote and sum(u.size for u in units if u.id.step == tuples.STEP) < _LONG_LOCAL_RUN:
+    if not remote and sum(u.size for u in units if u.id.step == TUPLES) < _LONG_LOCAL_RUN:
         return
     passed = _passed(plan)
     units = [unit for unit in units if unit.recipe and unit.recipe.digest not in passed]
@@ -82,7 +81,7 @@ def try_before_submitting(
         plan.records.reads.expect(reads, names)
     # Stale tuples that were accepted need not have the columns of the present code.
     at_stake = set() if plan.records.accepted.applied else {step for step, _ in stages}
-    at_stake |= {payloads.STEP for unit in todo if unit.id.step == TRAINING}
+    at_stake |= {PAYLOADS for unit in todo if unit.id.step == TRAINING}
     faults = list(dict.fromkeys(fault for group in results for fault in _faults(group)))
     if fatal := [fault.message for fault in faults if fault.step in at_stake]:
         raise RunStopped(

@@ -28,8 +28,16 @@ from FLAF.engine.storage.locations import open_storage
 from FLAF.engine.usercode.packages import dependencies
 from FLAF.errors import ConfigError, FlafError, InputError, MissingBranch, UsageError
 from FLAF.physics.ml.settings import ScoreSettings
-from FLAF.registry.steps import MERGED_TUPLES, TRAINING
-from FLAF.steps import file_lists, hist_tuples, histograms, payloads, tuples
+from FLAF.registry.steps import (
+    FILE_LISTS,
+    HIST_TUPLES,
+    MERGED_TUPLES,
+    PAYLOADS,
+    SPLIT_HISTOGRAMS,
+    TRAINING,
+    TUPLES,
+)
+from FLAF.steps import hist_tuples
 from FLAF.steps.planning.plan import Plan, Request
 from FLAF.steps.trial import columns
 
@@ -88,14 +96,14 @@ class Trials:
         self._configs: dict[str, EraConfig] = {}
 
     def run(self, sample: TrialInput) -> Tried:
-        tried, step = Tried(sample), tuples.STEP
+        tried, step = Tried(sample), TUPLES
         try:
             plan = self._plan(sample)
             for step, unit in _chain(plan, sample):  # noqa: B007 - it names a failure
                 if unit is not None:
                     _run(plan, unit, tried)
-            made = plan.units(hist_tuples.STEP, sample.era, sample.dataset)[0]
-            step, sources = histograms.FILL, _paths(plan, hist_tuples.files_of(made))
+            made = plan.units(HIST_TUPLES, sample.era, sample.dataset)[0]
+            step, sources = SPLIT_HISTOGRAMS, _paths(plan, hist_tuples.files_of(made))
             faults = columns.histogram_faults(plan, sample.era, sources)
             tried.expressions += [Fault(step, message) for message in faults]
             tried.variations = columns.variations_in(sources)
@@ -147,7 +155,7 @@ class _OneFile(Plan):
 def _chain(plan: Plan, sample: TrialInput) -> Iterator[tuple[str, Unit | None]]:
     """Yield (step, unit) for each unit to run, and (step, None) before each step is planned."""
     seen: set[Unit] = set()
-    steps = (tuples.STEP, MERGED_TUPLES, payloads.STEP, hist_tuples.STEP)
+    steps = (TUPLES, MERGED_TUPLES, PAYLOADS, HIST_TUPLES)
     for step in steps if sample.file else steps[1:]:
         yield step, None
         for unit in closure(plan.units(step, sample.era, sample.dataset)).values():
@@ -164,7 +172,7 @@ def _run(plan: Plan, unit: Unit, tried: Tried) -> None:
     spec = spec_of(unit, listings, plan.records.reads)
     if isinstance(score := spec.settings, ScoreSettings):
         faults = columns.classifier_faults(plan, unit.id.era, score, _paths(plan, unit.needs))
-        tried.expressions += [Fault(payloads.STEP, message) for message in faults]
+        tried.expressions += [Fault(PAYLOADS, message) for message in faults]
         usable = replace(score, features=("0",), selection="true") if faults else score
         spec = replace(spec, action=f"{__name__}:score_untrained", settings=usable)
     manifest = Manifest(
@@ -182,7 +190,7 @@ def _fill_variations(plan: Plan, tried: Tried, sources: Sequence[Path]) -> None:
     try:
         tried.filled = columns.fill_variations(plan, *tried.sample[:2], sources)
     except ConfigError as error:
-        tried.expressions.append(Fault(histograms.FILL, str(error)))
+        tried.expressions.append(Fault(SPLIT_HISTOGRAMS, str(error)))
 
 
 def _paths(plan: Plan, units: Sequence[Unit]) -> list[Path]:
@@ -197,7 +205,7 @@ def _blame(tried: Tried, step: str, error: BaseException) -> None:
         tried.analysis_failed = True
     elif isinstance(error, InputError):
         # Later steps check a whole dataset, but see only a few events of one file here.
-        tried.input_failed = step == tuples.STEP or (step == file_lists.STEP and tried.sample.whole)
+        tried.input_failed = step == TUPLES or (step == FILE_LISTS and tried.sample.whole)
     elif isinstance(error, OSError | UsageError) or getattr(error, "transient", False):
         tried.input_failed = True
     else:
