@@ -8,7 +8,7 @@ The groups are found from receipts, and so are the same from any analysis folder
 merged files name their groups too, so that deleting the split files makes nothing stale.
 """
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import asdict
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -24,7 +24,7 @@ from FLAF.physics.histograms.settings import Axis, FillSettings
 from FLAF.registry.steps import SPLIT_HISTOGRAMS
 from FLAF.steps import filling
 from FLAF.steps.filling import Group, axis_of
-from FLAF.steps.planning.plan import Plan
+from FLAF.steps.planning.plan import Plan, per_plan
 
 # The start of the file names of the first group.
 _FIRST = "hists"
@@ -35,7 +35,7 @@ class _MergedGroup(NamedTuple):
 
     stem: str
     group: Group
-    fingerprints: frozenset[str]
+    fingerprints: set[str]
 
 
 def origins_of(splits: Iterable[Unit]) -> list[dict[str, Any]]:
@@ -52,7 +52,7 @@ def origins_of(splits: Iterable[Unit]) -> list[dict[str, Any]]:
     return list(found.values())
 
 
-class Splits:
+class FillGroups:
     """The fill units of one dataset.
 
     Args:
@@ -65,7 +65,7 @@ class Splits:
         plan: Plan,
         era: str,
         dataset: Dataset,
-        listed: Sequence[str],
+        listed: tuple[str, ...],
         mergers: Callable[[str], list[Unit]],
     ) -> None:
         self._plan, self._era, self._dataset, self._listed = plan, era, dataset, listed
@@ -104,9 +104,7 @@ class Splits:
         return filling.plan_group(*place, stem, group, served, self._mergers)
 
     def _group(self, variables: Iterable[str]) -> Group:
-        """Return configured variables as a group, which is one object for all datasets."""
-        plan, era, names = self._plan, self._era, tuple(sorted(variables))
-        return plan.once(("group", era, names), lambda: {n: axis_of(plan, era, n) for n in names})
+        return _configured(self._plan, self._era, frozenset(variables))
 
     def _start(self, stem: str, group: Group) -> None:
         self._groups[stem] = group
@@ -131,8 +129,9 @@ class Splits:
                 self._groups |= {stem: group} if (group := self._stored(stem, receipts)) else {}
         if self._take(variable):
             return True
-        axis = axis_of(self._plan, self._era, variable)
-        for stem, group, fingerprints in self._origins(variable):
+        plan, era = self._plan, self._era
+        axis = axis_of(plan, era, variable)
+        for stem, group, fingerprints in _merged_groups(plan, era, variable, self._listed):
             is_free = stem not in self._groups and group.get(variable) == axis
             if is_free and self._is_current(stem, group, fingerprints):
                 self._groups[stem] = group
@@ -169,53 +168,58 @@ class Splits:
         if (receipt := _receipt_at(self._folder.join(str(receipts[0])))) is None:
             return {}
         if "variables" in receipt.facts:
-            group = self._shared(receipt.facts["variables"])
+            group = _described(self._plan, receipt.facts["variables"])
         else:
-            group = self._released_group(receipt.parts["setting variables"])
+            guesses = _released_groups(self._plan, self._era, self._listed)
+            group = guesses.get(receipt.parts["setting variables"], {})
         if not group or group in known:
             return {}
         known.append(group)
         return group if self._is_current(stem, group, stored) else {}
 
-    def _origins(self, variable: str) -> list[_MergedGroup]:
-        """Return the groups that a variable's merged file was made from."""
-        plan, listings = self._plan, self._plan.records.listings
 
-        def found() -> list[_MergedGroup]:
-            folders = (
-                filling.merged_file(plan.store(self._era), self._era, name).folder
-                for name in self._listed
-            )
-            plan.once(("merged folders", self._era), lambda: listings.prefetch(folders))
-            file = filling.merged_file(plan.store(self._era), self._era, variable)
-            names = listings.folder(file.folder).receipts.get(file.name, [])
-            receipts = filter(None, (_receipt_at(file.folder.join(str(name))) for name in names))
-            return [
-                _MergedGroup(
-                    one["stem"], self._shared(one["variables"]), frozenset(one["fingerprints"])
-                )
-                for receipt in receipts
-                for one in receipt.facts.get("origins", ())
-            ]
+@per_plan
+def _merged_groups(
+    plan: Plan, era: str, variable: str, listed: tuple[str, ...]
+) -> list[_MergedGroup]:
+    """Return the groups that a variable's merged file was made from."""
+    listings, store = plan.records.listings, plan.store(era)
+    folders = (filling.merged_file(store, era, name).folder for name in listed)
+    plan.once(("merged folders", era), lambda: listings.prefetch(folders))
+    file = filling.merged_file(store, era, variable)
+    names = listings.folder(file.folder).receipts.get(file.name, [])
+    receipts = filter(None, (_receipt_at(file.folder.join(str(name))) for name in names))
+    return [
+        _MergedGroup(one["stem"], _described(plan, one["variables"]), set(one["fingerprints"]))
+        for receipt in receipts
+        for one in receipt.facts.get("origins", ())
+    ]
 
-        return plan.once(("origins", self._era, variable), found)
 
-    def _shared(self, stored: dict[str, Any]) -> Group:
-        """Return the group that a receipt describes. Equal groups are one object."""
-        return self._plan.once(
-            ("stored group", digest(stored)),
-            lambda: {name: Axis.from_dict(stored[name]) for name in sorted(stored)},
-        )
+@per_plan
+def _configured(plan: Plan, era: str, variables: frozenset[str]) -> Group:
+    """Return configured variables as a group, which is one object for all datasets."""
+    return {name: axis_of(plan, era, name) for name in sorted(variables)}
 
-    def _released_group(self, wanted: str) -> Group:
-        """Guess a group of release 0.1, which stored only a digest of its variables."""
 
-        def by_digest() -> dict[str, Group]:
-            names, cuts = list(self._listed), range(len(self._listed))
-            earlier = [names[:at] for at in cuts] + [names[:at] + names[at + 1 :] for at in cuts]
-            return {digest(group): group for group in map(self._group, earlier)}
+def _described(plan: Plan, stored: dict[str, Any]) -> Group:
+    """Return the group that a receipt describes. Equal groups are one object."""
+    return plan.once(
+        ("stored group", digest(stored)),
+        lambda: {name: Axis.from_dict(stored[name]) for name in sorted(stored)},
+    )
 
-        return self._plan.once(("released groups", self._era), by_digest).get(wanted, {})
+
+@per_plan
+def _released_groups(plan: Plan, era: str, listed: tuple[str, ...]) -> dict[str, Group]:
+    """Guess the groups of release 0.1, which stored only a digest of their variables.
+
+    They are the listed variables without the last few, or without any one.
+    """
+    cuts = range(len(listed))
+    earlier = [listed[:at] for at in cuts] + [listed[:at] + listed[at + 1 :] for at in cuts]
+    groups = (_configured(plan, era, frozenset(names)) for names in earlier)
+    return {digest(group): group for group in groups}
 
 
 def _receipt_at(place: Place) -> Receipt | None:

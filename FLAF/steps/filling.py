@@ -25,7 +25,7 @@ from FLAF.registry.steps import (
     STEPS,
 )
 from FLAF.steps import hist_tuples, places, processes
-from FLAF.steps.planning.plan import Plan
+from FLAF.steps.planning.plan import Plan, per_plan
 
 FILES_PER_CHUNK = 8
 
@@ -49,19 +49,16 @@ class FillItem(NamedTuple):
     places: places.Places
 
 
+@per_plan
 def axis_of(plan: Plan, era: str, name: str) -> Axis:
     """Return what is filled for a variable in one era."""
-
-    def made() -> Axis:
-        if name == EVENT_COUNT:
-            return Axis("0", (0.0, 1.0))
-        config = plan.config(era)
-        variable = config.variable(name)
-        y = Axis(variable.y.expression, variable.y.edges) if variable.y else None
-        where = processes.categories_to_fill(config, variable.categories), variable.systematics
-        return Axis(variable.expression, variable.edges, y, variable.var_list, *where)
-
-    return plan.once(("axis", era, name), made)
+    if name == EVENT_COUNT:
+        return Axis("0", (0.0, 1.0))
+    config = plan.config(era)
+    variable = config.variable(name)
+    y = Axis(variable.y.expression, variable.y.edges) if variable.y else None
+    where = processes.categories_to_fill(config, variable.categories), variable.systematics
+    return Axis(variable.expression, variable.edges, y, variable.var_list, *where)
 
 
 def shown_in(plan: Plan, era: str, name: str) -> tuple[str, ...] | None:

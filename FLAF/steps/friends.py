@@ -10,7 +10,7 @@ from FLAF.config.validation import ConfigPlace, validate_known
 from FLAF.errors import ConfigError, suggest
 from FLAF.expressions.syntax import parse
 from FLAF.physics.ml.settings import ClassifierSection, ScoreSettings
-from FLAF.steps.planning.plan import Plan
+from FLAF.steps.planning.plan import Plan, per_plan
 
 _PAYLOADS = ConfigPlace("global.yaml", ("payload_producers",))
 _CLASSIFIERS = ConfigPlace("global.yaml", ("classifiers",))
@@ -78,11 +78,9 @@ class Friends:
         return sorted(found)
 
 
+@per_plan
 def configured_friends(plan: Plan, era: str) -> Friends:
-    return plan.once(("friends", era), lambda: _configured(plan, era))
-
-
-def _configured(plan: Plan, era: str) -> Friends:
+    """Return an era's payload producers and classifiers, with their dependencies checked."""
     friends = Friends(_payloads(plan, era), _classifiers(plan, era))
     for name in friends.payloads.keys() & friends.classifiers.keys():
         raise (_CLASSIFIERS / name).error("a payload producer has the same name. Rename one.")

@@ -14,10 +14,10 @@ from FLAF.engine.runner.context import Context, Input
 from FLAF.engine.storage.contract import closing_source
 from FLAF.errors import ConfigError
 from FLAF.physics.histograms.settings import Axis, Composition, MergeSettings
-from FLAF.registry.steps import MERGED_HISTOGRAMS, SPLIT_HISTOGRAMS
+from FLAF.registry.steps import MERGED_HISTOGRAMS
 from FLAF.steps import filling, processes, sharing
-from FLAF.steps.fill_groups import Splits, origins_of
-from FLAF.steps.planning.plan import Plan, split_eras
+from FLAF.steps.fill_groups import FillGroups, origins_of
+from FLAF.steps.planning.plan import Plan, per_plan, split_eras
 
 if TYPE_CHECKING:
     from FLAF.physics.histograms.results import Histograms
@@ -47,14 +47,11 @@ class MergeItem(NamedTuple):
     origins: list[dict[str, Any]]
 
 
+@per_plan
 def configured_variables(plan: Plan, era: str) -> tuple[str, ...]:
     """Return the names in `variables`; for combined eras, those that all of them list."""
-
-    def common() -> tuple[str, ...]:
-        first, *others = (plan.config(one).settings.variables for one in split_eras(era))
-        return tuple(name for name in dict.fromkeys(first) if all(name in one for one in others))
-
-    return plan.once(("variables", era), common)
+    first, *others = (plan.config(one).settings.variables for one in split_eras(era))
+    return tuple(name for name in dict.fromkeys(first) if all(name in one for one in others))
 
 
 def chosen_variables(plan: Plan, era: str) -> tuple[str, ...]:
@@ -68,6 +65,7 @@ def chosen_variables(plan: Plan, era: str) -> tuple[str, ...]:
     return chosen
 
 
+@per_plan
 def counting_variable(plan: Plan, era: str) -> str:
     """Return a variable with all categories and systematics, whose file has all event yields."""
 
@@ -75,11 +73,8 @@ def counting_variable(plan: Plan, era: str) -> str:
         each = (plan.config(one).variable(name) for one in split_eras(era))
         return all(variable.categories is None and variable.systematics for variable in each)
 
-    def found() -> str:
-        complete = filter(is_complete, reversed(configured_variables(plan, era)))
-        return next(complete, filling.EVENT_COUNT)
-
-    return plan.once(("counting variable", era), found)
+    complete = filter(is_complete, reversed(configured_variables(plan, era)))
+    return next(complete, filling.EVENT_COUNT)
 
 
 def plan_splits(plan: Plan, era: str, dataset: Dataset) -> list[Unit]:
@@ -89,6 +84,14 @@ def plan_splits(plan: Plan, era: str, dataset: Dataset) -> list[Unit]:
 
 def splits(plan: Plan, era: str, dataset: Dataset, variable: str) -> list[Unit]:
     """Return the units that fill a variable for one dataset, whether it is listed or not."""
+    return _fill_groups(plan, era, dataset.name).units(variable)
+
+
+@per_plan
+def _fill_groups(plan: Plan, era: str, dataset_name: str) -> FillGroups:
+    dataset, listed = plan.config(era).datasets[dataset_name], configured_variables(plan, era)
+    if listed and counting_variable(plan, era) == filling.EVENT_COUNT:
+        listed += (filling.EVENT_COUNT,)
 
     def consumers(name: str) -> list[Unit]:
         units, eras = [_merger(plan, era, name)], plan.combined_era
@@ -99,14 +102,7 @@ def splits(plan: Plan, era: str, dataset: Dataset, variable: str) -> list[Unit]:
         is_summed = name in summed or name not in listed
         return [*units, _dataset_merger(plan, era, name)] if is_summed else units
 
-    listed = configured_variables(plan, era)
-    if listed and counting_variable(plan, era) == filling.EVENT_COUNT:
-        listed += (filling.EVENT_COUNT,)
-
-    def planned() -> Splits:
-        return Splits(plan, era, dataset, listed, consumers)
-
-    return plan.once((SPLIT_HISTOGRAMS, era, dataset.name), planned).units(variable)
+    return FillGroups(plan, era, dataset, listed, consumers)
 
 
 def histogram_count(plan: Plan, era: str, variable: str) -> float:
@@ -134,30 +130,26 @@ def dataset_mergers(plan: Plan, era: str, variable: str) -> list[Unit]:
     return [_dataset_merger(plan, one, variable) for one in sharing.partly_shared(plan, era)]
 
 
+@per_plan
 def _dataset_merger(plan: Plan, era: str, variable: str) -> Unit:
-    def planned() -> Unit:
-        parts = processes.composition_by_dataset(plan, era, filling.shown_in(plan, era, variable))
-        settings = _settings(MergeSettings(variable), parts, ())
-        output = plan.merged_store(era).join("Hists_by_dataset", era, f"{variable}.root")
-        return _merging(plan, era, BY_DATASET + variable, settings, output)
-
-    return plan.once((MERGED_HISTOGRAMS, era, BY_DATASET + variable), planned)
+    parts = processes.composition_by_dataset(plan, era, filling.shown_in(plan, era, variable))
+    settings = _settings(MergeSettings(variable), parts, ())
+    output = plan.merged_store(era).join("Hists_by_dataset", era, f"{variable}.root")
+    return _merging(plan, era, BY_DATASET + variable, settings, output)
 
 
+@per_plan
 def _merger(plan: Plan, era: str, variable: str) -> Unit:
-    def planned() -> Unit:
-        config, selected = plan.config(era), processes.selected_processes(plan, era)
-        data = tuple(name for name, process in selected.items() if process.kind == "data")
-        named = filling.systematic_names(config) if config.settings.fills_variations else []
-        settings = _settings(
-            MergeSettings(variable, data, _notes(plan)),
-            processes.composition_of(plan, era, filling.shown_in(plan, era, variable)),
-            () if plan.selection else tuple(name for _, name in named),
-        )
-        output = filling.merged_file(plan.merged_store(era), era, variable)
-        return _merging(plan, era, variable, settings, output)
-
-    return plan.once((MERGED_HISTOGRAMS, era, variable), planned)
+    config, selected = plan.config(era), processes.selected_processes(plan, era)
+    data = tuple(name for name, process in selected.items() if process.kind == "data")
+    named = filling.systematic_names(config) if config.settings.fills_variations else []
+    settings = _settings(
+        MergeSettings(variable, data, _notes(plan)),
+        processes.composition_of(plan, era, filling.shown_in(plan, era, variable)),
+        () if plan.selection else tuple(name for _, name in named),
+    )
+    output = filling.merged_file(plan.merged_store(era), era, variable)
+    return _merging(plan, era, variable, settings, output)
 
 
 def _settings(
@@ -183,6 +175,7 @@ def _plain(process_of: dict[str, str]) -> Composition:
     return Composition(subsamples)
 
 
+@per_plan
 def fingerprint_of(plan: Plan, merger: Unit, names: frozenset[str]) -> str:
     """Return a fingerprint of some processes in a merged file, which no other process enters.
 
@@ -191,18 +184,13 @@ def fingerprint_of(plan: Plan, merger: Unit, names: frozenset[str]) -> str:
     # A stale file that was accepted is not what the present settings describe.
     if merger.id in plan.records.accepted.applied:
         return merger.fingerprint
-    config = plan.config(merger.id.era)
-
-    def found() -> str:
-        assert merger.recipe and isinstance(merger.recipe.settings, Merger)
-        settings = merger.recipe.settings
-        datasets = {one for n in names if n in config.processes for one in config.datasets_of(n)}
-        whole = plan.once(("whole composition", merger.id), partial(_composition, settings))
-        own = replace(settings, processes={}, composition=processes.with_datasets(whole, datasets))
-        needs = [split for split in merger.needs if split.id.dataset in datasets]
-        return Unit(merger.id, replace(merger.recipe, settings=own), needs=needs).fingerprint
-
-    return plan.once(("fingerprint", merger.id, names), found)
+    assert merger.recipe and isinstance(merger.recipe.settings, Merger)
+    config, settings = plan.config(merger.id.era), merger.recipe.settings
+    datasets = {one for n in names if n in config.processes for one in config.datasets_of(n)}
+    whole = plan.once(("whole composition", merger.id), partial(_composition, settings))
+    own = replace(settings, processes={}, composition=processes.with_datasets(whole, datasets))
+    needs = [split for split in merger.needs if split.id.dataset in datasets]
+    return Unit(merger.id, replace(merger.recipe, settings=own), needs=needs).fingerprint
 
 
 def _merging(plan: Plan, era: str, key: str, settings: Merger, output: Place) -> Unit:

@@ -21,7 +21,7 @@ from FLAF.engine.storage.catalogue.records import InputFile, InputFolder, InputS
 from FLAF.errors import ConfigError, StorageUnavailable
 from FLAF.physics.tuples.dataset_checks import ALL_MODELS
 from FLAF.registry.steps import INPUT_FILES, MERGE_GROUPS, MERGED_TUPLES
-from FLAF.steps.planning.plan import Plan
+from FLAF.steps.planning.plan import Plan, per_plan
 from FLAF.text import some
 
 #: Typical of NanoAOD. It stands in where the catalogue has no event count.
@@ -107,13 +107,11 @@ def remark_on_dropped(plan: Plan, era: str, dataset: str, patterns: Sequence[str
         plan.remark(f"{dataset} {era}: files are left out of events and weight sums: {dropped}")
 
 
-def merge_groups(plan: Plan, era: str, dataset: Dataset) -> list[list[InputFile]]:
-    """Group consecutive files up to nEventsPerFile input events. A test run has one group."""
-    return plan.once(("groups", era, dataset.name), lambda: _merge_groups(plan, era, dataset))
-
-
-def _merge_groups(plan: Plan, era: str, dataset: Dataset) -> list[list[InputFile]]:
-    settings, files = plan.config(era).settings, input_files(plan, era, dataset)
+@per_plan
+def merge_groups(plan: Plan, era: str, name: str) -> list[list[InputFile]]:
+    """Group a dataset's consecutive files, up to `nEventsPerFile` input events in each group."""
+    settings, dataset = plan.config(era).settings, plan.config(era).datasets[name]
+    files = input_files(plan, era, dataset)
     limit = settings.events_per_file.get(dataset.kind)
     groups = _grouped(plan, files, limit or EVENTS_PER_FILE)
     if limit or not (dataset.is_varied and settings.compute_unc_variations):
@@ -161,7 +159,7 @@ def plan_catalogue(plan: Plan, era: str, dataset: Dataset) -> list[Unit]:
 
 
 def plan_groups(plan: Plan, era: str, dataset: Dataset) -> list[Unit]:
-    groups = [[file.key for file in group] for group in merge_groups(plan, era, dataset)]
+    groups = [[file.key for file in group] for group in merge_groups(plan, era, dataset.name)]
     unit = _json_unit(plan, UnitId(MERGE_GROUPS, era, dataset.name), groups, digest(groups))
     unit.after = plan.units(INPUT_FILES, era, dataset.name)
     return [unit]

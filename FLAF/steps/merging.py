@@ -36,7 +36,7 @@ def plan_merges(plan: Plan, era: str, dataset: Dataset) -> list[Unit]:
         return _borrowed(plan, era, dataset, folder)
 
     tuples = plan.units(TUPLES, era, dataset.name)
-    groups = merge_groups(plan, era, dataset)
+    groups = merge_groups(plan, era, dataset.name)
     sizes = [len(files) for files in groups]
     file_list = plan.units(FILE_LISTS, era, dataset.name)
     builder = plan.units(MERGE_GROUPS, era, dataset.name)

@@ -37,7 +37,7 @@ from FLAF.physics.tuples.dataset_checks import ALL_MODELS, Answers, checked_tota
 from FLAF.physics.tuples.layout import Layout, set_of, variations_of
 from FLAF.physics.tuples.summary import Summary
 from FLAF.registry.steps import INPUT_FILES, MERGED_TUPLES, TUPLES
-from FLAF.steps.planning.plan import Plan
+from FLAF.steps.planning.plan import Plan, per_plan
 from FLAF.steps.tuples import TupleItem
 
 _PDF = re.compile("(?!.*alpha).*pdf", re.IGNORECASE)
@@ -121,7 +121,7 @@ def refuse_old_pdf_weights(plan: Plan, tuples: Iterable[Unit], variation: str) -
 def _refusals(plan: Plan, tuples: Iterable[Unit]) -> Iterator[tuple[str, ConfigError]]:
     """Yield each wrong variation of one dataset's tuples, with the error for using it."""
     merged = tuple(unit for unit in tuples if unit.id.step == MERGED_TUPLES)
-    for name in plan.once(("old pdf", merged), lambda: _old_pdf_in(plan, merged)):
+    for name in _old_pdf_in(plan, merged):
         _, era, dataset, _ = merged[0].id
         message = (
             f"The tuples of {dataset} {era} in {merged[0].outputs[0].folder} are from "
@@ -133,7 +133,8 @@ def _refusals(plan: Plan, tuples: Iterable[Unit]) -> Iterator[tuple[str, ConfigE
         yield name, ConfigError(message)
 
 
-def _old_pdf_in(plan: Plan, merged: Sequence[Unit]) -> list[str]:
+@per_plan
+def _old_pdf_in(plan: Plan, merged: tuple[Unit, ...]) -> list[str]:
     """Return the variations that are the `pdf` of 0.1.0 in a dataset's tuples, if they are made."""
     _, era, dataset, _ = merged[0].id
     calls = _calls_lhe_pdf(plan, era)

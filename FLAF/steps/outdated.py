@@ -27,7 +27,7 @@ from FLAF.errors import FlafError, FormatError, StorageError
 from FLAF.registry.steps import STEPS, Scope
 from FLAF.steps.declared.planning import RECEIPTS, declared_steps, declared_units
 from FLAF.steps.old_tuples import refuse_old_pdf
-from FLAF.steps.planning.plan import Plan, split_eras
+from FLAF.steps.planning.plan import Plan, per_plan, split_eras
 from FLAF.text import some
 
 OUTDATED = "outdated"
@@ -174,9 +174,10 @@ def _of_declared_steps(plan: Plan, units: Collection[Unit]) -> Iterator[_Result]
                 yield result
 
 
+@per_plan
 def _made(plan: Plan, step: str, era: str) -> Collection[UnitId]:
     """The units that this analysis has made. Another one may write to the same storage."""
-    return plan.once(("made", step, era), lambda: read_history(plan.workspace, step, era).made_by)
+    return read_history(plan.workspace, step, era).made_by
 
 
 def _configured(plan: Plan) -> Iterator[Unit]:
@@ -193,9 +194,10 @@ def _eras_of(plan: Plan, step: str, planned: Sequence[str]) -> list[str]:
     return [*planned, *(era for era in ran if _is_gone(plan, era))]
 
 
+@per_plan
 def _is_gone(plan: Plan, era: str) -> bool:
-    known = plan.once("known eras", lambda: {*known_eras(plan.workspace.root), *plan.eras})
-    return not known.issuperset(split_eras(era))
+    """Tell whether an era, or one of several combined, is no longer configured."""
+    return not {*known_eras(plan.workspace.root), *plan.eras}.issuperset(split_eras(era))
 
 
 def _results_in(

@@ -21,7 +21,7 @@ from FLAF.physics.tuples.settings import WeighSettings
 from FLAF.registry.steps import FILE_LISTS, MERGED_TUPLES, PAYLOADS, TRAINING, TUPLES
 from FLAF.steps import places, weighing
 from FLAF.steps.friends import PayloadSection, configured_friends
-from FLAF.steps.planning.plan import Plan, borrow
+from FLAF.steps.planning.plan import Plan, borrow, per_plan
 
 # By merged file: the unit of one payload or score, and then the unit of its sums.
 Cache = dict[str, list[Unit]]
@@ -61,7 +61,9 @@ def friends_of(
 ) -> list[Unit]:
     """Return the units of a merged AnaTuple's payloads and scores: all, or those named."""
     wanted = configured_friends(plan, era).names if names is None else names
-    return [unit for name in wanted for unit in _cache(plan, era, dataset, name)[merged.id.key]]
+    return [
+        unit for name in wanted for unit in _cache(plan, era, dataset.name, name)[merged.id.key]
+    ]
 
 
 def plan_cache(plan: Plan, era: str, dataset: Dataset) -> list[Unit]:
@@ -71,14 +73,12 @@ def plan_cache(plan: Plan, era: str, dataset: Dataset) -> list[Unit]:
     return list(dict.fromkeys([*units, *totals]))
 
 
-def _cache(plan: Plan, era: str, dataset: Dataset, name: str) -> Cache:
-    def planned() -> Cache:
-        version = plan.request.ana_cache_version
-        folder = plan.folder(PAYLOADS, era, dataset.name, name, version=version)
-        make = _own if version is None else _borrowed
-        return make(plan, era, dataset, name, folder)
-
-    return plan.once((PAYLOADS, era, dataset.name, name), planned)
+@per_plan
+def _cache(plan: Plan, era: str, dataset: str, name: str) -> Cache:
+    version = plan.request.ana_cache_version
+    folder = plan.folder(PAYLOADS, era, dataset, name, version=version)
+    make = _own if version is None else _borrowed
+    return make(plan, era, plan.config(era).datasets[dataset], name, folder)
 
 
 def _own(plan: Plan, era: str, dataset: Dataset, name: str, folder: Place) -> Cache:

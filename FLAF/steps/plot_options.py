@@ -7,14 +7,13 @@ from FLAF.config.validation import ConfigPlace
 from FLAF.errors import suggest
 from FLAF.physics.plots.settings import PlotSettings, PlotsSection, Style
 from FLAF.steps import presentation
-from FLAF.steps.planning.plan import Plan
+from FLAF.steps.planning.plan import Plan, per_plan
 
 
+@per_plan
 def section_of(plan: Plan, era: str) -> PlotsSection:
     """Return the `plots` section of an era. Combined eras have that of the first."""
-    return plan.once(
-        ("plots", era), lambda: presentation.configs_of(plan, era)[0].section("plots", PlotsSection)
-    )
+    return presentation.configs_of(plan, era)[0].section("plots", PlotsSection)
 
 
 def styles_of(plan: Plan, era: str) -> tuple[Style, ...]:

@@ -11,7 +11,7 @@ from FLAF.physics.plots.settings import PlotSettings, Style, check_log_axis
 from FLAF.registry.steps import PLOTS
 from FLAF.steps import plot_options, presentation, sharing, summing
 from FLAF.steps.histograms import chosen_variables, fingerprint_of, histogram_count
-from FLAF.steps.planning.plan import Plan, split_eras
+from FLAF.steps.planning.plan import Plan, per_plan, split_eras
 from FLAF.steps.processes import estimated_in_only_one, selected_processes
 
 STEP = PLOTS
@@ -60,7 +60,7 @@ def settings_of(plan: Plan, era: str, name: str, categories: list[str]) -> PlotS
     left_out = ", ".join(p.name for p in processes if p.kind == "background" and not p.to_plot)
     return PlotSettings(
         views=views,
-        styles=plan.once(("styles", era), lambda: _styles(plan, era)),
+        styles=_styles(plan, era),
         heading=presentation.heading_of(plan, era),
         x_title=variable.x_title,
         y_title=variable.y_title,
@@ -76,6 +76,7 @@ def settings_of(plan: Plan, era: str, name: str, categories: list[str]) -> PlotS
     )
 
 
+@per_plan
 def _styles(plan: Plan, era: str) -> tuple[Style, ...]:
     """Return the styles to draw. A long scan has only its first, middle and last point."""
     styles = plot_options.styles_of(plan, era)

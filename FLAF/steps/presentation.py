@@ -10,7 +10,7 @@ from FLAF.errors import ConfigError
 from FLAF.physics.histograms.settings import View
 from FLAF.physics.plots.settings import Heading, PlotsSection, luminosity_label
 from FLAF.steps.filling import EVENT_COUNT, shown_in
-from FLAF.steps.planning.plan import Plan, split_eras
+from FLAF.steps.planning.plan import Plan, per_plan, split_eras
 from FLAF.steps.processes import selected_processes
 
 _ENERGY_OF_RUN = {"Run2": 13.0, "Run3": 13.6}
@@ -109,17 +109,14 @@ def heading_of(plan: Plan, era: str) -> Heading:
     )
 
 
+@per_plan
 def has_toys(plan: Plan, era: str) -> bool:
     """Whether one of these eras is toys, or reuses the simulation of one that is."""
-
-    def found() -> bool:
-        configs = [plan.config(one) for one in split_eras(era)]
-        reused = {dataset.reused_from for config in configs for dataset in config.datasets.values()}
-        layers = (read_globals(plan.workspace.root, one, Overrides()) for one in reused if one)
-        own = (config.settings for config in configs)
-        return any(one.simulated_toys for one in (*own, *map(read_settings, layers)))
-
-    return plan.once(("toys", era), found)
+    configs = [plan.config(one) for one in split_eras(era)]
+    reused = {dataset.reused_from for config in configs for dataset in config.datasets.values()}
+    layers = (read_globals(plan.workspace.root, one, Overrides()) for one in reused if one)
+    own = (config.settings for config in configs)
+    return any(one.simulated_toys for one in (*own, *map(read_settings, layers)))
 
 
 def caveats_of(plan: Plan, era: str) -> tuple[str, ...]:

@@ -8,80 +8,65 @@ from FLAF.config.era import EraConfig
 from FLAF.config.records import Dataset, Process
 from FLAF.errors import UsageError, suggest
 from FLAF.physics.histograms.settings import Composition, Part
-from FLAF.steps.planning.plan import Plan
+from FLAF.steps.planning.plan import Plan, per_plan
 
 
+@per_plan
 def selected_processes(plan: Plan, era: str) -> dict[str, Process]:
     """Return the processes that have events in an era, narrowed by --dataset and --process.
 
     A systematic from alternative samples, or a background from data, is kept only if all that it
     needs is selected.
     """
-
-    def narrowed() -> dict[str, Process]:
-        config, request = plan.config(era), plan.request
-        if not plan.selection:
-            return {name: one for name, one in config.processes.items() if one.has_events}
-        named = (name for name in request.processes if name in config.processes)
-        whole = {needed for name in named for needed in config.needed_by(name)}
-        found: dict[str, Process] = {}
-        for name, one in config.processes.items():
-            if name not in whole:
-                kept = [
-                    each
-                    for each in one.alternatives
-                    if all(
-                        s.dataset in request.datasets for s in each.replaces + each.up + each.down
-                    )
-                ]
-                own = tuple(s for s in one.subsamples if s.dataset in request.datasets)
-                one = replace(one, subsamples=own, alternatives=tuple(kept), from_data=False)
-            found |= {name: one} if one.has_events else {}
-        return found
-
-    return plan.once(("selected processes", era), narrowed)
+    config, request = plan.config(era), plan.request
+    if not plan.selection:
+        return {name: one for name, one in config.processes.items() if one.has_events}
+    named = (name for name in request.processes if name in config.processes)
+    whole = {needed for name in named for needed in config.needed_by(name)}
+    found: dict[str, Process] = {}
+    for name, one in config.processes.items():
+        if name not in whole:
+            kept = [
+                each
+                for each in one.alternatives
+                if all(s.dataset in request.datasets for s in each.replaces + each.up + each.down)
+            ]
+            own = tuple(s for s in one.subsamples if s.dataset in request.datasets)
+            one = replace(one, subsamples=own, alternatives=tuple(kept), from_data=False)
+        found |= {name: one} if one.has_events else {}
+    return found
 
 
+@per_plan
 def parts_of(plan: Plan, era: str) -> dict[Part, tuple[Subsample, ...]]:
     """Return the nominal events of an era, with a part for each dataset of each process."""
-
-    def found() -> dict[Part, tuple[Subsample, ...]]:
-        parts: dict[Part, tuple[Subsample, ...]] = {}
-        for process in selected_processes(plan, era).values():
-            for one in process.subsamples:
-                part = Part(era, process.name, one.dataset, bool(one.selection))
-                parts[part] = (*parts.get(part, ()), one)
-        return parts
-
-    return plan.once(("parts", era), found)
+    parts: dict[Part, tuple[Subsample, ...]] = {}
+    for process in selected_processes(plan, era).values():
+        for one in process.subsamples:
+            part = Part(era, process.name, one.dataset, bool(one.selection))
+            parts[part] = (*parts.get(part, ()), one)
+    return parts
 
 
+@per_plan
 def composition_of(plan: Plan, era: str, categories: tuple[str, ...] | None) -> Composition:
     """Return how an era's processes are merged, for a variable with these categories or all."""
-
-    def made() -> Composition:
-        config, processes = plan.config(era), selected_processes(plan, era)
-        varied = config.settings.fills_variations
-        estimates = {
-            name: _narrowed(one, categories)
-            for name, one in config.estimates.items()
-            if name in processes
-        }
-        return Composition(
-            {name: one.subsamples for name, one in processes.items() if one.subsamples},
-            {
-                name: one.alternatives
-                for name, one in processes.items()
-                if one.alternatives and varied
-            },
-            _unvaried(config),
-            config.systematics.symmetries if varied else {},
-            estimates,
-            categories if config.estimates else None,
-            bool(estimates) and plan.request.test is not None,
-        )
-
-    return plan.once(("composition", era, categories), made)
+    config, processes = plan.config(era), selected_processes(plan, era)
+    varied = config.settings.fills_variations
+    estimates = {
+        name: _narrowed(one, categories)
+        for name, one in config.estimates.items()
+        if name in processes
+    }
+    return Composition(
+        {name: one.subsamples for name, one in processes.items() if one.subsamples},
+        {name: one.alternatives for name, one in processes.items() if one.alternatives and varied},
+        _unvaried(config),
+        config.systematics.symmetries if varied else {},
+        estimates,
+        categories if config.estimates else None,
+        bool(estimates) and plan.request.test is not None,
+    )
 
 
 def composition_by_dataset(plan: Plan, era: str, categories: tuple[str, ...] | None) -> Composition:

@@ -7,12 +7,13 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from itertools import combinations, product
 from math import prod, sqrt
+from typing import Literal
 
 from FLAF.engine.storage.catalogue.identity import checksum_in, size_in
 from FLAF.errors import ConfigError
 from FLAF.physics.histograms.settings import Overlap, Part
 from FLAF.steps.merging import merged_files
-from FLAF.steps.planning.plan import Plan, split_eras
+from FLAF.steps.planning.plan import Plan, per_plan, split_eras
 from FLAF.steps.processes import parts_of, selected_processes
 
 
@@ -45,23 +46,21 @@ class _FileIndex:
 
 def overlaps(plan: Plan, era: str) -> tuple[Overlap, ...]:
     """Return the simulation that these eras share. Raises ConfigError if they share a data file."""
-    plan.once(("shared data", era), lambda: _refuse_shared_data(plan, era))
+    _refuse_shared_data(plan, era)
     return _of_simulation(plan, era)
 
 
+@per_plan
 def partly_shared(plan: Plan, era: str) -> list[str]:
     """Return the eras that share only some datasets of a process with another."""
-
-    def found() -> list[str]:
-        parts = (part for one in _of_simulation(plan, era) for part in (one.first, one.second))
-        return sorted({part.era for part in parts if part.dataset})
-
-    return plan.once(("partly shared", era), found)
+    parts = (part for one in _of_simulation(plan, era) for part in (one.first, one.second))
+    return sorted({part.era for part in parts if part.dataset})
 
 
+@per_plan
 def _refuse_shared_data(plan: Plan, era: str) -> None:
     for first, second in combinations(split_eras(era), 2):
-        mine, theirs = (_files(plan, era, is_data=True) for era in (first, second))
+        mine, theirs = (_files(plan, era, "data") for era in (first, second))
         for part, other, key, _ in mine.common(theirs):
             raise ConfigError(
                 f"config/{second}/datasets.yaml: {key}.root of {other.dataset} is data of "
@@ -70,19 +69,17 @@ def _refuse_shared_data(plan: Plan, era: str) -> None:
             )
 
 
+@per_plan
 def _of_simulation(plan: Plan, era: str) -> tuple[Overlap, ...]:
-    def found() -> tuple[Overlap, ...]:
-        eras = split_eras(era)
-        sizes = Counter(part.whole for one in eras for part in parts_of(plan, one))
-        by_processes: dict[tuple[Part, Part], list[Overlap]] = {}
-        for first, second in combinations(eras, 2):
-            for one in _of_datasets(plan, first, second):
-                if _may_share_events(plan, one):
-                    by_processes.setdefault((one.first.whole, one.second.whole), []).append(one)
-        shared = [one for some in by_processes.values() for one in _coarsest(some, sizes)]
-        return (*shared, *_of_estimates(plan, shared))
-
-    return plan.once(("overlaps", era), found)
+    eras = split_eras(era)
+    sizes = Counter(part.whole for one in eras for part in parts_of(plan, one))
+    by_processes: dict[tuple[Part, Part], list[Overlap]] = {}
+    for first, second in combinations(eras, 2):
+        for one in _of_datasets(plan, first, second):
+            if _may_share_events(plan, one):
+                by_processes.setdefault((one.first.whole, one.second.whole), []).append(one)
+    shared = [one for some in by_processes.values() for one in _coarsest(some, sizes)]
+    return (*shared, *_of_estimates(plan, shared))
 
 
 def _of_estimates(plan: Plan, shared: list[Overlap]) -> list[Overlap]:
@@ -106,13 +103,11 @@ def _of_estimates(plan: Plan, shared: list[Overlap]) -> list[Overlap]:
     return [Overlap(*pair, correlation) for pair, correlation in found.items()]
 
 
-def _files(plan: Plan, era: str, *, is_data: bool) -> _FileIndex:
-    def indexed() -> _FileIndex:
-        datasets = {part: plan.config(era).datasets[part.dataset] for part in parts_of(plan, era)}
-        own = {part: one for part, one in datasets.items() if one.is_data == is_data}
-        return _FileIndex({part: merged_files(plan, era, one) for part, one in own.items()})
-
-    return plan.once(("files to compare", era, is_data), indexed)
+@per_plan
+def _files(plan: Plan, era: str, kind: Literal["data", "simulation"]) -> _FileIndex:
+    datasets = {part: plan.config(era).datasets[part.dataset] for part in parts_of(plan, era)}
+    own = {part: one for part, one in datasets.items() if one.is_data == (kind == "data")}
+    return _FileIndex({part: merged_files(plan, era, one) for part, one in own.items()})
 
 
 def _may_share_events(plan: Plan, overlap: Overlap) -> bool:
@@ -128,7 +123,7 @@ def _of_datasets(plan: Plan, first: str, second: str) -> Iterator[Overlap]:
 
     A dataset that one era reuses from the other, with no file in common, is fully correlated.
     """
-    mine, theirs = (_files(plan, era, is_data=False) for era in (first, second))
+    mine, theirs = (_files(plan, era, "simulation") for era in (first, second))
     common = Counter[tuple[Part, Part]]()
     for part, other, _, size in mine.common(theirs):
         common[part, other] += size

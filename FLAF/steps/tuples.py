@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
-from FLAF.config.era import EraConfig
 from FLAF.config.golden import read_golden_json
 from FLAF.config.records import Dataset
 from FLAF.engine.core.graph import Recipe, Unit, UnitId
@@ -24,7 +23,7 @@ from FLAF.physics.tuples.lumi import LumiRanges
 from FLAF.physics.tuples.settings import StitchBin
 from FLAF.registry.steps import FILE_LISTS, INPUT_FILES, MERGED_TUPLES, PROBE, TUPLES
 from FLAF.steps.inputs import events_in, input_files, merge_groups
-from FLAF.steps.planning.plan import Plan
+from FLAF.steps.planning.plan import Plan, per_plan
 from FLAF.steps.planning.scheduling import Scheduling
 
 STEP = TUPLES
@@ -86,12 +85,10 @@ def _recipe(plan: Plan, era: str, dataset: Dataset) -> Recipe:
     return plan.records.reads.tracked(recipe, plan.store(era, "fs_ana_tuple"))
 
 
+@per_plan
 def certified(plan: Plan, era: str) -> LumiRanges | None:
     """Return the era's golden JSON, or None for `lumiFile: none`."""
-    return plan.once(("golden", era), lambda: _certified(plan.config(era)))
-
-
-def _certified(config: EraConfig) -> LumiRanges | None:
+    config = plan.config(era)
     if config.settings.lumi_file is not None:
         return read_golden_json(
             config.root / config.existing("lumiFile", config.settings.lumi_file)
@@ -110,7 +107,7 @@ def plan_tuples(plan: Plan, era: str, dataset: Dataset) -> list[Unit]:
     catalogue = plan.units(INPUT_FILES, era, dataset.name)
     chunk_events = plan.config(era).settings.chunk_events
     units = []
-    for index, group in enumerate(merge_groups(plan, era, dataset)):
+    for index, group in enumerate(merge_groups(plan, era, dataset.name)):
         consumers = partial(_consumers, plan, era, dataset.name, index)
         for file in group:
             outputs = (folder.join(f"{file.key}.root"),)

@@ -14,7 +14,7 @@ from FLAF.steps.declared.command import ACTION, Command, InputPatterns, StepInvo
 from FLAF.steps.declared.schema import FILE, DeclaredStep, fill, place_of
 from FLAF.steps.declared.writers import Writer, Writers, nearest_output
 from FLAF.steps.histograms import configured_variables
-from FLAF.steps.planning.plan import Plan
+from FLAF.steps.planning.plan import Plan, per_plan
 
 #: One folder for all steps' receipts, so that a file's earlier producer is found under any name.
 RECEIPTS = ".steps"
@@ -65,15 +65,13 @@ def replaced_units(plan: Plan, todo: Sequence[Unit]) -> list[Unit]:
     return [Unit(UnitId("", "", key=str(anchor)), None, anchor=anchor) for anchor in anchors]
 
 
+@per_plan
 def _writers(plan: Plan) -> Writers:
-    return plan.once("declared steps", lambda: Writers(plan))
+    return Writers(plan)
 
 
+@per_plan
 def _planned(plan: Plan, writer: Writer) -> _UpstreamUnit:
-    return plan.once(("declared", writer), lambda: _plan_unit(plan, writer))
-
-
-def _plan_unit(plan: Plan, writer: Writer) -> _UpstreamUnit:
     writers = _writers(plan)
     step, outputs = writers.steps[writer.step], writers.outputs[writer.step][writer]
     inputs = tuple(fill(template, writer.values) for template in step.inputs)
@@ -153,27 +151,23 @@ def _is_extra(plan: Plan, writer: Writer, reader: Writer) -> bool:
 def _producers(plan: Plan, writer: Writer, pattern: str) -> list[_UpstreamUnit]:
     if writer.step in _writers(plan).steps:
         return [_planned(plan, writer)]
-
-    def by_file() -> dict[str, _UpstreamUnit]:
-        request = plan.request
-        selected = f"{plan.workspace.prefix}/partial/{plan.selection}"
-        stores = (
-            selected,
-            plan.workspace.prefix,
-            request.ana_tuple_version,
-            request.ana_cache_version,
-        )
-        files = {}
-        for unit in plan.units(writer.step, writer.era, writer.dataset or None):
-            for place in unit.outputs:
-                store = next(one for one in stores if one and place.path.startswith(f"{one}/"))
-                files[place.path.removeprefix(f"{store}/")] = _UpstreamUnit(
-                    unit, store, store == selected
-                )
-        return files
-
-    files = plan.once(("files of", *writer[:3]), by_file)
+    files = _built_in_files(plan, *writer[:3])
     return list(dict.fromkeys(files[path] for path in files if matches(pattern, path)))
+
+
+@per_plan
+def _built_in_files(plan: Plan, step: str, era: str, dataset: str) -> dict[str, _UpstreamUnit]:
+    """Return the unit that writes each of a built-in step's files, by its path in the store."""
+    request, own = plan.request, plan.workspace.prefix
+    selected = f"{own}/partial/{plan.selection}"
+    stores = selected, own, request.ana_tuple_version, request.ana_cache_version
+    files = {}
+    for unit in plan.units(step, era, dataset or None):
+        for place in unit.outputs:
+            store = next(one for one in stores if one and place.path.startswith(f"{one}/"))
+            name = place.path.removeprefix(f"{store}/")
+            files[name] = _UpstreamUnit(unit, store, store == selected)
+    return files
 
 
 def _selection(plan: Plan) -> str:

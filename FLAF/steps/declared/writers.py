@@ -18,7 +18,7 @@ from FLAF.steps.declared.schema import (
     read_steps,
 )
 from FLAF.steps.histograms import configured_variables
-from FLAF.steps.planning.plan import Plan
+from FLAF.steps.planning.plan import Plan, per_plan, split_eras
 
 #: What FLAF keeps below `<fs>/<version>` besides the outputs of its steps.
 _RESERVED = {
@@ -102,12 +102,8 @@ class Writers:
         )
 
     def is_selected(self, writer: Writer) -> bool:
-        plan = self._plan
-        chosen = plan.once(
-            ("selected names", writer.era),
-            lambda: {one.name for era in writer.era.split("+") for one in plan.datasets(era)},
-        )
-        variables = plan.request.variables
+        """Tell whether --dataset, --process and --variables leave a writer in the run."""
+        chosen, variables = _selected_datasets(self._plan, writer.era), self._plan.request.variables
         return (writer.dataset in chosen if writer.dataset else bool(chosen)) and (
             not (writer.variable and variables) or writer.variable in variables
         )
@@ -122,7 +118,7 @@ class Writers:
     def _writers(self, step: str, era: str, placeholders: set[str]) -> Iterator[Writer]:
         plan, datasets, variables = self._plan, [""], [""]
         if "dataset" in placeholders:
-            datasets = [name for one in era.split("+") for name in plan.config(one).datasets]
+            datasets = [name for one in split_eras(era) for name in plan.config(one).datasets]
         if "variable" in placeholders:
             asked = (check_name("variable", name) for name in plan.request.variables)
             variables = [*configured_variables(plan, era), *asked]
@@ -194,6 +190,11 @@ def nearest_output(
     templates = [*declared, *(one for all_ in OUTPUTS.values() for one in all_)]
     wide = {name: value or "*" for name, value in values.items()}
     return suggest(pattern, {fill(template, wide) for template in templates} - {pattern})
+
+
+@per_plan
+def _selected_datasets(plan: Plan, era: str) -> set[str]:
+    return {dataset.name for one in split_eras(era) for dataset in plan.datasets(one)}
 
 
 def _widened(template: str) -> str:

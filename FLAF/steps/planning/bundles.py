@@ -11,16 +11,13 @@ from FLAF.engine.bundles.packer import Packer, bundle_folder
 from FLAF.engine.core.graph import Place, Unit
 from FLAF.errors import ConfigError, UsageError, suggest
 from FLAF.registry.steps import STEPS, Scope
-from FLAF.steps.planning.plan import Plan, split_eras
+from FLAF.steps.planning.plan import Plan, per_plan, split_eras
 
 
+@per_plan
 def flavours(plan: Plan, era: str) -> dict[str, Flavour]:
-    """The `bundles:` section, or the default without one."""
-
-    def read() -> dict[str, Flavour]:
-        return plan.config(era).section("bundles", dict[str, Flavour]) or DEFAULT_FLAVOURS
-
-    return plan.once(("flavours", era), read)
+    """Return the `bundles:` section, or the default without one."""
+    return plan.config(era).section("bundles", dict[str, Flavour]) or DEFAULT_FLAVOURS
 
 
 def shipped_flavours(plan: Plan, step: str, era: str) -> dict[str, Flavour]:
@@ -72,11 +69,9 @@ def build(plan: Plan, era: str, name: str) -> Shipped:
     return _packer(plan).publish(together, era, plan.store(era), only=name)[0]
 
 
+@per_plan
 def _packer(plan: Plan) -> Packer:
-    def report(message: str) -> None:
-        print(message, file=sys.stderr)
-
-    return plan.once("packer", lambda: Packer(plan.workspace, Environment.in_use(), report))
+    return Packer(plan.workspace, Environment.in_use(), lambda line: print(line, file=sys.stderr))
 
 
 def _flavour(plan: Plan, era: str, name: str) -> Flavour:

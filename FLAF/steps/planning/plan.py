@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, wraps
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any, TypeVar
+from typing import Any, TypeVar, TypeVarTuple
 
 from FLAF.config.analysis import check_name
 from FLAF.config.era import EraConfig, load_era
@@ -21,6 +21,7 @@ from FLAF.registry.steps import STEPS, Scope
 from FLAF.steps.planning.fixes import Usage
 
 T = TypeVar("T")
+Args = TypeVarTuple("Args")
 
 #: The folder name of a user's workflow that is run without an era, or without a version.
 NO_ERA = "any"
@@ -226,7 +227,18 @@ class Plan:
                 raise ConfigError(f"The model {model} has no dataset in the era {config.era}.")
 
 
+def per_plan(function: Callable[[Plan, *Args], T]) -> Callable[[Plan, *Args], T]:
+    """Cache a function's results for the life of the plan, by its other (hashable) arguments."""
+
+    @wraps(function)
+    def cached(plan: Plan, *args: *Args) -> T:
+        return plan.once((function, args), lambda: function(plan, *args))
+
+    return cached
+
+
 def split_eras(era: str) -> list[str]:
+    """Return the single eras in "A+B"."""
     return era.split("+")
 
 

@@ -3,7 +3,7 @@
 import json
 from collections import defaultdict
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 from itertools import product
 from textwrap import shorten
 from typing import TYPE_CHECKING, Any
@@ -22,7 +22,7 @@ from FLAF.physics.statistics.settings import CardSettings, ChannelSettings, Stat
 from FLAF.registry.steps import DATACARDS
 from FLAF.steps import presentation, sharing, summing
 from FLAF.steps.histograms import BY_DATASET, counting_variable, fingerprint_of, histogram_count
-from FLAF.steps.planning.plan import Plan
+from FLAF.steps.planning.plan import Plan, per_plan
 from FLAF.steps.statistics.section import WHERE, is_blind, present, section_of, signals_of
 
 if TYPE_CHECKING:
@@ -47,9 +47,9 @@ def plan_cards(plan: Plan, era: str) -> list[Unit]:
     section = section_of(plan, era)
     configs = presentation.configs_of(plan, era)
     eras, overlaps = [config.era for config in configs], _overlaps_by_signal(plan, era)
-    channels, signals = cache(partial(_channels, plan)), signals_of(section, configs)
+    signals, apart = signals_of(section, configs), linked(eras, ())
     fitted = {signal: _fitted(section, configs, signal) for signal in signals}
-    every_channel = [c for own in set(fitted.values()) for c in channels(own, linked(eras, ()))]
+    every_channel = [c for own in set(fitted.values()) for c in _channels(plan, own, apart)]
     blind = is_blind(section, configs, every_channel)
     notes = tuple(
         f"{config.era} has no shape uncertainties: compute_unc_variations or "
@@ -61,7 +61,7 @@ def plan_cards(plan: Plan, era: str) -> list[Unit]:
 
     @cache
     def needs(variables: Fitted) -> list[Unit]:
-        near = {name for c in channels(variables, linked(eras, ())) for name in c.near_estimates}
+        near = {name for c in _channels(plan, variables, apart) for name in c.near_estimates}
         names = _variables(plan, era, dict(variables), near)
         return [unit for name in names for unit in summing.needs(plan, era, name)]
 
@@ -78,7 +78,7 @@ def plan_cards(plan: Plan, era: str) -> list[Unit]:
         settings = CardSettings(
             signal,
             # Neither Combine nor pyhf can correlate the MC statistics of two channels.
-            channels(fitted[signal], linked(eras, (one for one in own if one not in mixed))),
+            _channels(plan, fitted[signal], linked(eras, (one for one in own if one not in mixed))),
             blind,
             section.lnN,
             section.shapes,
@@ -176,6 +176,7 @@ def _variables(plan: Plan, era: str, channels: dict[str, str], near: set[str]) -
     return [*fitted, counting_variable(plan, era)]
 
 
+@per_plan
 def _channels(
     plan: Plan, fitted: Fitted, groups: tuple[tuple[str, ...], ...]
 ) -> tuple[ChannelSettings, ...]:
