@@ -74,6 +74,11 @@ def duplicates_of(file_list: Input, dataset: str) -> int:
     return int(file_list.facts[dataset]["duplicates"])
 
 
+def counter_notes(summary: Summary) -> list[str]:
+    """Return a line for each of a Producer's counters that is not zero."""
+    return [f"{label}: {count}" for label, count in summary.counters.items() if count]
+
+
 def sum_files(context: Context, settings: None) -> dict[str, Any]:
     return _written(context, _totals(context))
 
@@ -120,6 +125,6 @@ def _written(context: Context, totals: dict[str, dict[str, Any]]) -> dict[str, A
             f"{trigger} is absent from some files of {dataset}, and false there ({count} events)."
             for trigger, count in summary.absent_triggers.items()
         ]
-        context.notes += [f"{dataset}: {label}: {n}" for label, n in summary.counters.items() if n]
+        context.notes += [f"{dataset}: {note}" for note in counter_notes(summary)]
     context.output().write_text(json.dumps(totals, indent=1))
     return totals

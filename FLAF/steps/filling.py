@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, replace
 from functools import partial
-from itertools import pairwise
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
@@ -25,6 +24,7 @@ from FLAF.registry.steps import (
     STEPS,
 )
 from FLAF.steps import hist_tuples, places, processes
+from FLAF.steps.payloads import by_merged_file
 from FLAF.steps.planning.plan import Plan, per_plan
 
 FILES_PER_CHUNK = 8
@@ -220,7 +220,6 @@ def sections_of(inputs: Iterable[Input], fact: str) -> dict[str, list[list[int]]
 
 def _with_friends(inputs: Sequence[Input]) -> Iterator[list[Path | BinaryIO]]:
     """Open one HistTuple after the other, each with the files that it is read with."""
-    ends = [at + 1 for at, one in enumerate(inputs) if one.id.step == HIST_TUPLES]
-    for start, end in pairwise([0, *ends]):
+    for files in by_merged_file(inputs):
         with ExitStack() as stack:
-            yield [stack.enter_context(closing_source(one.source())) for one in inputs[start:end]]
+            yield [stack.enter_context(closing_source(one.source())) for one in files]

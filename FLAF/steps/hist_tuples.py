@@ -10,7 +10,8 @@ from FLAF.physics.producer.settings import TupleSettings
 from FLAF.physics.tuples.normalisation import shortfall
 from FLAF.physics.tuples.settings import WeighSettings
 from FLAF.registry.steps import FILE_LISTS, HIST_TUPLES, MERGED_TUPLES, TUPLES
-from FLAF.steps.payloads import friends_of
+from FLAF.steps.file_lists import counter_notes
+from FLAF.steps.payloads import by_merged_file, friends_of
 from FLAF.steps.planning.plan import Plan
 from FLAF.steps.weighing import factors_from, normalising_units, weigh_settings
 
@@ -24,46 +25,26 @@ class HistTupleSettings:
 
 
 def plan_hist_tuples(plan: Plan, era: str, dataset: Dataset) -> list[Unit]:
-    config = plan.config(era)
-    extension, code, revision = None, None, 1
-    if config.settings.hist_tuple_def:
-        definition = plan.definition("histTupleDef", config.settings.hist_tuple_def, era, dataset)
-        code, revision = definition.code, definition.revision
-        extension = TupleSettings(
-            definition.path,
-            era,
-            dataset.name,
-            dataset.is_data,
-            definition.metadata,
-            definition.config,
-            variations=dataset.is_varied and config.settings.compute_unc_variations,
-        )
-    settings = HistTupleSettings(weigh_settings(plan, era, dataset), extension)
-    recipe = Recipe(
-        f"{__name__}:make_hist_tuple",
-        revision,
-        settings,
-        code,
-        guess=5e-6,
-        share_of=(TUPLES, 0.5 if code else 0.1),
-    )
-    if code:
-        recipe = plan.records.reads.tracked(recipe, plan.store(era, "fs_hist_tuple"))
+    recipe = _recipe(plan, era, dataset)
     folder = plan.folder(HIST_TUPLES, era, dataset.name)
     lists = normalising_units(plan, era, dataset)
     units = []
     for merged in plan.units(MERGED_TUPLES, era, dataset.name):
         key = merged.id.key.replace("anaTuple", "histTuple")
-        units.append(
-            Unit(
-                UnitId(HIST_TUPLES, era, dataset.name, key),
-                recipe,
-                (folder.join(f"{key}.root"),),
-                [merged, *friends_of(plan, era, dataset, merged), *lists],
-                size=merged.size,
-            )
-        )
+        name = UnitId(HIST_TUPLES, era, dataset.name, key)
+        needs = [merged, *friends_of(plan, era, dataset, merged), *lists]
+        units.append(Unit(name, recipe, (folder.join(f"{key}.root"),), needs, size=merged.size))
     return units
+
+
+def _recipe(plan: Plan, era: str, dataset: Dataset) -> Recipe:
+    file, action = plan.config(era).settings.hist_tuple_def, f"{__name__}:make_hist_tuple"
+    own = plan.definition("histTupleDef", file, era, dataset) if file else None
+    settings = HistTupleSettings(weigh_settings(plan, era, dataset), own.settings if own else None)
+    if own is None:
+        return Recipe(action, 1, settings, guess=5e-6, share_of=(TUPLES, 0.1))
+    recipe = Recipe(action, own.revision, settings, own.code, guess=5e-6, share_of=(TUPLES, 0.5))
+    return plan.tracked(HIST_TUPLES, era, recipe)
 
 
 def files_of(hist_tuple: Unit) -> list[Unit]:
@@ -74,7 +55,7 @@ def files_of(hist_tuple: Unit) -> list[Unit]:
 def make_hist_tuple(context: Context, settings: HistTupleSettings) -> None:
     from FLAF.physics.tuples.weigh import Weigher, weigh
 
-    sources = [i.path() for i in context.inputs if i.id.step != FILE_LISTS]
+    sources = [source.path() for source in by_merged_file(context.inputs)[0]]
     scale = factors_from(context.inputs_of(FILE_LISTS), settings.weights)
     context.notes += shortfall(settings.weights, scale)
     if settings.hist_tuple_def is None:
@@ -84,4 +65,4 @@ def make_hist_tuple(context: Context, settings: HistTupleSettings) -> None:
 
     weigher, target = Weigher(settings.weights, scale), context.output()
     summary = extend(settings.hist_tuple_def, sources, target, files=context.files, weigher=weigher)
-    context.notes += [f"{label}: {count}" for label, count in summary.counters.items() if count]
+    context.notes += counter_notes(summary)

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
+from math import inf
 from os.path import expandvars
 from typing import Any
 
@@ -15,7 +16,7 @@ from FLAF.engine.core.graph import Recipe, Unit, UnitId
 from FLAF.engine.records.receipts import read_receipt
 from FLAF.engine.runner.context import Context
 from FLAF.engine.storage.catalogue.discovery import discover
-from FLAF.engine.storage.catalogue.identity import UNREAD, checksum_in
+from FLAF.engine.storage.catalogue.identity import checksum_in, size_in
 from FLAF.engine.storage.catalogue.on_servers import PARALLEL_QUERIES, Servers
 from FLAF.engine.storage.catalogue.records import InputFile, InputFolder, InputSource
 from FLAF.errors import ConfigError, StorageUnavailable
@@ -36,6 +37,16 @@ _WRITE_JSON = Recipe("FLAF.steps.inputs:write_json", revision=1, guess=0.01)
 
 def events_in(file: InputFile) -> float:
     return file.size / BYTES_PER_EVENT if file.events is None else file.events
+
+
+def events_read(plan: Plan, file: InputFile) -> float:
+    """Return how many of a file's events are processed, which --test limits."""
+    return min(events_in(file), plan.request.test or inf)
+
+
+def largest_file(plan: Plan, era: str, dataset: Dataset) -> InputFile:
+    """Return the file to try code on: it is the least likely to be empty or untypical."""
+    return max(input_files(plan, era, dataset), key=events_in)
 
 
 def input_files(plan: Plan, era: str, dataset: Dataset) -> list[InputFile]:
@@ -141,7 +152,7 @@ def _grouped(plan: Plan, files: Sequence[InputFile], limit: int) -> list[list[In
     groups: list[list[InputFile]] = []
     events = 0.0
     for file in files:
-        count = min(events_in(file), plan.request.test or float("inf"))
+        count = events_read(plan, file)
         if not groups or events + count > limit:
             groups.append([])
             events = 0.0
@@ -176,8 +187,11 @@ def write_json(context: Context, settings: None) -> None:
 
 
 @dataclass
-class _SeenFiles:
-    """The simulated files of an era so far, each by the marks that a copy of it would have."""
+class _SimulatedFiles:
+    """The simulated files that a plan has listed for an era.
+
+    Each is known by its marks, which any copy has too: its identity, or its name and size.
+    """
 
     marks: set[str] = field(default_factory=set)
     #: Per dataset: its point of a signal scan, and the key of the file for each mark.
@@ -198,8 +212,7 @@ def refuse_copies(plan: Plan, era: str, dataset: Dataset, files: Mapping[str, st
     own: dict[str, str] = {}
     offered: dict[str, str] = {}
     for key, identity in files.items():
-        size = identity.partition(":")[0]
-        if size in (UNREAD, "0"):
+        if not (size := size_in(identity)):
             continue
         if own.setdefault(identity, key) != key:
             raise _copy_error(era, dataset.name, key, dataset.name, own[identity])
@@ -208,7 +221,7 @@ def refuse_copies(plan: Plan, era: str, dataset: Dataset, files: Mapping[str, st
         own[f"{key} {size} {has_checksum}"] = key
         offered[identity] = offered[f"{key} {size} {not has_checksum}"] = key
 
-    seen = plan.once(("simulated files", era), _SeenFiles)
+    seen = plan.once(("simulated files", era), _SimulatedFiles)
     point = None if dataset.gen_model == ALL_MODELS else dataset.gen_model
     for name, (its_point, marks) in () if seen.marks.isdisjoint(own) else seen.datasets.items():
         # Two points of a signal scan share files, but no event.

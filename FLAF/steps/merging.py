@@ -6,10 +6,8 @@ from typing import Any
 from FLAF.config.records import Dataset
 from FLAF.engine.core.fingerprint import digest_text
 from FLAF.engine.core.graph import Place, Recipe, Unit, UnitId
-from FLAF.engine.records.receipts import read_receipt
 from FLAF.engine.runner.context import Context, Input
 from FLAF.engine.storage.contract import closing_source
-from FLAF.engine.storage.locations import ask_each
 from FLAF.errors import UsageError
 from FLAF.physics.tuples.dataset_checks import ALL_MODELS
 from FLAF.physics.tuples.summary import Summary, total
@@ -59,7 +57,7 @@ def plan_merges(plan: Plan, era: str, dataset: Dataset) -> list[Unit]:
                 (folder.join(f"anaTuple_{index}.root"),),
                 [*group, *file_list],
                 item=(origin, files),
-                identity=" ".join([f"{whole['of']}", *dataset.drop_files]),
+                identity=" ".join([str(whole["of"]), *dataset.drop_files]),
                 size=sum(unit.size for unit in group),
                 after=builder,
             )
@@ -71,23 +69,22 @@ def merged_files(plan: Plan, era: str, dataset: Dataset) -> dict[str, str]:
     """Return the identity of each input file in a dataset's merged tuples, by its key."""
     if plan.request.ana_tuple_version is None:
         return {file.key: file.identity for file in input_files(plan, era, dataset)}
-    facts = _facts(plan, plan.units(MERGED_TUPLES, era, dataset.name))
-    return {key: identity for fact in facts for key, identity in fact["inputs"].items()}
+    return _inputs_in(_borrowed_facts(plan, era, dataset))
 
 
 def dropped_files(plan: Plan, era: str, dataset: Dataset) -> tuple[str, ...]:
     """Return the `dropFiles` that a dataset's merged tuples were made with."""
     if plan.request.ana_tuple_version is None:
         return dataset.drop_files
-    return tuple(_facts(plan, plan.units(MERGED_TUPLES, era, dataset.name))[0]["dropped"])
+    return tuple(_borrowed_facts(plan, era, dataset)[0]["dropped"])
 
 
-def _facts(plan: Plan, borrowed: list[Unit]) -> list[dict[str, Any]]:
-    def read() -> list[dict[str, Any]]:
-        receipts = [plan.records.listings.receipts(unit)[0] for unit in borrowed]
-        return ask_each(lambda place: read_receipt(place).facts, receipts)
+def _borrowed_facts(plan: Plan, era: str, dataset: Dataset) -> list[Any]:
+    return [unit.item for unit in plan.units(MERGED_TUPLES, era, dataset.name)]
 
-    return plan.once(("facts", borrowed[0].id), read)
+
+def _inputs_in(facts: list[Any]) -> dict[str, str]:
+    return {key: identity for fact in facts for key, identity in fact["inputs"].items()}
 
 
 def _counting(plan: Plan, era: str, dataset: Dataset) -> dict[str, Any]:
@@ -109,13 +106,13 @@ def _preferred(plan: Plan, era: str, dataset: Dataset) -> list[str]:
 
 
 def _borrowed(plan: Plan, era: str, dataset: Dataset, folder: Place) -> list[Unit]:
-    name = UnitId(MERGED_TUPLES, era, dataset.name)
-    units = borrow(plan, name, folder, "--anaTuple-version")
-    facts = _facts(plan, units)
+    """Return another version's merged tuples, each with the facts of its receipt as its item."""
+    units = borrow(plan, UnitId(MERGED_TUPLES, era, dataset.name), folder, "--anaTuple-version")
+    facts = plan.facts(units)
     if any(fact["whole"] != {**facts[0]["whole"], "files": len(units)} for fact in facts):
         raise UsageError(
             f"--anaTuple-version: the files in {folder} are not one whole production of "
-            f"{name.dataset}. It is unfinished, or is being redone."
+            f"{dataset.name}. It is unfinished, or is being redone."
         )
     for key, own in _counting(plan, era, dataset).items():
         if (made := facts[0]["counting"].get(key)) != own:
@@ -125,11 +122,10 @@ def _borrowed(plan: Plan, era: str, dataset: Dataset, folder: Place) -> list[Uni
                 "make your own AnaTuples."
             )
     _check_duplicates(dataset.name, _preferred(plan, era, dataset), facts)
-    files = {key: identity for fact in facts for key, identity in fact["inputs"].items()}
-    refuse_copies(plan, era, dataset, files)
+    refuse_copies(plan, era, dataset, _inputs_in(facts))
     remark_on_dropped(plan, era, dataset.name, facts[0]["dropped"])
     for unit, fact in zip(units, facts, strict=True):
-        unit.size = Summary.from_dict(fact).events
+        unit.item, unit.size = fact, Summary.from_dict(fact).events
     return units
 
 

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
@@ -245,25 +246,21 @@ def _fault_of(plan: Plan, done: Sequence[Unit], answers: Answers) -> str:
     """The message of the first check that fails, or "" if all pass."""
     assert done[0].recipe
     settings = cast(TupleSettings, done[0].recipe.settings)
-    # Any file of a skim may repeat a Runs entry.
-    looked_at = done if answers.normalization == "runs" else [max(done, key=lambda unit: unit.size)]
-    summaries = dict.fromkeys(looked_at, Summary())
     if settings.is_data:
-        receipts = [plan.records.listings.receipts(unit)[0] for unit in done]
-        facts = ask_each(lambda place: read_receipt(place).facts, receipts)
-        summaries = dict(zip(done, map(Summary.from_dict, facts), strict=True))
-    try:
-        if not settings.is_data:
+        opened, summaries = done, list(map(Summary.from_dict, plan.facts(done)))
+    else:
+        # Any file of a skim may repeat a Runs entry.
+        opened = done if answers.normalization == "runs" else [max(done, key=lambda u: u.size)]
+        try:
             with ThreadPoolExecutor(8) as pool:
-                seen = pool.map(lambda u: _looked_at(u, summaries[u], settings), looked_at)
-                summaries.update(zip(looked_at, list(seen), strict=True))
-    except ConfigError as error:
-        return str(error)
+                summaries = list(pool.map(partial(_summary_of_input, settings), opened))
+        except ConfigError as error:
+            return str(error)
     # The rest of an unfinished dataset may have the certified runs, or the trigger.
     whole = len(done) == len(plan.units(*done[0].id[:3]))
     files = {
         _file_of(unit).name: replace(one, absent_triggers={}, partial=one.partial or not whole)
-        for unit, one in summaries.items()
+        for unit, one in zip(opened, summaries, strict=True)
     }
     try:
         checked_total(settings.dataset, files, answers)
@@ -276,8 +273,8 @@ def _file_of(unit: Unit) -> InputFile:
     return cast(TupleItem, unit.item).file
 
 
-def _looked_at(unit: Unit, summary: Summary, settings: TupleSettings) -> Summary:
-    """Complete the summary of a simulated file with what its Runs and Events trees hold."""
+def _summary_of_input(settings: TupleSettings, unit: Unit) -> Summary:
+    """Return what the Runs and Events trees of a simulated input file say of its generator."""
     from FLAF.physics.events.nanoaod import open_events
     from FLAF.physics.tuples.generator import Bookkeeper
 
@@ -288,4 +285,4 @@ def _looked_at(unit: Unit, summary: Summary, settings: TupleSettings) -> Summary
         events.file.decoding(),
     ):
         book = Bookkeeper(settings.generator, directory, events.tree, file.name)
-    return replace(summary, models=book.models, runs_record=book.runs_record)
+    return Summary(models=book.models, runs_record=book.runs_record)

@@ -10,7 +10,6 @@ from typing import Annotated, Any, BinaryIO, NamedTuple
 from FLAF.config.records import Dataset
 from FLAF.engine.core.fingerprint import digest
 from FLAF.engine.core.graph import Place, Recipe, Unit, UnitId
-from FLAF.engine.records.receipts import read_receipt
 from FLAF.engine.runner.context import Context, Input
 from FLAF.errors import UsageError
 from FLAF.expressions.syntax import parse
@@ -18,8 +17,8 @@ from FLAF.physics.ml.settings import ScoreSettings
 from FLAF.physics.producer.settings import TupleSettings
 from FLAF.physics.tuples.normalisation import FINAL_WEIGHT
 from FLAF.physics.tuples.settings import WeighSettings
-from FLAF.registry.steps import FILE_LISTS, MERGED_TUPLES, PAYLOADS, TRAINING, TUPLES
-from FLAF.steps import places, weighing
+from FLAF.registry.steps import FILE_LISTS, HIST_TUPLES, MERGED_TUPLES, PAYLOADS, TRAINING, TUPLES
+from FLAF.steps import file_lists, places, weighing
 from FLAF.steps.friends import PayloadSection, configured_friends
 from FLAF.steps.planning.plan import Plan, borrow, per_plan
 
@@ -96,7 +95,8 @@ def _own(plan: Plan, era: str, dataset: Dataset, name: str, folder: Place) -> Ca
         ]
         written = places.of_classifier(plan, era, classifier.score)
     else:
-        recipe = _payload_recipe(plan, era, dataset, payload) if section.definition else None
+        code = section.definition
+        recipe = _payload_recipe(plan, era, dataset, payload, code) if code else None
         written = places.of_sums(plan, era, name, section.sums, section.by)
 
     def unit(stem: str, suffix: str, recipe: Recipe, needs: list[Unit], size: float) -> Unit:
@@ -132,29 +132,14 @@ def _own(plan: Plan, era: str, dataset: Dataset, name: str, folder: Place) -> Ca
     return cache
 
 
-def _payload_recipe(plan: Plan, era: str, dataset: Dataset, payload: PayloadName) -> Recipe:
-    file = configured_friends(plan, era).payloads[payload.name].definition
-    assert file is not None
-    definition = plan.definition("payload_producers", file, era, dataset)
-    producer = TupleSettings(
-        definition.path,
-        era,
-        dataset.name,
-        dataset.is_data,
-        definition.metadata,
-        definition.config,
-        variations=not dataset.is_data,
-    )
-    settings = PayloadSettings(payload, producer)
-    recipe = Recipe(
-        f"{__name__}:make_payload",
-        definition.revision,
-        settings,
-        definition.code,
-        guess=5e-5,
-        share_of=(TUPLES, 1.0),
-    )
-    return plan.records.reads.tracked(recipe, plan.store(era, "fs_ana_cache_tuple"))
+def _payload_recipe(
+    plan: Plan, era: str, dataset: Dataset, payload: PayloadName, file: str
+) -> Recipe:
+    own = plan.definition("payload_producers", file, era, dataset)
+    settings = PayloadSettings(payload, replace(own.settings, variations=not dataset.is_data))
+    action = f"{__name__}:make_payload"
+    recipe = Recipe(action, own.revision, settings, own.code, guess=5e-5, share_of=(TUPLES, 1.0))
+    return plan.tracked(PAYLOADS, era, recipe)
 
 
 def _borrowed(plan: Plan, era: str, dataset: Dataset, name: str, folder: Place) -> Cache:
@@ -172,7 +157,7 @@ def _borrowed(plan: Plan, era: str, dataset: Dataset, name: str, folder: Place) 
             if stem not in found:
                 raise UsageError(f"{option}: {folder} has no finished {stem}.root.")
             unit = found[stem]
-            origin = read_receipt(plan.records.listings.receipts(unit)[0]).facts
+            (origin,) = plan.facts([unit])
             if origin["tuple"] != merged.fingerprint:
                 raise UsageError(
                     f"{option}: {unit.outputs[0]} was made from other anaTuples than this run's. "
@@ -196,7 +181,7 @@ def by_merged_file(inputs: Sequence[Input]) -> list[list[Input]]:
     for source in inputs:
         if source.id.step == MERGED_TUPLES:
             files.append([source])
-        elif source.id.step == PAYLOADS:
+        elif source.id.step in (PAYLOADS, HIST_TUPLES):
             files[-1].append(source)
     return files
 
@@ -210,7 +195,7 @@ def make_payload(context: Context, settings: PayloadSettings) -> Any:
     payload = settings.payload
     write_payload(payload.name, payload.reserved, sources, made, context.output())
     context.events = summary.rows
-    context.notes += [f"{label}: {count}" for label, count in summary.counters.items() if count]
+    context.notes += file_lists.counter_notes(summary)
     return context.item.origin
 
 

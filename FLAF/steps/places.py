@@ -1,19 +1,29 @@
-"""Finds where the configuration names each column, for the message about a missing one.
+"""Puts the file and key of the configuration into messages about unknown names.
 
-A unit takes these in its `item`, so moving a setting to another file makes nothing stale.
+A column is found missing only on the worker. So a unit takes the places of its columns in its
+`item`, which is not fingerprinted: moving a setting to another file makes nothing stale.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from FLAF.config.validation import ConfigPlace
-from FLAF.errors import ConfigError, MissingColumn
+from FLAF.errors import ConfigError, MissingColumn, suggest
 from FLAF.expressions.syntax import parse
 from FLAF.physics.ml.settings import ScoreSettings
 from FLAF.steps.planning.plan import Plan
 
 #: By column.
 Places = Mapping[str, Sequence[ConfigPlace]]
+
+
+def require_known(
+    names: Iterable[str], known: Collection[str], kind: str, place: ConfigPlace
+) -> None:
+    """Raise ConfigError for the first of the `names` at this place that is not `known`."""
+    for name in names:
+        if name not in known:
+            raise place.error(f"there is no {kind} {name!r}.{suggest(name, known)}")
 
 
 def of_histograms(plan: Plan, era: str, variables: Iterable[str]) -> Places:

@@ -4,9 +4,9 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 
 from FLAF.config.validation import ConfigPlace
-from FLAF.errors import suggest
 from FLAF.physics.plots.settings import PlotSettings, PlotsSection, Style
 from FLAF.steps import presentation
+from FLAF.steps.places import require_known
 from FLAF.steps.planning.plan import Plan, per_plan
 
 
@@ -22,7 +22,7 @@ def styles_of(plan: Plan, era: str) -> tuple[Style, ...]:
     signals = [process.name for process in processes if process.kind == "signal"]
     if isinstance(stacked, bool):
         stacked = tuple(signals) if stacked else ()
-    _require(stacked, signals, "signal", _place(plan, era) / "stack_signals")
+    require_known(stacked, signals, "signal", _place(plan, era) / "stack_signals")
     return tuple(
         Style(process.name, process.label, process.kind, process.color, process.name in stacked)
         for process in processes
@@ -55,7 +55,7 @@ def systematic_plots(
     place = _place(plan, era) / "systematics"
     for name, chosen in (written if isinstance(written, dict) else dict.fromkeys(written)).items():
         place.name("systematic", name)
-        _require(chosen or (), simulated, "simulated process", place / name)
+        require_known(chosen or (), simulated, "simulated process", place / name)
         groups = {f"{name}.{process}": [simulated[process]] for process in chosen or ()}
         backgrounds = [process for process in simulated.values() if process.kind == "background"]
         for key, processes in (groups or {name: backgrounds}).items():
@@ -66,14 +66,8 @@ def systematic_plots(
 def check_systematics_exist(plan: Plan, era: str, known: Collection[str]) -> None:
     """Raise ConfigError if `plots.systematics` names one that is not among the `known`."""
     wanted = section_of(plan, era).systematics
-    _require(wanted, known, "systematic", _place(plan, era) / "systematics")
+    require_known(wanted, known, "systematic", _place(plan, era) / "systematics")
 
 
 def _place(plan: Plan, era: str) -> ConfigPlace:
     return presentation.configs_of(plan, era)[0].place("plots")
-
-
-def _require(names: Iterable[str], known: Collection[str], kind: str, place: ConfigPlace) -> None:
-    for name in names:
-        if name not in known:
-            raise place.error(f"there is no {kind} {name!r}.{suggest(name, known)}")

@@ -43,7 +43,8 @@ def _units(plan: Plan, era: str, name: str) -> Iterator[Unit]:
                 yield _unit(plan, era, name, f"{name}.{key}", compared)
     for key, pair in variable.efficiencies.items():
         if set(pair) <= set(presentation.categories_of(plan, era, name)):
-            yield _efficiency_unit(plan, era, name, key, pair)
+            settings = _of_efficiency(plan, era, name, pair)
+            yield _unit(plan, era, name, f"{name}.efficiency.{key}", settings, efficiency=True)
 
 
 def settings_of(plan: Plan, era: str, name: str, categories: list[str]) -> PlotSettings:
@@ -98,10 +99,22 @@ def _styles(plan: Plan, era: str) -> tuple[Style, ...]:
     return tuple(style for style in styles if style.process not in left_out)
 
 
-def _drawing(plan: Plan, name: UnitId, variable: str, recipe: Recipe, stems: list[str]) -> Unit:
-    """Return a unit that reads no signal that it does not draw, and so is not redone for one."""
-    assert isinstance(recipe.settings, PlotSettings)
-    era, drawn = name.era, {style.process for style in recipe.settings.styles}
+def _unit(
+    plan: Plan,
+    era: str,
+    variable: str,
+    key: str,
+    settings: PlotSettings,
+    *,
+    efficiency: bool = False,
+) -> Unit:
+    """Return a unit that draws one plot for each category, or else one efficiency.
+
+    It reads no signal that it does not draw, and so is not redone for one.
+    """
+    stems = [key] if efficiency else [f"{key}_{category}" for category in settings.views]
+    action = "draw_curve" if efficiency else "draw_variable"
+    drawn = {style.process for style in settings.styles}
     every = presentation.processes_of(plan, era)
     read = frozenset(one.name for one in every if one.kind != "signal" or one.name in drawn)
     needs = summing.needs(plan, era, variable)
@@ -110,26 +123,20 @@ def _drawing(plan: Plan, name: UnitId, variable: str, recipe: Recipe, stems: lis
         lineage = digest([fingerprint_of(plan, merger, read) for merger in needs])
     folder = plan.folder(PLOTS, era, variable)
     formats = plot_options.section_of(plan, era).formats
+    histograms = histogram_count(plan, era, variable)
     return Unit(
-        name,
-        recipe,
+        UnitId(PLOTS, era, plan.selection, key),
+        Recipe(f"{__name__}:{action}", 1, settings, guess=0.2),
         tuple(folder.join(f"{stem}.{suffix}") for stem in stems for suffix in formats),
         needs,
         item=read,
         identity=" ".join(formats),
-        size=len(stems)
-        * (1 + 2e-5 * histogram_count(plan, era, variable) * len(read) / len(every)),
+        size=len(stems) * (1 + 2e-5 * histograms * len(read) / len(every)),
         lineage=lineage,
     )
 
 
-def _unit(plan: Plan, era: str, name: str, key: str, settings: PlotSettings) -> Unit:
-    recipe = Recipe(f"{__name__}:draw_variable", 1, settings, guess=0.2)
-    stems = [f"{key}_{category}" for category in settings.views]
-    return _drawing(plan, UnitId(PLOTS, era, plan.selection, key), name, recipe, stems)
-
-
-def _efficiency_unit(plan: Plan, era: str, name: str, key: str, pair: tuple[str, str]) -> Unit:
+def _of_efficiency(plan: Plan, era: str, name: str, pair: tuple[str, str]) -> PlotSettings:
     view = presentation.common_view(plan, era, name, pair)
     settings = replace(settings_of(plan, era, name, list(pair)), views=dict.fromkeys(pair, view))
     configs = presentation.configs_of(plan, era)
@@ -137,9 +144,7 @@ def _efficiency_unit(plan: Plan, era: str, name: str, key: str, pair: tuple[str,
         styles = tuple(style for style in settings.styles if style.process not in lacking)
         notes = (*settings.notes, f"Without {', '.join(lacking)}")
         settings = replace(settings, styles=styles, notes=notes)
-    recipe = Recipe(f"{__name__}:draw_curve", 1, settings, guess=0.2)
-    stem = f"{name}.efficiency.{key}"
-    return _drawing(plan, UnitId(PLOTS, era, plan.selection, stem), name, recipe, [stem])
+    return settings
 
 
 def draw_curve(context: Context, settings: PlotSettings) -> None:
@@ -162,12 +167,18 @@ def draw_variable(context: Context, settings: PlotSettings) -> None:
     from FLAF.physics.plots.systematic import draw_systematic
 
     draw = draw_systematic if settings.systematic else draw_plot
-    files: dict[str, list[Path]] = {}
-    for place, file in context.outputs.items():
-        files.setdefault(place.name.rpartition(".")[0], []).append(file)
+    files = outputs_by_stem(context)
     variable, views = next(iter(context.outputs)).folder.name, settings.views
     each = summing.by_category(context, variable, settings.overlaps, views, context.item)
     for category, eras in each:
         shown = eras.shown(category, views[category]).total()
         targets = files[f"{context.unit.key}_{category}"]
         (draw if shown.y_edges is None else draw_maps)(shown, category, settings, targets)
+
+
+def outputs_by_stem(context: Context) -> dict[str, list[Path]]:
+    """Return the files of each figure, one for each format, by their name without the suffix."""
+    files: dict[str, list[Path]] = {}
+    for place, file in context.outputs.items():
+        files.setdefault(place.name.rpartition(".")[0], []).append(file)
+    return files

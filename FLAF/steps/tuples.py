@@ -22,7 +22,7 @@ from FLAF.physics.tuples.dataset_checks import ALL_MODELS
 from FLAF.physics.tuples.lumi import LumiRanges
 from FLAF.physics.tuples.settings import StitchBin
 from FLAF.registry.steps import FILE_LISTS, INPUT_FILES, MERGED_TUPLES, PROBE, TUPLES
-from FLAF.steps.inputs import events_in, input_files, merge_groups
+from FLAF.steps.inputs import events_in, events_read, largest_file, merge_groups
 from FLAF.steps.planning.plan import Plan, per_plan
 from FLAF.steps.planning.scheduling import Scheduling
 
@@ -58,14 +58,9 @@ def _recipe(plan: Plan, era: str, dataset: Dataset) -> Recipe:
         )
     definition = plan.definition("anaTupleDef", config.settings.ana_tuple_def, era, dataset)
     stitching = config.stitching(dataset.name)
-    settings = TupleSettings(
-        definition=definition.path,
-        era=era,
-        dataset=dataset.name,
-        is_data=dataset.is_data,
-        metadata=definition.metadata,
-        config=definition.config,
-        variations=dataset.is_varied and config.settings.compute_unc_variations,
+    bins = stitching.bins if stitching else ()
+    settings = replace(
+        definition.settings,
         tree=config.settings.tree_name,
         # These two settings only relax the file list's checks, and so redo no tuple.
         normalization="runs" if dataset.normalization == "runs_per_file" else dataset.normalization,
@@ -73,16 +68,14 @@ def _recipe(plan: Plan, era: str, dataset: Dataset) -> Recipe:
         golden=None if dataset.has_cross_section else certified(plan, era),
         met_flags=config.settings.met_flags,
         sign_only=dataset.has_cross_section and config.settings.gen_weight_sign_only,
-        stitch_bins=tuple(StitchBin(b.name, b.selection) for b in stitching.bins)
-        if stitching
-        else (),
+        stitch_bins=tuple(StitchBin(one.name, one.selection) for one in bins),
         max_events=plan.request.test,
     )
     # The planner does not run the producer, so it knows only the shifts that weights.yaml lists.
     shifts = len(config.systematics.shape) if settings.variations else 0
     guess = _SECONDS_PER_EVENT + shifts * _SECONDS_PER_SHIFT
     recipe = Recipe(f"{__name__}:make_tuple", definition.revision, settings, definition.code, guess)
-    return plan.records.reads.tracked(recipe, plan.store(era, "fs_ana_tuple"))
+    return plan.tracked(TUPLES, era, recipe)
 
 
 @per_plan
@@ -118,7 +111,7 @@ def plan_tuples(plan: Plan, era: str, dataset: Dataset) -> list[Unit]:
                     outputs,
                     item=TupleItem(file, chunk_events),
                     identity=f"{file.key} {file.identity}",
-                    size=min(events_in(file), plan.request.test or float("inf")),
+                    size=events_read(plan, file),
                     after=catalogue,
                     intermediates=outputs,
                     consumers=None if plan.request.ana_tuple_version else consumers,
@@ -154,13 +147,11 @@ def make_tuple(context: Context, settings: TupleSettings) -> dict[str, Any]:
 
 def plan_probe(plan: Plan, era: str, dataset: Dataset) -> list[Unit]:
     tuples = tuple_recipe(plan, era, dataset)
-    # The largest file is the least likely to be empty or untypical.
-    file = max(input_files(plan, era, dataset), key=events_in)
+    file = largest_file(plan, era, dataset)
     events = plan.config(era).section("anaTuple_scheduling", Scheduling).probe_events
-    name = UnitId(PROBE, era, dataset.name)
     return [
         Unit(
-            name,
+            UnitId(PROBE, era, dataset.name),
             replace(tuples, action=f"{__name__}:run_probe", guess=5.0),
             (plan.folder(PROBE, era, f"{dataset.name}.json"),),
             item=ProbeItem(file, events, tuples.digest),

@@ -1,4 +1,8 @@
-"""The tables of an era, or of the eras combined: yields, cutflow and luminosity sections."""
+"""The tables of an era, or of the eras combined: yields, cutflow and luminosity sections.
+
+In a large analysis each variable is integrated by a unit of its own, and the era's unit collects
+their tables.
+"""
 
 import json
 from collections.abc import Sequence
@@ -11,7 +15,15 @@ from FLAF.engine.core.graph import Recipe, Unit, UnitId
 from FLAF.engine.runner.context import Context, Input
 from FLAF.errors import ConfigError
 from FLAF.physics.histograms.settings import Overlap, Part, View
-from FLAF.physics.tables.formats import BY_SUFFIX, SELECTION, Table, abridged, as_text
+from FLAF.physics.tables.formats import (
+    BY_SUFFIX,
+    SELECTION,
+    Table,
+    abridged,
+    as_json,
+    as_text,
+    from_json,
+)
 from FLAF.physics.tables.sections import coverage
 from FLAF.physics.tuples import lumi
 from FLAF.physics.tuples.normalisation import CutYield, Factors, normalised_cutflow, shortfall
@@ -21,20 +33,24 @@ from FLAF.steps import (
     file_lists,
     filling,
     histograms,
-    integrals,
     merging,
     presentation,
     processes,
     sharing,
+    summing,
     weighing,
 )
-from FLAF.steps.integrals import Integration
 from FLAF.steps.planning.plan import Plan
 from FLAF.steps.tuples import certified
 
 STEP = TABLES
 
 PROCESSED, MISSING = "processed_lumis.json", "missing_lumis.json"
+
+# The time to read, rebin and add up one histogram of 50 bins.
+_SECONDS_PER_HISTOGRAM = 1e-5
+# With less work than this, further jobs would cost more than they save.
+_SECONDS_FOR_ONE_UNIT = 20
 
 
 @dataclass(frozen=True)
@@ -53,7 +69,9 @@ class CutflowSample:
 
 
 @dataclass(frozen=True)
-class YieldSettings:
+class IntegralSettings:
+    """Decides the tables that are read from merged histograms: event yields, and integrals."""
+
     #: By variable, then by category.
     views: Annotated[
         dict[str, dict[str, View]],
@@ -62,6 +80,15 @@ class YieldSettings:
     #: The categories that may hold blinded events, so that their totals of data are hidden.
     blinded: Annotated[tuple[str, ...], "blinding in plot/histograms.yaml"]
     roles: Annotated[dict[str, str], "the model's processes or their datasets"]
+    overlaps: tuple[Overlap, ...]
+    #: The variable that gives the event yields, which are the same in every variable's file.
+    counting: Annotated[str, "`variables`"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class YieldSettings(IntegralSettings):
+    """Decides all tables of an era."""
+
     samples: Annotated[
         tuple[CutflowSample, ...],
         "the datasets, their cross sections, `luminosity` or `norm` in weights.yaml",
@@ -70,8 +97,7 @@ class YieldSettings:
     sections: Annotated[bool, "the model's processes or their datasets"]
     certified: Annotated[lumi.LumiRanges | None, "`lumiFile` or its content"]
     notes: Annotated[tuple[str, ...], "the selection, `to_plot` or `simulated_toys`"]
-    overlaps: tuple[Overlap, ...]
-    #: The variable that gives the event yields, unless that is the last one of `views`.
+    #: Empty where the last variable of `views` gives the event yields, as it did in FLAF 0.1.0.
     counting: Annotated[str, "`categories` or `systematics` in plot/histograms.yaml"] = ""
 
 
@@ -92,14 +118,14 @@ def plan_tables(plan: Plan, era: str) -> list[Unit]:
         for name in dict.fromkeys([*variables, counting])
         if (own := presentation.categories_of(plan, era, name))
     }
-    integration = Integration(
+    integrals = IntegralSettings(
         views,
         tuple(name for config in configs for name in config.blinding.categories),
         {process.name: process.kind for process in presentation.processes_of(plan, era)},
         sharing.overlaps(plan, era),
         counting,
     )
-    needs, work = integrals.plan_inputs(plan, TABLES, era, integration)
+    needs, work = _plan_integrals(plan, era, integrals)
     samples = []
     for config in configs:
         for part, subsamples in processes.parts_of(plan, config.era).items():
@@ -119,14 +145,14 @@ def plan_tables(plan: Plan, era: str) -> list[Unit]:
     toys = ("Simulated toys",) if presentation.has_toys(plan, era) else ()
     settings = YieldSettings(
         views,
-        integration.blinded,
-        integration.roles,
-        tuple(samples),
-        sections,
-        certified(plan, era) if sections else None,
-        toys + presentation.caveats_of(plan, era) + _dropped(plan, configs),
-        integration.overlaps,
-        "" if counting == list(views)[-1] else counting,
+        integrals.blinded,
+        integrals.roles,
+        integrals.overlaps,
+        counting="" if counting == list(views)[-1] else counting,
+        samples=tuple(samples),
+        sections=sections,
+        certified=certified(plan, era) if sections else None,
+        notes=toys + presentation.caveats_of(plan, era) + _dropped(plan, configs),
     )
     stems = ["yields", "histogram_yields", "cutflow", *(["lumi_sections"] if sections else [])]
     files = [f"{stem}.{suffix}" for stem in stems for suffix in BY_SUFFIX]
@@ -137,6 +163,30 @@ def plan_tables(plan: Plan, era: str) -> list[Unit]:
     name, outputs = UnitId(TABLES, era, plan.selection), tuple(map(folder.join, files))
     size = 1 + work + len(samples) / 100
     return [Unit(name, recipe, outputs, list(dict.fromkeys(needs)), size=size)]
+
+
+def _plan_integrals(plan: Plan, era: str, settings: IntegralSettings) -> tuple[list[Unit], float]:
+    """Return the units that the era's unit reads, and the seconds of work that are left for it."""
+    merged = {name: summing.needs(plan, era, name) for name in settings.views}
+    seconds = {
+        name: len(views) * histograms.histogram_count(plan, era, name) * _SECONDS_PER_HISTOGRAM
+        for name, views in settings.views.items()
+    }
+    if len(merged) == 1 or sum(seconds.values()) <= _SECONDS_FOR_ONE_UNIT:
+        return [unit for units in merged.values() for unit in units], sum(seconds.values())
+    folder, units = plan.merged_store(era).join(filling.YIELD_PARTS, era), []
+    for name, views in settings.views.items():
+        counting = name if name == settings.counting else ""
+        own = replace(settings, views={name: views}, counting=counting)
+        recipe = Recipe(f"{__name__}:integrate_variable", 1, own)
+        identity, outputs = (
+            UnitId(TABLES, era, plan.selection, name),
+            (folder.join(f"{name}.json"),),
+        )
+        units.append(Unit(identity, recipe, outputs, merged[name], size=1 + seconds[name]))
+    plan.records.accepted.apply(units)
+    cells = sum(map(len, settings.views.values())) * len(settings.roles)
+    return units, 1e-4 * cells
 
 
 def _dropped(plan: Plan, configs: Sequence[EraConfig]) -> tuple[str, ...]:
@@ -154,8 +204,7 @@ def tabulate(context: Context, settings: YieldSettings) -> None:
 
     era, roles, blinded = context.unit.era, settings.roles, settings.blinded
     counting = settings.counting or list(settings.views)[-1]
-    integration = Integration(settings.views, blinded, roles, settings.overlaps, counting)
-    yields, by_variable = integrals.tables(context, integration)
+    yields, by_variable = _histogram_tables(context, replace(settings, counting=counting))
     flows: dict[Part, Sequence[CutYield]] = {}
     lost: list[str] = []
     for sample in settings.samples:
@@ -180,6 +229,40 @@ def tabulate(context: Context, settings: YieldSettings) -> None:
         for suffix, write in BY_SUFFIX.items():
             context.output(f"{stem}.{suffix}").write_text(write(noted), encoding="utf-8")
     context.notes.append(_printed(replace(yields, notes=notes + yields.notes), roles))
+
+
+def _histogram_tables(context: Context, settings: IntegralSettings) -> tuple[Table, list[Table]]:
+    """Return the table of event yields, and that of each variable's integral."""
+    made = {one.id.key: one for one in context.inputs_of(TABLES)}
+    found = {
+        name: from_json(json.loads(made[name].path().read_bytes()))
+        if made
+        else _integrated(context, settings, name)
+        for name in settings.views
+    }
+    integrals = [own[0] for name, own in found.items() if name != filling.EVENT_COUNT]
+    return found[settings.counting][1], integrals
+
+
+def integrate_variable(context: Context, settings: IntegralSettings) -> None:
+    """Write the tables of one variable, for the era's unit to collect."""
+    context.output().write_text(as_json(_integrated(context, settings, context.unit.key)))
+
+
+def _integrated(context: Context, settings: IntegralSettings, variable: str) -> list[Table]:
+    """Return a variable's integrals and, for the counting variable, the event yields."""
+    from FLAF.physics.tables.yields import event_yields, histogram_yields
+
+    era, views = context.unit.era, settings.views[variable]
+    shown = {
+        category: eras.shown(category, views[category]).integrated().total()
+        for category, eras in summing.by_category(context, variable, settings.overlaps, views)
+    }
+    title = f"Integral of {variable}, {era} (overflow: {next(iter(views.values())).overflow})"
+    found = [histogram_yields(title, shown, settings.roles, settings.blinded)]
+    if variable == settings.counting:
+        found.append(event_yields(f"Event yields, {era}", shown, settings.roles, settings.blinded))
+    return found
 
 
 def _printed(yields: Table, roles: dict[str, str]) -> str:

@@ -200,7 +200,7 @@ def test_a_fit_of_a_variable_that_lacks_something_is_refused_at_once(analysis, e
 def test_large_tables_are_made_by_variable_and_hold_the_same_numbers(analysis, monkeypatch):
     assert run(analysis, TABLES) == {TABLES: {""}}
     whole = [table(analysis, stem) for stem in ("yields", "histogram_yields")]
-    monkeypatch.setattr("FLAF.steps.integrals._SECONDS_FOR_ONE_UNIT", 0)
+    monkeypatch.setattr("FLAF.steps.yields._SECONDS_FOR_ONE_UNIT", 0)
     assert run(analysis, TABLES) == {TABLES: {"", "x", "y"}}
     assert [table(analysis, stem) for stem in ("yields", "histogram_yields")] == whole
 

@@ -1,6 +1,6 @@
 """The graph of the built-in steps for one request, built step by step as it is asked for."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, wraps
 from pathlib import Path
@@ -12,11 +12,13 @@ from FLAF.config.era import EraConfig, load_era
 from FLAF.config.records import Dataset, Overrides
 from FLAF.engine.core.fingerprint import digest
 from FLAF.engine.core.freshness import Freshness
-from FLAF.engine.core.graph import Code, Place, Unit, UnitId, borrowed
+from FLAF.engine.core.graph import Code, Place, Recipe, Unit, UnitId, borrowed
+from FLAF.engine.records.receipts import read_receipt
 from FLAF.engine.records.workspace import Workspace
 from FLAF.engine.runner.assignment import RunRecords
-from FLAF.engine.storage.locations import resolve_roots
+from FLAF.engine.storage.locations import ask_each, resolve_roots
 from FLAF.errors import ConfigError, StorageUnavailable, UsageError, suggest
+from FLAF.physics.producer.settings import TupleSettings
 from FLAF.registry.steps import STEPS, Scope
 from FLAF.steps.planning.fixes import Usage
 
@@ -70,12 +72,8 @@ class Request:
 class ProducerFile:
     """A file with a Producer, as it is for one dataset."""
 
-    #: The file's path in the snapshot, which is the worker's working folder.
-    path: str
-    #: The global settings that its code can read.
-    config: dict[str, Any]
-    #: The dataset's keys that its code can read.
-    metadata: dict[str, Any]
+    #: What every step gives a Producer. The per-file tuples add settings of their own.
+    settings: TupleSettings
     code: Code
     #: For the recipe that runs it. It tells which fixes of FLAF change this code's results.
     revision: int
@@ -179,7 +177,20 @@ class Plan:
         files = tuple(self.workspace.root / name for name in code.files)
         usage = Usage(tuple(program.modules.values()), files, dataset.is_data, key == "anaTupleDef")
         revision = self.once(("revision", usage), usage.revision)
-        return ProducerFile(library.entry(file), visible, metadata, code, revision)
+        varied = dataset.is_varied and config.settings.compute_unc_variations
+        settings = TupleSettings(
+            library.entry(file), era, dataset.name, dataset.is_data, metadata, visible, varied
+        )
+        return ProducerFile(settings, code, revision)
+
+    def tracked(self, step: str, era: str, recipe: Recipe) -> Recipe:
+        """Return a built-in step's recipe with the record of what the analyst's code reads."""
+        return self.records.reads.tracked(recipe, self.store(era, STEPS[step].storage))
+
+    def facts(self, units: Iterable[Unit]) -> list[Any]:
+        """Return what the actions of finished units returned, as their receipts have it."""
+        receipts = [self.records.listings.receipts(unit)[0] for unit in units]
+        return ask_each(lambda place: read_receipt(place).facts, receipts)
 
     def units(self, step: str, era: str, dataset: str | None = None) -> list[Unit]:
         """A step's units for one scope. Steps of Scope.DATASET take any dataset of the model."""

@@ -187,8 +187,7 @@ def draw_fit(context: Context, settings: FitFigures) -> None:
     from FLAF.physics.statistics.plots.fits import FIGURES, plot_prediction
 
     results = json.loads(context.inputs[0].path(RESULTS).read_bytes())
-    for stem in dict.fromkeys(place.name.rpartition(".")[0] for place in context.outputs):
-        files = [f for place, f in context.outputs.items() if place.name.rpartition(".")[0] == stem]
+    for stem, files in plots.outputs_by_stem(context).items():
         if stem in FIGURES:
             FIGURES[stem](results, settings.heading, files)
         else:

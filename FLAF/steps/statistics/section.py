@@ -2,12 +2,14 @@
 
 from FLAF.config.analysis import known_eras
 from FLAF.config.era import EraConfig
-from FLAF.errors import ConfigError, suggest
+from FLAF.config.validation import ConfigPlace
+from FLAF.errors import ConfigError
 from FLAF.physics.statistics.settings import ChannelSettings, StatisticsSection
 from FLAF.steps import presentation
+from FLAF.steps.places import require_known
 from FLAF.steps.planning.plan import Plan, split_eras
 
-WHERE = "global.yaml: statistics"
+WHERE = ConfigPlace("global.yaml", ("statistics",))
 
 
 def section_of(plan: Plan, era: str) -> StatisticsSection:
@@ -25,40 +27,32 @@ def section_of(plan: Plan, era: str) -> StatisticsSection:
                 f"{WHERE} differs between {configs[0].era} and {config.era}. Set it once in "
                 "config/global.yaml, with `by_era` for values that depend on the era."
             )
-        for category in section.channels:
-            _require("channels", "category", category, list(config.categories))
-    simulated = [p.name for p in presentation.processes_of(plan, era) if p.kind != "data"]
+        require_known(section.channels, config.categories, "category", WHERE / "channels")
+    processes = presentation.processes_of(plan, era)
+    simulated = [process.name for process in processes if process.kind != "data"]
+    backgrounds = [process.name for process in processes if process.kind == "background"]
+    fitted, eras = section.channels, known_eras(plan.workspace.root)
     for name, entry in section.lnN.items():
-        for process in (*entry.processes, *entry.by_process):
-            _require(f"lnN.{name}", "simulated process", process, simulated)
-        for category in entry.categories:
-            _require(f"lnN.{name}", "fitted category", category, list(section.channels))
-        for other in entry.by_era:
-            _require(f"lnN.{name}", "era", other, list(known_eras(plan.workspace.root)))
+        place = WHERE / "lnN" / name
+        require_known((*entry.processes, *entry.by_process), simulated, "simulated process", place)
+        require_known(entry.categories, fitted, "fitted category", place)
+        require_known(entry.by_era, eras, "era", place)
         if entry.by_era and (lacking := [e for e in split_eras(era) if e not in entry.by_era]):
-            raise ConfigError(
-                f"{WHERE}.lnN.{name}: by_era has no value for {lacking[0]}. Add one, or 1 if "
-                "the uncertainty does not apply there."
+            raise place.error(
+                f"by_era has no value for {lacking[0]}. Add one, or 1 if the uncertainty does not "
+                "apply there."
             )
-    backgrounds = [p.name for p in presentation.processes_of(plan, era) if p.kind == "background"]
     for name, free in section.free_normalisations.items():
-        for kind, given, known in (
-            ("background", free.processes, backgrounds),
-            ("fitted category", free.categories, list(section.channels)),
-            ("era", free.eras, list(known_eras(plan.workspace.root))),
-        ):
-            for one in given:
-                _require(f"free_normalisations.{name}", kind, one, known)
-    for category in section.min_effective_events_by_category:
-        _require("min_effective_events", "fitted category", category, list(section.channels))
-    for name in section.fit.signals if section.fit else ():
-        _require("fit.signals", "signal with a card named", name, signals_of(section, configs))
+        place = WHERE / "free_normalisations" / name
+        require_known(free.processes, backgrounds, "background", place)
+        require_known(free.categories, fitted, "fitted category", place)
+        require_known(free.eras, eras, "era", place)
+    limited = section.min_effective_events_by_category
+    require_known(limited, fitted, "fitted category", WHERE / "min_effective_events")
+    if section.fit and section.fit.signals:
+        signals, place = signals_of(section, configs), WHERE / "fit" / "signals"
+        require_known(section.fit.signals, signals, "signal with a card named", place)
     return section
-
-
-def _require(key: str, kind: str, name: str, known: list[str]) -> None:
-    if name not in known:
-        raise ConfigError(f"{WHERE}.{key}: there is no {kind} {name!r}.{suggest(name, known)}")
 
 
 def present(config: EraConfig, kind: str) -> tuple[str, ...]:
@@ -67,10 +61,9 @@ def present(config: EraConfig, kind: str) -> tuple[str, ...]:
 
 def signals_of(section: StatisticsSection, configs: list[EraConfig]) -> list[str]:
     known = list(dict.fromkeys(name for config in configs for name in present(config, "signal")))
-    for name in section.signals:
-        _require("signals", "signal with datasets named", name, known)
+    require_known(section.signals, known, "signal with datasets named", WHERE / "signals")
     if not known:
-        raise ConfigError(f"{WHERE}: the model has no signal with datasets in these eras.")
+        raise WHERE.error("the model has no signal with datasets in these eras.")
     return list(dict.fromkeys(section.signals)) or known
 
 

@@ -19,7 +19,7 @@ from FLAF.steps.planning.plan import Plan
 _ANY_BINS = (0.0, 1.0)
 
 
-class Filled(NamedTuple):
+class TrialHistograms(NamedTuple):
     """What the histograms of a trial's few events tell about those of the whole dataset."""
 
     #: The shifts and weight variations, by their names in histograms.
@@ -32,7 +32,7 @@ class Filled(NamedTuple):
     uncontained: tuple[tuple[str, str, str], ...]
 
 
-def fill_variations(plan: Plan, era: str, dataset: str, sources: Sequence[Path]) -> Filled:
+def fill_variations(plan: Plan, era: str, dataset: str, sources: Sequence[Path]) -> TrialHistograms:
     """Fill the fitted channels with all variations, into one bin, as the real step would."""
     from FLAF.physics.histograms.fill import fill
 
@@ -56,7 +56,7 @@ def fill_variations(plan: Plan, era: str, dataset: str, sources: Sequence[Path])
     filled = fill(settings, [sources])
     some = next(iter(filled.values()))
     (process,) = some.processes
-    return Filled(
+    return TrialHistograms(
         tuple(name[:-2] for name in some.variations(process) if name.endswith("Up")),
         tuple(name for name, one in filled.items() if one.per_object),
         tuple(pair for pair in permutations(channels, 2) if some.shared_events(*pair)),
@@ -86,29 +86,29 @@ def histogram_faults(plan: Plan, era: str, sources: Sequence[Path]) -> list[str]
     """Find the errors in variables and categories that show only on a tuple's columns."""
     stored, shown = _columns(sources)
     config, faults = plan.config(era), []
-    fills: dict[str, tuple[str, str]] = {}
+    # Each variable and cut whose columns exist: where it is written, and what to fill for it.
+    fills: list[tuple[ConfigPlace, tuple[str, str]]] = []
     for name in _variables(plan, era):
         with suppress(FlafError):
             texts = config.variable(name).expressions
             # A sum has the columns of both dimensions, and needs lists of one length as they do.
             text = " + ".join(f"({one})" for one in texts) if len(texts) > 1 else texts[0]
-            absent = sorted(parse(text).names - stored)
-            faults += [_absent(places.of_variable(plan, era, name), one, shown) for one in absent]
-            fills |= {} if absent else {f"variable {name}": (text, "true")}
+            absent, place = sorted(parse(text).names - stored), places.of_variable(plan, era, name)
+            faults += [_absent(place, one, shown) for one in absent]
+            if not absent:
+                fills.append((place, (text, "true")))
     with suppress(FlafError):
         for name, text in config.categories.items():
             absent = sorted(parse(text).names - stored)
             for one in absent:
                 known = shown if suggest(one, shown) else tuple(config.categories)
                 faults += [_absent(place, one, known) for place in config.cut_places[one]]
-            fills |= {} if absent else {f"category {name}": ("0", text)}
-    if _fill_fault(list(fills.values()), sources):
-        for what, expressions in fills.items():
-            if fault := _fill_fault([expressions], sources):
-                kind, name = what.split(" ", 1)
-                is_cut = kind == "category"
-                cuts = config.place("category_definition")
-                place = cuts / name if is_cut else places.of_variable(plan, era, name)
+            if not absent:
+                fills.append((config.place("category_definition") / name, ("0", text)))
+    # One pass over all is quick, and usually finds nothing.
+    if _fill_fault([pair for _, pair in fills], sources):
+        for place, pair in fills:
+            if fault := _fill_fault([pair], sources):
                 faults.append(f"{place}: {fault}")
     return list(dict.fromkeys(faults))
 

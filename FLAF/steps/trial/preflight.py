@@ -22,7 +22,7 @@ from FLAF.engine.runner.assignment import StepSetup
 from FLAF.engine.storage.local import write_atomically
 from FLAF.errors import FormatError, RunStopped
 from FLAF.registry.steps import HIST_TUPLES, PAYLOADS, SPLIT_HISTOGRAMS, TRAINING, TUPLES
-from FLAF.steps.inputs import events_in, input_files
+from FLAF.steps.inputs import input_files, largest_file
 from FLAF.steps.planning.plan import Plan, Request
 from FLAF.steps.planning.scheduling import sections
 from FLAF.steps.trial.running import Fault, TrialInput, Trials, Tried
@@ -44,11 +44,12 @@ class _TrialRequest(NamedTuple):
 
 
 def sample_of(plan: Plan, era: str, dataset: str) -> TrialInput:
-    """Pick a dataset's largest file, which is the least likely to be empty or untypical."""
+    """Return the input to try a dataset with."""
     if plan.request.ana_tuple_version:
         return TrialInput(era, dataset, None)
-    files = input_files(plan, era, plan.config(era).datasets[dataset])
-    return TrialInput(era, dataset, max(files, key=events_in), whole=len(files) == 1)
+    own = plan.config(era).datasets[dataset]
+    is_whole = len(input_files(plan, era, own)) == 1
+    return TrialInput(era, dataset, largest_file(plan, era, own), is_whole)
 
 
 def try_before_submitting(

@@ -7,7 +7,7 @@ import copy
 import io
 import time
 import traceback
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing, redirect_stdout, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -43,6 +43,8 @@ from FLAF.steps.trial import columns
 
 EVENTS = 200
 
+_STEPS = (TUPLES, MERGED_TUPLES, PAYLOADS, HIST_TUPLES)
+
 
 class TrialInput(NamedTuple):
     era: str
@@ -74,7 +76,7 @@ class Tried:
     #: For each step, the names of what its code was seen to read.
     reads: list[tuple[Reads, set[str]]] = field(default_factory=list)
     #: None if the trial did not get as far as histograms.
-    filled: columns.Filled | None = None
+    filled: columns.TrialHistograms | None = None
 
 
 @dataclass(frozen=True)
@@ -96,19 +98,26 @@ class Trials:
         self._configs: dict[str, EraConfig] = {}
 
     def run(self, sample: TrialInput) -> Tried:
-        tried, step = Tried(sample), TUPLES
+        tried, step, done = Tried(sample), TUPLES, set[Unit]()
         try:
             plan = self._plan(sample)
-            for step, unit in _chain(plan, sample):  # noqa: B007 - it names a failure
-                if unit is not None:
-                    _run(plan, unit, tried)
+            # `step` follows the work, since a failure is reported for the step that met it.
+            for step in _STEPS if sample.file else _STEPS[1:]:
+                for unit in closure(plan.units(step, sample.era, sample.dataset)).values():
+                    if unit.recipe and unit not in done:
+                        step = unit.id.step
+                        _run(plan, unit, tried)
+                        done.add(unit)
             made = plan.units(HIST_TUPLES, sample.era, sample.dataset)[0]
             step, sources = SPLIT_HISTOGRAMS, _paths(plan, hist_tuples.files_of(made))
             faults = columns.histogram_faults(plan, sample.era, sources)
             tried.expressions += [Fault(step, message) for message in faults]
             tried.variations = columns.variations_in(sources)
             if not faults:
-                _fill_variations(plan, tried, sources)
+                try:
+                    tried.filled = columns.fill_variations(plan, *sample[:2], sources)
+                except ConfigError as error:
+                    tried.expressions.append(Fault(step, str(error)))
         except (Exception, SystemExit) as error:
             _blame(tried, step, error)
         return tried
@@ -152,18 +161,6 @@ class _OneFile(Plan):
         return [min(units, key=lambda unit: unit.size)] if step == MERGED_TUPLES else units
 
 
-def _chain(plan: Plan, sample: TrialInput) -> Iterator[tuple[str, Unit | None]]:
-    """Yield (step, unit) for each unit to run, and (step, None) before each step is planned."""
-    seen: set[Unit] = set()
-    steps = (TUPLES, MERGED_TUPLES, PAYLOADS, HIST_TUPLES)
-    for step in steps if sample.file else steps[1:]:
-        yield step, None
-        for unit in closure(plan.units(step, sample.era, sample.dataset)).values():
-            if unit.recipe and unit not in seen:
-                seen.add(unit)
-                yield unit.id.step, unit
-
-
 def _run(plan: Plan, unit: Unit, tried: Tried) -> None:
     assert unit.recipe is not None
     workspace, listings = plan.workspace, plan.records.listings
@@ -184,13 +181,6 @@ def _run(plan: Plan, unit: Unit, tried: Tried) -> None:
     if unit.recipe.reads:
         plan.records.reads.refresh([unit.recipe])
         tried.reads.append((unit.recipe.reads, plan.records.reads.names(unit.recipe.reads)))
-
-
-def _fill_variations(plan: Plan, tried: Tried, sources: Sequence[Path]) -> None:
-    try:
-        tried.filled = columns.fill_variations(plan, *tried.sample[:2], sources)
-    except ConfigError as error:
-        tried.expressions.append(Fault(SPLIT_HISTOGRAMS, str(error)))
 
 
 def _paths(plan: Plan, units: Sequence[Unit]) -> list[Path]:
