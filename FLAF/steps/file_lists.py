@@ -36,31 +36,28 @@ def data_in_order(plan: Plan, era: str) -> list[str]:
 
 
 def _unit(plan: Plan, era: str, name: str, datasets: Sequence[str]) -> Unit:
-    borrowed = plan.request.ana_tuple_version is not None
-    source = MERGED_TUPLES if borrowed else TUPLES
-    configs = (plan.config(era).datasets[dataset] for dataset in datasets)
-    # Tuples of another version were checked when that version made them.
-    answers = {
-        one.name: Answers(gen_model=ALL_MODELS)
-        if borrowed
-        else Answers(one.normalization, one.gen_model, one.allow_repeats)
-        for one in configs
-    }
-    for dataset in () if borrowed else datasets:
-        check_once(plan, plan.units(source, era, dataset), answers[dataset])
-    needs = [unit for dataset in datasets for unit in plan.units(source, era, dataset)]
-    # Data has a folder of its own, whose name no dataset can have. So do the lists for another
-    # version's tuples: this version's own could be remade only from all its per-file tuples.
-    folder = plan.folder(FILE_LISTS, era, "borrowed" * borrowed, "" if name else "data")
-    outputs = [folder.join(f"{name or 'summary'}.json")]
-    deduplicate = not name and not borrowed
+    """Return the unit that sums these datasets. Its `name` is "" for the data of an era."""
+    borrowed, is_data = plan.request.ana_tuple_version is not None, not name
+    answers, needs = {}, []
+    for dataset in (plan.config(era).datasets[one] for one in datasets):
+        tuples = plan.units(MERGED_TUPLES if borrowed else TUPLES, era, dataset.name)
+        needs += tuples
+        if borrowed:  # these were checked by the version that made them
+            answers[dataset.name] = Answers(gen_model=ALL_MODELS)
+        else:
+            own = Answers(dataset.normalization, dataset.gen_model, dataset.allow_repeats)
+            answers[dataset.name] = own
+            check_once(plan, tuples, own)
+    # A list of borrowed tuples must not replace this version's own, which could be made again only
+    # from all its per-file tuples.
+    folder = plan.folder(FILE_LISTS, era, "borrowed" * borrowed)
+    key = "data" if is_data else ""
+    recipe, files = _SUM, [f"{name or 'summary'}.json"]
+    if is_data and not borrowed:
+        recipe, files = _SUM_AND_DEDUPLICATE, [*files, DROPS]
+    outputs = tuple(folder.join(key, file) for file in files)
     return Unit(
-        UnitId(FILE_LISTS, era, name, "" if name else "data"),
-        _SUM_AND_DEDUPLICATE if deduplicate else _SUM,
-        (*outputs, folder.join(DROPS)) if deduplicate else tuple(outputs),
-        needs,
-        item=answers,
-        size=len(needs),
+        UnitId(FILE_LISTS, era, name, key), recipe, outputs, needs, answers, size=len(needs)
     )
 
 

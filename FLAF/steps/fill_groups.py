@@ -16,18 +16,19 @@ from typing import Any, NamedTuple
 from FLAF.config.records import Dataset
 from FLAF.engine.core.fingerprint import digest
 from FLAF.engine.core.freshness import ReceiptName
-from FLAF.engine.core.graph import Place, Unit
+from FLAF.engine.core.graph import Deferred, Place, Unit, UnitId
 from FLAF.engine.records.receipts import Receipt, read_receipt
 from FLAF.engine.storage.locations import open_storage
 from FLAF.errors import FormatError, StorageError
 from FLAF.physics.histograms.settings import Axis, FillSettings
-from FLAF.registry.steps import SPLIT_HISTOGRAMS
-from FLAF.steps import filling
-from FLAF.steps.filling import Group, axis_of
+from FLAF.registry.steps import HIST_TUPLES, SPLIT_HISTOGRAMS
+from FLAF.steps import filling, hist_tuples, places
+from FLAF.steps.filling import FillItem, Group, axis_of
 from FLAF.steps.planning.plan import Plan, per_plan
 
 # The start of the file names of the first group.
 _FIRST = "hists"
+_TUPLES_PER_UNIT = 8
 
 
 class _MergedGroup(NamedTuple):
@@ -97,11 +98,43 @@ class FillGroups:
         return self._units[stem]
 
     def _planned(self, stem: str, group: Group) -> list[Unit]:
-        def served() -> list[str]:
+        """Return the units that fill a group, in files whose names start with `stem`."""
+        plan, era, dataset = self._plan, self._era, self._dataset
+
+        def in_use() -> list[str]:
+            # A group on storage may also have variables that were dropped or rebinned since.
             return [name for name, own in self._stems.items() if own == stem]
 
-        place = self._plan, self._era, self._dataset
-        return filling.plan_group(*place, stem, group, served, self._mergers)
+        def consumers() -> list[Unit]:
+            return [unit for name in in_use() for unit in self._mergers(name)]
+
+        def item(_: Unit) -> FillItem:
+            names = tuple(name for name in in_use() if name != filling.EVENT_COUNT)
+            return FillItem(dataset.is_data, places.of_histograms(plan, era, names))
+
+        recipe = filling.fill_recipe(plan, era, dataset, group)
+        tuples = plan.units(HIST_TUPLES, era, dataset.name)
+        # An event counts as 1 if it has 20 variables. Its weights and cuts cost as much as 4 more.
+        work = (4 + len(group)) / 24
+        units = []
+        for index, first in enumerate(range(0, len(tuples), _TUPLES_PER_UNIT)):
+            chunk = tuples[first : first + _TUPLES_PER_UNIT]
+            outputs = (self._folder.join(f"{stem}_{index}.npz"),)
+            units.append(
+                Unit(
+                    UnitId(SPLIT_HISTOGRAMS, era, dataset.name, f"{stem}_{index}"),
+                    recipe,
+                    outputs,
+                    [file for hist_tuple in chunk for file in hist_tuples.files_of(hist_tuple)],
+                    item=Deferred(item),
+                    size=work * sum(unit.size for unit in chunk),
+                    intermediates=outputs,
+                    # A merger for --dataset or --process must not delete split files that the
+                    # full merger needs.
+                    consumers=None if plan.selection else consumers,
+                )
+            )
+        return units
 
     def _group(self, variables: Iterable[str]) -> Group:
         return _configured(self._plan, self._era, frozenset(variables))

@@ -1,7 +1,7 @@
-"""The units that fill split histograms, each for part of a dataset and a group of variables."""
+"""What is filled into split histograms, each for part of a dataset and a group of variables."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, replace
 from functools import partial
@@ -11,23 +11,20 @@ from typing import Any, BinaryIO, NamedTuple
 from FLAF.config.era import EraConfig
 from FLAF.config.records import Dataset
 from FLAF.engine.core.fingerprint import digest
-from FLAF.engine.core.graph import Deferred, Place, Recipe, Unit, UnitId
+from FLAF.engine.core.graph import Place, Recipe
 from FLAF.engine.runner.context import Context, Input
 from FLAF.engine.storage.contract import closing_source
 from FLAF.physics.histograms.settings import Axis, FillSettings
 from FLAF.physics.tuples import lumi
 from FLAF.registry.steps import (
-    HIST_TUPLES,
     MERGED_HISTOGRAMS,
     MERGED_TUPLES,
     SPLIT_HISTOGRAMS,
     STEPS,
 )
-from FLAF.steps import hist_tuples, places, processes
+from FLAF.steps import places, processes
 from FLAF.steps.payloads import by_merged_file
 from FLAF.steps.planning.plan import Plan, per_plan
-
-FILES_PER_CHUNK = 8
 
 #: A variable with one bin, filled for the event yields if no listed one has all categories and
 #: systematics. No configured variable's name starts with a dot.
@@ -109,58 +106,8 @@ def merged_file(store: Place, era: str, variable: str) -> Place:
     return store.join(STEPS[MERGED_HISTOGRAMS].folder, era, variable, f"{variable}.root")
 
 
-def plan_group(
-    plan: Plan,
-    era: str,
-    dataset: Dataset,
-    stem: str,
-    group: Group,
-    served: Callable[[], list[str]],
-    mergers: Callable[[str], list[Unit]],
-) -> list[Unit]:
-    """Return the units that fill a group of variables for one dataset.
-
-    Args:
-        stem: The start of their file names.
-        group: The variables.
-        served: Gives those of the variables that are in use. A group on storage may have others.
-        mergers: Gives the units that use up a variable's split files.
-    """
-    recipe = _recipe(plan, era, dataset, group)
-    tuples = plan.units(HIST_TUPLES, era, dataset.name)
-
-    def consumers() -> list[Unit]:
-        return [unit for name in served() for unit in mergers(name)]
-
-    def item(_: Unit) -> FillItem:
-        used = tuple(name for name in served() if name != EVENT_COUNT)
-        written = plan.once(("places", era, used), lambda: places.of_histograms(plan, era, used))
-        return FillItem(dataset.is_data, written)
-
-    # Sizes count events of 20 variables. The weights and cuts take about as long as four more.
-    work = (4 + len(group)) / 24
-    units = []
-    for index, first in enumerate(range(0, len(tuples), FILES_PER_CHUNK)):
-        chunk = tuples[first : first + FILES_PER_CHUNK]
-        outputs = (plan.folder(SPLIT_HISTOGRAMS, era, dataset.name, f"{stem}_{index}.npz"),)
-        units.append(
-            Unit(
-                UnitId(SPLIT_HISTOGRAMS, era, dataset.name, f"{stem}_{index}"),
-                recipe,
-                outputs,
-                [file for hist_tuple in chunk for file in hist_tuples.files_of(hist_tuple)],
-                item=Deferred(item),
-                size=work * sum(unit.size for unit in chunk),
-                intermediates=outputs,
-                # A merger for --dataset or --process must not delete split files that the full
-                # merger needs.
-                consumers=None if plan.selection else consumers,
-            )
-        )
-    return units
-
-
-def _recipe(plan: Plan, era: str, dataset: Dataset, group: Group) -> Recipe:
+def fill_recipe(plan: Plan, era: str, dataset: Dataset, group: Group) -> Recipe:
+    """Return the recipe that fills a group of variables for one dataset."""
     config = plan.config(era)
     settings = fill_settings(config, dataset, group)
     guess = 1e-6 + 2e-7 * (variation_count(config) if dataset.is_varied else 1)

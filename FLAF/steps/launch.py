@@ -33,7 +33,7 @@ def assign(
     for (step, era), units in stages.items():
         policy, job, _ = setup(step, era)
         if step == TUPLES and policy.batch:
-            # The file lists are quick. Waiting for all lets jobs be packed from all files.
+            # Listing the inputs is quick, and with all lists made a job can mix datasets.
             lists = list(dict.fromkeys(earlier for unit in units for earlier in unit.after))
             _come_after(units, barrier(UnitId(step, era, "", "the lists of inputs"), lists))
             if not policy.tasks_per_job:
@@ -62,6 +62,7 @@ def assign(
 
 
 def log_folders(plan: Plan, stages: Sequence[tuple[str, str]], chosen: StepOptions) -> list[str]:
+    """Return where the jobs of each (step, era) write their logs."""
     folders = []
     for step, era in stages:
         policy, job, store = _setup(plan, lambda _: chosen, step, era)
@@ -120,6 +121,7 @@ def _come_after(units: Sequence[Unit], earlier: Unit) -> None:
 
 
 def _surplus(plan: Plan, todo: Sequence[Unit]) -> list[Unit]:
+    """Return the files that an earlier grouping of inputs left in the folders of these units."""
     leftovers = []
     steps = {name for name, step in STEPS.items() if step.whole_folders}
     for scope in {unit.id[:3] for unit in todo if unit.id.step in steps}:
@@ -150,14 +152,14 @@ def _check_variables(plan: Plan, step: str) -> None:
     if declared and "variable" in declared.placeholders:
         return  # a command may take any variable, which its output names then show
     for name in plan.request.variables:
-        faults = [_fault(plan, era, name) for era in plan.eras]
+        faults = [_variable_error(plan, era, name) for era in plan.eras]
         if all(faults):
             raise UsageError(f"--variables {name}: {faults[0]}")
     if step in STEPS and STEPS[step].variables != "chosen":
         plan.remark(f"--variables has no effect on {step}.")
 
 
-def _fault(plan: Plan, era: str, variable: str) -> str:
+def _variable_error(plan: Plan, era: str, variable: str) -> str:
     config = plan.config(era)
     try:
         if variable not in config.settings.variables:

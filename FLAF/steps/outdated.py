@@ -112,7 +112,7 @@ def _of_built_in_steps(plan: Plan, units: Collection[Unit]) -> list[_Result]:
 
 
 def _without_overrides(plan: Plan) -> set[tuple[UnitId, str]]:
-    """Return the units that the files ask for. Overriding a setting for one run drops none."""
+    """Return the units that the YAML files ask for, which an override for one run does not drop."""
     if plan.request.overrides != Overrides():
         request = replace(plan.request, overrides=Overrides(), refresh_inputs=False)
         with suppress(FlafError):
@@ -214,9 +214,9 @@ def _results_in(
                 is_inside = all(path.startswith(f"{store.path}/") for path in paths)
                 if is_inside and not is_partial:
                     yield _Result(store, place, receipt)
-    for entry in listing.sizes:
+    for entry, size in listing.sizes.items():
         # A folder is listed with size 0.
-        if listing.sizes.get(entry) == 0 and not os.path.islink(str(folder.join(entry))):
+        if size == 0 and not os.path.islink(str(folder.join(entry))):
             yield from _results_in(plan, store, folder.join(entry), skipped)
 
 

@@ -11,7 +11,7 @@ from FLAF.config.validation import ConfigPlace
 from FLAF.errors import ConfigError, MissingColumn, suggest
 from FLAF.expressions.syntax import parse
 from FLAF.physics.ml.settings import ScoreSettings
-from FLAF.steps.planning.plan import Plan
+from FLAF.steps.planning.plan import Plan, per_plan
 
 #: By column.
 Places = Mapping[str, Sequence[ConfigPlace]]
@@ -26,7 +26,8 @@ def require_known(
             raise place.error(f"there is no {kind} {name!r}.{suggest(name, known)}")
 
 
-def of_histograms(plan: Plan, era: str, variables: Iterable[str]) -> Places:
+@per_plan
+def of_histograms(plan: Plan, era: str, variables: tuple[str, ...]) -> Places:
     config = plan.config(era)
     written = (
         (of_variable(plan, era, name), text)

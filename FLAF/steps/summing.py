@@ -33,17 +33,13 @@ def inputs(
     context: Context,
     variable: str,
     overlaps: tuple[Overlap, ...],
-    processes: Collection[str] | None = None,
-    categories: Sequence[str] | None = None,
+    processes: Collection[str],
+    categories: Sequence[str],
 ) -> "Eras":
     """Load a variable's histograms, in the action of a unit that has `needs`.
 
-    Args:
-        context: The unit's context.
-        variable: The variable's name.
-        overlaps: The simulated events that the eras share.
-        processes: Those to load; by default all. One that an era lacks is skipped there.
-        categories: Likewise.
+    `overlaps` are the simulated events that the eras share. A process or a category that an era
+    lacks is skipped there.
     """
     merged = ((one.id, one.source(), one.facts) for one in _inputs_of(context, variable))
     with opened(merged, overlaps) as files:

@@ -55,22 +55,22 @@ class StepInvocation:
 
 
 def run_command(context: Context, _: Command) -> None:
-    staging: StepInvocation = context.item
+    invocation: StepInvocation = context.item
     folder = context.scratch / "step"
     if context.snapshot:
         shutil.copytree(context.snapshot, folder, copy_function=_copy_executable)
     folder.mkdir(exist_ok=True)
-    staged = _stage_inputs(context, staging, folder)
-    for pattern in staging.outputs:
+    staged = _stage_inputs(context, invocation, folder)
+    for pattern in invocation.outputs:
         (folder / fixed_start(pattern).rpartition("/")[0]).mkdir(parents=True, exist_ok=True)
 
     programs = context.scratch / "bin"
-    with _observed(staging.command, programs, context.observer) as python:
-        _run(staging.command, folder, _environment(programs, python, folder))
+    with _observed(invocation.command, programs, context.observer) as python:
+        _run(invocation.command, folder, _environment(programs, python, folder))
 
     files = (str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file())
     written = sorted(set(files) - staged)
-    for pattern in staging.outputs:
+    for pattern in invocation.outputs:
         found = [name for name in written if matches(pattern, name)]
         if not found:
             present = ", ".join(written[:_LINES_SHOWN]) or "nothing"
@@ -78,7 +78,7 @@ def run_command(context: Context, _: Command) -> None:
                 f"The command did not write its output {pattern!r}. Beside its inputs, its folder "
                 f"holds: {present}."
             )
-        context.outputs.update((staging.store.join(name), folder / name) for name in found)
+        context.outputs.update((invocation.store.join(name), folder / name) for name in found)
 
 
 def _copy_executable(source: str, target: str) -> None:
@@ -87,10 +87,10 @@ def _copy_executable(source: str, target: str) -> None:
     os.chmod(target, 0o755)
 
 
-def _stage_inputs(context: Context, staging: StepInvocation, folder: Path) -> set[str]:
+def _stage_inputs(context: Context, invocation: StepInvocation, folder: Path) -> set[str]:
     """Copies the inputs into the folder. A link would let the command change the original."""
     staged = set()
-    for upstream, source in zip(context.inputs, staging.sources, strict=True):
+    for upstream, source in zip(context.inputs, invocation.sources, strict=True):
         for place in upstream.outputs:
             name = place.path.removeprefix(f"{source.store}/")
             if not any(matches(pattern, name) for pattern in source.patterns):
@@ -104,7 +104,7 @@ def _stage_inputs(context: Context, staging: StepInvocation, folder: Path) -> se
             else:
                 shutil.copyfile(fetched, folder / name)
             staged.add(name)
-    for pattern in staging.inputs:
+    for pattern in invocation.inputs:
         if not any(matches(pattern, name) for name in staged):
             raise AnalysisError(f"The steps upstream wrote no file that matches {pattern!r}.")
     return staged

@@ -30,8 +30,7 @@ class _UpstreamUnit(NamedTuple):
 
 def declared_steps(plan: Plan) -> dict[str, DeclaredStep]:
     """Return the YAML steps, upstream first. Raises for a wrong entry, an overlap or a cycle."""
-    writers = _writers(plan)
-    return {name: writers.steps[name] for name in writers.order}
+    return _writers(plan).ordered
 
 
 def upstream_steps(plan: Plan, step: str) -> list[str]:
@@ -50,18 +49,18 @@ def declared_units(plan: Plan, step: str) -> list[Unit]:
 
 def replaced_units(plan: Plan, todo: Sequence[Unit]) -> list[Unit]:
     """Return the units of earlier declarations whose files these units will overwrite."""
-    stagings = {unit: unit.item for unit in todo if isinstance(unit.item, StepInvocation)}
+    invocations = {unit: unit.item for unit in todo if isinstance(unit.item, StepInvocation)}
     index = PatternIndex(
-        (f"{staging.store.path}/{pattern}", staging.store.roots)
-        for staging in stagings.values()
-        for pattern in staging.outputs
+        (f"{invocation.store.path}/{pattern}", invocation.store.roots)
+        for invocation in invocations.values()
+        for pattern in invocation.outputs
     )
 
     def is_rewritten(place: Place) -> bool:
         return any(roots == place.roots for roots, _ in index.overlapping(escape(place.path)))
 
-    folders = {unit.receipt_base.folder for unit in stagings}
-    anchors = replaced(plan.records.listings, folders, stagings, is_rewritten)
+    folders = {unit.receipt_base.folder for unit in invocations}
+    anchors = replaced(plan.records.listings, folders, invocations, is_rewritten)
     return [Unit(UnitId("", "", key=str(anchor)), None, anchor=anchor) for anchor in anchors]
 
 

@@ -71,14 +71,10 @@ class Writers:
             for pattern in patterns
         )
         self._found: dict[str, list[Writer]] = {}
-        #: The steps that each declared step may read from.
-        self.upstream = {name: self._upstream(name) for name in self.steps}
         try:
-            self.order = [
-                name
-                for name in TopologicalSorter(self.upstream).static_order()
-                if name in self.steps
-            ]
+            order = TopologicalSorter({name: self._upstream(name) for name in self.steps})
+            #: The YAML steps, upstream first.
+            self.ordered = {n: self.steps[n] for n in order.static_order() if n in self.steps}
         except CycleError as error:
             cycle = error.args[1]
             raise place_of(cycle[0]).error(
@@ -126,19 +122,17 @@ class Writers:
             yield Writer(step, era, *values)
 
     def _add_reachable_built_ins(self) -> None:
+        """Add the built-in steps' outputs that some YAML step may read."""
         steps = self.steps.values()
         read = PatternIndex((_widened(one), None) for step in steps for one in step.inputs)
         needed = {name for step in steps for name in step.needs}
         for name, templates in OUTPUTS.items():
-            self.outputs[name] = {}
+            own = self.outputs[name] = {}
             for template in templates:
                 if name in needed or any(read.overlapping(_widened(template))):
                     for era in self._plan.scopes(name):
                         for writer in self._writers(name, era, placeholders_in(template)):
-                            self.outputs[name][writer] = (
-                                *self.outputs[name].get(writer, ()),
-                                fill(template, writer.values),
-                            )
+                            own[writer] = (*own.get(writer, ()), fill(template, writer.values))
 
     def _refuse_shared_outputs(self) -> None:
         """Raises if two steps could write one file, also in eras that are not part of this run."""
@@ -173,6 +167,7 @@ class Writers:
                         )
 
     def _upstream(self, name: str) -> list[str]:
+        """Return the steps that a YAML step may read from."""
         step = self.steps[name]
         found = dict.fromkeys(step.needs)
         for reader in self.outputs[name]:

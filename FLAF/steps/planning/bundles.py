@@ -31,8 +31,7 @@ def awaited(plan: Plan, step: str, era: str) -> list[Unit]:
     It is called for every step before any job is sent, so it also raises for wrong flavours.
     """
     shipped = shipped_flavours(plan, step, era)
-    steps = {s for name, flavour in shipped.items() for s in _producers(plan, era, name, flavour)}
-    return _units(plan, steps, era)
+    return _units(plan, {one for name in shipped for one in _producers(plan, era, name)}, era)
 
 
 def bundles_for_jobs(plan: Plan) -> Bundles:
@@ -46,7 +45,7 @@ def bundles_for_jobs(plan: Plan) -> Bundles:
 
 def packed_units(plan: Plan, era: str, name: str) -> list[Unit]:
     """The units that BundleTask must finish before it builds this flavour."""
-    return _units(plan, _producers(plan, era, name, _flavour(plan, era, name)), era)
+    return _units(plan, _producers(plan, era, name), era)
 
 
 def bundle_place(plan: Plan, era: str, name: str) -> Place:
@@ -74,33 +73,27 @@ def _packer(plan: Plan) -> Packer:
     return Packer(plan.workspace, Environment.in_use(), lambda line: print(line, file=sys.stderr))
 
 
-def _flavour(plan: Plan, era: str, name: str) -> Flavour:
+def _together_with(plan: Plan, era: str, name: str) -> dict[str, Flavour]:
+    """Returns the flavours that are always shipped with this one, so its links may use them."""
+    steps = _producers(plan, era, name)
+    return _made_by(plan, era, steps.union(*map(_upstream, steps)))
+
+
+def _made_by(plan: Plan, era: str, steps: set[str]) -> dict[str, Flavour]:
+    """Return the flavours that hold the outputs of no step but these."""
+    every = flavours(plan, era).items()
+    return {name: flavour for name, flavour in every if _producers(plan, era, name) <= steps}
+
+
+def _producers(plan: Plan, era: str, name: str) -> set[str]:
+    """Return the steps whose outputs a flavour holds, by its `task_requires` and its patterns."""
     known = flavours(plan, era)
     if name not in known:
         raise UsageError(
             f"There is no bundle flavour {name!r}.{suggest(name, known)} The flavours are: "
             f"{', '.join(known)}."
         )
-    return known[name]
-
-
-def _together_with(plan: Plan, era: str, name: str) -> dict[str, Flavour]:
-    """Returns the flavours that are always shipped with this one, so its links may use them."""
-    steps = _producers(plan, era, name, _flavour(plan, era, name))
-    return _made_by(plan, era, steps.union(*map(_upstream, steps)))
-
-
-def _made_by(plan: Plan, era: str, steps: set[str]) -> dict[str, Flavour]:
-    return {
-        name: flavour
-        for name, flavour in flavours(plan, era).items()
-        if _producers(plan, era, name, flavour) <= steps
-    }
-
-
-def _producers(plan: Plan, era: str, name: str, flavour: Flavour) -> set[str]:
-    """The steps in `task_requires`, and those that write where the patterns look."""
-    steps = set()
+    flavour, steps = known[name], set()
     for task in flavour.task_requires:
         where, step = f"global.yaml: bundles.{name}.task_requires", task.get("class")
         if not step or not set(task) <= {"module", "class"}:
