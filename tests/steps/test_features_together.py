@@ -1,7 +1,6 @@
 """Backgrounds from data, split, stitched and extended samples and members, in one analysis."""
 
 import json
-import shutil
 
 import numpy as np
 import pyhf
@@ -151,11 +150,6 @@ def produced(tmp_path_factory):
     estimate(analysis, ABCD)
     analysis.make(eras="E,F")
     return analysis
-
-
-@pytest.fixture
-def analysis(produced, tmp_path):
-    return ToyAnalysis(shutil.copytree(produced.root, tmp_path / "analysis"))
 
 
 def card_of(analysis, eras):

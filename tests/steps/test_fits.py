@@ -1,7 +1,6 @@
 """A mass scan with a control region, from events to limits, fits and the report."""
 
 import csv
-import shutil
 
 import numpy as np
 import pytest
@@ -11,7 +10,7 @@ import FLAF
 from FLAF.cli.main import main
 from FLAF.errors import ConfigError
 from FLAF.steps.planning.plan import Plan, Request
-from tests.services.analyses import Analysis, small_analysis
+from tests.services.analyses import small_analysis
 from tests.services.in_process import made_by, units_of
 
 MASSES = {"X_3": 3, "X_4p5": 4.5, "X_10": 10}
@@ -81,11 +80,6 @@ def produced(tmp_path_factory):
     made_by(analysis, "LimitTask", "A")
     made_by(analysis, "FitTask", "A")
     return analysis
-
-
-@pytest.fixture
-def analysis(produced, tmp_path):
-    return Analysis(shutil.copytree(produced.root, tmp_path / "copy"))
 
 
 def configure(analysis, **changes):

@@ -1,7 +1,6 @@
 """Backgrounds from data, on toys whose true QCD is known."""
 
 import re
-import shutil
 
 import numpy as np
 import pytest
@@ -127,11 +126,6 @@ def produced(tmp_path_factory):
     estimate(analysis, ABCD)
     analysis.make(eras="E,F")
     return analysis
-
-
-@pytest.fixture
-def analysis(produced, tmp_path):
-    return ToyAnalysis(shutil.copytree(produced.root, tmp_path / "analysis"))
 
 
 @pytest.mark.parametrize("variation", ["", "scaleUp", "pileupDown"])

@@ -84,10 +84,9 @@ def produced(tmp_path_factory):
 
 
 @pytest.fixture
-def analysis(produced, tmp_path):
-    copy = ToyAnalysis(shutil.copytree(produced.root, tmp_path / "analysis"))
-    copy.datasets = {"E": {name: dict(one) for name, one in produced.datasets["E"].items()}}
-    return copy
+def analysis(analysis, produced):
+    analysis.datasets = {"E": {name: dict(one) for name, one in produced.datasets["E"].items()}}
+    return analysis
 
 
 @pytest.mark.parametrize(

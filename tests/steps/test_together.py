@@ -1,7 +1,6 @@
 """An analysis that uses the sample and systematics features all at once, against an event loop."""
 
 import json
-import shutil
 from collections import defaultdict
 from itertools import product
 from textwrap import dedent
@@ -13,7 +12,7 @@ import uproot
 from FLAF.errors import RunStopped, UsageError
 from FLAF.physics.histograms.merged_file import read_merged
 from FLAF.steps.planning.plan import Plan, Request
-from tests.services.analyses import Analysis, small_analysis
+from tests.services.analyses import small_analysis
 from tests.services.in_process import made_by, units_of
 
 LUMINOSITY, EDGES = 50.0, [30, 40, 50, 60]
@@ -145,11 +144,6 @@ def produced(events, tmp_path_factory):
     for step in ("YieldTableTask", "DatacardTask"):
         made_by(analysis, step, "Era")
     return analysis
-
-
-@pytest.fixture
-def analysis(produced, tmp_path):
-    return Analysis(shutil.copytree(produced.root, tmp_path / "copy"))
 
 
 def rows_of(events, names):

@@ -2,7 +2,6 @@
 
 import json
 import math
-import shutil
 from collections import Counter
 from functools import cache
 
@@ -106,11 +105,6 @@ def loop(root, method, dataset, with_b=None, variation=""):
 @pytest.fixture(scope="module")
 def produced(tmp_path_factory):
     return produce(tmp_path_factory.mktemp("ttbar"), "shape")
-
-
-@pytest.fixture
-def analysis(produced, tmp_path):
-    return ToyAnalysis(shutil.copytree(produced.root, tmp_path / "analysis"))
 
 
 @pytest.fixture
