@@ -47,15 +47,15 @@ class Step:
     variables: Literal["listed", "chosen"] | None = None
     #: Whether AnalysisTask asks for it.
     final: bool = False
-    #: Whether it hides data as it writes, so that a stale output has an outdated blinding.
+    #: Whether it applies the blinding, so that a stale output may show data that are now blinded.
     blinds: bool = False
-    #: Whether people read its folders with a wildcard, so that a leftover file would count twice.
+    #: Whether users read its folders as `*.root`, so that a leftover file would count twice.
     whole_folders: bool = False
-    #: Whether a file that leaves a dataset changes it, although none of its inputs changes.
+    #: Whether removing a file from a dataset makes it stale, although no remaining input changes.
     follows_input_list: bool = False
-    #: For `flaf why`: where the parts of its fingerprint come from, if no settings field says so.
-    #: "input" is the unit's identity, "settings" a value that is no dataclass, and "setting" any
-    #: field without an annotation.
+    #: What `flaf why` names as the cause when a part of the fingerprint changes, unless a settings
+    #: field's annotation says it. The keys are those of `Unit.parts`: "input" is the unit's
+    #: identity, and "settings" a value that is no dataclass. "setting" stands for any field.
     origins: Mapping[str, str] = field(default_factory=dict)
 
     @property

@@ -100,6 +100,7 @@ def sum_data(context: Context, settings: None) -> dict[str, Any]:
 
 
 def _totals(context: Context) -> dict[str, dict[str, Any]]:
+    """Add up the summaries of each dataset's tuples, and check that none is miscounted."""
     by_dataset: dict[str, dict[str, Any]] = {}
     places = [source.receipt_place for source in context.inputs]
     found = ask_each(lambda place: read_receipt(place).facts, places)

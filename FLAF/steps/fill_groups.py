@@ -54,10 +54,10 @@ def origins_of(splits: Iterable[Unit]) -> list[dict[str, Any]]:
 
 
 class FillGroups:
-    """The fill units of one dataset.
+    """One dataset's groups of variables, and the units that fill them.
 
     Args:
-        listed: The variables that are filled together, as far as they are not on storage yet.
+        listed: The configured variables. Those that no current group has are filled together.
         mergers: Gives the units that use up a variable's split files.
     """
 
@@ -80,17 +80,17 @@ class FillGroups:
         self._searched: set[str] = set()
         self._fingerprints: dict[tuple[str, int], set[str | None]] = {}
 
-        # A group that one variable leads to may also hold a variable that came before it.
+        # The group found for a later variable may also hold an earlier one, so look again.
         missing = [name for name in listed if not self._find(name)]
-        if unfilled := self._group(name for name in missing if not self._take(name)):
+        if unfilled := self._group(name for name in missing if not self._assign(name)):
             in_use = _FIRST in self._stems.values()
-            self._start(_stem_of(unfilled) if in_use else _FIRST, unfilled)
+            self._add_group(_stem_of(unfilled) if in_use else _FIRST, unfilled)
 
     def units(self, variable: str) -> list[Unit]:
         """Return the units that fill a variable. One that is not listed is filled on its own."""
         if variable not in self._stems and not self._find(variable):
             group = self._group([variable])
-            self._start(_stem_of(group), group)
+            self._add_group(_stem_of(group), group)
         stem = self._stems[variable]
         if stem not in self._units:
             self._units[stem] = self._planned(stem, self._groups[stem])
@@ -139,11 +139,11 @@ class FillGroups:
     def _group(self, variables: Iterable[str]) -> Group:
         return _configured(self._plan, self._era, frozenset(variables))
 
-    def _start(self, stem: str, group: Group) -> None:
+    def _add_group(self, stem: str, group: Group) -> None:
         self._groups[stem] = group
         self._stems |= dict.fromkeys(group, stem)
 
-    def _take(self, variable: str) -> bool:
+    def _assign(self, variable: str) -> bool:
         """Assign a variable to a known group that has it as it is configured now, if any."""
         axis = axis_of(self._plan, self._era, variable)
         for stem, group in self._groups.items():
@@ -153,14 +153,15 @@ class FillGroups:
         return False
 
     def _find(self, variable: str) -> bool:
-        """Search the receipts until a current group has the variable."""
+        """Assign a variable to a current group, by the receipts of split or merged files."""
         for stem, receipts in self._receipts.items():
-            if self._take(variable):
+            if self._assign(variable):
                 return True
             if stem not in self._searched and stem not in self._groups:
                 self._searched.add(stem)
-                self._groups |= {stem: group} if (group := self._stored(stem, receipts)) else {}
-        if self._take(variable):
+                if group := self._stored(stem, receipts):
+                    self._groups[stem] = group
+        if self._assign(variable):
             return True
         plan, era = self._plan, self._era
         axis = axis_of(plan, era, variable)
@@ -168,7 +169,7 @@ class FillGroups:
             is_free = stem not in self._groups and group.get(variable) == axis
             if is_free and self._is_current(stem, group, fingerprints):
                 self._groups[stem] = group
-        return self._take(variable)
+        return self._assign(variable)
 
     def _is_current(self, stem: str, group: Group, stored: Collection[str]) -> bool:
         """Tell whether any of the units that a group would have now is among the stored ones."""

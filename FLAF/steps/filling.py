@@ -32,7 +32,7 @@ EVENT_COUNT = ".events"
 #: The folder of its merged file, and of other files that only the yield tables read.
 YIELD_PARTS = "Yields_split"
 
-# A producer's systematics are known only once it has run, so estimates assume at least this many.
+# A producer's systematics are known only once it has run, so costs assume at least this many.
 _ASSUMED_SYSTEMATICS = 50
 # Variables whose sums need more memory than this are filled in several passes.
 _MAX_SUM_BYTES = 700e6
@@ -121,8 +121,8 @@ def fill_chunk(context: Context, settings: FillSettings) -> dict[str, Any]:
     """Fill and write one split file.
 
     Returns:
-        The number and the weight sums of the events that pass all cuts, whatever their category,
-        the same for each selection, the luminosity sections of data, and the variables.
+        The number and the weight sums of the events that pass all cuts, in total and for each
+        process's `selection`; the luminosity sections of data; and the variables that were filled.
     """
     from FLAF.physics.histograms.split_file import write_split
     from FLAF.physics.histograms.subsamples import DatasetFill
@@ -145,7 +145,7 @@ def fill_chunk(context: Context, settings: FillSettings) -> dict[str, Any]:
 
 
 def unselected_notes(splits: Iterable[Input]) -> list[str]:
-    """Say how many events of each dataset pass all cuts, and the selection of no process."""
+    """Say how many events of each dataset pass all cuts but belong to no process's `selection`."""
     events, left = Counter[tuple[str, str]](), Counter[tuple[str, str]]()
     for split in splits:
         if selected := split.facts.get("selections"):

@@ -94,6 +94,7 @@ def _fill_groups(plan: Plan, era: str, dataset_name: str) -> FillGroups:
         listed += (filling.EVENT_COUNT,)
 
     def consumers(name: str) -> list[Unit]:
+        """Return the mergers that must have read a variable's split files before those may go."""
         units, eras = [_merger(plan, era, name)], plan.combined_era
         is_read = dataset.is_varied or (dataset.is_data and plan.config(era).estimates)
         if not is_read or era not in sharing.partly_shared(plan, eras):
@@ -165,10 +166,12 @@ def _settings(
 
 
 def _composition(settings: Merger) -> Composition:
+    """Return a merger's composition, including one that `_settings` omitted."""
     return settings.composition if settings.composition.subsamples else _plain(settings.processes)
 
 
 def _plain(process_of: dict[str, str]) -> Composition:
+    """Return the composition in which each process is just the sum of its datasets."""
     subsamples: dict[str, tuple[Subsample, ...]] = {}
     for dataset, process in process_of.items():
         subsamples[process] = (*subsamples.get(process, ()), Subsample(dataset))
@@ -245,7 +248,7 @@ def merge_variable(context: Context, settings: Merger) -> dict[str, Any]:
                 yield source
 
     def counted(part: "Histograms") -> "Histograms":
-        # Data may be blinded.
+        # NaN values are not counted in data, or in estimates from data, which may be blinded.
         if part.processes.keys().isdisjoint((*settings.histograms.data, *composition.estimates)):
             nans.update(part.nan_counts())
         variations.update(part.known_variations())

@@ -25,7 +25,7 @@ from FLAF.registry.steps import INPUT_FILES, MERGE_GROUPS, MERGED_TUPLES
 from FLAF.steps.planning.plan import Plan, per_plan
 from FLAF.text import some
 
-#: Typical of NanoAOD. It stands in where the catalogue has no event count.
+#: Typical of NanoAOD. It gives the number of events of a file that the catalogue has no count for.
 BYTES_PER_EVENT = 1500
 #: The default `nEventsPerFile`. With sixty shifts a tuple takes 4 kB per input event, so
 #: simulation with variations has a smaller one.
@@ -129,8 +129,9 @@ def merge_groups(plan: Plan, era: str, name: str) -> list[list[InputFile]]:
         return groups
     smaller = _grouped(plan, files, VARIED_EVENTS_PER_FILE)
     # FLAF 0.1.0 had the larger default for all datasets, and its merged tuples must stay fresh.
-    keeps = len(smaller) == len(groups) or _groups_so_far(plan, era, dataset) == len(groups)
-    return groups if keeps else smaller
+    if len(smaller) == len(groups) or _groups_so_far(plan, era, dataset) == len(groups):
+        return groups
+    return smaller
 
 
 def _groups_so_far(plan: Plan, era: str, dataset: Dataset) -> int | None:
@@ -190,7 +191,7 @@ def write_json(context: Context, settings: None) -> None:
 class _SimulatedFiles:
     """The simulated files that a plan has listed for an era.
 
-    Each is known by its marks, which any copy has too: its identity, or its name and size.
+    A copy is recognised by a mark: the file's identity, or its name and size.
     """
 
     marks: set[str] = field(default_factory=set)
@@ -209,8 +210,9 @@ def refuse_copies(plan: Plan, era: str, dataset: Dataset, files: Mapping[str, st
     """
     if dataset.is_data or dataset.allow_repeats:
         return
+    # The key of each file: by its own marks, and by those that a copy of it would have.
     own: dict[str, str] = {}
-    offered: dict[str, str] = {}
+    of_copies: dict[str, str] = {}
     for key, identity in files.items():
         if not (size := size_in(identity)):
             continue
@@ -219,7 +221,7 @@ def refuse_copies(plan: Plan, era: str, dataset: Dataset, files: Mapping[str, st
         # A checksum cannot be compared with a local copy, so there the name and size decide.
         has_checksum = bool(checksum_in(identity))
         own[f"{key} {size} {has_checksum}"] = key
-        offered[identity] = offered[f"{key} {size} {not has_checksum}"] = key
+        of_copies[identity] = of_copies[f"{key} {size} {not has_checksum}"] = key
 
     seen = plan.once(("simulated files", era), _SimulatedFiles)
     point = None if dataset.gen_model == ALL_MODELS else dataset.gen_model
@@ -228,8 +230,8 @@ def refuse_copies(plan: Plan, era: str, dataset: Dataset, files: Mapping[str, st
         if name != dataset.name and not (point and its_point and point != its_point):
             for mark in sorted(own.keys() & marks.keys()):
                 raise _copy_error(era, dataset.name, own[mark], name, marks[mark])
-    seen.marks.update(offered)
-    seen.datasets[dataset.name] = point, offered
+    seen.marks.update(of_copies)
+    seen.datasets[dataset.name] = point, of_copies
 
 
 def _copy_error(era: str, dataset: str, key: str, other: str, its_key: str) -> ConfigError:

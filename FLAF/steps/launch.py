@@ -33,7 +33,7 @@ def assign(
     for (step, era), units in stages.items():
         policy, job, _ = setup(step, era)
         if step == TUPLES and policy.batch:
-            # Listing the inputs is quick, and with all lists made a job can mix datasets.
+            # Listing inputs is quick, and waiting for all lets jobs be packed from all files.
             lists = list(dict.fromkeys(earlier for unit in units for earlier in unit.after))
             _come_after(units, barrier(UnitId(step, era, "", "the lists of inputs"), lists))
             if not policy.tasks_per_job:

@@ -38,7 +38,8 @@ def plan_merges(plan: Plan, era: str, dataset: Dataset) -> list[Unit]:
     sizes = [len(files) for files in groups]
     file_list = plan.units(FILE_LISTS, era, dataset.name)
     builder = plan.units(MERGE_GROUPS, era, dataset.name)
-    # Each file records the set that it belongs to, so that a reader can tell if it has them all.
+    # Each receipt records all this, for a run that reads the files with --anaTuple-version.
+    # `whole` tells that run whether it has all files of one production.
     whole = {"files": len(sizes), "of": digest_text(f"{sizes} {file_list[0].fingerprint}")}
     origin = {
         "whole": whole,
@@ -88,7 +89,7 @@ def _inputs_in(facts: list[Any]) -> dict[str, str]:
 
 
 def _counting(plan: Plan, era: str, dataset: Dataset) -> dict[str, Any]:
-    """Return the settings behind a dataset's weight sums, which its final weights must share."""
+    """Return the settings that a dataset's weights were summed with, and must be used with."""
     config = plan.config(era)
     stitching = config.stitching(dataset.name)
     return {
@@ -100,7 +101,7 @@ def _counting(plan: Plan, era: str, dataset: Dataset) -> dict[str, Any]:
 
 
 def _preferred(plan: Plan, era: str, dataset: Dataset) -> list[str]:
-    """Return the data sets that take precedence for an event which this one has too."""
+    """Return the datasets of data that keep an event if this one has it too."""
     names = file_lists.data_in_order(plan, era)
     return names[: names.index(dataset.name)] if dataset.is_data else []
 
@@ -130,6 +131,7 @@ def _borrowed(plan: Plan, era: str, dataset: Dataset, folder: Place) -> list[Uni
 
 
 def _check_duplicates(dataset: str, preferred: list[str], facts: list[dict[str, Any]]) -> None:
+    """Refuse borrowed data whose duplicates were removed against other datasets than this run's."""
     theirs, advice = facts[0]["preferred"], "Use their data sets, or make your own AnaTuples."
     if unseen := [name for name in preferred if name not in theirs]:
         raise UsageError(

@@ -53,8 +53,8 @@ def check_once(plan: Plan, tuples: Sequence[Unit], answers: Answers) -> None:
     _, era, dataset, _ = tuples[0].id
     if answers.gen_model not in (None, ALL_MODELS):
         return  # 0.1.0 made no such tuples
-    note = _note(plan, era, dataset)
-    found = _read(note) or {"fault": "not checked yet", "of": ""}
+    path = _result_file(plan, era, dataset)
+    found = _read_result(path) or {"fault": "not checked yet", "of": ""}
     if found.get("has_old_tuples", True):
         _remark_on_pdf(plan, tuples)
     if not found["fault"]:
@@ -75,18 +75,19 @@ def check_once(plan: Plan, tuples: Sequence[Unit], answers: Answers) -> None:
         except (InputError, StorageError) as error:
             plan.remark(f"The tuples of {dataset} {era} could not be checked yet. {error}")
             return
-        write_atomically(note, json.dumps(found).encode())
+        write_atomically(path, json.dumps(found).encode())
     if found["fault"]:
         raise ConfigError(found["fault"])
 
 
-def _note(plan: Plan, era: str, name: str) -> Path:
+def _result_file(plan: Plan, era: str, name: str) -> Path:
+    """Return where a check's result is kept. Its key "of" is a digest of what was checked."""
     return plan.workspace.job_folder(INPUT_FILES, era) / "checked" / f"{name}.json"
 
 
-def _read(note: Path) -> dict[str, Any]:
+def _read_result(path: Path) -> dict[str, Any]:
     try:
-        return dict(json.loads(note.read_bytes()))
+        return dict(json.loads(path.read_bytes()))
     except (FileNotFoundError, ValueError):
         return {}
 
@@ -142,7 +143,9 @@ def _old_pdf_in(plan: Plan, merged: tuple[Unit, ...]) -> list[str]:
     # Borrowed tuples have no inputs. They, and accepted ones, may come from other code.
     if per_file := [need for unit in merged for need in unit.needs if need.id.step == TUPLES]:
         may_call = calls or plan.records.accepted.applied
-        if not may_call or not _read(_note(plan, era, dataset)).get("has_old_tuples", True):
+        if not may_call or not _read_result(_result_file(plan, era, dataset)).get(
+            "has_old_tuples", True
+        ):
             return []
     verdicts = plan.records.listings.judge([*merged, *per_file])
     for verdict in verdicts.values():
@@ -152,19 +155,22 @@ def _old_pdf_in(plan: Plan, merged: tuple[Unit, ...]) -> list[str]:
     if len(stored) < len(merged):
         stored += [unit for unit in per_file if verdicts[unit.id].state is Freshness.FRESH]
 
-    note = _note(plan, era, f"pdf/{dataset}")
+    path = _result_file(plan, era, f"pdf/{dataset}")
     state = digest([calls, [unit.fingerprint for unit in stored]])
-    if (found := _read(note)).get("of") != state:
+    if (found := _read_result(path)).get("of") != state:
         layouts = ask_each(_layout_of, [u.outputs[0] for u in _may_be_old(plan, stored, calls)])
         names = {name for layout in layouts for name in _per_event_pdf(layout, calls)}
         found = {"of": state, "names": sorted(names)}
         if not plan.read_only:
-            write_atomically(note, json.dumps(found).encode())
+            write_atomically(path, json.dumps(found).encode())
     return list(found["names"])
 
 
 def _may_be_old(plan: Plan, stored: list[Unit], calls: bool) -> list[Unit]:
-    """Choose the tuples to open. A later release may have merged the tuples of 0.1.0."""
+    """Return the tuples to open, since they may be from 0.1.0 or merged from such tuples.
+
+    `calls` says whether the producer calls `lhe_pdf`.
+    """
     listings = plan.records.listings
     merged = [unit for unit in stored if unit.id.step == MERGED_TUPLES]
     per_file = (unit for unit in stored if unit.id.step == TUPLES)
@@ -196,8 +202,8 @@ def _layout_of(place: Place) -> Layout:
 def _per_event_pdf(layout: Layout, calls: bool) -> list[str]:
     """Find the old `pdf`, which has an Up and a Down where today's `lhe_pdf` gives members.
 
-    A producer that `calls` it may have renamed it. Otherwise only its two usual names tell it
-    from a variation that the analyst has worked out.
+    A producer that `calls` `lhe_pdf` may have renamed the variation. Otherwise it is recognised
+    only by the names `pdf` and `alphaS` together, since the analyst may have a `pdf` of their own.
     """
     sets = (set_of(name) for name in layout.weight_variations)
     with_members = {one.systematic for one in sets if one and one.combine != "envelope"}
@@ -220,24 +226,24 @@ def _calls_lhe_pdf(plan: Plan, era: str) -> bool:
 
 
 def _remark_on_pdf(plan: Plan, tuples: Sequence[Unit]) -> None:
-    """Say that tuples hold the `pdf` of 0.1.0, for those who read them or have renamed it."""
+    """Warn that tuples hold the `pdf` of 0.1.0, since users may read it without FLAF."""
     era, listings = tuples[0].id.era, plan.records.listings
     assert tuples[0].recipe
     varied = cast(TupleSettings, tuples[0].recipe.settings).variations
     # One dataset is enough to tell, which spares the receipts of the others.
-    told = plan.once(("old pdf", era), list[str])
-    if told or not varied or not _calls_lhe_pdf(plan, era):
+    warned = plan.once(("old pdf", era), list[str])
+    if warned or not varied or not _calls_lhe_pdf(plan, era):
         return
     verdicts = listings.judge(tuples)
     done = [unit for unit in tuples if verdicts[unit.id].done]
     for unit in dict.fromkeys(done[:1] + done[-1:]):
         with suppress(FormatError, StorageError):  # the steps that need the receipt report that
             if _is_old(listings.receipts(unit)[0]):
-                told.append(unit.id.dataset)
-    if told:
+                warned.append(unit.id.dataset)
+    if warned:
         plan.remark(
             f"{era}: DO NOT USE the `pdf` weights in the tuples of this version, such as those of "
-            f"{told[0]}. They were made by FLAF 0.1.0, whose lhe_pdf can be wrong by a factor of "
+            f"{warned[0]}. They were made by FLAF 0.1.0, whose lhe_pdf can be wrong by a factor of "
             "ten. All else in them is valid. To get the right ones, run with a new --version."
         )
 

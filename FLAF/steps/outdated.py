@@ -87,7 +87,7 @@ def set_outdated_aside(plan: Plan, units: Collection[Unit]) -> list[str]:
 
 
 def _of_built_in_steps(plan: Plan, units: Collection[Unit]) -> list[_Result]:
-    """Find the built-in steps' outdated results. The job history spares most runs any listing."""
+    """Find the built-in steps' outdated results. Storage is listed only if the history has any."""
     made = {
         name
         for step in _RESULTS
@@ -176,7 +176,7 @@ def _of_declared_steps(plan: Plan, units: Collection[Unit]) -> Iterator[_Result]
 
 @per_plan
 def _made(plan: Plan, step: str, era: str) -> Collection[UnitId]:
-    """The units that this analysis has made. Another one may write to the same storage."""
+    """Return the units that this analysis has made; another may write to the same storage."""
     return read_history(plan.workspace, step, era).made_by
 
 

@@ -1,4 +1,4 @@
-"""Friends of the merged AnaTuples: payload producers' columns and classifiers' scores."""
+"""Makes the friend trees of merged AnaTuples: payload producers' columns, classifiers' scores."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -22,7 +22,7 @@ from FLAF.steps import file_lists, places, weighing
 from FLAF.steps.friends import PayloadSection, configured_friends
 from FLAF.steps.planning.plan import Plan, borrow, per_plan
 
-# By merged file: the unit of one payload or score, and then the unit of its sums.
+#: The units of one payload or score, by merged file: that of its columns, then that of its sums.
 Cache = dict[str, list[Unit]]
 
 
@@ -50,7 +50,7 @@ class SumSettings:
 
 
 class CacheItem(NamedTuple):
-    #: Tells a reader of this production whether its files belong together.
+    #: The fingerprints of its tuple and its models, for a run with --anaCache-version to check.
     origin: dict[str, str]
     places: places.Places
 
@@ -81,6 +81,7 @@ def _cache(plan: Plan, era: str, dataset: str, name: str) -> Cache:
 
 
 def _own(plan: Plan, era: str, dataset: Dataset, name: str, folder: Place) -> Cache:
+    """Plan a payload or a score. `sums` are added over all files, and then stored in each."""
     friends = configured_friends(plan, era)
     payload = PayloadName(name, tuple(n for n in friends.names if n.startswith(f"{name}_")))
     models, section = [], friends.payloads.get(name, PayloadSection())
@@ -95,8 +96,8 @@ def _own(plan: Plan, era: str, dataset: Dataset, name: str, folder: Place) -> Ca
         ]
         written = places.of_classifier(plan, era, classifier.score)
     else:
-        code = section.definition
-        recipe = _payload_recipe(plan, era, dataset, payload, code) if code else None
+        script = section.definition
+        recipe = _payload_recipe(plan, era, dataset, payload, script) if script else None
         written = places.of_sums(plan, era, name, section.sums, section.by)
 
     def unit(stem: str, suffix: str, recipe: Recipe, needs: list[Unit], size: float) -> Unit:

@@ -57,7 +57,7 @@ def settings_of(plan: Plan, era: str, name: str, categories: list[str]) -> PlotS
         check_log_axis(name, view.rebin or variable.edges)
     for view in views.values() if variable.y and variable.log_y else ():
         check_log_axis(name, view.y_rebin or (0, 1), "y")
-    # The ratio is not what it seems without one of the backgrounds.
+    # A background that is not drawn is also missing from the ratio, so the plot names it.
     left_out = ", ".join(p.name for p in processes if p.kind == "background" and not p.to_plot)
     return PlotSettings(
         views=views,

@@ -33,13 +33,14 @@ def selected_processes(plan: Plan, era: str) -> dict[str, Process]:
             ]
             own = tuple(s for s in one.subsamples if s.dataset in request.datasets)
             one = replace(one, subsamples=own, alternatives=tuple(kept), from_data=False)
-        found |= {name: one} if one.has_events else {}
+        if one.has_events:
+            found[name] = one
     return found
 
 
 @per_plan
 def parts_of(plan: Plan, era: str) -> dict[Part, tuple[Subsample, ...]]:
-    """Return the nominal events of an era, with a part for each dataset of each process."""
+    """Return an era's nominal subsamples by part, which is one dataset of one process."""
     parts: dict[Part, tuple[Subsample, ...]] = {}
     for process in selected_processes(plan, era).values():
         for one in process.subsamples:
@@ -119,7 +120,7 @@ def _narrowed(estimate: DataDriven, categories: tuple[str, ...] | None) -> DataD
 
 
 def categories_to_fill(config: EraConfig, shown: tuple[str, ...] | None) -> tuple[str, ...] | None:
-    """Add to a variable's categories those in which their backgrounds are measured."""
+    """Add to a variable's categories the control regions of their backgrounds from data."""
     if shown is None or not config.estimates:
         return shown
     used = {
@@ -138,7 +139,7 @@ def estimated_in_only_one(config: EraConfig, pair: tuple[str, str]) -> list[str]
 
 
 def factors_of(config: EraConfig, dataset: Dataset) -> dict[str, EventFactor]:
-    """Return the further weights that a dataset is filled with, by the name of their estimate."""
+    """Return the fake factors that a dataset is also filled with, by their background's name."""
     return {
         name: estimate.factor
         for name, estimate in config.estimates.items()

@@ -25,20 +25,20 @@ class _FileIndex:
         #: The datasets that have a file, and its key in each.
         self._holders: dict[str, dict[Part, str]] = {}
         #: Identities by key and size: of files without a catalogue's checksum, and with one.
-        self._outlines: tuple[dict[tuple[str, int], str], ...] = ({}, {})
+        self._by_name: tuple[dict[tuple[str, int], str], ...] = ({}, {})
         for part, files in by_dataset.items():
             for key, identity in files.items():
                 if size := size_in(identity):
                     self.sizes[part] += size
                     self._holders.setdefault(identity, {})[part] = key
-                    self._outlines[bool(checksum_in(identity))][key, size] = identity
+                    self._by_name[bool(checksum_in(identity))][key, size] = identity
 
     def common(self, other: "_FileIndex") -> Iterator[tuple[Part, Part, str, int]]:
         """Yield each file in both: its dataset here and in `other`, its key there, its size."""
         same = {(identity, identity) for identity in self._holders.keys() & other._holders.keys()}
         # A checksum cannot be compared with a local copy, so there the name and size decide.
-        for mine, theirs in zip(self._outlines, reversed(other._outlines), strict=True):
-            same.update((mine[outline], theirs[outline]) for outline in mine.keys() & theirs.keys())
+        for mine, theirs in zip(self._by_name, reversed(other._by_name), strict=True):
+            same.update((mine[name], theirs[name]) for name in mine.keys() & theirs.keys())
         for first, second in sorted(same):
             for part, (held, key) in product(self._holders[first], other._holders[second].items()):
                 yield part, held, key, size_in(second)
@@ -78,14 +78,14 @@ def _of_simulation(plan: Plan, era: str) -> tuple[Overlap, ...]:
         for one in _of_datasets(plan, first, second):
             if _may_share_events(plan, one):
                 by_processes.setdefault((one.first.whole, one.second.whole), []).append(one)
-    shared = [one for some in by_processes.values() for one in _coarsest(some, sizes)]
+    shared = [one for some in by_processes.values() for one in _by_process(some, sizes)]
     return (*shared, *_of_estimates(plan, shared))
 
 
 def _of_estimates(plan: Plan, shared: list[Overlap]) -> list[Overlap]:
     """Return the backgrounds from data that subtract shared simulation in two eras.
 
-    All that they subtract counts as being as correlated as its most correlated part, so their
+    Such a background gets the largest correlation of any process that it subtracts, so that its
     errors are never too small.
     """
 
@@ -146,10 +146,10 @@ def _origin(plan: Plan, part: Part) -> tuple[str, str]:
     return plan.config(part.era).datasets[part.dataset].reused_from or part.era, part.dataset
 
 
-def _coarsest(of_datasets: list[Overlap], sizes: Mapping[Part, int]) -> list[Overlap]:
+def _by_process(of_datasets: list[Overlap], sizes: Mapping[Part, int]) -> list[Overlap]:
     """Restate the overlaps of two processes' datasets as overlaps of processes, where possible.
 
-    That spares the histograms by dataset. `sizes` gives the number of datasets of each process.
+    Then no histograms by dataset are needed. `sizes` gives the number of datasets of each process.
     """
     first, second = of_datasets[0].first.whole, of_datasets[0].second.whole
     counts = {

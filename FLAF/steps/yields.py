@@ -64,7 +64,7 @@ class CutflowSample:
     lists: tuple[str, ...]
     #: The cuts by which the process takes only some of the dataset's events.
     selections: tuple[str, ...] = ()
-    #: Whether it has selections and no histTupleDef, whose row its split files would else give.
+    #: Whether its cutflow has a row for the selections, but none for histTupleDef.
     only_selected: bool = False
 
 
@@ -206,21 +206,21 @@ def tabulate(context: Context, settings: YieldSettings) -> None:
     counting = settings.counting or list(settings.views)[-1]
     yields, by_variable = _histogram_tables(context, replace(settings, counting=counting))
     flows: dict[Part, Sequence[CutYield]] = {}
-    lost: list[str] = []
+    losses: list[str] = []
     for sample in settings.samples:
         scale = weighing.factors_from(_lists(context, sample), sample.weights)
         part = Part(sample.era, sample.process, sample.weights.dataset, bool(sample.selections))
         flows[part] = _cutflow(context, sample, scale, roles[sample.process] == "data")
         # Stitched datasets share their bins, so the note is given once for their process.
         name = sample.process if len(sample.lists) > 1 else sample.weights.dataset
-        lost += [f"{name} in {sample.era}: {text}" for text in shortfall(sample.weights, scale)]
-    lost += filling.unselected_notes(context.inputs_of(SPLIT_HISTOGRAMS))
-    notes = (*settings.notes, *dict.fromkeys(lost))
+        losses += [f"{name} in {sample.era}: {text}" for text in shortfall(sample.weights, scale)]
+    losses += filling.unselected_notes(context.inputs_of(SPLIT_HISTOGRAMS))
+    notes = (*settings.notes, *dict.fromkeys(losses))
     estimated = [name for name in yields.rows if name in roles.keys() - {p.process for p in flows}]
-    said = yields.notes + tuple(
+    remarks = yields.notes + tuple(
         f"Without {name}, which is estimated from data" for name in estimated
     )
-    flow = cutflow(f"Cutflow, {era}", flows, roles, bool(blinded), said, settings.overlaps)
+    flow = cutflow(f"Cutflow, {era}", flows, roles, bool(blinded), remarks, settings.overlaps)
     tables = {"yields": [yields], "histogram_yields": by_variable, "cutflow": [flow]}
     if settings.sections:
         tables["lumi_sections"] = [_sections(context, settings, yields.notes)]
@@ -266,7 +266,7 @@ def _integrated(context: Context, settings: IntegralSettings, variable: str) -> 
 
 
 def _printed(yields: Table, roles: dict[str, str]) -> str:
-    """Return the yields for the terminal, where a scan in many categories would take pages."""
+    """Return the yields for the terminal, shortened if there are many signals or categories."""
     shown = abridged(yields, [name for name, role in roles.items() if role == "signal"])
     left = {
         "signals": len(yields.rows) - len(shown.rows),

@@ -16,7 +16,7 @@ from FLAF.steps.declared.writers import Writer, Writers, nearest_output
 from FLAF.steps.histograms import configured_variables
 from FLAF.steps.planning.plan import Plan, per_plan
 
-#: One folder for all steps' receipts, so that a file's earlier producer is found under any name.
+#: All YAML steps keep their receipts here, so a file's earlier step is found even if it is renamed.
 RECEIPTS = ".steps"
 
 

@@ -74,7 +74,7 @@ def _packer(plan: Plan) -> Packer:
 
 
 def _together_with(plan: Plan, era: str, name: str) -> dict[str, Flavour]:
-    """Returns the flavours that are always shipped with this one, so its links may use them."""
+    """Return the flavours that every job with this one also has, so it may link to their files."""
     steps = _producers(plan, era, name)
     return _made_by(plan, era, steps.union(*map(_upstream, steps)))
 

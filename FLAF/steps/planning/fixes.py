@@ -31,7 +31,7 @@ class Usage:
 
     def revision(self) -> int:
         """Return 1 if no fix affects this producer, and another number for each set of fixes."""
-        return 1 + sum(2**number for number, reaches in enumerate(FIXES) if reaches(self))
+        return 1 + sum(2**number for number, affects in enumerate(FIXES) if affects(self))
 
     def nodes(self, pattern: bytes) -> Iterator[ast.AST]:
         """Yield the syntax of the modules whose text matches `pattern`."""

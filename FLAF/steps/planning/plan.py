@@ -75,7 +75,7 @@ class ProducerFile:
     #: What every step gives a Producer. The per-file tuples add settings of their own.
     settings: TupleSettings
     code: Code
-    #: For the recipe that runs it. It tells which fixes of FLAF change this code's results.
+    #: The revision of the recipe that runs it, which depends on the `fixes` that affect this code.
     revision: int
 
 
@@ -130,7 +130,7 @@ class Plan:
 
     @cached_property
     def selection(self) -> str:
-        """Names a --dataset or --process selection, and is empty without one."""
+        """The folder name for a --dataset or --process selection, or "" without one."""
         names = sorted({*self.request.datasets, *self.request.processes})
         whole = [sorted(set(self.request.datasets)), sorted(set(self.request.processes))]
         return f"{'+'.join(names)[:60]}_{digest(whole)[:6]}" if names else ""
@@ -164,7 +164,10 @@ class Plan:
         return [one for one in config.datasets.values() if not self.selection or one.name in wanted]
 
     def definition(self, key: str, file: str, era: str, dataset: Dataset) -> ProducerFile:
-        """Returns a Producer's file with its code and visible config. `key` is its setting."""
+        """Return a Producer's file as it runs on a dataset. `key` is the setting that names it.
+
+        Its settings hold only the keys of global.yaml and datasets.yaml that its code can read.
+        """
         config, library = self.config(era), self.records.library
         self.once(("is file", file), lambda: config.existing(key, file))
         program = library.program(file)

@@ -72,6 +72,7 @@ def plan_cards(plan: Plan, era: str) -> list[Unit]:
     units: list[Unit] = []
     for signal in signals:
         own = (*overlaps[""], *overlaps[signal]) if section.mc_statistics else ()
+        # Events that the signal shares with a background.
         mixed = [
             one for one in own if (one.first.process == signal) != (one.second.process == signal)
         ]
@@ -139,9 +140,9 @@ def _refuse_measuring_category(config: EraConfig, category: str) -> None:
 
 
 def _near_estimates(plan: Plan, eras: tuple[str, ...], category: str) -> tuple[str, ...]:
-    """Returns where estimates are measured that may share events with a fitted category.
+    """Return the control regions of backgrounds from data that may overlap a fitted category.
 
-    Merging has already compared the category with those from which its own estimates come.
+    The category's own control regions are left out, since merging has compared it with those.
     """
     found: set[str] = set()
     for config in map(plan.config, eras):

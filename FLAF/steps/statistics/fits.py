@@ -34,7 +34,7 @@ class FitPlan:
     """What the unit of a fit computes."""
 
     settings: FitSettings
-    #: The channels that are added up in each prediction.
+    #: For each pre-fit and post-fit plot, the channels that are added up in it.
     sums: Annotated[dict[str, tuple[str, ...]], "`statistics.channels`"]
 
 
@@ -43,7 +43,7 @@ class FitFigures:
     """How the figures of a fit look."""
 
     heading: Heading
-    #: By prediction.
+    #: The settings of the pre-fit and post-fit plots, by category or channel.
     stacks: Annotated[dict[str, PlotSettings], "plot/histograms.yaml, or a process's style"]
 
 

@@ -56,6 +56,7 @@ def section_of(plan: Plan, era: str) -> StatisticsSection:
 
 
 def present(config: EraConfig, kind: str) -> tuple[str, ...]:
+    """Return the processes of a kind, such as "signal", that have events in an era."""
     return tuple(name for name, p in config.processes.items() if p.kind == kind and p.has_events)
 
 

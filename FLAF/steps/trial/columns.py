@@ -69,7 +69,7 @@ def fill_variations(plan: Plan, era: str, dataset: str, sources: Sequence[Path])
 
 
 def _fill_subsamples(plan: Plan, era: str, dataset: str, sources: Sequence[Path]) -> None:
-    """Try the selections and further weights that processes.yaml gives a dataset."""
+    """Try the selections and fake factors that processes.yaml gives a dataset."""
     from FLAF.physics.histograms.subsamples import DatasetFill
 
     config = plan.config(era)
@@ -91,7 +91,7 @@ def histogram_faults(plan: Plan, era: str, sources: Sequence[Path]) -> list[str]
     for name in _variables(plan, era):
         with suppress(FlafError):
             texts = config.variable(name).expressions
-            # A sum has the columns of both dimensions, and needs lists of one length as they do.
+            # Try two dimensions as their sum: it reads the same columns, of the same lengths.
             text = " + ".join(f"({one})" for one in texts) if len(texts) > 1 else texts[0]
             absent, place = sorted(parse(text).names - stored), places.of_variable(plan, era, name)
             faults += [_absent(place, one, shown) for one in absent]

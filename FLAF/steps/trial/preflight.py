@@ -38,7 +38,7 @@ _CANDIDATES = 3
 class _TrialRequest(NamedTuple):
     root: Path
     request: Request
-    #: Each is tried until one of its samples gets through.
+    #: The samples of each group are tried in turn, until one passes.
     groups: list[list[TrialInput]]
     seconds: int
 
@@ -58,8 +58,10 @@ def try_before_submitting(
     todo: Sequence[Unit],
     say: Callable[[str], None],
 ) -> None:
-    """Raises RunStopped for a fault that would fail this run's jobs. An input that cannot be read
-    here, or a trial that takes too long, stops nothing."""
+    """Raise RunStopped for a fault that would fail this run's jobs.
+
+    An input that cannot be read here, or a trial that takes too long, stops nothing.
+    """
     units = [unit for unit in todo if unit.recipe and unit.id.step in _STEPS]
     stages = {unit.id[:2] for unit in units}
     remote = any(setup(*stage).policy.backend != "local" for stage in stages)
@@ -77,14 +79,14 @@ def try_before_submitting(
         say(f"The trial on a few events crashed or took over {seconds} s. The run goes on.")
         return
 
-    # The first jobs then need not ask for what their code reads.
+    # Tell the first jobs which files and variables their code reads, so none has to be rerun.
     for reads, names in (one for group in results for tried in group for one in tried.reads):
         plan.records.reads.expect(reads, names)
     # Stale tuples that were accepted need not have the columns of the present code.
-    at_stake = set() if plan.records.accepted.applied else {step for step, _ in stages}
-    at_stake |= {PAYLOADS for unit in todo if unit.id.step == TRAINING}
+    fatal_steps = set() if plan.records.accepted.applied else {step for step, _ in stages}
+    fatal_steps |= {PAYLOADS for unit in todo if unit.id.step == TRAINING}
     faults = list(dict.fromkeys(fault for group in results for fault in _faults(group)))
-    if fatal := [fault.message for fault in faults if fault.step in at_stake]:
+    if fatal := [fault.message for fault in faults if fault.step in fatal_steps]:
         raise RunStopped(
             "\n".join(fatal) + "\nA trial on a few events found this, and no job was sent. If "
             "only this host is at fault, skip it with --customisations driver.trial_limit_sec=0."

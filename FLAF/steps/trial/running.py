@@ -63,8 +63,10 @@ class Fault(NamedTuple):
 
 @dataclass
 class Tried:
+    """The result of a trial on one dataset."""
+
     sample: TrialInput
-    #: Expressions that cannot be worked out from the columns, whatever the events are.
+    #: The errors in configured expressions, such as a misspelt column.
     expressions: list[Fault] = field(default_factory=list)
     #: What ended the trial early, and whether the analysis or the input is to blame. If neither
     #: is, the fault may come from there being so few events.
@@ -156,7 +158,7 @@ class _OneFile(Plan):
     def units(self, step: str, era: str, dataset: str | None = None) -> list[Unit]:
         if step == TRAINING:
             return []
-        # The dataset stands in for those that it is stitched with.
+        # Any dataset that it is stitched with is replaced by this one.
         units = super().units(step, era, dataset and self._dataset)
         return [min(units, key=lambda unit: unit.size)] if step == MERGED_TUPLES else units
 
@@ -189,6 +191,7 @@ def _paths(plan: Plan, units: Sequence[Unit]) -> list[Path]:
 
 
 def _blame(tried: Tried, step: str, error: BaseException) -> None:
+    """Record a failure, and whether it lies with the analysis or with the input."""
     typed = "".join(traceback.format_exception_only(error)).strip()
     tried.failure = Fault(step, str(error) if isinstance(error, FlafError) else typed)
     if _lacks_a_branch(error):
