@@ -1,9 +1,7 @@
-import shutil
-
 import numpy as np
 import pytest
 
-from tests.services.analyses import Analysis, small_analysis
+from tests.services.analyses import small_analysis
 from tests.services.in_process import made_by
 from tests.steps.summing.two_eras import CROSS_SECTIONS, FILES, RECORDED
 
@@ -28,8 +26,3 @@ def produced(events, tmp_path_factory):
     analysis = small_analysis(tmp_path_factory.mktemp("summing"), FILES, events)
     made_by(analysis, "YieldTableTask", "A,B")
     return analysis
-
-
-@pytest.fixture
-def analysis(produced, tmp_path):
-    return Analysis(shutil.copytree(produced.root, tmp_path / "copy"))
