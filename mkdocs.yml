@@ -31,12 +31,13 @@ nav:
   - Samples and settings:
       - configuration.md
       - datasets.md
-      - input-files.md
       - bookkeeping.md
       - processes.md
       - data-driven.md
   - Selection and corrections:
       - producer.md
+      - objects.md
+      - systematics.md
       - corrections.md
       - jets.md
       - b-tagging.md
@@ -62,9 +63,9 @@ nav:
       - reads.md
       - troubleshooting.md
   - Batch systems and the grid:
-      - cern.md
+      - batch.md
       - htcondor.md
-      - sites.md
+      - cern.md
       - crab.md
       - slurm.md
       - dask.md
