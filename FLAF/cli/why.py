@@ -59,7 +59,7 @@ def _reasons_of_workflow(args: Namespace) -> tuple[int, dict[str, Effects]]:
     """Explain a user's workflow, whose task is made from the same options as in `law run`."""
     from luigi.cmdline_parser import CmdlineParser
 
-    from FLAF.lawbridge.parameters import refuse_bad_options_of
+    from FLAF.lawbridge.command_line import refuse_bad_options
     from FLAF.lawbridge.workflows.task import Workflow
 
     cls = import_task(args.task)
@@ -67,7 +67,7 @@ def _reasons_of_workflow(args: Namespace) -> tuple[int, dict[str, Effects]]:
         raise UsageError(f"{args.task} is no FLAF.Workflow, so it keeps no record of its inputs.")
     options = [word for word in args.typed if word != "--all"]
     options.remove(args.task)
-    refuse_bad_options_of(cls.task_family, options)
+    refuse_bad_options(cls.task_family, options)
     with CmdlineParser.global_instance([cls.task_family, *options, "--dry-run=True"]) as line:
         task = line.get_task_obj()
         plan = task.new_plan(read_only=True)

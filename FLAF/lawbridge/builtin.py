@@ -9,9 +9,9 @@ import law
 import luigi
 
 from FLAF.errors import UsageError, suggest
-from FLAF.lawbridge.defaults import ending_command
 from FLAF.lawbridge.engine import EngineWorkflow
 from FLAF.lawbridge.parameters import Option
+from FLAF.lawbridge.reporting import ending_command
 from FLAF.registry.steps import EVERYTHING, MERGED_TUPLES, STEPS, built_in_tasks
 
 if TYPE_CHECKING:

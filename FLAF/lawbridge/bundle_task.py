@@ -5,9 +5,8 @@ from typing import TYPE_CHECKING, Any
 import law
 
 from FLAF.lawbridge.builtin import BuiltInTask, task_class
-from FLAF.lawbridge.defaults import ending_command, failing_task
-from FLAF.lawbridge.parameters import parameter
-from FLAF.registry.options import RunOption
+from FLAF.lawbridge.parameters import Option
+from FLAF.lawbridge.reporting import ending_command, failing_task
 from FLAF.registry.steps import BUNDLES
 
 if TYPE_CHECKING:
@@ -18,7 +17,7 @@ if TYPE_CHECKING:
 class BundleTask(BuiltInTask):
     """Builds each flavour's bundle. A bundle is named after its content, and has no receipt."""
 
-    flavour = parameter(RunOption("only these flavours of `bundles`", "names", ()), True)
+    flavour = Option("only these flavours of `bundles`", "names", (), significant=True)
 
     @property
     def step_name(self) -> str:

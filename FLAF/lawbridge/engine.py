@@ -21,13 +21,9 @@ from FLAF.engine.runner.process import (
     tune_for_planning,
 )
 from FLAF.lawbridge.branches import CheapBranches
-from FLAF.lawbridge.defaults import (
-    configure_luigi,
-    ending_command,
-    failing_task,
-    start_no_further_task,
-)
-from FLAF.lawbridge.options import RunParameters
+from FLAF.lawbridge.command_line import configure_luigi
+from FLAF.lawbridge.parameters import RunParameters
+from FLAF.lawbridge.reporting import ending_command, failing_task, start_no_further_task
 from FLAF.registry.backends import BATCH_BACKENDS
 
 # The engine is imported where it is used, so that --help answers at once.

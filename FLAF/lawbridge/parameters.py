@@ -1,37 +1,64 @@
-"""Parameters that may be left unset, and one-line answers to a mistake in a `law run` command."""
+"""The luigi parameters of every FLAF task, and what they mean to the engine."""
 
-import argparse
-import sys
 from collections.abc import Callable
-from functools import lru_cache, partial
-from typing import Any, NoReturn
+from functools import partial
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import law
 import luigi
-from luigi.cmdline_parser import CmdlineParser
 
-from FLAF.errors import UsageError, suggest
-from FLAF.lawbridge.defaults import ending_command
-from FLAF.registry.options import RunOption, split_names
+from FLAF.errors import UsageError
+from FLAF.lawbridge.reporting import ending_command
+from FLAF.registry.options import (
+    OPTIONS,
+    PRODUCTION,
+    Choices,
+    JobOptions,
+    StepOptions,
+    filled,
+    options_of,
+    split_names,
+)
+from FLAF.registry.steps import MERGED_TUPLES, STEPS
 
-_read: list[list[str]] = []
+if TYPE_CHECKING:
+    from FLAF.steps.planning.plan import Request
+
+#: These can be given to one task of a run, as --<Task>-<parameter>.
+PER_STEP = {*options_of(StepOptions, JobOptions), "delete_inputs_after_merge"} - {"no_poll"}
+NAME_THE_VERSION = "Name the production with --version, such as --version v1."
+
+_SHARE = "as a share up to 1 or else a number; default"
+_RANGES = law.MultiRangeParameter(require_start=False, require_end=False, single_value=True)
+
+
+def _seconds(bare_unit: str, text: str) -> float:
+    return float(law.util.parse_duration(text, input_unit=bare_unit, unit="s"))
+
+
+#: For each kind of option: how it is read, what to call it in a message, and how it is written.
+_KINDS: dict[str, tuple[Callable[[str], Any], str, Callable[[Any], str]]] = {
+    "text": (str, "text", str),
+    "names": (split_names, "text", ",".join),
+    "integer": (int, "a whole number", str),
+    "number": (float, "a number", str),
+    "flag": (law.OptionalBoolParameter().parse, "True or False", str),
+    "hours": (partial(_seconds, "h"), "a duration such as 30s, 5m or 2h", "{}s".format),
+    "minutes": (partial(_seconds, "m"), "a duration such as 30s, 5m or 2h", "{}s".format),
+    "branches": (_RANGES.parse, "branches such as 0:100 or 0,2", _RANGES.serialize),
+}
 
 
 class Option(law.Parameter):
-    """A luigi parameter. `read` turns text into its value, and `write` turns that back."""
+    """A luigi parameter that may be left unset, and that reports a bad value in one line."""
 
     def __init__(
-        self,
-        description: str,
-        read: Callable[[str], Any] = str,
-        expected: str = "text",
-        *,
-        default: Any = None,
-        significant: bool = False,
-        write: Callable[[Any], str] = str,
+        self, help: str, kind: str = "text", default: Any = None, significant: bool = False
     ) -> None:
+        description = f"{help}; default: True" if default is True else help
         super().__init__(default=default, significant=significant, description=description)
-        self._read, self._write, self._expected = read, write, expected
+        self._read, self._expected, self._write = _KINDS[kind]
+        self._is_flag = kind == "flag"
 
     def parse(self, text: Any) -> Any:
         if text in ("", law.NO_STR):
@@ -47,118 +74,87 @@ class Option(law.Parameter):
     def serialize(self, value: Any) -> str:
         return "" if value is None else self._write(value)
 
-
-class Flag(Option):
-    """A parameter that is set by its name alone, or followed by True or False."""
-
-    def __init__(self, description: str, *, default: bool = False) -> None:
-        read = law.OptionalBoolParameter().parse
-        super().__init__(description, read, "True or False", default=default)
-
-    def _parser_kwargs(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
-        return {**super()._parser_kwargs(*args, **kwargs), "nargs": "?", "const": "True"}
+    def _parser_kwargs(self, *args: Any, **kwargs: Any) -> Any:
+        """Lets a flag be set by its name alone, or be followed by True or False."""
+        usual = super()._parser_kwargs(*args, **kwargs)
+        return usual | {"nargs": "?", "const": "True"} if self._is_flag else usual
 
 
-def parameter(spec: RunOption, significant: bool = False) -> Option:
-    """Returns the luigi parameter for a declared option."""
-    if spec.kind == "flag":
-        return Flag(spec.help + "; default: True" * spec.default, default=spec.default)
-    read, expected, write = _KINDS[spec.kind]
-    return Option(
-        spec.help, read, expected, default=spec.default, significant=significant, write=write
+class RunParameters(law.BaseWorkflow):
+    """The parameters of `FLAF.registry.options`, and those that only law's tasks have."""
+
+    vars().update(
+        (name, Option(spec.help, spec.kind, spec.default, significant=name in PRODUCTION))
+        for name, spec in OPTIONS.items()
     )
 
-
-def _seconds(bare_unit: str, text: str) -> float:
-    return float(law.util.parse_duration(text, input_unit=bare_unit, unit="s"))
-
-
-#: For each kind of option: how it is read, what to call it in a message, and how it is written.
-_KINDS: dict[str, tuple[Callable[[str], Any], str, Callable[[Any], str]]] = {
-    "text": (str, "text", str),
-    "names": (split_names, "text", ",".join),
-    "integer": (int, "a whole number", str),
-    "number": (float, "a number", str),
-    "hours": (partial(_seconds, "h"), "a duration such as 30s, 5m or 2h", "{}s".format),
-    "minutes": (partial(_seconds, "m"), "a duration such as 30s, 5m or 2h", "{}s".format),
-}
-
-
-def branch_ranges(description: str) -> Option:
-    ranges = law.MultiRangeParameter(require_start=False, require_end=False, single_value=True)
-    expected = "branches such as 0:100 or 0,2"
-    return Option(
-        description, ranges.parse, expected, default=(), significant=True, write=ranges.serialize
+    branch = Option("only this branch", "integer", -1, significant=True)
+    branches = Option(
+        "only these branches, as 0:100 (end excluded) or 0,2; over several eras, add 1000000 "
+        "for each era before the one meant",
+        "branches",
+        (),
+        significant=True,
+    )
+    tolerance = Option(f"branches that may fail, {_SHARE}: 0", "number", 0.0)
+    acceptance = Option(f"branches that must succeed, {_SHARE}: 1", "number", 1.0)
+    refresh_inputs = Option("use no earlier answer about the input files", "flag", False)
+    dry_run = Option("print the jobs that would be submitted, and change nothing", "flag", False)
+    cancel_jobs = Option(
+        "remove the batch jobs of this task and of those upstream of it", "flag", False
     )
 
+    #: law's option, which has no effect here: a job never runs its requirements.
+    pilot = None
 
-class _LawParser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        if message.startswith("ambiguous option: "):
-            self.refuse(message.split()[2])
-        # argparse takes the -1,1 of `--print-status -1,1` for an option.
-        hint = " Join a negative value to it with '='." * message.endswith("expected one argument")
-        raise UsageError(f"{self.prog}: {message}.{hint}")
+    exclude_index = True
+    prefer_params_cli = PER_STEP
+    exclude_params_req: ClassVar[set[str]] = {"tasks_per_job", "no_poll", "tolerance", "acceptance"}
+    exclude_params_branch: ClassVar[set[str]] = {"branches"}
+    exclude_params_repr: ClassVar[set[str]] = {"effective_workflow"}
+    exclude_params_repr_empty: ClassVar[set[str]] = PRODUCTION.keys() - {"era", "version"}
 
-    def refuse(self, word: str) -> NoReturn:
-        if not word.startswith("-"):
-            raise UsageError(f"Did not expect {word!r}. A list takes commas and no spaces.")
-        option = word.partition("=")[0]
-        # The options for other tasks are many, and would crowd out the one that was meant.
-        for_a_task = option[2:3].isupper()
-        known = [name for name in self._option_string_actions if name[2].isupper() == for_a_task]
-        hint = suggest(option, known) or " --help lists the options."
-        raise UsageError(f"{self.prog} has no option {option}.{hint}")
+    def request(self) -> "Request":
+        from FLAF.steps.planning.plan import Request
+
+        if not self.version:
+            raise UsageError(NAME_THE_VERSION)
+        return Request.from_options(self, self.era, self.version)
+
+    def step_options(self) -> StepOptions:
+        return filled(StepOptions, self)
+
+    def choices(self) -> Choices:
+        for_merge = _given_per_task().get((MERGED_TUPLES, "delete_inputs_after_merge"))
+        delete = type(self).delete_inputs_after_merge.parse(for_merge or "")
+        return filled(
+            Choices,
+            self,
+            workers=luigi.interface.core().workers,
+            delete_inputs_after_merge=delete or self.delete_inputs_after_merge,
+        )
+
+    def refuse_misplaced_options(self) -> None:
+        """Raises for a --<Task>-<parameter> that luigi would accept and FLAF would ignore."""
+        for (family, name), value in _given_per_task().items():
+            if name == "workflow" and value and family in STEPS:
+                StepOptions(value)  # this reports a mistake even if that task is not in this run
+            if family != self.task_family and name not in PER_STEP and hasattr(RunParameters, name):
+                option = f"--{name.replace('_', '-')}"
+                hint = " To read other tuples, use --anaTuple-version." * (name == "version")
+                raise UsageError(
+                    f"--{family}{option[1:]}: {option} holds for the whole run, and cannot be set "
+                    f"for one of its tasks.{hint}"
+                )
 
 
-def refuse_bad_options() -> None:
-    """Raises UsageError for an unknown or malformed option. Does nothing outside `law run`."""
-    # law renames the program just before it hands over to luigi, with all tasks imported.
-    if not sys.argv[0].endswith(" run") or any(seen is sys.argv for seen in _read):
-        return
-    _read.append(sys.argv)
-    (task, *arguments), register = sys.argv[2:], luigi.task_register.Register
-    module, _, name = task.rpartition(".")
-    family = getattr(getattr(sys.modules.get(module), name, None), "task_family", task)
-    if family in register.task_names() and not any(a.startswith("--module") for a in arguments):
-        refuse_bad_options_of(family, arguments)
-
-
-def refuse_bad_options_of(family: str, arguments: list[str]) -> None:
-    """Raises UsageError for an unknown or malformed option of an imported task."""
+def _given_per_task() -> dict[tuple[str, str], Any]:
+    """The --<Task>-<parameter> options on the command line, for FLAF's tasks."""
+    parser = luigi.cmdline_parser.CmdlineParser.get_instance()
     register = luigi.task_register.Register
-    luigis = _luigis_parser(family, False, tuple(register._reg))
-    parser = _LawParser(prog=family, parents=[luigis], add_help=False)
-    given, unknown = parser.parse_known_args([family, *arguments])
-    if unknown:
-        parser.refuse(unknown[0])
-    for owner, is_global, name, parameter in register.get_all_params():
-        spellings = {f"{owner}_{name}": name if is_global else f"{owner}_{name}"}
-        for stored, typed in (spellings | ({name: name} if owner == family else {})).items():
-            if isinstance(value := getattr(given, stored, None), str) and value:
-                try:
-                    parameter.parse(value)
-                except Exception as error:  # law raises plain Exceptions
-                    option = typed.replace("_", "-")
-                    raise UsageError(f"--{option} cannot be {value!r}: {error}") from None
-    if int(given.core_workers or 1) < 1:  # luigi would run nothing, and not say so
-        raise UsageError("--workers must be at least 1.")
-
-
-_build_parser = CmdlineParser._build_parser
-
-
-@lru_cache(maxsize=4)
-def _luigis_parser(root_task: str | None, help_all: bool, tasks: tuple[type, ...]) -> Any:
-    """Returns luigi's parser for these task classes. One `law run` asks for it eleven times."""
-    return _build_parser(root_task, help_all)
-
-
-def _checked_parser(root_task: str | None = None, help_all: bool = False) -> Any:
-    """Stands in for luigi's function, and checks the command line before luigi prints its usage."""
-    with ending_command():
-        refuse_bad_options()
-    return _luigis_parser(root_task, bool(help_all), tuple(luigi.task_register.Register._reg))
-
-
-CmdlineParser._build_parser = staticmethod(_checked_parser)
+    return {
+        (family, name): value
+        for family, _, name, _ in (register.get_all_params() if parser else ())
+        if (value := getattr(parser.known_args, f"{family}_{name}", None)) is not None
+        and issubclass(register.get_task_cls(family), RunParameters)
+    }

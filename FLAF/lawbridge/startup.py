@@ -14,11 +14,20 @@ from FLAF.errors import suggest
 
 
 def find_task_module(task: str) -> None:
-    top, root = task.partition(".")[0], working_root()
+    """Makes the module of `module.Task` importable, or reports its absence in one line."""
+    top, module, root = task.partition(".")[0], task.rpartition(".")[0], working_root()
     is_there = (root / top).is_dir() or (root / f"{top}.py").is_file()
     if is_there and top.isidentifier() and top != "FLAF":
         search_path.prepend(root)
-    _explain_absence(root, task.rpartition(".")[0])
+    usual = sys.excepthook
+
+    def show(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+        if is_absent(module, error):
+            print(no_such_module(root, module), file=sys.stderr)
+        else:
+            usual(kind, error, trace)
+
+    sys.excepthook = show
 
 
 def is_absent(module: str, error: BaseException) -> bool:
@@ -31,16 +40,3 @@ def no_such_module(root: Path, module: str) -> str:
     modules = [".".join(path.relative_to(root).with_suffix("").parts) for path in files]
     known = [*modules, "FLAF.AnaProd.tasks", "FLAF.Analysis.tasks"]
     return f"There is no module {module!r} in {root}.{suggest(module, known)}"
-
-
-def _explain_absence(root: Path, module: str) -> None:
-    """Print one line if the module is missing, where law would print a traceback."""
-    usual = sys.excepthook
-
-    def show(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
-        if is_absent(module, error):
-            print(no_such_module(root, module), file=sys.stderr)
-        else:
-            usual(kind, error, trace)
-
-    sys.excepthook = show

@@ -13,8 +13,8 @@ from FLAF.engine.core.graph import Place, Unit
 from FLAF.engine.runner.assignment import RunRecords
 from FLAF.engine.runner.disposal import remove_outputs
 from FLAF.engine.storage.locations import is_local, open_storage
-from FLAF.lawbridge.defaults import ending_command
 from FLAF.lawbridge.files import FileTarget
+from FLAF.lawbridge.reporting import ending_command
 
 _WORDS = {
     Freshness.FRESH: ("existent", "green"),

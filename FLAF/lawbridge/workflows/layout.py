@@ -20,9 +20,9 @@ from FLAF.config.model_builder import PhysicsModel
 from FLAF.config.settings import read_settings
 from FLAF.engine.usercode.packages import is_own
 from FLAF.errors import AnalysisError, FlafError, UsageError
-from FLAF.lawbridge.defaults import ending_command
 from FLAF.lawbridge.engine import EngineWorkflow, UserWorkflow, output_watchers
-from FLAF.lawbridge.options import RunParameters
+from FLAF.lawbridge.parameters import RunParameters
+from FLAF.lawbridge.reporting import ending_command
 from FLAF.lawbridge.workflows.places import BranchOutput, anchored, declared, leaves
 from FLAF.lawbridge.workflows.program import code_of
 from FLAF.steps.planning.branching import select

@@ -7,8 +7,8 @@ from typing import Any
 import luigi
 
 from FLAF.engine.core.graph import Unit
-from FLAF.lawbridge.defaults import ending_command
 from FLAF.lawbridge.engine import UserWorkflow
+from FLAF.lawbridge.reporting import ending_command
 from FLAF.lawbridge.targets import OfUnit, Outputs
 from FLAF.lawbridge.workflows.layout import Waiting, layout_of
 from FLAF.lawbridge.workflows.places import leaves

@@ -12,7 +12,7 @@ from FLAF.engine.core.freshness import ReceiptName
 from FLAF.engine.core.graph import Deferred, Place, Recipe, Unit, UnitId
 from FLAF.errors import UsageError
 from FLAF.lawbridge.engine import EngineWorkflow, UserWorkflow
-from FLAF.lawbridge.options import RunParameters
+from FLAF.lawbridge.parameters import RunParameters
 from FLAF.lawbridge.workflows.contents import file_digest, outputs_digest, plain
 from FLAF.lawbridge.workflows.layout import asking, require_complete
 from FLAF.lawbridge.workflows.places import BranchOutput, leaves, local_path

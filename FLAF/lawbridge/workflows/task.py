@@ -7,10 +7,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 import luigi
 
 from FLAF.errors import UsageError
-from FLAF.lawbridge.defaults import ending_command, failing_task
 from FLAF.lawbridge.engine import EngineWorkflow, UserWorkflow
-from FLAF.lawbridge.options import PER_STEP, RunParameters
-from FLAF.lawbridge.parameters import Option
+from FLAF.lawbridge.parameters import PER_STEP, Option, RunParameters
+from FLAF.lawbridge.reporting import ending_command, failing_task
 
 if TYPE_CHECKING:
     from FLAF.config.era import EraConfig

@@ -1,6 +1,6 @@
 import pytest
 
-from FLAF.lawbridge.defaults import Reported, ending_command, failing_task
+from FLAF.lawbridge.reporting import Reported, ending_command, failing_task
 
 
 @pytest.mark.parametrize(("guard", "end"), [(ending_command, SystemExit), (failing_task, Reported)])
