@@ -57,7 +57,9 @@ class BuiltInTask(EngineWorkflow):
         return task.step_options()
 
     def task_of(self, step: str, origin: "BuiltInTask", **parameters: Any) -> Any:
-        """Return the task of an upstream step, with the options of `origin`."""
+        """Returns the task of a built-in or YAML step upstream, with the options of `origin`."""
+        if step not in STEPS:
+            return StepTask.req(origin, step=step, **parameters)
         return task_class(step).req(origin, **parameters)
 
     def create_branch_map(self) -> "dict[int, UnitId]":
@@ -168,11 +170,6 @@ class StepTask(BuiltInTask):
 
         return upstream_steps(self.plan, self.step_name)
 
-    def task_of(self, step: str, origin: BuiltInTask, **parameters: Any) -> Any:
-        if step in STEPS:
-            return super().task_of(step, origin, **parameters)
-        return StepTask.req(origin, step=step, **parameters)
-
 
 class AnalysisTask(BuiltInTask):
     """Makes the plots, the tables, the limits if there is a `statistics` section, and all steps."""
@@ -197,9 +194,7 @@ class AnalysisTask(BuiltInTask):
         if step in _last_steps(self.plan):
             # These hold for the task that is asked for, and are not passed upstream.
             parameters |= {"no_poll": origin.no_poll, "tasks_per_job": origin.tasks_per_job}
-        if step in STEPS:
-            return super().task_of(step, origin, **parameters)
-        return StepTask.req(origin, step=step, **parameters)
+        return super().task_of(step, origin, **parameters)
 
 
 def _last_steps(plan: "Plan") -> list[str]:

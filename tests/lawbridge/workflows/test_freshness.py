@@ -225,3 +225,39 @@ def test_a_workflow_reads_a_built_in_branch_and_the_config_that_it_names(project
     project.edit("config/user_custom.yaml", "my_key: 1", "my_key: 2")
     assert "1 units were made" in project.cli("Count", *options)
     assert json.loads(project.read("output/v1/Count/Run2_2018/0.json")) == [rows, 2]
+
+
+TWO_STEPS = """
+steps:
+  first:
+    run: mkdir -p a && echo 7 > a/{era}.txt
+    outputs: ["a/{era}.txt"]
+  second:
+    run: mkdir -p b && cp a/{era}.txt b/
+    inputs: ["a/{era}.txt"]
+    outputs: ["b/{era}.txt"]
+"""
+
+AFTER_BOTH = """
+from FLAF.Analysis.tasks import StepTask
+from FLAF.AnaProd.tasks import InputFileTask
+
+class Last(FLAF.Workflow):
+    def create_branch_map(self):
+        return 1
+    def workflow_requires(self):
+        return {"files": InputFileTask.req(self), "step": StepTask.req(self, step="second")}
+    def output(self):
+        return self.store_target("last.txt")
+    def run(self):
+        self.output().touch()
+"""
+
+
+def test_a_workflow_requires_a_built_in_task_and_a_chain_of_yaml_steps(project, shared):
+    project.root = copy_dimuon(shared, project.root).root
+    project.write("config/steps.yaml", TWO_STEPS)
+    project.define(AFTER_BOTH)
+    project.cli("Last", "--era", "Run2_2018", "--version", "v1")
+    assert project.read("output/v1/b/Run2_2018.txt") == "7\n"
+    assert (project.root / "output/v1/last.txt").exists()
