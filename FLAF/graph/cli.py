@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 from FLAF.engine.runner.display import open_display
 from FLAF.engine.runner.driver import cancel
 from FLAF.errors import FlafError, UsageError
-from FLAF.graph.execution import GraphOptions, assignment_of, failures, report, task_states
+from FLAF.graph.execution import GraphOptions, assignment_of, failures, print_failures, task_states
 from FLAF.graph.tasks import TaskGraph
 from FLAF.registry.options import OPTIONS, add_options, options_of
 
@@ -70,7 +70,7 @@ def _process(graph: TaskGraph, arguments: dict[str, Any]) -> bool:
         graph.prune(arguments["task_ids"])
     if command == "run":
         errors = failures(graph, options, open_display)
-        report(errors)
+        print_failures(errors)
         return not errors
     if command == "cancel":
         print(f"Removed {cancel(assignment_of(options.plan(graph), options))} jobs.")

@@ -25,7 +25,7 @@ from FLAF.graph.pickling import read_result
 from FLAF.graph.planning import ERA, STEP, GraphPlan
 from FLAF.graph.tasks import Task, TaskGraph
 from FLAF.registry.backends import BATCH_BACKENDS, SITES
-from FLAF.registry.options import Choices, StepOptions, filled, option
+from FLAF.registry.options import Choices, StepOptions, option, read_options
 from FLAF.status.attempts import UNFINISHED, attempts_of, latest, still_fails
 from FLAF.steps.planning.scheduling import DriverSettings, Scheduling, step_policy
 
@@ -91,7 +91,7 @@ def execute(
     """
     options = options or GraphOptions()
     plan = options.plan(graph)
-    with closing(_settled(plan, options, display)) as outcomes:
+    with closing(_outcomes(plan, options, display)) as outcomes:
         for task, error in outcomes:
             yield task, read_result(plan.calls[task].result) if error is None else error
 
@@ -107,7 +107,7 @@ def run_graph(
     errors = failures(graph, options, display)
     if errors and not options.keep_going:
         raise next(iter(errors.values()))
-    report(errors)
+    print_failures(errors)
     return not errors
 
 
@@ -115,11 +115,11 @@ def failures(
     graph: TaskGraph, options: GraphOptions, display: Callable[[], Display]
 ) -> dict[Task, Exception]:
     """Runs the graph without loading any result."""
-    outcomes = _settled(options.plan(graph), options, display)
+    outcomes = _outcomes(options.plan(graph), options, display)
     return {task: error for task, error in outcomes if error is not None}
 
 
-def report(errors: dict[Task, Exception]) -> None:
+def print_failures(errors: dict[Task, Exception]) -> None:
     for task, error in errors.items():
         kind = "" if isinstance(error, AnalysisError) else f"{type(error).__name__}: "
         notes = getattr(error, "__notes__", [])
@@ -130,15 +130,17 @@ def assignment_of(plan: GraphPlan, options: GraphOptions) -> Assignment:
     section = _site_sections(options.site_config)
     scheduling, driver = section("scheduling", Scheduling), section("driver", DriverSettings)
     # Outside a batch system a job costs little, and a task of its own is yielded as it ends.
-    alone = None if options.workflow in BATCH_BACKENDS and not options.fork_tasks else 1
-    per_job = alone if options.tasks_per_job is None else options.tasks_per_job
+    usual = None if options.workflow in BATCH_BACKENDS and not options.fork_tasks else 1
+    per_job = usual if options.tasks_per_job is None else options.tasks_per_job
     seconds = options.max_runtime and options.max_runtime * HOUR
-    chosen = filled(StepOptions, options, tasks_per_job=per_job, max_runtime=seconds)
-    # The tasks that could fill a job are often the very ones that wait for it.
+    chosen = read_options(StepOptions, options, tasks_per_job=per_job, max_runtime=seconds)
+    # A half-full job is sent at once: the tasks that could fill it often need those in it.
     policy = replace(step_policy(chosen, scheduling, driver), fill_wait=0.0)
     setup = StepSetup(policy, chosen.job, plan.store)
     cap = options.jobs or scheduling.parallel_jobs or sys.maxsize
-    choices = filled(Choices, options, workers=options.jobs, parallel_jobs=cap, redo_stale=True)
+    choices = read_options(
+        Choices, options, workers=options.jobs, parallel_jobs=cap, redo_stale=True
+    )
     workspace, run_options = plan.records.workspace, driver.run_options(choices)
     backend = partial(open_backend, workspace, section, choices=choices, only_local=True)
     units = list(plan.units.values())
@@ -146,6 +148,7 @@ def assignment_of(plan: GraphPlan, options: GraphOptions) -> Assignment:
 
 
 def _site_sections(file: _Path | None) -> Callable[[str, type[T]], T]:
+    """Reads the file of `-c`, and returns a function that validates one of its sections."""
     values, place = read_yaml(Path(file)) if file else {}, ConfigPlace(str(file))
     for key in values:
         if key not in _SECTIONS:
@@ -154,9 +157,10 @@ def _site_sections(file: _Path | None) -> Callable[[str, type[T]], T]:
     return lambda key, schema: validate(values.get(key) or {}, schema, place / key)
 
 
-def _settled(
+def _outcomes(
     plan: GraphPlan, options: GraphOptions, display: Callable[[], Display]
 ) -> Generator[tuple[Task, Exception | None], None, None]:
+    """Runs the plan, and yields each task as it ends, with its error or None."""
     assignment = assignment_of(plan, options)
     run = Run(lambda: assignment, display)
     for work in run:
@@ -168,6 +172,7 @@ def _settled(
 
 
 def _error(work: Work, call: Call) -> Exception:
+    """Returns the exception that a failed task raised, or else a TaskFailed that says why."""
     if work.blocked_by is not None:
         return TaskFailed(f"Not run, because {work.blocked_by.key!r} failed.")
     assert work.failure is not None

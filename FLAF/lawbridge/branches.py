@@ -13,21 +13,26 @@ _HOOKS = (
     *("__new__", "__init__", "req_params"),
     *("get_param_values", "modify_param_args", "modify_param_values"),
 )
-_KNOWN = ("FLAF", "law", "luigi", "builtins")
+_OWN_PACKAGES = ("FLAF", "law", "luigi", "builtins")
+#: What luigi derives from the parameters, and so differs between the copies.
 _DERIVED = ("task_id", "param_kwargs", "_Task__hash")
 
 
 class CheapBranches(law.BaseWorkflow):
+    """A workflow whose branches and selections are copies of it, wherever that is safe."""
+
     exclude_index = True
 
     #: The workflow with all its branches, in a copy that was made from it.
     _whole: Self | None = None
+    #: Whether `FLAF.eager` has marked this requirement.
     is_eager = False
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         #: What `req` has returned for this workflow or its branches, by class and arguments.
         self._required: dict[tuple[Any, ...], Any] = {}
+        #: The state that each copy starts from.
         self._pristine = {k: v for k, v in vars(self).items() if k not in _DERIVED}
 
     @classmethod
@@ -60,8 +65,7 @@ class CheapBranches(law.BaseWorkflow):
     def whole_workflow(self) -> Self:
         """The workflow with all its branches."""
         if self._whole is None:
-            selected = self.is_branch() or self.branches
-            self._whole = self._with(-1, ()) if selected else self
+            self._whole = self._instantiated(-1, ()) if selected_ranges(self) else self
         return self._whole
 
     def with_branches(self, branch: int, branches: Any = ()) -> Self:
@@ -69,7 +73,7 @@ class CheapBranches(law.BaseWorkflow):
         if branch == -1 and not branches:
             return self
         if not _is_copyable(type(self)):
-            return self._with(branch, branches)
+            return self._instantiated(branch, branches)
         task = object.__new__(type(self))
         state = self._pristine.copy()
         state["_whole"] = state["_workflow_task"] = self
@@ -84,7 +88,7 @@ class CheapBranches(law.BaseWorkflow):
         task.__dict__ = {**vars(self), "_whole": self.whole_workflow, "is_eager": True}
         return task
 
-    def _with(self, branch: int, branches: Any) -> Self:
+    def _instantiated(self, branch: int, branches: Any) -> Self:
         task: Self = super().req(
             self,
             branch=branch,
@@ -116,8 +120,13 @@ class CheapBranches(law.BaseWorkflow):
         return hash(object.__getattribute__(self, "task_id"))
 
 
+def selected_ranges(task: CheapBranches) -> Any:
+    """Returns the ranges that --branch or --branches selects. A whole workflow has none."""
+    return [(task.branch,)] if task.is_branch() else task.branches
+
+
 def _copies_will_do(cls: Any) -> bool:
-    foreign = (c for c in cls.__mro__ if c.__module__.partition(".")[0] not in _KNOWN)
+    foreign = (c for c in cls.__mro__ if c.__module__.partition(".")[0] not in _OWN_PACKAGES)
     return (
         issubclass(cls, CheapBranches)
         and not any(hook in vars(base) for base in foreign for hook in _HOOKS)

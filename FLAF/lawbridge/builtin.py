@@ -2,13 +2,14 @@
 
 import sys
 from collections.abc import Iterable
-from pkgutil import resolve_name
+from importlib import import_module
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import law
-import luigi
+from luigi.task_register import Register
 
 from FLAF.errors import UsageError, suggest
+from FLAF.lawbridge.branches import selected_ranges
 from FLAF.lawbridge.engine import EngineWorkflow
 from FLAF.lawbridge.parameters import Option
 from FLAF.lawbridge.reporting import ending_command
@@ -35,6 +36,7 @@ class BuiltInTask(EngineWorkflow):
         return next(cls.__name__ for cls in type(self).__mro__ if cls.__name__ in STEPS)
 
     def all_units(self, plan: "Plan") -> "dict[int, Unit]":
+        """Returns the step's units by branch number, whatever --branches selects."""
         from FLAF.steps.planning.branching import numbered
 
         return plan.once(("branches", self.step_name), lambda: numbered(plan, self.step_name))
@@ -44,8 +46,7 @@ class BuiltInTask(EngineWorkflow):
 
         if unit := self.all_units(plan).get(self.branch):
             return {self.branch: unit}
-        ranges = [(self.branch,)] if self.is_branch() else self.branches
-        return select(self.all_units(plan), ranges, self.step_name)
+        return select(self.all_units(plan), selected_ranges(self), self.step_name)
 
     def check_options(self, plan: "Plan") -> None:
         from FLAF.steps.launch import check_options
@@ -60,7 +61,9 @@ class BuiltInTask(EngineWorkflow):
         """Returns the task of a built-in or YAML step upstream, with the options of `origin`."""
         if step not in STEPS:
             return StepTask.req(origin, step=step, **parameters)
-        return task_class(step).req(origin, **parameters)
+        if step not in Register.task_names():
+            import_module("FLAF.Analysis.tasks")
+        return Register.get_task_cls(step).req(origin, **parameters)
 
     def create_branch_map(self) -> "dict[int, UnitId]":
         with ending_command():
@@ -82,8 +85,7 @@ class BuiltInTask(EngineWorkflow):
 
         origin, required = self._origin or self, law.util.DotDict()
         with ending_command():
-            selected = self.is_branch() or self.branches
-            needed = closure(self.units(self.plan).values()) if selected else None
+            needed = closure(self.units(self.plan).values()) if selected_ranges(self) else None
             for step in self.upstream_steps():
                 task = self.task_of(step, origin)
                 if needed is not None:
@@ -107,7 +109,7 @@ class BuiltInTask(EngineWorkflow):
             logs = log_folders(plan, sorted(stages), self.step_options())
             return Outputs(plan.records, units, ", ".join(logs))
 
-    # law asks these of a single branch, and the proxy of a workflow.
+    # law calls these on a single branch. For a workflow it calls those of `EngineProxy`.
 
     def requires(self) -> Any:
         return self.workflow_requires()
@@ -124,13 +126,6 @@ class BuiltInTask(EngineWorkflow):
 
     def run(self) -> None:
         self.drive()
-
-
-def task_class(step: str) -> Any:
-    """The task of a built-in step."""
-    if step not in luigi.task_register.Register.task_names():
-        resolve_name("FLAF.Analysis.tasks")
-    return luigi.task_register.Register.get_task_cls(step)
 
 
 def no_such_task(module: str, name: str) -> AttributeError:
@@ -174,15 +169,13 @@ class StepTask(BuiltInTask):
 class AnalysisTask(BuiltInTask):
     """Makes the plots, the tables, the limits if there is a `statistics` section, and all steps."""
 
-    @property
-    def step_name(self) -> str:
-        return EVERYTHING
+    step_name = EVERYTHING
 
     def upstream_steps(self) -> list[str]:
         return _last_steps(self.plan)
 
     def units(self, plan: "Plan") -> "dict[int, Unit]":
-        if self.is_branch() or self.branches:
+        if selected_ranges(self):
             raise UsageError(
                 "AnalysisTask has no branch numbers of its own. Select branches of one of "
                 f"{', '.join(_last_steps(plan))}."
@@ -198,6 +191,7 @@ class AnalysisTask(BuiltInTask):
 
 
 def _last_steps(plan: "Plan") -> list[str]:
+    """Returns the steps that AnalysisTask stands for."""
     from FLAF.steps.declared.planning import declared_steps
 
     final = (name for name, step in STEPS.items() if step.final)

@@ -4,13 +4,14 @@ from typing import TYPE_CHECKING, Any
 
 import law
 
-from FLAF.lawbridge.builtin import BuiltInTask, task_class
+from FLAF.lawbridge.branches import selected_ranges
+from FLAF.lawbridge.builtin import BuiltInTask
 from FLAF.lawbridge.parameters import Option
 from FLAF.lawbridge.reporting import ending_command, failing_task
 from FLAF.registry.steps import BUNDLES
 
 if TYPE_CHECKING:
-    from FLAF.engine.core.graph import Unit
+    from FLAF.engine.core.graph import Place, Unit
     from FLAF.steps.planning.plan import Plan
 
 
@@ -19,9 +20,7 @@ class BundleTask(BuiltInTask):
 
     flavour = Option("only these flavours of `bundles`", "names", (), significant=True)
 
-    @property
-    def step_name(self) -> str:
-        return BUNDLES
+    step_name = BUNDLES
 
     def flavours(self, plan: "Plan") -> dict[int, tuple[str, str]]:
         """The selected (era, flavour) pairs by branch number."""
@@ -33,9 +32,7 @@ class BundleTask(BuiltInTask):
             for position, era in enumerate(plan.eras)
             for number, name in enumerate(self.flavour or flavours(plan, era))
         }
-        return select(
-            branches, [(self.branch,)] if self.is_branch() else self.branches, self.step_name
-        )
+        return select(branches, selected_ranges(self), self.step_name)
 
     def units(self, plan: "Plan") -> "dict[int, Unit]":
         """Returns the units whose outputs the flavours pack."""
@@ -53,27 +50,28 @@ class BundleTask(BuiltInTask):
     def workflow_requires(self) -> Any:
         with ending_command():
             steps = dict.fromkeys(unit.id.step for unit in self.units(self.plan).values())
-        return law.util.DotDict({step: task_class(step).req(self) for step in steps})
+        return law.util.DotDict({step: self.task_of(step, self) for step in steps})
 
-    def collection(self) -> Any:
-        from FLAF.lawbridge.files import FileTarget
+    def _archives(self) -> "dict[int, Place]":
         from FLAF.steps.planning.bundles import bundle_place
 
         with ending_command():
-            pairs = self.flavours(self.plan).items()
-            return law.TargetCollection(
-                {n: FileTarget(bundle_place(self.plan, *p)) for n, p in pairs}
-            )
+            plan = self.plan
+            return {n: bundle_place(plan, *pair) for n, pair in self.flavours(plan).items()}
+
+    def collection(self) -> Any:
+        from FLAF.lawbridge.files import FileTarget
+
+        return law.TargetCollection({n: FileTarget(place) for n, place in self._archives().items()})
 
     def all_fresh(self) -> bool:
         from FLAF.engine.bundles.bundle_store import find
-        from FLAF.steps.planning.bundles import bundle_place
 
         fresh = super().all_fresh()
         if not fresh or self.is_root_task():
             return fresh
         with ending_command():
-            return all(find(bundle_place(self.plan, *p)) for p in self.flavours(self.plan).values())
+            return all(map(find, self._archives().values()))
 
     def drive(self) -> None:
         from FLAF.steps.planning.bundles import build

@@ -30,7 +30,7 @@ from FLAF.registry.backends import BATCH_BACKENDS
 if TYPE_CHECKING:
     from FLAF.engine.core.graph import Unit
     from FLAF.engine.runner.assignment import Assignment
-    from FLAF.lawbridge.workflows.job import Running
+    from FLAF.lawbridge.workflows.job import RunningBranch
     from FLAF.registry.options import StepOptions
     from FLAF.steps.planning.plan import Plan, Request
 
@@ -39,16 +39,15 @@ escape_what_cannot_be_shown()
 tune_for_planning()
 atexit.register(drop_closed_output)  # before Python's last flush, which would complain
 
-#: The last of these callbacks is called with each task whose outputs are asked for, and may raise.
+#: A stack of callbacks, one for each call of the user's code that is under way. The innermost is
+#: told of each FLAF task whose outputs that code asks for, and raises if it may not have them.
 output_watchers: "list[Callable[[EngineWorkflow], None]]" = []
 
 
 @cache
-def _plan_to_look_at(root: Path, request: "Request") -> "Plan":
+def shared_plan(kind: "Callable[..., Plan]", root: Path, request: "Request") -> "Plan":
     """Returns the read-only plan that all tasks with one request share. A run makes its own."""
-    from FLAF.steps.planning.plan import Plan
-
-    return Plan(root, request, read_only=True)
+    return kind(root, request, read_only=True)
 
 
 class EngineProxy(BaseWorkflowProxy):
@@ -91,9 +90,10 @@ class EngineWorkflow(RunParameters, CheapBranches):
     def plan(self) -> "Plan":
         """The read-only plan, for status and outputs. A run makes its own."""
         from FLAF.config.analysis import find_analysis
+        from FLAF.steps.planning.plan import Plan
 
         with ending_command():
-            return _plan_to_look_at(find_analysis(), self.request())
+            return shared_plan(Plan, find_analysis(), self.request())
 
     def new_plan(self, *, read_only: bool) -> "Plan":
         from FLAF.config.analysis import find_analysis
@@ -122,6 +122,7 @@ class EngineWorkflow(RunParameters, CheapBranches):
         return {**super().process_resources(), **own}
 
     def all_fresh(self) -> bool:
+        """Answers luigi's `complete()`."""
         if self.is_root_task():
             # Even with nothing to make, there may be jobs to cancel or to clean up.
             _end_quietly_on_interrupt()
@@ -132,6 +133,7 @@ class EngineWorkflow(RunParameters, CheapBranches):
             return all_done(self.plan.records, list(self.units(self.plan).values()))
 
     def drive(self) -> None:
+        """Makes the units with all that they need, or acts on --dry-run or --cancel-jobs."""
         from FLAF.engine.runner.driver import Run, cancel
         from FLAF.engine.runner.summaries import conclude, forecast
 
@@ -149,7 +151,7 @@ class EngineWorkflow(RunParameters, CheapBranches):
                 print(conclude(run, tolerance=self.tolerance, acceptance=self.acceptance))
             sys.stdout.flush()
         self._has_run = True
-        _plan_to_look_at.cache_clear()
+        shared_plan.cache_clear()
 
     def assignment(
         self, *, read_only: bool = False, say: Callable[[str], None] = print, tidy: bool = False
@@ -176,7 +178,7 @@ class UserWorkflow(EngineWorkflow):
     exclude_index = True
 
     #: On a worker, the branch that it is running.
-    _running: "ClassVar[Running | None]" = None
+    _running: "ClassVar[RunningBranch | None]" = None
 
     def branch_cost(self) -> float | None:
         """Return this branch's expected run time in seconds, by which jobs are packed."""

@@ -15,8 +15,8 @@ from FLAF.registry.options import (
     Choices,
     JobOptions,
     StepOptions,
-    filled,
     options_of,
+    read_options,
     split_names,
 )
 from FLAF.registry.steps import MERGED_TUPLES, STEPS
@@ -122,12 +122,12 @@ class RunParameters(law.BaseWorkflow):
         return Request.from_options(self, self.era, self.version)
 
     def step_options(self) -> StepOptions:
-        return filled(StepOptions, self)
+        return read_options(StepOptions, self)
 
     def choices(self) -> Choices:
         for_merge = _given_per_task().get((MERGED_TUPLES, "delete_inputs_after_merge"))
         delete = type(self).delete_inputs_after_merge.parse(for_merge or "")
-        return filled(
+        return read_options(
             Choices,
             self,
             workers=luigi.interface.core().workers,

@@ -49,7 +49,7 @@ def _status(verdict: Verdict, color: bool) -> str:
     return str(law.util.colored(word, colour, style="bright")) if color else word
 
 
-class OfUnit:
+class UnitTarget:
     """A mixin for a file target, whose `exists()` then says whether its unit is fresh."""
 
     unit: Unit
@@ -81,11 +81,11 @@ class OfUnit:
             return _status(self.records.listings.verdict(self.unit), color)
 
 
-class LocalOutput(OfUnit, law.LocalFileTarget):
+class LocalOutput(UnitTarget, law.LocalFileTarget):
     pass
 
 
-class RemoteOutput(OfUnit, FileTarget):
+class RemoteOutput(UnitTarget, FileTarget):
     pass
 
 
@@ -96,7 +96,7 @@ def targets_of(records: RunRecords, unit: Unit) -> Any:
     return targets[0] if len(targets) == 1 else targets
 
 
-def _target(records: RunRecords, unit: Unit, place: Place) -> OfUnit:
+def _target(records: RunRecords, unit: Unit, place: Place) -> UnitTarget:
     local = len(place.roots) == 1 and is_local(place.roots[0])
     target = LocalOutput(str(place)) if local else RemoteOutput(place)
     target.unit, target.records, target.place = unit, records, place
@@ -111,8 +111,7 @@ class Outputs(law.TargetCollection):
 
     def __init__(self, records: RunRecords, units: Mapping[int, Unit], logs: str = "") -> None:
         super().__init__({})
-        for name in ("targets", "_flat_targets", "_flat_target_list"):
-            delattr(self, name)
+        del self.targets, self._flat_targets, self._flat_target_list  # see the properties below
         self._records, self._units, self._logs = records, units, logs
 
     @cached_property

@@ -1,6 +1,6 @@
 """The options of a run. Each is declared once, for `law run`, `flaf` and task graphs alike.
 
-To add one, add a field made with `option` to the record of whoever acts on it.
+To add one, add a field made with `option` to `Choices`, `StepOptions` or `JobOptions`.
 """
 
 from argparse import ArgumentParser, _ArgumentGroup
@@ -18,6 +18,8 @@ OptionKind = Literal["text", "names", "integer", "number", "flag", "hours", "min
 
 
 class RunOption(NamedTuple):
+    """One option, from which luigi's parameter and argparse's argument are both made."""
+
     help: str
     kind: OptionKind = "text"
     default: Any = None
@@ -135,7 +137,7 @@ def options_of(*records: Any) -> dict[str, RunOption]:
 OPTIONS = PRODUCTION | options_of(StepOptions, JobOptions, Choices)
 
 
-def filled(record: type[T], given: object, **others: Any) -> T:
+def read_options(record: type[T], given: object, **others: Any) -> T:
     """Makes a record of options from a law task or from parsed arguments, and from `others`.
 
     An attribute of `given` that is absent or None leaves the default.
@@ -143,7 +145,7 @@ def filled(record: type[T], given: object, **others: Any) -> T:
     values: dict[str, Any] = {}
     for one in fields(record):  # type: ignore[arg-type]
         if isinstance(one.type, type) and is_dataclass(one.type):
-            values[one.name] = filled(one.type, given)
+            values[one.name] = read_options(one.type, given)
         elif spec := one.metadata.get("option"):
             values[one.name] = getattr(given, spec.name or one.name, None)
     return record(**{name: v for name, v in (values | others).items() if v is not None})

@@ -17,7 +17,7 @@ from FLAF.lawbridge.files import DirectoryTarget
 from FLAF.lawbridge.workflows.places import leaves, local_path, place_of
 
 
-def plain(value: Any, texts: list[str]) -> Any:
+def json_values(value: Any, texts: list[str]) -> Any:
     """Return branch data as JSON values, and add the strings in it to `texts`."""
     return canonical(value, texts, _array_or_target)
 
@@ -69,9 +69,9 @@ def _target_digest(target: Any, digests: DigestCache) -> Any:
     if isinstance(target, DirectoryTarget):
         return [(name, _target_digest(target.child(name), digests)) for name in target.files()]
     place = place_of(target)
-    storage = open_storage(place.roots)
     if len(place.roots) == 1 and place.roots[0].startswith("/"):
         return file_digest(str(place), digests)
+    storage = open_storage(place.roots)
     size = storage.size(place.path)
     if size is None or size > MAX_HASHED_BYTES:
         return size

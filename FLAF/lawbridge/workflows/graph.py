@@ -2,59 +2,64 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
 
 from FLAF.engine.core.fingerprint import digest_text
 from FLAF.engine.core.graph import Unit, UnitId, barrier, closure
 from FLAF.engine.runner.process import without_collecting
 from FLAF.errors import UsageError
 from FLAF.lawbridge.engine import EngineWorkflow, UserWorkflow
-from FLAF.lawbridge.workflows.layout import WorkflowPlan, chosen, layout_of
-from FLAF.lawbridge.workflows.stage import Stage
+from FLAF.lawbridge.workflows.layout import WorkflowPlan, select_branches
+from FLAF.lawbridge.workflows.requirements import numbers_of
+from FLAF.lawbridge.workflows.stage import WorkflowStage
 from FLAF.registry.options import StepOptions
 from FLAF.registry.steps import STEPS
 from FLAF.steps.planning.plan import Plan, Request
 
 
-def graph_of(plan: Plan) -> "Graph":
-    return plan.once("workflows", lambda: Graph(plan))
+def graph_of(plan: Plan) -> "WorkflowGraph":
+    return plan.once("workflows", lambda: WorkflowGraph(plan))
 
 
-class Graph:
+class WorkflowGraph:
     """The units of a run's workflows. They are made on demand, so planning one branch is quick."""
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
         self._plans = {plan.request: plan}
-        self._stages: dict[EngineWorkflow, Stage] = {}
+        self._stages: dict[EngineWorkflow, WorkflowStage] = {}
         self._built_in: dict[EngineWorkflow, Mapping[int, Unit]] = {}
         self._barriers: dict[EngineWorkflow, Unit] = {}
         self._gates: dict[EngineWorkflow, Unit] = {}
         #: By step, the first task that asked for it, whose options it runs with.
         self._tasks: dict[str, EngineWorkflow] = {}
         #: By address, the stage that declares each output.
-        self.owners: dict[str, Stage] = {}
+        self.owners: dict[str, WorkflowStage] = {}
+        #: The output folders; and for each folder above an output, one such output.
         self._folders: set[str] = set()
         self._parents: dict[str, str] = {}
 
     def targets(self, task: UserWorkflow) -> dict[int, Unit]:
-        self.meet(task)
+        """Returns the units of the task that was asked for, linked to all that they need."""
+        self.note_options(task)
         with without_collecting():
             targets = self.selected(task)
         if not self.plan.read_only or task.dry_run:
             self._fill_gates(everything=task.is_workflow() and not task.branches)
-            self._refuse_rival_units(targets.values())
+            self._refuse_conflicting_units(targets.values())
         if not self.plan.read_only and self.plan.workspace.data.is_dir():
             self.plan.records.library.digests.save()
         return targets
 
-    def meet(self, task: EngineWorkflow) -> None:
+    def note_options(self, task: EngineWorkflow) -> None:
         self._tasks.setdefault(str(getattr(task, "step_name", task.task_family)), task)
 
     def options_of(self, step: str) -> StepOptions:
+        """Returns the options of a step's own task, or else of a built-in one downstream."""
         if step in self._tasks:
             return self._tasks[step].step_options()
         others = [item for item in self._tasks.items() if not isinstance(item[1], UserWorkflow)]
-        task = next((task for name, task in others if _feeds(step, name)), others[0][1])
+        task = next((task for name, task in others if _is_upstream(step, name)), others[0][1])
         return task.options_of(self.plan_for(task.request()), step)
 
     def plan_for(self, request: Request) -> Plan:
@@ -64,11 +69,11 @@ class Graph:
             self._plans[request] = plan
         return self._plans[request]
 
-    def stage(self, task: UserWorkflow) -> Stage:
+    def stage(self, task: UserWorkflow) -> WorkflowStage:
         whole = task.whole_workflow
         if whole not in self._stages:
-            self.meet(task)
-            stage = Stage(self, whole)
+            self.note_options(task)
+            stage = WorkflowStage(self, whole)
             self._claim_outputs(stage)
             self._stages[whole] = stage
         return self._stages[whole]
@@ -81,8 +86,8 @@ class Graph:
 
     def selected(self, task: EngineWorkflow) -> dict[int, Unit]:
         if not isinstance(task, UserWorkflow):
-            return dict(chosen(self._units_of(task.whole_workflow), task))
-        numbers = layout_of(task).selected(task)
+            return dict(select_branches(self._units_of(task.whole_workflow), task))
+        numbers = numbers_of(task)
         return dict(zip(numbers, self.pick(task.whole_workflow, numbers), strict=True))
 
     def barrier(self, task: EngineWorkflow) -> Unit:
@@ -99,46 +104,43 @@ class Graph:
         return self._gates[task]
 
     def _fill_gates(self, *, everything: bool) -> None:
-        """Set what each `gate` unit waits for.
-
-        With `everything` that is all of its task's branches, and otherwise only those planned so
-        far.
-        """
+        """Makes each `gate` wait for its task's branches: all, or only those planned so far."""
         filled: set[EngineWorkflow] = set()
         while tasks := [task for task in self._gates if task not in filled]:
             for task in tasks:
                 if everything:
                     self._gates[task].needs = list(self.selected(task).values())
                 elif isinstance(task, UserWorkflow):
-                    made, numbers = self.stage(task).made, layout_of(task).selected(task)
-                    self._gates[task].needs = [made[n] for n in numbers if n in made]
+                    made = self.stage(task).made
+                    self._gates[task].needs = [made[n] for n in numbers_of(task) if n in made]
             filled.update(tasks)
 
     def _units_of(self, whole: EngineWorkflow) -> Mapping[int, Unit]:
         if whole not in self._built_in:
-            self.meet(whole)
+            self.note_options(whole)
             self._built_in[whole] = whole.units(self.plan_for(whole.request()))
         return self._built_in[whole]
 
-    def _claim_outputs(self, stage: Stage) -> None:
+    def _claim_outputs(self, stage: WorkflowStage) -> None:
         """Raises if two branches share an output, or one lies in another's output folder."""
-        for address, is_folder in stage.addresses():
+        for output in chain.from_iterable(stage.layout.outputs.values()):
+            address = str(output.place)
             if address in self.owners:
-                raise _shared(address, self.owners[address], address, stage)
+                raise _clash(address, self.owners[address], address, stage)
             self.owners[address] = stage
             parent = address.rpartition("/")[0]
             while parent and parent not in self._parents:
                 if parent in self._folders:
-                    raise _shared(parent, self.owners[parent], address, stage)
+                    raise _clash(parent, self.owners[parent], address, stage)
                 self._parents[parent] = address
                 parent = parent.rpartition("/")[0]
-            if is_folder:
+            if output.is_folder:
                 if inner := self._parents.get(address):
-                    raise _shared(address, stage, inner, self.owners[inner])
+                    raise _clash(address, stage, inner, self.owners[inner])
                 self._refuse_to_empty(address, stage)
                 self._folders.add(address)
 
-    def _refuse_to_empty(self, folder: str, stage: Stage) -> None:
+    def _refuse_to_empty(self, folder: str, stage: WorkflowStage) -> None:
         store = stage.plan.store(stage.era)
         for kept in (str(self.plan.workspace.data), str(store)):
             if f"{kept}/".startswith(f"{folder.rstrip('/')}/") or (
@@ -149,7 +151,7 @@ class Graph:
                     "output folder is emptied before its branch runs: give it one of its own."
                 )
 
-    def _refuse_rival_units(self, targets: Iterable[Unit]) -> None:
+    def _refuse_conflicting_units(self, targets: Iterable[Unit]) -> None:
         if len(self._plans) == 1:
             return
         known = closure(targets)
@@ -166,12 +168,12 @@ def _name(what: str, task: EngineWorkflow) -> UnitId:
     return UnitId(task.task_family, "", what, digest_text(task.task_id))
 
 
-def _feeds(step: str, other: str) -> bool:
+def _is_upstream(step: str, other: str) -> bool:
     upstream: Sequence[str] = STEPS[other].upstream if other in STEPS else ()
-    return step in upstream or any(_feeds(step, name) for name in upstream)
+    return step in upstream or any(_is_upstream(step, name) for name in upstream)
 
 
-def _shared(outer: str, first: Stage, inner: str, second: Stage) -> UsageError:
+def _clash(outer: str, first: WorkflowStage, inner: str, second: WorkflowStage) -> UsageError:
     if outer == inner:
         who = f"{first.describe(outer)} and {second.describe(inner, last=True)}"
         return UsageError(

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn, Self
 
 import law
 import luigi
@@ -22,14 +22,25 @@ from FLAF.engine.storage.locations import open_storage
 from FLAF.errors import AnalysisError
 from FLAF.lawbridge.engine import UserWorkflow, output_watchers
 from FLAF.lawbridge.workflows.places import BranchOutput
-from FLAF.lawbridge.workflows.written import clear, found, notes_of
+from FLAF.lawbridge.workflows.written import clear, unfinished_marker, written_files
 
-if TYPE_CHECKING:
-    from FLAF.lawbridge.workflows.program import WorkflowSettings
+
+@dataclass(frozen=True)
+class WorkflowSettings:
+    #: "module:Class"
+    task: str
+    #: The global settings that the code can read, by "<key>" or over several eras "<era>: <key>".
+    config: dict[str, Any]
+    #: For a class in an installed package, which is not frozen.
+    installed_code: str = ""
+
+    always_fingerprinted = "installed_code"
 
 
 @dataclass(frozen=True, eq=False)
 class WorkflowItem:
+    """What all branches of a workflow are given in their jobs."""
+
     #: The parameters, the branch map and the inputs of the workflow; None for what is never read.
     payload: bytes
     #: By era, the settings that are in the fingerprint; and the names of all settings.
@@ -42,27 +53,29 @@ class WorkflowItem:
 
 @dataclass(frozen=True)
 class BranchItem:
+    """What one branch is given in its job."""
+
     workflow: WorkflowItem
     number: int
     #: The branch's data, outputs and inputs, and its share of the eager requirements.
     payload: bytes
     outputs: tuple[BranchOutput, ...]
     #: The receipts of the files that are about to be replaced.
-    claims: tuple[Place, ...]
+    old_receipts: tuple[Place, ...]
     #: The files that the branch data and the parameters name.
     files: tuple[str, ...]
     #: Where those files, its inputs and its outputs lie. The fingerprint covers them already.
     paths: frozenset[str]
 
 
-class Running:
+class RunningBranch:
     """Gives the running branch its data, inputs and settings. Any other task gets an error."""
 
     def __init__(self, item: BranchItem) -> None:
         self.task: Any = None
-        self._item = item
-        self._data, self.output, self._input, self._eager = pickle.loads(item.payload)
-        self.parameters, self._branch_map, self._inputs = _unpacked(item.workflow)
+        self._workflow = item.workflow
+        self.data, self.output, self.input, self._eager_inputs = pickle.loads(item.payload)
+        _, self._branch_map, self._inputs = _unpacked(item.workflow)
 
     def refuse(self, what: str) -> NoReturn:
         raise AnalysisError(
@@ -70,44 +83,36 @@ class Running:
             "it in the branch data, or require it and use self.input()."
         )
 
-    def _check(self, task: Any, what: str) -> None:
-        """Raise unless `task` is the running one. During its `__init__`, any task passes."""
+    def of(self, task: Any, what: str) -> Self:
+        """Returns itself if `task` is the running one. During its `__init__`, any task passes."""
         if self.task is not None and task is not self.task:
             self.refuse(f"the {what} of {task}")
+        return self
 
-    def data_of(self, task: Any) -> Any:
-        self._check(task, "branch data")
-        return self._data
-
-    def input_of(self, task: Any) -> Any:
-        self._check(task, "input")
-        return self._input
-
-    def branch_map_of(self, task: Any) -> Mapping[int, Any]:
-        self._check(task, "branch map")
+    def branch_map(self) -> Mapping[int, Any]:
         branch_map: Mapping[int, Any] | None = self._branch_map
         return self.refuse("the branch map") if branch_map is None else branch_map
 
-    def workflow_input_of(self, task: Any) -> Any:
-        self._check(task, "input")
+    def workflow_input(self) -> Any:
         if self._inputs is None:
             self.refuse("workflow_input() by a computed name")
-        return law.util.DotDict({**self._inputs, **self._eager})
+        return law.util.DotDict({**self._inputs, **self._eager_inputs})
 
     def config_of(self, era: str) -> Mapping[str, Any]:
-        workflow = self._item.workflow
-        if len(workflow.configs) > 1 and era not in workflow.configs:
+        configs = self._workflow.configs
+        is_another_era = era and self.task and era != self.task.era
+        if era not in configs and (len(configs) > 1 or is_another_era):
             self.refuse(f"the config of {era}")
-        values = workflow.configs.get(era, next(iter(workflow.configs.values())))
-        if era and era not in workflow.configs and self.task and era != self.task.era:
-            self.refuse(f"the config of {era}")
-        return _Config(self, copy.deepcopy(values), workflow.keys)
+        values = configs.get(era, next(iter(configs.values())))
+        return _Config(self, copy.deepcopy(values), self._workflow.keys)
 
 
 class _Config(Mapping[str, Any]):
     """The settings in a job. Reading one that is not in the fingerprint raises an error."""
 
-    def __init__(self, running: Running, values: Mapping[str, Any], known: frozenset[str]) -> None:
+    def __init__(
+        self, running: RunningBranch, values: Mapping[str, Any], known: frozenset[str]
+    ) -> None:
         self._running, self._values, self._known = running, values, known
 
     def __getitem__(self, key: str) -> Any:
@@ -122,9 +127,10 @@ class _Config(Mapping[str, Any]):
         return len(self._values)
 
 
-def run_branch(context: Context, settings: "WorkflowSettings") -> None:
+def run_branch(context: Context, settings: WorkflowSettings) -> None:
+    """Clears a branch's outputs, calls its `run()`, and tells the worker what it wrote."""
     item: BranchItem = context.item
-    for place in item.claims:
+    for place in item.old_receipts:
         open_storage(place.roots).remove(place.path)
     for output in item.outputs:
         clear(output)
@@ -134,8 +140,10 @@ def run_branch(context: Context, settings: "WorkflowSettings") -> None:
         context.observer.cover(item.workflow.paths)
     with _unregistered(context.snapshot):
         cls = _task_class(settings.task, item.workflow)
-        with _answering(Running(item)) as running, chdir(context.scratch):
-            task = running.task = _branch(cls, item, running)
+        with _as_running(item) as running, chdir(context.scratch):
+            task = running.task = _workflow(cls, item.workflow).with_branches(item.number)
+            task.output = lambda: running.output
+            task.set_status_message = task.set_progress_percentage = lambda _: None
             try:
                 result = cls.run(task)
             except Exception as error:
@@ -146,18 +154,15 @@ def run_branch(context: Context, settings: "WorkflowSettings") -> None:
     if hasattr(result, "__next__"):
         raise AnalysisError(f"{cls.__name__}.run() yields, and a job never runs what it requires.")
     for output in item.outputs:
-        context.outputs |= dict.fromkeys(found(output), context.scratch)
-    context.obsolete += notes_of(item.outputs)
+        context.outputs |= dict.fromkeys(written_files(output), context.scratch)
+        if output.is_folder:
+            context.obsolete.append(unfinished_marker(output.place))
     spec = context.spec
     for output in item.outputs[1:]:
         write_receipt(Receipt(spec.id, spec.fingerprint, {}, (), 0, 0, None), output.place)
 
 
-def _branch(cls: Any, item: BranchItem, running: Running) -> Any:
-    task = _workflow(cls, item.workflow).with_branches(item.number)
-    task.output = lambda: running.output
-    task.set_status_message = task.set_progress_percentage = lambda _: None
-    return task
+# The branches of one job share these. A later run has a new item, and so loads them anew.
 
 
 @lru_cache(maxsize=8)
@@ -176,8 +181,9 @@ def _workflow(cls: Any, item: WorkflowItem) -> Any:
 
 
 @contextmanager
-def _answering(running: Running) -> Iterator[Running]:
-    UserWorkflow._running = running
+def _as_running(item: BranchItem) -> Iterator[RunningBranch]:
+    """Makes all workflows answer from `item` within the block, and plan nothing."""
+    running = UserWorkflow._running = RunningBranch(item)
     output_watchers.append(lambda task: running.refuse(f"the output of {task}"))
     try:
         yield running

@@ -6,8 +6,7 @@ import traceback
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
-from types import TracebackType
+from types import SimpleNamespace, TracebackType
 from typing import Any
 
 import luigi
@@ -20,21 +19,25 @@ from FLAF.config.model_builder import PhysicsModel
 from FLAF.config.settings import read_settings
 from FLAF.engine.usercode.packages import is_own
 from FLAF.errors import AnalysisError, FlafError, UsageError
-from FLAF.lawbridge.engine import EngineWorkflow, UserWorkflow, output_watchers
-from FLAF.lawbridge.parameters import RunParameters
+from FLAF.lawbridge.branches import selected_ranges
+from FLAF.lawbridge.engine import EngineWorkflow, UserWorkflow, output_watchers, shared_plan
+from FLAF.lawbridge.parameters import NAME_THE_VERSION, RunParameters
 from FLAF.lawbridge.reporting import ending_command
 from FLAF.lawbridge.workflows.places import BranchOutput, anchored, declared, leaves
 from FLAF.lawbridge.workflows.program import code_of
+from FLAF.registry.options import PRODUCTION
 from FLAF.steps.planning.branching import select
 from FLAF.steps.planning.plan import NO_ERA, NO_VERSION, Plan, Request
 from FLAF.text import some
 
 _layouts: dict[UserWorkflow, "BranchLayout"] = {}
-_plans: dict[tuple[Path, Request], Plan] = {}
+#: The required tasks that were seen to be complete.
 _complete: set[Any] = set()
 
 
 class WorkflowPlan(Plan):
+    """A plan that also works without an era, as a user's workflow may."""
+
     def config(self, era: str) -> EraConfig:
         """Returns an era's configuration, or without an era just the global settings."""
         return (
@@ -53,26 +56,16 @@ class WorkflowPlan(Plan):
             super()._check_selection()
 
 
-class _Parameters:
-    """A workflow's values of FLAF's parameters, with the default for any that it redefines."""
-
-    def __init__(self, task: Any, **values: Any) -> None:
-        self._task = task
-        vars(self).update(values)
-
-    def __getattr__(self, name: str) -> Any:
-        ours = getattr(RunParameters, name)
-        redefined = getattr(type(self._task), name) is not ours
-        return ours.parse("") if redefined else getattr(self._task, name)
-
-
 def request_of(task: Any) -> Request:
     """Returns a workflow's request. If no era is configured, `era` is an ordinary parameter."""
     eras = task.eras if task.eras and known_eras(working_root()) else ()
     if eras and not task.version:
-        raise UsageError("Name the production with --version, such as --version v1.")
-    values: Any = _Parameters(task, era=eras or (NO_ERA,), version=str(task.version or NO_VERSION))
-    return RunParameters.request(values)
+        raise UsageError(NAME_THE_VERSION)
+    # A parameter that the workflow redefines, such as its own `dataset`, means nothing to FLAF.
+    names = (*PRODUCTION, "refresh_inputs")
+    ours = (name for name in names if getattr(type(task), name) is getattr(RunParameters, name))
+    given = SimpleNamespace(**{name: getattr(task, name) for name in ours})
+    return Request.from_options(given, eras or (NO_ERA,), str(task.version or NO_VERSION))
 
 
 def can_share_run(first: Request, second: Request) -> bool:
@@ -81,7 +74,7 @@ def can_share_run(first: Request, second: Request) -> bool:
     return replace(first, **selections) == replace(second, **selections)
 
 
-class Waiting(UsageError):
+class PendingRequirements(UsageError):
     """Raised when a workflow cannot be planned until luigi has run these tasks."""
 
     def __init__(self, tasks: Sequence[Any]) -> None:
@@ -99,23 +92,28 @@ def layout_of(task: UserWorkflow) -> "BranchLayout":
 
 def forget() -> None:
     """Clears all cached branch maps and plans, after a run has changed the files."""
-    for memory in (_layouts, _plans, _complete):
-        memory.clear()
+    _layouts.clear()
+    _complete.clear()
+    shared_plan.cache_clear()
 
 
 def require_complete(tasks: Sequence[Any]) -> None:
+    """Raises PendingRequirements with those of the tasks that luigi has yet to run."""
     _complete.update(task for task in tasks if task not in _complete and task.complete())
     if missing := [task for task in tasks if task not in _complete]:
-        raise Waiting(missing)
+        raise PendingRequirements(missing)
 
 
-def own(task: UserWorkflow, method: str) -> Any:
+def unwrapped(task: UserWorkflow, method: str) -> Any:
     """Return the user's own method, bypassing law's proxy and the engine."""
     return object.__getattribute__(task, method)
 
 
-class asking:
-    """Wraps a call of the user's planning code, and shows an error with the user's lines."""
+class user_method:
+    """Surrounds a call of the user's planning code, and reports an error with the user's lines.
+
+    `watcher` is told of each FLAF task whose outputs that code asks for.
+    """
 
     def __init__(
         self, task: Any, method: str, watcher: Callable[[EngineWorkflow], None] = lambda _: None
@@ -127,7 +125,7 @@ class asking:
 
     def __exit__(self, _: object, error: BaseException | None, trace: TracebackType | None) -> None:
         output_watchers.pop()
-        if not isinstance(error, Exception) or isinstance(error, Waiting):
+        if not isinstance(error, Exception) or isinstance(error, PendingRequirements):
             return
         frames = [frame for frame in traceback.extract_tb(trace) if is_own(frame.filename)]
         what = f"{error}" if isinstance(error, FlafError) else f"{type(error).__name__}: {error}"
@@ -137,16 +135,16 @@ class asking:
 
 
 class BranchLayout:
-    """The branches and outputs of a whole workflow. Asking for the branches may raise Waiting."""
+    """The branches and outputs of a whole workflow. Asking may raise PendingRequirements."""
 
     def __init__(self, task: UserWorkflow) -> None:
         self.task = task
         self.name: str = task.task_family
         self.root = working_root()
         self.request = task.request()
-        #: A cache for the other modules of this package.
-        self.memo: dict[str, Any] = {}
-        self._joins: dict[Any, bool] = {}
+        #: Where `requirements_of` keeps its result.
+        self.branch_requirements: Any = None
+        self._in_graph: dict[Any, bool] = {}
         self._provisional: Mapping[int, Any] | None = None
         self._asking_requirements = False
         if inspect.isgeneratorfunction(type(task).run):
@@ -158,35 +156,33 @@ class BranchLayout:
     @cached_property
     def plan(self) -> Plan:
         """The read-only plan of this workflow."""
-        if (key := (self.root, self.request)) not in _plans:
-            _plans[key] = self.task.new_plan(read_only=True)
-        return _plans[key]
+        return shared_plan(WorkflowPlan, self.root, self.request)
 
     @cached_property
-    def reads_all(self) -> bool:
+    def reads_workflow_input(self) -> bool:
         """Whether the code calls `workflow_input()`, and so may read any required output."""
         return "workflow_input" in code_of(self.plan, type(self.task)).reads
 
-    def joins(self, task: Any) -> bool:
+    def in_graph(self, task: Any) -> bool:
         """Tell whether FLAF makes a required task in this run. If not, luigi runs it beforehand."""
         if EngineWorkflow not in type(task).__mro__:
             return False
         whole = task.whole_workflow
-        if whole not in self._joins:
-            self._joins[whole] = can_share_run(self.request, whole.request())
-        return self._joins[whole]
+        if whole not in self._in_graph:
+            self._in_graph[whole] = can_share_run(self.request, whole.request())
+        return self._in_graph[whole]
 
     @cached_property
     def requirements(self) -> dict[Any, Any]:
         """Return what `workflow_requires()` gives, once luigi has run its ordinary tasks."""
         self._asking_requirements, self._provisional = True, None
         try:
-            with asking(self.task, "workflow_requires"):
+            with user_method(self.task, "workflow_requires"):
                 required = dict(self.task.workflow_requires() or {})
                 tasks = tasks_in(required)
         finally:
             self._asking_requirements = False
-        require_complete([task for task in tasks if not self.joins(task)])
+        require_complete([task for task in tasks if not self.in_graph(task)])
         return required
 
     @property
@@ -196,13 +192,13 @@ class BranchLayout:
     def provisional_map(self) -> Mapping[int, Any]:
         """Returns the branch map as law would make it: before the requirements have run."""
         if self._provisional is None:
-            with asking(self.task, "create_branch_map"):
+            with user_method(self.task, "create_branch_map"):
                 self._provisional = self._create_map()
         return self._provisional
 
     @cached_property
     def _branch_map(self) -> Mapping[int, Any]:
-        tasks = [task for task in leaves(self.requirements) if self.joins(task)]
+        tasks = [task for task in leaves(self.requirements) if self.in_graph(task)]
         eager = {task.whole_workflow for task in tasks if task.is_eager}
 
         def await_outputs(task: EngineWorkflow) -> None:
@@ -213,7 +209,7 @@ class BranchLayout:
                 )
             require_complete([task])
 
-        with asking(self.task, "create_branch_map", await_outputs):
+        with user_method(self.task, "create_branch_map", await_outputs):
             condition = getattr(self.task, "_condition_attr", None)
             if condition and not getattr(self.task, condition)():
                 for task in tasks:
@@ -226,19 +222,15 @@ class BranchLayout:
         made = create(dict(task.param_kwargs)) if is_classmethod(create, type(task)) else create()
         return dict(task._sanitize_branch_map(made, task.force_contiguous_branches))
 
-    def selected(self, task: UserWorkflow) -> Mapping[int, Any]:
-        """The part of the branch map that a branch or a selection stands for."""
-        return chosen(self.branch_map, task)
-
     def output_of(self, branch: UserWorkflow) -> Any:
-        return anchored(own(branch, "output")(), self.root)
+        return anchored(unwrapped(branch, "output")(), self.root)
 
     @cached_property
     def outputs(self) -> dict[int, tuple[BranchOutput, ...]]:
         outputs, branch_of = {}, self.task.with_branches
         for number in self.branch_map:
             branch = branch_of(number)
-            with asking(branch, "output"):
+            with user_method(branch, "output"):
                 outputs[number] = declared(self.output_of(branch))
         return outputs
 
@@ -251,9 +243,9 @@ def tasks_in(structure: Any) -> list[Any]:
     return tasks
 
 
-def chosen(branches: Mapping[int, Any], task: EngineWorkflow) -> Mapping[int, Any]:
-    ranges = [(task.branch,)] if task.is_branch() else task.branches
-    if not ranges:
+def select_branches(branches: Mapping[int, Any], task: EngineWorkflow) -> Mapping[int, Any]:
+    """Returns the part of `branches` that a workflow, a selection or a branch stands for."""
+    if not (ranges := selected_ranges(task)):
         return branches
     if all(len(part) == 1 and part[0] in branches for part in ranges):
         return {part[0]: branches[part[0]] for part in ranges}
@@ -265,16 +257,16 @@ def chosen(branches: Mapping[int, Any], task: EngineWorkflow) -> Mapping[int, An
 
 def visible_map(task: UserWorkflow) -> Mapping[int, Any]:
     """Return `branch_map` as the user's code and law see it."""
-    if output_watchers:
+    if output_watchers:  # the user's planning code asks, and may have to wait
         branches = layout_of(task).branch_map
-        return branches if task.branch != -1 else chosen(branches, task)
+        return branches if task.branch != -1 else select_branches(branches, task)
     with ending_command():
         layout = layout_of(task)
         try:
             branches = layout.branch_map
-        except Waiting:
+        except PendingRequirements:
             # law asks for the map of every task that it shows, and then makes no use of it.
             if task.is_workflow() and any(word.startswith("--print-status") for word in sys.argv):
                 return {}
             branches = layout.provisional_map()
-        return branches if task.is_branch() else chosen(branches, task)
+        return branches if task.is_branch() else select_branches(branches, task)

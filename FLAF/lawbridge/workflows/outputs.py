@@ -9,17 +9,18 @@ import luigi
 from FLAF.engine.core.graph import Unit
 from FLAF.lawbridge.engine import UserWorkflow
 from FLAF.lawbridge.reporting import ending_command
-from FLAF.lawbridge.targets import OfUnit, Outputs
-from FLAF.lawbridge.workflows.layout import Waiting, layout_of
+from FLAF.lawbridge.targets import Outputs, UnitTarget
+from FLAF.lawbridge.workflows.layout import PendingRequirements, layout_of
 from FLAF.lawbridge.workflows.places import leaves
 from FLAF.steps.launch import log_folders
 
 
-def _planned(task: UserWorkflow) -> dict[int, Unit] | Waiting:
+def _planned(task: UserWorkflow) -> dict[int, Unit] | PendingRequirements:
+    """Returns a task's units, or else the error that says what has to run first."""
     with ending_command():
         try:
             return task.units(task.plan)
-        except Waiting as waiting:
+        except PendingRequirements as waiting:
             return waiting
 
 
@@ -28,20 +29,21 @@ def checked_output(branch: UserWorkflow) -> Any:
     output = layout_of(branch).output_of(branch)
     for target in leaves(output):
         for method in ("exists", "remove", "status_text"):
-            setattr(target, method, partial(_answer, branch, method))
+            setattr(target, method, partial(_call_on_unit, branch, method))
     return output
 
 
-def _answer(branch: UserWorkflow, method: str, *args: Any, **options: Any) -> Any:
+def _call_on_unit(branch: UserWorkflow, method: str, *args: Any, **options: Any) -> Any:
     planned = _planned(branch)
-    if isinstance(planned, Waiting):
+    if isinstance(planned, PendingRequirements):
         return _unplanned(method, planned)
-    state = OfUnit()
+    state = UnitTarget()
     state.unit, state.records = planned[branch.branch], branch.plan.records
     return getattr(state, method)(*args, **options)
 
 
-def _unplanned(method: str, waiting: Waiting) -> Any:
+def _unplanned(method: str, waiting: PendingRequirements) -> Any:
+    """Answers a method of a target whose workflow cannot be planned yet."""
     if method == "remove":
         with ending_command():
             raise waiting
@@ -54,17 +56,16 @@ class BranchOutputs(Outputs):
     def __init__(self, task: UserWorkflow) -> None:
         super().__init__(task.plan.records, {})
         self._task = task
-        for name in ("_units", "_logs"):
-            delattr(self, name)
+        del self._units, self._logs  # see the properties below
 
     @cached_property
-    def _planned(self) -> dict[int, Unit] | Waiting:
+    def _planned(self) -> dict[int, Unit] | PendingRequirements:
         return _planned(self._task)
 
     @cached_property
     def _units(self) -> Mapping[int, Unit]:  # type: ignore[override]
         with ending_command():
-            if isinstance(self._planned, Waiting):
+            if isinstance(self._planned, PendingRequirements):
                 raise self._planned
         return self._planned
 
@@ -88,10 +89,10 @@ class BranchOutputs(Outputs):
         return len(self._task.branch_map)
 
     def exists(self, **options: Any) -> bool:
-        return not isinstance(self._planned, Waiting) and super().exists(**options)
+        return not isinstance(self._planned, PendingRequirements) and super().exists(**options)
 
     def status_text(self, max_depth: int = 0, flags: Any = None, color: bool = False) -> str:
-        if isinstance(self._planned, Waiting):
+        if isinstance(self._planned, PendingRequirements):
             return str(_unplanned("status_text", self._planned))
         return super().status_text(max_depth, flags, color)
 

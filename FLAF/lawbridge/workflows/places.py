@@ -59,9 +59,10 @@ def anchored(outputs: Any, root: Path) -> Any:
 
 
 def declared(outputs: Any) -> tuple[BranchOutput, ...]:
+    """Returns where the targets lie that a branch's `output()` has returned."""
     if _kind(outputs) is law.LocalTarget and not outputs.is_tmp:  # the usual case, quickly
         folder, _, name = str(local_path(outputs)).rpartition("/")
-        place = Place(_shared((folder or "/",)), name)
+        place = Place(_interned((folder or "/",)), name)
         return (BranchOutput(place, is_folder(outputs), outputs.optional),)
     targets = list(leaves(outputs))
     if not targets:
@@ -74,12 +75,13 @@ def declared(outputs: Any) -> tuple[BranchOutput, ...]:
     for target, path in zip(targets, paths, strict=True):
         if getattr(target, "is_tmp", False):
             raise UsageError("output() returns a temporary target, which nothing could find again.")
-        place = Place(_shared((top,)), path[len(top) :].lstrip("/")) if path else place_of(target)
+        place = Place(_interned((top,)), path[len(top) :].lstrip("/")) if path else place_of(target)
         found.append(BranchOutput(place, is_folder(target), getattr(target, "optional", False)))
     return tuple(found)
 
 
 def place_of(target: Any) -> Place:
+    """Returns where one of FLAF's targets lies, as a name in a folder."""
     if not isinstance(target, FileTarget | DirectoryTarget):
         raise UsageError(
             f"FLAF cannot tell when a {type(target).__name__} changes. Use law's local targets, or "
@@ -105,5 +107,6 @@ def _kind(target: Any) -> Any:
 
 
 @cache
-def _shared(roots: tuple[str, ...]) -> tuple[str, ...]:
+def _interned(roots: tuple[str, ...]) -> tuple[str, ...]:
+    """Lets the outputs in one folder share one tuple, which saves memory."""
     return roots

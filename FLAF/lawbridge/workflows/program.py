@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +10,7 @@ from FLAF.engine.core.graph import Recipe
 from FLAF.engine.usercode.library import Program
 from FLAF.engine.usercode.packages import is_own
 from FLAF.errors import UsageError
+from FLAF.lawbridge.workflows.job import WorkflowSettings
 from FLAF.steps.planning.plan import Plan
 
 #: No job runs these. What they return is fingerprinted, so what they read need not be.
@@ -22,37 +22,24 @@ PLANNING = frozenset(
 )
 
 
-@dataclass(frozen=True)
-class WorkflowSettings:
-    #: "module:Class"
-    task: str
-    #: The global settings that the code can read, by "<key>" or over several eras "<era>: <key>".
-    config: dict[str, Any]
-    #: For a class in an installed package, which is not frozen.
-    installed_code: str = ""
-
-    always_fingerprinted = "installed_code"
-
-
 class TaskCode:
+    """The module of a workflow class with the user's modules that it imports."""
+
     def __init__(self, plan: Plan, cls: type) -> None:
         file = getattr(sys.modules[cls.__module__], "__file__", None)
         if file is None or "<locals>" in cls.__qualname__:
             raise UsageError(
                 f"A job cannot import {cls.__qualname__}. Define it at the top level of a module."
             )
-        self._path = path = Path(file).absolute()
+        path = Path(file).absolute()
         module = path.stem if cls.__module__ == "__main__" else cls.__module__
         self._name = f"{module}:{cls.__qualname__}"
+        self._is_own = is_own(str(path))
         top = path.parents[module.count(".") + (path.stem == "__init__")]
-        # An editable FLAF puts its example on the search path, and `law run` not the analysis.
+        # The module may have come from elsewhere: an editable FLAF has its example on the path.
         own = plan.workspace.root / path.relative_to(top)
-        if (
-            cls.__module__ != "__main__"
-            and is_own(str(path))
-            and own.is_file()
-            and not own.samefile(path)
-        ):
+        is_imported = self._is_own and cls.__module__ != "__main__"
+        if is_imported and own.is_file() and not own.samefile(path):
             raise UsageError(
                 f"Python took {module} from {path}, and not from this analysis. To run {own}, use "
                 f"`flaf run {module}.{cls.__name__}`."
@@ -62,6 +49,7 @@ class TaskCode:
         self.reads = frozenset().union(*(s.attributes | s.strings for s in self._program.sources))
 
     def visible(self, plan: Plan, era: str) -> dict[str, Any]:
+        """Returns the global settings of an era that the code can read."""
         if self.reads.isdisjoint(("config", "config_of")):
             return {}
         config = plan.config(era)
@@ -74,7 +62,7 @@ class TaskCode:
             for key, value in self.visible(plan, era).items()
         }
         action = "FLAF.lawbridge.workflows.job:run_branch"
-        if not is_own(str(self._path)):
+        if not self._is_own:
             installed = digest([source.digest for source in self._program.sources])
             return Recipe(action, 1, WorkflowSettings(self._name, config, installed), in_place=True)
         era = plan.eras[0] if len(plan.eras) == 1 and plan.config(plan.eras[0]).datasets else ""

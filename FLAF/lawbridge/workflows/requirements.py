@@ -2,54 +2,59 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from FLAF.errors import UsageError, suggest
 from FLAF.lawbridge.engine import EngineWorkflow, UserWorkflow
 from FLAF.lawbridge.workflows.layout import (
     BranchLayout,
-    Waiting,
-    asking,
-    chosen,
+    PendingRequirements,
     layout_of,
-    own,
     require_complete,
+    select_branches,
     tasks_in,
+    unwrapped,
+    user_method,
 )
 
 
-class Needs(NamedTuple):
+class BranchNeeds(NamedTuple):
+    """What one branch requires."""
+
     #: By whole workflow, the numbers of the branches that are named one by one.
     named: Mapping[EngineWorkflow, Sequence[int]]
     #: Workflows, or selections of them, that are needed entirely.
     entire: Sequence[EngineWorkflow]
+    #: The tasks that luigi runs, and whose outputs count by their content.
     ordinary: Sequence[Any]
 
 
-_NOTHING = Needs({}, (), ())
+_NOTHING = BranchNeeds({}, (), ())
 
 
 def requirements_of(task: UserWorkflow) -> "Requirements":
     layout = layout_of(task)
-    if "requirements" not in layout.memo:
-        layout.memo["requirements"] = Requirements(layout)
-    requirements: Requirements = layout.memo["requirements"]
-    return requirements
+    if layout.branch_requirements is None:
+        layout.branch_requirements = Requirements(layout)
+    return cast(Requirements, layout.branch_requirements)
 
 
 class Requirements:
+    """What a whole workflow requires, and what each of its branches does."""
+
     def __init__(self, layout: BranchLayout) -> None:
         self.layout = layout
         tasks = tasks_in(layout.requirements)
         #: Those of `workflow_requires()`, which hold for every branch.
-        self.joined: list[EngineWorkflow] = [task for task in tasks if layout.joins(task)]
-        self.ordinary = [task for task in tasks if not layout.joins(task)]
+        self.workflows: list[EngineWorkflow] = [task for task in tasks if layout.in_graph(task)]
+        self.ordinary = [task for task in tasks if not layout.in_graph(task)]
         self._has_requires = type(layout.task).requires is not UserWorkflow.requires
-        self._needs: dict[int, Needs] = {}
+        self._needs: dict[int, BranchNeeds] = {}
 
     @cached_property
     def stated(self) -> Mapping[int, Mapping[str, Any]] | None:
-        with asking(self.layout.task, "eager_branch_dependencies"):
+        """What `eager_branch_dependencies()` returns."""
+        with user_method(self.layout.task, "eager_branch_dependencies"):
             stated = self.layout.task.eager_branch_dependencies()
             if unknown := set(stated or ()) - self.layout.branch_map.keys():
                 raise UsageError(f"{unknown.pop()!r} is not one of its own branches.")
@@ -60,67 +65,66 @@ class Requirements:
         """Whether the branches may have different requirements."""
         return self._has_requires or self.stated is not None
 
-    def of(self, number: int) -> Needs:
+    def of(self, number: int) -> BranchNeeds:
         """Return a branch's needs, from `eager_branch_dependencies` or its `requires()`."""
         if not self.vary:
             return _NOTHING
         if number not in self._needs:
             if self.stated is not None and number in self.stated:
-                with asking(self.layout.task, "eager_branch_dependencies"):
+                with user_method(self.layout.task, "eager_branch_dependencies"):
                     self._needs[number] = self._read_stated(self.stated[number])
             else:
-                self._needs[number] = self.derive(self.required_by(number))
+                self._needs[number] = self.classify(self.required_by(number))
         return self._needs[number]
 
     def required_by(self, number: int) -> Any:
         """What the branch's `requires()` returns."""
         branch = self.layout.task.with_branches(number)
-        with asking(branch, "requires"):
-            required = own(branch, "requires")()
+        with user_method(branch, "requires"):
+            required = unwrapped(branch, "requires")()
             required = list(required) if hasattr(required, "__next__") else required
             tasks_in(required)
         return required
 
-    def derive(self, required: Any) -> Needs:
+    def classify(self, required: Any) -> BranchNeeds:
+        """Sorts the tasks that a `requires()` has returned by how they are waited for."""
         named: dict[EngineWorkflow, list[int]] = {}
         entire, ordinary = [], []
         last, numbers = None, []
         for task in tasks_in(required):
             whole = getattr(task, "whole_workflow", None)
             if whole is not None and whole is last and task.branch != -1:
-                numbers.append(task.branch)
-            elif not self.layout.joins(task):
+                numbers.append(task.branch)  # the usual case, quickly
+            elif not self.layout.in_graph(task):
                 ordinary.append(task)
             elif task.is_branch() or task.branches:
                 last, numbers = whole, named.setdefault(task.whole_workflow, [])
                 numbers += [task.branch] if task.is_branch() else numbers_of(task)
             else:
                 entire.append(task)
-        return Needs(named, entire, ordinary)
+        return BranchNeeds(named, entire, ordinary)
 
-    def _read_stated(self, stated: Mapping[str, Any]) -> Needs:
+    def _read_stated(self, stated: Mapping[str, Any]) -> BranchNeeds:
         named: dict[EngineWorkflow, Sequence[int]] = {}
+        required = self.layout.requirements
         for key, numbers in stated.items():
-            task = self.layout.requirements.get(key)
-            if not self.layout.joins(task):
-                known = [
-                    str(k) for k, v in self.layout.requirements.items() if self.layout.joins(v)
-                ]
+            if not self.layout.in_graph(required.get(key)):
+                known = [str(name) for name, task in required.items() if self.layout.in_graph(task)]
                 raise UsageError(
                     f"{key!r} is not the key of a FLAF workflow in workflow_requires()."
                     + suggest(str(key), known)
                 )
-            assert task is not None
+            whole = required[key].whole_workflow
             listed = numbers if isinstance(numbers, Iterable) else (numbers,)
-            named[task.whole_workflow] = (*named.get(task.whole_workflow, ()), *listed)
-        return Needs(named, (), ())
+            named[whole] = (*named.get(whole, ()), *listed)
+        return BranchNeeds(named, (), ())
 
 
 def numbers_of(task: EngineWorkflow) -> Iterable[int]:
     """The branches that a workflow, a selection or a single branch stands for."""
     if isinstance(task, UserWorkflow):
-        return layout_of(task).selected(task).keys()
-    return chosen(task.whole_workflow.units(task.plan), task).keys()
+        return select_branches(layout_of(task).branch_map, task).keys()
+    return select_branches(task.whole_workflow.units(task.plan), task).keys()
 
 
 def pending(task: UserWorkflow) -> list[Any]:
@@ -147,10 +151,11 @@ def pending(task: UserWorkflow) -> list[Any]:
             new = [number for number in wanted if number not in visited]
             visited.update(new)
             each = [requirements.of(n) for n in (new if requirements.vary else new[:1])]
-            for other in requirements.joined if new else ():
+            for other in requirements.workflows if new else ():
+                # Is all of it needed, or only the branches that `requires()` names?
                 unmapped = any(other.whole_workflow not in needs.named for needs in each)
                 if unmapped or (
-                    not other.is_eager and (everything or requirements.layout.reads_all)
+                    not other.is_eager and (everything or requirements.layout.reads_workflow_input)
                 ):
                     queue.append((other, None))
             named: dict[EngineWorkflow, set[int]] = {}
@@ -160,6 +165,6 @@ def pending(task: UserWorkflow) -> list[Any]:
                     named.setdefault(other, set()).update(some)
             queue += named.items()
             require_complete([other for needs in each for other in needs.ordinary])
-        except Waiting as error:
+        except PendingRequirements as error:
             waiting |= dict.fromkeys(error.tasks)
     return list(waiting)

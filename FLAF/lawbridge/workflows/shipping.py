@@ -4,7 +4,6 @@ import copy
 import io
 import os
 import pickle
-from collections.abc import Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -16,14 +15,14 @@ from FLAF.errors import UsageError
 from FLAF.lawbridge.engine import EngineWorkflow, UserWorkflow
 from FLAF.lawbridge.files import DirectoryTarget, FileTarget
 from FLAF.lawbridge.targets import targets_of
-from FLAF.lawbridge.workflows.contents import plain
+from FLAF.lawbridge.workflows.contents import json_values
 from FLAF.lawbridge.workflows.job import BranchItem, WorkflowItem
-from FLAF.lawbridge.workflows.layout import asking, layout_of
+from FLAF.lawbridge.workflows.layout import layout_of, user_method
 from FLAF.lawbridge.workflows.places import declared, is_folder, leaves, local_path
-from FLAF.lawbridge.workflows.requirements import Needs, numbers_of
+from FLAF.lawbridge.workflows.requirements import BranchNeeds, numbers_of
 
 if TYPE_CHECKING:
-    from FLAF.lawbridge.workflows.stage import Stage
+    from FLAF.lawbridge.workflows.stage import WorkflowStage
 
 #: Every job is told of the required files. Beyond this many, it is told of their folders.
 _MAX_PATHS = 2000
@@ -69,82 +68,84 @@ def _mirrors(place: Place) -> set[str]:
     return {os.path.normpath(os.path.join(root, place.path)) for root in place.roots}
 
 
-class Shipper:
-    def __init__(self, stage: "Stage") -> None:
-        self._stage = stage
+def _is_eager(tasks: Any) -> bool:
+    return any(getattr(task, "is_eager", False) for task in law.util.flatten(tasks))
+
+
+class BranchPacker:
+    """Makes the items that the jobs of one workflow are given."""
+
+    def __init__(self, stage: "WorkflowStage") -> None:
+        self._stage, self._layout, self._requirements = stage, stage.layout, stage.requirements
 
     def item(self, unit: Unit) -> BranchItem:
-        stage, layout = self._stage, self._stage.layout
+        stage, layout, requirements = self._stage, self._layout, self._requirements
         number = stage.plan.records.branches.given[unit.id]
         branch, data = stage.task.with_branches(number), layout.branch_map[number]
-        with asking(branch, "output"):
-            output = layout.output_of(branch)
-            if declared(output) != layout.outputs[number]:
+        outputs = layout.outputs[number]
+        with user_method(branch, "output"):
+            targets = layout.output_of(branch)
+            if declared(targets) != outputs:
                 raise UsageError("it returns other targets from one call to the next.")
-        needs = stage.requirements.of(number)
-        required = stage.requirements.required_by(number)
-        with asking(branch, "requires"):
-            if stage.requirements.stated is not None:
-                self._refuse_unstated(stage.requirements.derive(required), needs)
-            inputs = self._paths(required)
-            eager = {
-                key: self._paths(tasks, needs)
-                for key, tasks in self._workflow_requirements.items()
-                if self._is_eager(tasks)
-            }
+        needs, required = requirements.of(number), requirements.required_by(number)
+        with user_method(branch, "requires"):
+            if requirements.stated is not None:
+                self._refuse_unstated(requirements.classify(required), needs)
+            inputs, eager = self._inputs(required), self._workflow_inputs(needs)
         texts = [*stage.parameter_texts]
-        plain(data, texts)
-        with asking(branch, "create_branch_map"):
-            payload = _dumps((data, output, inputs, eager))
+        json_values(data, texts)
+        with user_method(branch, "create_branch_map"):
+            payload = _dumps((data, targets, inputs, eager))
         listings = stage.plan.records.listings
-        claims = tuple(
+        receipts = tuple(
             out.place.folder.join(str(name))
-            for out in layout.outputs[number][1:]
+            for out in outputs[1:]
             for name in listings.folder(out.place.folder).receipts.get(out.place.name, ())
         )
         files = tuple(stage.files_among(texts))
         named = (os.path.normpath(layout.root / name) for name in files)
-        paths = _addresses([output, inputs, eager]).union(named)
-        outputs = layout.outputs[number]
-        return BranchItem(self._shared, number, payload, outputs, claims, files, paths)
+        paths = _addresses([targets, inputs, eager]).union(named)
+        return BranchItem(self._workflow_item, number, payload, outputs, receipts, files, paths)
 
     @cached_property
-    def _shared(self) -> WorkflowItem:
+    def _workflow_item(self) -> WorkflowItem:
         stage, task = self._stage, self._stage.task
-        with asking(task, "workflow_requires"):
-            required = self._workflow_requirements.items()
-            inputs = {key: self._paths(some) for key, some in required if not self._is_eager(some)}
+        with user_method(task, "workflow_requires"):
             interactive = task.interactive_params
             parameters = {k: v for k, v in task.param_kwargs.items() if k not in interactive}
-            branch_map = stage.layout.branch_map if stage.reads_map else None
-            payload = _dumps((parameters, branch_map, inputs if stage.layout.reads_all else None))
+            branch_map = self._layout.branch_map if stage.reads_map else None
+            payload = _dumps((parameters, branch_map, self._workflow_inputs(None)))
         configs = {era: stage.code.visible(stage.plan, era) for era in stage.plan.eras}
         keys = frozenset(key for era in configs for key in stage.plan.config(era).values)
-        return WorkflowItem(payload, configs, keys, str(stage.layout.root), self._required_paths())
+        return WorkflowItem(payload, configs, keys, str(self._layout.root), self._required_paths())
+
+    def _workflow_inputs(self, needs: BranchNeeds | None) -> dict[Any, Any] | None:
+        """Returns a part of `workflow_input()`, or None if the code never calls that.
+
+        Given a branch's `needs` it is the eager part, and otherwise the rest, which all share.
+        """
+        if not self._layout.reads_workflow_input:
+            return None
+        return {
+            key: self._inputs(tasks, needs)
+            for key, tasks in self._layout.requirements.items()
+            if _is_eager(tasks) == (needs is not None)
+        }
 
     def _required_paths(self) -> frozenset[str]:
         """Returns where the outputs of `workflow_requires()` lie, however a job finds them."""
-        requirements = self._stage.requirements
-        units = (
-            u for task in requirements.joined for u in self._stage.graph.selected(task).values()
-        )
+        graph, requirements = self._stage.graph, self._requirements
+        units = (unit for task in requirements.workflows for unit in graph.selected(task).values())
         places = {place for unit in units for place in (unit.receipt_base, *unit.outputs)}
         if len(places) > _MAX_PATHS:
             places = {place.folder for place in places}
         ordinary = _addresses([task.output() for task in requirements.ordinary])
         return ordinary.union(*map(_mirrors, places))
 
-    @property
-    def _workflow_requirements(self) -> Mapping[Any, Any]:
-        layout = self._stage.layout
-        return layout.requirements if layout.reads_all else {}
-
-    def _is_eager(self, tasks: Any) -> bool:
-        return any(getattr(task, "is_eager", False) for task in law.util.flatten(tasks))
-
-    def _refuse_unstated(self, actual: Needs, stated: Needs) -> None:
-        requirements = self._stage.requirements
-        entire = [t for t in requirements.joined if t.whole_workflow not in stated.named]
+    def _refuse_unstated(self, actual: BranchNeeds, stated: BranchNeeds) -> None:
+        """Raises if `requires()` returns more than `eager_branch_dependencies()` has promised."""
+        requirements = self._requirements
+        entire = [t for t in requirements.workflows if t.whole_workflow not in stated.named]
         entire += stated.entire
         extra: list[Any] = [task for task in actual.entire if task not in entire]
         extra += [t for t in actual.ordinary if t not in (*requirements.ordinary, *stated.ordinary)]
@@ -159,16 +160,16 @@ class Shipper:
                 "workflow_requires() gives for this branch. Add it to one of them."
             )
 
-    def _paths(self, required: Any, needs: Needs | None = None) -> Any:
+    def _inputs(self, required: Any, needs: BranchNeeds | None = None) -> Any:
         """Return luigi's `input()`. An eager workflow has only the branches in `needs`."""
         if isinstance(required, dict):
             paths = copy.copy(required)
-            paths.update((key, self._paths(item, needs)) for key, item in required.items())
+            paths.update((key, self._inputs(item, needs)) for key, item in required.items())
             return paths
         if isinstance(required, list | tuple | set):
-            items = [self._paths(item, needs) for item in required]
+            items = [self._inputs(item, needs) for item in required]
             return tuple(items) if isinstance(required, tuple) else items
-        if not self._stage.layout.joins(required):
+        if not self._layout.in_graph(required):
             return None if required is None else required.output()
         if required.is_branch():
             return self._output(required.whole_workflow, required.branch)

@@ -3,7 +3,7 @@
 import json
 import math
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -13,23 +13,23 @@ from FLAF.engine.core.graph import Deferred, Place, Recipe, Unit, UnitId
 from FLAF.errors import UsageError
 from FLAF.lawbridge.engine import EngineWorkflow, UserWorkflow
 from FLAF.lawbridge.parameters import RunParameters
-from FLAF.lawbridge.workflows.contents import file_digest, outputs_digest, plain
-from FLAF.lawbridge.workflows.layout import asking, require_complete
+from FLAF.lawbridge.workflows.contents import file_digest, json_values, outputs_digest
+from FLAF.lawbridge.workflows.layout import require_complete, user_method
 from FLAF.lawbridge.workflows.places import BranchOutput, leaves, local_path
 from FLAF.lawbridge.workflows.program import code_of
 from FLAF.lawbridge.workflows.requirements import requirements_of
-from FLAF.lawbridge.workflows.shipping import Shipper
+from FLAF.lawbridge.workflows.shipping import BranchPacker
 
 if TYPE_CHECKING:
-    from FLAF.lawbridge.workflows.graph import Graph
+    from FLAF.lawbridge.workflows.graph import WorkflowGraph
 
-_NOT_OF_THE_RESULT = ("branch", "branches", "workflow", "effective_workflow")
+_NOT_FINGERPRINTED = ("branch", "branches", "workflow", "effective_workflow")
 
 
-class Stage:
+class WorkflowStage:
     """Makes a workflow's units. Each is named after its first output, so no two share a file."""
 
-    def __init__(self, graph: "Graph", task: UserWorkflow) -> None:
+    def __init__(self, graph: "WorkflowGraph", task: UserWorkflow) -> None:
         self.graph, self.task = graph, task
         self.requirements = requirements_of(task)
         self.layout = self.requirements.layout
@@ -41,29 +41,22 @@ class Stage:
         self._contents: dict[Any, str] = {}
         self._has_cost = task._has_cost
         self._prefix = f"{self.layout.root}/"
-        self._item = Deferred(Shipper(self).item)
-        self._joined = [(t, t.whole_workflow, t.is_eager) for t in self.requirements.joined]
-        for other in self.requirements.joined:
-            graph.meet(other)
-
-    def addresses(self) -> Iterator[tuple[str, bool]]:
-        """Yields the address of each output, and whether it is a folder."""
-        for outputs in self.layout.outputs.values():
-            for output in outputs:
-                yield str(output.place), output.is_folder
+        self._item = Deferred(BranchPacker(self).item)
+        self._workflows = [(t, t.whole_workflow, t.is_eager) for t in self.requirements.workflows]
+        for other in self.requirements.workflows:
+            graph.note_options(other)
 
     def describe(self, address: str, *, last: bool = False) -> str:
+        """Names the first or the last branch that has this output, for a message."""
         outputs = self.layout.outputs.items()
         numbers = [n for n, some in outputs if any(str(out.place) == address for out in some)]
         return f"branch {numbers[-last]} of {self.task}"
 
     def pick(self, numbers: Iterable[int]) -> list[Unit]:
         made = self.made
-        return [made[n] if n in made else self.unit(n) for n in numbers]
+        return [made[n] if n in made else self._make_unit(n) for n in numbers]
 
-    def unit(self, number: int) -> Unit:
-        if number in self.made:
-            return self.made[number]
+    def _make_unit(self, number: int) -> Unit:
         outputs = self.layout.outputs[number]
         if number in self._making:
             raise UsageError(f"Branch {number} of {self.task} requires itself.")
@@ -88,14 +81,18 @@ class Stage:
         records = self.plan.records
         records.accepted.apply((unit,))
         if len(outputs) > 1:
-            # Another unit that writes one of these files removes its receipt, so the clash is
-            # noticed.
-            unit.outputs += tuple(claim(out.place, unit.fingerprint) for out in outputs[1:])
+            # A marker receipt stands beside each further output. Another unit that writes that file
+            # removes it, so the clash is noticed.
+            unit.outputs += tuple(
+                out.place.folder.join(str(ReceiptName(out.place.name, unit.fingerprint, 0)))
+                for out in outputs[1:]
+            )
         records.branches.given[unit.id] = number
         self.made[number] = unit
         return unit
 
     def _needs(self, number: int) -> tuple[list[Unit], list[str]]:
+        """Returns the units that a branch needs, and the digests of what luigi makes for it."""
         graph, own = self.graph, self.requirements.of(number)
         needs: list[Unit] = []
         for whole, numbers in own.named.items():
@@ -107,8 +104,8 @@ class Stage:
                     "has none of that number."
                 ) from None
         needs += map(graph.barrier, own.entire)
-        for task, whole, is_eager in self._joined:
-            if whole not in own.named or (not is_eager and self.layout.reads_all):
+        for task, whole, is_eager in self._workflows:
+            if whole not in own.named or (not is_eager and self.layout.reads_workflow_input):
                 needs.append(graph.barrier(task))
             elif not is_eager:
                 needs.append(graph.gate(task))
@@ -118,11 +115,12 @@ class Stage:
         return needs, [self._content(task) for task in own.ordinary]
 
     def _content(self, task: Any) -> str:
+        """Returns a digest of the outputs of a task that luigi has run."""
         if task not in self._contents:
             if isinstance(task, EngineWorkflow):
                 found = digest([unit.fingerprint for unit in task.units(task.plan).values()])
             else:
-                with asking(self.task, "requires"):
+                with user_method(self.task, "requires"):
                     self._refuse_to_overwrite(task)
                     found = outputs_digest(task, self.plan.records.library.digests)
             self._contents[task] = found
@@ -139,15 +137,16 @@ class Stage:
     def _identity(self, number: int, outputs: tuple[BranchOutput, ...], contents: list[str]) -> str:
         data, texts = self.layout.branch_map[number], list[str]()
         if type(data) is int:
-            known = str(data)
+            as_json = str(data)
         else:
-            with asking(self.task, "create_branch_map"):
-                known = json.dumps(plain(data, texts))
+            with user_method(self.task, "create_branch_map"):
+                as_json = json.dumps(json_values(data, texts))
         # Code that can see the branch's number may use it, for example as a seed.
         position = str(number) if "branch" in self.code.reads else ""
         names = [output.place.name for output in outputs]
         files = self.files_among(texts).values() if texts else ()
-        return digest_text("\0".join((self._common, known, position, *names, *contents, *files)))
+        parts = (self._shared_identity, as_json, position, *names, *contents, *files)
+        return digest_text("\0".join(parts))
 
     def files_among(self, texts: Iterable[str]) -> dict[str, str]:
         """The digests of the local files that some strings name, other than outputs."""
@@ -177,17 +176,17 @@ class Stage:
         return {
             name: text
             for name, text in sorted(given.items())
-            if name not in _NOT_OF_THE_RESULT
+            if name not in _NOT_FINGERPRINTED
             and (
                 name in self.code.reads or getattr(cls, name) is not getattr(RunParameters, name, 0)
             )
         }
 
     @cached_property
-    def _common(self) -> str:
+    def _shared_identity(self) -> str:
         """The part of the identity that all branches share."""
-        with asking(self.task, "create_branch_map"):
-            whole_map = plain(self.layout.branch_map, []) if self.reads_map else None
+        with user_method(self.task, "create_branch_map"):
+            whole_map = json_values(self.layout.branch_map, []) if self.reads_map else None
         contents = [self._content(task) for task in self.requirements.ordinary]
         files = self.files_among(self.parameter_texts)
         return digest([self._significant, whole_map, contents, files])
@@ -217,19 +216,14 @@ class Stage:
         return False
 
     @cached_property
-    def _own_and_required(self) -> list["Stage"]:
-        required = (task for task in self.requirements.joined if isinstance(task, UserWorkflow))
+    def _own_and_required(self) -> list["WorkflowStage"]:
+        required = (task for task in self.requirements.workflows if isinstance(task, UserWorkflow))
         return [self, *map(self.graph.stage, required)]
 
     def _cost(self, number: int) -> float:
         branch = self.task.with_branches(number)
-        with asking(branch, "branch_cost"):
+        with user_method(branch, "branch_cost"):
             cost = float(branch.branch_cost() or 0)
             if not 0 <= cost < math.inf:
                 raise UsageError(f"{cost} is not a number of seconds.")
         return cost
-
-
-def claim(output: Place, fingerprint: str) -> Place:
-    """Return the marker receipt that stands beside each output but the first."""
-    return output.folder.join(str(ReceiptName(output.name, fingerprint, 0)))

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 #: The methods that law and luigi call on a branch, and what replaces each outside a job.
-_ANSWERS = {"run": "_run_on_engine", "complete": "all_fresh", "output": "_checked_output"}
+_STAND_INS = {"run": "_run_on_engine", "complete": "all_fresh", "output": "_checked_output"}
 #: The engine's attributes, which a parameter of the same name would hide.
 _RESERVED = ("assignment", "choices", "collection", "drive", "eras", "plan", "request", "units")
 
@@ -52,7 +52,8 @@ class Workflow(UserWorkflow):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        # FLAF's default for `dataset`, say, must not replace that of a required task's own.
+        # `req` must not pass on FLAF's unset options. A required task may have its own `dataset`,
+        # say, whose default they would replace.
         unset = {
             name
             for name, param in self.get_params()
@@ -122,10 +123,11 @@ class Workflow(UserWorkflow):
         if UserWorkflow._running:
             UserWorkflow._running.refuse(what)
 
-    # law's side
+    # What law and luigi call
 
     def __getattribute__(self, name: str, proxy: bool | None = None) -> Any:
-        if name not in _ANSWERS and name != "requires":
+        """Gives law the engine's stand-ins. Only the branch that a job runs keeps its own."""
+        if name not in _STAND_INS and name != "requires":
             return object.__getattribute__(self, name)
         if not self._proxy_attribute_task_init:
             return object.__getattribute__(self, name)
@@ -133,7 +135,7 @@ class Workflow(UserWorkflow):
             return super().__getattribute__(name, proxy)
         if name == "requires" or (UserWorkflow._running and UserWorkflow._running.task is self):
             return object.__getattribute__(self, name)
-        return object.__getattribute__(self, _ANSWERS[name])
+        return object.__getattribute__(self, _STAND_INS[name])
 
     @classmethod
     def modify_task_attributes(cls) -> None:
@@ -159,7 +161,7 @@ class Workflow(UserWorkflow):
 
     def get_branch_map(self, **_: Any) -> Mapping[int, Any]:
         if UserWorkflow._running:
-            return UserWorkflow._running.branch_map_of(self)
+            return UserWorkflow._running.of(self, "branch map").branch_map()
         from FLAF.lawbridge.workflows.layout import visible_map
 
         return visible_map(self)
@@ -167,7 +169,7 @@ class Workflow(UserWorkflow):
     @property
     def branch_data(self) -> Any:
         if UserWorkflow._running:
-            return UserWorkflow._running.data_of(self)
+            return UserWorkflow._running.of(self, "branch data").data
         if self.branch == -1:
             raise UsageError(f"{self.task_family}: only a branch has branch_data.")
         branch_map = self.get_branch_map()
@@ -176,11 +178,12 @@ class Workflow(UserWorkflow):
         return branch_map[self.branch]
 
     def input(self) -> Any:
-        return UserWorkflow._running.input_of(self) if UserWorkflow._running else super().input()
+        running = UserWorkflow._running
+        return running.of(self, "input").input if running else super().input()
 
     def workflow_input(self) -> Any:
         if UserWorkflow._running:
-            return UserWorkflow._running.workflow_input_of(self)
+            return UserWorkflow._running.of(self, "input").workflow_input()
         from FLAF.lawbridge.workflows.outputs import LazyInputs
 
         return LazyInputs(self.whole_workflow.workflow_proxy.requires())
@@ -225,7 +228,7 @@ class Workflow(UserWorkflow):
         request = self.request()
         return {**self.resources, **{f"flaf:{request.version}:{era}": 1 for era in request.eras}}
 
-    # The engine's side
+    # What `EngineWorkflow` calls
 
     def request(self) -> "Request":
         from FLAF.lawbridge.workflows.layout import request_of

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from FLAF.engine.core.graph import Place
 from FLAF.engine.storage.locations import is_local, join, open_storage
@@ -22,7 +22,7 @@ def clear(output: BranchOutput) -> None:
         os.makedirs(folder, exist_ok=True)
 
 
-def found(output: BranchOutput) -> list[Place]:
+def written_files(output: BranchOutput) -> list[Place]:
     """Return the further files for the receipt: optional outputs, and the content of folders."""
     place = output.place
     if not output.is_folder:
@@ -43,12 +43,13 @@ def found(output: BranchOutput) -> list[Place]:
     return [place.join(name) for name in files or [PRESENT]]
 
 
-def notes_of(outputs: Iterable[BranchOutput]) -> list[Place]:
-    """Returns the markers of unfinished output folders, to remove once there is a receipt."""
-    return [_note(output.place) for output in outputs if output.is_folder]
+def unfinished_marker(place: Place) -> Place:
+    """Returns the file that is beside an output folder from its emptying until it has a receipt."""
+    return place.folder.join(f".{place.name}.flaf-unfinished")
 
 
 def _empty(place: Place) -> None:
+    """Empties an output folder. Raises if it holds a file that no failed attempt left there."""
     storage, retried = open_storage(place.roots), _is_unfinished(place)
     for name in _files(place):
         file = place.join(name)
@@ -59,19 +60,16 @@ def _empty(place: Place) -> None:
                 "which was changed since. A branch starts in an empty folder: move such files "
                 "away, or give it a folder of its own."
             )
-    storage.write(_note(place).path, _link(place))
+    storage.write(unfinished_marker(place).path, _link_target(place))
     for root in filter(is_local, place.roots):
         if os.path.isdir(path := join(root, place.path)):
             # A folder that the user has linked to another disk stays a link.
             inside = (os.path.join(path, name) for name in os.listdir(path))
-            for doomed in inside if os.path.islink(path) else (path,):
-                _remove(doomed)
+            for entry in inside if os.path.islink(path) else (path,):
+                is_folder = os.path.isdir(entry) and not os.path.islink(entry)
+                (shutil.rmtree if is_folder else os.unlink)(entry)
     if not all(map(is_local, place.roots)):
         DirectoryTarget(place).remove()
-
-
-def _remove(path: str) -> None:
-    (shutil.rmtree if os.path.isdir(path) and not os.path.islink(path) else os.unlink)(path)
 
 
 def _files(place: Place) -> Iterator[str]:
@@ -85,15 +83,11 @@ def _files(place: Place) -> Iterator[str]:
             yield from (os.path.relpath(path, top) for path in paths if os.path.exists(path))
 
 
-def _note(place: Place) -> Place:
-    """Returns the file whose presence says that an attempt has begun to fill this folder."""
-    return place.folder.join(f".{place.name}.flaf-unfinished")
-
-
 def _is_unfinished(place: Place) -> bool:
-    storage, note = open_storage(place.roots), _note(place).path
-    return storage.size(note) is not None and storage.read(note) == _link(place)
+    """Says whether an attempt has begun to fill this folder, which was not relinked since."""
+    storage, marker = open_storage(place.roots), unfinished_marker(place).path
+    return storage.size(marker) is not None and storage.read(marker) == _link_target(place)
 
 
-def _link(place: Place) -> bytes:
+def _link_target(place: Place) -> bytes:
     return os.fsencode(os.readlink(str(place))) if os.path.islink(str(place)) else b""
