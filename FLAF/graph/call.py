@@ -19,7 +19,7 @@ from FLAF.engine.usercode.importing import note_package
 from FLAF.engine.usercode.observer import Observer
 from FLAF.errors import AnalysisError, FlafError, InputError
 from FLAF.graph.pickling import read_result, write_result
-from FLAF.graph.shipping import ScriptState, enter
+from FLAF.graph.shipping import ScriptState, restore
 from FLAF.graph.tasks import with_results
 
 ACTION = f"{__name__}:call_task"
@@ -55,9 +55,9 @@ class Call:
         return self.result.with_suffix(".error")
 
 
-def content_digest(path: Path, known: DigestCache) -> str:
+def content_digest(path: Path, digests: DigestCache) -> str:
     try:
-        return known.sha256(path)
+        return digests.sha256(path)
     except FileNotFoundError:
         return _ABSENT
     except OSError as error:
@@ -65,11 +65,12 @@ def content_digest(path: Path, known: DigestCache) -> str:
 
 
 def call_task(context: Context, _: object) -> None:
+    """Calls the function, and stores its result or its exception for the driver to load."""
     call: Call = context.item
     call.error.unlink(missing_ok=True)
     if context.observer:
         context.observer.follows_files = False
-    with printing_to(call.log, shown=os.getpid() == call.driver), chdir(call.folder):
+    with _printing_to(call.log, shown=os.getpid() == call.driver), chdir(call.folder):
         try:
             _attempt(call, context.observer)
         except (Exception, SystemExit) as error:
@@ -87,7 +88,7 @@ def _attempt(call: Call, observer: Observer | None) -> None:
         if path.is_file():
             path.unlink()
         path.parent.mkdir(parents=True, exist_ok=True)
-    enter(call.script_state)
+    restore(call.script_state)
     if observer:
         for top in call.packages:
             note_package(observer, top, sys.path)
@@ -126,7 +127,7 @@ def _verify_inputs(call: Call) -> None:
 
 
 @contextmanager
-def printing_to(path: Path, *, shown: bool) -> Iterator[None]:
+def _printing_to(path: Path, *, shown: bool) -> Iterator[None]:
     """Sends all output to a new log. With `shown` it reaches the terminal too, for a debugger."""
     path.parent.mkdir(parents=True, exist_ok=True)
     path.unlink(missing_ok=True)

@@ -7,7 +7,6 @@ a result of an earlier run is an instance of today's class.
 import io
 import pickle
 import sys
-from collections.abc import Mapping
 from functools import reduce
 from pathlib import Path
 from typing import Any
@@ -21,20 +20,17 @@ RESULT_FORMAT = 1
 _HEADER = f"FLAF task result, format {RESULT_FORMAT}\n".encode()
 
 #: In a process that did not run the script, its classes as they were sent.
-_adopted: dict[str, type] = {}
+adopted_classes: dict[str, type] = {}
 
 
 def look_up(module: object, qualified_name: str) -> Any:
+    """Returns what a dotted name stands for in a module, or None."""
     return reduce(lambda owner, name: getattr(owner, name, None), qualified_name.split("."), module)
-
-
-def adopt_classes(classes: Mapping[str, type]) -> None:
-    _adopted.update(classes)
 
 
 # Stored results name this function.
 def script_class(name: str) -> type:
-    found: type | None = _adopted.get(name) or look_up(sys.modules["__main__"], name)
+    found: type | None = adopted_classes.get(name) or look_up(sys.modules["__main__"], name)
     if found is None:
         raise pickle.UnpicklingError(f"the script has no class {name}")
     return found
@@ -43,8 +39,9 @@ def script_class(name: str) -> type:
 class _ScriptPickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, type) and value.__module__ == "__main__":
-            name = next((n for n, cls in _adopted.items() if cls is value), value.__qualname__)
-            if name in _adopted or look_up(sys.modules["__main__"], name) is value:
+            sent_as = (name for name, cls in adopted_classes.items() if cls is value)
+            name = next(sent_as, value.__qualname__)
+            if name in adopted_classes or look_up(sys.modules["__main__"], name) is value:
                 return script_class, (name,)
         return super().reducer_override(value)
 

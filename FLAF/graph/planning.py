@@ -6,7 +6,7 @@ import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 
 from FLAF.engine.core.fingerprint import digest, digest_text
@@ -35,12 +35,13 @@ class _StatusFolder(Workspace):
 
 @dataclass(frozen=True)
 class _Function:
+    """The settings of a task's recipe: the digest of its function."""
+
     code: str
 
 
 class GraphPlan:
-    """Fingerprints the graph as it is now, with relative paths from the working folder. It reads
-    the input files and writes nothing."""
+    """The units of a graph as it is now. Planning reads the input files and writes nothing."""
 
     def __init__(self, graph: TaskGraph, status_folder: Path, log_folder: Path) -> None:
         self.records = RunRecords(_StatusFolder(Path.cwd(), str(status_folder.resolve())))
@@ -49,22 +50,19 @@ class GraphPlan:
         #: Why a task can never count as done.
         self.untracked: dict[Task, str] = {}
         self._results = self.records.workspace.data / "results"
+        #: Files are named relative to it, so that a copy of a project never touches the original's.
+        self.store = Place((str(self._results),))
         self._logs = log_folder.absolute()
         self._writers = graph.writers()
         self._written_folders = {folder for path in self._writers for folder in path.parents}
         self._pickles = PickleCache()
-        self._recipes: dict[str, Recipe] = {}
-        self._contents: dict[Path, str] = {}
+        self._recipe = cache(self._make_recipe)
+        self._content = cache(partial(content_digest, digests=self.records.library.digests))
         self._classes: dict[Task, dict[str, type]] = {}
         self._consumers: dict[Task, list[Unit]] = {}
         upstream = graph.dependencies()
         for task in in_order(upstream):
             self._add(graph.get_task_desc(task), sorted(upstream[task], key=lambda t: t.task_id))
-
-    @property
-    def store(self) -> Place:
-        # Files are named relative to it, so that a copy of a project never touches the original's.
-        return Place((str(self._results),))
 
     def superseded(self, todo: Sequence[Unit]) -> list[Unit]:
         """Return the results of renamed or removed tasks whose files these units will overwrite."""
@@ -114,16 +112,14 @@ class GraphPlan:
             [(self._place(path).path, content) for path, content in inputs.items()],
             sorted(place.path for place in places.values()),
         ]
-        if untracked := next(
-            (footprint.untracked for footprint in footprints if footprint.untracked), ""
-        ):
-            self.untracked[task] = untracked
+        if reasons := [footprint.untracked for footprint in footprints if footprint.untracked]:
+            self.untracked[task] = reasons[0]
             identity.append([uuid.uuid4().hex])
         final = {places[name] for name in desc.output_files}
         unit = self.units[task] = Unit(
             # Costs are learnt for each value of `dataset`, and so for each function.
             UnitId(STEP, ERA, getattr(desc.func, "__name__", ""), task.task_id),
-            self._recipe(func),
+            self._recipe(func.footprint.digest),
             (self._place(result), *dict.fromkeys(places.values())),
             [self.units[one] for one in upstream],
             item=call,
@@ -138,13 +134,9 @@ class GraphPlan:
         with _pickling(task, what):
             return self._pickles.pack(value)
 
-    def _recipe(self, func: PickledValue) -> Recipe:
-        code = func.footprint.digest
-        if code not in self._recipes:
-            settings = _Function(code)
-            recipe = Recipe(ACTION, 1, settings, guess=_GUESSED_SECONDS, in_place=True)
-            self._recipes[code] = self.records.reads.tracked(recipe, self.store)
-        return self._recipes[code]
+    def _make_recipe(self, code: str) -> Recipe:
+        recipe = Recipe(ACTION, 1, _Function(code), guess=_GUESSED_SECONDS, in_place=True)
+        return self.records.reads.tracked(recipe, self.store)
 
     def _external_inputs(self, desc: TaskDesc) -> Mapping[Path, str]:
         """Returns the digest of each input file that no task writes. A folder means its files."""
@@ -156,10 +148,7 @@ class GraphPlan:
             else:
                 paths.add(path)
         external = sorted(p for p in paths if self._writers.keys().isdisjoint((p, *p.parents)))
-        for path in external:
-            if path not in self._contents:
-                self._contents[path] = content_digest(path, self.records.library.digests)
-        return {path: self._contents[path] for path in external}
+        return {path: self._content(path) for path in external}
 
     def _place(self, path: Path) -> Place:
         return self.store.join(os.path.relpath(path, self._results))

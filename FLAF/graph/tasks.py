@@ -1,7 +1,7 @@
 """Tasks and their graph, as a user's script builds them."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
@@ -95,12 +95,13 @@ class TaskGraph:
         args, kwargs, deps = listed("args", args), dict(kwargs or {}), listed("deps", deps)
         if not all(isinstance(dep, Task) for dep in deps):
             raise GraphError(f"Task {task_id!r}: deps takes the handles that create_task returns.")
+        with_results([args, kwargs], deps.append)  # only to find the handles among them
         return TaskDesc(
             Task(task_id),
             func,
             args,
             kwargs,
-            list(dict.fromkeys([*deps, *handles_in([args, kwargs])])),
+            list(dict.fromkeys(deps)),
             paths("input_files", input_files),
             paths("output_files", output_files),
             paths("intermediate_output_files", intermediate_output_files),
@@ -136,12 +137,12 @@ class TaskGraph:
 
     def get_task_desc(self, task: Task) -> TaskDesc:
         """Returns a task's description, with the graph's `input_files` before its own."""
-        desc = self._descs[self._known(task, "")]
+        desc = self._descs[self._known(task)]
         return replace(desc, input_files=[*map(os.fspath, self.input_files), *desc.input_files])
 
     def prune(self, tasks_to_keep: Iterable[Task | str]) -> None:
         """Keeps only these tasks and all that they depend on."""
-        queue = [self._known(Task(t) if isinstance(t, str) else t, "") for t in tasks_to_keep]
+        queue = [self._known(Task(t) if isinstance(t, str) else t) for t in tasks_to_keep]
         upstream, kept = self.dependencies(), set()
         while queue:
             if (task := queue.pop()) not in kept:
@@ -180,7 +181,7 @@ class TaskGraph:
             upstream[task] = list(dict.fromkeys(found))
         return upstream
 
-    def _known(self, task: Task, role: str) -> Task:
+    def _known(self, task: Task, role: str = "") -> Task:
         if task not in self._descs:
             near = suggest(task.task_id, (one.task_id for one in self._descs))
             raise GraphError(f"The graph has no task {task.task_id!r}{role}.{near}")
@@ -195,17 +196,8 @@ def in_order(upstream: Mapping[Task, Sequence[Task]]) -> list[Task]:
         raise GraphError(f"The tasks form a cycle through deps or files: {cycle}.") from None
 
 
-def handles_in(value: object) -> Iterator[Task]:
-    """Yields the tasks in a value, at any depth of plain lists, tuples and dict values."""
-    if isinstance(value, Task):
-        yield value
-    elif isinstance(value, list | tuple | dict) and type(value) in (list, tuple, dict):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from handles_in(item)
-
-
 def with_results(value: Any, result_of: Callable[[Task], Any]) -> Any:
-    """Returns the value with each task in it replaced by that task's result."""
+    """Replaces each task by its result, at any depth of plain lists, tuples and dict values."""
     if isinstance(value, Task):
         return result_of(value)
     if type(value) in (list, tuple):
@@ -266,11 +258,11 @@ def chain_tasks(*tasks: TaskDesc) -> TaskDesc:
 def _chain(
     func: Callable[..., Any], args: list[Any], kwargs: dict[str, Any], links: list[_Link]
 ) -> Any:
-    results = [func(*args, **kwargs)]
+    result = func(*args, **kwargs)
     for link in links:
-        args, kwargs = with_results([link.args, link.kwargs], lambda _: results[0])
-        results[0] = link.func(*args, **kwargs)
-    return results[0]
+        args, kwargs = with_results([link.args, link.kwargs], lambda _: result)  # noqa: B023
+        result = link.func(*args, **kwargs)
+    return result
 
 
 def sync_tasks() -> None:
