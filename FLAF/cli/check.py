@@ -3,9 +3,8 @@
 from argparse import ArgumentParser, Namespace
 from textwrap import indent
 
-from FLAF.cli.production import CONFIG_OPTIONS, SELECTIONS
+from FLAF.cli.production import CONFIG_OPTIONS, SELECTIONS, read_config_options
 from FLAF.config.analysis import find_analysis
-from FLAF.config.era import eras_in_use
 from FLAF.errors import UsageError
 from FLAF.registry.backends import BATCH_BACKENDS
 from FLAF.registry.options import JobOptions, StepOptions, add_options
@@ -37,12 +36,10 @@ def run(args: Namespace) -> int:
     if (args.send_job or args.bundle) and not args.workflow:
         raise UsageError(f"--send-job and --bundle need --workflow {' or '.join(BATCH_BACKENDS)}.")
     root = find_analysis()
-    eras, versions = (
-        args.era or eras_in_use(root, Request.from_options(args, (), "").overrides),
-        known_versions(root),
-    )
+    eras, _ = read_config_options(root, args)
     if not eras:
         raise UsageError(f"{root} has no era. Describe one in config/<era>/datasets.yaml.")
+    versions = known_versions(root)
     version = args.version or (versions[0] if len(versions) == 1 else "check")
     request = Request.from_options(args, eras, version)
     found = check(root, request, args.events, args.jobs)

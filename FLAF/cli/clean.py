@@ -42,23 +42,23 @@ def run(args: Namespace) -> int:
                 f"Nothing was removed, since storage did not answer. {error}"
             ) from None
         kinds = {Kind.UNUSED} | {kind for kind, flag in _FLAGS.items() if getattr(args, flag[2:])}
-        doomed = [leftover for leftover in found if leftover.kind in kinds]
+        unwanted = [leftover for leftover in found if leftover.kind in kinds]
         kept = [leftover for leftover in found if leftover.kind not in kinds]
-        for heading, some in (("Kept:", kept), ("To remove:", doomed)):
+        for heading, some in (("Kept:", kept), ("To remove:", unwanted)):
             if some:
                 print(heading, *_lines(some, args.all, some is kept), "", sep="\n")
-        if not doomed:
+        if not unwanted:
             print(f"Nothing to remove in version {workspace.prefix}.")
-        elif args.yes or _confirmed(f"Remove {_amount(doomed)} of version {workspace.prefix}?"):
+        elif args.yes or _confirmed(f"Remove {_amount(unwanted)} of version {workspace.prefix}?"):
             lease.verify()
-            remove(workspace, doomed)
-            print(f"Removed {_amount(doomed)}.")
+            remove(workspace, unwanted)
+            print(f"Removed {_amount(unwanted)}.")
         else:
-            print(f"Nothing was removed. --yes removes {_amount(doomed)}.")
+            print(f"Nothing was removed. --yes removes {_amount(unwanted)}.")
     return 0
 
 
-def _lines(leftovers: Sequence[Leftover], whole: bool, are_kept: bool) -> Iterator[str]:
+def _lines(leftovers: Sequence[Leftover], in_full: bool, are_kept: bool) -> Iterator[str]:
     groups: dict[tuple[Kind, str], list[Leftover]] = {}
     for leftover in leftovers:
         groups.setdefault((leftover.kind, leftover.why), []).append(leftover)
@@ -66,7 +66,7 @@ def _lines(leftovers: Sequence[Leftover], whole: bool, are_kept: bool) -> Iterat
         advice = f". {_FLAGS[kind]} removes them." if are_kept and kind in _FLAGS else ""
         yield f"  {why} ({_amount(group)}){advice}"
         names = sorted(str(leftover.place) for leftover in group)
-        shown = names if whole else names[:_SHOWN]
+        shown = names if in_full else names[:_SHOWN]
         yield from (f"    {name}" for name in shown)
         if len(shown) < len(names):
             yield f"    and {len(names) - len(shown):,} more (--all)"

@@ -1,5 +1,6 @@
 """`flaf init`: a new analysis, as a copy of the example."""
 
+import os
 import shlex
 import shutil
 from argparse import ArgumentParser, Namespace
@@ -47,12 +48,7 @@ def copy_example(root: Path) -> None:
     try:
         if root.exists() and not root.is_dir():
             raise UsageError(f"{root} is a file. Name a folder for the analysis.")
-        taken = [
-            name
-            for name in (*_PARTS, FOLDER)
-            if (root / name).exists() or (root / name).is_symlink()
-        ]
-        if taken:
+        if taken := [name for name in (*_PARTS, FOLDER) if os.path.lexists(root / name)]:
             raise UsageError(
                 f"{root} already has {', '.join(taken)}, and nothing is overwritten. "
                 "Name a new folder."

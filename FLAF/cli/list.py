@@ -3,16 +3,15 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from FLAF.cli.production import CONFIG_OPTIONS
+from FLAF.cli.production import CONFIG_OPTIONS, read_config_options
 from FLAF.config.analysis import find_analysis
-from FLAF.config.era import eras_in_use, load_era
+from FLAF.config.era import EraConfig, load_era
 from FLAF.engine.records.workspace import Workspace
 from FLAF.errors import FlafError, UsageError, suggest
 from FLAF.registry.options import add_options
 from FLAF.registry.steps import DECLARED, built_in_tasks
 from FLAF.status.versions import eras_with_work, known_versions, tests_of
 from FLAF.steps.declared.schema import read_steps
-from FLAF.steps.planning.plan import Request
 from FLAF.text import table
 
 HELP = "list tasks, eras, datasets and versions"
@@ -46,28 +45,28 @@ def _tasks(root: Path, args: Namespace) -> str:
     return table(("task", "for law run"), tasks.items())
 
 
+def _configs(root: Path, args: Namespace) -> list[EraConfig]:
+    eras, overrides = read_config_options(root, args)
+    return [load_era(root, era, overrides) for era in eras]
+
+
 def _eras(root: Path, args: Namespace) -> str:
-    overrides = Request.from_options(args, (), "").overrides
     rows = []
-    for era in args.era or eras_in_use(root, overrides):
-        config = load_era(root, era, overrides)
+    for config in _configs(root, args):
         luminosity = config.settings.luminosity
         shown = "" if luminosity is None else f"{luminosity:.10g}"
-        rows.append((era, config.settings.phys_model, shown, len(config.datasets)))
+        rows.append((config.era, config.settings.phys_model, shown, len(config.datasets)))
     return table(("era", "model", "luminosity/pb", "datasets"), rows)
 
 
 def _datasets(root: Path, args: Namespace) -> str:
-    overrides = Request.from_options(args, (), "").overrides
-    rows = [
-        (name, era, process.name, kind, dataset.cross_section or "")
-        for era in args.era or eras_in_use(root, overrides)
-        for config in [load_era(root, era, overrides)]
-        for process in config.processes.values()
-        for name in dict.fromkeys(one.dataset for one in process.all_subsamples)
-        for dataset in [config.datasets[name]]
-        for kind in ["alternative" if dataset.is_alternative else process.kind]
-    ]
+    rows = []
+    for config in _configs(root, args):
+        for process in config.processes.values():
+            for name in dict.fromkeys(one.dataset for one in process.all_subsamples):
+                dataset = config.datasets[name]
+                kind = "alternative" if dataset.is_alternative else process.kind
+                rows.append((name, config.era, process.name, kind, dataset.cross_section or ""))
     return table(("dataset", "era", "process", "kind", "crossSection"), rows)
 
 

@@ -91,7 +91,7 @@ def _selected(
         eras = sorted({attempt.unit.era for attempt in attempts})
         if not eras:
             raise UsageError(f"Branch {args.branch} of {args.task} has had no attempt.")
-        # Results over several eras are listed with each of them.
+        # The stage of combined eras, A+B, is listed for A and for B. --era decides which is meant.
         eras = [era for era in eras if era == "+".join(sorted(args.era))] or eras
         if len(eras) > 1:
             raise UsageError(f"{some(eras)} each have a branch {args.branch}. Choose with --era.")
@@ -108,8 +108,8 @@ def _overview(attempts: Sequence[UnitAttempt]) -> str:
     return table(("task", "era", "attempts", "done", "failed", "in flight"), rows)
 
 
-def _listing(attempts: Sequence[UnitAttempt], branches: Mapping[UnitId, int], whole: bool) -> str:
-    shown = attempts if whole else attempts[-_ROWS:]
+def _listing(attempts: Sequence[UnitAttempt], branches: Mapping[UnitId, int], in_full: bool) -> str:
+    shown = attempts if in_full else attempts[-_ROWS:]
     rows = (
         (
             attempt.unit.era,
@@ -128,7 +128,7 @@ def _listing(attempts: Sequence[UnitAttempt], branches: Mapping[UnitId, int], wh
 
 
 def _failures(
-    attempts: Sequence[UnitAttempt], everything: Sequence[UnitAttempt], whole: bool
+    attempts: Sequence[UnitAttempt], everything: Sequence[UnitAttempt], in_full: bool
 ) -> list[str]:
     last = latest(everything)
     causes: dict[str, dict[str, list[UnitAttempt]]] = {}
@@ -145,10 +145,10 @@ def _failures(
             messages.items(),
             key=lambda item: (all(last[a.unit].result == DONE for a in item[1]), -len(item[1])),
         )
-        for message, alike in ranked[: None if whole else _MESSAGES_PER_CAUSE]:
+        for message, alike in ranked[: None if in_full else _MESSAGES_PER_CAUSE]:
             lines += [f"  {some(list(latest(alike)), 1)}:", indent(message, "    ")]
             lines += [f"    Log: {alike[-1].log}"] * bool(alike[-1].log)
-        if not whole and len(ranked) > _MESSAGES_PER_CAUSE:
+        if not in_full and len(ranked) > _MESSAGES_PER_CAUSE:
             lines.append(f"  --all adds {counted(len(ranked) - _MESSAGES_PER_CAUSE, 'message')}.")
     return lines
 

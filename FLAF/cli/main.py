@@ -9,7 +9,7 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 from types import ModuleType
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from FLAF.engine.runner.process import (
     drop_closed_output,
@@ -58,7 +58,7 @@ def _dispatch(arguments: list[str]) -> int:
         hint = suggest(name, COMMANDS) or f" The commands are: {', '.join(COMMANDS)}."
         raise UsageError(f"flaf has no command {name!r}.{hint}")
     command = _module(name)
-    parser = Parser(prog=f"flaf {name}", description=command.HELP)
+    parser = Parser(prog=f"flaf {name}", description=command.HELP, allow_abbrev=False)
     command.add_arguments(parser)
     return int(command.run(parser.read(arguments[1:])))
 
@@ -74,8 +74,7 @@ def _overview() -> str:
 
 
 class Parser(argparse.ArgumentParser):
-    def __init__(self, **options: Any) -> None:
-        super().__init__(allow_abbrev=False, **options)
+    """Raises UsageError with one line, where argparse would print its usage and exit."""
 
     def read(self, arguments: Sequence[str]) -> argparse.Namespace:
         """Parse the command line.

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from FLAF.config.analysis import check_name, find_analysis, known_eras, working_root
 from FLAF.config.era import eras_in_use
+from FLAF.config.records import Overrides
 from FLAF.engine.records.workspace import Workspace
 from FLAF.errors import UsageError, suggest
 from FLAF.registry.options import add_options
@@ -57,15 +58,23 @@ def read_version(args: Namespace) -> tuple[Workspace, tuple[str, ...]]:
     return workspace, args.era or worked or eras_in_use(root)
 
 
-def request_for(args: Namespace, workspace: Workspace, eras: tuple[str, ...]) -> Request:
-    eras = args.era or configured(workspace.root, eras)
-    return Request.from_options(args, eras, workspace.version)
+def read_request(args: Namespace) -> tuple[Workspace, tuple[str, ...], Request]:
+    """Returns what `read_version` does, and a request for the eras that are still configured."""
+    workspace, eras = read_version(args)
+    planned = args.era or configured(workspace.root, eras)
+    return workspace, eras, Request.from_options(args, planned, workspace.version)
 
 
 def read_plan(args: Namespace) -> Plan:
     """Returns a read-only plan for the parsed options."""
-    request = request_for(args, *read_version(args))
+    *_, request = read_request(args)
     return Plan(find_analysis(), request, read_only=True)
+
+
+def read_config_options(root: Path, args: Namespace) -> tuple[tuple[str, ...], Overrides]:
+    """Returns the eras of --era or else all in use, and what the `CONFIG_OPTIONS` override."""
+    overrides = Request.from_options(args, (), "").overrides
+    return args.era or eras_in_use(root, overrides), overrides
 
 
 def configured(root: Path, eras: tuple[str, ...]) -> tuple[str, ...]:

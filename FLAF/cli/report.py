@@ -4,7 +4,7 @@ import time
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from FLAF.cli.production import add_plan_arguments, read_version, request_for
+from FLAF.cli.production import add_plan_arguments, read_request
 from FLAF.engine.storage.local import write_atomically
 from FLAF.errors import UsageError
 
@@ -30,8 +30,7 @@ def run(args: Namespace) -> int:
         raise UsageError("--max-plots takes 0 or more.")
     if args.output and args.output.suffix.lower() not in (".html", ".htm"):
         raise UsageError(f"--output takes a file that ends in .html, not {args.output}.")
-    workspace, eras = read_version(args)
-    request = request_for(args, workspace, eras)
+    workspace, eras, request = read_request(args)
     page = render(gather(workspace.root, request, eras, time.time(), args.max_plots))
     target = (args.output or workspace.data / "report.html").expanduser()
     write_atomically(target, page)

@@ -33,7 +33,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    command = [args.task] if is_own_task(args.task) else _named(args.task)
+    command = [args.task] if is_own_task(args.task) else _law_task(args.task)
     if args.law_help:
         return _law([command[0], "--help"])
     if command[0] in built_in_tasks().values():
@@ -49,7 +49,8 @@ def run(args: Namespace) -> int:
     return _law([*command, *args.passed_on])
 
 
-def _named(name: str) -> list[str]:
+def _law_task(name: str) -> list[str]:
+    """Returns the words by which `law run` knows a built-in task or a YAML step."""
     tasks = built_in_tasks()
     if name in tasks or name in tasks.values():
         return [tasks.get(name, name)]
@@ -65,9 +66,8 @@ def _fill_in_defaults(args: Namespace) -> None:
         return
     root = find_analysis()
     args.version = chosen_version(root, args.version, guess=True)
-    args.era = args.era or configured(
-        root, eras_with_work(Workspace(root, args.version, args.test))
-    )
+    workspace = Workspace(root, args.version, args.test)
+    args.era = args.era or configured(root, eras_with_work(workspace))
     print(f"Using --era {','.join(args.era)} --version {args.version}", flush=True)
 
 
@@ -90,6 +90,7 @@ def _law(command: list[str]) -> int:
 
 
 def is_own_task(name: str) -> bool:
+    """Says whether a name is a user's `module.Class`, and no built-in task or YAML step."""
     return (
         "." in name
         and name not in built_in_tasks().values()

@@ -7,7 +7,7 @@ from dataclasses import replace
 from textwrap import indent
 from typing import Any
 
-from FLAF.cli.production import add_plan_arguments, read_version, request_for
+from FLAF.cli.production import add_plan_arguments, read_request
 from FLAF.engine.runner.process import without_collecting
 from FLAF.status.status import IN_JOBS, STORED, Status, status_of
 from FLAF.steps.planning.plan import NO_ERA
@@ -16,6 +16,7 @@ from FLAF.text import counted, some, table
 HELP = "show what is fresh, stale, missing, running and failed, per task and era"
 
 JSON_FORMAT = 1
+_COLUMNS = ("task", "era", *STORED, *IN_JOBS)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -25,27 +26,34 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 @without_collecting()
 def run(args: Namespace) -> int:
-    workspace, eras = read_version(args)
-    request = request_for(args, workspace, eras)
+    workspace, eras, request = read_request(args)
     planned = () if eras == (NO_ERA,) else tuple(era for era in request.eras if era != NO_ERA)
     status = status_of(
         workspace.root, replace(request, eras=planned), eras, time.time(), every_unit=False
     )
     if args.json:
-        print(json.dumps({"format": JSON_FORMAT, "version": workspace.prefix} | _plain(status)))
+        print(json.dumps({"format": JSON_FORMAT, "version": workspace.prefix} | _for_json(status)))
     else:
         print(f"Version {workspace.prefix}", *_lines(status), sep="\n")
     return int(bool(status.faults))
 
 
-def _plain(status: Status) -> dict[str, Any]:
+def _rows(status: Status, unknown: str | None) -> list[tuple[Any, ...]]:
+    """Returns the `_COLUMNS` of each stage. One that is not planned has `unknown` outputs."""
+    return [
+        (
+            row.step,
+            row.era,
+            *(row.counts[key] if row.planned else unknown for key in STORED),
+            *(row.counts[key] for key in IN_JOBS),
+        )
+        for row in status.rows
+    ]
+
+
+def _for_json(status: Status) -> dict[str, Any]:
     return {
-        "stages": [
-            {"task": row.step, "era": row.era}
-            | {key: row.counts[key] if row.planned else None for key in STORED}
-            | {key: row.counts[key] for key in IN_JOBS}
-            for row in status.rows
-        ],
+        "stages": [dict(zip(_COLUMNS, row, strict=True)) for row in _rows(status, None)],
         "drivers": {
             era: {"host": holder.host, "pid": holder.shown_pid}
             for era, holder in status.drivers.items()
@@ -64,16 +72,7 @@ def _remarks(status: Status) -> list[str]:
 
 
 def _lines(status: Status) -> list[str]:
-    rows = [
-        (
-            row.step,
-            row.era,
-            *(row.counts[key] if row.planned else "?" for key in STORED),
-            *(row.counts[key] for key in IN_JOBS),
-        )
-        for row in status.rows
-    ]
-    lines = [table(("task", "era", *STORED, *IN_JOBS), rows), ""] if rows else []
+    lines = [table(_COLUMNS, _rows(status, "?")), ""] if status.rows else []
     lines += [f"{era} is being run by {holder}." for era, holder in status.drivers.items()]
     lines += [] if status.drivers else ["No driver is running."]
     lines += [f"Held: {some(jobs)}: {reason}" for reason, jobs in status.held.items()]

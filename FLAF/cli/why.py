@@ -74,7 +74,7 @@ def _reasons_of_workflow(args: Namespace) -> tuple[int, dict[str, Effects]]:
         return reasons_to_run(plan, list(task.units(plan).values()))
 
 
-def _lines(effects: Effects, whole: bool) -> list[str]:
+def _lines(effects: Effects, in_full: bool) -> list[str]:
     stages: dict[Stage, list[Unit]] = {}
     for unit in effects.direct:
         stages.setdefault(unit.id[:2], []).append(unit)
@@ -82,7 +82,7 @@ def _lines(effects: Effects, whole: bool) -> list[str]:
     for (step, era), units in stages.items():
         names = [name for unit in units if (name := _name(unit))]
         head = f"  {step} {era}, {counted(len(units), 'unit')}"
-        if whole:
+        if in_full:
             lines += [head, *(f"    {name}" for name in names)]
         else:
             lines.append(f"{head}: {some(names, 2)}" if names else head)
