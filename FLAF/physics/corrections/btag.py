@@ -1,22 +1,19 @@
 """b-tag scale factors from BTV's files: the shape method, and fixed working points."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from FLAF.errors import AnalysisError
-from FLAF.physics.corrections.calibration import Floats
-from FLAF.physics.corrections.lookups import Lookup, table_in
-from FLAF.physics.corrections.weights import require_keys
+from FLAF.physics.corrections.lookups import Lookup
+from FLAF.physics.corrections.tables import Correction, correction_in
 from FLAF.physics.events.arrays import numbers_of
+from FLAF.physics.kernels.lists import Array, Floats, Mask
 from FLAF.physics.producer.api import Varied
 from FLAF.physics.producer.view import shifts_of
-
-Mask = NDArray[np.bool_]
 
 CENTRAL = "central"
 LIGHT, CHARM = 0, 4
@@ -31,23 +28,19 @@ class _TaggedJets:
         pt = numbers_of(jets.pt)
         if pt is None or pt.lists is None or pt.valid is not None:
             raise AnalysisError("The jets must be a list per event, without None.")
-        self._lists = pt.lists
+        self.lists = pt.lists
         self.flavour = self.flat(jets.hadronFlavour, "hadronFlavour")
         self._inputs = {"pt": pt.data, "abseta": np.abs(self.flat(jets.eta, "eta"))}
         self._inputs["flavor"] = self.flavour
 
-    def flat(self, values: Any, name: str) -> NDArray[Any]:
+    def flat(self, values: Any, name: str) -> Array:
         """Return an array with a value per jet, end to end."""
         numbers = numbers_of(values)
-        if numbers is None or numbers.valid is not None or not self._lists.same(numbers.lists):
+        if numbers is None or numbers.valid is not None or not self.lists.same(numbers.lists):
             raise AnalysisError(f"{name} must have one value for each of the jets.")
         return numbers.data
 
-    def of_event(self, values: NDArray[Any]) -> NDArray[Any]:
-        """Return for each jet the value of its event."""
-        return values[self._lists.parents]
-
-    def look_up(self, table: Any, key: str, among: Mask, **more: Any) -> Floats:
+    def look_up(self, table: Correction, key: str, among: Mask, **more: Any) -> Floats:
         """Return the scale factors of the jets `among`, under the variation `key`."""
         inputs = self._inputs | more | {"systematic": key}
         if not table.inputs.keys() <= inputs.keys():
@@ -55,15 +48,33 @@ class _TaggedJets:
                 f"{table.name!r} takes {', '.join(table.inputs)}, so it is not a b-tag scale "
                 "factor for this method."
             )
-        require_keys(table, "systematic", key)
+        table.require_variation("systematic", key)
         inputs = {k: one if isinstance(one, str) else one[among] for k, one in inputs.items()}
-        lookup = Lookup(self._events, table, self._clamp, None, (), key == CENTRAL, False)
+        lookup = Lookup(
+            self._events, table, self._clamp, counted=key == CENTRAL, offers_default=False
+        )
         return lookup.flat(inputs, int(among.sum()))
 
-    def product(self, factors: Floats) -> Floats:
-        """Return the product over each event's jets."""
-        result = np.ones(len(self._lists))
-        np.multiply.at(result, self._lists.parents, factors)
+    def weight(
+        self, central: Floats, sources: Mapping[str, Callable[[str], tuple[Mask, Floats]]]
+    ) -> Varied:
+        """Return the product over each event's jets, with its variations.
+
+        Each of `sources` takes "up" or "down", and gives the jets that vary and their factors.
+        """
+
+        def varied(name: str, way: str) -> Floats:
+            among, changed = sources[name](way)
+            factors = central.copy()
+            factors[among] = changed
+            return self._product(factors)
+
+        pairs = {n: (partial(varied, n, "up"), partial(varied, n, "down")) for n in sources}
+        return Varied(self._product(central), sources=pairs)
+
+    def _product(self, factors: Floats) -> Floats:
+        result = np.ones(len(self.lists))
+        np.multiply.at(result, self.lists.parents, factors)
         return result
 
 
@@ -98,30 +109,26 @@ def btag_shape(
     """
     if events.is_data:
         return 1.0
-    table, flat = table_in(events, file, name), _TaggedJets(events, jets, clamp)
+    table, flat = correction_in(events, file, name), _TaggedJets(events, jets, clamp)
     look_up = partial(flat.look_up, table, discriminant=flat.flat(discriminant, "discriminant"))
     charm = flat.flavour == CHARM
     central = look_up(CENTRAL, np.ones(len(charm), np.bool_))
     for shift, source in (_jes_sources(events, table) if shifts is None else shifts).items():
-        signs = flat.of_event(events.shift_sign(shift))
+        signs = events.shift_sign(shift)[flat.lists.parents]
         for sign, way in ((1, "up"), (-1, "down")):
             among = (signs == sign) & ~charm
             central[among] = look_up(f"{way}_{source}", among)
 
-    def varied(way: str, source: str) -> Floats:
+    def varied(source: str, way: str) -> tuple[Mask, Floats]:
         # The sources cferr are for charm jets alone, and all others for the other flavours.
-        among, factors = charm if source.startswith("cferr") else ~charm, central.copy()
-        factors[among] = look_up(f"{way}_{source}", among)
-        return flat.product(factors)
+        among = charm if source.startswith("cferr") else ~charm
+        return among, look_up(f"{way}_{source}", among)
 
-    pairs = {
-        f"{prefix}_{source}": (partial(varied, "up", source), partial(varied, "down", source))
-        for source in sources
-    }
-    return Varied(flat.product(central), sources=pairs)
+    return flat.weight(central, {f"{prefix}_{one}": partial(varied, one) for one in sources})
 
 
-def _jes_sources(events: Any, table: Any) -> dict[str, str]:
+def _jes_sources(events: Any, table: Correction) -> dict[str, str]:
+    """Return the file's source for each shift of the jet energy scale that it has one for."""
     found, keys = {}, table.keys("systematic")
     for shift in (name for name in shifts_of(events) if name.startswith("JES_")):
         own = shift.removeprefix("JES_").removeprefix("Regrouped_")
@@ -181,7 +188,9 @@ def btag_working_point(
 
     def factors(group: str, key: str) -> Floats:
         name, among = groups[group]
-        scale = flat.look_up(table_in(events, file, name), key, among, working_point=working_point)
+        scale = flat.look_up(
+            correction_in(events, file, name), key, among, working_point=working_point
+        )
         missed = ~passed[among]
         own = chance[among][missed]
         # No scale factor can make a jet more than certain to be tagged.
@@ -192,17 +201,10 @@ def btag_working_point(
     for group, (_, among) in groups.items():
         central[among] = factors(group, CENTRAL)
 
-    def varied(group: str, way: str, source: str) -> Floats:
-        changed = central.copy()
-        changed[groups[group][1]] = factors(group, way if source == "total" else f"{way}_{source}")
-        return flat.product(changed)
+    def varied(group: str, source: str, way: str) -> tuple[Mask, Floats]:
+        return groups[group][1], factors(group, way if source == "total" else f"{way}_{source}")
 
-    pairs = {
-        f"{prefix}_{group}_{source}": (
-            partial(varied, group, "up", source),
-            partial(varied, group, "down", source),
-        )
-        for group in groups
-        for source in sources
-    }
-    return Varied(flat.product(central), sources=pairs)
+    return flat.weight(
+        central,
+        {f"{prefix}_{group}_{s}": partial(varied, group, s) for group in groups for s in sources},
+    )

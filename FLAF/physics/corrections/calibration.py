@@ -1,4 +1,4 @@
-"""The factors on a jet's energy, from a JERC file, for flat arrays of jets."""
+"""Jet energy corrections (JEC) and resolution smearing (JER) from JME's files, on flat arrays."""
 
 import re
 from dataclasses import dataclass, replace
@@ -6,18 +6,15 @@ from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
-from numpy.typing import NDArray
 
 from FLAF.errors import AnalysisError
-from FLAF.physics.corrections.lookups import Lookup, table_in
-from FLAF.physics.corrections.tables import CorrectionTable, Stack
+from FLAF.physics.corrections.lookups import Lookup
+from FLAF.physics.corrections.tables import Correction, correction_in
 from FLAF.physics.events.arrays import Values, numbers_of
 from FLAF.physics.kernels.kinematics import delta_r2
-from FLAF.physics.kernels.lists import Lists
+from FLAF.physics.kernels.lists import Array, Floats, Lists, Mask
 from FLAF.physics.kernels.numbers import Numbers
 from FLAF.physics.kernels.random import normal_numbers
-
-Floats = NDArray[np.float64]
 
 # A generated jet matches within half the jet radius, and within this many resolutions in pt.
 MATCH_DELTA_R = 0.2
@@ -68,17 +65,20 @@ class FlatJets:
     def __contains__(self, field: str) -> bool:
         return f"{self._collection}_{field}" in self.events
 
-    def __getitem__(self, field: str) -> NDArray[Any]:
+    def __getitem__(self, field: str) -> Array:
         """Return a field of all jets. The array is shared, and must not be changed."""
         return self._numbers(field).data
 
-    def of_event(self, values: Any) -> NDArray[Any]:
+    def of_event(self, values: Any) -> Array:
         """Return for each jet the value of its event."""
         return np.asarray(values)[self.lists.parents]
 
-    def per_event(self, values: Floats) -> Any:
-        """Return the values in lists, one per event."""
-        return Values(Numbers(values, self.lists))
+    def branches(self, **fields: Floats) -> dict[str, Any]:
+        """Return new values of some fields as a correction or a shift must give them."""
+        return {
+            f"{self._collection}_{field}": Values(Numbers(values, self.lists))
+            for field, values in fields.items()
+        }
 
     def _numbers(self, field: str) -> Numbers:
         name = f"{self._collection}_{field}"
@@ -103,11 +103,11 @@ class Calibration:
         if not self.jets.events.is_data or self.tags.data_year != FROZEN_YEAR:
             return pt
         near = np.flatnonzero(self._within(FROZEN_ETA))
-        quiet, before = replace(self, counted=False), raw[near]
+        uncounted, before = replace(self, counted=False), raw[near]
         for level in ("L1FastJet", "L2Relative", "L3Absolute"):
-            before = before * quiet.energy(level, before, near)
+            before = before * uncounted.energy(level, before, near)
         soft = before < FROZEN_PT
-        residual = quiet.energy(RESIDUAL_LEVEL, np.full(soft.sum(), FROZEN_PT), near[soft])
+        residual = uncounted.energy(RESIDUAL_LEVEL, np.full(soft.sum(), FROZEN_PT), near[soft])
         pt[near[soft]] = before[soft] * residual
         return pt
 
@@ -127,7 +127,8 @@ class Calibration:
         resolution = self._evaluate(self.tags.jer, "PtResolution", pt)
         offset = 1 - self._generated_pt() / pt
         matched = np.abs(offset) < MATCH_SIGMAS * resolution
-        noise = resolution * self._normal_numbers()
+        seeds = self.jets.of_event(self.jets.events.identity)
+        noise = resolution * normal_numbers(seeds, self.jets.lists.positions)
         if self.tags.data_year >= RUN3_START:
             noise[self._within(HORN_ETA)] = 0
         factors = []
@@ -146,12 +147,14 @@ class Calibration:
         uncertainty = self._evaluate(tag, "SFUncertainty", pt) if any(signs) else 0.0
         return [scale * (1 + sign * uncertainty) for sign in signs]
 
-    def _within(self, eta: tuple[float, float]) -> NDArray[np.bool_]:
+    def _within(self, eta: tuple[float, float]) -> Mask:
         distance = np.abs(self.jets["eta"])
         return np.asarray((distance > eta[0]) & (distance < eta[1]))
 
-    def _table(self, tag: str, level: str) -> CorrectionTable | Stack:
-        return table_in(self.jets.events, self.tags.file, f"{tag}_{level}_{self.tags.algorithm}")
+    def _table(self, tag: str, level: str) -> Correction:
+        return correction_in(
+            self.jets.events, self.tags.file, f"{tag}_{level}_{self.tags.algorithm}"
+        )
 
     def _evaluate(
         self, tag: str, level: str, pt: Floats, among: Any = slice(None), **texts: str
@@ -195,7 +198,3 @@ class Calibration:
         pt = np.full(len(index), np.nan)
         pt[linked] = np.where(distance2 < MATCH_DELTA_R**2, generated["pt"][slots], np.nan)
         return pt
-
-    def _normal_numbers(self) -> Floats:
-        jets = self.jets
-        return normal_numbers(jets.of_event(jets.events.identity), jets.lists.positions)

@@ -9,9 +9,8 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
+from FLAF.physics.kernels.lists import Floats, Index
 
 # How the JERC files write a straight line between two points.
 LINE = "[0]*max(min(x,[3]),[2])+[1]"
@@ -21,10 +20,10 @@ class _SharedBins:
     """The bins of two inputs. It remembers the last two requests: hard jets and soft jets."""
 
     def __init__(self, outer: tuple[float, ...], inner: tuple[float, ...]) -> None:
-        self._outer, self._inner = np.array(outer[1:-1]), np.array(inner[1:-1])
-        self._recent: list[tuple[Floats, Floats, NDArray[np.int64]]] = []
+        self._outer, self._inner = np.array(outer[1:-1], float), np.array(inner[1:-1], float)
+        self._recent: list[tuple[Floats, Floats, Index]] = []
 
-    def bins(self, x: Floats, y: Floats) -> NDArray[np.int64]:
+    def find(self, x: Floats, y: Floats) -> Index:
         """Return the number of each point's bin, or of the nearest one."""
         for known_x, known_y, bins in self._recent:
             if np.array_equal(y, known_y) and np.array_equal(x, known_x):
@@ -35,7 +34,7 @@ class _SharedBins:
         return bins
 
 
-_grid = lru_cache(maxsize=4)(_SharedBins)
+_shared_bins = lru_cache(maxsize=4)(_SharedBins)
 
 
 class Interpolation:
@@ -59,16 +58,13 @@ class Interpolation:
         self._parameters = np.array([leaf["parameters"] for leaf in leaves], np.float64).T.copy()
         if len(self._parameters) != 4:
             raise ValueError("a straight line has four parameters")
-        edges = [tuple(map(float, node["edges"])) for node in (outer, rows[0])]
-        self._grid = _grid(*edges)
+        self._bins = _shared_bins(tuple(outer["edges"]), tuple(rows[0]["edges"]))
         self._names = [one["name"] for one in stored["inputs"]]
-        #: Each input with its two outer edges.
-        self.box = frozenset((n, e[0], e[-1]) for n, e in zip(self._inputs, edges, strict=True))
 
     def evaluate(self, *arguments: Any) -> Floats:
         """Return the values for inputs in the correction's order, from the nearest bin."""
         x, y = (arguments[self._names.index(name)] for name in self._inputs)
-        bins = self._grid.bins(x, y)
+        bins = self._bins.find(x, y)
         slope, offset, low, high = (one.take(bins) for one in self._parameters)
         return np.asarray(slope * np.maximum(np.minimum(y, high), low) + offset)
 

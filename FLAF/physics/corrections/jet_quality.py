@@ -7,7 +7,8 @@ import awkward as ak
 import numpy as np
 
 from FLAF.errors import AnalysisError
-from FLAF.physics.corrections.lookups import Lookup, table_in
+from FLAF.physics.corrections.lookups import Lookup
+from FLAF.physics.corrections.tables import correction_in
 
 # The jets that can veto an event: above this pt in GeV, and below this electromagnetic fraction.
 VETO_MIN_PT = 15.0
@@ -28,7 +29,7 @@ def jet_id(events: Any, file: str | Path, name: str = "AK4PUPPI_Tight", jets: An
     Returns:
         For each jet, whether it passes.
     """
-    table, jets = table_in(events, file, name), events["Jet"] if jets is None else jets
+    table, jets = correction_in(events, file, name), events["Jet"] if jets is None else jets
 
     def field(key: str) -> Any:
         return jets.chMultiplicity + jets.neMultiplicity if key == "multiplicity" else jets[key]
@@ -52,7 +53,7 @@ def in_veto_map(
     Returns:
         For each jet, whether it lies in such a region.
     """
-    table = table_in(events, file, name)
+    table = correction_in(events, file, name)
     if kind not in table.keys("type"):
         known = ", ".join(map(repr, table.keys("type"))) or "none"
         raise AnalysisError(f"{table.name!r} has no veto map {kind!r}. Its maps are: {known}.")

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from FLAF.errors import AnalysisError
-from FLAF.physics.corrections.calibration import Calibration, FlatJets, Floats, JetTags
+from FLAF.physics.corrections.calibration import Calibration, FlatJets, JetTags
+from FLAF.physics.kernels.lists import Floats
 from FLAF.physics.producer.api import Producer
 from FLAF.physics.producer.view import computed_once
 
@@ -42,18 +43,15 @@ def calibrate_jets(
         smear: Whether to smear simulated jets, and add the shift `JER`.
         clamp: Whether jets outside a table's bins take the nearest bin.
     """
-    steps = _Steps(tags if callable(tags) else lambda events: tags, met, smear, clamp)
-    branches = [
-        "Jet_pt",
-        "Jet_mass",
-        "Jet_rawFactor",
-        *([f"{met}_pt", f"{met}_phi"] if met else []),
-    ]
-    producer.correct(*branches, name="jet_energy")(steps.nominal)
+    energy = _JetEnergy(tags if callable(tags) else lambda events: tags, met, smear, clamp)
+    branches = ["Jet_pt", "Jet_mass", "Jet_rawFactor"]
+    if met:
+        branches += [f"{met}_pt", f"{met}_phi"]
+    producer.correct(*branches, name="jet_energy")(energy.nominal)
     for source in [sources] if isinstance(sources, str) else sources:
-        producer.shift(*branches, name=f"JES_{source}")(partial(steps.scale_shift, source))
+        producer.shift(*branches, name=f"JES_{source}")(partial(energy.scale_shift, source))
     if smear:
-        producer.shift(*branches, name="JER")(steps.resolution_shift)
+        producer.shift(*branches, name="JER")(energy.resolution_shift)
 
 
 def shift_unclustered(producer: Producer, met: str) -> None:
@@ -116,8 +114,10 @@ class _Met:
 
 
 @dataclass(frozen=True, eq=False)
-class _Steps:
-    choose: Callable[[Any], JetTags]
+class _JetEnergy:
+    """The correction and the shifts that `calibrate_jets` adds to a producer."""
+
+    tags_for: Callable[[Any], JetTags]
     met: str | None
     smear: bool
     clamp: bool
@@ -129,11 +129,8 @@ class _Steps:
         pt = hard.corrected(raw)
         if self.smear and not events.is_data:
             pt = pt * hard.smearing(pt, (0,))[0]
-        replaced = {
-            "Jet_pt": hard.jets.per_event(pt),
-            "Jet_mass": hard.jets.per_event(hard.jets["mass"] * pt / hard.jets["pt"]),
-            "Jet_rawFactor": hard.jets.per_event(1 - raw / pt),
-        }
+        mass = hard.jets["mass"] * pt / hard.jets["pt"]
+        replaced = hard.jets.branches(pt=pt, mass=mass, rawFactor=1 - raw / pt)
         if not self.met:
             return replaced
         soft = self._calibration(events, SOFT_JETS)
@@ -156,6 +153,7 @@ class _Steps:
             return _MetJets(soft.jets, pt), pt
 
         def upwards() -> tuple[Floats, Floats]:
+            """Return the relative change of each jet, and the momentum that all jets gain."""
             hard = self._calibration(events, "Jet")
             uncertainty = hard.energy(source, hard.jets["pt"])
             if not self.met:
@@ -163,10 +161,8 @@ class _Steps:
             soft, pt = computed_once(events, (self, SOFT_JETS), soft_jets)
             pt = pt[soft.used]
             soft_uncertainty = self._calibration(events, SOFT_JETS).energy(source, pt, soft.used)
-            momentum = self._added_momentum(events, uncertainty) + soft.added_momentum(
-                pt * soft_uncertainty
-            )
-            return uncertainty, momentum
+            momentum = self._added_momentum(events, uncertainty)
+            return uncertainty, momentum + soft.added_momentum(pt * soft_uncertainty)
 
         # Only the latest source is kept, which is the one that the other direction needs.
         latest = computed_once(events, (self, "source"), dict[str, tuple[Floats, Floats]])
@@ -189,7 +185,7 @@ class _Steps:
         return self._scaled(events, factor, momentum)
 
     def _calibration(self, events: Any, collection: str, counted: bool = True) -> Calibration:
-        tags = self.choose(events)
+        tags = self.tags_for(events)
         if not isinstance(tags, JetTags):
             raise AnalysisError(f"The jet tags must be a corrections.JetTags, not {tags!r}.")
         if tags.jec.endswith("_MC" if events.is_data else "_DATA"):
@@ -214,11 +210,11 @@ class _Steps:
     def _scaled(self, events: Any, factor: Floats, momentum: Floats) -> dict[str, Any]:
         jets = FlatJets(events, "Jet")
         raw_factor = jets["rawFactor"]
-        replaced = {
-            "Jet_pt": jets.per_event(jets["pt"] * factor),
-            "Jet_mass": jets.per_event(jets["mass"] * factor),
-            "Jet_rawFactor": jets.per_event(raw_factor + (1 - raw_factor) * (1 - 1 / factor)),
-        }
+        replaced = jets.branches(
+            pt=jets["pt"] * factor,
+            mass=jets["mass"] * factor,
+            rawFactor=raw_factor + (1 - raw_factor) * (1 - 1 / factor),
+        )
         if not (name := self.met):
             return replaced
         met = computed_once(events, (self, name), lambda: _Met(events, name))

@@ -5,9 +5,9 @@ from typing import Any, Literal
 
 import awkward as ak
 import numpy as np
-from numpy.typing import NDArray
 
 from FLAF.errors import AnalysisError, InputError
+from FLAF.physics.kernels.lists import Floats, Mask
 from FLAF.physics.producer.api import Members, Varied
 from FLAF.physics.producer.view import title_of
 
@@ -132,7 +132,7 @@ def parton_shower(events: Any, *, allow_missing: bool = False) -> dict[str, Vari
 
 def _by_length(
     events: Any, branch: str, known: Collection[int], allow_missing: bool, placeholder: int = 0
-) -> Iterator[tuple[NDArray[np.bool_], NDArray[np.float64]]]:
+) -> Iterator[tuple[Mask, Floats]]:
     """Yield for each number of weights that occurs the events that have it and their weights."""
     lengths, content = np.zeros(len(events), np.int64), np.empty(0)
     if branch in events:
@@ -158,9 +158,7 @@ def _by_length(
             )
 
 
-def _relative(
-    events: Any, branch: str, weights: NDArray[np.float64], central: NDArray[np.float64]
-) -> NDArray[np.float64]:
+def _relative(events: Any, branch: str, weights: Floats, central: Floats) -> Floats:
     """Divide by the central entry, which is not 1 in all samples. Where it is 0, nothing varies."""
     zero = central == 0
     ratios = weights / np.where(zero, 1.0, central)[:, None]

@@ -1,4 +1,4 @@
-"""Looks a correction up for events or objects, under one policy for what is out of range."""
+"""Looks a correction up for events or objects, and handles input that is out of its range."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -7,11 +7,12 @@ from typing import Any
 
 import awkward as ak
 import numpy as np
-from numpy.typing import NDArray
 
 from FLAF.errors import AnalysisError
-from FLAF.physics.corrections.tables import CorrectionTable, Evaluated, Inputs, Stack, is_run, load
+from FLAF.physics.corrections.nodes import is_run
+from FLAF.physics.corrections.tables import Correction, CorrectionValues, Inputs, correction_in
 from FLAF.physics.events.arrays import SCALARS, Values, adopted, elementwise, numbers_of, plain
+from FLAF.physics.kernels.lists import Floats
 from FLAF.physics.kernels.numbers import Numbers
 from FLAF.physics.producer.view import times_repeated
 
@@ -24,23 +25,28 @@ class Lookup:
     """A correction, and what to do where it has no value."""
 
     events: Any
-    table: CorrectionTable | Stack
+    table: Correction
     clamp: bool = False
     default: float | None = None
-    # Values that are sentinels in this use, beyond those that always are.
+    # Values that mark a bin without a measurement here, besides `tables.SENTINELS`.
     sentinels: tuple[float, ...] = ()
-    # False where the same objects have been counted by another lookup.
+    # Whether input that is out of range goes into the counters. It should do so only once.
     counted: bool = True
     # Whether the user's call has a `default` to suggest.
     offers_default: bool = True
 
     def __call__(self, inputs: Mapping[str, Any]) -> Any:
         """Return values in the inputs' broadcast shape. A missing object stays missing."""
-        self._check(inputs)
+        if inputs.keys() != self.table.inputs.keys():
+            wanted = ", ".join(f"{name}= ({kind})" for name, kind in self.table.inputs.items())
+            raise AnalysisError(
+                f"The correction {self.table.name!r} takes {wanted}, but the call gives "
+                f"{', '.join(inputs) or 'nothing'}."
+            )
         texts = {name: value for name, value in inputs.items() if isinstance(value, str)}
         numbers = {name: value for name, value in inputs.items() if name not in texts}
 
-        def at(*contents: Any) -> NDArray[np.float64]:
+        def at(*contents: Any) -> Floats:
             size, *_ = np.broadcast_shapes(*map(np.shape, contents)) or (len(self.events),)
             flat = (np.broadcast_to(content, size) for content in contents)
             return self.flat(texts | dict(zip(numbers, flat, strict=True)), size)
@@ -66,7 +72,7 @@ class Lookup:
         arrays = map(ak.to_packed, ak.broadcast_arrays(*plain(list(numbers.values()))))
         return adopted(ak.transform(at_numbers, *arrays, numpy_to_regular=True))
 
-    def flat(self, inputs: Inputs, size: int) -> NDArray[np.float64]:
+    def flat(self, inputs: Inputs, size: int) -> Floats:
         """Look up strings and flat arrays of `size`. Inputs that it does not take are ignored."""
         inputs = {name: self._typed(name, inputs[name]) for name in self.table.inputs}
         own_flow = not self.clamp and self.default is None
@@ -89,14 +95,6 @@ class Lookup:
                 self.events.count(f"{self.table.name}: {what}", mask)
         return found.values
 
-    def _check(self, inputs: Mapping[str, Any]) -> None:
-        if inputs.keys() != self.table.inputs.keys():
-            wanted = ", ".join(f"{name}= ({kind})" for name, kind in self.table.inputs.items())
-            raise AnalysisError(
-                f"The correction {self.table.name!r} takes {wanted}, but the call gives "
-                f"{', '.join(inputs) or 'nothing'}."
-            )
-
     def _typed(self, name: str, value: Any) -> Any:
         kind = self.table.inputs[name]
         if isinstance(value, str) != (kind == "string"):
@@ -111,15 +109,12 @@ class Lookup:
                         f"Did you mean {key!r}?"
                     )
             return value
-        if (
-            kind == "int"
-            and np.asarray(value).dtype.kind == "f"
-            and np.any(value != np.floor(value))
-        ):
+        value = np.asarray(value)
+        if kind == "int" and value.dtype.kind == "f" and np.any(value != np.floor(value)):
             raise AnalysisError(f"The input {name} of {self.table.name!r} must be whole numbers.")
         return np.asarray(value, np.int64 if kind == "int" else np.float64)
 
-    def _no_value(self, inputs: Inputs, found: Evaluated, index: int) -> AnalysisError:
+    def _no_value(self, inputs: Inputs, found: CorrectionValues, index: int) -> AnalysisError:
         where = ", ".join(
             f"{name} = {one if isinstance(one, str) else format(one[index], '.6g')}"
             for name, one in inputs.items()
@@ -147,11 +142,6 @@ def _letters(key: str) -> str:
     return key.casefold().replace("_", "").strip()
 
 
-def table_in(events: Any, file: str | Path, name: str | None) -> CorrectionTable | Stack:
-    """Return a correction. Going through `events.file` puts the file in the fingerprint."""
-    return load(events.file(file)).get(name)
-
-
 def lookup(
     events: Any,
     file: str | Path,
@@ -177,4 +167,4 @@ def lookup(
     Returns:
         The values, per event or per object as the inputs are.
     """
-    return Lookup(events, table_in(events, file, name), clamp, default)(inputs)
+    return Lookup(events, correction_in(events, file, name), clamp, default)(inputs)

@@ -4,8 +4,7 @@ Under sixty jet shifts the same jet is looked up sixty times, and its pt rarely 
 Telling that takes a tenth of the time of a lookup.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,44 +16,21 @@ MOST_EDGES = 64
 _ODD_FACTOR = np.uint64(0x9E3779B97F4A7C15)
 
 
-def edges_by_input(nodes: Iterable[Mapping[str, Any]]) -> dict[str, list[float]]:
-    """Return all edges of each input that these nodes of a correction only sort into bins."""
-    edges: dict[str, set[float]] = {}
-    computed_with: set[str] = set()
-    for node in nodes:
-        names = [*node.get("inputs", ()), *node.get("variables", ())]
-        names += [node["input"]] if "input" in node else []
-        if node["nodetype"] not in ("binning", "multibinning"):
-            computed_with.update(names)
-            continue
-        axes = node["edges"] if node["nodetype"] == "multibinning" else [node["edges"]]
-        for name, axis in zip(names, axes, strict=True):
-            # Where the edges of uniform bins lie depends on how correctionlib rounds.
-            if isinstance(axis, dict):
-                computed_with.add(name)
-            else:
-                edges.setdefault(name, set()).update(map(float, axis))
-    return {
-        name: sorted(found)
-        for name, found in edges.items()
-        if name not in computed_with and len(found) <= MOST_EDGES
-    }
-
-
 def distinct_points(
     inputs: Mapping[str, Array], edges: Mapping[str, Sequence[float]]
 ) -> tuple[Index, Index]:
     """Return the points to look up, and for every point the position of its equal among those.
 
-    Two points are equal if they are in the same bin of each input that has `edges`, and have the
-    same bits in every other. A few points that are equal may still both be looked up.
+    Two points are equal if they are in the same bin of each input that has a few `edges`, and have
+    the same bits in every other. A few points that are equal may still both be looked up.
 
     Args:
         inputs: One or more equally long arrays of float64 or int64, without NaN.
-        edges: What `edges_by_input` gave.
+        edges: What `nodes.edges_by_input` gave.
     """
+    binned = {name for name in edges if len(edges[name]) <= MOST_EDGES}
     keys = [
-        _bins(values, edges[name]) if name in edges else values.view(np.uint64)
+        _bins(values, edges[name]) if name in binned else values.view(np.uint64)
         for name, values in inputs.items()
     ]
     own = np.arange(len(keys[0]))

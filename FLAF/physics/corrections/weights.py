@@ -7,12 +7,12 @@ from typing import Any
 import awkward as ak
 import numpy as np
 
-from FLAF.errors import AnalysisError, suggest
-from FLAF.physics.corrections.lookups import Lookup, table_in
-from FLAF.physics.corrections.tables import CorrectionTable, Stack
+from FLAF.errors import AnalysisError
+from FLAF.physics.corrections.lookups import Lookup
+from FLAF.physics.corrections.tables import Correction, correction_in
 from FLAF.physics.producer.api import Varied
 
-# Files mark a bin without a scale factor with this too.
+# Files of scale factors also mark a bin without a measurement with -1.
 SENTINELS = (-1.0,)
 
 # What the CMS object groups call the nominal value and its total uncertainty.
@@ -47,7 +47,7 @@ def scale_factor(
     Returns:
         The weight with its variations. An event without objects has the weight 1.
     """
-    table = table_in(events, file, name)
+    table = correction_in(events, file, name)
     free = [key for key, kind in table.inputs.items() if kind == "string" and key not in inputs]
     if len(free) != 1:
         raise AnalysisError(
@@ -55,7 +55,8 @@ def scale_factor(
             "string that picks the variation, or use corrections.lookup if there is none."
         )
     nominal, up, down = variations or _usual_variations(table, free[0])
-    require_keys(table, free[0], up, down)
+    for key in (up, down):
+        table.require_variation(free[0], key)
 
     def product(key: str, counted: bool = False) -> Any:
         # Only the nominal counts, so that an object out of range is counted once.
@@ -79,7 +80,7 @@ def pileup(
 
     The arguments are those of `lookup`. Declare the weight with `preserve_normalization=True`.
     """
-    table = table_in(events, file, name)
+    table = correction_in(events, file, name)
     numbers = [key for key, kind in table.inputs.items() if kind != "string"]
     if len(numbers) != 1:
         raise AnalysisError(
@@ -89,18 +90,7 @@ def pileup(
     return scale_factor(events, file, name, clamp=clamp, default=default, **inputs)
 
 
-def require_keys(table: CorrectionTable | Stack, name: str, *wanted: str) -> None:
-    """Refuse a variation that the file does not list: a category's default would hide that."""
-    keys = table.keys(name)
-    for key in wanted:
-        if keys and key not in keys:
-            raise AnalysisError(
-                f"The correction {table.name!r} has no variation {key!r}.{suggest(key, keys)} "
-                f"Its input {name} is one of {', '.join(map(repr, keys))}."
-            )
-
-
-def _usual_variations(table: CorrectionTable | Stack, name: str) -> tuple[str, ...]:
+def _usual_variations(table: Correction, name: str) -> tuple[str, ...]:
     keys = table.keys(name)
     fitting = [usual for usual in USUAL_VARIATIONS if set(usual) <= set(keys)]
     if not {usual[0] for usual in USUAL_VARIATIONS} & set(keys):
@@ -110,7 +100,7 @@ def _usual_variations(table: CorrectionTable | Stack, name: str) -> tuple[str, .
     if len(fitting) != 1:
         raise AnalysisError(
             f"Pass variations=(nominal, up, down) for the correction {table.name!r}. Its input "
-            f"{name} is one of {', '.join(map(repr, keys))}."
+            f"{table.describe_keys(name)}"
         )
     return fitting[0]
 

@@ -3,10 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from FLAF.physics.kernels.lists import Index
+from FLAF.physics.kernels.lists import Floats, Index
 
 Seeds = NDArray[np.uint64]
-Floats = NDArray[np.float64]
 #: What SplitMix64 adds to its state for each number.
 STEP = np.uint64(0x9E3779B97F4A7C15)
 
