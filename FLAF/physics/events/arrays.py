@@ -171,11 +171,6 @@ def picked(array: FlatBacked, pick: Pick) -> Any:
     return type(array)(array._flat.pick(pick))
 
 
-def take_events(array: FlatBacked, rows: kernels.Index) -> Any:
-    """Return an array of the same kind that holds the events `rows`."""
-    return picked(array, kernels.pick_events(array._flat.lists, rows))
-
-
 def slots_of(flat: Flat, start: int = 0) -> Any:
     """Return a plain awkward array in the shape of `flat`, of its slot numbers from `start`."""
     slots = np.arange(start, start + flat.size)

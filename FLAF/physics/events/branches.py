@@ -1,23 +1,15 @@
 """What an input offers to a producer, whether it is NanoAOD or a tuple."""
 
 from collections.abc import Callable, Iterable
-from functools import cached_property
-from typing import Any, Protocol
-
-import numpy as np
+from functools import cache, cached_property
+from typing import Protocol
 
 from FLAF.errors import InputError, MissingBranch, suggest
+from FLAF.physics.events.triggers import TRIGGER_GROUPS
+from FLAF.physics.kernels.caching import cached_method
 from FLAF.physics.kernels.lists import Array, Lists
-
-TRIGGER_GROUPS = ("HLT", "L1", "DST")
-
-
-class BranchType(Protocol):
-    @property
-    def dtype(self) -> np.dtype[Any]: ...
-
-    @property
-    def jagged(self) -> bool: ...
+from FLAF.physics.kernels.numbers import Numbers
+from FLAF.physics.tuples.columns import ColumnType
 
 
 class Catalogue:
@@ -27,7 +19,7 @@ class Catalogue:
         self,
         where: str,
         names: Iterable[str],
-        type_of: Callable[[str], BranchType | None],
+        type_of: Callable[[str], ColumnType | None],
         is_tuple: bool = False,
         title_of: Callable[[str], str] = lambda name: "",
     ) -> None:
@@ -36,20 +28,18 @@ class Catalogue:
         self.title_of = title_of
         self.is_tuple = is_tuple
         self.names = dict.fromkeys(names)
-        self._look_up = type_of
-        self._types: dict[str, BranchType | None] = {}
-        self._groups: dict[str, tuple[str, ...]] = {}
+        self._type_of = cache(type_of)
 
     def __contains__(self, name: str) -> bool:
         return name in self.names
 
     @cached_property
     def names_and_groups(self) -> tuple[str, ...]:
-        """The branches, then all that stands before an underscore in one."""
+        """The branches, then each prefix that ends before an underscore, such as Muon."""
         groups = (name[:at] for name in self.names for at, one in enumerate(name) if one == "_")
         return tuple(dict.fromkeys([*self.names, *groups]))
 
-    def type_of(self, name: str) -> BranchType:
+    def type_of(self, name: str) -> ColumnType:
         if name not in self.names:
             raise self.missing(name)
         if (found := self._type_of(name)) is None:
@@ -59,17 +49,16 @@ class Catalogue:
             )
         return found
 
+    @cached_method
     def fields_of(self, group: str) -> tuple[str, ...]:
         """Return the fields of the branches `<group>_<field>`; only those of lists, if any."""
-        if group not in self._groups:
-            prefix = f"{group}_"
-            members = [name for name in self.names if name.startswith(prefix)]
-            # Looking up a type takes time, and there are a thousand triggers, all flat.
-            if group not in TRIGGER_GROUPS:
-                types = {name: kind for name in members if (kind := self._type_of(name))}
-                members = [name for name, kind in types.items() if kind.jagged] or list(types)
-            self._groups[group] = tuple(name.removeprefix(prefix) for name in members)
-        return self._groups[group]
+        prefix = f"{group}_"
+        members = [name for name in self.names if name.startswith(prefix)]
+        # Looking up a type takes time, and there are a thousand triggers, all flat.
+        if group not in TRIGGER_GROUPS:
+            types = {name: kind for name in members if (kind := self._type_of(name))}
+            members = [name for name, kind in types.items() if kind.jagged] or list(types)
+        return tuple(name.removeprefix(prefix) for name in members)
 
     def missing(self, name: str, others: Iterable[str] = ()) -> MissingBranch:
         """Return the error for a name that is neither here nor among `others`."""
@@ -77,24 +66,22 @@ class Catalogue:
         near = suggest(name, [*self.names, *groups, *others])
         return MissingBranch(f"{self.where} has no branch {name!r}.{near}")
 
-    def _type_of(self, name: str) -> BranchType | None:
-        if name not in self._types:
-            self._types[name] = self._look_up(name)
-        return self._types[name]
 
-
-class Branches(Protocol):
+class InputChunk(Protocol):
     """A range of events. Branches with equally long lists in one collection share their `Lists`."""
 
-    @property
-    def start(self) -> int: ...
+    catalogue: Catalogue
+    #: The position of the first event in its file.
+    start: int
 
-    def __len__(self) -> int: ...
+    def numbers(self, name: str) -> Numbers:
+        """Return a branch, in the type of the file."""
 
-    def content(self, name: str) -> Array:
-        """Return all numbers of the branch, end to end, in the type of the file."""
+    def lists(self, name: str) -> Lists | None:
+        """Return the lengths of a branch's lists, or None if it has one number per event."""
 
-    def lists(self, name: str) -> Lists | None: ...
+    def check(self) -> None:
+        """Raise if reading has failed, even though the analyst's code caught that."""
 
 
 class SharedLists:
@@ -110,10 +97,3 @@ class SharedLists:
                 return other
         known.append(lists)
         return lists
-
-
-def is_trigger(name: str) -> bool:
-    """Return whether `name` is a trigger path, which some files of a dataset may lack."""
-    group, _, path = name.partition("_")
-    # Libraries probe arrays for lower-case attributes, and no path starts that way.
-    return group in TRIGGER_GROUPS and (path[:1].isupper() or path[:1].isdigit())

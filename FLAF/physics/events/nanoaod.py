@@ -13,8 +13,9 @@ import uproot
 from FLAF.errors import InputError, suggest
 from FLAF.physics.events.branches import Catalogue, SharedLists
 from FLAF.physics.events.source import Source, SourceFile
-from FLAF.physics.events.trees import Flat, RNTupleReader, TTreeReader
-from FLAF.physics.kernels.lists import Array, Lists
+from FLAF.physics.events.trees import BranchData, RNTupleReader, TTreeReader
+from FLAF.physics.kernels.lists import Lists
+from FLAF.physics.kernels.numbers import Numbers
 from FLAF.physics.tuples.columns import ColumnType
 from FLAF.physics.tuples.root_file import RootFile
 
@@ -75,18 +76,19 @@ class EventTree:
 
 
 class TreeChunk:
-    """A range of events, with the interface of `Branches`.
+    """A range of events, as an `InputChunk`.
 
     Whatever it loads is requested up to the event `ahead` too, which keeps other threads busy.
     """
 
     def __init__(self, events: EventTree, start: int, stop: int, ahead: int | None = None) -> None:
+        self.catalogue = events.catalogue
         self.start = start
         self.used: dict[str, None] = {}
         self._stop = stop
         self._ahead = ahead
         self._events = events
-        self._read: dict[str, Flat] = {}
+        self._read: dict[str, BranchData] = {}
         self._lists: dict[str, Lists] = {}
         self._shared = SharedLists()
 
@@ -105,27 +107,30 @@ class TreeChunk:
                 reader.request(names, self._stop, self._ahead)
             self._read |= reader.read(names, self.start, self._stop)
 
-    def content(self, name: str) -> Array:
-        content, lists = self._flat(name).content, self.lists(name)
+    def check(self) -> None:
+        self._events.file.check()
+
+    def numbers(self, name: str) -> Numbers:
+        content, lists = self._data(name).content, self.lists(name)
         if len(content) != (len(self) if lists is None else lists.size):
             raise self._events.file.damaged(f"the branch {name} has the wrong number of values")
-        return content
+        return Numbers(content, lists)
 
     def lists(self, name: str) -> Lists | None:
-        if not self._events.catalogue.type_of(name).jagged:
+        if not self.catalogue.type_of(name).jagged:
             return None
         counter = self._events.reader.counter_of(name)
         key = counter or name
         if key not in self._lists:
-            counts = self.content(counter) if counter else self._flat(name).counts
+            counts = self.numbers(counter).data if counter else self._data(name).counts
             assert counts is not None
             self._lists[key] = self._shared(name, counts)
         return self._lists[key]
 
-    def _flat(self, name: str) -> Flat:
-        kind = self._events.catalogue.type_of(name)
+    def _data(self, name: str) -> BranchData:
+        kind = self.catalogue.type_of(name)
         if not len(self):
-            return Flat(np.empty(0, kind.dtype), np.empty(0, np.int64))
+            return BranchData(np.empty(0, kind.dtype), np.empty(0, np.int64))
         if name not in self._read:
             self.load([name])
         self.used[name] = None

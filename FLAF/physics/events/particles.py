@@ -25,9 +25,8 @@ from FLAF.physics.events.arrays import (
     plain,
     wrapped,
 )
-from FLAF.physics.events.branches import is_trigger
-from FLAF.physics.events.probing import refuse_probe
 from FLAF.physics.events.records import PARTICLE
+from FLAF.physics.events.triggers import is_trigger, require_plain_read
 from FLAF.physics.kernels import kinematics
 from FLAF.physics.kernels.lists import pick_nth
 from FLAF.physics.kernels.numbers import Numbers
@@ -186,7 +185,7 @@ class Objects(FourVector, RecordsArray):
             return wrapped(records.column(name))
         if (branches := records.branches) is not None:
             if is_trigger(branch := f"{branches.name}_{name}"):
-                refuse_probe(branch, sys._getframe(1))
+                require_plain_read(branch, sys._getframe(1))
             if (found := references.referenced(records, name)) is not None:
                 return found
             if (found := flags.working_point(self, branches.name, name)) is not None:
@@ -197,7 +196,7 @@ class Objects(FourVector, RecordsArray):
         if isinstance(where, str) and where not in self._flat:
             branches = self._flat.branches
             if branches is not None and is_trigger(branch := f"{branches.name}_{where}"):
-                refuse_probe(branch, sys._getframe(1), as_item=True)
+                require_plain_read(branch, sys._getframe(1), as_item=True)
             return self._missing(where)
         return super().__getitem__(where)
 

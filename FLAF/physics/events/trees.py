@@ -10,27 +10,31 @@ import numpy as np
 import uproot
 
 from FLAF.physics.events.source import SourceFile
+from FLAF.physics.kernels.caching import cached_method
 from FLAF.physics.kernels.lists import Array
 from FLAF.physics.tuples.columns import ColumnType
 from FLAF.physics.tuples.root_file import branches_of
 
 
-class Flat(NamedTuple):
+class BranchData(NamedTuple):
+    """The numbers of a branch end to end, and how many of them each event has."""
+
     content: Array
     # None for a flat branch, and for one whose counts are in a counter branch.
     counts: Array | None = None
 
 
-class _Packed(NamedTuple):
+class _PendingBasket(NamedTuple):
     """A basket that has arrived, and that a thread of the pool may be decompressing."""
 
     decode: Callable[[], Any]
     future: Future[Any] | None
 
     def basket(self) -> Any:
-        return (
-            self.decode() if self.future is None or self.future.cancel() else self.future.result()
-        )
+        """Decompress the basket in this thread, unless another has begun to."""
+        if self.future is None or self.future.cancel():
+            return self.decode()
+        return self.future.result()
 
 
 class TTreeReader:
@@ -43,7 +47,6 @@ class TTreeReader:
         self._branches = branches_of(tree)
         # By branch and number: those requested ahead, and one that may reach into the next chunk.
         self._baskets: dict[str, dict[int, Any]] = {}
-        self._storages: dict[str, tuple[np.dtype[Any] | None, str | None]] = {}
         self.names = list(self._branches)
         self.cluster_starts: Sequence[int] = ()
 
@@ -59,9 +62,9 @@ class TTreeReader:
         return self._storage(name)[1]
 
     def request(self, names: Sequence[str], start: int, stop: int) -> dict[str, list[int]]:
-        """Fetch the baskets in one request and hand them to the pool. Gives their numbers."""
+        """Fetch the baskets in one request and hand them to the pool. Return their numbers."""
         numbers, wanted = {}, []
-        for name in (name for name in names if self._stored_dtype(name) is not None):
+        for name in (name for name in names if self._storage(name)[0] is not None):
             held = self._baskets.setdefault(name, {})
             places = dict(self._branches[name].entries_to_ranges_or_baskets(start, stop))
             numbers[name] = list(places)
@@ -74,37 +77,36 @@ class TTreeReader:
         for (name, number, (position, _)), data in zip(wanted, parts, strict=True):
             decode = partial(self._decode, name, number, position, data)
             future = None if self._pool is None else self._pool.submit(decode)
-            self._baskets[name][number] = _Packed(decode, future)
+            self._baskets[name][number] = _PendingBasket(decode, future)
         return numbers
 
-    def read(self, names: Sequence[str], start: int, stop: int) -> dict[str, Flat]:
+    def read(self, names: Sequence[str], start: int, stop: int) -> dict[str, BranchData]:
         found = {}
         # The pool works from the front and this thread from the back, until they meet.
         for name, numbers in reversed(self.request(names, start, stop).items()):
             held = self._baskets[name]
             for number in reversed(numbers):
-                if isinstance(held[number], _Packed):
+                if isinstance(held[number], _PendingBasket):
                     held[number] = held[number].basket()
-            found[name] = Flat(self._join(name, {n: held[n] for n in numbers}, start, stop))
+            found[name] = BranchData(self._join(name, {n: held[n] for n in numbers}, start, stop))
             self._baskets[name] = {n: one for n, one in held.items() if n >= numbers[-1]}
         for name in set(names) - set(found):
-            found[name] = flat_of(self._branches[name].array(entry_start=start, entry_stop=stop))
+            found[name] = branch_data(
+                self._branches[name].array(entry_start=start, entry_stop=stop)
+            )
         return found
 
-    def _stored_dtype(self, name: str) -> np.dtype[Any] | None:
-        return self._storage(name)[0]
-
+    @cached_method
     def _storage(self, name: str) -> tuple[np.dtype[Any] | None, str | None]:
         """Return the type and the counter of a branch whose baskets hold only its numbers."""
-        if name not in self._storages:
-            branch, counter, plain = self._branches[name], None, True
-            leaf = branch.interpretation
-            if isinstance(leaf, uproot.AsJagged):
-                counter = None if branch.count_leaf is None else branch.count_leaf.member("fName")
-                plain, leaf = not leaf.header_bytes and counter in self._branches, leaf.content
-            plain = plain and type(leaf) is uproot.AsDtype
-            self._storages[name] = (np.dtype(leaf.from_dtype), counter) if plain else (None, None)
-        return self._storages[name]
+        branch, counter = self._branches[name], None
+        leaf = branch.interpretation
+        if isinstance(leaf, uproot.AsJagged):
+            counter = None if branch.count_leaf is None else branch.count_leaf.member("fName")
+            leaf = leaf.content if not leaf.header_bytes and counter in self._branches else None
+        if type(leaf) is not uproot.AsDtype:
+            return None, None
+        return np.dtype(leaf.from_dtype), counter
 
     def _decode(self, name: str, number: int, start: int, data: bytes) -> Any:
         file = self._tree.file
@@ -118,7 +120,7 @@ class TTreeReader:
         )
 
     def _join(self, name: str, baskets: dict[int, Any], start: int, stop: int) -> Array:
-        branch, dtype = self._branches[name], self._stored_dtype(name)
+        branch, dtype = self._branches[name], self._storage(name)[0]
         assert dtype is not None
         entry_offsets = branch.entry_offsets
         jagged = isinstance(branch.interpretation, uproot.AsJagged)
@@ -133,7 +135,7 @@ class TTreeReader:
             elif basket.byte_offsets is None:
                 # ROOT may leave the offsets out, and uproot then derives them from the counter.
                 whole = branch.array(entry_start=first + low, entry_stop=first + high)
-                parts.append(flat_of(whole).content)
+                parts.append(branch_data(whole).content)
             else:
                 offsets = basket.byte_offsets
                 parts.append(basket.data[offsets[low] : offsets[high]].view(dtype))
@@ -141,6 +143,8 @@ class TTreeReader:
 
 
 class RNTupleReader:
+    """Reads whole fields with uproot, behind the same methods as `TTreeReader`."""
+
     def __init__(self, tree: Any) -> None:
         # The fields named _collection<N> hold the same lists again.
         self._fields = {one.name: one for one in tree.fields if not one.name.startswith("_")}
@@ -159,18 +163,18 @@ class RNTupleReader:
     def request(self, names: Sequence[str], start: int, stop: int) -> None:
         """Do nothing: uproot fetches an RNTuple's pages only as it decodes them."""
 
-    def read(self, names: Sequence[str], start: int, stop: int) -> dict[str, Flat]:
+    def read(self, names: Sequence[str], start: int, stop: int) -> dict[str, BranchData]:
         return {
-            name: flat_of(self._fields[name].array(entry_start=start, entry_stop=stop))
+            name: branch_data(self._fields[name].array(entry_start=start, entry_stop=stop))
             for name in names
         }
 
 
-def flat_of(array: Any) -> Flat:
+def branch_data(array: Any) -> BranchData:
     """Return the content and counts of an array of numbers, or of lists of numbers."""
     if array.ndim == 1:
-        return Flat(np.asarray(array))
-    return Flat(ak.to_numpy(ak.flatten(array)), ak.to_numpy(ak.num(array)))
+        return BranchData(np.asarray(array))
+    return BranchData(ak.to_numpy(ak.flatten(array)), ak.to_numpy(ak.num(array)))
 
 
 def _column_type(dtype: np.dtype[Any], jagged: bool) -> ColumnType | None:

@@ -1,7 +1,7 @@
 """The analyst's interface: `Producer`, `Varied` and `Members`. It imports no physics library."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 from typing import Any, Literal, TypeVar
 
@@ -241,8 +241,7 @@ class Producer:
                     f"@producer.{kind} expects a function, not {function!r}. "
                     f'To name it, write @producer.{kind}(name="...").'
                 )
-            rule = Rule(kind, name or getattr(function, "__name__", ""), function)
-            self._add(replace(rule, **options))
+            self._add(Rule(kind, name or getattr(function, "__name__", ""), function, **options))
             return function
 
         return register

@@ -13,17 +13,22 @@ import numpy as np
 from FLAF.errors import AnalysisError
 from FLAF.physics.events.layouts import numbers_layout
 from FLAF.physics.events.rows import Rows
+from FLAF.physics.kernels.caching import cached_method
 from FLAF.physics.kernels.lists import Array, Index, Lists, Pick, pick_events
 from FLAF.physics.kernels.numbers import Numbers, scatter
 from FLAF.physics.producer.api import Rule
-from FLAF.physics.producer.batches import Batch, batch_events, in_batches, unchanged_cuts
+from FLAF.physics.producer.batches import Batch, in_batches, unchanged_cuts
 from FLAF.physics.producer.evaluation import Evaluation, NoEvents
-from FLAF.physics.producer.program import Variation, alike
+from FLAF.physics.producer.output import common_type
+from FLAF.physics.producer.program import Variation, grouped_by_changes
 from FLAF.physics.producer.results import variations_by_key
 from FLAF.physics.producer.weights import WeightProducts, finite, refuse_weights_on_data, weights_of
 from FLAF.physics.tuples import columns
 from FLAF.physics.tuples.columns import Column, ColumnType, VariedColumn
 from FLAF.physics.tuples.layout import NOMINAL, SELECTED, WEIGHT, names_of
+
+# In a batch, a row counts for more than one if its lists are longer than this, as GenPart's are.
+USUAL_LIST = 10
 
 
 class ColumnPart(NamedTuple):
@@ -34,7 +39,7 @@ class ColumnPart(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Selected:
+class SelectedEvents:
     """What the analyst's functions give for the nominal, or for one batch of shifts."""
 
     names: tuple[str, ...]
@@ -54,19 +59,19 @@ class Selected:
         return names_of(chain(self.weights.varied, *self.varied.values()))
 
 
-def select(evaluation: Evaluation, branches: Sequence[str] = ()) -> Selected:
+def select(evaluation: Evaluation, branches: Sequence[str] = ()) -> SelectedEvents:
     """Run all cuts, columns and weights. The input `branches` become columns too."""
     program = evaluation.program
-    stage = evaluation.stage(len(program.cuts))
-    rows, distinct, parts = stage.rows, evaluation.distinct(stage.rows), {}
+    passed = evaluation.passing(len(program.cuts))
+    rows, distinct, parts = passed.rows, evaluation.distinct(passed.rows), {}
 
     def part(numbers: Numbers, changed: bool) -> ColumnPart:
-        if not changed and distinct.samples is not None:
-            numbers = numbers.take(distinct.samples)
+        if not changed and distinct.representatives is not None:
+            numbers = numbers.take(distinct.representatives)
         return ColumnPart(numbers, changed)
 
     changes, varied = evaluation.changes, {}
-    moved = SELECTED in changes or not stage.reads.isdisjoint(changes)
+    moved = SELECTED in changes or not passed.reads.isdisjoint(changes)
     parts[SELECTED] = part(Numbers(np.ones(len(rows), np.bool_)), moved)
     for rule in program.columns:
         with suppress(NoEvents):
@@ -86,18 +91,18 @@ def select(evaluation: Evaluation, branches: Sequence[str] = ()) -> Selected:
         product = finite(evaluation.branch(WEIGHT, rows).data * product, evaluation.context)
     parts[WEIGHT] = part(Numbers(product), weights.changed or WEIGHT in changes)
     origins = evaluation.origins(rows)
-    return Selected(evaluation.names, origins, distinct.rows, parts, weights, varied)
+    return SelectedEvents(evaluation.names, origins, distinct.rows, parts, weights, varied)
 
 
 def select_shifted(
     nominal: Evaluation, variations: Sequence[Variation], branches: Sequence[str] = ()
-) -> Iterator[Selected]:
+) -> Iterator[SelectedEvents]:
     """Do the same under the producer's shifts, after `select` has run on the nominal."""
-    for group in alike(variations):
+    for group in grouped_by_changes(variations):
         cuts = unchanged_cuts(nominal, group[0].changes)
-        start = nominal.stage(cuts).rows
+        start = nominal.passing(cuts).rows
         make = partial(Batch, nominal, start=start, cuts=cuts)
-        events = batch_events(nominal, start, group[0].changes)
+        events = len(start) * max(1, nominal.longest_lists(group[0].changes) / USUAL_LIST)
         yield from in_batches(group, events, make, partial(select, branches=branches))
 
 
@@ -108,63 +113,62 @@ class Assembly:
     each shift that does not change it, on that shift's rows too.
     """
 
-    def __init__(self, selections: Sequence[Selected], rows: Rows) -> None:
+    def __init__(self, selections: Sequence[SelectedEvents], rows: Rows) -> None:
         self._selections = selections
         self._rows = rows
-        self._slots: dict[tuple[Selected, tuple[str, ...]], Index] = {}
-        self._orders: dict[tuple[Selected, ...], Index] = {}
         # The next column of lists is likely to be another field of the same objects.
         self._latest_pick: dict[tuple[object, ...], Pick] = {}
 
     def analyst_columns(self) -> dict[str, VariedColumn]:
         names = dict.fromkeys(name for one in self._selections for name in one.columns)
-        return {name: self.column(name) for name in names if name not in (SELECTED, WEIGHT)}
+        return {name: self._column(name) for name in names if name not in (SELECTED, WEIGHT)}
 
     def selected(self) -> VariedColumn:
         """Return the masks of the nominal, and of each shift that can change the selection."""
         nominal, *shifted = self._selections
-        return self._laid_out(SELECTED, [nominal, *(o for o in shifted if o.columns[SELECTED][1])])
+        changing = [one for one in shifted if one.columns[SELECTED].changed]
+        return self._laid_out(SELECTED, [nominal, *changing])
 
     def weight(self, varied: Mapping[str, Array]) -> VariedColumn:
         """Return `weight`, with the variations `varied`, given for the nominal's events."""
         return self._laid_out(WEIGHT, self._selections, varied).with_members_rounded()
 
-    def column(self, name: str) -> VariedColumn:
+    def _column(self, name: str) -> VariedColumn:
         having = [one for one in self._selections if name in one.columns]
         return self._laid_out(name, having, self._selections[0].varied.get(name))
 
     def _laid_out(
-        self, name: str, selections: Sequence[Selected], more: Mapping[str, Array] | None = None
+        self,
+        name: str,
+        selections: Sequence[SelectedEvents],
+        more: Mapping[str, Array] | None = None,
     ) -> VariedColumn:
+        """Join a column's parts. `more` are its variations that come from no shift."""
         # Each part is freed as soon as it is copied.
         parts = [(one, *one.columns.pop(name)) for one in selections]
         kinds = {_type_of(numbers) for _, numbers, _ in parts if len(numbers)}
-        if len({kind.jagged for kind in kinds}) > 1:
-            raise AnalysisError(
-                f"The column {name!r} is a list for some events, a number for others."
-            )
-        kind = columns.common_type(list(kinds)) if kinds else _type_of(parts[0][1])
+        kind = common_type(name, list(kinds)) if kinds else _type_of(parts[0][1])
         unchanged = {one.events: numbers for one, numbers, changed in parts if not changed}
         nominal = [(events.places_in(self._rows), numbers) for events, numbers in unchanged.items()]
         names = _sorted(*(one.names for one, _, changed in parts if changed), tuple(more or ()))
         shifted = {one: numbers for one, numbers, changed in parts if changed}
-        varied = [(self._slots_of(one, names), numbers) for one, numbers in shifted.items()]
         for twice in sorted(a for a, b in pairwise(names) if a == b):
             raise AnalysisError(
                 f"The column {name!r} has a variation named {twice}, as a shift or an earlier "
                 "step has too. Choose another name."
             )
+        size = len(self._rows)
         if more:
             first = selections[0].events.places_in(self._rows) * len(names)
+            varied = [(self._slots_of(one, names), numbers) for one, numbers in shifted.items()]
             varied += [(first + at, Numbers(more[n])) for at, n in enumerate(names) if n in more]
-        size = len(self._rows)
-        table = (
-            _filled(size * len(names), varied, kind) if more else self._table(shifted, names, kind)
-        )
+            table = _filled(size * len(names), varied, kind)
+        else:
+            table = self._table(shifted, names, kind)
         return VariedColumn(_filled(size, nominal, kind), names, table)
 
     def _table(
-        self, shifted: Mapping[Selected, Numbers], names: tuple[str, ...], kind: ColumnType
+        self, shifted: Mapping[SelectedEvents, Numbers], names: tuple[str, ...], kind: ColumnType
     ) -> Column:
         """Return a column's variations. They are gathered by an order that columns share."""
         order = self._order_of(tuple(shifted), names)
@@ -179,24 +183,22 @@ class Assembly:
             self._latest_pick = {key: pick_events(Lists(counts), order)}
         return ak.Array(numbers_layout(Numbers(joined).pick(self._latest_pick[key])))
 
-    def _order_of(self, batches: tuple[Selected, ...], names: tuple[str, ...]) -> Index:
+    @cached_method
+    def _order_of(self, batches: tuple[SelectedEvents, ...], names: tuple[str, ...]) -> Index:
         """Return for each value of a column its row in these batches, from 1 on, or else 0."""
-        if batches not in self._orders:
-            order = self._orders[batches] = np.zeros(len(self._rows) * len(names), np.int64)
-            first = 1
-            for slots in (self._slots_of(one, names) for one in batches):
-                order[slots] = np.arange(first, first + len(slots))
-                first += len(slots)
-        return self._orders[batches]
+        order, first = np.zeros(len(self._rows) * len(names), np.int64), 1
+        for slots in (self._slots_of(one, names) for one in batches):
+            order[slots] = np.arange(first, first + len(slots))
+            first += len(slots)
+        return order
 
-    def _slots_of(self, selection: Selected, names: tuple[str, ...]) -> Index:
+    @cached_method
+    def _slots_of(self, selection: SelectedEvents, names: tuple[str, ...]) -> Index:
         """Return where a batch's rows go among the values of a column with these variations."""
-        if (selection, names) not in self._slots:
-            variation, event = selection.origins
-            places = np.array([names.index(name) for name in selection.names])
-            row = np.searchsorted(self._rows.index, event)
-            self._slots[selection, names] = row * len(names) + places.take(variation)
-        return self._slots[selection, names]
+        variation, event = selection.origins
+        places = np.array([names.index(name) for name in selection.names])
+        row = np.searchsorted(self._rows.index, event)
+        return np.asarray(row * len(names) + places.take(variation))
 
 
 @lru_cache(maxsize=64)
@@ -214,11 +216,7 @@ def _filled(size: int, parts: Sequence[tuple[Index, Numbers]], kind: ColumnType)
         return data
     if not parts:
         return columns.blank(size, kind)
-    if len(parts[0][0]) == size:
-        lists = parts[0][1].take(np.argsort(parts[0][0]))
-    else:
-        lists = scatter(size, parts)
-    return columns.cast(ak.Array(numbers_layout(lists)), kind.dtype)
+    return columns.cast(ak.Array(numbers_layout(scatter(size, parts))), kind.dtype)
 
 
 def _type_of(numbers: Numbers) -> ColumnType:

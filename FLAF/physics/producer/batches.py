@@ -2,17 +2,19 @@
 
 A function treats each event on its own, so the events of several variations can pass through it
 as one batch: all events under the first variation, then all under the second, and so on. A batch
-starts at the first cut that its shifts can change. A result whose trace the shifts do not touch
-is the nominal one, and is computed only for the events that the nominal selection lacks.
+starts at the first cut that its shifts can change. A function that reads no shifted branch
+keeps its nominal result, and runs only for the events that the nominal selection lacks.
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from typing import Any, TypeVar
 
 import numpy as np
 
 from FLAF.errors import FlafError
 from FLAF.physics.events.rows import Rows
+from FLAF.physics.kernels.caching import cached_method
 from FLAF.physics.kernels.lists import Array, Index, Lists, Pick, gather, pick_events
 from FLAF.physics.kernels.numbers import Numbers
 from FLAF.physics.producer import results
@@ -20,9 +22,10 @@ from FLAF.physics.producer.api import Rule
 from FLAF.physics.producer.evaluation import (
     DistinctEvents,
     Evaluation,
-    Known,
+    Traced,
     joined,
-    narrowed,
+    restricted,
+    taken,
 )
 from FLAF.physics.producer.program import Variation
 from FLAF.physics.producer.results import Result
@@ -32,8 +35,6 @@ T = TypeVar("T")
 
 # Enough rows to make the cost of a call negligible. More would only take memory.
 BATCH_ROWS = 90_000
-# A row counts for more than one if the lists in it are longer than this, as GenPart's are.
-USUAL_LIST = 10
 
 
 class Batch(Evaluation):
@@ -46,7 +47,7 @@ class Batch(Evaluation):
     def __init__(
         self, nominal: Evaluation, variations: Sequence[Variation], start: Rows, cuts: int
     ) -> None:
-        super().__init__(nominal.program, nominal.context, nominal.source, corrections=0)
+        super().__init__(nominal.program, nominal.context, nominal.chunk, corrections=0)
         self.names = tuple(variation.name for variation in variations)
         self.changes = variations[0].changes
         self.everything = Rows.all(len(variations) * len(start))
@@ -56,17 +57,14 @@ class Batch(Evaluation):
         self._cuts = cuts
         self._replaced: list[Result] = []
         self._uncorrected: Batch | None = None
-        self._repeated: dict[Lists, Lists] = {}
-        self._picks: dict[tuple[Rows, Lists | None], Pick] = {}
         self._nominal_slots: dict[tuple[Rows, Lists | None, int], tuple[Index, Index]] = {}
-        self._splits: dict[Rows, tuple[Index, Index]] = {}
-        self._distinct: dict[Rows, DistinctEvents] = {}
-        self._lacking: dict[tuple[Rows, Rows | None], tuple[Rows, Rows, Index]] = {}
+        more = f" and {len(variations) - 1} more shifts" if len(variations) > 1 else ""
+        self._under = f" under {self.names[0]}{more}"
 
-    def release(self) -> None:
+    def close(self) -> None:
         if self._uncorrected is not None:
-            self._uncorrected.release()
-        super().release()
+            self._uncorrected.close()
+        super().close()
 
     def uncorrected(self) -> Evaluation:
         if self._uncorrected is None:
@@ -74,48 +72,43 @@ class Batch(Evaluation):
             self._uncorrected = Batch(self._nominal.uncorrected(), same, self._start, self._cuts)
         return self._uncorrected
 
-    def stage(self, cuts: int) -> Known[None]:
-        if not self._stages:
-            self._stages = [Known(self._first_rows(), None, frozenset())] * (self._cuts + 1)
-        return super().stage(cuts)
+    def passing(self, cuts: int) -> Traced[None]:
+        if not self._passing:
+            self.start_cuts(self._first_rows(), self._cuts)
+        return super().passing(cuts)
 
-    def result(self, rule: Rule, rows: Rows) -> Known[Result]:
+    def result(self, rule: Rule, rows: Rows) -> Traced[Result]:
         shared = self.unshifted(rule, rows)
-        if shared is None:
-            return super().result(rule, rows)
-        places = self._places(rows)
-        return Known(rows, {k: one.take(places) for k, one in shared.value.items()}, shared.reads)
+        return taken(shared, self._places(rows), rows) if shared else super().result(rule, rows)
 
-    def unshifted(self, rule: Rule, rows: Rows) -> Known[Result] | None:
+    def unshifted(self, rule: Rule, rows: Rows) -> Traced[Result] | None:
         known = self._nominal.results.get(rule)
         if rule in self.results or (known and not known.reads.isdisjoint(self.changes)):
             return None
-        events, samples, order = self._lacking_in(rows, known.rows if known else None)
+        events, representatives, order = self._uncomputed(rows, known.rows if known else None)
         if known is None or len(events):
             # What a function reads may depend on its events, so it runs under the shifts.
-            new = self._compute(rule, samples)
+            new = self._compute(rule, representatives)
             if not new.reads.isdisjoint(self.changes):
                 self.results[rule] = new
                 return None
-            new = Known(events, {key: one.take(order) for key, one in new.value.items()}, new.reads)
+            new = taken(new, order, events)
             known = self._nominal.results[rule] = joined(known, new) if known else new
-        known = Known(known.rows, results.without_variations(known.value), known.reads)
-        return narrowed(known, self.distinct(rows).rows)
+        known = Traced(known.rows, results.without_variations(known.value), known.reads)
+        return restricted(known, self.distinct(rows).rows)
 
     def forget(self, rule: Rule) -> None:
         if rule not in self.program.reused:
             self.results.pop(rule, None)
 
+    @cached_method
     def distinct(self, rows: Rows) -> DistinctEvents:
-        if rows not in self._distinct:
-            own = self._split(rows)[1]
-            samples = np.full(len(self._start), -1)
-            samples[own] = np.arange(len(rows))
-            present = samples >= 0
-            places = (np.cumsum(present) - 1).take(own)
-            events = self._start.subset(present)
-            self._distinct[rows] = DistinctEvents(events, places, samples[present])
-        return self._distinct[rows]
+        own = self._split(rows)[1]
+        row_of = np.full(len(self._start), -1)
+        row_of[own] = np.arange(len(rows))
+        present = row_of >= 0
+        places = (np.cumsum(present) - 1).take(own)
+        return DistinctEvents(self._start.subset(present), places, row_of[present])
 
     def origins(self, rows: Rows) -> tuple[Index, Index]:
         variation, place = self._split(rows)
@@ -140,11 +133,11 @@ class Batch(Evaluation):
         lists = self._nominal.lists(name, self._start)
         if lists is None:
             return None
-        if len(rows) < rows.total:
-            return self._pick(rows, lists).lists
-        if lists not in self._repeated:
-            self._repeated[lists] = Lists(np.tile(lists.counts, len(self.names)))
-        return self._repeated[lists]
+        return self._pick(rows, lists).lists if len(rows) < rows.total else self._repeated(lists)
+
+    @cached_method
+    def _repeated(self, lists: Lists) -> Lists:
+        return Lists(np.tile(lists.counts, len(self.names)))
 
     def _first_rows(self) -> Rows:
         return self.everything
@@ -169,60 +162,49 @@ class Batch(Evaluation):
 
     def _shift(self, variation: Variation) -> Result:
         assert variation.shift is not None
-        counting = variation.sign > 0 and bool(self._stages)
+        # A shift counts once: upwards, and not in the batches for the sum of weights, without cuts.
+        counting = variation.sign > 0 and bool(self._passing)
         return self._nominal.shifted(variation.shift, variation.sign, self._start, counting)
 
-    def _define(self, rule: Rule, rows: Rows) -> Known[Any]:
+    def _define(self, rule: Rule, rows: Rows) -> Traced[Any]:
         events = self.distinct(rows).rows
         for known in self._nominal.defined.get(rule, ()):
             if known.reads.isdisjoint(self.changes) and events.within(known.rows):
                 places = events.places_in(known.rows).take(self._places(rows))
-                return Known(rows, results.defined_at(known.value, places), known.reads)
+                return Traced(rows, results.defined_at(known.value, places), known.reads)
         return self._run_define(FunctionCall(self, rule, rows, counting=False))
-
-    def _under(self) -> str:
-        more = f" and {len(self.names) - 1} more shifts" if len(self.names) > 1 else ""
-        return f" under {self.names[0]}{more}"
 
     def _places(self, rows: Rows) -> Index:
         places = self.distinct(rows).places
         assert places is not None
         return places
 
+    @cached_method
     def _split(self, rows: Rows) -> tuple[Index, Index]:
         """Return for each row the position of its variation, and of its event in `start`."""
-        if rows not in self._splits:
-            variation = rows.index // max(len(self._start), 1)
-            self._splits[rows] = variation, rows.index - variation * len(self._start)
-        return self._splits[rows]
+        variation = rows.index // max(len(self._start), 1)
+        return variation, rows.index - variation * len(self._start)
 
+    @cached_method
     def _pick(self, rows: Rows, lists: Lists | None) -> Pick:
         """Return the slots of `rows` in a nominal branch of the events `start`."""
-        if (rows, lists) not in self._picks:
-            self._picks[rows, lists] = pick_events(lists, self._split(rows)[1])
-        return self._picks[rows, lists]
+        return pick_events(lists, self._split(rows)[1])
 
-    def _lacking_in(self, rows: Rows, known: Rows | None) -> tuple[Rows, Rows, Index]:
+    @cached_method
+    def _uncomputed(self, rows: Rows, known: Rows | None) -> tuple[Rows, Rows, Index]:
         """Return the events of `rows` that are not `known`, a row of each, and their order."""
-        if (rows, known) not in self._lacking:
-            distinct = self.distinct(rows)
-            events = distinct.rows if known is None else distinct.rows.outside(known)
-            assert distinct.samples is not None
-            index = rows.index.take(distinct.samples.take(events.places_in(distinct.rows)))
-            samples = Rows(np.sort(index), rows.total)
-            self._lacking[rows, known] = events, samples, np.searchsorted(samples.index, index)
-        return self._lacking[rows, known]
+        distinct = self.distinct(rows)
+        events = distinct.rows if known is None else distinct.rows.outside(known)
+        assert distinct.representatives is not None
+        index = rows.index.take(distinct.representatives.take(events.places_in(distinct.rows)))
+        representatives = Rows(np.sort(index), rows.total)
+        return events, representatives, np.searchsorted(representatives.index, index)
 
 
 def unchanged_cuts(nominal: Evaluation, changes: frozenset[str]) -> int:
     """Return how many cuts, from the first on, read none of these branches."""
     cuts = range(1, len(nominal.program.cuts) + 1)
-    return sum(nominal.stage(count).reads.isdisjoint(changes) for count in cuts)
-
-
-def batch_events(nominal: Evaluation, start: Rows, changes: frozenset[str]) -> float:
-    """Return how many events `start` counts for when its variations are put into batches."""
-    return len(start) * max(1, nominal.longest_lists(changes) / USUAL_LIST)
+    return sum(nominal.passing(count).reads.isdisjoint(changes) for count in cuts)
 
 
 def in_batches(
@@ -234,11 +216,8 @@ def in_batches(
     """Yield what `work` gives for each batch of `variations`, which each start from `events`."""
 
     def run(members: Sequence[Variation]) -> T:
-        batch = make(members)
-        try:
+        with closing(make(members)) as batch:
             return work(batch)
-        finally:
-            batch.release()
 
     count = min(len(variations), max(1, round(events * len(variations) / BATCH_ROWS)))
     size = -(-len(variations) // count)

@@ -21,7 +21,7 @@ WITHHELD_KEYS = (
 class DatasetName(str):
     """The dataset's name. Its keys in datasets.yaml are attributes, and are in `metadata`."""
 
-    metadata: "Keys"
+    metadata: "SettingsMapping"
 
     def __new__(cls, name: str, metadata: Mapping[str, Any] | None = None) -> Self:
         dataset = super().__new__(cls, name)
@@ -47,7 +47,7 @@ class MissingKey(KeyError, AttributeError):
         return str(self.args[0])
 
 
-class Keys(Mapping[str, Any]):
+class SettingsMapping(Mapping[str, Any]):
     """Read-only settings for the analyst's functions, with a helpful error for a missing key."""
 
     def __init__(self, values: Mapping[str, Any], spelling: str, owner: str, advice: str) -> None:
@@ -71,7 +71,7 @@ class Keys(Mapping[str, Any]):
         return len(self._values)
 
 
-class _Metadata(Keys):
+class _Metadata(SettingsMapping):
     def __getitem__(self, key: str) -> Any:
         if key in WITHHELD_KEYS:
             # Not a MissingKey, which `get` and `in` would take to mean that it is not set.
@@ -90,7 +90,7 @@ class ProducerContext:
         self.name = name
         self.where = f"dataset {settings.dataset}, file {name}"
         self.dataset = DatasetName(settings.dataset, settings.metadata)
-        self.config = Keys(
+        self.config = SettingsMapping(
             settings.config,
             "events.config",
             "events.config",

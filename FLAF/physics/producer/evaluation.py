@@ -5,15 +5,16 @@ uses the traces to tell which results a shift leaves unchanged.
 """
 
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from FLAF.errors import AnalysisError, FlafError
 from FLAF.physics.events.arrays import Values
-from FLAF.physics.events.branches import Branches, Catalogue
+from FLAF.physics.events.branches import InputChunk
 from FLAF.physics.events.rows import Rows
 from FLAF.physics.kernels.lists import Array, Index, Lists, gather
 from FLAF.physics.kernels.numbers import Numbers, scatter, wide
@@ -29,26 +30,12 @@ from FLAF.physics.tuples.layout import NOMINAL
 T = TypeVar("T")
 
 
-class EventSource(Protocol):
-    """A chunk of NanoAOD or of a tuple."""
-
-    catalogue: Catalogue
-    #: The events that the first cut sees.
-    rows: Rows
-
-    @property
-    def branches(self) -> Branches: ...
-
-    def check(self) -> None:
-        """Raise if reading has failed, even though the analyst's code caught that."""
-
-
 class NoEvents(BaseException):
     """A function failed on an empty chunk. Only the type of its result is then unknown."""
 
 
 @dataclass(frozen=True)
-class Known(Generic[T]):
+class Traced(Generic[T]):
     """A computed value for some rows, with its trace: the branches that it was computed from."""
 
     rows: Rows
@@ -64,7 +51,7 @@ class DistinctEvents:
     #: For each row, the position of its event; None where rows and events are the same.
     places: Index | None = None
     #: For each event, the position of one of its rows.
-    samples: Index | None = None
+    representatives: Index | None = None
 
 
 class Evaluation:
@@ -73,29 +60,32 @@ class Evaluation:
     #: The variations that are evaluated, and the branches that they change.
     names: tuple[str, ...] = (NOMINAL,)
     changes: frozenset[str] = frozenset()
+    #: Names them in an error message, as in " under JESUp".
+    _under = ""
 
     def __init__(
         self,
         program: ProducerProgram,
         context: ProducerContext,
-        source: EventSource,
+        chunk: InputChunk,
         corrections: int | None = None,
         family: "dict[int, Evaluation] | None" = None,
     ) -> None:
         self.program = program
         self.context = context
-        self.source = source
-        self.catalogue = source.catalogue
-        self.results: dict[Rule, Known[Result]] = {}
-        self.defined: dict[Rule, list[Known[Any]]] = {}
+        self.chunk = chunk
+        self.catalogue = chunk.catalogue
+        self.results: dict[Rule, Traced[Result]] = {}
+        self.defined: dict[Rule, list[Traced[Any]]] = {}
         self.memo: dict[tuple[Hashable, Rows], Any] = {}
         self._corrections = program.corrections[:corrections]
         # The evaluations of this chunk, by their number of corrections.
         self._family = {len(self._corrections): self} if family is None else family
-        self._stages: list[Known[None]] = []
+        # The rows after no cut, after one, and so on.
+        self._passing: list[Traced[None]] = []
         self._gathered: dict[tuple[str, Rows], Numbers] = {}
 
-    def release(self) -> None:
+    def close(self) -> None:
         """Free the arrays now: lazy fields refer back here, and cycles are collected late."""
         for evaluation in list(self._family.values()):
             vars(evaluation).clear()
@@ -104,25 +94,26 @@ class Evaluation:
         """Return the evaluation of the same rows without corrections or shifts."""
         return self._with_corrections(0)
 
-    def stage(self, cuts: int) -> Known[None]:
+    def start_cuts(self, rows: Rows, passed: int = 0) -> None:
+        """Say which rows the cuts start from. They have `passed` that many cuts already."""
+        self._passing = [Traced(rows, None, frozenset())] * (passed + 1)
+
+    def passing(self, cuts: int) -> Traced[None]:
         """Return the rows that pass the first `cuts` cuts."""
-        stages = self._stages
-        if not stages:
-            stages.append(Known(self.source.rows, None, frozenset()))
-        while len(stages) <= cuts:
-            rows, reads = stages[-1].rows, stages[-1].reads
-            try:
-                cut = self.result(self.program.cuts[len(stages) - 1], rows)
-                stages.append(Known(rows.subset(cut.value[NOMINAL].data), None, reads | cut.reads))
-            except NoEvents:
-                stages.append(stages[-1])
-        return stages[cuts]
+        for rule in self.program.cuts[len(self._passing) - 1 : cuts]:
+            last = self._passing[-1]
+            with suppress(NoEvents):
+                cut = self.result(rule, last.rows)
+                rows = last.rows.subset(cut.value[NOMINAL].data)
+                last = Traced(rows, None, last.reads | cut.reads)
+            self._passing.append(last)
+        return self._passing[cuts]
 
-    def result(self, rule: Rule, rows: Rows) -> Known[Result]:
+    def result(self, rule: Rule, rows: Rows) -> Traced[Result]:
         """Return what a cut, column, weight or correction gives for `rows`."""
-        return narrowed(self.covering(rule, rows), rows)
+        return restricted(self.covering(rule, rows), rows)
 
-    def covering(self, rule: Rule, rows: Rows) -> Known[Result]:
+    def covering(self, rule: Rule, rows: Rows) -> Traced[Result]:
         """Return the result for `rows` and for all other rows that it has been computed for."""
         known = self.results.get(rule)
         if known is None or (len(rows) and not len(known.rows)):
@@ -132,7 +123,7 @@ class Evaluation:
         self.results[rule] = known
         return known
 
-    def unshifted(self, rule: Rule, rows: Rows) -> Known[Result] | None:
+    def unshifted(self, rule: Rule, rows: Rows) -> Traced[Result] | None:
         """Return the result for the distinct events of `rows`; None if a shift changes it."""
         return self.result(rule, rows)
 
@@ -140,15 +131,12 @@ class Evaluation:
         """Free a column that is stored. The nominal one stays, for the shifts to share."""
 
     def distinct(self, rows: Rows) -> DistinctEvents:
+        """Return the events that `rows` stand for."""
         return DistinctEvents(rows)
 
     def origins(self, rows: Rows) -> tuple[Index, Index]:
         """Return for each row the position of its variation in `names`, and of its event."""
         return np.zeros(len(rows), np.int64), rows.index
-
-    def entries(self, rows: Rows) -> Index:
-        """Return the position of each row's event in the input file."""
-        return self.origins(rows)[1] + self.source.branches.start
 
     def named(self, rule: Rule, rows: Rows) -> tuple[Any, frozenset[str]]:
         """Return `events.<name>` for a define or a column, and its trace."""
@@ -171,7 +159,7 @@ class Evaluation:
         if len(known.rows) != len(rows):
             value = results.defined_at(known.value, rows.places_in(known.rows))
             # The next function after the same cuts reuses the fields that this one gathers.
-            known = Known(rows, value, known.reads)
+            known = Traced(rows, value, known.reads)
             made.insert(0, known)
         return results.defined_at(known.value, None), known.reads
 
@@ -187,7 +175,7 @@ class Evaluation:
 
     def lists(self, name: str, rows: Rows) -> Lists | None:
         """Return the lengths of a branch's lists, which no correction or shift of ours changes."""
-        lists = self.source.branches.lists(name)
+        lists = self.chunk.lists(name)
         return lists if len(rows) == rows.total else rows.pick(lists).lists
 
     def longest_lists(self, changes: frozenset[str]) -> float:
@@ -204,39 +192,40 @@ class Evaluation:
         return self._run(call, partial(self._as_replacements, call), under, sign)
 
     def _gather(self, name: str, rows: Rows) -> Numbers:
+        """Return a branch from the last correction that replaces it, or else from the input."""
         for place, rule in reversed(list(enumerate(self._corrections))):
             if name in rule.targets:
                 known = self._with_corrections(place).covering(rule, rows)
-                corrected = narrowed(replace(known, value={name: known.value[name]}), rows)
+                corrected = restricted(replace(known, value={name: known.value[name]}), rows)
                 return Numbers(corrected.value[name].data, self.lists(name, rows))
         if self._corrections:
             return self.uncorrected().branch(name, rows)
-        self.catalogue.type_of(name)
-        numbers = Numbers(self.source.branches.content(name), self.source.branches.lists(name))
+        self.catalogue.type_of(name)  # raises for a missing branch
+        numbers = self.chunk.numbers(name)
         if len(rows) < rows.total:
             numbers = numbers.pick(rows.pick(numbers.lists))
         return numbers.widened()
 
     def _with_corrections(self, count: int) -> "Evaluation":
         if count not in self._family:
-            arguments = self.program, self.context, self.source, count, self._family
+            arguments = self.program, self.context, self.chunk, count, self._family
             self._family[count] = Evaluation(*arguments)
         return self._family[count]
 
-    def _define(self, rule: Rule, rows: Rows) -> Known[Any]:
+    def _define(self, rule: Rule, rows: Rows) -> Traced[Any]:
         # Computing for all events that pass the cuts above the define serves later requests too.
-        stage = self.program.stage[rule]
-        if stage < len(self._stages) and rows.within(self._stages[stage].rows):
-            rows = self._stages[stage].rows
+        cuts = self.program.cuts_above[rule]
+        if cuts < len(self._passing) and rows.within(self._passing[cuts].rows):
+            rows = self._passing[cuts].rows
         first = not any(one.defined.get(rule) for one in self._family.values())
         return self._run_define(FunctionCall(self, rule, rows, counting=first))
 
-    def _run_define(self, call: FunctionCall) -> Known[Any]:
-        value = self._run(call, results.as_defined, self._under())
+    def _run_define(self, call: FunctionCall) -> Traced[Any]:
+        value = self._run(call, results.as_defined, self._under)
         later = call.offered if results.may_read_later(value) else set()
-        return Known(call.rows, value, frozenset(call.reads | later))
+        return Traced(call.rows, value, frozenset(call.reads | later))
 
-    def _compute(self, rule: Rule, rows: Rows) -> Known[Result]:
+    def _compute(self, rule: Rule, rows: Rows) -> Traced[Result]:
         all_corrected = len(self._corrections) == len(self.program.corrections)
         nominal = all_corrected and self.names == (NOMINAL,)
         call = FunctionCall(self, rule, rows, counting=nominal or rule.kind == "correct")
@@ -252,7 +241,7 @@ class Evaluation:
             check = partial(results.as_factors, rule, varied=varied)
         else:
             check = partial(self._as_replacements, call)
-        return Known(rows, self._run(call, check, self._under()), frozenset(call.reads))
+        return Traced(rows, self._run(call, check, self._under), frozenset(call.reads))
 
     def _as_replacements(self, call: FunctionCall, value: Any, events: int) -> Result:
         def shape(name: str) -> Numbers:
@@ -264,9 +253,6 @@ class Evaluation:
 
         return results.as_replacements(call.rule, value, events, shape, read)
 
-    def _under(self) -> str:
-        return ""
-
     def _run(
         self, call: FunctionCall, check: Callable[[Any, int], T], under: str, *arguments: int
     ) -> T:
@@ -275,29 +261,33 @@ class Evaluation:
         except MemoryError:
             raise
         except (Exception, SystemExit) as error:
-            self.source.check()
+            self.chunk.check()
             typical = isinstance(error, ValueError | IndexError | ZeroDivisionError)
             if typical and not len(call.rows) and not isinstance(error, FlafError):
                 raise NoEvents from error
             situation = f"{call.rule} failed{under} ({self.context.where})"
             explained = explain(error, situation, self.context.advice_on_quotes())
             raise explained from (error.__cause__ if explained is error else error)
-        self.source.check()
+        self.chunk.check()
         return value
 
 
-def narrowed(known: Known[Result], rows: Rows) -> Known[Result]:
+def restricted(known: Traced[Result], rows: Rows) -> Traced[Result]:
     """Return a result for `rows`, which are among those that it is known for."""
     if len(known.rows) == len(rows):
-        return Known(rows, known.value, known.reads)
-    places = rows.places_in(known.rows)
-    return Known(rows, {key: one.take(places) for key, one in known.value.items()}, known.reads)
+        return Traced(rows, known.value, known.reads)
+    return taken(known, rows.places_in(known.rows), rows)
 
 
-def joined(old: Known[Result], new: Known[Result]) -> Known[Result]:
+def taken(known: Traced[Result], places: Index, rows: Rows) -> Traced[Result]:
+    """Return the entries `places` of a result, as the result for `rows`."""
+    return Traced(rows, {key: one.take(places) for key, one in known.value.items()}, known.reads)
+
+
+def joined(old: Traced[Result], new: Traced[Result]) -> Traced[Result]:
     """Return the result for the rows of both, without the variations of a weight."""
     if not len(old.rows):
-        return Known(new.rows, new.value, old.reads | new.reads)
+        return Traced(new.rows, new.value, old.reads | new.reads)
     rows = old.rows.joined_with(new.rows)
     places = [(known.rows.places_in(rows), known.value) for known in (old, new)]
     # Only a weight's keys can differ, and a factor that is not given is one.
@@ -308,4 +298,4 @@ def joined(old: Known[Result], new: Known[Result]) -> Known[Result]:
         )
         for key in results.without_variations(old.value | new.value)
     }
-    return Known(rows, value, old.reads | new.reads)
+    return Traced(rows, value, old.reads | new.reads)

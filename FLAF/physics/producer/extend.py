@@ -8,21 +8,28 @@ from pathlib import Path
 import numpy as np
 
 from FLAF.errors import AnalysisError
-from FLAF.physics.events.branches import Branches, Catalogue, SharedLists
+from FLAF.physics.events.branches import Catalogue, SharedLists
 from FLAF.physics.events.rows import Rows
-from FLAF.physics.events.trees import flat_of
-from FLAF.physics.kernels.lists import Array, Lists, pick_events
+from FLAF.physics.events.trees import branch_data
+from FLAF.physics.kernels.caching import cached_method
+from FLAF.physics.kernels.lists import Array, Lists, Pick, pick_events
 from FLAF.physics.kernels.numbers import Numbers
-from FLAF.physics.producer.assembly import Assembly, Selected, select, select_shifted
+from FLAF.physics.producer.assembly import Assembly, SelectedEvents, select, select_shifted
 from FLAF.physics.producer.batches import Batch, in_batches, unchanged_cuts
 from FLAF.physics.producer.context import ProducerContext
 from FLAF.physics.producer.evaluation import Evaluation
 from FLAF.physics.producer.loading import load_producer
-from FLAF.physics.producer.output import Output
-from FLAF.physics.producer.program import WHICH_SHIFT, ProducerProgram, Variation, alike, lengths_of
+from FLAF.physics.producer.output import TupleOutput
+from FLAF.physics.producer.program import (
+    WHICH_SHIFT,
+    ProducerProgram,
+    Variation,
+    grouped_by_changes,
+    lengths_of,
+)
 from FLAF.physics.producer.settings import TupleSettings
 from FLAF.physics.producer.weights import finite
-from FLAF.physics.tuples.columns import VariedColumn
+from FLAF.physics.tuples.columns import Column, VariedColumn
 from FLAF.physics.tuples.layout import (
     GEN_WEIGHT,
     SELECTED,
@@ -62,7 +69,7 @@ def extend(
             [WEIGHT] if program.weights or weigher else []
         )
         names += [rule.name for rule in program.columns]
-        output = Output(target, names, stack, level=ZSTD_LEVEL if weigher else None)
+        output = TupleOutput(target, names, stack, level=ZSTD_LEVEL if weigher else None)
         context = ProducerContext(settings, tuples.name, files)
         extension = _Extension(program, context, tuples)
         start, longest = 0, chunk_events or min(tuples.chunk_rows(), CHUNK_ROWS)
@@ -89,46 +96,38 @@ def extend(
 
 
 class _TupleChunk:
-    """A chunk of a tuple as the input of an evaluation, and its nominal `Branches`."""
+    """A chunk of a tuple, as an `InputChunk`."""
 
-    def __init__(self, catalogue: Catalogue, chunk: Chunk) -> None:
+    def __init__(self, catalogue: Catalogue, stored: Chunk) -> None:
         self.catalogue = catalogue
-        self.chunk = chunk
-        self.start = chunk.start
-        self.rows = Rows.where(chunk.selected())
+        self.stored = stored
+        self.start = stored.start
         self._shared = SharedLists()
-        self._read: dict[tuple[str, bool], Numbers] = {}
 
-    def __len__(self) -> int:
-        return len(self.chunk)
+    @cached_method
+    def numbers(self, name: str) -> Numbers:
+        return self._as_numbers(name, self.stored.column(name))
 
-    @property
-    def branches(self) -> Branches:
-        return self
-
-    def content(self, name: str) -> Array:
-        return self.numbers(name).data
+    @cached_method
+    def variations(self, name: str) -> Numbers:
+        """Return all variations of a column, as `VariedColumn.varied` has them."""
+        return self._as_numbers(name, self.stored.with_variations(name).varied)
 
     def lists(self, name: str) -> Lists | None:
         return self.numbers(name).lists
 
-    def numbers(self, name: str, varied: bool = False) -> Numbers:
-        """Return a column, or all its variations as `VariedColumn.varied` has them."""
-        if (name, varied) not in self._read:
-            column = self.chunk.with_variations(name).varied if varied else self.chunk.column(name)
-            content, counts = flat_of(column)
-            lists = None if counts is None else self._shared(name, counts)
-            self._read[name, varied] = Numbers(content, lists)
-        return self._read[name, varied]
-
     def check(self) -> None:
         """Do nothing: the reader's errors pass through the analyst's code unchanged."""
+
+    def _as_numbers(self, name: str, column: Column) -> Numbers:
+        content, counts = branch_data(column)
+        return Numbers(content, None if counts is None else self._shared(name, counts))
 
 
 class _StoredBatch(Batch):
     """A batch of the shifts that the tuple holds."""
 
-    source: _TupleChunk
+    chunk: _TupleChunk
 
     def lists(self, name: str, rows: Rows) -> Lists | None:
         if lengths_of(name) in self.changes:
@@ -141,19 +140,22 @@ class _StoredBatch(Batch):
         return self.everything.subset(self.branch(SELECTED, self.everything).data)
 
     def _changed(self, name: str, rows: Rows) -> Numbers:
-        stored = self.source.chunk.with_variations(name).names
-        if (stored, rows) not in self.memo:
-            variation, event = self.origins(rows)
-            places = np.array([stored.index(one) for one in self.names])
-            self.memo[stored, rows] = event * len(stored) + places.take(variation)
-        numbers = self.source.numbers(name, varied=True)
-        # The fields of a collection share their lists, and so their slots.
-        if (key := ((stored, numbers.lists), rows)) not in self.memo:
-            self.memo[key] = pick_events(numbers.lists, self.memo[stored, rows])
-        return numbers.pick(self.memo[key]).widened()
+        stored, numbers = self.chunk.stored.with_variations(name).names, self.chunk.variations(name)
+        return numbers.pick(self._stored_pick(stored, rows, numbers.lists)).widened()
+
+    @cached_method
+    def _stored_pick(self, stored: tuple[str, ...], rows: Rows, lists: Lists | None) -> Pick:
+        """Return the slots of `rows` in a column that has the variations `stored`."""
+        if lists is not None:
+            return pick_events(lists, self._stored_pick(stored, rows, None).slots)
+        variation, event = self.origins(rows)
+        places = np.array([stored.index(one) for one in self.names])
+        return Pick(event * len(stored) + places.take(variation), None)
 
 
 class _Extension:
+    """Computes the columns of a friend, chunk by chunk."""
+
     def __init__(self, program: ProducerProgram, context: ProducerContext, tuples: Tuples) -> None:
         self.cutflow: list[CutRow] = []
         self._program = program
@@ -174,14 +176,15 @@ class _Extension:
             )
         own = program.shift_names or []
         program.shift_names = [*tuples.layout.shifts, *own] if tuples.layout.shifts else None
-        self._refuse_known(self._own_shifts)
+        self._refuse_taken_names(self._own_shifts)
         program.check_targets(self._catalogue, varied)
 
     def columns(self, chunk: Chunk) -> dict[str, VariedColumn]:
-        program, source = self._program, _TupleChunk(self._catalogue, chunk)
-        evaluation = Evaluation(program, self._context, source)
+        program = self._program
+        evaluation = Evaluation(program, self._context, _TupleChunk(self._catalogue, chunk))
+        evaluation.start_cuts(Rows.where(chunk.selected()))
         for passed, cut in enumerate(program.cuts, start=1):
-            self.cutflow.append(CutRow(cut.name, len(evaluation.stage(passed).rows), (), ()))
+            self.cutflow.append(CutRow(cut.name, len(evaluation.passing(passed).rows), (), ()))
         # A column of the tuple that a shift of ours changes is stored again, with its variations.
         shifted = {name for variation in self._own for name in variation.changes} - {WHICH_SHIFT}
         branches = sorted(shifted - {rule.name for rule in program.columns})
@@ -191,19 +194,19 @@ class _Extension:
         read = {*branches, *(name for one in evaluation.results.values() for name in one.reads)}
         read |= {WHICH_SHIFT, SELECTED}
         followed = [one for one in self._stored if not read.isdisjoint(one.changes)]
-        for group in alike(followed):
+        for group in grouped_by_changes(followed):
             start, cuts = rows, 0
             if SELECTED not in group[0].changes:
                 cuts = unchanged_cuts(evaluation, group[0].changes)
-                start = evaluation.stage(cuts).rows
+                start = evaluation.passing(cuts).rows
             make = partial(_StoredBatch, evaluation, start=start, cuts=cuts)
             selections += in_batches(group, len(start), make, partial(select, branches=branches))
-        evaluation.release()
+        evaluation.close()
         assembly = Assembly(selections, rows)
         # Without event ids, another unchanged column still gives the friend its rows.
         copied = self._tuples.event_ids or (GEN_WEIGHT,)
         columns = {name: VariedColumn.of(chunk.column(name)) for name in copied}
-        self._refuse_known(nominal.weight_names)
+        self._refuse_taken_names(nominal.weight_names)
         self._weight_names.update(nominal.weight_names)
         if program.cuts:
             columns[SELECTED] = assembly.selected()
@@ -218,7 +221,7 @@ class _Extension:
         return Layout(old.is_data, shifts, weights, old.normalised)
 
     def _varied_weights(
-        self, nominal: Selected, chunk: Chunk, followed: Sequence[Variation]
+        self, nominal: SelectedEvents, chunk: Chunk, followed: Sequence[Variation]
     ) -> dict[str, Array]:
         """Return the tuple's weights times ours, for the variations that change only one."""
         ours, index = nominal.weights, nominal.events.index
@@ -229,7 +232,7 @@ class _Extension:
         varied |= {name: stored * product for name, product in ours.varied.items()}
         return {name: finite(product, self._context) for name, product in varied.items()}
 
-    def _refuse_known(self, names: Sequence[str]) -> None:
+    def _refuse_taken_names(self, names: Sequence[str]) -> None:
         layout = self._tuples.layout
         known = {*layout.shifts, *map(systematic_of, layout.weight_variations)}
         for name in sorted(known.intersection(map(systematic_of, names))):
@@ -246,7 +249,7 @@ def _stored_variations(tuples: Tuples) -> list[Variation]:
         name: {WHICH_SHIFT} if name in shifts else set() for name in tuples.layout.variations
     }
     for column in tuples.columns:
-        traces = [column, lengths_of(column)] if tuples.type_of(column).jagged else [column]
+        reads = [column, lengths_of(column)] if tuples.type_of(column).jagged else [column]
         for name in changes.keys() & tuples.variations_of(column):
-            changes[name].update(traces)
+            changes[name].update(reads)
     return [Variation(name, frozenset(columns)) for name, columns in changes.items() if columns]

@@ -1,4 +1,4 @@
-"""Writes chunks that need not agree in their columns, so that the file is as if they had."""
+"""Writes a tuple chunk by chunk, although a column's type and variations may differ by chunk."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
@@ -17,7 +17,7 @@ OUTPUT_BYTES = 200_000_000
 FIRST_CHUNK_EVENTS = 25_000
 
 
-class Output:
+class TupleOutput:
     """The tuple being written. It gets every variation of any chunk, in a type that fits all.
 
     When a chunk brings more than those before it, which is rare, what is written is copied. `stack`
@@ -69,11 +69,8 @@ class Output:
     def _widen(self, name: str, schema: ColumnSchema, strict: bool) -> None:
         types, kind = self._types if strict else self._suggested, schema.type
         if (known := types.get(name, kind)) != kind:
-            if known.jagged != kind.jagged and strict:
-                raise AnalysisError(
-                    f"The column {name!r} is a list for some events, a number for others."
-                )
-            kind = columns.common_type([known, kind])
+            both = [known, kind]
+            kind = common_type(name, both) if strict else columns.common_type(both)
         types[name] = kind
         if (variations := self._variations.get(name)) != schema.variations:
             self._variations[name] = tuple(sorted({*(variations or ()), *schema.variations}))
@@ -102,6 +99,13 @@ class Output:
             for chunk, rows in _chunks_of(earlier) if earlier else ():
                 writer.write(_conformed(chunk, rows, schema))
         return writer
+
+
+def common_type(name: str, kinds: Sequence[ColumnType]) -> ColumnType:
+    """Return the type that fits all parts of the column `name`."""
+    if len({kind.jagged for kind in kinds}) > 1:
+        raise AnalysisError(f"The column {name!r} is a list for some events, a number for others.")
+    return columns.common_type(kinds)
 
 
 def _chunks_of(path: Path) -> Iterable[tuple[dict[str, VariedColumn], int]]:

@@ -1,7 +1,7 @@
 """Runs a Producer over one NanoAOD file, and writes its tuple."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial, reduce
 from operator import and_
@@ -17,15 +17,14 @@ from FLAF.physics.events.nanoaod import CHUNK_EVENTS, EventTree, TreeChunk, open
 from FLAF.physics.events.rows import Rows
 from FLAF.physics.events.source import Source
 from FLAF.physics.kernels.lists import Array
-from FLAF.physics.kernels.numbers import Numbers
 from FLAF.physics.producer.api import MET_FLAGS, Rule
 from FLAF.physics.producer.assembly import Assembly, select, select_shifted
 from FLAF.physics.producer.batches import Batch, in_batches
 from FLAF.physics.producer.context import ProducerContext
 from FLAF.physics.producer.evaluation import Evaluation
 from FLAF.physics.producer.loading import load_producer
-from FLAF.physics.producer.output import Output
-from FLAF.physics.producer.program import ProducerProgram, alike
+from FLAF.physics.producer.output import TupleOutput
+from FLAF.physics.producer.program import ProducerProgram, grouped_by_changes
 from FLAF.physics.producer.settings import TupleSettings
 from FLAF.physics.producer.weights import weights_of
 from FLAF.physics.tuples.columns import VariedColumn
@@ -53,7 +52,8 @@ def produce(
     `files` are those that `events.file` may give. The tuple does not depend on `chunk_events` or
     on `threads`, which decompress.
     """
-    with _production(settings, source, name, target, files, threads) as production:
+    with ExitStack() as stack:
+        production = _Production(settings, source, name, target, files, threads, stack)
         for chunk in production.chunks(chunk_events):
             production.process(chunk)
         return production.finish()
@@ -67,56 +67,46 @@ def probe(
     Processes the first `events` events, and keeps nothing.
     """
     began = perf_counter()
-    with TemporaryDirectory() as folder:
+    with TemporaryDirectory() as folder, ExitStack() as stack:
         sample, target = replace(settings, max_events=events), Path(folder, "probe.root")
-        with _production(sample, source, name, target, files, threads=1) as production:
-            tree, entries = production.events, production.book.entries
-            # A run on no events pays for imports and correction files, and reads no basket.
-            production.process(TreeChunk(tree, 0, 0))
-            started = perf_counter()
-            for chunk in production.chunks(None):
-                production.process(chunk)
-            per_event = (perf_counter() - started) / entries if entries else 0.0
-            production.finish()
+        production = _Production(sample, source, name, target, files, threads=1, stack=stack)
+        tree, entries = production.events, production.book.entries
+        # A run on no events pays for imports and correction files, and reads no basket.
+        production.process(TreeChunk(tree, 0, 0))
+        started = perf_counter()
+        for chunk in production.chunks(None):
+            production.process(chunk)
+        per_event = (perf_counter() - started) / entries if entries else 0.0
+        production.finish()
     return perf_counter() - began - per_event * entries, per_event, tree.entries
 
 
-class _NanoChunk:
-    """A chunk of NanoAOD as the input of an evaluation."""
-
-    def __init__(self, events: EventTree, chunk: TreeChunk) -> None:
-        self.catalogue = events.catalogue
-        self.check: Callable[[], None] = events.file.check
-        self.rows = Rows.all(len(chunk))
-        self.branches = chunk
-
-    def read(self, name: str) -> Any:
-        """Return a branch as the file has it, for the bookkeeping."""
-        content, lists = self.branches.content(name), self.branches.lists(name)
-        return content if lists is None else plain(Values(Numbers(content, lists)))
-
-
 class _Production:
+    """One input file on its way to a tuple. `stack` closes both files."""
+
     def __init__(
         self,
-        program: ProducerProgram,
-        context: ProducerContext,
-        directory: Any,
-        events: EventTree,
-        output: Output,
+        settings: TupleSettings,
+        source: Source,
+        name: str,
+        target: Path,
+        files: Mapping[str, Path],
+        threads: int,
+        stack: ExitStack,
     ) -> None:
-        settings = context.settings
+        rules = load_producer(settings.definition).rules
+        program = ProducerProgram(rules, _filters(settings.met_flags), settings.is_data)
+        directory, events = stack.enter_context(open_events(source, name, settings.tree, threads))
+        columns = [SELECTED, WEIGHT, *(rule.name for rule in program.columns)]
         self.events = events
         with events.file.decoding():
-            self.book = Bookkeeper(settings.generator, directory, events.tree, context.name)
+            self.book = Bookkeeper(settings.generator, directory, events.tree, name)
         self._program = program
-        self._context = context
-        self._output = output
+        self._context = ProducerContext(settings, name, files)
+        self._output = TupleOutput(target, columns, stack)
         self._variations = program.shifted_variations() if settings.variations else []
         self._weight_names: set[str] = set()
-        undefined = (
-            name for name in names_in(settings.stitch_bins) if name not in events.catalogue
-        )
+        undefined = (one for one in names_in(settings.stitch_bins) if one not in events.catalogue)
         self._for_stitching = program.before_cuts(undefined, "The stitching file")
         program.check_targets(events.catalogue, settings.variations)
 
@@ -128,17 +118,15 @@ class _Production:
         )
 
     def process(self, chunk: TreeChunk) -> None:
-        source = _NanoChunk(self.events, chunk)
-        evaluation = Evaluation(self._program, self._context, source)
-        read = with_defined(source.read, self._defined(evaluation))
-        counted = self.book.open_chunk(len(chunk), read, self._preserved(evaluation))
-        if counted.certified is not None:
-            source.rows = Rows.where(counted.certified)
+        evaluation, rows = Evaluation(self._program, self._context, chunk), Rows.all(len(chunk))
+        read = with_defined(partial(_as_stored, chunk), self._defined(evaluation, rows))
+        counted = self.book.open_chunk(len(chunk), read, self._preserved(evaluation, rows))
+        evaluation.start_cuts(rows if counted.certified is None else Rows.where(counted.certified))
         for passed, cut in enumerate(self._program.cuts, start=1):
-            counted.record_cut(cut.name, evaluation.stage(passed).rows.index)
+            counted.record_cut(cut.name, evaluation.passing(passed).rows.index)
         nominal = select(evaluation)
         selections = [nominal, *select_shifted(evaluation, self._variations)]
-        evaluation.release()
+        evaluation.close()
         if any(rule.kind == "weight" for rule in self._program.declared):
             counted.record_cut(ALL_WEIGHTS, nominal.events.index, nominal.weights.product)
         self._weight_names.update(nominal.weight_names)
@@ -166,9 +154,9 @@ class _Production:
         self._output.finish(Layout(context.settings.is_data, shifts, names))
         return summary
 
-    def _preserved(self, nominal: Evaluation) -> dict[str, Array]:
-        """Return the product of the weights that preserve the normalisation, on all events."""
-        rules, rows = self._program.preserving, nominal.source.rows
+    def _preserved(self, nominal: Evaluation, rows: Rows) -> dict[str, Array]:
+        """Return the product of the weights that preserve the normalisation, by variation."""
+        rules = self._program.preserving
         if not rules:
             return {}
         weights = weights_of(nominal, rules, rows)
@@ -178,50 +166,33 @@ class _Production:
             product = weights_of(batch, rules, batch.everything).product
             return dict(zip(batch.names, np.split(product, len(batch.names)), strict=True))
 
-        for group in alike(self._variations):
+        for group in grouped_by_changes(self._variations):
             if not weights.reads.isdisjoint(group[0].changes):
                 make = partial(Batch, nominal, start=rows, cuts=0)
                 for found in in_batches(group, len(rows), make, shifted):
                     products |= found
         return products
 
-    def _defined(self, nominal: Evaluation) -> dict[str, Any]:
-        """Return the producer's values that the stitching bins cut on, for all events."""
-        rows = nominal.source.rows
+    def _defined(self, nominal: Evaluation, rows: Rows) -> dict[str, Any]:
+        """Return the producer's values that the stitching bins cut on."""
         rules = self._for_stitching if len(rows) else ()
         return {rule.name: plain(nominal.named(rule, rows)[0]) for rule in rules}
 
     def _in_tree(
-        self, compute: Callable[[Evaluation], dict[str, Any]], tree: Any, start: int, stop: int
-    ) -> dict[str, Any]:
+        self, compute: Callable[[Evaluation, Rows], Any], tree: Any, start: int, stop: int
+    ) -> Any:
         """Apply `_preserved` or `_defined` to some events of another tree."""
         events = EventTree(tree, self.events.file)
         events.catalogue.where = f"The tree {tree.name} of {self._context.name}"
-        source = _NanoChunk(events, TreeChunk(events, start, stop))
-        evaluation = Evaluation(self._program, self._context, source)
-        found = compute(evaluation)
-        evaluation.release()
-        return found
+        chunk = TreeChunk(events, start, stop)
+        with closing(Evaluation(self._program, self._context, chunk)) as evaluation:
+            return compute(evaluation, Rows.all(len(chunk)))
 
 
-@contextmanager
-def _production(
-    settings: TupleSettings,
-    source: Source,
-    name: str,
-    target: Path,
-    files: Mapping[str, Path],
-    threads: int,
-) -> Iterator[_Production]:
-    rules = load_producer(settings.definition).rules
-    program = ProducerProgram(rules, _filters(settings.met_flags), settings.is_data)
-    with ExitStack() as stack:
-        directory, events = stack.enter_context(open_events(source, name, settings.tree, threads))
-        names = [SELECTED, WEIGHT, *(rule.name for rule in program.columns)]
-        output = Output(target, names, stack)
-        yield _Production(
-            program, ProducerContext(settings, name, files), directory, events, output
-        )
+def _as_stored(chunk: TreeChunk, name: str) -> Any:
+    """Return a branch as the file has it, for the bookkeeping."""
+    numbers = chunk.numbers(name)
+    return numbers.data if numbers.lists is None else plain(Values(numbers))
 
 
 def _filters(met_flags: tuple[str, ...]) -> list[Rule]:

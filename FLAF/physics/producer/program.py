@@ -8,7 +8,7 @@ from FLAF.physics.events.branches import Catalogue
 from FLAF.physics.producer.api import Kind, Rule
 from FLAF.physics.tuples.layout import variations_of
 
-#: What a trace holds for a function that asked which shift it runs under. Every shift changes it.
+#: A function that asks which shift it runs under counts as reading this. Every shift changes it.
 WHICH_SHIFT = "(shift)"
 
 
@@ -17,7 +17,7 @@ class Variation:
     """One direction of a shift, or a weight variation that changes columns of the input tuple."""
 
     name: str
-    # A function whose trace holds none of these gives the nominal result.
+    # A function that reads none of these branches gives the nominal result.
     changes: frozenset[str]
     # None for a shift that the input tuple already holds.
     shift: Rule | None = None
@@ -55,8 +55,7 @@ class ProducerProgram:
         }
         # The columns that other functions have read so far.
         self.reused: set[Rule] = set()
-        # How many cuts stand above each rule.
-        self.stage = {
+        self.cuts_above = {
             rule: sum(self._place[cut] < place for cut in self.cuts)
             for rule, place in self._place.items()
         }
@@ -78,7 +77,7 @@ class ProducerProgram:
     def before_cuts(self, names: Iterable[str], reader: str) -> list[Rule]:
         """Return the defines and columns among `names`, which `reader` needs for every event."""
         rules = [self.named[name] for name in names if name in self.named]
-        for rule in (rule for rule in rules if self.stage[rule] > self._filters):
+        for rule in (rule for rule in rules if self.cuts_above[rule] > self._filters):
             raise AnalysisError(
                 f"{reader} needs {rule} for all events, but it stands below a cut. Move "
                 f"{rule.name!r} above the first cut."
@@ -90,7 +89,7 @@ class ProducerProgram:
         rule = self.named.get(name)
         if rule is None or not self._is_above(rule, reader):
             return None
-        if self.stage[rule] > self._filters and _precedes_cuts(reader):
+        if self.cuts_above[rule] > self._filters and _precedes_cuts(reader):
             raise AnalysisError(
                 f"{reader} sees events before the cuts, so it cannot use {rule}, which stands "
                 f"below one. Move {name!r} above the first cut."
@@ -141,7 +140,7 @@ def _precedes_cuts(rule: Rule) -> bool:
     return rule.kind in ("shift", "correct") or rule.preserve_normalization
 
 
-def alike(variations: Iterable[Variation]) -> list[list[Variation]]:
+def grouped_by_changes(variations: Iterable[Variation]) -> list[list[Variation]]:
     """Group the variations that change the same branches, and so rerun the same functions."""
     groups: dict[tuple[frozenset[str], bool], list[Variation]] = {}
     for variation in variations:
@@ -150,5 +149,5 @@ def alike(variations: Iterable[Variation]) -> list[list[Variation]]:
 
 
 def lengths_of(branch: str) -> str:
-    """Return what a trace holds for a function that used only the lengths of a branch's lists."""
+    """Return what a function counts as reading if it uses only the lengths of a branch's lists."""
     return f"len({branch})"

@@ -1,4 +1,4 @@
-"""Checks what each kind of function returned, and brings it into flat form."""
+"""Checks what each kind of function returned, and converts it to flat numpy arrays."""
 
 from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
@@ -8,8 +8,8 @@ import awkward as ak
 import numpy as np
 
 from FLAF.errors import AnalysisError
-from FLAF.physics.events.arrays import SCALARS, FlatBacked, adopted, numbers_of, take_events
-from FLAF.physics.kernels.lists import Array, Index
+from FLAF.physics.events.arrays import SCALARS, FlatBacked, adopted, numbers_of, picked
+from FLAF.physics.kernels.lists import Array, Index, pick_events
 from FLAF.physics.kernels.numbers import Numbers
 from FLAF.physics.producer.api import Members, Rule, Varied, check_name
 from FLAF.physics.tuples.layout import NOMINAL
@@ -54,12 +54,14 @@ def as_mask(value: Any, events: int) -> Result:
 
 
 def as_column(rule: Rule, value: Any, events: int, varied: bool) -> Result:
+    """Check what a column returned. Its variations are computed only if `varied`."""
     if isinstance(value, Varied):
         return _with_variations(NOMINAL, rule.name, value, events, varied)
     return {NOMINAL: _complete(_numbers(value, events, "a column"))}
 
 
 def as_factors(rule: Rule, value: Any, events: int, varied: bool) -> Result:
+    """Check what a weight returned. Its variations are computed only if `varied`."""
     factors: Result = {}
     for name, one in (value if isinstance(value, Mapping) else {rule.name: value}).items():
         check_name(name, "Its dict")
@@ -119,24 +121,25 @@ def _non_finite_events(numbers: Numbers) -> Index:
 
 def as_defined(value: Any, events: int) -> Any:
     """Check what a define returned: per-event arrays or constants, also in dicts and tuples."""
-    if isinstance(value, Mapping):
-        return {key: as_defined(one, events) for key, one in value.items()}
-    if isinstance(value, tuple):
-        return _same_tuple(value, [as_defined(one, events) for one in value])
-    _refuse_reduction(value)
-    if isinstance(value, (*SCALARS, str)):
-        return value
-    array = adopted(ak.Array(value)) if isinstance(value, list) else adopted(value)
-    _check_length(array, events, "an array")
-    return array
+
+    def checked(one: Any) -> Any:
+        _refuse_reduction(one)
+        if isinstance(one, (*SCALARS, str)):
+            return one
+        array = adopted(ak.Array(one) if isinstance(one, list) else one)
+        _check_length(array, events, "an array")
+        return array
+
+    return each_array(value, checked)
 
 
 def each_array(value: Any, change: Callable[[Any], Any]) -> Any:
     """Apply `change` to a define's value, or to everything in its dicts and tuples."""
-    if isinstance(value, dict):
+    if isinstance(value, Mapping):
         return {key: each_array(one, change) for key, one in value.items()}
     if isinstance(value, tuple):
-        return _same_tuple(value, [each_array(one, change) for one in value])
+        # A named tuple keeps its type.
+        return getattr(type(value), "_make", tuple)([each_array(one, change) for one in value])
     return change(value)
 
 
@@ -145,7 +148,9 @@ def defined_at(value: Any, places: Index | None) -> Any:
 
     def at(array: Any) -> Any:
         if isinstance(array, FlatBacked):
-            return type(array)(array._flat) if places is None else take_events(array, places)
+            if places is None:
+                return type(array)(array._flat)
+            return picked(array, pick_events(array._flat.lists, places))
         if isinstance(array, ak.Array):
             return ak.Array(array) if places is None else array[places]
         if isinstance(array, np.ndarray):
@@ -162,10 +167,6 @@ def may_read_later(value: Any) -> bool:
     if isinstance(value, FlatBacked):
         return not isinstance(value._flat, Numbers) and value._flat.reads_later
     return isinstance(value, ak.Array)
-
-
-def _same_tuple(model: tuple[Any, ...], parts: list[Any]) -> Any:
-    return getattr(type(model), "_make", tuple)(parts)
 
 
 def _refuse_reduction(value: Any) -> None:

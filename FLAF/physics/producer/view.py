@@ -13,14 +13,15 @@ import numpy as np
 
 from FLAF.errors import AnalysisError, MissingBranch, suggest
 from FLAF.physics.events.arrays import Values
-from FLAF.physics.events.branches import TRIGGER_GROUPS, Catalogue, is_trigger
+from FLAF.physics.events.branches import Catalogue, InputChunk
 from FLAF.physics.events.flags import ADVICE
 from FLAF.physics.events.particles import Objects
-from FLAF.physics.events.probing import refuse_probe
 from FLAF.physics.events.records import FlatRecords
 from FLAF.physics.events.references import attached
 from FLAF.physics.events.rows import Rows
+from FLAF.physics.events.triggers import TRIGGER_GROUPS, is_trigger, require_plain_read
 from FLAF.physics.kernels import random
+from FLAF.physics.kernels.caching import cached_method
 from FLAF.physics.kernels.lists import Array, Index, Lists, gather
 from FLAF.physics.kernels.numbers import Numbers, wide
 from FLAF.physics.producer import results
@@ -37,6 +38,7 @@ class Evaluator(Protocol):
 
     program: ProducerProgram
     context: ProducerContext
+    chunk: InputChunk
     catalogue: Catalogue
     #: The variations that are evaluated.
     names: tuple[str, ...]
@@ -53,8 +55,6 @@ class Evaluator(Protocol):
 
     def lists(self, name: str, rows: Rows) -> Lists | None: ...
 
-    def entries(self, rows: Rows) -> Array: ...
-
     def origins(self, rows: Rows) -> tuple[Index, Index]: ...
 
     def uncorrected(self) -> "Evaluator": ...
@@ -67,6 +67,7 @@ class FunctionCall:
     evaluation: Evaluator
     rule: Rule
     rows: Rows
+    # Whether `events.count` acts. Under shifts the same events come again.
     counting: bool
     reads: set[str] = field(default_factory=set)
     # The branches of every collection that was handed out, read or not.
@@ -86,7 +87,7 @@ class FunctionCall:
         return self.evaluation.lists(name, self.rows)
 
 
-class Group:
+class _Collection:
     """The branches `<name>_*`, read as the fields of one collection."""
 
     def __init__(self, call: FunctionCall, name: str) -> None:
@@ -137,7 +138,6 @@ class Events:
         context = call.evaluation.context
         vars(self).update(
             _call=call,
-            _groups={},
             config=context.config,
             dataset=context.dataset,
             era=context.settings.era,
@@ -145,7 +145,6 @@ class Events:
         )
 
     _call: FunctionCall
-    _groups: dict[str, FlatRecords]
 
     def __len__(self) -> int:
         return len(self._call.rows)
@@ -169,7 +168,7 @@ class Events:
         if name.startswith("_"):
             raise AttributeError(name)
         if (name in TRIGGER_GROUPS or is_trigger(name)) and name not in self:
-            refuse_probe(name, sys._getframe(1))
+            require_plain_read(name, sys._getframe(1))
         return self[name]
 
     def __getitem__(self, name: str | tuple[str, ...]) -> Any:
@@ -188,7 +187,7 @@ class Events:
             return results.each_array(value, self._attached)
         if name in catalogue or is_trigger(name):
             if name not in catalogue:
-                refuse_probe(name, sys._getframe(1), as_item=True)
+                require_plain_read(name, sys._getframe(1), as_item=True)
             return Values(call.branch(name))
         if name in TRIGGER_GROUPS or catalogue.fields_of(name):
             return self._attached(Objects(self._group(name)))
@@ -220,7 +219,8 @@ class Events:
     @property
     def entry(self) -> Any:
         """Each event's position in the input file."""
-        return Values(Numbers(self._call.evaluation.entries(self._call.rows)))
+        evaluation = self._call.evaluation
+        return Values(Numbers(evaluation.origins(self._call.rows)[1] + evaluation.chunk.start))
 
     @property
     def identity(self) -> Array:
@@ -294,12 +294,11 @@ class Events:
             raise catalogue.missing(name)
         return self._group(name)
 
+    @cached_method
     def _group(self, name: str) -> FlatRecords:
-        if name not in self._groups:
-            group = Group(self._call, name)
-            size = len(self) if group.lists is None else group.lists.size
-            self._groups[name] = FlatRecords(group, size, group.lists)
-        return self._groups[name]
+        group = _Collection(self._call, name)
+        size = len(self) if group.lists is None else group.lists.size
+        return FlatRecords(group, size, group.lists)
 
 
 def shifts_of(events: Events) -> list[str]:

@@ -37,6 +37,6 @@ def test_chunks_get_shorter_where_events_hold_many_numbers(toy, monkeypatch):
     with nanoaod.open_events(toy.path, "toy", "Events") as (_, events):
         for chunk in events.chunks(60, lambda: 25):
             for name in ("MET_pt", "MET_phi"):
-                chunk.content(name)
+                chunk.numbers(name)
             lengths.append(len(chunk))
     assert lengths == [25, 11, 11, 11, 2]

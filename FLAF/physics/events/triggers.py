@@ -1,4 +1,4 @@
-"""Tells whether the analyst's code reads a trigger path, or asks whether the file has it.
+"""Trigger paths, which some files of a dataset may lack.
 
 `events.HLT.New` is false in a file without that path. `hasattr(events.HLT, "New")` makes the same
 call to `__getattr__`, and must get an AttributeError. Only the caller's bytecode tells them apart.
@@ -11,10 +11,19 @@ from types import CodeType, FrameType
 
 from FLAF.errors import MissingBranch
 
+TRIGGER_GROUPS = ("HLT", "L1", "DST")
+# An `except` with one of these names may be meant for a missing path.
 _CAUGHT = {"AttributeError", "KeyError", "LookupError", "Exception", "BaseException"}
 
 
-def refuse_probe(name: str, caller: FrameType, *, as_item: bool = False) -> None:
+def is_trigger(name: str) -> bool:
+    """Return whether `name` has the form of a trigger path, such as HLT_IsoMu24."""
+    group, _, path = name.partition("_")
+    # Libraries probe arrays for lower-case attributes, and no path starts that way.
+    return group in TRIGGER_GROUPS and (path[:1].isupper() or path[:1].isdigit())
+
+
+def require_plain_read(name: str, caller: FrameType, *, as_item: bool = False) -> None:
     """Raise an AttributeError unless `caller` plainly reads the absent trigger `name`.
 
     A plain read is `x.name`, `x[name]` or `getattr(x, name)`, outside a `try` that has a fallback
