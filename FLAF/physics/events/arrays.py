@@ -8,7 +8,7 @@ objects, on the numbers of their slots. Values and types are those of plain awkw
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import awkward as ak
@@ -47,7 +47,7 @@ class _Masker:
 
 
 class FlatBacked(ak.Array):  # type: ignore[misc]
-    """What arrays of numbers and of objects share: selection, and the way back to awkward."""
+    """An awkward array in flat form. What it has no fast path for is left to plain awkward."""
 
     _behavior = None
     _attrs = None
@@ -84,7 +84,7 @@ class FlatBacked(ak.Array):  # type: ignore[misc]
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
         simple = method == "__call__" and not options and ufunc.nout == 1 and not ufunc.signature
-        result = _elementwise(ufunc, inputs, any_numbers_of) if simple else None
+        result = elementwise(ufunc, inputs, nested_numbers_of) if simple else None
         if result is not None:
             return Values(result)
         return adopted(getattr(ufunc, method)(*plain(inputs), **plain(options)))
@@ -144,7 +144,7 @@ class RecordsArray(FlatBacked):
         self._become(ak.without_field(self, where))
 
     def _become(self, changed: Any) -> None:
-        # Only this handle changes: `events` hands out a new one each time.
+        # Only this array changes: `events` hands out a new one each time.
         self.__dict__.clear()
         object.__setattr__(self, "__class__", type(changed))
         self.__dict__.update(changed.__dict__)
@@ -154,7 +154,7 @@ class RecordsArray(FlatBacked):
 NAMED_CLASSES: dict[str, tuple[type[RecordsArray], type]] = {}
 
 
-def is_ours(name: str) -> bool:
+def has_our_methods(name: str) -> bool:
     """Return whether awkward gives records of this name our methods, and not someone else's."""
     return name in NAMED_CLASSES and ak.behavior.get(("*", name)) is NAMED_CLASSES[name][1]
 
@@ -182,7 +182,7 @@ def rearranged(flat: Flat, slots: Any) -> Flat | None:
 
     The result is None if `slots` is not an ordinary array of numbers.
     """
-    found = slots if isinstance(slots, Numbers) else any_numbers_of(slots)
+    found = slots if isinstance(slots, Numbers) else nested_numbers_of(slots)
     if found is None or found.data.dtype != np.int64 or getattr(slots, "_attrs", None):
         return None
     # The slots tell which values are None, so the type loses its option where awkward drops it.
@@ -220,7 +220,7 @@ def flat_of(value: Any) -> Flat | None:
     return None
 
 
-def any_numbers_of(value: Any) -> Numbers | None:
+def nested_numbers_of(value: Any) -> Numbers | None:
     """Return the flat form of numbers in lists of any depth; None for everything else."""
     flat = flat_of(value)
     return flat if isinstance(flat, Numbers) else None
@@ -228,16 +228,31 @@ def any_numbers_of(value: Any) -> Numbers | None:
 
 def numbers_of(value: Any) -> Numbers | None:
     """Return the flat form of a number or a list of numbers per event, and otherwise None."""
-    numbers = any_numbers_of(value)
+    numbers = nested_numbers_of(value)
     return numbers if numbers is None or numbers.lists is None or numbers.lists.simple else None
 
 
-def elementwise(function: Callable[..., Array], inputs: tuple[Any, ...]) -> Numbers | None:
-    """Return `function` of the flat contents of scalars and of arrays that `numbers_of` accepts.
+def elementwise(
+    function: Callable[..., Array],
+    inputs: tuple[Any, ...],
+    read: Callable[[Any], Numbers | None] = numbers_of,
+) -> Numbers | None:
+    """Return `function` of the flat contents of scalars and of arrays that `read` accepts.
 
     They are broadcast as awkward does it. The result is None if that is not simple.
     """
-    return _elementwise(function, inputs, numbers_of)
+    given = [read(one) for one in inputs if not isinstance(one, SCALARS)]
+    arrays: Any = None if None in given else spread_all(given)  # type: ignore[arg-type]
+    if arrays is None:
+        return None
+    lists, data = arrays[0].lists, (one.data for one in arrays)
+    valid = reduce(both_valid, [one.valid for one in arrays])
+    contents = [one if isinstance(one, SCALARS) else next(data) for one in inputs]
+    if valid is None:
+        return Numbers(function(*contents), lists)
+    # The slots of missing values hold arbitrary numbers, which must not raise warnings.
+    with np.errstate(all="ignore"):
+        return Numbers(function(*contents), lists, valid)
 
 
 def spread(flat: Flat, lists: Lists | None) -> Flat | None:
@@ -261,24 +276,6 @@ def spread_all(flats: Sequence[Flat]) -> list[Flat] | None:
     return found if len(found) == len(flats) else None
 
 
-def _elementwise(
-    function: Callable[..., Array], inputs: tuple[Any, ...], read: Callable[[Any], Numbers | None]
-) -> Numbers | None:
-    given = [read(one) for one in inputs if not isinstance(one, SCALARS)]
-    arrays: Any = None if None in given else spread_all(given)  # type: ignore[arg-type]
-    if arrays is None:
-        return None
-    lists, valid, data = arrays[0].lists, None, (one.data for one in arrays)
-    for one in arrays:
-        valid = both_valid(valid, one.valid)
-    contents = [one if isinstance(one, SCALARS) else next(data) for one in inputs]
-    if valid is None:
-        return Numbers(function(*contents), lists)
-    # The slots of missing values hold arbitrary numbers, which must not raise warnings.
-    with np.errstate(all="ignore"):
-        return Numbers(function(*contents), lists, valid)
-
-
 def _keeps_objects(where: Any) -> bool:
     """Return whether an index names neither a field nor a single event."""
     parts = where if isinstance(where, tuple) else (where,)
@@ -288,13 +285,14 @@ def _keeps_objects(where: Any) -> bool:
 
 
 def _pick_for(flat: Flat, where: Any) -> Pick | None:
+    """Return the slots that the index `where` selects, or None to leave that to awkward."""
     lists = flat.lists
     if isinstance(where, tuple):
         all_events = len(where) == 2 and isinstance(where[0], slice) and where[0] == slice(None)
         if lists is None or not lists.simple or not all_events:
             return None
         return _pick_in_lists(lists, where[1])
-    index = any_numbers_of(where)
+    index = nested_numbers_of(where)
     if index is None or len(index) != len(flat):
         return None
     kind, within, complete = index.data.dtype.kind, index.lists, index.valid is None
@@ -314,6 +312,7 @@ def _pick_for(flat: Flat, where: Any) -> Pick | None:
 
 
 def _pick_in_lists(lists: Lists, where: Any) -> Pick | None:
+    """Do the same for `[:, where]`."""
     if type(where) is int:
         slots, _, present = kernels.pick_nth(lists, where)
         return Pick(slots, None) if present is not None and present.all() else None

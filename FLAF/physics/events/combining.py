@@ -4,6 +4,7 @@ As in `rearranging`, they work on slot numbers and read no field.
 """
 
 from collections.abc import Mapping, Sequence
+from functools import reduce
 from itertools import accumulate
 from typing import Any
 
@@ -23,14 +24,13 @@ from FLAF.physics.events.arrays import (
 )
 from FLAF.physics.events.layouts import fields_from, numbers_layout
 from FLAF.physics.events.rearranging import (
-    Function,
     aligned,
     flats_of,
-    is_usual,
+    gives_plain_array,
     picked_fields,
     records_of,
 )
-from FLAF.physics.events.records import Flat, FlatRecords, Joined
+from FLAF.physics.events.records import Concatenation, Flat, FlatRecords
 from FLAF.physics.kernels.kinematics import COORDINATES
 from FLAF.physics.kernels.lazy import repeated_patterns
 from FLAF.physics.kernels.lists import Index, Lists, Pick, pick_pairs
@@ -45,7 +45,7 @@ def _keys_and_arrays(arrays: Any) -> tuple[list[str] | None, list[Any]]:
 
 @instead_of(ak.combinations)
 def _combinations(array: Any, n: int, **options: Any) -> Any:
-    if (flat := flat_of(array)) is None or not is_usual(options):
+    if (flat := flat_of(array)) is None or not gives_plain_array(options):
         return None
     parts: Sequence[Flat] | None
     if flat.lists is None or not flat.lists.simple or options.get("axis", 1) not in (1, -1):
@@ -58,7 +58,7 @@ def _combinations(array: Any, n: int, **options: Any) -> Any:
 
 @instead_of(ak.argcombinations)
 def _argcombinations(array: Any, n: int, **options: Any) -> Any:
-    if options.get("axis", 1) != 1 or array.ndim == 1 or not is_usual(options):
+    if options.get("axis", 1) != 1 or array.ndim == 1 or not gives_plain_array(options):
         return None
     places = adopted(ak.local_index(array, axis=1))
     return _combinations(places, n, **options) if isinstance(places, Values) else None
@@ -98,7 +98,7 @@ def _zip(arrays: Any, *args: Any, **options: Any) -> Any:
     if args or options.keys() - {"with_name", "optiontype_outside_record", "behavior"}:
         return None if outside else _of_several(ak.zip, arrays, args, options)
     sized = next((one for one in values if isinstance(one, ak.Array)), None)
-    if sized is None or not is_usual(options):
+    if sized is None or not gives_plain_array(options):
         return None
     flats = flats_of(
         [np.full(len(sized), one) if isinstance(one, SCALARS) else one for one in values]
@@ -106,17 +106,15 @@ def _zip(arrays: Any, *args: Any, **options: Any) -> Any:
     parts = None if flats is None else aligned(flats)
     if parts is None or not outside:
         return records_of(parts, names, options.get("with_name"))
-    valid = None
-    for one in parts:
-        valid = both_valid(valid, one.valid)
+    valid = reduce(both_valid, [one.valid for one in parts])
     whole = [one.arranged(one.lists, None) for one in parts]
     return records_of(whole, names, options.get("with_name"), valid)
 
 
-def _of_several(function: Function, arrays: Any, args: Any, options: dict[str, Any]) -> Any:
+def _of_several(function: Any, arrays: Any, args: Any, options: dict[str, Any]) -> Any:
     """Return the records that `function`, `ak.zip` or `ak.cartesian`, makes of `arrays`."""
     names, values = _keys_and_arrays(arrays)
-    if (flats := flats_of(values)) is None or not is_usual(options):
+    if (flats := flats_of(values)) is None or not gives_plain_array(options):
         return None
     slots = [slots_of(one) for one in flats]
     given = slots if names is None else dict(zip(names, slots, strict=True))
@@ -126,10 +124,14 @@ def _of_several(function: Function, arrays: Any, args: Any, options: dict[str, A
 
 @instead_of(ak.concatenate)
 def _concatenate(arrays: Any, *args: Any, **options: Any) -> Any:
-    if not isinstance(arrays, list | tuple) or not is_usual(options):
+    if not isinstance(arrays, list | tuple) or not gives_plain_array(options):
         return None
     parts = [one._flat for one in arrays if isinstance(one, RecordsArray)]
-    if not parts or len(parts) != len(arrays) or not _joinable(joined := Joined(tuple(parts))):
+    if (
+        not parts
+        or len(parts) != len(arrays)
+        or not _joinable(joined := Concatenation(tuple(parts)))
+    ):
         return None
     *starts, size = accumulate((one.size for one in parts), initial=0)
     slots = [slots_of(one, start) for one, start in zip(parts, starts, strict=True)]
@@ -138,16 +140,14 @@ def _concatenate(arrays: Any, *args: Any, **options: Any) -> Any:
     return None if found is None else wrapped(found)
 
 
-def _joinable(joined: Joined) -> bool:
+def _joinable(joined: Concatenation) -> bool:
     """Return whether the common fields are numbers that numpy joins as awkward does."""
     first = joined.parts[0]
     for part in joined.parts:
-        if part.numbered or (part.name is None) != (first.name is None):
+        if part.numbered or part.is_union or (part.name is None) != (first.name is None):
             return False
         # Each collection must keep its own coordinates, such as no mass for photons.
         if COORDINATES.intersection(part.fields) != COORDINATES.intersection(first.fields):
-            return False
-        if part.is_union:
             return False
     for name in joined.fields:
         if not all(part.is_plain(name) for part in joined.parts):

@@ -1,4 +1,4 @@
-"""The bits and working points of NanoAOD that coffea has names for, and advice on its others."""
+"""NanoAOD's status flags and working points by coffea's names, and advice for names we lack."""
 
 from collections.abc import Iterable
 from typing import Any

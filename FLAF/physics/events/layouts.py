@@ -6,7 +6,7 @@ from typing import Any
 import awkward as ak
 import numpy as np
 
-from FLAF.physics.events.records import PARTICLE, Flat, FlatRecords, Joined
+from FLAF.physics.events.records import PARTICLE, Concatenation, Flat, FlatRecords
 from FLAF.physics.kernels.kinematics import has_momentum
 from FLAF.physics.kernels.lists import Array, Index, Lists, Mask, gather
 from FLAF.physics.kernels.numbers import Numbers
@@ -29,7 +29,7 @@ def numbers_layout(numbers: Numbers) -> Any:
 def records_layout(records: FlatRecords) -> Any:
     """Return the awkward layout of records. A branch is read only when awkward needs its values."""
     joined = records.root.source
-    if isinstance(joined, Joined) and joined.mixed:
+    if isinstance(joined, Concatenation) and joined.mixed:
         content = _union(records, joined)
     else:
         content = _record_array(records)
@@ -141,7 +141,7 @@ def _record_array(records: FlatRecords) -> Any:
     )
 
 
-def _union(records: FlatRecords, joined: Joined) -> Any:
+def _union(records: FlatRecords, joined: Concatenation) -> Any:
     """Return the union that `ak.concatenate` makes of collections with different fields."""
     parts = [records_layout(one.arranged(None, None)) for one in joined.parts]
     content = ak.concatenate(parts, highlevel=False)

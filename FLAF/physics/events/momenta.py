@@ -9,13 +9,13 @@ import numpy as np
 from FLAF.physics.events.rearranging import aligned
 from FLAF.physics.events.records import FlatRecords, VectorSums
 from FLAF.physics.kernels import kinematics
-from FLAF.physics.kernels.lazy import Combined, Gathered, LazyColumn, in_blocks
+from FLAF.physics.kernels.lazy import IndexedColumn, LazyColumn, SummedColumn, in_blocks
 from FLAF.physics.kernels.lists import Array
 from FLAF.physics.kernels.numbers import Numbers, both_valid
 
 
 class _Coordinates:
-    """What a formula takes: a numpy array for each coordinate, found when first asked for.
+    """The argument of a formula of `kinematics`. Each coordinate is computed on first use.
 
     `stored` gives the coordinates among `known`, and formulas give the others.
     """
@@ -45,14 +45,14 @@ def coordinate(records: FlatRecords, name: str) -> Array:
     """Return a field or a derived coordinate, such as px or mass, for each slot of `records`."""
     if name in records.cache or name in records:
         return records.numbers(name)
-    holder = records.holder(name, records.lineage(kinematics.COORDINATES))
+    holder = records.cheapest_source(name, records.lineage(kinematics.COORDINATES))
     if holder is records:
         # Objects that are None, or that no selection keeps, must not raise warnings.
         with np.errstate(all="ignore"):
             values = _derived(records, name)
     else:
         values = records.take_from(holder, coordinate(holder, name))
-    records.kept(name, Numbers(values))
+    records.remember(name, Numbers(values))
     return values
 
 
@@ -69,10 +69,10 @@ def summed(
     first, second = pair
     fields: dict[str, LazyColumn] = {}
     for name in names:
-        total = Combined(operation, _lazy(first, name), _lazy(second, name))
+        total = SummedColumn(operation, _lazy(first, name), _lazy(second, name))
         # Only a sum that is longer than its inputs is cheaper to redo than to keep.
         repeats = first.size > total.inputs
-        fields[name] = total if repeats else Gathered(in_blocks(first.size, total.at))
+        fields[name] = total if repeats else IndexedColumn(in_blocks(first.size, total.at))
     valid = both_valid(first.valid, second.valid)
     return FlatRecords(VectorSums(first.size, fields), first.size, first.lists, valid)
 
@@ -93,13 +93,13 @@ def between(
 def _lazy(records: FlatRecords, name: str) -> LazyColumn:
     """Return a coordinate as a column that is gathered, or added, only when it is read."""
     lineage = records.lineage([name] if name in records else kinematics.COORDINATES)
-    holder = records.holder(name, lineage)
+    holder = records.cheapest_source(name, lineage)
     slots = records.slots_in(holder)
     is_stored = name in holder.cache or name in holder.own
     if isinstance(holder.source, VectorSums) and name in holder and slots is None and not is_stored:
         return holder.source.fields[name]
     padded = any(one.valid is not None for one in lineage)
-    return Gathered(coordinate(holder, name), slots, padded)
+    return IndexedColumn(coordinate(holder, name), slots, padded)
 
 
 def _derived(records: FlatRecords, name: str) -> Array:

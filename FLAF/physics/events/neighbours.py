@@ -47,10 +47,10 @@ class Matching:
             metric: A function of two objects to use in place of `delta_r`.
             return_combinations: Whether to return `(distances, (these, others))`, in one shape.
         """
-        these = self
+        these: Any = self
         if axis is not None:
             these, other = ak.unzip(ak.cartesian([self, other], axis=axis, nested=True))
-        distances = (metric or _delta_r)(these, other)
+        distances = metric(these, other) if metric else these.delta_r(other)
         return (distances, (these, other)) if return_combinations else distances
 
     def nearest(
@@ -75,19 +75,19 @@ class Matching:
             dr: The distance that a match must stay below.
         """
         limit = np.inf if threshold is None else threshold
+
+        def accepted(distance: Any) -> Any:
+            return (distance < dr) & (distance <= limit)
+
         if axis == 1 and metric is None:
-            found, distance = _nearest(self, others, lambda at: (at < dr) & (at <= limit))
-            return (found, distance) if return_metric else found
-        table, (_, candidates) = self.metric_table(others, axis, metric, return_combinations=True)
-        inside = others.ndim - 1 if axis is None else axis + 1
-        best = ak.argmin(table, axis=inside, keepdims=True)
-        found, distance = (ak.firsts(one[best], axis=inside) for one in (candidates, table))
-        found = ak.mask(found, (distance < dr) & (distance <= limit))
+            found, distance = _nearest(self, others, accepted)
+        else:
+            table, (_, pool) = self.metric_table(others, axis, metric, return_combinations=True)
+            inside = others.ndim - 1 if axis is None else axis + 1
+            best = ak.argmin(table, axis=inside, keepdims=True)
+            found, distance = (ak.firsts(one[best], axis=inside) for one in (pool, table))
+            found = ak.mask(found, accepted(distance))
         return (found, distance) if return_metric else found
-
-
-def _delta_r(first: Any, second: Any) -> Any:
-    return first.delta_r(second)
 
 
 def _nearest(objects: Any, others: Any, accepted: Callable[[Any], Any]) -> tuple[Any, Any]:

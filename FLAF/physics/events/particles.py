@@ -46,12 +46,11 @@ VECTOR_NAMES = (
 class FourVector(neighbours.Matching):
     """Methods of objects with pt and phi, or px and py. The `vector` library provides the rest."""
 
-    fields: list[str]
+    # The array class that this is mixed with has these two.
+    fields: Any
+    __getitem__: Any
     # This makes an array on the left of an operator leave the operation to the methods here.
     __array_ufunc__: Any = None
-
-    def __getitem__(self, where: Any) -> Any:
-        return super().__getitem__(where)  # type: ignore[misc]
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
@@ -175,8 +174,6 @@ class FourVector(neighbours.Matching):
 class Objects(FourVector, RecordsArray):
     """One object or lists of objects per event, whose fields are read when first used."""
 
-    fields = RecordsArray.fields
-
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
@@ -260,6 +257,7 @@ def _own_mass(layout: Any, **_: Any) -> Any:
 
 
 def _summed_fields(particles: Any) -> tuple[str, ...]:
+    """Return the fields that add up in a sum. Raise for objects that are no four-vectors."""
     fields = getattr(particles, "fields", ())
     if not hasattr(type(particles), "deltaphi"):
         raise TypeError(f"Expected objects with a momentum, not {type(particles).__name__}.")

@@ -4,7 +4,7 @@ Awkward does the work on an array of slot numbers that has the shape of the obje
 None and errors are exactly its own. The objects then follow their slots.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -18,8 +18,8 @@ from FLAF.physics.events.arrays import (
     RecordsArray,
     adopted,
     flat_of,
+    has_our_methods,
     instead_of,
-    is_ours,
     plain,
     rearranged,
     slots_of,
@@ -32,8 +32,6 @@ from FLAF.physics.events.records import PARTICLE, Flat, FlatRecords
 from FLAF.physics.kernels.kinematics import COORDINATES, has_momentum
 from FLAF.physics.kernels.lists import Mask
 from FLAF.physics.kernels.numbers import both_valid
-
-Function = Callable[..., Any]
 
 
 def aligned(flats: Sequence[Flat]) -> list[Any] | None:
@@ -53,26 +51,23 @@ def picked_fields(flats: Sequence[Flat], slots: Any) -> list[Flat] | None:
     return [one for one in picks if one is not None]
 
 
-def is_usual(options: Mapping[str, Any]) -> bool:
-    """Return whether a call leaves alone the options that ask for a special kind of result."""
+def gives_plain_array(options: Mapping[str, Any]) -> bool:
+    """Return whether a call asks for an `ak.Array` without behaviour, attrs or parameters."""
     special = ("behavior", "attrs", "parameters")
     return options.get("highlevel", True) and not any(options.get(one) for one in special)
 
 
 def flats_of(arrays: Sequence[Any]) -> list[Flat] | None:
     """Return the flat forms of all `arrays`, unless one has none, or has its own behaviour."""
-    ordinary = (one for one in arrays if not isinstance(one, ak.Array) or not _decorated(one))
-    flats = [flat for one in ordinary if (flat := flat_of(one)) is not None]
+    if any(isinstance(one, ak.Array) and (one._behavior or one._attrs) for one in arrays):
+        return None
+    flats = [flat for one in arrays if (flat := flat_of(one)) is not None]
     return flats if flats and len(flats) == len(arrays) and all(map(_has_slots, flats)) else None
 
 
 def _has_slots(flat: Flat) -> bool:
     """Return whether awkward treats `flat` like its slots. A union without lists it does not."""
     return flat.lists is not None or not (isinstance(flat, FlatRecords) and flat.is_union)
-
-
-def _decorated(array: Any) -> bool:
-    return bool(array._behavior or array._attrs)
 
 
 def records_of(
@@ -95,7 +90,7 @@ def _named(records: FlatRecords) -> Any:
     # The type of a collection without a momentum, such as PV, shows no name.
     if records.name == PARTICLE and not has_momentum(records):
         return None
-    return _with_methods(records) if records.name is None or is_ours(records.name) else None
+    return _with_methods(records) if records.name is None or has_our_methods(records.name) else None
 
 
 def _with_methods(records: FlatRecords) -> Any:
@@ -104,9 +99,13 @@ def _with_methods(records: FlatRecords) -> Any:
     return wrapped(records) if all(map(records.is_plain, coordinates)) else None
 
 
-def _on_slots(function: Function, array: Any, *args: Any, **options: Any) -> Any:
+def _on_slots(function: Any, array: Any, *args: Any, **options: Any) -> Any:
     """Apply `function` to the slots of `array`. Return None if the result needs its fields."""
-    if not isinstance(array, RecordsArray) or not is_usual(options) or not _has_slots(array._flat):
+    if (
+        not isinstance(array, RecordsArray)
+        or not gives_plain_array(options)
+        or not _has_slots(array._flat)
+    ):
         return None
     # With axis=None awkward goes into the fields.
     if any(one is None for one in (*args, options.get("axis", 0))):
@@ -114,13 +113,13 @@ def _on_slots(function: Function, array: Any, *args: Any, **options: Any) -> Any
     return function(slots_of(array._flat), *plain(args), **plain(options))
 
 
-def _moved(function: Function, array: Any, *args: Any, **options: Any) -> Any:
+def _rearrange(function: Any, array: Any, *args: Any, **options: Any) -> Any:
     slots = _on_slots(function, array, *args, **options)
     found = None if slots is None else rearranged(array._flat, slots)
     return None if found is None else wrapped(found)
 
 
-def _measured(function: Function, array: Any, *args: Any, **options: Any) -> Any:
+def _describe_lists(function: Any, array: Any, *args: Any, **options: Any) -> Any:
     return adopted(_on_slots(function, array, *args, **options))
 
 
@@ -128,19 +127,17 @@ for _function in (
     *(ak.firsts, ak.pad_none, ak.mask, ak.singletons, ak.flatten, ak.unflatten),
     *(ak.to_regular, ak.from_regular, ak.to_packed),
 ):
-    instead_of(_function)(partial(_moved, _function))
+    instead_of(_function)(partial(_rearrange, _function))
 for _function in (ak.num, ak.local_index, ak.is_none):
-    instead_of(_function)(partial(_measured, _function))
+    instead_of(_function)(partial(_describe_lists, _function))
 
 
 @instead_of(ak.drop_none)
 def _drop_none(array: Any, *args: Any, **options: Any) -> Any:
     # Awkward drops the None inside fields too.
-    if not isinstance(array, RecordsArray) or not all(
-        map(array._flat.is_plain, array._flat.fields)
-    ):
-        return None
-    return _moved(ak.drop_none, array, *args, **options)
+    if isinstance(array, RecordsArray) and all(map(array._flat.is_plain, array.fields)):
+        return _rearrange(ak.drop_none, array, *args, **options)
+    return None
 
 
 @instead_of(ak.fields)
@@ -157,7 +154,7 @@ def _unzip(array: Any, **options: Any) -> Any:
 
 @instead_of(ak.with_name)
 def _with_name(array: Any, name: Any, **options: Any) -> Any:
-    if not isinstance(array, RecordsArray) or not is_usual(options):
+    if not isinstance(array, RecordsArray) or not gives_plain_array(options):
         return None
     records = array._flat
     return _named(replace(records.arranged(records.lists, records.valid), name=name))

@@ -1,4 +1,4 @@
-"""Objects as positions among other objects, whose fields are gathered only when asked for.
+"""Collections of objects in flat form, whose fields are read only when they are asked for.
 
 Selecting, sorting or combining objects copies no field: it makes a `FlatRecords` that holds the
 slots it picked from its source. A field, or a coordinate such as px, is worked out once where the
@@ -52,7 +52,7 @@ class VectorSums:
 
 
 @dataclass(frozen=True, eq=False)
-class Joined:
+class Concatenation:
     """Several collections end to end, with the fields that all of them have."""
 
     parts: "tuple[FlatRecords, ...]"
@@ -78,7 +78,7 @@ class Joined:
 
 @dataclass(frozen=True)
 class Origin:
-    """Which events objects belong to, as the function that now holds them sees those events."""
+    """Links objects to the `events` of the function that uses them, for cross-references."""
 
     events: Any
     #: Gives a whole collection of `events` by its name, even if a define has the same name.
@@ -91,22 +91,24 @@ class Origin:
 class FlatRecords:
     """One object or lists of objects per event. `valid` is false for the slots that are None."""
 
-    source: "BranchGroup | VectorSums | Joined | FlatRecords | None"
+    source: "BranchGroup | VectorSums | Concatenation | FlatRecords | None"
     size: int
     lists: Lists | None
     valid: Mask | None = None
     #: Where each slot is among the records `source`; None if they are the same slots.
     slots: Index | None = None
     #: Further fields by slot, without lists. They hide those of the source.
-    own: "Mapping[str, Numbers | FlatRecords]" = field(default_factory=dict)
-    #: The name of the awkward type. FlatRecords without one have no methods.
+    own: "Mapping[str, Flat]" = field(default_factory=dict)
+    #: The name of the awkward type. Records without one have no methods.
     name: str | None = PARTICLE
     #: Whether the awkward type is a tuple, whose fields are "0", "1", ...
     numbered: bool = False
     origin: Origin | None = None
     #: Gathered fields and derived coordinates by slot, without lists.
-    cache: "dict[str, Numbers | FlatRecords]" = field(default_factory=dict, init=False)
+    cache: "dict[str, Flat]" = field(default_factory=dict, init=False)
+    # The fields that `remember` has been given once, and has not cached.
     _read_once: set[str] = field(default_factory=set, init=False)
+    # What `slots_in` has found, by ancestor.
     _paths: "dict[FlatRecords, Index | None]" = field(default_factory=dict, init=False)
 
     def __len__(self) -> int:
@@ -131,11 +133,11 @@ class FlatRecords:
     def branches(self) -> BranchGroup | None:
         """The input collection that these objects are from, if they are from one."""
         source = self.root.source
-        return None if isinstance(source, VectorSums | Joined | FlatRecords) else source
+        return None if isinstance(source, VectorSums | Concatenation | FlatRecords) else source
 
     @cached_property
     def repeats(self) -> bool:
-        """Whether these are many more slots than the objects that they were picked from."""
+        """Whether these slots repeat their source's objects many times, as combinations do."""
         if not isinstance(self.source, FlatRecords):
             return False
         return self.source.repeats if self.slots is None else self.size > 2 * self.source.size
@@ -144,7 +146,7 @@ class FlatRecords:
     def is_union(self) -> bool:
         """Whether the objects are from joined collections that differ in their fields."""
         source = self.root.source
-        return isinstance(source, Joined) and source.mixed
+        return isinstance(source, Concatenation) and source.mixed
 
     @property
     def reads_later(self) -> bool:
@@ -153,7 +155,7 @@ class FlatRecords:
         inner = [
             part for one in lineage for part in one.own.values() if isinstance(part, FlatRecords)
         ]
-        if isinstance(joined := lineage[-1].source, Joined):
+        if isinstance(joined := lineage[-1].source, Concatenation):
             inner += joined.parts
         return self.branches is not None or any(one.reads_later for one in inner)
 
@@ -166,10 +168,10 @@ class FlatRecords:
             found.append(last.source)
         return found
 
-    def holder(self, name: str, lineage: "list[FlatRecords]") -> "FlatRecords":
+    def cheapest_source(self, name: str, lineage: "list[FlatRecords]") -> "FlatRecords":
         """Return the records of `lineage` from which the quantity `name` is cheapest to get."""
         for one in lineage:
-            # Combinations go to the objects that they repeat, which then look further themselves.
+            # For combinations that is the collection that they repeat, which has fewer slots.
             if name in one.cache or one.size < self.size:
                 return one
         # A source that is not much larger is preferred, since other selections share its cache.
@@ -215,13 +217,13 @@ class FlatRecords:
         own = self.own_field(name)
         return own is None or (isinstance(own, Numbers) and own.valid is None)
 
-    def flat_field(self, name: str) -> "Numbers | FlatRecords":
+    def flat_field(self, name: str) -> "Flat":
         """Return a field by slot, without the lists and the missing slots of these records."""
         if name in self.cache:
             return self.cache[name]
-        return self.kept(name, self.own[name] if name in self.own else self._gather(name))
+        return self.remember(name, self.own[name] if name in self.own else self._gather(name))
 
-    def kept(self, name: str, values: "Numbers | FlatRecords") -> "Numbers | FlatRecords":
+    def remember(self, name: str, values: "Flat") -> "Flat":
         """Return `values`, and cache them unless they are numbers repeated for combinations.
 
         Most fields of one picked object per event, such as the leading jet, are read only once, to
@@ -241,15 +243,15 @@ class FlatRecords:
         assert isinstance(found, Numbers)
         return found.data
 
-    def column(self, name: str) -> "Numbers | FlatRecords":
+    def column(self, name: str) -> "Flat":
         """Return a field as awkward gives it: in these lists, and None where the object is."""
         found = self.flat_field(name)
         valid = both_valid(self.valid, found.valid)
         if isinstance(found, FlatRecords):
-            return found.arranged(self.lists, valid, self.found_origin())
+            return found.arranged(self.lists, valid, self.nearest_origin())
         return Numbers(found.data, self.lists, valid)
 
-    def found_origin(self) -> Origin | None:
+    def nearest_origin(self) -> Origin | None:
         """Return the nearest origin in the lineage, with its rows for these slots."""
         nearest = next((one for one in self.lineage() if one.origin is not None), self)
         if (origin := nearest.origin) is None:
@@ -274,20 +276,21 @@ class FlatRecords:
             self, self.size, lists, valid, None, {}, self.name, self.numbered, origin
         )
 
-    def with_field(self, name: str, values: "Numbers | FlatRecords") -> "FlatRecords":
+    def with_field(self, name: str, values: "Flat") -> "FlatRecords":
         """Return these records with a further field, given by slot."""
         # Setting many fields in a row does not lengthen the lineage.
         base = self if self.own and self.slots is None else self.arranged(self.lists, self.valid)
         return replace(base, own={**base.own, name: values})
 
-    def _gather(self, name: str) -> "Numbers | FlatRecords":
+    def _gather(self, name: str) -> "Flat":
+        """Return a field of the source, and work out no more of it than is worth keeping."""
         if not isinstance(self.source, FlatRecords):
             assert self.source is not None
             return Numbers(self.source.column(name))
         if self.slots is None:
             return self.source.flat_field(name)
         lineage = self.lineage([name])
-        holder = self.holder(name, lineage)
+        holder = self.cheapest_source(name, lineage)
         few = holder is self
         holder = lineage[-1] if few else holder
         slots = self.slots_in(holder)

@@ -1,8 +1,8 @@
-"""What NanoAOD's objects offer beyond their branches, under the names that coffea has for it.
+"""Cross-references between NanoAOD's objects, by coffea's names, and random numbers per object.
 
-A cross-reference such as `muons.matched_jet` reads the other collection through the `events` of
-the function that asks. So it follows that function's shift and enters its trace, even if the
-muons come from a define that no shift changes.
+A cross-reference such as `muons.matched_jet` reads the jets through the `events` of the function
+that asks. So that function is rerun under a jet shift and sees the shifted jets, even if the muons
+come from a define that no shift changes.
 """
 
 import hashlib
@@ -16,7 +16,7 @@ from FLAF.errors import AnalysisError
 from FLAF.physics.events.arrays import RecordsArray, Values, wrapped
 from FLAF.physics.events.records import FlatRecords, Origin
 from FLAF.physics.kernels import ancestry, random
-from FLAF.physics.kernels.lists import Index, Lists, Pick, gather
+from FLAF.physics.kernels.lists import Index, Lists, Mask, Pick, gather
 from FLAF.physics.kernels.numbers import Numbers, both_valid
 
 _GEN, _JET = ("GenPart", "genPartIdx"), ("Jet", "jetIdx")
@@ -75,10 +75,11 @@ def referenced(records: FlatRecords, name: str) -> Any:
     positions = [records.numbers(field) for field in fields]
     others, rows = _collection(records, target, name)
     if len(fields) == 1:
-        return wrapped(others.pick(_pick(others, rows, positions[0], records)))
+        slots, found = _slots_at(others, rows, positions[0])
+        return wrapped(others.pick(Pick(slots, records.lists, both_valid(records.valid, found))))
     present = np.arange(records.size) if records.valid is None else np.flatnonzero(records.valid)
     both = np.stack(positions, axis=1).take(present, axis=0).ravel()
-    slots, _, found = _pick(others, rows.take(present).repeat(len(fields)), both, None)
+    slots, found = _slots_at(others, rows.take(present).repeat(len(fields)), both)
     counts = np.zeros(records.size, np.int64)
     counts[present] = len(fields)
     return wrapped(others.pick(Pick(slots, _list_for_each(records, counts), found)))
@@ -88,7 +89,7 @@ def random_numbers(records: FlatRecords, label: str, normal: bool) -> Any:
     """Return a random number per object, from its event, its place in the input and `label`."""
     if not isinstance(label, str):
         raise AnalysisError('Say what the random numbers are for, as in random_normal("smearing").')
-    origin = records.found_origin()
+    origin = records.nearest_origin()
     if records.branches is None or origin is None:
         raise not_from_a_collection("Random numbers")
     # It refuses the objects of a tuple, whose place changes with the selection and the shift.
@@ -121,21 +122,18 @@ def _attached(
 
 def _collection(records: FlatRecords, target: str, name: str) -> tuple[FlatRecords, Index]:
     """Return the whole collection `target`, and the event of each slot of `records`."""
-    if (origin := records.found_origin()) is None:
+    if (origin := records.nearest_origin()) is None:
         raise not_from_a_collection(name)
     others = _attached(origin.collection(target), origin.events, origin.collection)
     return others, origin.rows()
 
 
-def _pick(others: FlatRecords, rows: Index, positions: Index, like: FlatRecords | None) -> Pick:
-    """Return the objects at `positions` in the events `rows`, in the shape of `like`."""
+def _slots_at(others: FlatRecords, rows: Index, positions: Index) -> tuple[Index, Mask]:
+    """Return the slots of the objects at `positions` in the events `rows`, and which exist."""
     assert others.lists is not None
     # NanoAOD keeps the index of an object that was too soft to be stored.
     found = (positions >= 0) & (positions < gather(others.lists.counts, rows))
-    slots = gather(others.lists.starts, rows) + positions
-    if like is None:
-        return Pick(slots, None, found)
-    return Pick(slots, like.lists, both_valid(like.valid, found))
+    return gather(others.lists.starts, rows) + positions, found
 
 
 def _positions(records: FlatRecords) -> Index:
@@ -165,7 +163,7 @@ def _relatives(records: FlatRecords, name: str) -> FlatRecords:
         found = (mothers >= 0) & (mothers < lists.counts.repeat(lists.counts))
         return np.where(found, lists.starts.repeat(lists.counts) + mothers, -1)
 
-    parents = _kept(particles, "(parent)", direct_parents)
+    parents = _cached(particles, "(parent)", direct_parents)
     if name == "distinctParent":
         slots = gather(
             parents, ancestry.first_copies(parents, particles.numbers("pdgId"), own, longest)
@@ -176,13 +174,13 @@ def _relatives(records: FlatRecords, name: str) -> FlatRecords:
         members, owners = ancestry.final_products(parents, particles.numbers("pdgId"), longest)
     elif name == "distinctChildren":
         find = partial(ancestry.distinct_parents, parents, particles.numbers("pdgId"), longest)
-        owners = _kept(particles, "(distinct parent)", find)
+        owners = _cached(particles, "(distinct parent)", find)
     counts, slots = ancestry.members_of(own, records.valid, owners, particles.size)
     slots = slots if members is None else members.take(slots)
     return particles.pick(Pick(slots, _list_for_each(records, counts)))
 
 
-def _kept(particles: FlatRecords, key: str, find: Callable[[], Index]) -> Index:
+def _cached(particles: FlatRecords, key: str, find: Callable[[], Index]) -> Index:
     """Return `find()`, an index for each particle, and cache it with the collection."""
     collection = particles.root
     if key not in collection.cache:

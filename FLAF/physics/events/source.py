@@ -1,4 +1,4 @@
-"""The bytes of an input. Tells a damaged file from storage that failed while it was read."""
+"""Reads the bytes of an input file, and tells a damaged file from a failure of storage."""
 
 import os
 from collections.abc import Iterator, Sequence

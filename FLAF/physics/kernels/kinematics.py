@@ -56,8 +56,8 @@ def massless(v: Any) -> Any:
 
 
 _MASSES = ("mass", "M", "m")
-# The ways to a quantity of `v` that is not a field, each with the field that it needs, if any.
-_WAYS: dict[str, list[tuple[str | None, Formula]]] = {
+# For each quantity its formulas, each with the field that it needs. The first that fits is used.
+_FORMULAS: dict[str, list[tuple[str | None, Formula]]] = {
     # numpy vectorises the tangent but not sine or cosine, and this one call gives both to 1e-15.
     "tan_half_phi": [(None, lambda v: np.tan(0.5 * v.phi))],
     "px": [(None, lambda v: v.pt * _cos(v.tan_half_phi))],
@@ -83,11 +83,12 @@ _WAYS: dict[str, list[tuple[str | None, Formula]]] = {
         (None, massless),
     ],
 }
+# Pairs of fields of which the first follows from the second, so that they can disagree.
 _REDUNDANT = (*product(("px", "py"), ("pt", "phi")), ("pz", "eta"), *product(["energy"], _MASSES))
 # What coffea calls the Cartesian components.
 CARTESIAN = {"px": "x", "py": "y", "pz": "z", "energy": "t"}
 #: The fields that a formula may use, or whose presence decides which formula applies.
-COORDINATES = frozenset([*_WAYS, *_MASSES, "E", "e", *CARTESIAN.values()])
+COORDINATES = frozenset([*_FORMULAS, *_MASSES, "E", "e", *CARTESIAN.values()])
 
 
 def has_momentum(fields: Container[str]) -> bool:
@@ -108,8 +109,8 @@ def formula_for(name: str, fields: Container[str]) -> Formula | None:
             *(one for one in COORDINATES if one in fields),
             *(ours for ours, theirs in CARTESIAN.items() if theirs in fields),
         }
-    ways = _WAYS.get(name, ())
-    return next((formula for needed, formula in ways if needed is None or needed in fields), None)
+    formulas = _FORMULAS.get(name, ())
+    return next((one for needed, one in formulas if needed is None or needed in fields), None)
 
 
 def contradiction(v: Any, fields: Container[str]) -> tuple[str, str] | None:
@@ -119,7 +120,7 @@ def contradiction(v: Any, fields: Container[str]) -> tuple[str, str] | None:
             given = np.abs(v[name]) if name == "energy" else v[name]
             # A pt that is not positive marks a missing object.
             with np.errstate(all="ignore"):
-                apart = np.abs(_WAYS[name][-1][1](v) - given) > 1e-4 * (np.abs(given) + v.pt)
+                apart = np.abs(_FORMULAS[name][-1][1](v) - given) > 1e-4 * (np.abs(given) + v.pt)
             if np.any(apart & (v.pt > 0)):
                 return name, other
     return None

@@ -20,7 +20,7 @@ Where = slice | Index
 
 
 @dataclass(frozen=True, eq=False)
-class Gathered:
+class IndexedColumn:
     """The column `data[slots]`, or `data` itself without `slots`."""
 
     data: Array
@@ -47,12 +47,12 @@ class Gathered:
 
 
 @dataclass(frozen=True, eq=False)
-class Combined:
+class SummedColumn:
     """The sum or the difference of two lazy columns."""
 
     operation: np.ufunc
-    first: "Gathered | Combined"
-    second: "Gathered | Combined"
+    first: "IndexedColumn | SummedColumn"
+    second: "IndexedColumn | SummedColumn"
 
     @property
     def dtype(self) -> np.dtype[np.generic]:
@@ -69,7 +69,7 @@ class Combined:
         return values
 
 
-LazyColumn = Gathered | Combined
+LazyColumn = IndexedColumn | SummedColumn
 
 
 def in_blocks(size: int, compute: Callable[[slice], Array]) -> Array:
@@ -88,7 +88,7 @@ def in_blocks(size: int, compute: Callable[[slice], Array]) -> Array:
 def repeated_patterns(
     lists: Lists, kinds: Index, patterns: Lists, positions: Sequence[Index]
 ) -> tuple[Lists, list[Index]]:
-    """Return the slots of each list in the pattern of its kind, such as all triplets of five.
+    """Apply to each list the pattern that `kinds` numbers, such as all triplets among five.
 
     Each of `positions` holds, for all `patterns` end to end, places within a list. The result has
     the new lists, and an array of slots for each of `positions`.

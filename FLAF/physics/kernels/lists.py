@@ -1,4 +1,7 @@
-"""Lists of objects per event as counts over flat content, and the kernels on them."""
+"""Lists of objects per event, and how to select, sum and sort them with numpy.
+
+The objects of all events lie end to end in flat content. A *slot* is a position in that content.
+"""
 
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -113,7 +116,7 @@ class Lists:
 
 
 class Pick(NamedTuple):
-    """Slots of flat content in a new arrangement. Where `valid` is false a slot means nothing."""
+    """The slots that a selection takes, in its lists. Where `valid` is false it gives None."""
 
     slots: Index
     lists: Lists | None

@@ -132,6 +132,7 @@ class ProducerProgram:
 
 
 def _asks_for_data(rule: Rule) -> bool:
+    """Tell whether a weight's code looks at `events.is_data`."""
     code = getattr(rule.function, "__code__", None)
     return rule.kind == "weight" and code is not None and "is_data" in code.co_names
 

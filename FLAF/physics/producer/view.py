@@ -282,7 +282,7 @@ class Events:
         return attached(value, self, self._referenced)
 
     def _referenced(self, name: str) -> FlatRecords:
-        """The collection that a cross-reference points into, whatever define may hide it."""
+        """Return the collection that a cross-reference points into, even if a define hides it."""
         catalogue = self._call.evaluation.catalogue
         if catalogue.is_tuple:
             raise AnalysisError(
