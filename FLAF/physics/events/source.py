@@ -88,15 +88,8 @@ class SourceFile:
             raise InputError(f"{self.name} cannot be opened: {error.strerror}.") from error
 
     def _fetch(self, ranges: Sequence[tuple[int, int]]) -> list[bytes]:
-        file = self._file
-        if hasattr(file, "read_ranges"):
-            return list(file.read_ranges(ranges))
-        if isinstance(file, fsspec.spec.AbstractBufferedFile) and len(ranges) > 1:
-            starts, stops = map(list, zip(*ranges, strict=True))
-            parts = file.fs.cat_ranges([file.path] * len(ranges), starts, stops)
-            for failure in (part for part in parts if isinstance(part, Exception)):
-                raise failure
-            return list(parts)
+        if hasattr(self._file, "read_ranges"):
+            return list(self._file.read_ranges(ranges))
         return [self._fetch_one(start, stop - start) for start, stop in ranges]
 
     def _fetch_one(self, start: int, size: int) -> bytes:
