@@ -53,7 +53,9 @@ class Driver:
             lambda _: 0,
             timeouts or Timeouts(),
         )
-        jobs = [copy(job) for saved in disk.job_files.values() for job in saved]
+        recorded = [copy(job) for saved in disk.job_files.values() for job in saved]
+        jobs = [job for job in recorded if not self.units.keys().isdisjoint(job.units)]
+        self.state.other_jobs = [job for job in recorded if self.units.keys().isdisjoint(job.units)]
         in_flight = {name: a.fingerprint for job in jobs for name, a in job.units.items()}
         backlog = find_backlog(targets, self.units.values(), self._judge, in_flight)
         if any(verdict.state is Freshness.UNKNOWN for verdict in backlog.verdicts.values()):

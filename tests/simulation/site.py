@@ -236,13 +236,13 @@ class Site:
 
 
 class _View:
-    def __init__(self, visible, silence):
-        self._visible, self._silence, self._folders = visible, silence, {}
+    def __init__(self, visible, outage):
+        self._visible, self._outage, self._folders = visible, outage, {}
 
     def folder(self, place):
         if place not in self._folders:
             sizes = {}
-            for name, fingerprint in {} if self._silence else self._visible.get(place, {}).items():
+            for name, fingerprint in {} if self._outage else self._visible.get(place, {}).items():
                 sizes |= {name: 1, str(ReceiptName(name, fingerprint, 1)): 1}
-            self._folders[place] = Folder(place, sizes, self._silence)
+            self._folders[place] = Folder(place, sizes, self._outage)
         return self._folders[place]

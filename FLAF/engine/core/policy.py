@@ -45,8 +45,6 @@ class Grouping:
     max_jobs: int
     #: The seconds that ready units wait for others to join their wave.
     wave_wait: float
-    #: The share of the cap on jobs that must be free before the next wave.
-    free_share: float = 0.2
 
 
 @dataclass(frozen=True)

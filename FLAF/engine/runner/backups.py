@@ -32,7 +32,7 @@ class Backup(NamedTuple):
 def find_backups(assignment: Assignment, backlog: Backlog) -> dict[UnitId, Backup]:
     """Return the backups of the deleted units that this run needs. `--force` trusts none."""
     listings, backups = assignment.records.listings, {}
-    # A unit's holder may have been made under another grouping, so the whole folder is searched.
+    # The merged file that holds a unit may be of an earlier grouping, so its folder is searched.
     deleted: dict[tuple[Place, str], list[Unit]] = {}
     for unit in () if assignment.options.force else backlog.todo:
         verdict = backlog.verdicts.get(unit.id)

@@ -16,10 +16,10 @@ INPUT, UPSTREAM = LINEAGE = ("input", "upstream units")
 
 
 class Changes:
-    """Compares units with their receipts, of which it opens few.
+    """Compares units with their receipts, and opens as few of those as it can.
 
-    One receipt suggests how similar units were made, and the fingerprint in the name of each other
-    receipt confirms that.
+    Similar units have usually changed in the same way. So it applies what one receipt says to the
+    next unit, and checks that against the fingerprint in the name of that unit's receipt.
     """
 
     def __init__(self, listings: ListingCache) -> None:

@@ -50,13 +50,12 @@ class Input:
         self._scratch.mkdir(exist_ok=True)
         return open_storage(place.roots).fetch(place.path, self._scratch, checksum)
 
-    def source(self, output: int | str = 0) -> Path | BinaryIO:
-        """Open an output for uproot to read parts of. On a server it must match its receipt."""
-        place = _pick(self.outputs, output)
+    def source(self) -> Path | BinaryIO:
+        """Open the first output for partial reads. On a server it must match its receipt."""
+        place = self.outputs[0]
         published = None if all(map(is_local, place.roots)) else self._published(place)
-        source = open_storage(place.roots).open(
-            place.path, published.adler32 if published else None
-        )
+        checksum = published.adler32 if published else None
+        source = open_storage(place.roots).open(place.path, checksum)
         if published and isinstance(source, RemoteFile) and source.size != published.size:
             source.close()
             raise StorageError(

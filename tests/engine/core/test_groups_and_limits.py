@@ -56,6 +56,16 @@ def test_an_outdated_job_is_not_removed_while_its_group_has_a_wanted_one():
     assert wanted.stopped_at < outdated.stopped_at < 4000
 
 
+def test_an_outdated_job_is_not_removed_while_its_group_has_one_of_another_selection():
+    old, theirs = unit("tuple", "A", "x", 0), unit("tuple", "A", "y", 0)
+    scene = grouped([old, theirs], {old.id: 2000, theirs.id: 8000})
+    scene.submit_only()
+    scene.driver(targets=[unit("tuple", "A", "x", 0, revision=2)]).run()
+    outdated, other, _ = scene.site.jobs.values()
+    assert (outdated.exit_code, other.state) == (0, JobState.RUNNING)
+    assert [job.token for job in scene.disk.job_files["tuple", "A"]] == [other.token]
+
+
 def test_a_late_refusal_stops_the_run_with_its_reason_and_costs_no_attempt():
     scene = grouped(files(3), late_refusal=1.0, status_delay=420)
     state = scene.driver().run()

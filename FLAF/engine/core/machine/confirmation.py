@@ -70,7 +70,7 @@ def _past_grace(state: State, tracked: TrackedJob, now: float) -> bool:
     assert tracked.job.ended_at is not None
     grace = max(state.timeouts.output_grace, state.timeouts.first_poll)
     if not tracked.job.job_id:
-        # Packing bundles may have put its submission long after the time in the job file.
+        # It may have been submitted long after it was recorded, if packing bundles was slow.
         grace = max(grace, state.timeouts.submit_grace)
     return not tracked.batch or now - tracked.job.ended_at >= grace
 

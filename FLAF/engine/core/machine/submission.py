@@ -18,6 +18,8 @@ from FLAF.engine.core.packing import memory_limit, runtime_limit
 
 #: The phases from which a unit may yet become ready.
 _MAY_BECOME_READY = (Phase.WAITING, Phase.BACKOFF, *IN_A_JOB)
+#: The share of the cap on jobs that must be free before the next wave of groups.
+_FREE_SHARE = 0.2
 
 
 def submit_ready(state: State, now: float) -> list[Submit]:
@@ -77,7 +79,7 @@ def _is_wave_due(backend: BackendState, stage: StageState, room: int, waited: fl
     """Says whether a stage's ready units should go now, while other work is still under way."""
     if backend.grouping is None or not stage.policy.poll:
         return True
-    if room < backend.grouping.free_share * backend.cap:
+    if room < _FREE_SHARE * backend.cap:
         return False
     may_grow = any(stage.counts[phase] for phase in _MAY_BECOME_READY)
     return not may_grow or waited >= backend.grouping.wave_wait
