@@ -3,6 +3,7 @@
 import math
 import re
 from bisect import bisect_left
+from collections.abc import Iterable
 from fractions import Fraction
 from itertools import pairwise
 from typing import Any
@@ -21,11 +22,8 @@ def read_edges(written: Any, place: ConfigPlace) -> Edges:
         _check_count(len(written) - 1, place)
         edges: Edges = convert(written, Edges, place)
     elif match := re.fullmatch(r"([^|:]+)\|([^|:]+):([^|:]+)", str(written)):
-        count = (
-            convert(match[1].strip(), int, place)
-            if not match[1].isdecimal()
-            else int(match[1][:20])
-        )
+        bins = match[1]
+        count = int(bins[:20]) if bins.isdecimal() else convert(bins.strip(), int, place)
         _check_count(count, place)
         low, high = (Fraction(repr(_finite(end, place))) for end in match.groups()[1:])
         # Exact arithmetic makes the fourth edge of "10|0:1" the 0.3 that a cut would have.
@@ -83,7 +81,7 @@ def read_ranges(written: Any, place: ConfigPlace) -> Ranges:
     return ranges
 
 
-def merged_ranges(ranges: Ranges) -> Ranges:
+def merged_ranges(ranges: Iterable[tuple[float, float]]) -> Ranges:
     """Sort ranges, and join those that touch or overlap."""
     merged: list[tuple[float, float]] = []
     for low, high in sorted(ranges):

@@ -13,7 +13,8 @@ from math import ceil, floor, inf
 
 from FLAF.config.binning import Ranges, merged_ranges
 from FLAF.expressions.overlap import Bound, Condition, between, condition_of
-from FLAF.expressions.syntax import Expression, parse
+from FLAF.expressions.syntax import parse
+from FLAF.expressions.tree import Expression
 
 _EVERYTHING: Ranges = ((-inf, inf),)
 
@@ -103,7 +104,7 @@ class Blinding:
             return _EVERYTHING, ()
         reached = self._ranges_in(category)
         x, y = (
-            merged_ranges(tuple(r.span for r in reached if r.rule.expression == axis.expression))
+            merged_ranges(r.span for r in reached if r.rule.expression == axis.expression)
             for axis in axes
         )
         blinded = {one.rule.expression for one in reached}

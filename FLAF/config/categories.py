@@ -1,16 +1,16 @@
 """Resolves categories and regions into cuts that refer to no other definition."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 from FLAF.config.cuts import read_expression
 from FLAF.config.layers import Layered
-from FLAF.config.validation import ConfigPlace, convert
+from FLAF.config.validation import ConfigPlace, check_references, convert
 from FLAF.errors import ConfigError, suggest
 from FLAF.expressions.tree import Expression, node
 
 MAX_CATEGORIES = 10_000
-MAX_CHAIN = 50
 
 
 @dataclass(frozen=True)
@@ -20,70 +20,54 @@ class Category:
     labels: tuple[str, ...]
 
 
-@dataclass(frozen=True)
 class Categories:
-    by_name: dict[str, Category]
-    #: For each column, where the definitions that name it directly are written.
-    places: dict[str, list[ConfigPlace]]
+    """The listed categories, or else all defined ones, or else just `inclusive`, in each region."""
 
-
-def resolve_categories(layers: Layered) -> Categories:
-    """Return the listed categories, or else all defined ones, or else just `inclusive`."""
-    definitions = _CutDefinitions(layers)
-    return Categories(_listed(layers, definitions), definitions.places)
-
-
-def _listed(layers: Layered, definitions: "_CutDefinitions") -> dict[str, Category]:
-    place = layers.place("categories")
-    if (listed := layers.values.get("categories")) is None:
-        names = tuple(definitions.of_categories)
-    else:
-        names = tuple(dict.fromkeys(convert(listed, tuple[str, ...], place)))
-    cuts = {name: definitions.cut("category", name, place) for name in names}
-    cuts = cuts or {"inclusive": Expression("literal", value=True)}
-    if not definitions.regions:
-        return {name: Category(cut.text, (name,)) for name, cut in cuts.items()}
-    combined: dict[str, Category] = {}
-    for region in definitions.regions:
-        region_cut = definitions.cut("region", region, definitions.regions_place)
-        for category, cut in cuts.items():
-            name = place.name("category", f"{region}_{category}")
-            if name in combined:
-                raise place.error(f"two pairs of region and category are named {name!r}.")
-            combined[name] = Category(node("&&", region_cut, cut).text, (name, category, region))
-    return combined
-
-
-def defined_labels(layers: Layered) -> set[str]:
-    """Return the names of all defined categories and regions, whether or not they are in use."""
-    definitions = _CutDefinitions(layers)
-    categories, regions = definitions.of_categories, definitions.regions
-    return {*categories, *regions, *(f"{r}_{c}" for r in regions for c in categories)}
-
-
-class _CutDefinitions:
     def __init__(self, layers: Layered) -> None:
         self._values = layers.values
         self._resolved: dict[str, Expression] = {}
+        #: For each column, where the definitions that name it directly are written.
         self.places: dict[str, list[ConfigPlace]] = {}
         place = layers.place("category_definition")
-        self.of_categories = convert(layers.values.get("category_definition") or {}, dict, place)
-        self._written: dict[str, tuple[Any, ConfigPlace]] = {
-            name: (text, place / name) for name, text in self.of_categories.items()
-        }
-        regions, self.regions_place = _regions(layers)
-        if isinstance(regions, dict):
-            regions = convert(regions, dict, self.regions_place)
-            for name, text in regions.items():
-                if self.of_categories.get(name, text) != text:
-                    raise (self.regions_place / name).error("a category has this name too.")
-                self._written[name] = (text, self.regions_place / name)
-        self.regions = tuple(dict.fromkeys(convert(list(regions), list[str], self.regions_place)))
-        if max(1, len(self.of_categories)) * max(1, len(self.regions)) > MAX_CATEGORIES:
+        defined = convert(layers.values.get("category_definition") or {}, dict, place)
+        self._written = {name: (text, place / name) for name, text in defined.items()}
+        written, self._regions_place = _regions(layers)
+        if isinstance(written, dict):
+            written = convert(written, dict, self._regions_place)
+            for name, text in written.items():
+                if defined.get(name, text) != text:
+                    raise (self._regions_place / name).error("a category has this name too.")
+                self._written[name] = (text, self._regions_place / name)
+        regions = list(dict.fromkeys(convert(list(written), list[str], self._regions_place)))
+        if max(1, len(defined)) * max(1, len(regions)) > MAX_CATEGORIES:
             raise place.error(f"more than {MAX_CATEGORIES} categories, counting each region's.")
         self._odd_names = tuple(filter(_is_odd, self._written))
+        listed, place = layers.values.get("categories"), layers.place("categories")
+        names = defined if listed is None else convert(listed, list[str], place)
+        #: The categories in use.
+        self.by_name = self._combined(names, regions, place)
+        #: The names of all categories and regions, whether or not they are in use.
+        self.labels = {*defined, *(f"{region}_{name}" for region in regions for name in defined)}
+        self.labels.update(*(category.labels for category in self.by_name.values()))
 
-    def cut(self, kind: str, name: str, place: ConfigPlace) -> Expression:
+    def _combined(
+        self, names: Iterable[str], regions: list[str], place: ConfigPlace
+    ) -> dict[str, Category]:
+        cuts = {name: self._cut("category", name, place) for name in names}
+        cuts = cuts or {"inclusive": Expression("literal", value=True)}
+        if not regions:
+            return {name: Category(cut.text, (name,)) for name, cut in cuts.items()}
+        combined: dict[str, Category] = {}
+        for region in regions:
+            region_cut = self._cut("region", region, self._regions_place)
+            for own, cut in cuts.items():
+                name = place.name("category", f"{region}_{own}")
+                if name in combined:
+                    raise place.error(f"two pairs of region and category are named {name!r}.")
+                combined[name] = Category(node("&&", region_cut, cut).text, (name, own, region))
+        return combined
+
+    def _cut(self, kind: str, name: str, place: ConfigPlace) -> Expression:
         if place.name(kind, name) not in self._written:
             near = suggest(name, self._written) or f" To use a column, add '{name}: {name}' there."
             raise place.error(f"the {kind} {name!r} is not in category_definition.{near}")
@@ -93,11 +77,7 @@ class _CutDefinitions:
         if name in self._resolved:
             return self._resolved[name]
         text, place = self._written[name]
-        if name in chain:
-            cycle = " -> ".join((*chain[chain.index(name) :], name))
-            raise place.error(f"these categories are defined by each other: {cycle}.")
-        if len(chain) >= MAX_CHAIN:
-            raise place.error(f"categories refer to each other more than {MAX_CHAIN} deep.")
+        check_references(name, chain, "categories", place)
         expression = read_expression(text, self._values, place, self._odd_names)
         is_column = expression.text == name and name.isidentifier()  # `name: name`
         for column in expression.names if is_column else expression.names - self._written.keys():

@@ -2,20 +2,16 @@
 
 import math
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
-from pathlib import Path
 from typing import Any
 
-from FLAF.config.layers import Layered, read_files
-from FLAF.config.validation import ConfigPlace, convert, validate_known
+from FLAF.config.layers import Layered
+from FLAF.config.validation import ConfigPlace, check_references, convert, validate_known
 from FLAF.config.yaml_file import plain_value
 from FLAF.errors import ConfigError, suggest
 from FLAF.expressions.syntax import parse
 from FLAF.expressions.tree import Expression
-
-MAX_CHAIN = 50
 
 _OPERATIONS: dict[str, Callable[..., float]] = {
     "+": operator.add,
@@ -44,29 +40,20 @@ class _CrossSectionEntry:
 
 
 class CrossSections:
-    """The cross sections by name. Each is resolved on first use, so unused ones cannot fail."""
+    """The cross sections by name. Each is resolved on first use, so unused ones cannot fail.
 
-    def __init__(self, root: Path, files: tuple[str, ...]) -> None:
-        self._root = root
-        self._files = files
-        self._known: dict[str, float] = {}
-        #: Set by `with_entries`: what is extended, the further names, and where they are.
-        self._common: CrossSections | None = None
-        self._own: frozenset[str] = frozenset()
-        self._own_place = ConfigPlace("")
+    The `entries` of a stitching file extend the `common` ones. Such an entry hides a common one of
+    the same name, but not from the other common entries.
+    """
+
+    def __init__(self, entries: Layered, common: "CrossSections | None" = None) -> None:
+        self._entries, self._common = entries, common
+        self._names: dict[str, Any] = (common._names if common else {}) | entries.values
+        odd = (name for name in self._names if not name.isidentifier())
+        self._odd_names = [name for name in odd if isinstance(plain_value(name), str)]
+        self._resolved: dict[str, float] = {}
         #: The places of the uncertainties that the resolved entries give. FLAF does not use them.
         self.uncertainties: list[ConfigPlace] = []
-
-    def with_entries(self, entries: Mapping[str, Any], place: ConfigPlace) -> "CrossSections":
-        """Return these cross sections and further `entries`, which are written at `place`.
-
-        A further entry hides one of the same name, but not from the entries that were there before.
-        """
-        extended = CrossSections(self._root, self._files)
-        extended._common, extended._own_place = self, place
-        extended._entries = Layered("", self._entries.values | dict(entries))
-        extended._own = frozenset(entries)
-        return extended
 
     def nonzero(self, written: float | str, place: ConfigPlace) -> float:
         """Return the cross section of a sample, which is negative for some interference terms."""
@@ -78,45 +65,31 @@ class CrossSections:
     def value(self, written: float | str, place: ConfigPlace, chain: tuple[str, ...] = ()) -> float:
         """Work out a name, a number or arithmetic that was found at `place`."""
         text = str(written).strip()
-        if isinstance(written, str) and text in self._entries.values:
+        if isinstance(written, str) and text in self._names:
             return self._entry(text, place, chain)
         try:
             expression = parse(text, tuple(name for name in self._odd_names if name in text))
         except ConfigError as error:
-            raise place.error(f"{error}{suggest(text, self._entries.values)}") from None
+            raise place.error(f"{error}{suggest(text, self._names)}") from None
         values = {name: self._entry(name, place, chain, text) for name in sorted(expression.names)}
         try:
             return calculate(expression, values.__getitem__)
         except ConfigError as error:
             raise place.error(error) from None
 
-    @cached_property
-    def _entries(self) -> Layered:
-        return read_files(self._root, self._files, "", defer=True)
-
-    @cached_property
-    def _odd_names(self) -> list[str]:
-        names = (name for name in self._entries.values if not name.isidentifier())
-        return [name for name in names if isinstance(plain_value(name), str)]
-
     def _entry(
-        self, name: str, asker: ConfigPlace, chain: tuple[str, ...], text: str = ""
+        self, name: str, used_at: ConfigPlace, chain: tuple[str, ...], text: str = ""
     ) -> float:
-        if name in self._known:
-            return self._known[name]
-        names = self._entries.values
-        if name not in names:
-            where = " or ".join(self._files) or "any file, as crossSectionsFile is not set"
-            near = suggest(name, names) or suggest(text, names)
-            raise asker.error(f"there is no cross section {name!r} in {where}.{near}")
-        if self._common and name not in self._own:
-            return self._common._entry(name, asker, ())
-        place = self._own_place / name if self._common else self._entries.place(name)
-        if name in chain:
-            cycle = " -> ".join((*chain[chain.index(name) :], name))
-            raise place.error(f"these cross sections are defined by each other: {cycle}.")
-        if len(chain) >= MAX_CHAIN:
-            raise place.error(f"cross sections refer to each other more than {MAX_CHAIN} deep.")
+        if name in self._resolved:
+            return self._resolved[name]
+        if name not in self._names:
+            files = (self._common or self)._entries.default_file
+            near = suggest(name, self._names) or suggest(text, self._names)
+            raise used_at.error(f"there is no cross section {name!r} in {files}.{near}")
+        if self._common and name not in self._entries.values:
+            return self._common._entry(name, used_at, ())
+        place = self._entries.place(name)
+        check_references(name, chain, "cross sections", place)
         written = self._entries.entry(name)
         if isinstance(written, dict):
             entry, _ = validate_known(written, _CrossSectionEntry, place)
@@ -128,8 +101,8 @@ class CrossSections:
             written, place = written[key], place / key
         if convert(written, float | str, place) in (float("inf"), float("-inf")):
             raise place.error("expected a finite number.")
-        self._known[name] = self.value(written, place, (*chain, name))
-        return self._known[name]
+        self._resolved[name] = self.value(written, place, (*chain, name))
+        return self._resolved[name]
 
 
 def calculate(expression: Expression, lookup: Callable[[str], float]) -> float:

@@ -6,7 +6,8 @@ from typing import Any
 
 from FLAF.config.validation import ConfigPlace
 from FLAF.errors import ConfigError, suggest
-from FLAF.expressions.syntax import MAX_LENGTH, Expression, parse
+from FLAF.expressions.syntax import MAX_LENGTH, parse
+from FLAF.expressions.tree import Expression
 
 MAX_PLACEHOLDERS = 1000
 

@@ -35,7 +35,7 @@ class _DatasetEntry:
 
 
 @dataclass(frozen=True)
-class Declared:
+class DeclaredDataset:
     """A dataset as it is declared, before extension samples are joined to it."""
 
     dataset: Dataset
@@ -47,7 +47,7 @@ class Declared:
 
 def read_dataset(
     name: str, written: Any, place: ConfigPlace, process: str, kind: Kind, settings: Settings
-) -> Declared:
+) -> DeclaredDataset:
     entry, metadata = validate_known(written, _DatasetEntry, place)
     embedded = entry.normalization == "embedded"
     if (kind == "data" or embedded) and entry.dropFiles:
@@ -64,7 +64,8 @@ def read_dataset(
     if entry.genModel not in (None, "all"):
         metadata["genModel"] = written["genModel"]
     simulated = kind != "data"
-    source, used = _source(name, entry, place, settings.nano_versions[kind], settings)
+    version = settings.nano_versions.get("mc" if simulated else "data", settings.nano_version)
+    source, used = _source(name, entry, place, version, settings)
     notes = [
         (place / key).note(f"no effect, as the files come from {used[0]}.")
         for key in ("nanoAOD", "dirName", "fileNamePattern", "fs_nanoAOD")
@@ -78,15 +79,14 @@ def read_dataset(
     if embedded and entry.crossSection is not None:
         notes.append((place / "crossSection").note("no effect, as the sample is embedded.", True))
     has_cross_section = simulated and not embedded and entry.crossSection is not None
+    gen_model = entry.genModel if simulated else None
     dataset = Dataset(
         name=name,
         process=process,
         kind=kind,
         drop_files=entry.dropFiles,
         normalization=entry.normalization if simulated else None,
-        gen_model=entry.genModel.removeprefix("GenModel_")
-        if simulated and entry.genModel
-        else None,
+        gen_model=gen_model.removeprefix("GenModel_") if gen_model else None,
         allow_repeats=bool(entry.allowRepeatedEvents),
         cross_section=str(entry.crossSection) if has_cross_section else None,
         metadata=metadata,
@@ -95,7 +95,9 @@ def read_dataset(
     primary = re.search(
         r"/([^/']+)/[^/']+/\w+", repr([dataset.das_names, entry.nanoAOD, entry.miniAOD])
     )
-    return Declared(dataset, place, entry.extends, primary[1] if primary else None, tuple(notes))
+    return DeclaredDataset(
+        dataset, place, entry.extends, primary[1] if primary else None, tuple(notes)
+    )
 
 
 def _source(

@@ -10,10 +10,11 @@ from FLAF.composition import DataDriven
 from FLAF.config.analysis import check_name, known_eras
 from FLAF.config.binning import Ranges
 from FLAF.config.blinding import Blinding
-from FLAF.config.categories import Categories, resolve_categories
+from FLAF.config.categories import Categories
 from FLAF.config.cross_sections import CrossSections
+from FLAF.config.cuts import read_expression
 from FLAF.config.from_data import Estimates, refuse_blinded
-from FLAF.config.layers import Layered, read_globals, read_layers
+from FLAF.config.layers import Layered, read_files, read_globals, read_layers
 from FLAF.config.model import chosen_model, resolve_model
 from FLAF.config.model_builder import PhysicsModel
 from FLAF.config.processes import with_parameters
@@ -239,7 +240,15 @@ class EraConfig:
     @cached_property
     def process_expressions(self) -> dict[ConfigPlace, str]:
         """Each selection and each weight of an estimate in processes.yaml, by its place."""
-        return self._model.expressions(self.values)
+        written: dict[ConfigPlace, object] = dict(self._model.selections)
+        for one in self._model.from_data.values():
+            estimate = one.entry.from_data
+            written[one.place / "from_data" / "weight"] = estimate and estimate.weight
+            for name, sides in one.entry.systematics.items():
+                place = one.place / "systematics" / name
+                written |= {place / "up": sides.up, place / "down": sides.down}
+        given = {place: text for place, text in written.items() if text is not None}
+        return {at: read_expression(text, self.values, at).text for at, text in given.items()}
 
     @cached_property
     def systematics(self) -> Systematics:
@@ -298,21 +307,22 @@ class EraConfig:
 
     @cached_property
     def _cross_sections(self) -> CrossSections:
-        files = (self.existing("crossSectionsFile", f) for f in self.settings.cross_section_files)
-        return CrossSections(self.root, tuple(files))
+        files = [self.existing("crossSectionsFile", f) for f in self.settings.cross_section_files]
+        shown = " or ".join(files) or "any file, as crossSectionsFile is not set"
+        return CrossSections(read_files(self.root, files, shown, defer=True))
 
     @cached_property
     def _categories(self) -> Categories:
-        return resolve_categories(self._layers)
+        return Categories(self._layers)
 
     @cached_property
     def _variables(self) -> Variables:
         entries = read_layers(self.root, self.era, "plot/histograms.yaml", defer=True)
-        return Variables(entries, self._layers, self._categories.by_name)
+        return Variables(entries, self.values, self._categories)
 
     @cached_property
     def _systematics(self) -> tuple[Systematics, list[Note]]:
         entries = read_layers(self.root, self.era, "weights.yaml")
         return resolve_systematics(
-            entries, self._layers, self._model, self.settings.compute_unc_variations
+            entries, self.values, self._model, self.settings.compute_unc_variations
         )

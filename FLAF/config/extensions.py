@@ -1,7 +1,7 @@
 """Keeps a sample from counting twice when it is declared as several datasets.
 
 Each dataset is scaled to its whole cross section, so a sample and its extension in one process
-would give twice the yield. Datasets that are clearly one sample are joined ("folded") into one.
+would give twice the yield. Datasets that are clearly one sample are joined into one.
 Where that is unclear, asking for the cross section raises until the analyst decides.
 """
 
@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from itertools import combinations
 from typing import Any
 
-from FLAF.config.datasets import Declared
+from FLAF.config.datasets import DeclaredDataset
 from FLAF.config.records import Dataset, Note
 from FLAF.errors import suggest
 
@@ -19,7 +19,9 @@ INDEPENDENT = "none"
 
 
 @dataclass
-class Folded:
+class JoinedDatasets:
+    """The datasets of a process, once extensions are joined to their main dataset."""
+
     datasets: dict[str, Dataset] = field(default_factory=dict)
     #: By dataset, why it cannot be weighted.
     weighting_faults: dict[str, str] = field(default_factory=dict)
@@ -31,23 +33,23 @@ def sample_name(dataset: str) -> str:
     return _EXTENSION.sub("", dataset)
 
 
-def fold_extensions(declared: dict[str, Declared], stitched: set[str]) -> Folded:
+def join_extensions(declared: dict[str, DeclaredDataset], stitched: set[str]) -> JoinedDatasets:
     """Join the extensions among a process's simulated datasets, except the `stitched` ones.
 
     The result also has an error for each other pair of datasets that may be one sample.
     """
     free = {name: entry for name, entry in declared.items() if name not in stitched}
     head_of = _heads(free)
-    members: dict[str, list[Declared]] = {}
+    members: dict[str, list[DeclaredDataset]] = {}
     for name, entry in declared.items():
         members.setdefault(head_of.get(name, name), []).append(entry)
-    folded = Folded()
+    joined = JoinedDatasets()
     for head, group in members.items():
         extensions = [entry for entry in group if entry.dataset.name != head]
-        folded.datasets[head] = _joined(declared[head].dataset, extensions)
+        joined.datasets[head] = _with_extensions(declared[head].dataset, extensions)
         text = f"an extension of {head}: its files are part of that dataset."
-        folded.notes += [entry.place.note(text) for entry in extensions]
-    alike: dict[str | None, list[Declared]] = {}
+        joined.notes += [entry.place.note(text) for entry in extensions]
+    alike: dict[str | None, list[DeclaredDataset]] = {}
     for head in members:
         alike.setdefault(declared[head].dataset.cross_section, []).append(declared[head])
     alike.pop(None, None)
@@ -68,11 +70,11 @@ def fold_extensions(declared: dict[str, Declared], stitched: set[str]) -> Folded
                 f"{first.dataset.process}, which would count twice. {advice}; "
                 "if their yields should add up, add 'extends: none'."
             )
-            folded.weighting_faults.update(dict.fromkeys(names, message))
-    return folded
+            joined.weighting_faults.update(dict.fromkeys(names, message))
+    return joined
 
 
-def _heads(free: dict[str, Declared]) -> dict[str, str]:
+def _heads(free: dict[str, DeclaredDataset]) -> dict[str, str]:
     """Return for each dataset the one that it is joined to, which may be itself."""
     parent: dict[str, str] = {}
     first_with: dict[tuple[str | None, str, str], str] = {}
@@ -93,13 +95,8 @@ def _heads(free: dict[str, Declared]) -> dict[str, str]:
             continue
         keys: list[tuple[str | None, str, str]] = [(None, "name", sample_name(name))]
         if entry.primary:
-            keys.append(
-                (
-                    entry.dataset.cross_section,
-                    "primary",
-                    entry.primary + (entry.dataset.gen_model or ""),
-                )
-            )
+            sample = entry.primary + (entry.dataset.gen_model or "")
+            keys.append((entry.dataset.cross_section, "primary", sample))
         head = next((first_with[key] for key in keys if key in first_with), name)
         for key in keys:
             first_with.setdefault(key, head)
@@ -116,7 +113,7 @@ def _heads(free: dict[str, Declared]) -> dict[str, str]:
     return heads
 
 
-def _joined(head: Dataset, extensions: list[Declared]) -> Dataset:
+def _with_extensions(head: Dataset, extensions: list[DeclaredDataset]) -> Dataset:
     if not extensions:
         return head
     for entry in extensions:

@@ -8,7 +8,7 @@ from typing import Any
 from FLAF.composition import DataDriven, EventFactor, Extrapolation, TransferRatio, overlap_fault
 from FLAF.config.categories import Category
 from FLAF.config.cuts import read_expression
-from FLAF.config.process_keys import FromData, Transfer
+from FLAF.config.processes import FromDataEntry, ProcessDefinition, Transfer
 from FLAF.config.records import Note, Process
 from FLAF.config.validation import ConfigPlace
 from FLAF.errors import suggest
@@ -28,12 +28,15 @@ class Estimates:
     #: The global settings, for placeholders.
     values: Mapping[str, Any]
 
-    def resolve(self, written: Mapping[str, FromData], variations: bool) -> dict[str, DataDriven]:
+    def resolve(
+        self, written: Mapping[str, ProcessDefinition], variations: bool
+    ) -> dict[str, DataDriven]:
         """Return each estimate by name. Without `variations` its weight has no systematics."""
-        found = {name: self._estimate(name, one, variations) for name, one in written.items()}
+        entries = {name: entry for name, one in written.items() if (entry := one.entry.from_data)}
+        found = {name: self._estimate(written[name], entries[name], variations) for name in entries}
         for name, one in found.items():
-            used = {category for own in one.extrapolations.values() for category in own.categories}
-            for other in found if written[name].entry.subtract is None else ():
+            used = set(_measured_in(one))
+            for other in found if entries[name].subtract is None else ():
                 if other != name and (both := used & found[other].extrapolations.keys()):
                     raise (written[name].place / "from_data").error(
                         f"it is measured in {min(both)}, where {other} is estimated too. Only "
@@ -46,11 +49,11 @@ class Estimates:
         """Name the categories without the estimate that lie within or around one that has it."""
         cuts = {name: parse(category.cut) for name, category in self.categories.items()}
         predicted = [cuts[name] for name in estimate.extrapolations]
-        used = {name for one in estimate.extrapolations.values() for name in one.categories}
+        used = {*_measured_in(estimate), *estimate.extrapolations}
         lacking = [
             name
             for name, cut in cuts.items()
-            if name not in used and name not in estimate.extrapolations
+            if name not in used
             if any(is_within(cut, other) or is_within(other, cut) for other in predicted)
         ]
         text = (
@@ -59,8 +62,10 @@ class Estimates:
         )
         return [(place / "from_data").note(text, important=True)] if lacking else []
 
-    def _estimate(self, name: str, written: FromData, variations: bool) -> DataDriven:
-        entry, place = written.entry, written.place / "from_data"
+    def _estimate(
+        self, process: ProcessDefinition, entry: FromDataEntry, variations: bool
+    ) -> DataDriven:
+        place, systematics = process.place / "from_data", process.entry.systematics
         data = self._with_datasets("data")
         if not data:
             raise place.error(f"the model has no data in {self.era} to estimate it from.")
@@ -73,10 +78,10 @@ class Estimates:
         subtracted = self._with_datasets("background")
         if entry.subtract is not None:
             subtracted = tuple(one for one in simulated if one in entry.subtract)
-        extrapolations = self._extrapolations(name, written)
+        extrapolations = self._extrapolations(process.name, entry, place)
         if entry.weight is None:
-            if written.systematics:
-                raise (written.place / "systematics").error(
+            if systematics:
+                raise (process.place / "systematics").error(
                     "they vary from_data.weight, which is not set. For an uncertainty of the "
                     "normalisation, add an lnN under statistics in global.yaml."
                 )
@@ -84,11 +89,11 @@ class Estimates:
         weight = read_expression(entry.weight, self.values, place / "weight").text
 
         def side(systematic: str, key: str) -> str:
-            text = getattr(written.systematics[systematic], key)
-            where = written.place / "systematics" / systematic / key
+            text = getattr(systematics[systematic], key)
+            where = process.place / "systematics" / systematic / key
             return weight if text is None else read_expression(text, self.values, where).text
 
-        varied = written.systematics if variations else {}
+        varied = systematics if variations else {}
         measured = {one.measured_in for one in extrapolations.values()}
         factor = EventFactor(
             weight,
@@ -101,11 +106,12 @@ class Estimates:
     def _with_datasets(self, kind: str) -> tuple[str, ...]:
         return tuple(n for n, one in self.processes.items() if one.kind == kind and one.datasets)
 
-    def _extrapolations(self, name: str, written: FromData) -> dict[str, Extrapolation]:
-        place, found = written.place / "from_data", dict[str, Extrapolation]()
-        transfers = written.entry.transfer
-        by_label = transfers if isinstance(transfers, dict) else {_OTHER: transfers}
-        for target, source in written.entry.regions.items():
+    def _extrapolations(
+        self, name: str, entry: FromDataEntry, place: ConfigPlace
+    ) -> dict[str, Extrapolation]:
+        found: dict[str, Extrapolation] = {}
+        by_label = entry.transfer if isinstance(entry.transfer, dict) else {_OTHER: entry.transfer}
+        for target, source in entry.regions.items():
             for predicted in self._named(target, place / "regions"):
                 if predicted in found:
                     raise (place / "regions").error(f"{predicted} is predicted twice.")
@@ -115,7 +121,7 @@ class Estimates:
                         f"it has no entry for {predicted}. Add one, or `{_OTHER}` for the rest."
                     )
                 found[predicted] = Extrapolation(
-                    self._beside(predicted, source, place / "regions"),
+                    self._counterpart(predicted, source, place / "regions"),
                     self._transfer(name, predicted, by_label[label], place / "transfer"),
                 )
                 for category in found[predicted].categories:
@@ -135,7 +141,7 @@ class Estimates:
             if not 0 <= written < inf:
                 raise place.error(f"expected a factor that is not negative, found {written:g}.")
             return written
-        above, below = (self._beside(predicted, region, place) for region in written)
+        above, below = (self._counterpart(predicted, region, place) for region in written)
         if above == below:
             raise place.error(f"it divides {above} by itself.")
         # Categories that share a ratio share its error, and each era measures its own.
@@ -153,7 +159,7 @@ class Estimates:
             raise place.error(f"no region or category in use is named {name!r}.{near}")
         return found
 
-    def _beside(self, predicted: str, name: str, place: ConfigPlace) -> str:
+    def _counterpart(self, predicted: str, name: str, place: ConfigPlace) -> str:
         """Return the category of this name, or the region's counterpart of `predicted`."""
         found = self._named(name, place)
         return name if found == [name] else f"{name}_{self.categories[predicted].labels[1]}"
@@ -161,15 +167,18 @@ class Estimates:
 
 def refuse_blinded(estimate: DataDriven, blinded: Collection[str], place: ConfigPlace) -> None:
     """Raise ConfigError if an estimate would show data of one of the `blinded` categories."""
-    for one in estimate.extrapolations.values():
-        for category in one.categories:
-            if category in blinded:
-                raise (place / "from_data").error(
-                    f"it is measured in {category}, which may hold blinded events, and would show "
-                    "them. In plot/histograms.yaml, blind only the signal region, as in "
-                    "`blind: { SR: [ 120, 130 ] }`, and write the regions so that their cuts "
-                    "exclude each other, as in `SS: is_SS && !is_OS`."
-                )
+    for category in _measured_in(estimate):
+        if category in blinded:
+            raise (place / "from_data").error(
+                f"it is measured in {category}, which may hold blinded events, and would show "
+                "them. In plot/histograms.yaml, blind only the signal region, as in "
+                "`blind: { SR: [ 120, 130 ] }`, and write the regions so that their cuts "
+                "exclude each other, as in `SS: is_SS && !is_OS`."
+            )
+
+
+def _measured_in(estimate: DataDriven) -> list[str]:
+    return [category for one in estimate.extrapolations.values() for category in one.categories]
 
 
 def _surely_overlap(first: str, second: str) -> bool:

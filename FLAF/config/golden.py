@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+from FLAF.config.binning import merged_ranges
 from FLAF.errors import ConfigError
 
 MAX_BYTES = 16 * 2**20
@@ -63,11 +64,5 @@ def _merged(ranges: object, where: str) -> tuple[tuple[int, int], ...]:
         first, last = map(_count, pair) if type(pair) is list and len(pair) == 2 else (None, None)
         if first is None or last is None or first > last:
             raise ConfigError(f"{where}: {str(pair)[:60]} is not a [first, last] range. {_FORM}")
-        pairs.append((first, last))
-    merged: list[tuple[int, int]] = []
-    for first, last in sorted(pairs):
-        if merged and first <= merged[-1][1] + 1:
-            merged[-1] = (merged[-1][0], max(last, merged[-1][1]))
-        else:
-            merged.append((first, last))
-    return tuple(merged)
+        pairs.append((first, last + 1))
+    return tuple((int(first), int(end) - 1) for first, end in merged_ranges(pairs))

@@ -1,47 +1,16 @@
 """The top-level keys of global.yaml that belong to FLAF. Any other is the analyst's own."""
 
+from dataclasses import fields
 from pkgutil import resolve_name
 from types import GenericAlias
-from typing import Any, Literal
+from typing import Any
 
+from FLAF.config.records import Settings
 from FLAF.registry.backends import SITES
 from FLAF.registry.steps import STEPS
 
-Texts = tuple[str, ...]
-
-#: Each setting's type and default.
-SETTINGS: dict[str, tuple[Any, Any]] = {
-    "phys_model": (str, None),
-    "luminosity": (float, None),
-    "energy": (float, None),
-    "lumiFile": (str, None),
-    "MET_flags": (Texts, ()),
-    "crossSectionsFile": (Texts, ()),
-    "nano_version": (str, None),
-    "nanoAODVersions": (dict[Literal["data", "mc"], str], {}),
-    "treeName": (str, "Events"),
-    "nEventsPerFile": (int | dict[Literal["data", "signals", "backgrounds"], int], {}),
-    "anaTupleDef": (str, None),
-    "histTupleDef": (str, None),
-    "variables": (Texts, ()),
-    "compute_unc_variations": (bool, True),
-    "compute_unc_histograms": (bool, True),
-    "remove_merged_inputs": (bool, False),
-    "signal_plot_scale": (float | Literal["bkg"], 1.0),
-    "reuse_mc_from_era": (str, None),
-    "genWeight_sign_only": (bool, False),
-    "max_dropped_fraction": (float, 0.05),
-    "chunk_events": (int, None),
-    "overflow": (Literal["fold", "drop"], "fold"),
-    "simulated_toys": (bool, False),
-    "own_keys": (Texts, ()),
-    "fs_default": (Texts, ("output",)),
-    "fs_nanoAOD": (Texts, ()),
-    "fs_anaTuple": (Texts, ()),
-    "fs_anaCacheTuple": (Texts, ()),
-    "fs_HistTuple": (Texts, ()),
-    "fs_plots": (Texts, ()),
-}
+#: The field of `Settings` that each key is read into.
+SETTINGS = {getattr(one.type, "__metadata__", [one.name])[0]: one.name for one in fields(Settings)}
 
 CATEGORY_KEYS = ("categories", "category_definition", "custom_regions")
 
@@ -65,6 +34,6 @@ CMS_FLAF_KEYS = {
 
 
 def section_schema(key: str) -> Any:
-    """Imports and returns the type that the section `key` of global.yaml is read as."""
+    """Import and return the type that the section `key` of global.yaml is read as."""
     entry = resolve_name(SECTIONS[key].removesuffix("{}"))
     return GenericAlias(dict, (str, entry)) if SECTIONS[key].endswith("{}") else entry

@@ -21,13 +21,16 @@ _PIECES = re.compile(r"""'[^']*'|"[^"]*"|.""", re.DOTALL)
 class Layered:
     """Top-level entries, each taken whole from the last file that has it."""
 
+    #: The file that messages name for an entry that no file has.
     default_file: str
     values: dict[str, Any] = field(default_factory=dict)
     files: dict[str, str] = field(default_factory=dict)
     faults: dict[str, ConfigError] = field(default_factory=dict)
+    #: The keys that lead to the entries, if they are not at the top of their file.
+    section: tuple[str, ...] = ()
 
     def place(self, key: str) -> ConfigPlace:
-        return ConfigPlace(self.files.get(key, self.default_file), (key,))
+        return ConfigPlace(self.files.get(key, self.default_file), (*self.section, key))
 
     def entry(self, key: str) -> Any:
         """Return an entry's value, or raise the error that was deferred until it is used."""

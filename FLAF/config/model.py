@@ -6,9 +6,9 @@ from pathlib import Path
 from FLAF.config.analysis import known_eras
 from FLAF.config.layers import Layered, read_globals, read_layers
 from FLAF.config.model_builder import EraEntries, ModelBuilder, PhysicsModel
-from FLAF.config.processes import Definitions
-from FLAF.config.records import Note, Overrides, Settings
-from FLAF.config.settings import KINDS, read_settings
+from FLAF.config.processes import ProcessDefinitions
+from FLAF.config.records import KINDS, Note, Overrides, Settings
+from FLAF.config.settings import read_settings
 from FLAF.config.validation import validate
 from FLAF.errors import suggest
 
@@ -43,21 +43,21 @@ def resolve_model(
     entry = validate(models.entry(settings.phys_model), _ModelEntry, place)
     processes = read_layers(root, era, "processes.yaml", defer=True)
     datasets = read_layers(root, era, "datasets.yaml", defer=True)
-    own = simulation = EraEntries(Definitions(processes, datasets.values), datasets, settings)
+    own = simulation = EraEntries(
+        ProcessDefinitions(processes, datasets.values), datasets, settings
+    )
     if settings.reuse_mc_from_era:
         simulation = _with_reused(root, era, layers, settings, processes, datasets, overrides)
-    builder = ModelBuilder(root, layers)
-    for key, kind in KINDS.items():
-        entries = own if kind == "data" else simulation
-        for name in dict.fromkeys(getattr(entry, key)):
-            found = entries.processes.find(name, place / key)
-            if not found:
-                builder.model.notes.append(
-                    (place / key).note(f"{name} has no point in {era}.", True)
-                )
-            for definition in found:
-                builder.add(definition, kind, entries, place / key)
+    entries = {kind: own if kind == "data" else simulation for kind in KINDS.values()}
+    builder = ModelBuilder(root, layers.values, entries)
     model = builder.model
+    for key, kind in KINDS.items():
+        for name in dict.fromkeys(getattr(entry, key)):
+            found = entries[kind].processes.find(name, place / key)
+            if not found:
+                model.notes.append((place / key).note(f"{name} has no point in {era}.", True))
+            for definition in found:
+                builder.add(definition, kind, place / key)
     model.notes += [*own.processes.notes, *simulation.processes.notes]
     faults = (*processes.faults.values(), *datasets.faults.values(), *models.faults.values())
     model.notes += [Note(f"{fault} The model does not use this entry.") for fault in faults]
@@ -84,30 +84,32 @@ def _with_reused(
 
     That era's entries replace the common ones, and this era's own replace both.
     """
-    lender, place = settings.reuse_mc_from_era or "", layers.place("reuse_mc_from_era")
+    other, place = settings.reuse_mc_from_era or "", layers.place("reuse_mc_from_era")
     others = [name for name in known_eras(root) if name != era]
-    if lender not in others:
-        raise place.error(f"{lender!r} is not another era.{suggest(lender, others)}")
-    lender_layers = read_globals(root, lender, overrides)
-    if (further := lender_layers.values.get("reuse_mc_from_era")) not in (None, "", lender):
-        raise place.error(f"{lender} itself reuses {further}. Name the era that has the samples.")
+    if other not in others:
+        raise place.error(f"{other!r} is not another era.{suggest(other, others)}")
+    its_layers = read_globals(root, other, overrides)
+    if (further := its_layers.values.get("reuse_mc_from_era")) not in (None, "", other):
+        raise place.error(f"{other} itself reuses {further}. Name the era that has the samples.")
 
     def over(own: Layered, name: str) -> Layered:
-        lent = read_layers(root, lender, name, defer=True)
-        kept = [key for key in own.values if key not in lent.values or _is_of(own.files[key], era)]
+        merged = read_layers(root, other, name, defer=True)
+        kept = [
+            key for key in own.values if key not in merged.values or _is_of(own.files[key], era)
+        ]
         for key in kept:
-            lent.values[key], lent.files[key] = own.values[key], own.files[key]
-            lent.faults.pop(key, None)
-        lent.faults.update({key: own.faults[key] for key in kept if key in own.faults})
-        return lent
+            merged.values[key], merged.files[key] = own.values[key], own.files[key]
+            merged.faults.pop(key, None)
+        merged.faults.update({key: own.faults[key] for key in kept if key in own.faults})
+        return merged
 
     both = over(datasets, "datasets.yaml")
     return EraEntries(
-        Definitions(over(processes, "processes.yaml"), both.values),
+        ProcessDefinitions(over(processes, "processes.yaml"), both.values),
         both,
         settings,
         frozenset(name for name, file in both.files.items() if not _is_of(file, era)),
-        read_settings(lender_layers),
+        read_settings(its_layers),
     )
 
 

@@ -6,14 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from FLAF.composition import Alternative, Subsample
-from FLAF.config.cuts import read_expression
-from FLAF.config.datasets import Declared, read_dataset
-from FLAF.config.extensions import INDEPENDENT, Folded, fold_extensions, sample_name
+from FLAF.config.datasets import DeclaredDataset, read_dataset
+from FLAF.config.extensions import INDEPENDENT, JoinedDatasets, join_extensions, sample_name
 from FLAF.config.layers import Layered
-from FLAF.config.process_keys import FromData
-from FLAF.config.processes import Definition, Definitions
+from FLAF.config.processes import ProcessDefinition, ProcessDefinitions
 from FLAF.config.records import Dataset, Kind, Note, Process, Settings, Stitching
-from FLAF.config.subsamples import Collector, Contents, changed
+from FLAF.config.subsamples import ProcessContents, SubsampleCollector, with_subsamples
 from FLAF.config.validation import ConfigPlace
 from FLAF.errors import suggest
 
@@ -32,82 +30,70 @@ class PhysicsModel:
     holders: dict[str, dict[str, str]] = field(default_factory=dict)
     #: By dataset, why it cannot be weighted.
     weighting_faults: dict[str, str] = field(default_factory=dict)
-    #: By process, what its `from_data` says.
-    from_data: dict[str, FromData] = field(default_factory=dict)
+    #: The processes that have `from_data`, by name.
+    from_data: dict[str, ProcessDefinition] = field(default_factory=dict)
     #: Each `selection` as it is written, by its place.
     selections: dict[ConfigPlace, str | bool] = field(default_factory=dict)
     notes: list[Note] = field(default_factory=list)
-
-    def expressions(self, values: Mapping[str, Any]) -> dict[ConfigPlace, str]:
-        """Return the selections and weights by their places. `values` fill in placeholders."""
-        written: dict[ConfigPlace, Any] = dict(self.selections)
-        for one in self.from_data.values():
-            written[one.place / "from_data" / "weight"] = one.entry.weight
-            for name, sides in one.systematics.items():
-                place = one.place / "systematics" / name
-                written |= {place / "up": sides.up, place / "down": sides.down}
-        given = {place: text for place, text in written.items() if text is not None}
-        return {at: read_expression(text, values, at).text for at, text in given.items()}
 
 
 @dataclass(frozen=True)
 class EraEntries:
     """The process and dataset entries that one kind of process may use in an era."""
 
-    processes: Definitions
+    processes: ProcessDefinitions
     datasets: Layered
     settings: Settings
     #: Under `reuse_mc_from_era`: the datasets of the other era, and its settings.
-    borrowed: frozenset[str] = frozenset()
-    lender: Settings | None = None
+    reused: frozenset[str] = frozenset()
+    reused_settings: Settings | None = None
 
 
 class ModelBuilder:
-    """Holds the model that is being built. `layers` are the global settings."""
+    """Holds the model that is being built. `values` are the global settings, for placeholders."""
 
-    def __init__(self, root: Path, layers: Layered) -> None:
+    def __init__(
+        self, root: Path, values: Mapping[str, Any], entries: Mapping[Kind, EraEntries]
+    ) -> None:
         self.model = PhysicsModel()
-        self._root = root
-        self._layers = layers
-        self._declared: dict[str, Declared] = {}
-        #: By declared dataset: what it is folded into, and the stitching file that weights it.
+        self._root, self._values, self._entries = root, values, entries
+        self._declared: dict[str, DeclaredDataset] = {}
+        #: By declared dataset: what it is joined to, and the stitching file that weights it.
         self._weighted_as: dict[str, object] = {}
         self._sources: dict[str, str] = {}  # the simulated dataset of each DAS name
-        self._samples: dict[str, Declared] = {}  # by name without the mark of an extension
+        self._samples: dict[str, DeclaredDataset] = {}  # by name without the mark of an extension
 
-    def add(
-        self, definition: Definition, kind: Kind, entries: EraEntries, asker: ConfigPlace
-    ) -> None:
-        """Add a process of this kind, which the model lists at `asker`."""
+    def add(self, definition: ProcessDefinition, kind: Kind, used_at: ConfigPlace) -> None:
+        """Add a process of this kind, which the model lists at `used_at`."""
         name, place, model = definition.name, definition.place, self.model
         if place.name("process", name) in model.processes:
-            raise asker.error(f"the process {name!r} is in the model twice.")
-        collector = Collector(self._root, self._layers.values, entries.processes)
+            raise used_at.error(f"the process {name!r} is in the model twice.")
+        collector = SubsampleCollector(self._root, self._values, self._entries[kind].processes)
         contents = collector.collect(definition)
         _check_kind(definition, kind, contents, collector.stitchings)
         model.notes += collector.notes
         for visited, _ in collector.visited.values():
-            model.members |= {n: [] for n in _names(visited) if n not in model.members}
-            if visited.selection is not None:
-                model.selections[visited.place / "selection"] = visited.selection
+            model.members |= {n: [] for n in visited.names if n not in model.members}
+            if visited.entry.selection is not None:
+                model.selections[visited.place / "selection"] = visited.entry.selection
 
         declared = {}
         for one, listing in contents.subsamples.items():
-            declared[one.dataset] = self._declare(one.dataset, listing.place, name, kind, entries)
+            declared[one.dataset] = self._declare(one.dataset, listing.place, name, kind)
             self._claim(one, name, listing.place)
-        head = self._fold(declared, collector.stitchings, place)
+        head = self._join(declared, collector.stitchings, place)
         subsamples: dict[Subsample, None] = {}
         for one, listing in contents.subsamples.items():
-            folded = replace(one, dataset=head[one.dataset])
-            subsamples[folded] = None
+            joined = replace(one, dataset=head[one.dataset])
+            subsamples[joined] = None
             for label in listing.under:
-                model.members[label].append(folded)
+                model.members[label].append(joined)
         alternatives = tuple(
-            self._alternative(one, where, head, name, kind, entries)
+            self._alternative(one, where, head, name, kind)
             for one, where in contents.alternatives.items()
         )
-        if definition.from_data:
-            model.from_data[name] = FromData(definition.from_data, place, definition.systematics)
+        if definition.entry.from_data:
+            model.from_data[name] = definition
         elif not declared:
             model.notes.append(place.note("it has no dataset, so its histograms are empty.", True))
         model.processes[name] = Process(
@@ -116,37 +102,35 @@ class ModelBuilder:
             color=definition.color,
             kind=kind,
             subsamples=tuple(subsamples),
-            to_plot=definition.to_plot,
+            to_plot=definition.entry.to_plot,
             meta_process=definition.meta_process,
             parameters=definition.parameters,
             plotted_by_default=definition.plotted_by_default,
             stitching=tuple(collector.stitchings),
             alternatives=alternatives,
-            from_data=definition.from_data is not None,
+            from_data=name in model.from_data,
         )
 
     def _alternative(
         self,
         written: Alternative,
         place: ConfigPlace,
-        nominal: Mapping[str, str],
+        head: dict[str, str],
         process: str,
         kind: Kind,
-        entries: EraEntries,
     ) -> Alternative:
-        """Declare an alternative's datasets. `nominal` is the result of `_fold` for the process."""
-        head = dict(nominal)
+        """Declare an alternative's datasets. `head` is the result of `_join` for the process."""
         for side in (written.up, written.down):
             declared = {
-                one.dataset: self._declare(one.dataset, place, process, kind, entries, True)
+                one.dataset: self._declare(one.dataset, place, process, kind, is_alternative=True)
                 for one in side
             }
-            head |= self._fold(declared, [], place)
+            head = head | self._join(declared, [], place)
             for one in side:
                 # Several systematics may use the same alternative events.
                 if one.selection not in self.model.holders.get(one.dataset, ()):
                     self._claim(one, process, place)
-        return changed(written, lambda one: replace(one, dataset=head[one.dataset]))
+        return with_subsamples(written, lambda one: replace(one, dataset=head[one.dataset]))
 
     def _claim(self, subsample: Subsample, process: str, place: ConfigPlace) -> None:
         """Refuse a dataset that is listed twice, unless selections divide it."""
@@ -163,38 +147,37 @@ class ModelBuilder:
     def _declare(
         self,
         name: str,
-        asker: ConfigPlace,
+        used_at: ConfigPlace,
         process: str,
         kind: Kind,
-        entries: EraEntries,
         is_alternative: bool = False,
-    ) -> Declared:
+    ) -> DeclaredDataset:
+        entries = self._entries[kind]
         datasets = entries.datasets
         if known := self._declared.get(name):
             if known.dataset.is_alternative != is_alternative:
-                raise asker.error(
+                raise used_at.error(
                     f"the dataset {name!r} is both a nominal and an alternative sample. For a side "
                     "that equals the nominal, leave it out and write `symmetrize: false`."
                 )
             return known
-        if asker.name("dataset", name) not in datasets.values:
+        if used_at.name("dataset", name) not in datasets.values:
             near = suggest(name, datasets.values)
-            raise asker.error(f"there is no dataset {name!r} in {datasets.default_file}.{near}")
-        lender = entries.lender if name in entries.borrowed else None
+            raise used_at.error(f"there is no dataset {name!r} in {datasets.default_file}.{near}")
+        settings, origin = entries.settings, None
+        if name in entries.reused and entries.reused_settings:
+            settings, origin = entries.reused_settings, settings.reuse_mc_from_era
         place = self.model.places[name] = datasets.place(name)
-        read = read_dataset(
-            name, datasets.entry(name), place, process, kind, lender or entries.settings
-        )
+        read = read_dataset(name, datasets.entry(name), place, process, kind, settings)
         self.model.notes += read.notes
-        origin = entries.settings.reuse_mc_from_era if lender else None
         dataset = replace(read.dataset, reused_from=origin, is_alternative=is_alternative)
         self._declared[name] = replace(read, dataset=dataset)
         return self._declared[name]
 
-    def _fold(
-        self, declared: dict[str, Declared], stitchings: list[Stitching], place: ConfigPlace
+    def _join(
+        self, declared: dict[str, DeclaredDataset], stitchings: list[Stitching], place: ConfigPlace
     ) -> dict[str, str]:
-        """Add datasets to the model, and return the name of the one that each is folded into."""
+        """Add datasets to the model, and return the name of the one that each is joined to."""
         stitched = {name: group for group in stitchings for name in group.datasets}
         if len(stitched) != sum(len(group.datasets) for group in stitchings):
             names = ", ".join(group.name for group in stitchings)
@@ -202,17 +185,17 @@ class ModelBuilder:
         for name in (name for name in stitched if not declared[name].dataset.has_cross_section):
             raise place.error(f"the embedded sample {name} has no cross section to be stitched by.")
         if any(entry.dataset.is_data for entry in declared.values()):
-            folded = Folded({name: entry.dataset for name, entry in declared.items()})
+            joined = JoinedDatasets({name: entry.dataset for name, entry in declared.items()})
         else:
-            folded = fold_extensions(declared, set(stitched))
-            self._refuse_shared_inputs(folded, declared)
+            joined = join_extensions(declared, set(stitched))
+            self._refuse_shared_inputs(joined, declared)
         head = {
-            n: one.name for one in folded.datasets.values() for n in (one.name, *one.extensions)
+            n: one.name for one in joined.datasets.values() for n in (one.name, *one.extensions)
         }
         for name in declared:
             group = stitched.get(name)
             how = (
-                {*folded.datasets[head[name]].extensions},
+                {*joined.datasets[head[name]].extensions},
                 group and (group.file, {*group.datasets}),
             )
             if self._weighted_as.setdefault(name, how) != how:
@@ -221,12 +204,14 @@ class ModelBuilder:
                     f"{declared[name].dataset.process}. Processes that share a dataset need the "
                     "same `datasets` and `processors`."
                 )
-        self.model.datasets.update(folded.datasets)
-        self.model.weighting_faults.update(folded.weighting_faults)
-        self.model.notes += folded.notes
+        self.model.datasets.update(joined.datasets)
+        self.model.weighting_faults.update(joined.weighting_faults)
+        self.model.notes += joined.notes
         return head
 
-    def _refuse_shared_inputs(self, folded: Folded, declared: dict[str, Declared]) -> None:
+    def _refuse_shared_inputs(
+        self, joined: JoinedDatasets, declared: dict[str, DeclaredDataset]
+    ) -> None:
         for name, entry in declared.items():
             first = self._samples.setdefault(sample_name(name), entry)
             apart = first.dataset.process != entry.dataset.process
@@ -235,7 +220,7 @@ class ModelBuilder:
                     f"it is the same sample as {first.dataset.name} in {first.dataset.process}, "
                     "so it would count twice. Put both in one process, or add 'extends: none'."
                 )
-        for name, dataset in folded.datasets.items():
+        for name, dataset in joined.datasets.items():
             for das_name in dataset.das_names:
                 if (other := self._sources.setdefault(das_name, name)) != name:
                     raise declared[name].place.error(
@@ -243,15 +228,14 @@ class ModelBuilder:
                     )
 
 
-def _names(definition: Definition) -> list[str]:
-    return [name for name in (definition.name, definition.meta_process) if name]
-
-
 def _check_kind(
-    definition: Definition, kind: Kind, contents: Contents, stitchings: list[Stitching]
+    definition: ProcessDefinition,
+    kind: Kind,
+    contents: ProcessContents,
+    stitchings: list[Stitching],
 ) -> None:
     place = definition.place
-    if definition.from_data and kind != "background":
+    if definition.entry.from_data and kind != "background":
         raise (place / "from_data").error(f"list {definition.name} under the model's backgrounds.")
     if kind != "data":
         return

@@ -3,13 +3,60 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Literal
 
+from FLAF.composition import Symmetry
 from FLAF.config.layers import Layered
-from FLAF.config.process_keys import FromDataEntry, Sides
 from FLAF.config.records import Note
-from FLAF.config.validation import ConfigPlace, convert, unread_notes, validate_known
+from FLAF.config.validation import ConfigPlace, convert, validate_known
 from FLAF.errors import ConfigError, suggest
+
+Symmetrize = bool | Literal["up", "down"] | None
+Transfer = float | tuple[str, str]
+
+
+@dataclass(frozen=True)
+class UpDownEntry:
+    """One entry of a process's `systematics`: datasets, or expressions under `from_data`."""
+
+    up: Any = None
+    down: Any = None
+    symmetrize: Symmetrize = None
+
+    def __post_init__(self) -> None:
+        if self.up in (None, []) and self.down in (None, []):
+            raise ValueError("expected up, down or both.")
+        if self.symmetrize in ("up", "down") and getattr(self, str(self.symmetrize)) in (None, []):
+            raise ValueError(f"symmetrize mirrors {self.symmetrize}, which is not given.")
+
+    @property
+    def symmetry(self) -> Symmetry | None:
+        """A side that stands alone is mirrored, unless `symmetrize` is false."""
+        has_up, has_down = (side not in (None, []) for side in (self.up, self.down))
+        if (has_up and has_down) or self.symmetrize is False:
+            return symmetry_of(self.symmetrize)
+        return "up" if has_up else "down"
+
+
+def symmetry_of(written: Symmetrize) -> Symmetry | None:
+    """Return what the value of a `symmetrize` key asks for."""
+    if isinstance(written, str):
+        return written
+    return "average" if written else None
+
+
+@dataclass(frozen=True)
+class FromDataEntry:
+    """The value of `from_data`."""
+
+    regions: dict[str, str]
+    transfer: Transfer | dict[str, Transfer] = 1.0
+    weight: str | float | None = None
+    subtract: tuple[str, ...] | None = None
+
+    def __post_init__(self) -> None:
+        if not self.regions:
+            raise ValueError("regions is empty. Write { PREDICTED_IN: MEASURED_IN }.")
 
 
 @dataclass(frozen=True)
@@ -46,39 +93,39 @@ class _ProcessEntry:
     meta_setup: Any = None
     selection: str | bool | None = None
     from_data: FromDataEntry | None = None
-    systematics: dict[str, Sides] = field(default_factory=dict)
+    systematics: dict[str, UpDownEntry] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
-class Definition:
-    """A process as its own entry describes it."""
+class ProcessDefinition:
+    """A process, or one point of a meta-process, with its entry."""
 
     name: str
     place: ConfigPlace
+    entry: _ProcessEntry
     label: str
     color: str | None
-    to_plot: bool
-    datasets: tuple[str, ...]
-    sub_processes: tuple[str, ...]
     stitching_file: str | None
     meta_process: str | None = None
     parameters: dict[str, str] = field(default_factory=dict)
     plotted_by_default: bool = False
-    selection: str | bool | None = None
-    from_data: FromDataEntry | None = None
-    systematics: dict[str, Sides] = field(default_factory=dict)
+
+    @property
+    def names(self) -> list[str]:
+        """The names by which weights.yaml may refer to it."""
+        return [name for name in (self.name, self.meta_process) if name]
 
 
-class Definitions:
+class ProcessDefinitions:
     """The entries of processes.yaml. Each is read on first use, so unused ones cannot fail."""
 
     def __init__(self, entries: Layered, dataset_names: Iterable[str]) -> None:
         self._entries = entries
         self._dataset_names = tuple(dataset_names)
-        self._read: dict[str, tuple[list[Definition], list[Note]]] = {}
+        self._read: dict[str, tuple[list[ProcessDefinition], list[Note]]] = {}
         self.notes: list[Note] = []
 
-    def find(self, name: str, asker: ConfigPlace) -> list[Definition]:
+    def find(self, name: str, used_at: ConfigPlace) -> list[ProcessDefinition]:
         """Return the process of this name, or all points of the meta-process of this name."""
         if name in self._entries.values:
             found, notes = self._entry(name)
@@ -93,13 +140,13 @@ class Definitions:
                     fault = f" It may be a point of a meta-process that has a fault: {error}"
         if name not in points:
             near = suggest(name, [*self._entries.values, *points]) or fault
-            raise asker.error(
+            raise used_at.error(
                 f"there is no process {name!r} in {self._entries.default_file}.{near}"
             )
         self.notes += self._entry(points[name].meta_process or name)[1]
         return [points[name]]
 
-    def _entry(self, name: str) -> tuple[list[Definition], list[Note]]:
+    def _entry(self, name: str) -> tuple[list[ProcessDefinition], list[Note]]:
         if name not in self._read:
             written, place = self._entries.entry(name), self._entries.place(name)
             self._read[name] = _read_entry(name, written, place, self._dataset_names)
@@ -108,9 +155,9 @@ class Definitions:
 
 def _read_entry(
     name: str, written: Any, place: ConfigPlace, dataset_names: tuple[str, ...]
-) -> tuple[list[Definition], list[Note]]:
-    entry, others = validate_known(written, _ProcessEntry, place)
-    notes = unread_notes(others, _ProcessEntry, place)
+) -> tuple[list[ProcessDefinition], list[Note]]:
+    notes: list[Note] = []
+    entry, _ = validate_known(written, _ProcessEntry, place, notes)
     if entry.from_data:
         for key in ("datasets", "sub_processes", "selection", "processors", "is_meta_process"):
             if getattr(entry, key):
@@ -123,29 +170,17 @@ def _read_entry(
         )
     for key in entry.systematics:
         (place / "systematics").name("systematic", key)
-    definition = Definition(
-        name=name,
-        place=place,
-        label=entry.name or name,
-        color=entry.color_mplhep or entry.color,
-        to_plot=entry.to_plot,
-        datasets=tuple(dict.fromkeys(entry.datasets or ())),
-        sub_processes=entry.sub_processes or (),
-        stitching_file=_stitching_file(entry.processors, place / "processors", notes),
-        selection=entry.selection,
-        from_data=entry.from_data,
-        systematics=entry.systematics,
-    )
+    label, color = entry.name or name, entry.color_mplhep or entry.color
+    file = _stitching_file(entry.processors, place / "processors", notes)
+    definition = ProcessDefinition(name, place, entry, label, color, file)
     if not entry.is_meta_process:
         if entry.meta_setup is not None:
             notes.append((place / "meta_setup").note("no effect without is_meta_process.", True))
         return [definition], notes
     if entry.sub_processes:
         raise (place / "sub_processes").error("a meta-process takes datasets only.")
-    setup, others = validate_known(entry.meta_setup, _MetaSetup, place / "meta_setup")
-    notes += unread_notes(others, _MetaSetup, place / "meta_setup")
-    listed = entry.datasets is not None
-    points = _points(setup, definition.datasets if listed else dataset_names, listed, place)
+    setup, _ = validate_known(entry.meta_setup, _MetaSetup, place / "meta_setup", notes)
+    points = _points(setup, entry.datasets, dataset_names, place)
     return _expanded(definition, setup, points, notes), notes
 
 
@@ -154,8 +189,9 @@ def _stitching_file(
 ) -> str | None:
     files = []
     for written in processors:
-        processor, others = validate_known(written, _Processor, place)
-        code = str(others.pop("class", "Stitcher"))
+        keys = {key: value for key, value in written.items() if key != "class"}
+        processor, _ = validate_known(keys, _Processor, place, notes)
+        code = str(written.get("class", "Stitcher"))
         if "stitch" not in code.lower() or not (
             processor.config or processor.useDatasetCrossSection
         ):
@@ -163,7 +199,6 @@ def _stitching_file(
                 f"FLAF cannot run the processor {processor.name or code!r}. It knows stitching, "
                 "with a 'config' file; do anything else in the producer."
             )
-        notes += unread_notes(others, _Processor, place)
         if unused := [k for k in ("module", "class", "stages", "dependency_level") if k in written]:
             notes.append(place.note(f"{', '.join(unused)}: no effect, as stitching is built in."))
         if processor.useDatasetCrossSection:
@@ -177,9 +212,9 @@ def _stitching_file(
 
 
 def _points(
-    setup: _MetaSetup, candidates: tuple[str, ...], listed: bool, place: ConfigPlace
+    setup: _MetaSetup, listed: tuple[str, ...] | None, known: tuple[str, ...], place: ConfigPlace
 ) -> dict[tuple[str, ...], list[str]]:
-    """The datasets at each combination of parameter values."""
+    """Group the `listed` datasets, or else the `known` ones that match, by parameter values."""
     place = place / "meta_setup" / "dataset_name_pattern"
     try:
         pattern = re.compile(setup.dataset_name_pattern)
@@ -190,22 +225,22 @@ def _points(
             f"it has {pattern.groups} group(s) for {len(setup.parameters)} parameter(s)."
         )
     points: dict[tuple[str, ...], list[str]] = {}
-    for dataset in candidates:
+    for dataset in known if listed is None else listed:
         if match := pattern.search(dataset) if listed else pattern.match(dataset):
             points.setdefault(match.groups(""), []).append(dataset)
         elif listed:
             raise place.error(f"it does not match the listed dataset {dataset!r}.")
-    if not points and not listed:
+    if not points and listed is None:
         raise place.error("it matches no dataset. If this era has none, write 'datasets: []'.")
     return points
 
 
 def _expanded(
-    meta: Definition,
+    meta: ProcessDefinition,
     setup: _MetaSetup,
     points: dict[tuple[str, ...], list[str]],
     notes: list[Note],
-) -> list[Definition]:
+) -> list[ProcessDefinition]:
     place = meta.place / "meta_setup"
     if not isinstance(setup.to_plot, list):
         plotted = [] if setup.to_plot is False else list(points)
@@ -214,7 +249,7 @@ def _expanded(
             tuple(map(str, convert(point, tuple[str | int | float, ...], place / "to_plot")))
             for point in setup.to_plot
         ]
-    expanded: dict[str, Definition] = {}
+    expanded: dict[str, ProcessDefinition] = {}
     unmatched = list(plotted)
     for values, datasets in points.items():
         parameters = dict(zip(setup.parameters, values, strict=True))
@@ -233,22 +268,25 @@ def _expanded(
             name=name,
             label=with_parameters(label, parameters, place / "name_pattern", strict=False),
             color=colors[rank % len(colors)] if colors and rank is not None else meta.color,
-            to_plot=meta.to_plot and rank is not None,
-            datasets=tuple(datasets),
             stitching_file=file and with_parameters(file, parameters, meta.place / "processors"),
             meta_process=meta.name,
             parameters=parameters,
             plotted_by_default=setup.to_plot is None,
-            systematics={
-                key: _sides_at(sides, parameters, meta.place / "systematics" / key)
-                for key, sides in meta.systematics.items()
-            },
+            entry=replace(
+                meta.entry,
+                to_plot=meta.entry.to_plot and rank is not None,
+                datasets=tuple(datasets),
+                systematics={
+                    key: _sides_at(sides, parameters, meta.place / "systematics" / key)
+                    for key, sides in meta.entry.systematics.items()
+                },
+            ),
         )
     notes += [(place / "to_plot").note(f"no dataset is at {', '.join(p)}.") for p in unmatched]
     return list(expanded.values())
 
 
-def _sides_at(sides: Sides, parameters: dict[str, str], place: ConfigPlace) -> Sides:
+def _sides_at(sides: UpDownEntry, parameters: dict[str, str], place: ConfigPlace) -> UpDownEntry:
     """Return the alternative samples of one point of a meta-process."""
     up, down = (
         [with_parameters(name, parameters, place) for name in convert(side or [], list[str], place)]

@@ -4,12 +4,18 @@ Paths are as the analyst wrote them. A relative one starts at the analysis folde
 """
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from FLAF.composition import Alternative, Subsample, Symmetry
 
 Kind = Literal["data", "background", "signal"]
 Normalization = Literal["runs", "events", "rescaled", "shared_runs", "runs_per_file", "embedded"]
+Texts = tuple[str, ...]
+
+#: The names that phys_models.yaml and nEventsPerFile have for the kinds, in the model's order.
+KINDS: dict[str, Kind] = {"backgrounds": "background", "signals": "signal", "data": "data"}
+#: The settings that say where outputs go. The others default to the first.
+OUTPUT_STORES = ("fs_default", "fs_ana_tuple", "fs_ana_cache_tuple", "fs_hist_tuple", "fs_plots")
 
 
 @dataclass(frozen=True)
@@ -23,37 +29,62 @@ class Overrides:
 
 @dataclass(frozen=True)
 class Settings:
-    """The global settings. Each `fs_*` is a tuple of mirrors; output ones default to fs_default."""
+    """The global settings. A field is annotated with its key in global.yaml, if the two differ.
 
-    phys_model: str
-    luminosity: float | None  # 1/pb; `EraConfig.luminosity` raises if it is unset
-    energy: float | None  # TeV
-    lumi_file: str | None  # None if unset or `none`
-    lumi_file_waived: bool  # `lumiFile: none`
-    met_flags: tuple[str, ...]
-    cross_section_files: tuple[str, ...]
-    nano_versions: dict[Kind, str | None]
-    tree_name: str
-    events_per_file: dict[Kind, int]  # input events per merged file, where that is set
-    ana_tuple_def: str | None
-    hist_tuple_def: str | None
-    variables: tuple[str, ...]
-    compute_unc_variations: bool
-    compute_unc_histograms: bool
-    remove_merged_inputs: bool
-    signal_plot_scale: float | Literal["bkg"]
-    reuse_mc_from_era: str | None
-    gen_weight_sign_only: bool
-    max_dropped_fraction: float
-    chunk_events: int | None
-    overflow: Literal["fold", "drop"]
-    simulated_toys: bool
-    fs_default: tuple[str, ...]
-    fs_nano_aod: tuple[str, ...]  # empty if unset
-    fs_ana_tuple: tuple[str, ...]
-    fs_ana_cache_tuple: tuple[str, ...]
-    fs_hist_tuple: tuple[str, ...]
-    fs_plots: tuple[str, ...]
+    Each `fs_*` is a tuple of mirrors.
+    """
+
+    phys_model: str = ""
+    luminosity: float | None = None  # 1/pb; `EraConfig.luminosity` raises if it is unset
+    energy: float | None = None  # TeV
+    golden_json: Annotated[str, "lumiFile"] = ""
+    met_flags: Annotated[Texts, "MET_flags"] = ()
+    cross_section_files: Annotated[Texts, "crossSectionsFile"] = ()
+    nano_version: str | None = None
+    nano_versions: Annotated[dict[Literal["data", "mc"], str], "nanoAODVersions"] = field(
+        default_factory=dict
+    )
+    tree_name: Annotated[str, "treeName"] = "Events"
+    merged_events: Annotated[
+        int | dict[Literal["data", "signals", "backgrounds"], int], "nEventsPerFile"
+    ] = field(default_factory=dict)
+    ana_tuple_def: Annotated[str | None, "anaTupleDef"] = None
+    hist_tuple_def: Annotated[str | None, "histTupleDef"] = None
+    variables: Texts = ()
+    compute_unc_variations: bool = True
+    compute_unc_histograms: bool = True
+    remove_merged_inputs: bool = False
+    signal_plot_scale: float | Literal["bkg"] = 1.0
+    reuse_mc_from_era: str | None = None
+    gen_weight_sign_only: Annotated[bool, "genWeight_sign_only"] = False
+    max_dropped_fraction: float = 0.05
+    chunk_events: int | None = None
+    overflow: Literal["fold", "drop"] = "fold"
+    simulated_toys: bool = False
+    declared_keys: Annotated[Texts, "own_keys"] = ()
+    fs_default: Texts = ("output",)
+    fs_nano_aod: Annotated[Texts, "fs_nanoAOD"] = ()
+    fs_ana_tuple: Annotated[Texts, "fs_anaTuple"] = ()
+    fs_ana_cache_tuple: Annotated[Texts, "fs_anaCacheTuple"] = ()
+    fs_hist_tuple: Annotated[Texts, "fs_HistTuple"] = ()
+    fs_plots: Texts = ()
+
+    @property
+    def lumi_file_waived(self) -> bool:
+        """Whether `lumiFile: none` asks for data without certification."""
+        return self.golden_json.lower() == "none"
+
+    @property
+    def lumi_file(self) -> str | None:
+        """The path of the golden JSON, if there is one."""
+        return None if self.lumi_file_waived else self.golden_json or None
+
+    @property
+    def events_per_file(self) -> dict[Kind, int]:
+        """The number of input events per merged file, for the kinds that set it."""
+        if isinstance(self.merged_events, int):
+            return dict.fromkeys(KINDS.values(), self.merged_events)
+        return {KINDS[key]: events for key, events in self.merged_events.items()}
 
     @property
     def fills_variations(self) -> bool:
@@ -73,7 +104,7 @@ class Directory:
 class Dataset:
     """One sample. Its files are those of `files`, `directories` and `das_names` together.
 
-    Extension samples that were declared as datasets of their own are already folded in.
+    Extension samples that were declared as datasets of their own are already joined to it.
     """
 
     name: str
@@ -88,7 +119,7 @@ class Dataset:
     allow_repeats: bool = False  # whether its files may hold events twice, or another dataset's
     cross_section: str | None = None  # as written; `EraConfig.cross_section` gives the value
     metadata: dict[str, Any] = field(default_factory=dict)  # generator, eraLetter, mass, ...
-    extensions: tuple[str, ...] = ()  # the declared datasets folded into this one
+    extensions: tuple[str, ...] = ()  # the declared datasets joined to this one
     reused_from: str | None = None  # the era that declares it, under reuse_mc_from_era
     is_alternative: bool = False  # whether it only gives a systematic, and no nominal events
 

@@ -1,16 +1,13 @@
 """Reads the global settings, and tells the analyst's own keys from misspelt FLAF keys."""
 
 import math
-from typing import Any
+from typing import Any, get_type_hints
 
 from FLAF.config.keys import CMS_FLAF_KEYS, FRAMEWORK_KEYS, SETTINGS
 from FLAF.config.layers import Layered
-from FLAF.config.records import Kind, Note, Settings
+from FLAF.config.records import OUTPUT_STORES, Note, Settings
 from FLAF.config.validation import convert, misspelling_of
 from FLAF.errors import suggest
-
-#: The names that phys_models.yaml and nEventsPerFile have for the kinds, in the model's order.
-KINDS: dict[str, Kind] = {"backgrounds": "background", "signals": "signal", "data": "data"}
 
 
 def own_keys(layers: Layered) -> dict[str, Any]:
@@ -18,53 +15,19 @@ def own_keys(layers: Layered) -> dict[str, Any]:
 
 
 def read_settings(layers: Layered) -> Settings:
-    given = {
-        key: default
-        if (value := layers.values.get(key)) is None
-        else convert(value, schema, layers.place(key))
-        for key, (schema, default) in SETTINGS.items()
+    """Return the checked settings. A key with nothing after it has its default."""
+    types = get_type_hints(Settings)
+    given: dict[str, Any] = {
+        name: convert(layers.values[key], types[name], layers.place(key))
+        for key, name in SETTINGS.items()
+        if layers.values.get(key) is not None
     }
-    _refuse_misspelt(layers, given["own_keys"])
-    if isinstance(given["nEventsPerFile"], int):
-        given["nEventsPerFile"] = dict.fromkeys(KINDS, given["nEventsPerFile"])
-    _check_values(given, layers)
-    waived = (given["lumiFile"] or "").lower() == "none"
-    return Settings(
-        phys_model=given["phys_model"] or "",
-        luminosity=given["luminosity"],
-        energy=given["energy"],
-        lumi_file=None if waived else given["lumiFile"] or None,
-        lumi_file_waived=waived,
-        met_flags=given["MET_flags"],
-        cross_section_files=given["crossSectionsFile"],
-        nano_versions={
-            kind: given["nanoAODVersions"].get(
-                "data" if kind == "data" else "mc", given["nano_version"]
-            )
-            for kind in KINDS.values()
-        },
-        tree_name=given["treeName"],
-        events_per_file={KINDS[key]: events for key, events in given["nEventsPerFile"].items()},
-        ana_tuple_def=given["anaTupleDef"],
-        hist_tuple_def=given["histTupleDef"],
-        variables=tuple(dict.fromkeys(given["variables"])),
-        compute_unc_variations=given["compute_unc_variations"],
-        compute_unc_histograms=given["compute_unc_histograms"],
-        remove_merged_inputs=given["remove_merged_inputs"],
-        signal_plot_scale=given["signal_plot_scale"],
-        reuse_mc_from_era=given["reuse_mc_from_era"],
-        gen_weight_sign_only=given["genWeight_sign_only"],
-        max_dropped_fraction=given["max_dropped_fraction"],
-        chunk_events=given["chunk_events"],
-        overflow=given["overflow"],
-        simulated_toys=given["simulated_toys"],
-        fs_default=given["fs_default"],
-        fs_nano_aod=given["fs_nanoAOD"],
-        fs_ana_tuple=given["fs_anaTuple"] or given["fs_default"],
-        fs_ana_cache_tuple=given["fs_anaCacheTuple"] or given["fs_default"],
-        fs_hist_tuple=given["fs_HistTuple"] or given["fs_default"],
-        fs_plots=given["fs_plots"] or given["fs_default"],
-    )
+    settings = Settings(**given)
+    _refuse_misspelt(layers, settings.declared_keys)
+    _check_values(settings, layers)
+    given |= {name: settings.fs_default for name in OUTPUT_STORES if not given.get(name)}
+    given["variables"] = tuple(dict.fromkeys(settings.variables))
+    return Settings(**given)
 
 
 def _refuse_misspelt(layers: Layered, declared: tuple[str, ...]) -> None:
@@ -77,7 +40,8 @@ def _refuse_misspelt(layers: Layered, declared: tuple[str, ...]) -> None:
             )
 
 
-def _check_values(given: dict[str, Any], layers: Layered) -> None:
+def _check_values(settings: Settings, layers: Layered) -> None:
+    given = {key: getattr(settings, name) for key, name in SETTINGS.items()}
     for key in ("luminosity", "energy", "chunk_events", "signal_plot_scale", "nEventsPerFile"):
         for value in given[key].values() if isinstance(given[key], dict) else [given[key]]:
             if isinstance(value, int | float) and not 0 < value < math.inf:
@@ -97,11 +61,8 @@ def _check_values(given: dict[str, Any], layers: Layered) -> None:
 
 def settings_notes(layers: Layered, settings: Settings) -> list[Note]:
     notes = []
-    declared = convert(
-        layers.values.get("own_keys") or [], tuple[str, ...], layers.place("own_keys")
-    )
     for key in own_keys(layers):
-        if key in declared:
+        if key in settings.declared_keys:
             continue
         if key in CMS_FLAF_KEYS:
             text = f"FLAF does not act on it. {CMS_FLAF_KEYS[key]}, and list it in own_keys."
@@ -109,8 +70,7 @@ def settings_notes(layers: Layered, settings: Settings) -> list[Note]:
         elif key.startswith("fs_"):
             near = suggest(key, (name for name in SETTINGS if name.startswith("fs_")))
             notes.append(layers.place(key).note(f"FLAF stores nothing there.{near}", True))
-    versions = layers.values.get("nanoAODVersions") or {}
-    if layers.values.get("nano_version") is not None and len(versions) == 2:
+    if settings.nano_version is not None and len(settings.nano_versions) == 2:
         notes.append(layers.place("nano_version").note("no effect: nanoAODVersions replaces it."))
     asked = layers.values.get("compute_unc_histograms") is not None
     if asked and settings.compute_unc_histograms and not settings.compute_unc_variations:

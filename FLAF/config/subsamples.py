@@ -1,13 +1,13 @@
 """Collects the datasets under a process, with the selections and alternatives on the way."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from FLAF.composition import Alternative, Subsample
 from FLAF.config.cuts import read_expression
-from FLAF.config.processes import Definition, Definitions
+from FLAF.config.processes import ProcessDefinition, ProcessDefinitions
 from FLAF.config.records import Note, Stitching
 from FLAF.config.stitching import read_bins
 from FLAF.config.validation import ConfigPlace, convert
@@ -25,14 +25,14 @@ class SubsampleListing(NamedTuple):
 
 
 @dataclass
-class Contents:
-    """What a process holds, before extension samples are folded together."""
+class ProcessContents:
+    """What a process holds, before extension samples are joined."""
 
     subsamples: dict[Subsample, SubsampleListing] = field(default_factory=dict)
     alternatives: dict[Alternative, ConfigPlace] = field(default_factory=dict)
 
 
-class Collector:
+class SubsampleCollector:
     """Walks through one process of the model and its sub-processes.
 
     Args:
@@ -41,53 +41,64 @@ class Collector:
         definitions: The entries of processes.yaml.
     """
 
-    def __init__(self, root: Path, values: Mapping[str, Any], definitions: Definitions) -> None:
+    def __init__(
+        self, root: Path, values: Mapping[str, Any], definitions: ProcessDefinitions
+    ) -> None:
         self._root, self._values, self._definitions = root, values, definitions
         #: By the name of each process and sub-process that was visited.
-        self.visited: dict[str, tuple[Definition, Contents]] = {}
+        self.visited: dict[str, tuple[ProcessDefinition, ProcessContents]] = {}
         self.stitchings: list[Stitching] = []
         self.notes: list[Note] = []
 
-    def collect(self, definition: Definition, chain: tuple[str, ...] = ()) -> Contents:
+    def collect(
+        self, definition: ProcessDefinition, chain: tuple[str, ...] = ()
+    ) -> ProcessContents:
         """Return the contents of a process. `chain` has the processes that it is under."""
-        name, place = definition.name, definition.place
+        name, place, entry = definition.name, definition.place, definition.entry
         if name in chain:
             raise place.error(f"these processes hold each other: {' -> '.join((*chain, name))}.")
         if len(chain) >= MAX_NESTING:
             raise place.error(f"sub-processes are nested more than {MAX_NESTING} deep.")
         if name in self.visited:
             return self.visited[name][1]
-        if definition.from_data and chain:
+        if entry.from_data and chain:
             raise (place / "from_data").error(
                 f"it cannot be a sub-process of {chain[-1]}. List {name} in the model itself."
             )
-        own = Contents(
-            {Subsample(one): SubsampleListing(place / "datasets") for one in definition.datasets}
-        )
-        for sub_process in definition.sub_processes:
+        listing = SubsampleListing(place / "datasets")
+        own = ProcessContents({Subsample(one): listing for one in entry.datasets or ()})
+        for sub_process in entry.sub_processes or ():
             for part in self._definitions.find(sub_process, place / "sub_processes"):
                 inner = self.collect(part, (*chain, name))
-                _add(own.subsamples, inner.subsamples.items())
+                for one, listing in inner.subsamples.items():
+                    under = own.subsamples.get(one, listing).under | listing.under
+                    own.subsamples[one] = SubsampleListing(listing.place, under)
                 own.alternatives |= inner.alternatives
         self._add_stitching(definition, own)
-        for key, sides in definition.systematics.items() if own.subsamples else ():
+        for key, sides in entry.systematics.items() if own.subsamples else ():
             where = place / "systematics" / key
             up, down = (
                 tuple(map(Subsample, convert(written or [], tuple[str, ...], where)))
                 for written in (sides.up, sides.down)
             )
-            _refuse_selections_below(own, where)
+            if any(one.selection for one in own.subsamples):
+                raise where.error(
+                    "a sub-process has a selection, which would not apply to the alternative "
+                    "samples. Give the systematic in each sub-process, beside its selection."
+                )
             alternative = Alternative(key, tuple(own.subsamples), up, down, sides.symmetry)
             own.alternatives[alternative] = where
         self.visited[name] = definition, self._selected(definition, own)
         return self.visited[name][1]
 
-    def _selected(self, definition: Definition, contents: Contents) -> Contents:
+    def _selected(
+        self, definition: ProcessDefinition, contents: ProcessContents
+    ) -> ProcessContents:
         """Apply a process's own selection to all that it holds."""
         cut = None
-        if definition.selection is not None:
+        if definition.entry.selection is not None:
             place = definition.place / "selection"
-            cut = read_expression(definition.selection, self._values, place).as_cut()
+            cut = read_expression(definition.entry.selection, self._values, place).as_cut()
 
         def narrowed(one: Subsample) -> Subsample:
             if cut is None:
@@ -95,16 +106,16 @@ class Collector:
             both = node("&&", cut, parse(one.selection)) if one.selection else cut
             return Subsample(one.dataset, both.text)
 
-        names = frozenset(filter(None, (definition.name, definition.meta_process)))
-        return Contents(
+        names = frozenset(definition.names)
+        return ProcessContents(
             {
                 narrowed(one): SubsampleListing(listing.place, listing.under | names)
                 for one, listing in contents.subsamples.items()
             },
-            {changed(one, narrowed): place for one, place in contents.alternatives.items()},
+            {with_subsamples(one, narrowed): place for one, place in contents.alternatives.items()},
         )
 
-    def _add_stitching(self, definition: Definition, contents: Contents) -> None:
+    def _add_stitching(self, definition: ProcessDefinition, contents: ProcessContents) -> None:
         file, place = definition.stitching_file, definition.place
         datasets = tuple(dict.fromkeys(one.dataset for one in contents.subsamples))
         if not file or not datasets:
@@ -118,24 +129,10 @@ class Collector:
             self.stitchings.append(Stitching(definition.name, file, datasets, bins))
 
 
-def changed(alternative: Alternative, change: Callable[[Subsample], Subsample]) -> Alternative:
+def with_subsamples(
+    alternative: Alternative, change: Callable[[Subsample], Subsample]
+) -> Alternative:
     """Return an alternative with a function applied to each of its subsamples."""
     sides = (alternative.replaces, alternative.up, alternative.down)
     replaces, up, down = (tuple(dict.fromkeys(map(change, side))) for side in sides)
     return replace(alternative, replaces=replaces, up=up, down=down)
-
-
-def _add(
-    listed: dict[Subsample, SubsampleListing], more: Iterable[tuple[Subsample, SubsampleListing]]
-) -> None:
-    for one, listing in more:
-        under = listed[one].under if one in listed else frozenset()
-        listed[one] = SubsampleListing(listing.place, listing.under | under)
-
-
-def _refuse_selections_below(contents: Contents, place: ConfigPlace) -> None:
-    if any(one.selection for one in contents.subsamples):
-        raise place.error(
-            "a sub-process has a selection, which would not apply to the alternative samples. "
-            "Give the systematic in each sub-process, beside its selection."
-        )

@@ -1,5 +1,6 @@
 """weights.yaml: weight variations, and the names that variations have in histograms."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -7,15 +8,9 @@ from FLAF.composition import Subsample
 from FLAF.config.cuts import read_expression, with_settings
 from FLAF.config.layers import Layered
 from FLAF.config.model_builder import PhysicsModel
-from FLAF.config.process_keys import Symmetrize, symmetry_of
+from FLAF.config.processes import Symmetrize, symmetry_of
 from FLAF.config.records import NormSystematic, Note, ShapeSystematic, Systematics
-from FLAF.config.validation import (
-    ConfigPlace,
-    convert,
-    misspelling_of,
-    unread_notes,
-    validate_known,
-)
+from FLAF.config.validation import ConfigPlace, convert, misspelling_of, validate_known
 from FLAF.errors import ConfigError
 
 
@@ -40,7 +35,7 @@ class _NormEntry:
 
 
 def resolve_systematics(
-    entries: Layered, layers: Layered, model: PhysicsModel, computed: bool
+    entries: Layered, values: dict[str, Any], model: PhysicsModel, computed: bool
 ) -> tuple[Systematics, list[Note]]:
     """Return the entries of weights.yaml for this model, and notes on those without effect.
 
@@ -48,20 +43,27 @@ def resolve_systematics(
     """
     notes: list[Note] = []
     for key, value in entries.values.items():
-        place = ConfigPlace(entries.files[key])
-        notes += unread_notes(
-            validate_known({key: value}, _WeightsFile, place)[1], _WeightsFile, place
-        )
+        validate_known({key: value}, _WeightsFile, ConfigPlace(entries.files[key]), notes)
     taken: dict[str, ConfigPlace] = {}
+
+    def name_of(key: str, written: str | None, place: ConfigPlace, needed: bool) -> str:
+        """Return a systematic's name without `{}` or `{scale}`, and refuse one that is taken."""
+        text = (written or key).replace("{}", "").replace("{scale}", "")
+        if "{" in text:
+            text = with_settings(text, values, place / "name") if needed else key
+        name = place.name("systematic", text)
+        if taken.setdefault(name, place) != place:
+            raise place.error(f"the name {name!r} is also that of {taken[name]}.")
+        return name
+
     norms, shapes, symmetries = [], [], {}
     for key, (written, place) in _section(entries, "norm").items():
-        norm, others = validate_known(written, _NormEntry, place)
-        notes += unread_notes(others, _NormEntry, place)
+        norm, _ = validate_known(written, _NormEntry, place, notes)
         varied = _varied(norm.processes, model, place / "processes", notes)
         needed = computed and bool(varied)
-        name = _name(key, norm.name, place, taken, layers, needed)
+        name = name_of(key, norm.name, place, needed)
         try:
-            up, down, nominal = _expressions(norm.expression, layers, place / "expression")
+            up, down, nominal = _expressions(norm.expression, values, place / "expression")
         except ConfigError:
             if needed:
                 raise
@@ -72,9 +74,8 @@ def resolve_systematics(
         norms.append(NormSystematic(key, name, up, down, nominal, processes, datasets, unvaried))
         symmetries[name] = symmetry_of(norm.symmetrize)
     for key, (written, place) in _section(entries, "shape").items():
-        shape, others = validate_known(written, _ShapeEntry, place)
-        notes += unread_notes(others, _ShapeEntry, place)
-        shapes.append(ShapeSystematic(key, _name(key, shape.name, place, taken, layers, computed)))
+        shape, _ = validate_known(written, _ShapeEntry, place, notes)
+        shapes.append(ShapeSystematic(key, name_of(key, shape.name, place, computed)))
         symmetries[shapes[-1].name] = symmetry_of(shape.symmetrize)
     wanted = {name: symmetry for name, symmetry in symmetries.items() if symmetry}
     return Systematics(tuple(norms), tuple(shapes), wanted), notes
@@ -86,34 +87,18 @@ def _section(entries: Layered, key: str) -> dict[str, tuple[Any, ConfigPlace]]:
     return {name: (written, place / name) for name, written in section.items()}
 
 
-def _name(
-    key: str,
-    written: str | None,
-    place: ConfigPlace,
-    taken: dict[str, ConfigPlace],
-    layers: Layered,
-    needed: bool,
-) -> str:
-    """Return a systematic's name without `{}` or `{scale}`, and refuse one that is taken."""
-    text = (written or key).replace("{}", "").replace("{scale}", "")
-    if "{" in text:
-        text = with_settings(text, layers.values, place / "name") if needed else key
-    name = place.name("systematic", text)
-    if taken.setdefault(name, place) != place:
-        raise place.error(f"the name {name!r} is also that of {taken[name]}.")
-    return name
-
-
-def _expressions(text: str | None, layers: Layered, place: ConfigPlace) -> list[str | None]:
+def _expressions(
+    text: str | None, values: dict[str, Any], place: ConfigPlace
+) -> Sequence[str | None]:
     if text is None:
         return [None, None, None]
     texts = [
-        read_expression(text.replace("{}", "{scale}"), layers.values | {"scale": scale}, place).text
+        read_expression(text.replace("{}", "{scale}"), values | {"scale": scale}, place).text
         for scale in ("Up", "Down", "Central")
     ]
     if texts[0] == texts[1]:
         raise place.error("it has no {scale}, so Up and Down would be the same.")
-    return [*texts]
+    return texts
 
 
 def _simulated(model: PhysicsModel) -> dict[Subsample, str]:

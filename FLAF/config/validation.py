@@ -6,7 +6,7 @@ pydantic converts single values, and is imported only if one has the wrong type.
 
 import dataclasses
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from difflib import SequenceMatcher
 from functools import cache
 from pathlib import Path
@@ -19,6 +19,8 @@ from FLAF.config.yaml_file import read_yaml
 from FLAF.errors import ConfigError, suggest
 
 T = TypeVar("T")
+
+MAX_CHAIN = 50
 
 _WANTED = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
 
@@ -63,22 +65,31 @@ def validate(value: object, schema: type[T], place: ConfigPlace) -> T:
     return cast(T, convert(value, schema, place))
 
 
-def validate_known(value: object, schema: type[T], place: ConfigPlace) -> tuple[T, dict[str, Any]]:
-    """Validate a mapping, and return its unknown keys too. One that looks misspelt is an error."""
+def validate_known(
+    value: object, schema: type[T], place: ConfigPlace, notes: list[Note] | None = None
+) -> tuple[T, dict[str, Any]]:
+    """Validate a mapping, and return its unknown keys too. One that looks misspelt is an error.
+
+    `notes` gets a note for each unknown key.
+    """
     mapping, known = _mapping({} if value is None else value, place), _fields(cast(Any, schema))
     others = {key: item for key, item in mapping.items() if key not in known}
     for key in others:
         if meant := misspelling_of(key, tuple(known)):
             raise (place / key).error(f"unknown key. Did you mean {meant!r}?")
+        if notes is not None:
+            notes.append((place / key).note(f"FLAF does not act on it.{suggest(key, known)}", True))
     own = {key: item for key, item in mapping.items() if key in known}
     return validate(own, schema, place), others
 
 
-def unread_notes(keys: Iterable[str], schema: type, place: ConfigPlace) -> list[Note]:
-    known = _fields(schema)
-    return [
-        (place / key).note(f"FLAF does not act on it.{suggest(key, known)}", True) for key in keys
-    ]
+def check_references(name: str, chain: tuple[str, ...], kind: str, place: ConfigPlace) -> None:
+    """Refuse a definition that uses itself. `chain` has the definitions that led to `name`."""
+    if name in chain:
+        cycle = " -> ".join((*chain[chain.index(name) :], name))
+        raise place.error(f"these {kind} are defined by each other: {cycle}.")
+    if len(chain) >= MAX_CHAIN:
+        raise place.error(f"{kind} refer to each other more than {MAX_CHAIN} deep.")
 
 
 @cache

@@ -1,12 +1,12 @@
 """The keys of one entry of plot/histograms.yaml, and those of them that name categories."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from FLAF.config.categories import Category
-from FLAF.config.records import Variable
+from FLAF.config.categories import Categories
+from FLAF.config.records import Note, Variable
 from FLAF.config.validation import ConfigPlace, validate_known
 from FLAF.errors import suggest
 
@@ -53,33 +53,22 @@ class VariableEntry:
 
 
 def read_entry(
-    written: Any, place: ConfigPlace
+    written: Any, place: ConfigPlace, notes: list[Note] | None = None
 ) -> tuple[VariableEntry, dict[str, Any], dict[str, Any]]:
     """Return a checked entry, the `<variable>_bins` of its `var_list`, and its unknown keys."""
     names = written.get("var_list") if isinstance(written, dict) else None
     keys = {f"{name}_bins": name for name in names} if isinstance(names, list) else {}
     bins = {name: written[key] for key, name in keys.items() if key in written}
     rest = {key: value for key, value in written.items() if key not in keys} if keys else written
-    entry, others = validate_known(rest, VariableEntry, place)
+    entry, others = validate_known(rest, VariableEntry, place, notes)
     return entry, bins, others
 
 
 def with_categories(
-    variable: Variable,
-    entry: VariableEntry,
-    categories: Mapping[str, Category],
-    labels: Collection[str],
-    place: ConfigPlace,
+    variable: Variable, entry: VariableEntry, categories: Categories, place: ConfigPlace
 ) -> Variable:
-    """Add the categories in which a variable is filled and drawn, and its efficiencies.
-
-    Args:
-        variable: The variable so far.
-        entry: Its entry, which is written at `place`.
-        categories: The era's categories that are in use.
-        labels: The names of all categories and regions, in use or not.
-        place: For messages.
-    """
+    """Add the categories in which a variable is filled and drawn, and its efficiencies."""
+    in_use, labels = categories.by_name, categories.labels
 
     def chosen(key: str, among: Collection[str]) -> tuple[str, ...]:
         if (written := getattr(entry, key)) is None:
@@ -88,9 +77,9 @@ def with_categories(
             if label not in labels:
                 near = suggest(label, labels)
                 raise (place / key).error(f"no category or region is named {label!r}.{near}")
-        return tuple(name for name in among if set(written) & set(categories[name].labels))
+        return tuple(name for name in among if set(written) & set(in_use[name].labels))
 
-    filled = chosen("categories", categories)
+    filled = chosen("categories", in_use)
     if not filled:
         raise (place / "categories").error(
             "none of these is in use, so there is nothing to fill. Name a category of "
@@ -108,7 +97,7 @@ def with_categories(
                 raise where.error(f"{variable.name} has no category {category!r}.{known}")
     return replace(
         variable,
-        categories=None if len(filled) == len(categories) else filled,
+        categories=None if len(filled) == len(in_use) else filled,
         plot_categories=chosen("plot_categories", filled),
         efficiencies=efficiencies,
     )

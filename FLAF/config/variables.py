@@ -10,21 +10,24 @@ from typing import Any
 
 from FLAF.config.binning import Ranges, merged_ranges, on_grid, read_edges, read_ranges
 from FLAF.config.blinding import BlindingRule
-from FLAF.config.categories import Category, defined_labels
+from FLAF.config.categories import Categories
 from FLAF.config.cuts import read_expression
 from FLAF.config.layers import Layered
 from FLAF.config.records import Note, Variable
-from FLAF.config.validation import ConfigPlace, misspelling_of, unread_notes
+from FLAF.config.validation import ConfigPlace, misspelling_of
 from FLAF.config.variable_entry import VariableEntry, read_entry, with_categories
 from FLAF.errors import ConfigError, suggest
-from FLAF.expressions.syntax import Expression, parse
+from FLAF.expressions.syntax import parse
+from FLAF.expressions.tree import Expression
 
 _BLINDING_KEYS = ("blind", "blind_region", "blind_ranges")
 _FALLBACKS = ("other", "default")
 
 
 @dataclass(frozen=True)
-class _Read:
+class _ResolvedEntry:
+    """A variable before any category's rebinning and blinding, with the entry that it is from."""
+
     variable: Variable
     entry: VariableEntry
     place: ConfigPlace
@@ -34,12 +37,9 @@ class _Read:
 class Variables:
     """The entries of histograms.yaml. Each is read on first use, so unused ones cannot fail."""
 
-    def __init__(self, entries: Layered, layers: Layered, categories: dict[str, Category]) -> None:
-        self._entries = entries
-        self._values = layers.values
-        self._categories = categories
-        self._labels = defined_labels(layers).union(*(c.labels for c in categories.values()))
-        self._read: dict[str, _Read] = {}
+    def __init__(self, entries: Layered, values: dict[str, Any], categories: Categories) -> None:
+        self._entries, self._values, self._categories = entries, values, categories
+        self._read: dict[str, _ResolvedEntry] = {}
         self._rules: dict[str, BlindingRule] = {}
         self._shown: dict[tuple[str, str | None], Variable] = {}
 
@@ -52,8 +52,7 @@ class Variables:
         read = self._entry(name)
         ranges = self.blinding_rule(name).ranges
         parts = ranges.values() if category is None else [ranges.get(category, ())]
-        blind = tuple(span for part in parts for span in part)
-        variable = replace(read.variable, blind=merged_ranges(blind))
+        variable = replace(read.variable, blind=merged_ranges(chain(*parts)))
         if category is None:
             return variable
         if variable.y is not None:
@@ -64,7 +63,7 @@ class Variables:
     def _rebinned(
         self, variable: Variable, written: Any, category: str, at: ConfigPlace
     ) -> Variable:
-        labels = self._categories[category].labels
+        labels = self._categories.by_name[category].labels
         written, place = next(_applying(written, labels, at), (None, at))
         if written is None:
             return variable
@@ -144,22 +143,21 @@ class Variables:
             )
         return matching[0]
 
-    def _entry(self, name: str) -> _Read:
+    def _entry(self, name: str) -> _ResolvedEntry:
         if name in self._read:
             return self._read[name]
         key = self._key(ConfigPlace(self._entries.default_file).name("variable", name))
         place = self._entries.place(key)
-        entry, own_bins, others = read_entry(self._entries.entry(key), place)
+        notes: list[Note] = []
+        entry, own_bins, others = read_entry(self._entries.entry(key), place, notes)
         for other in others:
             if "blind" in other.lower():
                 raise (place / other).error(f"unknown key. Use {' or '.join(_BLINDING_KEYS)}.")
-        notes = unread_notes(others, VariableEntry, place)
         if entry.var_list and entry.x_bins is not None:
             notes.append((place / "x_bins").note(f"has no effect. Use {entry.var_list[0]}_bins."))
-        rebins = (_keys_within(getattr(entry, key), place / key) for key in ("x_rebin", "y_rebin"))
-        for label, where in chain(*rebins):
-            if label not in self._labels and label not in _FALLBACKS:
-                meant = misspelling_of(label, tuple(sorted(self._labels)))
+        for key in ("x_rebin", "y_rebin"):
+            for label, where in self._unknown_labels(getattr(entry, key), place / key):
+                meant = misspelling_of(label, tuple(sorted(self._categories.labels)))
                 near = f" Did you mean {meant!r}?" if meant else ""
                 notes.append(where.note(f"no category or region has this name.{near}", bool(meant)))
         if entry.var_list:
@@ -168,7 +166,7 @@ class Variables:
         else:
             variable = self._binned(name, entry.expression, entry.x_bins, place, "x_bins")
         variable = replace(
-            with_categories(variable, entry, self._categories, self._labels, place),
+            with_categories(variable, entry, self._categories, place),
             x_title=variable.x_title if entry.x_title is None else entry.x_title,
             y_title=variable.y_title if entry.y_title is None else entry.y_title,
             log_x=entry.use_log_x,
@@ -178,7 +176,7 @@ class Variables:
             divide_by_bin_width=entry.divide_by_bin_width,
             systematics=entry.systematics,
         )
-        self._read[name] = _Read(variable, entry, place, notes)
+        self._read[name] = _ResolvedEntry(variable, entry, place, notes)
         return self._read[name]
 
     def _binned(
@@ -213,7 +211,7 @@ class Variables:
             if (written := getattr(entry, key)) is None:
                 continue
             written = self._by_label(written, place / key)
-            for category, defined in self._categories.items():
+            for category, defined in self._categories.by_name.items():
                 for part, where in _applying(written, defined.labels, place / key):
                     if part is None:
                         raise where.error("expected a range, true or false, found nothing.")
@@ -238,11 +236,19 @@ class Variables:
         if isinstance(names, list) and all(isinstance(n, str) and _is_label(n) for n in names):
             written = dict.fromkeys(names, True)
         # A misspelt name here would show the data that it was meant to hide.
-        for label, where in _keys_within(written, place):
-            if label not in self._labels and label not in _FALLBACKS:
-                near = suggest(label, self._labels)
-                raise where.error(f"no category or region has this name.{near}")
+        for label, where in self._unknown_labels(written, place):
+            near = suggest(label, self._categories.labels)
+            raise where.error(f"no category or region has this name.{near}")
         return written
+
+    def _unknown_labels(
+        self, written: Any, place: ConfigPlace
+    ) -> Iterator[tuple[str, ConfigPlace]]:
+        """Yield the keys of nested mappings that name no category or region, with their places."""
+        for key, value in written.items() if isinstance(written, dict) else ():
+            if str(key) not in self._categories.labels and key not in _FALLBACKS:
+                yield str(key), place / key
+            yield from self._unknown_labels(value, place / key)
 
 
 def _is_label(text: str) -> bool:
@@ -278,9 +284,3 @@ def _applying(
         if found:
             yield from found
             return
-
-
-def _keys_within(written: Any, place: ConfigPlace) -> Iterator[tuple[str, ConfigPlace]]:
-    for key, value in written.items() if isinstance(written, dict) else ():
-        yield str(key), place / key
-        yield from _keys_within(value, place / key)

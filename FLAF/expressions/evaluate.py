@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from FLAF.errors import AnalysisError
 from FLAF.expressions.syntax import parse
-from FLAF.expressions.tree import COMPARISONS, Expression
+from FLAF.expressions.tree import LOGICAL, Expression
 
 Array = NDArray[Any]
 Lookup = Callable[[str], Any]
@@ -22,12 +22,7 @@ Lookup = Callable[[str], Any]
 _ON_FLOATS: dict[str, Callable[..., Any]] = {
     **{name: getattr(np, name) for name in ("sqrt", "exp", "log", "log2", "log10", "hypot")},
     **{name: getattr(np, name) for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
-    "asin": np.arcsin,
-    "acos": np.arccos,
-    "atan": np.arctan,
-    "atan2": np.arctan2,
-    "floor": np.floor,
-    "ceil": np.ceil,
+    **{name: getattr(np, name) for name in ("asin", "acos", "atan", "atan2", "floor", "ceil")},
     "**": np.power,
     "/": np.divide,
     "float": np.positive,
@@ -137,8 +132,8 @@ def _value(expression: Expression, columns: dict[str, Any], parent: str = "") ->
             return _Value(counts)
         return _element(counts, content, _value(expression.args[1], columns), name)
     args = [_value(argument, columns, op) for argument in expression.args]
-    if op in ("&", "|", "~") and all(arg.kind == "b" for arg in args):
-        op = {"&": "&&", "|": "||", "~": "!"}[op]
+    if op in LOGICAL and all(arg.kind == "b" for arg in args):
+        op = LOGICAL[op]
     if op == "~" and parent != "&":
         raise AnalysisError("'~' flips the bits of a number, so ~1 is true as well. Write '!'.")
     if op in ("&&", "||"):
@@ -147,7 +142,7 @@ def _value(expression: Expression, columns: dict[str, Any], parent: str = "") ->
         return _Value(~args[0].data.astype(bool, copy=False), args[0].unknown())
     if op == "?:":
         return _choice(*args)
-    if op in COMPARISONS:
+    if op in _COMPARE:
         return _Value(_COMPARE[op](args[0].data, args[1].data), _any_unknown(args))
     if op in ("isnan", "isinf", "isfinite"):
         return _Value(getattr(np, op)(args[0].floats()))

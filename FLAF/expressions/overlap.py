@@ -13,9 +13,9 @@ from math import inf
 
 from FLAF.expressions.tree import COMPARISONS, Expression
 
-#: A place on the number line: just below (0) or just above (1) a number.
+#: A point on the number line: just below (0) or just above (1) a number.
 Bound = tuple[float, int]
-#: The values that a term may have, as intervals between two such places.
+#: The values that a term may have, as intervals between two such points.
 Intervals = tuple[tuple[Bound, Bound], ...]
 
 _LOWEST: Bound = (-inf, 0)
@@ -95,7 +95,7 @@ def is_within(inner: Expression, outer: Expression) -> bool:
 
 
 def between(term: Expression, low: Bound, high: Bound) -> Condition:
-    """Return the condition that `term` lies between two places on the number line."""
+    """Return the condition that `term` lies between two points on the number line."""
     above = _compared(term, ">" if low[1] else ">=", low[0])
     return above & _compared(term, "<=" if high[1] else "<", high[0])
 

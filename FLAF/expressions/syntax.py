@@ -9,8 +9,6 @@ from functools import lru_cache
 from FLAF.errors import ConfigError, suggest
 from FLAF.expressions.tree import COMPARISONS, FUNCTIONS, MAX_DEPTH, Expression, node
 
-__all__ = ["Expression", "parse"]
-
 MAX_LENGTH = 200_000
 
 _NUMBER = r"0[xX][0-9a-fA-F]+|0[bB][01]+|(?:\d+(?:_\d+)*\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"

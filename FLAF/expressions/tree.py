@@ -10,6 +10,8 @@ MAX_DEPTH = 100
 MAX_TERMS = 10_000
 
 COMPARISONS = frozenset({"<", "<=", ">", ">=", "==", "!="})
+#: What each bitwise operator means if all its operands are truth values.
+LOGICAL = {"&": "&&", "|": "||", "~": "!"}
 #: Each function with its number of arguments; None is two or more.
 FUNCTIONS: dict[str, int | None] = {
     **dict.fromkeys(("abs", "sqrt", "exp", "log", "log2", "log10", "floor", "ceil"), 1),
@@ -63,7 +65,7 @@ class Expression:
     @property
     def is_truth(self) -> bool:
         """Whether the result is a boolean, whatever the types of its columns."""
-        if self.op in ("&", "|", "~"):
+        if self.op in LOGICAL:
             return all(arg.is_truth for arg in self.args)
         return self.op in _TRUTHS or isinstance(self.value, bool)
 
@@ -86,8 +88,8 @@ class Expression:
 
 def node(op: str, *args: Expression) -> Expression:
     """Build an operation in canonical form. Raises if the expression grows too large or deep."""
-    if op in ("&", "|", "~") and all(arg.is_truth for arg in args):
-        op = {"&": "&&", "|": "||", "~": "!"}[op]
+    if op in LOGICAL and all(arg.is_truth for arg in args):
+        op = LOGICAL[op]
     if op in ("&&", "||"):
         args = tuple(part for arg in args for part in (arg.args if arg.op == op else (arg,)))
     if op in ("[]", "len") and args[0].op != "name":
