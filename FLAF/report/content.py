@@ -9,8 +9,8 @@ from FLAF.engine.records.history import read_history
 from FLAF.engine.records.workspace import Workspace
 from FLAF.registry.steps import STEPS
 from FLAF.report.failures import Failures, find_failures
-from FLAF.report.findings import Findings, find_results
 from FLAF.report.provenance import Provenance, find_provenance
+from FLAF.report.sections import ResultSection, find_results
 from FLAF.report.timing import Accuracy, Timeline, accuracies, timeline
 from FLAF.status.reading import reasons_by_unit
 from FLAF.status.reasons import Effects, reasons_to_run
@@ -28,7 +28,7 @@ class Report:
     status: Status
     #: How many stale units each change accounts for.
     changes: dict[str, int]
-    findings: Findings
+    results: dict[str, dict[str, ResultSection]]
     failures: Failures
     timeline: Timeline
     accuracies: list[Accuracy]
@@ -60,7 +60,7 @@ def gather(
 
 
 def _changes(stages: Stages) -> dict[str, Effects]:
-    """Why the stale units are stale."""
+    """Return the changes that have made units stale, each with those units."""
     if stages.plan is None:
         return {}
     verdict = stages.plan.records.listings.verdict

@@ -13,7 +13,7 @@ EXCERPT_LINES = 30
 LINE_LENGTH = 400
 
 
-class Example(NamedTuple):
+class FailureExample(NamedTuple):
     """The units that failed with one message, and the last attempt among them."""
 
     units: list[UnitId]
@@ -25,35 +25,35 @@ class FailureGroup(NamedTuple):
     step: str
     cause: str
     units: int
-    examples: list[Example]
+    examples: list[FailureExample]
     other_messages: int
 
 
 class Failures(NamedTuple):
-    standing: list[FailureGroup]
+    unresolved: list[FailureGroup]
     #: Failed attempts at units that have since been made, changed or tried again.
     past: int
 
     @property
     def units(self) -> int:
-        return sum(failure.units for failure in self.standing)
+        return sum(failure.units for failure in self.unresolved)
 
 
-def find_failures(attempts: Sequence[UnitAttempt], standing: Sequence[UnitAttempt]) -> Failures:
+def find_failures(attempts: Sequence[UnitAttempt], unresolved: Sequence[UnitAttempt]) -> Failures:
     causes: dict[tuple[str, str], dict[str, list[UnitAttempt]]] = {}
-    for attempt in standing:
+    for attempt in unresolved:
         messages = causes.setdefault((attempt.unit.step, attempt.result), {})
         messages.setdefault(attempt.message, []).append(attempt)
     found = []
     for (step, cause), messages in causes.items():
         ranked = sorted(messages.values(), key=len, reverse=True)
         examples = [
-            Example([one.unit for one in alike], alike[-1], _read_excerpt(alike[-1]))
+            FailureExample([one.unit for one in alike], alike[-1], _read_excerpt(alike[-1]))
             for alike in ranked[:MESSAGES_PER_CAUSE]
         ]
         units = sum(map(len, ranked))
         found.append(FailureGroup(step, cause, units, examples, len(ranked) - len(examples)))
-    names = {attempt.unit for attempt in standing}
+    names = {attempt.unit for attempt in unresolved}
     return Failures(found, sum(one.failed and one.unit not in names for one in attempts))
 
 

@@ -12,6 +12,7 @@ from FLAF.physics.tables.formats import Cell
 from FLAF.report.content import Report
 from FLAF.report.timing import CELLS, SLOTS
 from FLAF.status.status import IN_JOBS, STORED
+from FLAF.text import counted
 
 #: A report gets shared, and an address or a log line may hold a credential.
 _CREDENTIAL = re.compile(
@@ -41,6 +42,7 @@ def render(report: Report) -> bytes:
         "rounded": rounded,
     }
     environment.globals |= {"STORED": STORED, "IN_JOBS": IN_JOBS, "SLOTS": SLOTS, "CELLS": CELLS}
+    environment.globals["counted"] = counted
     totals = sum((row.counts for row in report.status.rows), Counter[str]())
     page = environment.get_template("page.html").render(vars(report), totals=totals)
     return page.encode(errors="backslashreplace")

@@ -4,7 +4,7 @@ import platform
 import subprocess
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import NamedTuple
@@ -33,7 +33,7 @@ class GitState(NamedTuple):
     changed: list[str]
 
 
-class Inputs(NamedTuple):
+class DatasetInputs(NamedTuple):
     era: str
     dataset: Dataset
     files: int
@@ -48,50 +48,55 @@ class Inputs(NamedTuple):
         return [*named, *folders, *self.dataset.das_names]
 
 
-class Dropped(NamedTuple):
+class DroppedFiles(NamedTuple):
     era: str
     dataset: str
     files: list[str]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Provenance:
+    """The fields with a default stay empty if the analysis cannot be planned."""
+
     software: dict[str, str]
-    #: By package, the versions that the finished units were made with, and the steps that had each.
-    made_with: dict[str, dict[str, list[str]]]
-    #: By step, what its code was seen to read.
-    reads: dict[str, list[str]]
     git: GitState | None
     options: dict[str, str]
-    inputs: list[Inputs]
-    dropped: list[Dropped]
+    #: By package, the versions that the finished units were made with, and the steps that had each.
+    made_with: dict[str, dict[str, list[str]]] = field(default_factory=dict)
+    #: By step, what its code was seen to read.
+    reads: dict[str, list[str]] = field(default_factory=dict)
+    inputs: list[DatasetInputs] = field(default_factory=list)
+    dropped: list[DroppedFiles] = field(default_factory=list)
     #: The stale units that --accept-stale kept.
-    accepted: list[UnitId]
+    accepted: list[UnitId] = field(default_factory=list)
     #: By step, then by part of the fingerprint: the digests that its units have.
-    parts: dict[str, dict[str, set[str]]]
-    remarks: list[str]
+    parts: dict[str, dict[str, set[str]]] = field(default_factory=dict)
+    remarks: list[str] = field(default_factory=list)
 
 
 def find_provenance(root: Path, request: Request, stages: Stages) -> Provenance:
-    plan = stages.plan
-    listed = [era for step, era in stages.units if step == INPUT_FILES]
-    return Provenance(
-        {"FLAF": version("FLAF"), "Python": platform.python_version()}
-        | {name: version(name) for name in _LIBRARIES},
-        _made_with(plan, stages) if plan else {},
-        _reads(plan, stages) if plan else {},
-        git_state(root),
-        options_of(request),
-        [_inputs(plan, era, one) for era in listed for one in plan.datasets(era)] if plan else [],
-        list(_all_dropped(plan, stages)) if plan else [],
-        sorted(plan.records.accepted.applied) if plan else [],
-        _parts(stages),
-        plan.remarks() if plan else [],
-    )
+    software = {"FLAF": version("FLAF"), "Python": platform.python_version()}
+    software |= {name: version(name) for name in _LIBRARIES}
+    found = Provenance(software, git_state(root), options_of(request))
+    if (plan := stages.plan) is None:
+        return found
+    for (step, era), units in stages.units.items():
+        for recipe in dict.fromkeys(unit.recipe for unit in units if unit.recipe):
+            for part, value in recipe.parts.items():
+                found.parts.setdefault(step, {}).setdefault(part, set()).add(value)
+            if recipe.reads and (names := plan.records.reads.names(recipe.reads)):
+                found.reads[step] = sorted({*found.reads.get(step, ()), *names})
+        if step == INPUT_FILES:
+            found.inputs += [_inputs(plan, era, dataset) for dataset in plan.datasets(era)]
+    found.made_with = _made_with(plan, stages)
+    found.dropped = list(_all_dropped(plan, stages))
+    found.accepted = sorted(plan.records.accepted.applied)
+    found.remarks = plan.remarks()
+    return found
 
 
 def _made_with(plan: Plan, stages: Stages) -> dict[str, dict[str, list[str]]]:
-    """Reads the receipts of the first and the last unit that each step has made in each era."""
+    """Read the receipts of the first and the last unit that each step has made in each era."""
     listings = plan.records.listings
     found: dict[str, dict[str, list[str]]] = {}
     for (step, era), units in stages.units.items():
@@ -100,21 +105,11 @@ def _made_with(plan: Plan, stages: Stages) -> dict[str, dict[str, list[str]]]:
         order = sorted(done, key=lambda name: jobs[name].submitted_at if name in jobs else 0)
         for name in {*order[:1], *order[-1:]}:
             with suppress(FlafError):
-                for package, release in read_receipt(
-                    listings.receipts(done[name])[0]
-                ).software.items():
+                receipt = read_receipt(listings.receipts(done[name])[0])
+                for package, release in receipt.software.items():
                     steps = found.setdefault(package, {}).setdefault(release, [])
                     steps += [] if step in steps else [step]
     return found
-
-
-def _reads(plan: Plan, stages: Stages) -> dict[str, list[str]]:
-    found: dict[str, set[str]] = {}
-    for (step, _), units in stages.units.items():
-        for recipe in {unit.recipe for unit in units}:
-            if recipe and recipe.reads:
-                found.setdefault(step, set()).update(plan.records.reads.names(recipe.reads))
-    return {step: sorted(names) for step, names in found.items() if names}
 
 
 def git_state(root: Path) -> GitState | None:
@@ -151,13 +146,13 @@ def options_of(request: Request) -> dict[str, str]:
     return {name: str(value) for name, value in options.items() if value}
 
 
-def _inputs(plan: Plan, era: str, dataset: Dataset) -> Inputs:
+def _inputs(plan: Plan, era: str, dataset: Dataset) -> DatasetInputs:
     files = input_files(plan, era, dataset)
     identities = digest([file.identity for file in files])
-    return Inputs(era, dataset, len(files), sum(file.size for file in files), identities)
+    return DatasetInputs(era, dataset, len(files), sum(file.size for file in files), identities)
 
 
-def _all_dropped(plan: Plan, stages: Stages) -> Iterator[Dropped]:
+def _all_dropped(plan: Plan, stages: Stages) -> Iterator[DroppedFiles]:
     """List the dropped files. For tuples of another version, only its patterns are known."""
     borrowed = plan.request.ana_tuple_version is not None
     source = merging.STEP if borrowed else INPUT_FILES
@@ -165,7 +160,7 @@ def _all_dropped(plan: Plan, stages: Stages) -> Iterator[Dropped]:
         for dataset in plan.datasets(era):
             if patterns := merging.dropped_files(plan, era, dataset):
                 files = list(patterns) if borrowed else _dropped(plan, era, dataset)
-                yield from [Dropped(era, dataset.name, files)] if files else []
+                yield from [DroppedFiles(era, dataset.name, files)] if files else []
 
 
 def _dropped(plan: Plan, era: str, dataset: Dataset) -> list[str]:
@@ -179,12 +174,3 @@ def _dropped(plan: Plan, era: str, dataset: Dataset) -> list[str]:
         return list(dataset.drop_files)
     kept = {file.key for file in input_files(plan, era, dataset)}
     return [file.name for file in listed if file.key not in kept]
-
-
-def _parts(stages: Stages) -> dict[str, dict[str, set[str]]]:
-    found: dict[str, dict[str, set[str]]] = {}
-    for (step, _), units in stages.units.items():
-        for recipe in dict.fromkeys(unit.recipe for unit in units):
-            for part, value in recipe.parts.items() if recipe else ():
-                found.setdefault(step, {}).setdefault(part, set()).add(value)
-    return found

@@ -12,7 +12,7 @@ from FLAF.engine.records.history import JobRecord
 from FLAF.status.attempts import DONE
 from FLAF.status.stages import Stage
 
-#: The steps of the timeline, and of each axis of a scatter chart.
+#: The number of time bins in the timeline, and of bins on each axis of a scatter chart.
 SLOTS, CELLS = 300, 40
 _PAUSE_SLOTS, _MAX_PAUSES = 6, 5
 _SHORTEST_PAUSE = 60.0
@@ -28,7 +28,9 @@ class Bar(NamedTuple):
     height: int
 
 
-class Lane(NamedTuple):
+class StageActivity(NamedTuple):
+    """One row of the timeline: when a step had jobs, running units and failures in an era."""
+
     stage: Stage
     in_jobs: list[Bar]
     running: list[Bar]
@@ -48,7 +50,7 @@ class Period(NamedTuple):
 
 class Timeline(NamedTuple):
     periods: list[Period]
-    lanes: list[Lane]
+    lanes: list[StageActivity]
 
 
 class Accuracy(NamedTuple):
@@ -98,7 +100,7 @@ def timeline(jobs: Mapping[Stage, Sequence[JobRecord]]) -> Timeline:
         ]
         if spans:
             seconds = max(end for _, end in spans) - min(start for start, _ in spans)
-            lanes.append(Lane(stage, bars(spans), bars(running), bars(failed), seconds))
+            lanes.append(StageActivity(stage, bars(spans), bars(running), bars(failed), seconds))
     return Timeline(periods, lanes)
 
 

@@ -14,11 +14,8 @@ from FLAF.errors import UsageError, suggest
 from FLAF.expressions.evaluate import evaluate_cut
 from FLAF.physics.tuples.layout import NOMINAL, WEIGHT, variations_of
 from FLAF.physics.tuples.reader import Tuples, open_tuples
-from FLAF.results.freshness import require_current
 from FLAF.status import reading
-from FLAF.steps import (
-    hist_tuples,
-)
+from FLAF.steps import hist_tuples
 from FLAF.steps.old_tuples import refuse_old_pdf_weights
 from FLAF.steps.planning.plan import Plan
 from FLAF.steps.processes import subsamples_to_read
@@ -52,7 +49,7 @@ def read_events(
     ]
     units = list(dict.fromkeys(unit for _, files in groups for unit in files))
     what = f"The tuples of {sample} in {era}"
-    require_current(plan, units, hist_tuples.STEP, what, allow_stale, depth=1)
+    reading.require_current(plan, units, hist_tuples.STEP, what, allow_stale, depth=1)
     for one in subsamples if shift else ():
         own = (unit for unit in units if unit.id.dataset == one.dataset)
         refuse_old_pdf_weights(plan, own, _stored_variation(config, one, shift))

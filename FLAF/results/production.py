@@ -23,17 +23,10 @@ from FLAF.physics.histograms.results import Histograms
 from FLAF.physics.histograms.settings import View
 from FLAF.physics.tables.formats import Table
 from FLAF.results.events import read_events
-from FLAF.results.freshness import require_current
 from FLAF.status import reading
+from FLAF.status.reading import require_current
 from FLAF.status.versions import eras_with_work, known_versions
-from FLAF.steps import (
-    histograms,
-    plots,
-    presentation,
-    sharing,
-    summing,
-    yields,
-)
+from FLAF.steps import histograms, plots, presentation, sharing, summing, yields
 from FLAF.steps.old_tuples import refuse_old_pdf
 from FLAF.steps.planning.plan import Plan, Request, split_eras
 from FLAF.steps.processes import estimated_in_only_one
@@ -147,13 +140,14 @@ class Results:
             unblind: Whether to show all data. Otherwise data is NaN in the blinded bins.
         """
         plan, era = self._plan(era)
-        found = {}
-        with self._merged_files(plan, era, variable, _names(processes), shift) as files:
+        wanted, found = _names(processes), {}
+        with self._merged_files(plan, era, variable, wanted, shift) as files:
             known = presentation.categories_of(plan, era, variable)
-            for category in _known(variable, "category", _names(categories), known) or known:
+            for category in (
+                _require_names(variable, "category", _names(categories), known) or known
+            ):
                 view = presentation.view_of(plan, era, variable, category)
                 view = replace(view, blind=(), y_blind=(), protecting=()) if unblind else view
-                wanted = _names(processes)
                 eras = files.read(None if view.protecting else wanted or None, [category])
                 total = eras.each(partial(_viewed, category, view, as_plotted)).total()
                 found[category] = {
@@ -196,13 +190,17 @@ class Results:
                     "so it has no efficiency. Leave it out."
                 )
         with self._merged_files(plan, era, variable, names, shift) as files:
-            _known(variable, "category", pair, presentation.categories_of(plan, era, variable))
+            _require_names(
+                variable, "category", pair, presentation.categories_of(plan, era, variable)
+            )
             view = presentation.common_view(plan, era, variable, pair)
             view = replace(view, blind=(), protecting=()) if unblind else view
             both = CategoryPair.of(
                 files.read(None if view.protecting else names, pair), *pair, view
             )
-        _known(variable, "variation", [shift] if shift else [], both.numerator.known_variations())
+        _require_names(
+            variable, "variation", [shift] if shift else [], both.numerator.known_variations()
+        )
         return both.efficiency(names, shift or "")
 
     def yields(self, era: Names) -> Table:
@@ -238,14 +236,8 @@ class Results:
             units = summing.needs(plan, era, variable)
             apart = histograms.dataset_mergers(plan, era, variable)
             task = f"{plots.STEP} over these eras" if apart else histograms.MERGE
-            require_current(
-                plan,
-                units,
-                task,
-                f"The histograms of {variable} in {era}",
-                self.allow_stale,
-                depth=2,
-            )
+            what = f"The histograms of {variable} in {era}"
+            require_current(plan, units, task, what, self.allow_stale, depth=2)
         except FlafError as error:
             others = set(histograms.configured_variables(plan, era))
             hint = "" if variable in others else suggest(variable, others)
@@ -254,7 +246,7 @@ class Results:
             refuse_old_pdf(plan, closure(units).values(), shift)
         with summing.opened(_merged(plan, units), sharing.overlaps(plan, era)) as files:
             stored = [name for file in files.merged.values() for name in file.processes]
-            _known(variable, "process", processes, stored)
+            _require_names(variable, "process", processes, stored)
             yield files
         reading.confirm_unchanged(plan, units)
 
@@ -280,7 +272,9 @@ def _names(names: Names) -> list[str]:
     return [names] if isinstance(names, str) else list(dict.fromkeys(names))
 
 
-def _known(variable: str, kind: str, names: Sequence[str], known: Sequence[str]) -> Sequence[str]:
+def _require_names(
+    variable: str, kind: str, names: Sequence[str], known: Sequence[str]
+) -> Sequence[str]:
     """Return the names, after checking that a variable's histograms have them all."""
     for name in names:
         if name not in known:

@@ -45,7 +45,7 @@ def attempts_of(
     *,
     every_unit: bool = True,
 ) -> list[UnitAttempt]:
-    """Returns all attempts at the units of these (step, era) pairs, oldest first.
+    """Return all attempts at the units of these (step, era) pairs, oldest first.
 
     Without `every_unit`, a unit is left out if it has never failed and is in no job.
     """
@@ -77,7 +77,7 @@ def still_fails(attempt: UnitAttempt, unit: Unit, verdict: Verdict) -> bool:
 
 
 def read_text(log: str) -> str:
-    """Reads a log from its path or URL. Raises StorageError."""
+    """Read a log from its path or URL. Raises StorageError."""
     place = place_of(log)
     return open_storage(place.roots).read(place.path).decode(errors="replace")
 
@@ -107,7 +107,7 @@ def _log_of(workspace: Workspace, job: Job) -> str:
 
 
 def _moved(workspace: Workspace, stage: tuple[str, str], log: str) -> str:
-    """Returns where a log in `data/` is now, since the analysis folder may have been moved."""
+    """Return where a log in `data/` is now, since the analysis folder may have been moved."""
     folder, _, name = log.rpartition("/")
     is_here = folder.endswith("/".join(("/data", workspace.prefix, *stage)))
     return str(workspace.job_folder(*stage) / name) if is_here else log

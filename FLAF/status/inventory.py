@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
+from FLAF.config.records import OUTPUT_STORES
 from FLAF.engine.core.freshness import Folder
 from FLAF.engine.core.graph import Place
 from FLAF.engine.records.manifest import SNAPSHOTS
@@ -13,32 +14,31 @@ from FLAF.engine.storage.locations import is_local, open_storage
 from FLAF.errors import StorageUnavailable
 from FLAF.steps.planning.plan import Plan, split_eras
 
-_SETTINGS = ("fs_default", "fs_ana_tuple", "fs_ana_cache_tuple", "fs_hist_tuple", "fs_plots")
 _PARALLEL_LISTINGS = 16
 #: A test run is a version of its own, inside another's folder.
 _TEST_RUN = re.compile(r"test_\d+")
 
 
-def tops_of(plan: Plan) -> list[Place]:
-    """Returns the version's folder on each storage that it writes to, and in `data/`."""
+def version_folders(plan: Plan) -> list[Place]:
+    """Return the version's folder on each storage that it writes to, and in `data/`."""
     request = plan.request
     read_only = {
         "fs_ana_tuple": request.ana_tuple_version,
         "fs_ana_cache_tuple": request.ana_cache_version,
     }
-    written = [setting for setting in _SETTINGS if not read_only.get(setting)]
+    written = [setting for setting in OUTPUT_STORES if not read_only.get(setting)]
     stores = [plan.store(era, setting) for era in plan.eras for setting in written]
     return list({address(top): top for top in (*stores, plan.workspace.data_place)}.values())
 
 
 def address(place: Place) -> str:
-    """Returns a text that is the same for all spellings of a place."""
+    """Return a text that is the same for all spellings of a place."""
     text = str(place)
     return os.path.normpath(text) if is_local(text) else text
 
 
 def folders_under(top: Place, other_eras: Collection[str]) -> Iterator[tuple[Place, Folder]]:
-    """Lists the folders below `top`, but not links, test runs, snapshots or `other_eras`.
+    """List the folders below `top`, but not links, test runs, snapshots or `other_eras`.
 
     Raises if a listing fails.
     """

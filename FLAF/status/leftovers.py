@@ -2,11 +2,11 @@
 
 import os
 import shutil
-import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from enum import Enum, auto
+from io import BytesIO
 from pathlib import Path
 
 from FLAF.config.analysis import known_eras
@@ -19,12 +19,12 @@ from FLAF.engine.records.jobfiles import read_jobs
 from FLAF.engine.records.manifest import SNAPSHOTS
 from FLAF.engine.records.receipts import Published, Receipt, read_receipt
 from FLAF.engine.records.workspace import Workspace
-from FLAF.engine.storage.local import TEMPORARY_SUFFIX
+from FLAF.engine.storage.local import TEMPORARY_SUFFIX, adler32_of_stream
 from FLAF.engine.storage.locations import is_local, open_storage
 from FLAF.errors import FlafError, FormatError, StorageError
 from FLAF.registry.backends import BATCH_BACKENDS
 from FLAF.registry.steps import PAYLOADS, PROBE, STEPS, Scope
-from FLAF.status.inventory import address, folders_under, is_link, tops_of
+from FLAF.status.inventory import address, folders_under, is_link, version_folders
 from FLAF.status.stages import Stages, plan_stages
 from FLAF.status.versions import eras_with_work
 from FLAF.steps.outdated import OUTDATED
@@ -38,6 +38,8 @@ _FOREIGN = "Outputs that this folder has no record of making"
 
 
 class Kind(Enum):
+    """How safe it is to remove a leftover."""
+
     #: Nothing current or queued uses it.
     UNUSED = auto()
     #: The next run would remake it. Undoing the change, or --accept-stale, would make it current.
@@ -50,6 +52,8 @@ class Kind(Enum):
 
 @dataclass(frozen=True)
 class Leftover:
+    """Files that are kept or removed together, such as a receipt and its outputs."""
+
     kind: Kind
     why: str
     #: What to show the user.
@@ -63,15 +67,17 @@ class Leftover:
 
 
 def find_leftovers(plan: Plan) -> list[Leftover]:
-    """Returns the files that no current unit uses. The caller holds the version's leases."""
+    """Return the files that no current unit uses. The caller holds the version's leases."""
     workspace, stages = plan.workspace, plan_stages(plan)
     others = {*known_eras(workspace.root), *eras_with_work(workspace)} - set(plan.eras)
-    listed = {top: dict(folders_under(top, others)) for top in tops_of(plan)}
+    listed = {top: dict(folders_under(top, others)) for top in version_folders(plan)}
     jobs = [job for job in read_jobs(workspace) if job.backend in BATCH_BACKENDS]
     busy = {era for job in jobs for era in split_eras(job.era)}
     outputs = list(_StepOutputs(plan, stages, busy).leftovers(listed))
     of_jobs = [
-        *_shipped(plan, {p: f for folders in listed.values() for p, f in folders.items()}),
+        *_bundles_and_worker_files(
+            plan, {p: f for folders in listed.values() for p, f in folders.items()}
+        ),
         *_temporary_files(plan, listed, bool(jobs)),
     ]
     if any(output.why == _FOREIGN for output in outputs):
@@ -81,6 +87,8 @@ def find_leftovers(plan: Plan) -> list[Leftover]:
 
 
 class _StepOutputs:
+    """Judges the outputs that have a receipt. `busy` are the eras that have batch jobs."""
+
     def __init__(self, plan: Plan, stages: Stages, busy: set[str]) -> None:
         self._plan, self._stages, self._busy = plan, stages, busy
         graph = closure(stages.all_units()).values()
@@ -120,7 +128,7 @@ class _StepOutputs:
     def _receipts_to_read(
         self, listed: dict[Place, dict[Place, Folder]]
     ) -> Iterator[tuple[Place, Place, Place]]:
-        """Yields each receipt of no current unit, with its top folder and first output."""
+        """Yield each receipt of no current unit, with its top folder and first output."""
         for top, folders in listed.items():
             for home, folder in folders.items():
                 for base, names in folder.receipts.items():
@@ -174,7 +182,7 @@ class _StepOutputs:
         return Kind.OTHERS, "Results that this configuration does not ask for"
 
     def _attempts(self, step: str, era: str) -> set[tuple[UnitId, str]]:
-        """Returns what this folder has run. Other analyses may write to the same storage."""
+        """Return what this folder has run. Other analyses may write to the same storage."""
 
         def read() -> set[tuple[UnitId, str]]:
             jobs = read_history(self._plan.workspace, step, era).jobs
@@ -190,13 +198,13 @@ class _StepOutputs:
 
 
 def _is_as_written(output: Published) -> bool:
-    """Says whether a file still matches its receipt. If not, it counts as the user's own."""
+    """Say whether a file still matches its receipt. If not, it counts as the user's own."""
     storage, path = open_storage(output.place.roots), output.place.path
     if storage.size(path) != output.size or _behind_a_link(output.place):
         return False
     if output.adler32 is None or output.size > _CHECKSUM_BYTES:
         return True
-    return f"{zlib.adler32(storage.read(path)):08x}" == output.adler32
+    return adler32_of_stream(BytesIO(storage.read(path))) == output.adler32
 
 
 def _behind_a_link(place: Place) -> bool:
@@ -205,8 +213,8 @@ def _behind_a_link(place: Place) -> bool:
     return any(is_link(Place(place.roots, "/".join(parts[:n]))) for n in range(2, len(parts) + 1))
 
 
-def _shipped(plan: Plan, folders: dict[Place, Folder]) -> Iterator[Leftover]:
-    """Yields the unused bundles and worker files. Only those with FLAF's marker file count."""
+def _bundles_and_worker_files(plan: Plan, folders: dict[Place, Folder]) -> Iterator[Leftover]:
+    """Yield the unused bundles and worker files. Only those with FLAF's marker file count."""
     in_use = set(files_in_use(plan.workspace))
     for home, folder in folders.items():
         for store in {plan.store(era) for era in plan.eras}:
@@ -233,13 +241,12 @@ def _bundles(plan: Plan, era: str, complete: Sequence[Place], folder: Folder) ->
         current, kind, why = set(), Kind.KEPT, f"Bundles that cannot be judged: {error}"
     for place in complete:
         if place.name not in current:
-            yield Leftover(
-                kind, why, place, (checksum_file(place), place), folder.sizes[place.name]
-            )
+            size = folder.sizes[place.name]
+            yield Leftover(kind, why, place, (checksum_file(place), place), size)
 
 
 def _snapshots(plan: Plan, stages: Stages) -> Iterator[Leftover]:
-    """Yields the unused code snapshots. A run that needs one again writes it anew."""
+    """Yield the unused code snapshots. A run that needs one again writes it anew."""
     folder = plan.workspace.data / SNAPSHOTS
     names = {path.name for path in folder.glob("[0-9a-f]" * 16) if not path.is_symlink()}
     recipes = {unit.recipe for unit in stages.all_units()}
@@ -278,7 +285,7 @@ def _size_of(folder: Path) -> int:
 
 
 def remove(workspace: Workspace, leftovers: Sequence[Leftover]) -> None:
-    """Deletes leftovers and records their removal. The caller holds the version's leases."""
+    """Delete leftovers and record their removal. The caller holds the version's leases."""
     record_removal(workspace, (leftover.unit for leftover in leftovers if leftover.unit))
     for leftover in leftovers:
         for place in leftover.files:
@@ -293,7 +300,7 @@ def remove(workspace: Workspace, leftovers: Sequence[Leftover]) -> None:
 
 
 def _remove_if_empty(folder: Place) -> None:
-    """Removes a folder and its parents while they are empty, but not the version's folder."""
+    """Remove a folder and its parents while they are empty, but not the version's folder."""
     for root in filter(is_local, folder.roots):
         place = folder
         with suppress(OSError):

@@ -1,25 +1,67 @@
 """Reads finished results for the report and `open_results`, and checks that they are current."""
 
+import warnings
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from FLAF.engine.core.freshness import Freshness
-from FLAF.engine.core.graph import Place, Unit, UnitId
+from FLAF.engine.core.graph import Place, Unit, UnitId, closure
 from FLAF.engine.records.receipts import read_receipt
 from FLAF.engine.records.workspace import decoded
 from FLAF.engine.storage.locations import open_storage
-from FLAF.errors import StorageError
+from FLAF.errors import FlafError, StorageError, StorageUnavailable
 from FLAF.physics.statistics.settings import StatisticsSection
 from FLAF.physics.tables.formats import FORMAT as TABLE_FORMAT
 from FLAF.physics.tables.formats import Table, from_json
 from FLAF.registry.steps import STEPS
-from FLAF.status.reasons import Effects
+from FLAF.status.reasons import Effects, reasons_to_run
 from FLAF.steps import yields
 from FLAF.steps.planning.plan import Plan, split_eras
 from FLAF.steps.statistics import limits
 
 _BLINDED_WHEN_WRITTEN = {name for name, step in STEPS.items() if step.blinds}
 OLD_BLINDING = "It was made with other settings, and may show data that is now blinded"
+
+
+class NotCurrent(FlafError):
+    """A result is missing, or was made from other code, configuration or inputs."""
+
+
+def require_current(
+    plan: Plan, units: Sequence[Unit], task: str, what: str, allow_stale: bool, depth: int = 0
+) -> None:
+    """Raise NotCurrent unless the units are fresh. With `allow_stale`, stale ones give a warning.
+
+    The warning points at the user's line. `depth` counts the calls between the method that the
+    user called and the caller of this function.
+    """
+    verdicts = plan.records.listings.judge(units)
+    for verdict in verdicts.values():
+        if verdict.state is Freshness.UNKNOWN:
+            raise StorageUnavailable(f"{what} cannot be checked. {verdict.reason}")
+    states = Counter(v.state for v in verdicts.values() if v.state is not Freshness.FRESH)
+    if risky := any(may_unblind(plan, unit) for unit in units):
+        states = states or Counter({Freshness.STALE: len(units)})
+    if states:
+        counts = " and ".join(f"{count:,} {state}" for state, count in states.items())
+        traced = reasons_by_unit(reasons_to_run(plan, units)[1])
+        own = dict.fromkeys(reason for unit in units for reason in traced.get(unit.id, ()))
+        reasons = [*list(own)[:5], *[OLD_BLINDING] * risky]
+        head = f"{what} are not current ({counts} of {len(units):,})"
+        text = " ".join(sentence.rstrip(".") + "." for sentence in (head, *reasons))
+        readable = set(states) == {Freshness.STALE} and not risky
+        if not (readable and allow_stale):
+            way_out = ", or open the results with allow_stale=True" * readable
+            raise NotCurrent(f"{text} Run {task}{way_out}.")
+        warnings.warn(text, stacklevel=3 + depth)
+    applied = plan.records.accepted.applied
+    if applied and (kept := applied.keys() & closure(units).keys()):
+        warnings.warn(
+            f"{what} rest on {len(kept):,} stale unit(s) that --accept-stale kept, such as "
+            f"{min(kept)}.",
+            stacklevel=3 + depth,
+        )
 
 
 def reasons_by_unit(reasons: Mapping[str, Effects]) -> dict[UnitId, list[str]]:
@@ -32,21 +74,25 @@ def reasons_by_unit(reasons: Mapping[str, Effects]) -> dict[UnitId, list[str]]:
 
 def blinded_variables(plan: Plan, era: str) -> list[str]:
     """Return the variables that have a blinded range in some category of these eras."""
-    found: list[str] = []
-    for config in map(plan.config, split_eras(era)):
-        found += config.blinding.variables
-    return list(dict.fromkeys(found))
+    configs = map(plan.config, split_eras(era))
+    return list(dict.fromkeys(name for config in configs for name in config.blinding.variables))
 
 
 def may_unblind(plan: Plan, unit: Unit) -> bool:
-    """Whether a plot, table or limit is stale, or kept as such, in an analysis that hides data."""
+    """Tell whether a plot, table or limit may show data that the analysis now hides.
+
+    That is so if it is stale, or was kept by --accept-stale, and the analysis blinds anything.
+    """
     outdated = plan.records.listings.verdict(unit).state is Freshness.STALE or any(
-        one.id in plan.records.accepted.applied for one in _presenting([unit])
+        one.id in plan.records.accepted.applied for one in _blinded_among([unit])
     )
     if not outdated or unit.id.step not in _BLINDED_WHEN_WRITTEN:
         return False
-    sections = (_fit(plan, era) for era in split_eras(unit.id.era))
-    hides = bool(blinded_variables(plan, unit.id.era)) or any(s and s.blind for s in sections)
+    hides = bool(blinded_variables(plan, unit.id.era)) or any(
+        config.section("statistics", StatisticsSection).blind
+        for config in map(plan.config, split_eras(unit.id.era))
+        if config.values.get("statistics")
+    )
     return hides and not _is_blind_limit(plan, unit)
 
 
@@ -58,16 +104,10 @@ def _is_blind_limit(plan: Plan, unit: Unit) -> bool:
     return bool(receipts) and all(read_receipt(one).facts["observed"] is None for one in receipts)
 
 
-def _fit(plan: Plan, era: str) -> StatisticsSection | None:
-    config = plan.config(era)
-    if not config.values.get("statistics"):
-        return None
-    return config.section("statistics", StatisticsSection)
-
-
-def _presenting(units: Iterable[Unit]) -> list[Unit]:
+def _blinded_among(units: Iterable[Unit]) -> list[Unit]:
+    """Return the units that blind as they write, and those of that kind that they are made from."""
     own = [unit for unit in units if unit.id.step in _BLINDED_WHEN_WRITTEN]
-    return own + [above for unit in own for above in _presenting(unit.needs)]
+    return own + [above for unit in own for above in _blinded_among(unit.needs)]
 
 
 def read_output(plan: Plan, unit: Unit, place: Place) -> bytes:

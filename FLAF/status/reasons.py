@@ -19,7 +19,7 @@ from FLAF.registry.backends import BATCH_BACKENDS
 from FLAF.registry.steps import INPUT_FILES, STEPS
 from FLAF.steps.planning.plan import Plan
 
-_AT_ONCE = 16
+_PARALLEL_READS = 16
 _FOLLOW_THE_CATALOGUE = {name for name, step in STEPS.items() if step.follows_input_list}
 _OF_WORKFLOW = {
     "input": "a parameter or the branch data of {}, or a file that it is given",
@@ -86,10 +86,12 @@ def _changed_parts(listings: ListingCache, backlog: Backlog) -> dict[Unit, list[
         return compare(stale)
     found: dict[Unit, list[str]] = {}
     # One unit of each dataset goes first, since its receipt usually explains the others.
-    with ThreadPoolExecutor(_AT_ONCE) as pool:
+    with ThreadPoolExecutor(_PARALLEL_READS) as pool:
         for wave in ({unit.id[:3]: unit for unit in stale}.values(), stale):
             units = [unit for unit in wave if unit not in found]
-            for part in pool.map(compare, (units[n::_AT_ONCE] for n in range(_AT_ONCE))):
+            for part in pool.map(
+                compare, (units[n::_PARALLEL_READS] for n in range(_PARALLEL_READS))
+            ):
                 found |= part
     return found
 
@@ -112,7 +114,7 @@ def _own_reasons(unit: Unit, verdict: Verdict, changed: list[str], explained: bo
     if not changed:
         return [verdict.reason[:1].upper() + verdict.reason[1:]]
     parts = [part for part in changed if part != UPSTREAM]
-    phrases = in_users_words(parts, unit)
+    phrases = _phrases(parts, unit)
     if not phrases and not explained:
         steps = " or ".join(_unique(need.id.step for need in unit.needs)) or "anything"
         return [f"What it reads of {steps} has been remade, added or removed since"]
@@ -123,11 +125,11 @@ def _unique(texts: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(texts))
 
 
-def in_users_words(parts: Sequence[str], unit: Unit) -> list[str]:
-    """Returns a phrase for each changed part. `parts` are names from `Unit.parts`."""
+def _phrases(parts: Sequence[str], unit: Unit) -> list[str]:
+    """Return the file or key behind each changed part. `parts` are names from `Unit.parts`."""
     # If a whole record was added or removed, do not list each of its fields too.
     named = (part for part in parts if f"setting {part.rpartition(' of ')[2]}" not in parts)
-    return list(dict.fromkeys(_phrase(part, unit) for part in named))
+    return _unique(_phrase(part, unit) for part in named)
 
 
 def _phrase(part: str, unit: Unit) -> str:

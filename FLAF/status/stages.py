@@ -18,6 +18,8 @@ Stage = tuple[str, str]
 
 @dataclass
 class Stages:
+    """The units of each step in each era."""
+
     #: Upstream first.
     units: dict[Stage, list[Unit]] = field(default_factory=dict)
     #: Why a step could not be planned. The steps that need it get the same message.
@@ -57,7 +59,7 @@ def plan_stages(plan: Plan) -> Stages:
 
 
 def units_of_task(plan: Plan, task: str) -> list[Unit]:
-    """Returns the units of a built-in task, by its short or full name, or of a YAML step."""
+    """Return the units of a built-in task, by its short or full name, or of a YAML step."""
     step = task.rpartition(".")[2] if task.startswith("FLAF.") else task
     if step in STEPS:
         units = [unit for era in plan.scopes(step) for unit in plan.selected(step, era)]
@@ -88,7 +90,6 @@ def _upstream_faults(stages: Stages, step: str, era: str) -> Iterator[str]:
 
 def _is_configured(plan: Plan, step: str, era: str) -> bool:
     variables = STEPS[step].variables
-    if variables and not (variables == "chosen" and plan.request.variables):
-        listed = (plan.config(one).settings.variables for one in split_eras(era))
-        return all(listed) and STEPS[step].applies(plan, era)
-    return STEPS[step].applies(plan, era)
+    needs_list = variables and not (variables == "chosen" and plan.request.variables)
+    listed = (plan.config(one).settings.variables for one in split_eras(era))
+    return (not needs_list or all(listed)) and STEPS[step].applies(plan, era)

@@ -57,7 +57,7 @@ class Status:
 def status_of(
     root: Path, request: Request, job_eras: Collection[str], now: float, *, every_unit: bool = True
 ) -> Status:
-    """Counts each stage's units by state. `job_eras` also has the eras of users' workflows."""
+    """Count each stage's units by state. `job_eras` also has the eras of users' workflows."""
     workspace = Workspace(root, request.version, request.test)
     queue = look_at_queue(workspace, job_eras, now)
     status = Status(drivers=queue.drivers, unanswered=queue.unanswered)
@@ -109,7 +109,7 @@ def status_of(
 
 
 def _planned(root: Path, request: Request) -> Stages:
-    """Plans all stages, leaving out any era whose configuration does not load."""
+    """Plan all stages, leaving out any era whose configuration does not load."""
     try:
         return plan_stages(Plan(root, request, read_only=True))
     except FlafError as error:

@@ -9,14 +9,14 @@ from FLAF.steps.planning.plan import split_eras
 
 
 def known_versions(root: Path) -> list[str]:
-    """Returns the versions that have been run: the folders in `data/` that have leases."""
+    """Return the versions that have been run: the folders in `data/` that have leases."""
     patterns = ("*/leases", "*/test_*/leases")
     found = (path for pattern in patterns for path in (root / "data").glob(pattern))
     return sorted({path.relative_to(root / "data").parts[0] for path in found})
 
 
 def tests_of(root: Path, version: str) -> list[str]:
-    """Returns the N of each run that was made with --test N."""
+    """Return the N of each run that was made with --test N."""
     found = Workspace(root, version).data.glob("test_*/leases")
     return sorted(path.parent.name.removeprefix("test_") for path in found)
 

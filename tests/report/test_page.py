@@ -43,8 +43,8 @@ def test_markup_in_names_messages_and_logs_stays_text_in_a_browser(finished, bro
     record(finished, name, [(1e9, finished.root / "job.log", [(MARKUP, MARKUP, MARKUP)])])
     found = gather(finished.root, Request((ERA,), "v1"), [ERA], 2e9, max_plots=1)
     table = Table(MARKUP, MARKUP, (MARKUP,), {MARKUP: {MARKUP: Cell(1)}}, (MARKUP,))
-    found.findings.tables[ERA].tables["cutflow"] = table
-    pictures = found.findings.plots[ERA].pictures
+    found.results["tables"][ERA].tables["cutflow"] = table
+    pictures = found.results["plots"][ERA].pictures
     pictures[0] = pictures[0]._replace(caption=MARKUP)
 
     # Without the page's policy, which would stop a script that escaping had let through.

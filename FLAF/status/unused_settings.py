@@ -7,8 +7,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from FLAF.config.analysis import CONFIG_FOLDERS
+from FLAF.config.era import EraConfig
 from FLAF.config.keys import CMS_FLAF_KEYS
-from FLAF.config.layers import read_globals, read_layers
+from FLAF.config.layers import read_layers
 from FLAF.engine.usercode.source import parse
 from FLAF.errors import FlafError, suggest
 from FLAF.steps import plot_options
@@ -20,18 +21,18 @@ _NOT_CODE = ("FLAF", "data", "output", "soft", "__pycache__")
 _DEPTH = 4
 
 
-def notes(plan: Plan, results: Sequence[Tried]) -> Iterator[tuple[str, str]]:
-    """Yield each note with its era. `results` are the trials of all datasets, or empty."""
+def notes(plan: Plan, trials: Sequence[Tried]) -> Iterator[tuple[str, str]]:
+    """Yield each note with its era. `trials` are the trials of all datasets, or empty."""
     root = plan.workspace.root
     named = {*_named_in_code(root), *_named_in_config(root)}
     for era in plan.eras:
-        own = [tried for tried in results if tried.sample.era == era]
-        texts = [*map(str, plan.config(era).notes()), *_unread_keys(plan, era, named)]
+        config, own = plan.config(era), [tried for tried in trials if tried.sample.era == era]
+        texts = [*map(str, config.notes()), *_unread_keys(config, named)]
         with suppress(FlafError):
             texts += _unused_titles(plan, era)
         if own and not any(tried.failure for tried in own):
             with suppress(FlafError):
-                texts += _idle_systematics(plan, era, own)
+                texts += _unused_systematics(config, own)
         yield from ((text, era) for text in texts)
     of_config = {str(note) for era in plan.eras for note in plan.config(era).notes()}
     yield from ((text, plan.combined_era) for text in plan.remarks() if text not in of_config)
@@ -46,14 +47,12 @@ def _unused_titles(plan: Plan, era: str) -> Iterator[str]:
             yield f"{place}: no category or region in use has this name.{suggest(name, labels)}"
 
 
-def _unread_keys(plan: Plan, era: str, named: set[str]) -> Iterator[str]:
-    config = plan.config(era)
-    layers = read_globals(config.root, era, plan.request.overrides)
+def _unread_keys(config: EraConfig, named: set[str]) -> Iterator[str]:
     named = named | set(_placeholders(str(config.values)))
     for key in config.own_keys:
         has_own_note = key in CMS_FLAF_KEYS or key.startswith("fs_")
         if key not in named and key != config.values.get("custom_regions") and not has_own_note:
-            yield f"{layers.place(key)}: no Python file or expression of the analysis names it."
+            yield f"{config.place(key)}: no Python file or expression of the analysis names it."
 
 
 def _named_in_code(root: Path) -> Iterator[str]:
@@ -88,15 +87,14 @@ def _placeholders(text: str) -> list[str]:
     return re.findall(r"\{\s*([\w+-]+)\s*[}.\[]", text)
 
 
-def _idle_systematics(plan: Plan, era: str, results: Sequence[Tried]) -> Iterator[str]:
-    config = plan.config(era)
+def _unused_systematics(config: EraConfig, trials: Sequence[Tried]) -> Iterator[str]:
     if not config.settings.compute_unc_variations:
         return
     changed: dict[str, set[bool | None]] = {}
-    for tried in results:
+    for tried in trials:
         for name, changes in tried.variations.items():
             changed.setdefault(name, set()).add(changes)
-    entries = read_layers(config.root, era, "weights.yaml")
+    entries = read_layers(config.root, config.era, "weights.yaml")
     listed = [("norm", one.key) for one in config.systematics.norm if one.datasets]
     for section, key in [*listed, *(("shape", one.key) for one in config.systematics.shape)]:
         if key not in changed:

@@ -37,7 +37,7 @@ class Picture(NamedTuple):
     base64: str
 
 
-class Gap(NamedTuple):
+class Omission(NamedTuple):
     """A reason why some results are not shown."""
 
     state: str
@@ -45,11 +45,11 @@ class Gap(NamedTuple):
 
 
 @dataclass
-class Sheet:
+class ResultSection:
     """One kind of result for one era, single or combined."""
 
     #: The variables or signals that are not shown, by the reason.
-    gaps: dict[Gap, list[str]] = field(default_factory=dict)
+    omissions: dict[Omission, list[str]] = field(default_factory=dict)
     pictures: list[Picture] = field(default_factory=list)
     #: Current plots for which the page has no room, and where they are.
     left_out: int = 0
@@ -60,98 +60,96 @@ class Sheet:
     fits: list[dict[str, Any]] = field(default_factory=list)
 
 
-@dataclass(frozen=True)
-class Findings:
-    """The results for the report, by era. Combinations of the most eras come first."""
-
-    limits: dict[str, Sheet]
-    fits: dict[str, Sheet]
-    tables: dict[str, Sheet]
-    plots: dict[str, Sheet]
-
-
-def find_results(stages: Stages, reasons: Mapping[UnitId, list[str]], max_plots: int) -> Findings:
+def find_results(
+    stages: Stages, reasons: Mapping[UnitId, list[str]], max_plots: int
+) -> dict[str, dict[str, ResultSection]]:
+    """Return the "limits", "fits", "tables" and "plots" by era. Combined eras come first."""
     if stages.plan is None:
-        return Findings({}, {}, {}, {})
-    reader = _SheetReader(stages.plan, stages, reasons, max_plots)
-    return Findings(
-        reader.sheets(limits.STEP, reader.add_limit),
-        reader.sheets(fits.STEP, reader.add_fit),
-        reader.sheets(yields.STEP, reader.add_tables),
-        reader.sheets(plots.STEP, reader.add_plots),
-    )
+        return {"limits": {}, "fits": {}, "tables": {}, "plots": {}}
+    reader = _SectionReader(stages.plan, stages, reasons, max_plots)
+    return {
+        "limits": reader.sections(limits.STEP, reader.add_limit),
+        "fits": reader.sections(fits.STEP, reader.add_fit),
+        "tables": reader.sections(yields.STEP, reader.add_tables),
+        "plots": reader.sections(plots.STEP, reader.add_plots),
+    }
 
 
 @dataclass
-class _SheetReader:
+class _SectionReader:
     plan: Plan
     stages: Stages
     reasons: Mapping[UnitId, list[str]]
     plots_left: int
     bytes_left: int = MAX_PICTURE_BYTES
 
-    def sheets(self, step: str, add: Callable[[Sheet, Unit], None]) -> dict[str, Sheet]:
-        sheets = {era: Sheet() for era in self._eras(step)}
-        for era, sheet in sheets.items():
+    def sections(
+        self, step: str, add: Callable[[ResultSection, Unit], None]
+    ) -> dict[str, ResultSection]:
+        sections = {era: ResultSection() for era in self._eras(step)}
+        for era, section in sections.items():
             try:
                 if fault := self.stages.faults.get((step, era)):
                     raise FlafError(fault)
                 units = self.plan.units(step, era)
-                # One look at all units spares most productions a look at each.
-                some_wrong = self._wrong(units)
+                # Check all units at once first, since that is quicker and usually finds nothing.
+                some_wrong = self._old_pdf_weights(units)
             except FlafError as error:
-                sheet.gaps[Gap("cannot be planned", (str(error),))] = []
+                section.omissions[Omission("cannot be planned", (str(error),))] = []
                 continue
             self.plan.records.listings.judge(units)
             for unit in units:
                 try:
-                    if not (gap := (some_wrong and self._wrong([unit])) or self._gap(unit)):
-                        add(sheet, unit)
+                    if not (
+                        omission := (some_wrong and self._old_pdf_weights([unit]))
+                        or self._not_current(unit)
+                    ):
+                        add(section, unit)
                 except FlafError as error:
-                    gap = Gap("unreadable", (str(error),))
-                if gap:
-                    sheet.gaps.setdefault(gap, []).extend(filter(None, [unit.id.key.lstrip(".")]))
-        return sheets
+                    omission = Omission("unreadable", (str(error),))
+                if omission:
+                    section.omissions.setdefault(omission, []).extend(
+                        filter(None, [unit.id.key.lstrip(".")])
+                    )
+        return sections
 
-    def add_limit(self, sheet: Sheet, unit: Unit) -> None:
+    def add_limit(self, section: ResultSection, unit: Unit) -> None:
         if len(unit.outputs) == 1:
-            sheet.limits.append(reading.read_json(self.plan, unit))
+            section.limits.append(reading.read_json(self.plan, unit))
             return
         for caption, place in _one_format(unit.outputs).items():
-            sheet.pictures.append(self._picture(unit, place, caption))
+            section.pictures.append(self._picture(unit, place, caption))
 
-    def add_fit(self, sheet: Sheet, unit: Unit) -> None:
+    def add_fit(self, section: ResultSection, unit: Unit) -> None:
         if unit.outputs[0].name == fits.RESULTS:
             results = reading.read_json(self.plan, unit)
-            sheet.fits.append(results | {"key_figures": key_figures(results)})
+            section.fits.append(results | {"key_figures": key_figures(results)})
         elif not unit.outputs[0].name.endswith(".json"):
-            sheet.folder = str(unit.outputs[0].folder.folder)
+            section.folder = str(unit.outputs[0].folder.folder)
             for stem, place in _one_format(unit.outputs).items():
                 # A scan's many fits must leave room for the plots of the histograms.
-                if len(sheet.pictures) >= _MOST_FIT_PICTURES:
-                    sheet.left_out += 1
-                else:
-                    sheet.pictures.append(
-                        self._picture(unit, place, f"{place.folder.name} · {stem}")
-                    )
+                if len(section.pictures) >= _MOST_FIT_PICTURES:
+                    section.left_out += 1
+                    continue
+                section.pictures.append(self._picture(unit, place, f"{place.folder.name} · {stem}"))
 
-    def add_tables(self, sheet: Sheet, unit: Unit) -> None:
+    def add_tables(self, section: ResultSection, unit: Unit) -> None:
         written = {place.name for place in unit.outputs}
-        sheet.folder = str(unit.outputs[0].folder)
-        sheet.tables = {
+        section.folder = str(unit.outputs[0].folder)
+        section.tables = {
             stem: reading.read_table(self.plan, unit, stem)
             for stem in _TABLES
             if f"{stem}.json" in written
         }
 
-    def add_plots(self, sheet: Sheet, unit: Unit) -> None:
-        sheet.folder = str(unit.outputs[0].folder.folder)
+    def add_plots(self, section: ResultSection, unit: Unit) -> None:
+        section.folder = str(unit.outputs[0].folder.folder)
         for stem, place in _one_format(unit.outputs).items():
             if self.plots_left <= 0 or self.bytes_left <= 0:
-                sheet.left_out += 1
+                section.left_out += 1
                 continue
             caption = stem.replace(f"{unit.id.key}_", f"{unit.id.key} · ", 1)
-            sheet.pictures.append(self._picture(unit, place, caption))
+            section.pictures.append(self._picture(unit, place, caption))
             self.plots_left -= 1
 
     def _eras(self, step: str) -> list[str]:
@@ -165,20 +163,20 @@ class _SheetReader:
         ]
         return sorted({*planned, *others}, key=lambda era: (-len(split_eras(era)), era))
 
-    def _wrong(self, units: Sequence[Unit]) -> Gap | None:
+    def _old_pdf_weights(self, units: Sequence[Unit]) -> Omission | None:
         try:
             refuse_old_pdf(self.plan, closure(units).values())
         except ConfigError as error:
-            return Gap("wrong", (str(error),))
+            return Omission("wrong", (str(error),))
         return None
 
-    def _gap(self, unit: Unit) -> Gap | None:
+    def _not_current(self, unit: Unit) -> Omission | None:
         verdict = self.plan.records.listings.verdict(unit)
         if verdict.state is Freshness.FRESH:
             risky = reading.may_unblind(self.plan, unit)
-            return Gap("stale", (reading.OLD_BLINDING,)) if risky else None
+            return Omission("stale", (reading.OLD_BLINDING,)) if risky else None
         traced = self.reasons.get(unit.id) if verdict.state is Freshness.STALE else None
-        return Gap(verdict.state.value, tuple(traced or [verdict.reason]))
+        return Omission(verdict.state.value, tuple(traced or [verdict.reason]))
 
     def _picture(self, unit: Unit, place: Place, caption: str) -> Picture:
         content = reading.read_output(self.plan, unit, place)
