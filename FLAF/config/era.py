@@ -14,7 +14,7 @@ from FLAF.config.categories import Categories
 from FLAF.config.cross_sections import CrossSections
 from FLAF.config.cuts import read_expression
 from FLAF.config.from_data import Estimates, refuse_blinded
-from FLAF.config.layers import Layered, read_files, read_globals, read_layers
+from FLAF.config.layers import Layered, read_files, read_globals, read_layers, refuse_empty_globals
 from FLAF.config.model import chosen_model, resolve_model
 from FLAF.config.model_builder import PhysicsModel
 from FLAF.config.processes import with_parameters
@@ -253,6 +253,10 @@ class EraConfig:
     @cached_property
     def systematics(self) -> Systematics:
         return self._systematics[0]
+
+    def check_not_empty(self) -> None:
+        """Raise if no Producer is named because config/global.yaml is empty."""
+        refuse_empty_globals(self._layers, "anaTupleDef")
 
     def check(self) -> None:
         """Resolve all that the model uses, and raise the first error. Sections are not checked."""

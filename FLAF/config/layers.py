@@ -28,6 +28,8 @@ class Layered:
     faults: dict[str, ConfigError] = field(default_factory=dict)
     #: The keys that lead to the entries, if they are not at the top of their file.
     section: tuple[str, ...] = ()
+    #: The files that were read and have no entry.
+    empty_files: list[str] = field(default_factory=list)
 
     def place(self, key: str) -> ConfigPlace:
         return ConfigPlace(self.files.get(key, self.default_file), (*self.section, key))
@@ -44,7 +46,10 @@ def read_files(root: Path, files: Iterable[str], default_file: str, defer: bool)
     layered, anchors = Layered(default_file), Anchors()
     for file in files:
         faults: dict[str, ConfigError] = {}
-        for key, value in read_yaml(root / file, file, anchors, faults if defer else None).items():
+        entries = read_yaml(root / file, file, anchors, faults if defer else None)
+        if not entries:
+            layered.empty_files.append(file)
+        for key, value in entries.items():
             layered.values[key], layered.files[key] = value, file
             layered.faults.pop(key, None)
         layered.faults.update(faults)
@@ -67,6 +72,18 @@ def read_globals(root: Path, era: str, overrides: Overrides) -> Layered:
     if overrides.model:
         layered.values["phys_model"], layered.files["phys_model"] = overrides.model, "--model"
     return layered
+
+
+def refuse_empty_globals(layers: Layered, key: str) -> None:
+    """Raise if the needed setting `key` is missing and config/global.yaml is empty.
+
+    An empty file alone is no fault, since other layers may hold all that an analysis needs.
+    """
+    if key not in layers.values and "config/global.yaml" in layers.empty_files:
+        raise ConfigError(
+            f"config/global.yaml is empty, and no other file sets {key}. Restore its settings, or "
+            "copy those of the example that 'flaf init DIR' writes."
+        )
 
 
 def _layer_files(era: str, name: str) -> list[str]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from FLAF.config.analysis import known_eras
-from FLAF.config.layers import Layered, read_globals, read_layers
+from FLAF.config.layers import Layered, read_globals, read_layers, refuse_empty_globals
 from FLAF.config.model_builder import EraEntries, ModelBuilder, PhysicsModel
 from FLAF.config.processes import ProcessDefinitions
 from FLAF.config.records import KINDS, Note, Overrides, Settings
@@ -27,6 +27,7 @@ def chosen_model(root: Path, era: str, layers: Layered, name: str) -> tuple[str,
     if not name and len(models.values) == 1:
         return next(iter(models.values)), models
     if name not in models.values:
+        refuse_empty_globals(layers, "phys_model")
         problem = f"there is no model {name!r}" if name else "it must name a model"
         known = f" It has: {', '.join(models.values) or 'none'}."
         raise layers.place("phys_model").error(

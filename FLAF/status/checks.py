@@ -153,6 +153,7 @@ def check(root: Path, request: Request, events: int, workers: int | None) -> Che
 def _check_config(plan: Plan, era: str, result: CheckResult) -> None:
     """Check each part on its own, since `EraConfig.check` stops at its first fault."""
     config, run = plan.config(era), result.run
+    run(era, config.check_not_empty)
     run(era, config.check)
     run(era, lambda: config.systematics)
     run(era, lambda: config.categories)

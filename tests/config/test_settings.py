@@ -1,6 +1,8 @@
 import pytest
 
 from FLAF.errors import ConfigError
+from FLAF.status.checks import check
+from FLAF.steps.planning.plan import Request
 
 
 @pytest.mark.parametrize(
@@ -59,3 +61,15 @@ def test_an_unset_golden_json_is_not_a_waived_one(load, line, expected):
 def test_a_bad_value_names_its_file_and_key(load, line):
     with pytest.raises(ConfigError, match=rf"^config/E/global\.yaml: {line.split(':')[0]}"):
         load({"E/global.yaml": line})
+
+
+@pytest.mark.parametrize("text", ["", "# all commented out\n"])
+def test_an_empty_global_yaml_is_named_as_the_cause_of_a_missing_setting(load, tmp_path, text):
+    def faults(files):
+        load({"global.yaml": text} | files)
+        return list(check(tmp_path, Request(("E",), "v1"), events=0, workers=1).faults)
+
+    assert faults({})[0].startswith("config/global.yaml is empty, and no other file sets anaTuple")
+    assert "is empty, and" not in str(faults({"E/global.yaml": "anaTupleDef: producer.py"}))
+    with pytest.raises(ConfigError, match=r"global\.yaml is empty, and no other file sets phys_m"):
+        faults({"+phys_models.yaml": "Other: {data: Data}"})
