@@ -8,7 +8,7 @@ from typing import Any, Literal
 from FLAF.composition import Symmetry
 from FLAF.config.layers import Layered
 from FLAF.config.records import Note
-from FLAF.config.validation import ConfigPlace, convert, validate_known
+from FLAF.config.validation import ConfigPlace, convert, validate, validate_known
 from FLAF.errors import ConfigError, suggest
 
 Symmetrize = bool | Literal["up", "down"] | None
@@ -292,7 +292,7 @@ def _sides_at(sides: UpDownEntry, parameters: dict[str, str], place: ConfigPlace
         [with_parameters(name, parameters, place) for name in convert(side or [], list[str], place)]
         for side in (sides.up, sides.down)
     )
-    return replace(sides, up=up, down=down)
+    return validate({"up": up, "down": down, "symmetrize": sides.symmetrize}, UpDownEntry, place)
 
 
 def with_parameters(

@@ -135,3 +135,11 @@ def test_reuse_takes_simulation_from_the_other_era_and_never_its_data(load):
     assert (config.datasets["Mu"].files, config.luminosity) == ((("new.root",),), 7)
     with pytest.raises(ConfigError, match="no dataset 'Mu'"):
         load(files | {"2018/datasets.yaml": ""}, era="2018")
+
+
+@pytest.mark.parametrize("side", ["''", "false"])
+def test_a_meta_process_with_a_blank_alternative_sample_names_the_systematic(load, side):
+    setup = "{parameters: M, dataset_name_pattern: 'T(.)', process_name: 'X${M}'}"
+    entry = f"{{is_meta_process: true, meta_setup: {setup}, systematics: {{tune: {{up: {side}}}}}}}"
+    with pytest.raises(ConfigError, match=r"TT\.systematics\.tune: expected up, down or both"):
+        load(processes(f"TT: {entry}"))
