@@ -131,6 +131,13 @@ def test_a_stale_result_is_refused_with_the_change_and_read_only_on_request(tabl
     assert old.values(flow=True) == pytest.approx(expected(tabled, "on_z/DY"), rel=1e-5)
 
 
+def test_the_warning_about_a_stale_table_points_at_the_callers_line(tabled):
+    tabled.edit("config/global.yaml", "muon_min_pt: 20", "muon_min_pt: 25")
+    with pytest.warns(UserWarning, match="tables of .* not current") as caught:
+        opened(tabled, allow_stale=True).yields(ERA)
+    assert [one.filename for one in caught if "not current" in str(one.message)] == [__file__]
+
+
 def test_a_process_that_lacks_a_file_is_refused_even_if_stale_results_are_allowed(tabled):
     (tabled.root / f"output/v1/AnaTuples/{ERA}/SingleMuon_Run2018A/anaTuple_0.root").unlink()
     with pytest.raises(NotCurrent, match=r"1 missing of 4.*deleted.*Run HistTupleProducerTask\.$"):

@@ -255,7 +255,8 @@ class Results:
         (unit,) = plan.units(yields.STEP, era)
         if stem == "yields":
             refuse_old_pdf(plan, closure([unit]).values())
-        require_current(plan, [unit], yields.STEP, f"The tables of {era}", self.allow_stale)
+        what = f"The tables of {era}"
+        require_current(plan, [unit], yields.STEP, what, self.allow_stale, depth=1)
         return reading.read_table(plan, unit, stem)
 
     def _plan(self, era: Names) -> tuple[Plan, str]:
