@@ -53,7 +53,7 @@ class Blinding:
     def __init__(self, cuts: Mapping[str, str], rules: Sequence[BlindingRule]) -> None:
         self._cuts = cuts
         self._rules = [rule for rule in rules if rule.ranges]
-        self._reached: dict[str, list[_BlindedRange]] = {}
+        self._by_category: dict[str, list[_BlindedRange]] = {}
         #: The variables that have a blinded range in some category.
         self.variables = tuple(rule.name for rule in self._rules)
 
@@ -68,13 +68,13 @@ class Blinding:
             # The variable only matches a pattern, so the blinding of the others has not allowed for
             # its ranges.
             return _EVERYTHING
-        own, reached = rule.ranges.get(category, ()), self._ranges_in(category)
-        if not reached:
+        own, present = rule.ranges.get(category, ()), self._ranges_in(category)
+        if not present:
             return ()
         if category in rule.unblinded:
             return own
-        same = [one.span for one in reached if one.rule.expression == rule.expression]
-        others = [one for one in reached if one.rule.expression != rule.expression]
+        same = [one.span for one in present if one.rule.expression == rule.expression]
+        others = [one for one in present if one.rule.expression != rule.expression]
         if others and not own:
             return _EVERYTHING
         implied = self._unprotected(rule, category, others) if others else ()
@@ -85,11 +85,11 @@ class Blinding:
 
         If one of them holds no events, the variable's visible bins add up to the category's total.
         """
-        reached = self._ranges_in(category)
-        own = [r for r in reached if r.rule.name == variable and category in r.events]
+        present = self._ranges_in(category)
+        own = [r for r in present if r.rule.name == variable and category in r.events]
         if not own or own[0].span in _EVERYTHING or category in own[0].rule.unblinded:
             return ()
-        has_others = any(one.rule.expression != own[0].rule.expression for one in reached)
+        has_others = any(one.rule.expression != own[0].rule.expression for one in present)
         return tuple(one.span for one in own) if has_others else ()
 
     def hidden_in_map(
@@ -102,12 +102,12 @@ class Blinding:
         """
         if category in rule.ranges or any(a.ranges and a.name not in self.variables for a in axes):
             return _EVERYTHING, ()
-        reached = self._ranges_in(category)
+        present = self._ranges_in(category)
         x, y = (
-            merged_ranges(r.span for r in reached if r.rule.expression == axis.expression)
+            merged_ranges(r.span for r in present if r.rule.expression == axis.expression)
             for axis in axes
         )
-        blinded = {one.rule.expression for one in reached}
+        blinded = {one.rule.expression for one in present}
         if category in rule.unblinded or any(blinded <= {axis.expression} for axis in axes):
             return x, y
         return _EVERYTHING, ()
@@ -116,9 +116,9 @@ class Blinding:
         """Name the categories that are blinded only because they include the edge of a range."""
         found = []
         for category in self.categories:
-            reached = self._ranges_in(category)
-            if not any(self._overlap(category, one, one.past_edge) for one in reached):
-                value, edge = reached[0].rule.expression.text, f"{reached[0].span[0]:g}"
+            present = self._ranges_in(category)
+            if not any(self._overlap(category, one, one.past_edge) for one in present):
+                value, edge = present[0].rule.expression.text, f"{present[0].span[0]:g}"
                 found.append(
                     f"the category {category} shows no data, since it includes {value} == {edge}, "
                     f"which is blinded. Cut on {value} < {edge}, or its opposite {value} >= {edge}."
@@ -128,7 +128,7 @@ class Blinding:
     def _unprotected(
         self, rule: BlindingRule, category: str, others: list[_BlindedRange]
     ) -> Ranges:
-        """Find where a variable's own blinded ranges would reveal events that others blind.
+        """Find what a variable must hide, beyond its own ranges, to protect other blinded counts.
 
         A count stays unknown as long as some of its events are in no visible bin. The cuts of the
         categories divide the variable's axis into intervals whose totals can be compared with other
@@ -136,26 +136,26 @@ class Blinding:
         """
         term = rule.expression
         bounds: set[Bound] = {(-inf, 0), (inf, 1)}
-        for other, edges in self._tested.items():
+        for other, edges in self._cut_values.items():
             if other == term:
                 bounds |= edges
             elif other.names & term.names:
                 return _EVERYTHING
         hidden = []
         for low, high in pairwise(sorted(bounds)):
-            stretch = between(term, low, high)
+            interval = between(term, low, high)
             parts = ((max(low, (a, 0)), min(high, (b, 0))) for a, b in rule.ranges[category])
             if any(_has_value(*part, rule.may_be_integer) for part in parts):
                 continue
-            if any(self._overlap(category, one, stretch) for one in others):
+            if any(self._overlap(category, one, interval) for one in others):
                 hidden.append(_covering(low, high))
         return tuple(hidden)
 
     def _ranges_in(self, category: str) -> list[_BlindedRange]:
         """List the blinded ranges that may have events in a category."""
-        if category not in self._reached:
-            self._reached[category] = [r for r in self._ranges if self._overlap(category, r)]
-        return self._reached[category]
+        if category not in self._by_category:
+            self._by_category[category] = [r for r in self._ranges if self._overlap(category, r)]
+        return self._by_category[category]
 
     def _overlap(
         self, category: str, blinded: _BlindedRange, also: Condition | None = None
@@ -181,13 +181,13 @@ class Blinding:
         return list(found.values())
 
     @cached_property
-    def _tested(self) -> dict[Expression, set[Bound]]:
+    def _cut_values(self) -> dict[Expression, set[Bound]]:
         """The blinded variables and the terms of all cuts, each with the values that are cut on."""
-        tested: dict[Expression, set[Bound]] = {rule.expression: set() for rule in self._rules}
+        values: dict[Expression, set[Bound]] = {rule.expression: set() for rule in self._rules}
         for condition in self._conditions.values():
             for term, intervals in condition.comparisons():
-                tested.setdefault(term, set()).update(*intervals)
-        return tested
+                values.setdefault(term, set()).update(*intervals)
+        return values
 
 
 def _within(rule: BlindingRule, low: float, high: float) -> Condition:

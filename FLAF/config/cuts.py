@@ -17,6 +17,7 @@ _PLACEHOLDER = re.compile(r"\{\s*([^{}]*?)\s*\}")
 def read_expression(
     written: object, values: Mapping[str, Any], place: ConfigPlace, odd_names: tuple[str, ...] = ()
 ) -> Expression:
+    """Parse a configured expression, with its placeholders filled in from `values`."""
     if written is None:
         raise place.error("expected an expression, found nothing.")
     if not isinstance(written, str | bool | int | float):

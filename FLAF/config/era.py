@@ -215,7 +215,7 @@ class EraConfig:
 
     def selections(self, dataset: str) -> tuple[str, ...]:
         """Return the cuts that divide a dataset among processes, if there are any."""
-        return tuple(sorted(filter(None, self._model.holders[dataset])))
+        return tuple(sorted(filter(None, self._model.owners[dataset])))
 
     @cached_property
     def estimates(self) -> dict[str, DataDriven]:

@@ -57,11 +57,13 @@ def read_files(root: Path, files: Iterable[str], default_file: str, defer: bool)
 
 
 def read_layers(root: Path, era: str, name: str, defer: bool = False) -> Layered:
+    """Merge the files of one name from the common and the era's config folders."""
     files = _present(root, _layer_files(era, name))
     return read_files(root, files, files[-1] if files else f"config/{name}", defer)
 
 
 def read_globals(root: Path, era: str, overrides: Overrides) -> Layered:
+    """Merge global.yaml, then user_custom.yaml, and then the command line's settings."""
     files = _present(root, [*_layer_files(era, "global.yaml"), "config/user_custom.yaml"])
     if overrides.user_custom:
         typed = Path(overrides.user_custom).expanduser()

@@ -26,8 +26,8 @@ class PhysicsModel:
     places: dict[str, ConfigPlace] = field(default_factory=dict)
     #: The subsamples under each process, sub-process and meta-process in use.
     members: dict[str, list[Subsample]] = field(default_factory=dict)
-    #: By declared dataset, the process that has each of its selections. "" is the whole dataset.
-    holders: dict[str, dict[str, str]] = field(default_factory=dict)
+    #: By dataset, then by selection, the process that takes those events. "" selects all.
+    owners: dict[str, dict[str, str]] = field(default_factory=dict)
     #: By dataset, why it cannot be weighted.
     weighting_faults: dict[str, str] = field(default_factory=dict)
     #: The processes that have `from_data`, by name.
@@ -58,7 +58,7 @@ class ModelBuilder:
         self.model = PhysicsModel()
         self._root, self._values, self._entries = root, values, entries
         self._declared: dict[str, DeclaredDataset] = {}
-        #: By declared dataset: what it is joined to, and the stitching file that weights it.
+        #: By dataset, its extensions and stitching. All processes that share it must agree.
         self._weighted_as: dict[str, object] = {}
         self._sources: dict[str, str] = {}  # the simulated dataset of each DAS name
         self._samples: dict[str, DeclaredDataset] = {}  # by name without the mark of an extension
@@ -128,21 +128,21 @@ class ModelBuilder:
             head = head | self._join(declared, [], place)
             for one in side:
                 # Several systematics may use the same alternative events.
-                if one.selection not in self.model.holders.get(one.dataset, ()):
+                if one.selection not in self.model.owners.get(one.dataset, ()):
                     self._claim(one, process, place)
         return with_subsamples(written, lambda one: replace(one, dataset=head[one.dataset]))
 
     def _claim(self, subsample: Subsample, process: str, place: ConfigPlace) -> None:
         """Refuse a dataset that is listed twice, unless selections divide it."""
-        holders = self.model.holders.setdefault(subsample.dataset, {})
-        for selection, holder in holders.items():
+        owners = self.model.owners.setdefault(subsample.dataset, {})
+        for selection, owner in owners.items():
             if not (selection and subsample.selection) or selection == subsample.selection:
-                where = f"{process} twice" if holder == process else f"both {holder} and {process}"
+                where = f"{process} twice" if owner == process else f"both {owner} and {process}"
                 raise place.error(
                     f"the dataset {subsample.dataset!r} is in {where}, so its events would count "
                     "twice. Keep it in one process of the model, or give each its own `selection`."
                 )
-        holders[subsample.selection] = process
+        owners[subsample.selection] = process
 
     def _declare(
         self,

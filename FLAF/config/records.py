@@ -262,8 +262,10 @@ class Systematics:
 
 @dataclass(frozen=True)
 class Note:
-    """A setting that has no effect. An `important` one can change how a result is read, so every
-    run prints it; `flaf check` prints all."""
+    """A message about a setting that has no effect.
+
+    `flaf check` prints all notes. Every run prints those that are `important` for reading a result.
+    """
 
     text: str
     important: bool = False

@@ -22,6 +22,8 @@ Span = tuple[float, float]
 
 
 class Bar(NamedTuple):
+    """Neighbouring time bins (slots) of the timeline that have the same count."""
+
     first: int
     slots: int
     #: How many jobs or units there were in each of these slots.

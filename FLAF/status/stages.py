@@ -38,6 +38,7 @@ class Stages:
 
 
 def plan_stages(plan: Plan) -> Stages:
+    """Plan every built-in step that applies, and every step of config/steps.yaml."""
     stages = Stages(plan=plan)
     for step in STEPS:
         for era in plan.scopes(step):
