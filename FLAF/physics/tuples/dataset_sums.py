@@ -3,7 +3,9 @@
 They are how a producer depends on all events: a normalisation, or an efficiency map.
 """
 
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,7 +18,7 @@ from FLAF.errors import AnalysisError
 from FLAF.expressions.syntax import parse
 from FLAF.physics.tuples.columns import Column, VariedColumn
 from FLAF.physics.tuples.expressions import entries, require_columns
-from FLAF.physics.tuples.layout import NOMINAL, SELECTED
+from FLAF.physics.tuples.layout import NOMINAL, SELECTED, Layout
 from FLAF.physics.tuples.normalisation import FINAL_WEIGHT
 from FLAF.physics.tuples.payloads import refuse_taken
 from FLAF.physics.tuples.reader import Chunk, Source, Tuples, open_tuples
@@ -85,7 +87,7 @@ def write_sums(
         moving = _varying(tuples, read)
         # The rows are limited by what is written too, which is a value for each variation.
         rows = min(tuples.chunk_rows(read), max(1000, 2**22 // sum(map(len, tables.values()))))
-        with TupleWriter(target, tuples.layout) as writer:
+        with TupleWriter(target, _layout_with(tuples.layout, sums)) as writer:
             for chunk in tuples.chunks(rows):
                 bins = {v: _bins(tuples, chunk, v, (), by)[1:] for v in (NOMINAL, *moving)}
                 columns = {one: VariedColumn.of(chunk.column(one)) for one in tuples.event_ids}
@@ -96,6 +98,16 @@ def write_sums(
                     }
                     columns[column] = VariedColumn.of(values.pop(NOMINAL), values)
                 writer.write(columns)
+
+
+def _layout_with(layout: Layout, sums: Sums) -> Layout:
+    """Add the variations that only the sums have, so that producers that read them follow these.
+
+    `final_weight` has the variations of all datasets that are stitched together.
+    """
+    new = {name for found in sums.values() for name in found} - {NOMINAL, *layout.variations}
+    names = sorted({re.sub("(Up|Down)$", "", variation) for variation in new})
+    return replace(layout, weight_variations=(*layout.weight_variations, *names))
 
 
 def _chunks(

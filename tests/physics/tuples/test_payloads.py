@@ -2,9 +2,13 @@ import numpy as np
 import pytest
 
 from FLAF.errors import AnalysisError
-from FLAF.physics.tuples.dataset_sums import dataset_sums
+from FLAF.physics.producer.extend import extend
+from FLAF.physics.producer.settings import TupleSettings
+from FLAF.physics.tuples.dataset_sums import dataset_sums, write_sums
 from FLAF.physics.tuples.layout import Layout
 from FLAF.physics.tuples.payloads import write_payload
+from FLAF.physics.tuples.settings import WeighSettings
+from FLAF.physics.tuples.weigh import Weigher
 from FLAF.physics.tuples.writer import TupleWriter
 
 LAYOUT = Layout(False, ("jes",))
@@ -48,3 +52,30 @@ def test_a_payload_cannot_change_what_others_read(tmp_path, column, layout, mess
     made = written(tmp_path / "made.root", layout, **{column: [1, 1, 1]})
     with pytest.raises(AnalysisError, match=message):
         write_payload("jet", ["jet_tag"], [source], made, tmp_path / "payload.root")
+
+
+def test_sums_follow_a_variation_that_only_another_stitched_dataset_has(
+    tmp_path, monkeypatch, read_all
+):
+    columns = {"genWeight": [1.0] * 3, "weight": [1.0] * 3, "selected": [True] * 3}
+    source = written(tmp_path / "a.root", stitch_bin=[0, 1, 1], sf=[4.0, 1, 1], **columns)
+    # The other dataset's pdfUp halves the sum of weights of the first bin.
+    factors = {"nominal": (1.0, 1.0), "pdfUp": (2.0, 1.0), "pdfDown": (1.0, 1.0)}
+    weigher = Weigher(WeighSettings("DY"), factors)
+    expressions = {"before": "final_weight", "after": "final_weight * sf"}
+    sums = dataset_sums(expressions, [[source]], weigher=weigher)
+    assert sums == {"before": {"nominal": 3, "pdfUp": 4}, "after": {"nominal": 6, "pdfUp": 10}}
+
+    write_sums("norm", [], sums, [source], friend := tmp_path / "sums.root")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "keeps_yield.py").write_text(
+        "from FLAF import Producer\nproducer = Producer()\n"
+        "producer.weight(lambda e: e.sf * e.before / e.after, name='shape')\n"
+    )
+    settings, target = TupleSettings("keeps_yield.py", "era", "DY", False), tmp_path / "final.root"
+    extend(settings, [source, friend], target, files={}, weigher=weigher)
+    final = read_all(target)
+    assert final["weight"] == [2, 0.5, 0.5]
+    assert final["weight__pdfUp"] == pytest.approx([3.2, 0.4, 0.4])
+    assert final["weight__pdfDown"] == final["weight"]
