@@ -21,12 +21,12 @@ from uproot.writing.identify import to_TAxis, to_TH1x, to_TH2x, to_TObjString
 
 from FLAF.physics.histograms.results import Floats
 from FLAF.physics.tuples.codecs import Zstd
+from FLAF.physics.tuples.tree_writer import KEY, root_string, versioned
 
 #: The file header takes this many bytes, and the top directory follows it.
 HEADER_BYTES = 100
 
 _HEADER = struct.Struct(">4siiqqiiiBiqi")
-_KEY = struct.Struct(">ihiIhhqq")
 _DIRECTORY = struct.Struct(">hIIiiqqq")
 _DIRECTORY_BYTES = _DIRECTORY.size + 18  # with its UUID
 # Version 1 of TObject, without an identifier, and marked as not deleted.
@@ -57,7 +57,7 @@ class HistogramWriter:
         self._templates: dict[tuple[Any, ...], _Template] = {}
         self._streamers: dict[str, bytes] = {}
         self._end = self._file.write(bytes(HEADER_BYTES))
-        title = _string(path.name) + _string("")
+        title = root_string(path.name) + root_string("")
         key = self._record("TFile", path.name, 0, title + bytes(_DIRECTORY_BYTES))
         self._top = _RootDirectory("TFile", path.name, HEADER_BYTES, 0, len(key) + len(title))
         self._directories = {"": self._top}
@@ -118,9 +118,9 @@ class HistogramWriter:
         """Append a key and its content, and return the key."""
         stored = uproot.compression.compress(content, self._codec) if compress else content
         strings = _key_strings(classname, name)
-        length = _KEY.size + len(strings)
+        length = KEY.size + len(strings)
         size, place = length + len(stored), (self._end, parent)
-        key: bytes = _KEY.pack(size, 1004, len(content), self._time, length, 1, *place) + strings
+        key: bytes = KEY.pack(size, 1004, len(content), self._time, length, 1, *place) + strings
         self._end += self._file.write(key + stored)
         return key
 
@@ -135,9 +135,9 @@ class HistogramWriter:
             headers[one.position + one.name_bytes] = header + _new_uuid()
 
         info = self._end
-        listed = _TOBJECT + _string("") + struct.pack(">i", len(self._streamers))
+        listed = _TOBJECT + root_string("") + struct.pack(">i", len(self._streamers))
         listed += b"".join(self._streamers.values())
-        self._record("TList", "StreamerInfo", HEADER_BYTES, _versioned(listed, 5))
+        self._record("TList", "StreamerInfo", HEADER_BYTES, versioned(5, listed))
 
         free, segment = self._end, struct.Struct(">hqq")
         self._record("TFile", self._top.name, HEADER_BYTES, bytes(segment.size))
@@ -193,7 +193,7 @@ class _Template:
     def head(self, name: str) -> bytes:
         """Return the bytes up to and including a histogram's name."""
         if name not in self._heads:
-            encoded, fields = _string(name), list(self._lengths_and_versions)
+            encoded, fields = root_string(name), list(self._lengths_and_versions)
             fields[::2] = [length + len(encoded) - 1 for length in fields[::2]]
             self._heads[name] = self._classes.pack(*fields) + self._object + encoded
         return self._heads[name]
@@ -218,15 +218,7 @@ class _Template:
 @lru_cache(4096)
 def _key_strings(classname: str, name: str) -> bytes:
     """Return the class, the name and the empty title that end a key."""
-    return _string(classname) + _string(name) + _string("")
-
-
-def _string(text: str) -> bytes:
-    return bytes(uproot.serialization.string(text))
-
-
-def _versioned(content: bytes, version: int) -> bytes:
-    return bytes(uproot.serialization.numbytes_version(len(content), version)) + content
+    return root_string(classname) + root_string(name) + root_string("")
 
 
 def _new_uuid() -> bytes:

@@ -32,7 +32,7 @@ class Zstd(uproot.ZSTD):  # type: ignore[misc]
 
     def __init__(self, effort: int) -> None:
         super().__init__(max(effort, 1))
-        # What repeats in a column lies close together, so a small table finds as much, sooner.
+        # Repeated values in a column lie close together, so a small hash table finds them, faster.
         small = zstandard.ZstdCompressionParameters.from_level(
             effort, source_size=2**20, hash_log=9, write_checksum=True
         )
@@ -57,7 +57,7 @@ _lock = threading.RLock()
 
 
 def use_fast_decoders() -> Callable[[], None]:
-    """Makes uproot use these decoders, and returns the function that ends this use.
+    """Make uproot use these decoders, and return the function that ends this use.
 
     uproot has no option for a single file, so they hold for the process until every use has ended.
     """

@@ -18,7 +18,7 @@ NOT_GENERATED = "?"
 
 @dataclass(frozen=True)
 class Answers:
-    """The keys of datasets.yaml that settle what a dataset's files leave unclear."""
+    """A dataset's `normalization`, `genModel` and `allowRepeatedEvents` in datasets.yaml."""
 
     normalization: str | None = None
     gen_model: str | None = None

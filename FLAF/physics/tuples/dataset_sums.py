@@ -1,6 +1,6 @@
-"""Sums over a whole dataset, in bins if asked, and the friend that hands them to each event.
+"""Adds up expressions over a whole dataset, and writes the sums as columns of a friend tuple.
 
-They are how a producer depends on all events: a normalisation, or an efficiency map.
+That lets a producer depend on all events, as for a normalisation or an efficiency map.
 """
 
 import re

@@ -1,7 +1,7 @@
 """Finds the data events that an era holds more than once, in linear time and flat memory.
 
-Equal events have equal hashes, so event ids are dealt by hash into parts on disk, and each part
-is then compared exactly and on its own.
+Equal events have equal hashes, so the event ids are partitioned by hash into files on disk. Each
+partition is then searched on its own, by comparing the full ids.
 """
 
 import json
@@ -33,48 +33,16 @@ Ids = NDArray[np.uint64]
 
 
 @dataclass(frozen=True, eq=False)
-class Drop:
-    """The rows to leave out of the tuple that has these rows and event ids, one bit each."""
+class DuplicateRows:
+    """The duplicates in one tuple, as one bit per row. The other fields identify that tuple."""
 
     rows: int
     id_checksums: dict[str, int]
     bits: NDArray[np.uint8]
 
     def kept(self) -> NDArray[np.bool_]:
-        """A mask over the tuple's rows."""
+        """Return a mask of the rows that are not duplicates."""
         return np.logical_not(np.unpackbits(self.bits, count=self.rows))
-
-
-def write_drops(target: Path, drops: Iterable[tuple[str, str, Drop]]) -> None:
-    """Store (dataset, key, drop) for each input."""
-    inputs: dict[str, dict[str, Any]] = {}
-    with ZipFile(target, "w", ZIP_DEFLATED, compresslevel=1) as archive:
-        for number, (dataset, key, drop) in enumerate(drops):
-            archive.writestr(str(number), drop.bits.tobytes())
-            entry = {"member": str(number), "rows": drop.rows, "id_checksums": drop.id_checksums}
-            inputs.setdefault(dataset, {})[key] = entry
-        archive.writestr(INDEX, json.dumps({"version": FORMAT_VERSION, "inputs": inputs}))
-
-
-def read_drops(source: Path | IO[bytes], dataset: str, keys: Sequence[str]) -> list[Drop]:
-    """The drops of these inputs of a dataset, as `merge` takes them."""
-    try:
-        with ZipFile(source) as archive:
-            index = json.loads(archive.read(INDEX))
-            check_version(index["version"], FORMAT_VERSION, str(source))
-            return [
-                Drop(
-                    entry["rows"],
-                    entry["id_checksums"],
-                    np.frombuffer(archive.read(entry["member"]), np.uint8),
-                )
-                for entry in (index["inputs"][dataset][key] for key in keys)
-            ]
-    except (BadZipFile, zlib.error, KeyError, ValueError) as error:
-        raise FormatError(
-            f"The list of duplicates {source} is damaged, or does not cover the files of "
-            f"{dataset!r} ({error}). Remove it, so that it is made again."
-        ) from error
 
 
 @dataclass(frozen=True)
@@ -88,6 +56,8 @@ class DataTuple:
 
 @dataclass(frozen=True)
 class _InputRows:
+    """Where the rows of one tuple lie among all rows of the era."""
+
     dataset: str
     key: str
     start: int
@@ -102,29 +72,51 @@ def find_duplicates(inputs: Iterable[DataTuple], target: Path, scratch: Path) ->
     read once and is not needed after the next is asked for. `scratch` takes 24 bytes a row.
     """
     with TemporaryDirectory(dir=scratch) as folder:
-        parts = _Parts(Path(folder))
-        seen = _deal(inputs, parts)
-        repeated = np.zeros(sum(one.rows for one in seen) // 8 + 1, np.uint8)
-        for ids in parts:
+        partitions = _HashPartitions(Path(folder))
+        ranges = _read_ids(inputs, partitions)
+        repeated = np.zeros(sum(one.rows for one in ranges) // 8 + 1, np.uint8)
+        for ids in partitions:
             positions = _repeats(ids)
             np.bitwise_or.at(repeated, positions >> 3, (128 >> (positions & 7)).astype(np.uint8))
 
-    counts = dict.fromkeys((one.dataset for one in seen), 0)
-
-    def drops() -> Iterator[tuple[str, str, Drop]]:
-        for one in seen:
+    counts = dict.fromkeys((one.dataset for one in ranges), 0)
+    index: dict[str, dict[str, Any]] = {dataset: {} for dataset in counts}
+    with ZipFile(target, "w", ZIP_DEFLATED, compresslevel=1) as archive:
+        for number, one in enumerate(ranges):
             first, skip = divmod(one.start, 8)
             bits = np.unpackbits(repeated[first : (one.start + one.rows) // 8 + 1])
             mask = bits[skip : skip + one.rows]
             counts[one.dataset] += int(np.count_nonzero(mask))
-            yield one.dataset, one.key, Drop(one.rows, one.id_checksums, np.packbits(mask))
-
-    write_drops(target, drops())
+            archive.writestr(str(number), np.packbits(mask).tobytes())
+            entry = {"member": str(number), "rows": one.rows, "id_checksums": one.id_checksums}
+            index[one.dataset][one.key] = entry
+        archive.writestr(INDEX, json.dumps({"version": FORMAT_VERSION, "inputs": index}))
     return counts
 
 
-class _Parts:
-    """Event ids in parts that keep their order, with all copies of an event in one part."""
+def read_drops(source: Path | IO[bytes], dataset: str, keys: Sequence[str]) -> list[DuplicateRows]:
+    """Return the duplicates of some tuples of a dataset, from the file of `find_duplicates`."""
+    try:
+        with ZipFile(source) as archive:
+            index = json.loads(archive.read(INDEX))
+            check_version(index["version"], FORMAT_VERSION, str(source))
+            return [
+                DuplicateRows(
+                    entry["rows"],
+                    entry["id_checksums"],
+                    np.frombuffer(archive.read(entry["member"]), np.uint8),
+                )
+                for entry in (index["inputs"][dataset][key] for key in keys)
+            ]
+    except (BadZipFile, zlib.error, KeyError, ValueError) as error:
+        raise FormatError(
+            f"The list of duplicates {source} is damaged, or does not cover the files of "
+            f"{dataset!r} ({error}). Remove it, so that it is made again."
+        ) from error
+
+
+class _HashPartitions:
+    """Event ids in partitions that keep their order. All copies of an event are in the same one."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -150,7 +142,8 @@ class _Parts:
     def _spill(self) -> None:
         ids = np.concatenate(self._pending)
         self._pending, self._rows, self._spilled = [], 0, True
-        part = (_hash(ids) >> np.uint64(56)).astype(np.uint8)
+        hashes = (ids[:, 0] * _SCRAMBLE + ids[:, 1]) * _SCRAMBLE
+        part = (hashes >> np.uint64(56)).astype(np.uint8)
         ids = ids.take(np.argsort(part, kind="stable"), axis=0)
         ends = np.cumsum(np.bincount(part, minlength=PARTS))
         for number, share in enumerate(np.split(ids, ends[:-1])):
@@ -158,8 +151,9 @@ class _Parts:
                 file.write(share.data)
 
 
-def _deal(inputs: Iterable[DataTuple], parts: _Parts) -> list[_InputRows]:
-    seen: list[_InputRows] = []
+def _read_ids(inputs: Iterable[DataTuple], partitions: _HashPartitions) -> list[_InputRows]:
+    """Add the event ids of all inputs to the partitions, and return the rows of each input."""
+    ranges: list[_InputRows] = []
     datasets: set[str] = set()
     without_ids = None
     start = 0
@@ -171,10 +165,10 @@ def _deal(inputs: Iterable[DataTuple], parts: _Parts) -> list[_InputRows]:
                     run, section, event = (chunk.column(name) for name in EVENT_IDS)
                     position = np.arange(start + chunk.start, start + chunk.stop, dtype=np.uint64)
                     ids = [golden.pack(run, section), event.astype(np.uint64), position]
-                    parts.add(np.stack(ids, axis=1))
+                    partitions.add(np.stack(ids, axis=1))
             elif tuples.rows:
                 without_ids = one
-            seen.append(_InputRows(one.dataset, one.key, start, tuples.rows, tuples.id_checksums))
+            ranges.append(_InputRows(one.dataset, one.key, start, tuples.rows, tuples.id_checksums))
             start += tuples.rows
         if without_ids and len(datasets) > 1:
             raise InputError(
@@ -182,15 +176,11 @@ def _deal(inputs: Iterable[DataTuple], parts: _Parts) -> list[_InputRows]:
                 "or event, so events that other data sets of the era also hold cannot be removed. "
                 "Use files with all three branches, or only one data set in the era."
             )
-    return seen
-
-
-def _hash(ids: Ids) -> NDArray[Any]:
-    return (ids[:, 0] * _SCRAMBLE + ids[:, 1]) * _SCRAMBLE
+    return ranges
 
 
 def _repeats(ids: Ids) -> NDArray[np.uint64]:
-    """The positions of all but the first copy of each event."""
+    """Return the positions of all but the first copy of each event."""
     # The sort is stable, so copies stay in order of position.
     ordered = ids.take(np.lexsort((ids[:, 1], ids[:, 0])), axis=0)
     later, earlier = ordered[1:], ordered[:-1]

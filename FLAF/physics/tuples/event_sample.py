@@ -5,8 +5,8 @@ what they share. Privately made samples often restart their numbers in each file
 compared by some of its values too.
 """
 
-import hashlib
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -15,18 +15,21 @@ from numpy.typing import NDArray
 
 from FLAF.physics.tuples.dataset_checks import NOT_GENERATED
 from FLAF.physics.tuples.root_file import branches_of
+from FLAF.physics.tuples.summary import short_digest
 
 #: The first parton's momentum fraction. It is the same for all events of a particle gun.
 _KINEMATICS = "Generator_x1"
 #: How many branches take its place where it is absent or constant.
 _SUBSTITUTES = 2
 _GENERATED = ("Gen", "LHE")
+#: How many events are picked.
 _SIZE = 16
 _SCRAMBLE = np.uint64(0x9E3779B97F4A7C15)
+_digest = partial(short_digest, length=12)
 
 
 class EventSample:
-    """The events of a tree whose scrambled numbers are the lowest of all that were added."""
+    """A few events of a tree: those whose hashed event numbers are the lowest."""
 
     def __init__(self, tree: Any) -> None:
         self._tree = tree
@@ -41,12 +44,11 @@ class EventSample:
             self._compared = _to_compare(self._tree, read)
         values = [np.asarray(read(name)) for name in self._compared]
         ranks = ids["event"] * _SCRAMBLE
+        limit = ~np.uint64()
         if len(self._picked) == _SIZE:
             limit = np.uint64(self._picked[-1][0])
-        else:
-            limit = (
-                np.partition(ranks, _SIZE - 1)[_SIZE - 1] if len(ranks) > _SIZE else ~np.uint64()
-            )
+        elif len(ranks) > _SIZE:
+            limit = np.partition(ranks, _SIZE - 1)[_SIZE - 1]
         rows = np.flatnonzero(ranks <= limit)
         for row in rows[np.argsort(ranks[rows], kind="stable")[:_SIZE]]:
             own = tuple(column[row].item() for column in ids.values())
@@ -89,7 +91,3 @@ def _real_numbers(tree: Any) -> Iterator[str]:
             continue
         if branches[name].typename in ("float", "double"):
             yield name
-
-
-def _digest(values: tuple[Any, ...]) -> str:
-    return hashlib.sha256(repr(values).encode()).hexdigest()[:12]

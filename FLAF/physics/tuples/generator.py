@@ -9,8 +9,9 @@ summary = book.finish(rows_written)
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -38,27 +39,20 @@ Preserved = Mapping[str, Any]
 Rows = NDArray[Any]
 
 
+@dataclass(eq=False)
 class CountedChunk:
-    """A chunk whose events are in the weight sums."""
+    """A chunk of events that have been added to the weight sums, and can now be cut on."""
 
-    def __init__(
-        self,
-        stored: dict[str, NDArray[Any]],
-        weights: NDArray[np.float64],
-        preserved: Any,
-        bins: int,
-        cutflow: list[CutRow],
-    ) -> None:
-        # The events to start from. Those of the golden JSON or of `genModel`; None means all.
-        self.certified: NDArray[np.bool_] | None = None
-        self._stored = stored
-        self._weights = weights
-        self._preserved = preserved
-        self._bins = bins
-        self._cutflow = cutflow
+    _stored: dict[str, NDArray[Any]]
+    _weights: NDArray[np.float64]
+    _preserved: Any
+    _bins: int
+    _cutflow: list[CutRow]
+    #: The events to start from: those of the golden JSON or of `genModel`. None means all.
+    certified: NDArray[np.bool_] | None = None
 
     def columns(self, rows: Rows | slice) -> dict[str, NDArray[Any]]:
-        """The columns that every tuple has: event ids, genWeight, and the stitching bin."""
+        """Return the columns that every tuple has: event ids, genWeight, and the stitching bin."""
         return {name: values[rows] for name, values in self._stored.items()}
 
     def record_cut(self, name: str, rows: Rows | slice, weight: Any = None) -> None:
@@ -76,6 +70,7 @@ class CountedChunk:
         self._cutflow.append(CutRow(name, len(weights), *sums))
 
     def sum_per_bin(self, values: NDArray[Any], rows: Rows | slice = slice(None)) -> PerBin:
+        """Add up the values of these rows in each stitching bin."""
         if STITCH_BIN not in self._stored:
             return (float(values.sum()),)
         sums = np.bincount(self._stored[STITCH_BIN][rows], values, self._bins)
@@ -92,18 +87,17 @@ class Bookkeeper:
         self._settings = settings
         self._file = file
         self._name = name
-        self._event_ids = [branch for branch in EVENT_IDS if _has(tree, branch)]
+        self._branches = branches_of(tree)
+        self._has_sections = all(name in self._branches for name in golden.SECTION_IDS)
         self._bins = max(len(settings.stitch_bins), 1)
         self._counted: list[Summary] = []
         self._cutflow: list[CutRow] = []
         self._counters: Counter[str] = Counter()
         self._absent_triggers: set[str] = set()
-        self._sections = np.empty(0, np.uint64)
-        self._mask: golden.GoldenMask | None = None
-        self._runs: runs_tree.RunsTotals | None = None
+        # The sum of weights, if the Runs tree gives it and the events do not.
+        self._from_runs: Summary | None = None
         self._not_selected: Any = None
         self._sample = EventSample(tree)
-        self._runs_entries: dict[str, tuple[int, float]] = {}
         # The models of a signal scan in this file, and the keys of the Runs entries that are used.
         self.models: tuple[str, ...] = ()
         self.runs_record = ""
@@ -111,17 +105,21 @@ class Bookkeeper:
         held: int = tree.num_entries
         # How many events to read, from the first on.
         self.entries = held if settings.max_events is None else min(held, settings.max_events)
-        self._cut_short = self.entries < held
+        self._is_whole = self.entries == held
+        # Data and embedded samples have a golden JSON, and no sum of weights.
         self._is_recorded = settings.is_data or settings.normalization == "embedded"
-        self._has_weight = not settings.is_data and _has(tree, GEN_WEIGHT)
-        if self._is_recorded:
-            self._prepare_data()
-        else:
+        self._sections = golden.ProcessedSections(settings.golden if self._is_recorded else None)
+        if not self._is_recorded:
             self._prepare_simulation(tree)
+        elif settings.golden is not None and self.entries and not self._has_sections:
+            raise InputError(
+                f"{name} lacks the branch run or luminosityBlock, so the golden JSON cannot "
+                "be applied. Set `lumiFile: none` if these events are all certified."
+            )
 
     def open_chunk(self, size: int, read: Read, preserved: Preserved | None = None) -> CountedChunk:
-        """Count `size` events, each event once. Records the cutflow rows that precede the cuts."""
-        ids = {name: np.asarray(read(name)) for name in self._event_ids}
+        """Count the next `size` events, and record the cutflow rows that precede the cuts."""
+        ids = {name: np.asarray(read(name)) for name in EVENT_IDS if name in self._branches}
         if "event" in ids:
             ids["event"] = ids["event"].astype(np.uint64, copy=False)
         if self._is_recorded:
@@ -145,21 +143,23 @@ class Bookkeeper:
         preserved_in: Callable[[Any, int, int], Preserved] | None = None,
         defined_in: Callable[[Any, int, int], Mapping[str, Any]] | None = None,
     ) -> Summary:
-        """The file's summary, given the rows written.
+        """Return the file's summary, given the number of rows written.
 
         If any weight preserves the normalisation, `preserved_in(tree, start, stop)` must compute
         it on another tree, because the events in Events_NotSelected need it too. Likewise
         `defined_in` computes the producer's names that the stitching bins cut on.
         """
-        if self._not_selected is not None:
-            self._count_not_selected(self._not_selected, preserved_in, defined_in)
-        counted = total(self._counted)
-        if self._runs is not None:
-            counted = Summary(generated=(self._runs.count,), sums={NOMINAL: (self._runs.sumw,)})
-            if self._settings.normalization == "shared_runs":
-                counted = total([replace(counted, shared_runs=self._runs_entries)])
+        rest = self._not_selected
+        for start in range(0, 0 if rest is None else rest.num_entries, NOT_SELECTED_CHUNK):
+            stop = min(start + NOT_SELECTED_CHUNK, rest.num_entries)
+            preserved = preserved_in(rest, start, stop) if preserved_in else {}
+            defined = defined_in(rest, start, stop) if defined_in else {}
+            read = with_defined(partial(self._read_not_selected, start, stop), defined)
+            self._count_generated(stop - start, read, preserved, {})
+        is_whole_data = self._settings.is_data and self._is_whole
+        blocks = self._tree_if_any("LuminosityBlocks") if is_whole_data else None
         return replace(
-            counted,
+            self._from_runs or total(self._counted),
             files=1,
             events=self.entries,
             rows=rows,
@@ -167,21 +167,11 @@ class Bookkeeper:
             cutflow=add_cutflows([self._cutflow]),
             counters=dict(self._counters),
             absent_triggers=dict.fromkeys(sorted(self._absent_triggers), self.entries),
-            lumis=golden.unpack(self._processed_sections()),
+            lumis=self._sections.certified(blocks),
             models=self.models,
             runs_record=self.runs_record,
             sampled_events=self._sample.digests(),
         )
-
-    def _prepare_data(self) -> None:
-        if self._settings.golden is None:
-            return
-        self._mask = golden.GoldenMask(self._settings.golden)
-        if self.entries and not self._has_sections():
-            raise InputError(
-                f"{self._name} lacks the branch run or luminosityBlock, so the golden JSON cannot "
-                "be applied. Set `lumiFile: none` if these events are all certified."
-            )
 
     def _prepare_simulation(self, tree: Any) -> None:
         settings = self._settings
@@ -189,28 +179,31 @@ class Bookkeeper:
             self._refuse_runs("using only the sign of genWeight")
         if settings.stitch_bins:
             self._refuse_runs("stitching")
-        if self.entries and not _has(tree, GEN_WEIGHT):
+        if self.entries and GEN_WEIGHT not in self._branches:
             raise InputError(
                 f"{self._name} has no branch {GEN_WEIGHT}, which simulation needs. If the dataset "
                 f"{settings.dataset!r} is data, list its process under `data` in phys_models.yaml. "
                 "For a background, see `from_data`, or `normalization: embedded` for a sample that "
                 "has its own weights."
             )
-        rest = self._file[NOT_SELECTED] if NOT_SELECTED in self._file else None  # noqa: SIM401
+        rest = self._tree_if_any(NOT_SELECTED)
         held = tree.num_entries + (0 if rest is None else rest.num_entries)
-        is_rescaled = _has(tree, runs_tree.RESCALE)
+        is_rescaled = runs_tree.RESCALE in self._branches
         runs = runs_tree.totals_to_use(self._file, held, is_rescaled, settings, self._name)
         self.models = runs_tree.models_in(self._file, tree)
         flag = f"{runs_tree.MODEL_FLAG}{settings.gen_model}"
-        if self.entries and settings.gen_model in self.models and not _has(tree, flag):
+        if self.entries and settings.gen_model in self.models and flag not in self._branches:
             raise InputError(f"{self._name} has no branch {flag} to select that model's events by.")
         if runs is not None:
             entries = runs_tree.keyed_entries(self._file, held, settings, self._name)
             self.runs_record = " ".join(key for key, _ in entries)
-            self._runs_entries = {key: (one.count, one.sumw) for key, one in entries}
-        if settings.max_events is None:
-            self._runs = runs
-            self._not_selected = rest if settings.normalization in (None, "events") else None
+            if settings.max_events is None:
+                self._from_runs = Summary(generated=(runs.events,), sums={NOMINAL: (runs.sumw,)})
+                if settings.normalization == "shared_runs":
+                    shared = {key: (one.events, one.sumw) for key, one in entries}
+                    self._from_runs = total([replace(self._from_runs, shared_runs=shared)])
+        elif settings.max_events is None and settings.normalization != "rescaled":
+            self._not_selected = rest
         self._counted.append(
             Summary(generated=(0,) * self._bins, sums={NOMINAL: (0.0,) * self._bins})
         )
@@ -232,17 +225,16 @@ class Bookkeeper:
                 f"The embedded sample {self._settings.dataset!r} has no sum of weights, so a "
                 "weight cannot preserve its normalisation. Let that weight return 1 for it."
             )
-        weights = self._gen_weights(size, read) if self._has_weight else np.ones(size, np.float32)
+        has_weight = not self._settings.is_data and GEN_WEIGHT in self._branches
+        weights = self._gen_weights(size, read) if has_weight else np.ones(size, np.float32)
         stored = {**ids, GEN_WEIGHT: weights}
         chunk = CountedChunk(stored, weights.astype(np.float64), None, 1, self._cutflow)
         chunk.record_cut(ALL_EVENTS, slice(None))
-        if self._has_sections():
+        if self._has_sections:
             sections = golden.pack(ids["run"], ids["luminosityBlock"])
-            # Events come in runs of one section, so this leaves little to sort.
-            changes = sections[1:][sections[1:] != sections[:-1]]
-            self._sections = np.unique(np.concatenate([self._sections, sections[:1], changes]))
-            if self._mask is not None:
-                chunk.certified = self._mask(sections)
+            self._sections.add(sections)
+            if self._sections.mask is not None:
+                chunk.certified = self._sections.mask(sections)
                 chunk.record_cut(CERTIFIED, chunk.certified)
         return chunk
 
@@ -259,7 +251,12 @@ class Bookkeeper:
             stored[STITCH_BIN] = bin_of_events(self._settings.stitch_bins, size, read, self._name)
 
         factors = {name: np.asarray(values, np.float64) for name, values in preserved.items()}
-        self._check_finite(factors.items())
+        for variation, factor in factors.items():
+            if not np.isfinite(factor).all():
+                raise AnalysisError(
+                    f"A weight that preserves the normalisation is NaN or infinite ({variation}) "
+                    f"in {self._name}. It must be finite for every event, before any cut."
+                )
         chunk = CountedChunk(stored, weights, factors.get(NOMINAL), self._bins, self._cutflow)
         counted = np.ones(size)
         if (model := self._settings.gen_model) is not None:
@@ -297,48 +294,13 @@ class Bookkeeper:
             )
         return factors
 
-    def _check_finite(self, factors: Iterable[tuple[str, NDArray[np.float64]]]) -> None:
-        for variation, factor in factors:
-            if not np.isfinite(factor).all():
-                raise AnalysisError(
-                    f"A weight that preserves the normalisation is NaN or infinite ({variation}) "
-                    f"in {self._name}. It must be finite for every event, before any cut."
-                )
+    def _read_not_selected(self, start: int, stop: int, branch: str) -> Any:
+        if branch not in branches_of(self._not_selected):
+            raise InputError(
+                f"{NOT_SELECTED} in {self._name} has no branch {branch!r}, which the sum "
+                "of weights needs for every generated event. Keep it in the skim."
+            )
+        return self._not_selected[branch].array(entry_start=start, entry_stop=stop)
 
-    def _count_not_selected(
-        self,
-        tree: Any,
-        preserved_in: Callable[[Any, int, int], Preserved] | None,
-        defined_in: Callable[[Any, int, int], Mapping[str, Any]] | None,
-    ) -> None:
-        for start in range(0, tree.num_entries, NOT_SELECTED_CHUNK):
-            stop = min(start + NOT_SELECTED_CHUNK, tree.num_entries)
-
-            def read(branch: str, start: int = start, stop: int = stop) -> Any:
-                if not _has(tree, branch):
-                    raise InputError(
-                        f"{NOT_SELECTED} in {self._name} has no branch {branch!r}, which the sum "
-                        "of weights needs for every generated event. Keep it in the skim."
-                    )
-                return tree[branch].array(entry_start=start, entry_stop=stop)
-
-            preserved = preserved_in(tree, start, stop) if preserved_in else {}
-            defined = defined_in(tree, start, stop) if defined_in else {}
-            self._count_generated(stop - start, with_defined(read, defined), preserved, {})
-
-    def _has_sections(self) -> bool:
-        return {"run", "luminosityBlock"} <= set(self._event_ids)
-
-    def _processed_sections(self) -> golden.Sections:
-        listed = None
-        whole = self._settings.is_data and not self._cut_short
-        if whole and "LuminosityBlocks" in self._file:
-            blocks = self._file["LuminosityBlocks"]
-            if _has(blocks, "run") and _has(blocks, "luminosityBlock"):
-                listed = golden.pack(blocks["run"].array(), blocks["luminosityBlock"].array())
-        sections = golden.processed(self._sections, listed)
-        return sections if self._mask is None else sections[self._mask(sections)]
-
-
-def _has(tree: Any, branch: str) -> bool:
-    return branch in branches_of(tree)
+    def _tree_if_any(self, name: str) -> Any:
+        return self._file[name] if name in self._file else None  # noqa: SIM401

@@ -1,4 +1,4 @@
-"""Which data events are certified, and which luminosity sections a file stands for."""
+"""Applies the golden JSON to data, and finds the luminosity sections that a file covers."""
 
 from typing import Any
 
@@ -6,20 +6,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from FLAF.physics.tuples import lumi
+from FLAF.physics.tuples.root_file import branches_of
 
 # A run number and a section number, 32 bits each, in one sortable integer.
 Sections = NDArray[np.uint64]
 
+SECTION_IDS = ("run", "luminosityBlock")
+
 
 def pack(run: Any, section: Any) -> Sections:
-    """One integer per (run, section) pair."""
+    """Return one integer for each (run, section) pair."""
     high = np.asarray(run).astype(np.uint64) << np.uint64(32)
     return np.asarray(high | np.asarray(section).astype(np.uint64))
-
-
-def unpack(sections: Sections) -> lumi.LumiRanges:
-    """The set of these sections."""
-    return lumi.from_sections(divmod(packed, 2**32) for packed in np.unique(sections).tolist())
 
 
 class GoldenMask:
@@ -40,14 +38,30 @@ class GoldenMask:
         return (np.searchsorted(self._edges, sections, side="right") & 1).astype(np.bool_)
 
 
-def processed(in_events: Sections, listed: Sections | None) -> Sections:
-    """The sections that a file covers, given those of its events and of LuminosityBlocks.
+class ProcessedSections:
+    """Collects the luminosity sections of a file's events. `mask` is None without a golden JSON."""
 
-    The tree also knows sections that recorded no event, but a truncated copy keeps the tree of the
-    original. So it is believed only if most of its sections hold an event.
-    """
-    if listed is None:
-        return in_events
-    listed = np.unique(listed)
-    covers = bool(np.isin(in_events, listed).all())
-    return listed if covers and 2 * len(in_events) > len(listed) else in_events
+    def __init__(self, golden: lumi.LumiRanges | None) -> None:
+        self.mask = None if golden is None else GoldenMask(golden)
+        self._seen = np.empty(0, np.uint64)
+
+    def add(self, sections: Sections) -> None:
+        """Note the section of each event of a chunk."""
+        # Neighbouring events are mostly in one section, so this leaves little to sort.
+        changes = sections[1:][sections[1:] != sections[:-1]]
+        self._seen = np.unique(np.concatenate([self._seen, sections[:1], changes]))
+
+    def certified(self, blocks: Any) -> lumi.LumiRanges:
+        """Return the certified sections that the file covers, given LuminosityBlocks or None.
+
+        That tree also lists sections without any event, but a truncated copy keeps the tree of the
+        original. So it is used only if most of its sections hold an event.
+        """
+        sections = self._seen
+        if blocks is not None and all(name in branches_of(blocks) for name in SECTION_IDS):
+            listed = np.unique(pack(*(blocks[name].array() for name in SECTION_IDS)))
+            if np.isin(sections, listed).all() and 2 * len(sections) > len(listed):
+                sections = listed
+        if self.mask is not None:
+            sections = sections[self.mask(sections)]
+        return lumi.from_sections(divmod(packed, 2**32) for packed in sections.tolist())

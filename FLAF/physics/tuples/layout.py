@@ -86,7 +86,7 @@ def split_name(stored: str) -> tuple[str, str]:
 
 @dataclass(frozen=True)
 class Layout:
-    """The kind of a tuple, and its shifts and weight variations, named without Up or Down."""
+    """Whether a tuple is data, and its shifts and weight variations, named without Up or Down."""
 
     is_data: bool
     shifts: tuple[str, ...] = ()
@@ -114,8 +114,11 @@ def combine(layouts: Iterable[Layout]) -> Layout:
 
 
 @dataclass(frozen=True)
-class Record:
-    """The JSON text beside the tree. Friends have equal checksums of their event id columns."""
+class TupleRecord:
+    """What a tuple stores about itself, as JSON text beside the tree.
+
+    A tuple and its friends have equal checksums of their event id columns.
+    """
 
     layout: Layout
     id_checksums: dict[str, int] = field(default_factory=dict)
@@ -127,7 +130,7 @@ class Record:
         return json.dumps({"version": self.version, **vars(self), "layout": asdict(self.layout)})
 
     @classmethod
-    def from_json(cls, text: str, where: str) -> "Record":
+    def from_json(cls, text: str, where: str) -> "TupleRecord":
         try:
             stored = json.loads(text)
             check_version(stored["version"], FORMAT_VERSION, where)

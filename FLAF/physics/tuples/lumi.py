@@ -7,7 +7,7 @@ LumiRanges = dict[int, Ranges]
 
 
 def union(sets: Iterable[Mapping[int, Sequence[tuple[int, int]]]]) -> LumiRanges:
-    """The sections in any of the sets, as sorted ranges that neither touch nor overlap."""
+    """Return the sections in any of the sets, as sorted ranges that neither touch nor overlap."""
     by_run: dict[int, list[tuple[int, int]]] = {}
     for ranges in sets:
         for run, spans in ranges.items():
@@ -16,12 +16,12 @@ def union(sets: Iterable[Mapping[int, Sequence[tuple[int, int]]]]) -> LumiRanges
 
 
 def from_sections(sections: Iterable[tuple[int, int]]) -> LumiRanges:
-    """The set of these (run, section) pairs."""
+    """Return the set of these (run, section) pairs."""
     return union({run: ((section, section),)} for run, section in sections)
 
 
 def difference(whole: LumiRanges, part: LumiRanges) -> LumiRanges:
-    """The sections of `whole` that are not in `part`, such as certified but not processed."""
+    """Return the sections of `whole` that are not in `part`."""
     holes = union([part])
     return union(
         {run: list(_without(span, holes.get(run, ())))}
@@ -31,23 +31,23 @@ def difference(whole: LumiRanges, part: LumiRanges) -> LumiRanges:
 
 
 def intersection(first: LumiRanges, second: LumiRanges) -> LumiRanges:
-    """The sections that both have."""
+    """Return the sections that both sets have."""
     common = {run: spans for run, spans in first.items() if run in second}
     return difference(common, difference(common, second))
 
 
 def size(ranges: LumiRanges) -> int:
-    """The number of sections."""
+    """Return the number of sections."""
     return sum(last - first + 1 for spans in union([ranges]).values() for first, last in spans)
 
 
 def to_json(ranges: LumiRanges) -> dict[str, list[list[int]]]:
-    """The form of a golden JSON, which brilcalc takes."""
+    """Return the set in the form of a golden JSON, which brilcalc takes."""
     return {str(run): [list(span) for span in spans] for run, spans in ranges.items()}
 
 
 def from_json(stored: Mapping[str, Sequence[Sequence[int]]]) -> LumiRanges:
-    """The inverse of `to_json`."""
+    """Return the set that a parsed golden JSON holds."""
     return {int(run): tuple((a, b) for a, b in spans) for run, spans in stored.items()}
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from FLAF.errors import FormatError, InputError
 from FLAF.physics.tuples import columns
 from FLAF.physics.tuples.columns import ColumnSchema, VariedColumn
-from FLAF.physics.tuples.duplicates import Drop
+from FLAF.physics.tuples.duplicates import DuplicateRows
 from FLAF.physics.tuples.layout import FORMAT_VERSION, Layout, combine
 from FLAF.physics.tuples.reader import Chunk, Source, Tuples, open_tuples
 from FLAF.physics.tuples.writer import TupleWriter
@@ -19,6 +19,8 @@ COPIED_BYTES = 100_000
 
 @dataclass(frozen=True)
 class TupleHeader:
+    """What a tuple holds: its number of rows, its variations and the schema of each column."""
+
     name: str
     rows: int
     layout: Layout
@@ -28,14 +30,15 @@ class TupleHeader:
 def merge(
     sources: Sequence[Source],
     target: Path,
-    drop: Sequence[Drop] | None = None,
+    drop: Sequence[DuplicateRows] | None = None,
     headers: Sequence[TupleHeader] = (),
 ) -> int:
-    """Write the rows of all sources in order, and return how many. `drop` has one per source.
+    """Write the rows of all sources in order, and return how many.
 
     Types are promoted without changing a value. Where only some inputs store a variation of a
     column, the others give their nominal. Inputs without rows have no say in the columns.
-    `headers` spares describing the sources again.
+    `drop` has the duplicates to leave out of each source. `headers` are the results of `describe`,
+    if the caller has them already.
     """
     inputs = headers or [describe(source) for source in sources]
     schema = _merged_schema([one for one in inputs if one.rows] or inputs[:1])
@@ -81,7 +84,7 @@ def _merged_schema(inputs: Sequence[TupleHeader]) -> dict[str, ColumnSchema]:
 
 
 def _copy(
-    tuples: Tuples, drop: Drop | None, schema: dict[str, ColumnSchema], writer: TupleWriter
+    tuples: Tuples, drop: DuplicateRows | None, schema: dict[str, ColumnSchema], writer: TupleWriter
 ) -> None:
     if drop and (drop.rows, drop.id_checksums) != (tuples.rows, tuples.id_checksums):
         raise FormatError(

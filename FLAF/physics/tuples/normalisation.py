@@ -65,7 +65,7 @@ def shortfall(settings: WeighSettings, factors: Factors) -> tuple[str, ...]:
 
 
 def _empty_bins(settings: WeighSettings, per_bin: PerBin) -> dict[int, float]:
-    """The cross section by number of each bin whose sum of weights, or factor, is not positive."""
+    """Return the cross section of each bin whose value in `per_bin` is not positive, by number."""
     return {
         position + 1: cross_section
         for position, cross_section in enumerate(settings.cross_sections)
@@ -74,7 +74,7 @@ def _empty_bins(settings: WeighSettings, per_bin: PerBin) -> dict[int, float]:
 
 
 def normalised_cutflow(summary: Summary, factors: Factors) -> tuple[CutYield, ...]:
-    """A dataset's cutflow. The rows of datasets add up, stitched or not."""
+    """Return a dataset's cutflow as yields, which can be added to those of any other dataset."""
     nominal = factors[NOMINAL]
     return tuple(
         CutYield(
@@ -88,7 +88,7 @@ def normalised_cutflow(summary: Summary, factors: Factors) -> tuple[CutYield, ..
 
 
 def _check_sign(settings: WeighSettings, own: Summary, together: Summary) -> None:
-    """The sum of weights estimates the cross section, so the two must have the same sign."""
+    """Refuse a sum of weights whose sign is not that of the cross section, which it estimates."""
     if not own.rows:
         return
     for variation, sums in together.sums.items():
@@ -112,6 +112,7 @@ def _check_sign(settings: WeighSettings, own: Summary, together: Summary) -> Non
 
 
 def _check_coverage(settings: WeighSettings, together: Summary) -> None:
+    """Refuse stitching bins without events, unless chance can explain that they are empty."""
     if together.partial or len(settings.cross_sections) == 1:
         return
     empty = _empty_bins(settings, together.sums[NOMINAL])

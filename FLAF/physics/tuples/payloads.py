@@ -1,15 +1,10 @@
-"""Payload files: a producer's columns under its name."""
+"""Writes the file of a payload producer, whose columns are prefixed with the producer's name."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
 from FLAF.errors import AnalysisError
-from FLAF.physics.tuples.layout import (
-    EVENT_IDS,
-    GEN_WEIGHT,
-    SELECTED,
-    WEIGHT,
-)
+from FLAF.physics.tuples.layout import EVENT_IDS, GEN_WEIGHT, SELECTED, WEIGHT
 from FLAF.physics.tuples.reader import Source, Tuples, open_tuples
 from FLAF.physics.tuples.writer import TupleWriter
 

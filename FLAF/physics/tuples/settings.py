@@ -1,4 +1,4 @@
-"""What decides the result of the bookkeeping, as records that the driver can fingerprint."""
+"""The settings of event counting and normalisation, as records that can be fingerprinted."""
 
 from dataclasses import dataclass
 from typing import Annotated

@@ -1,5 +1,6 @@
-"""What is known of a NanoAOD file once it is processed, and of several files together."""
+"""The event counts, weight sums and cutflow of a processed NanoAOD file, or of several."""
 
+import hashlib
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
@@ -27,7 +28,7 @@ class CutRow:
 
 @dataclass(frozen=True)
 class Summary:
-    """Small enough for a receipt, and all that normalisation and tables need."""
+    """All that normalisation and tables need to know of some files. It is stored in receipts."""
 
     files: int = 1
     # Entries of the event tree that were read, and rows of the tuple.
@@ -53,17 +54,13 @@ class Summary:
     runs_record: str = ""
     sampled_events: tuple[str, ...] = ()
 
-    def sums_for(self, variation: str) -> PerBin:
-        """The denominators of a variation: the nominal ones, unless it has its own."""
-        return self.sums.get(variation, self.sums[NOMINAL])
-
     def to_dict(self) -> dict[str, Any]:
-        """Plain values that pass through JSON without loss."""
+        """Return plain values that pass through JSON without loss."""
         return {"version": FORMAT_VERSION, **asdict(self), "lumis": lumi.to_json(self.lumis)}
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> "Summary":
-        """The inverse of `to_dict`. Other keys are ignored."""
+        """Rebuild a summary from the result of `to_dict`. Other keys are ignored."""
         check_version(stored["version"], FORMAT_VERSION, "The summary in a receipt")
         return cls(
             files=stored["files"],
@@ -88,7 +85,10 @@ class Summary:
 
 
 def total(summaries: Iterable[Summary]) -> Summary:
-    """The summary of all. Each sum is rounded once, so the order of the files does not matter."""
+    """Add up summaries. One that lacks the weight sum of a variation gives its nominal sum.
+
+    Each sum is rounded once, so the order of the files does not matter.
+    """
     parts = list(summaries)
     shared_runs = dict(sorted(item for part in parts for item in part.shared_runs.items()))
     weighed = [part for part in parts if part.sums and not part.shared_runs]
@@ -100,7 +100,9 @@ def total(summaries: Iterable[Summary]) -> Summary:
         partial=any(part.partial for part in parts),
         generated=tuple(map(sum, zip(*(part.generated for part in weighed), strict=True))),
         sums={
-            variation: add_per_bin(part.sums_for(variation) for part in weighed)
+            variation: _add_per_bin(
+                part.sums.get(variation, part.sums[NOMINAL]) for part in weighed
+            )
             for variation in sorted({variation for part in weighed for variation in part.sums})
         },
         cutflow=add_cutflows(part.cutflow for part in parts),
@@ -112,13 +114,8 @@ def total(summaries: Iterable[Summary]) -> Summary:
     )
 
 
-def add_per_bin(terms: Iterable[PerBin]) -> PerBin:
-    """The correctly rounded sum in each bin."""
-    return tuple(map(fsum, zip(*terms, strict=True)))
-
-
 def add_cutflows(cutflows: Iterable[Sequence[CutRow]]) -> tuple[CutRow, ...]:
-    """Rows of one name are added."""
+    """Add up cutflows, row by row of the same name."""
     by_name: dict[str, list[CutRow]] = {}
     # The longest goes first and sets the order: an empty file may have fewer rows.
     for cutflow in sorted(cutflows, key=len, reverse=True):
@@ -128,11 +125,20 @@ def add_cutflows(cutflows: Iterable[Sequence[CutRow]]) -> tuple[CutRow, ...]:
         CutRow(
             name,
             sum(row.count for row in rows),
-            add_per_bin(row.sumw for row in rows),
-            add_per_bin(row.sumw2 for row in rows),
+            _add_per_bin(row.sumw for row in rows),
+            _add_per_bin(row.sumw2 for row in rows),
         )
         for name, rows in by_name.items()
     )
+
+
+def short_digest(content: Any, length: int) -> str:
+    """Return a digest for `runs_record` or `sampled_events`. Receipts store it: keep it stable."""
+    return hashlib.sha256(repr(content).encode()).hexdigest()[:length]
+
+
+def _add_per_bin(terms: Iterable[PerBin]) -> PerBin:
+    return tuple(map(fsum, zip(*terms, strict=True)))
 
 
 def _add_counts(counts: Iterable[Mapping[str, int]]) -> dict[str, int]:

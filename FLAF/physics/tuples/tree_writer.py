@@ -22,8 +22,9 @@ BUFFER_BYTES = 2**25
 # ROOT's letter for each type. Lower case is unsigned.
 _LETTERS = {"b1": "O", "f4": "F", "f8": "D", "i1": "B", "i2": "S", "i4": "I", "i8": "L"}
 _LETTERS |= {"u1": "b", "u2": "s", "u4": "i", "u8": "l"}
-# A key with 64-bit positions, and what a basket adds to it.
-_KEY = struct.Struct(">ihiIhhqq")
+#: The header of each object in a ROOT file (TKey), with 64-bit positions.
+KEY = struct.Struct(">ihiIhhqq")
+# What a basket adds to its key.
 _BASKET = struct.Struct(">HiiiiB")
 _BYTE_COUNT = 0x40000000
 _TOBJECT = struct.pack(">HII", 1, 0, 0x03000000)
@@ -51,7 +52,7 @@ class Branch:
 
 
 class TreeWriter:
-    """Add the branches, append the same number of entries to each, and call `finish`."""
+    """Writes one tree: add the branches, append equally many entries to each, call `finish`."""
 
     def __init__(self, file: Any, name: str) -> None:
         # This makes uproot store the descriptions of ROOT's tree classes, which readers need.
@@ -89,9 +90,9 @@ class TreeWriter:
         """Append whole baskets, still compressed, that this class wrote for an equal branch."""
         self._flush(branch)
         for stored in baskets:
-            _, _, raw_size, _, key_size, *_ = _KEY.unpack_from(stored)
+            _, _, raw_size, _, key_size, *_ = KEY.unpack_from(stored)
             entries = _BASKET.unpack_from(stored, key_size - _BASKET.size)[3]
-            self._store(branch, entries, raw_size, stored[_KEY.size : key_size], stored[key_size:])
+            self._store(branch, entries, raw_size, stored[KEY.size : key_size], stored[key_size:])
 
     def finish(self) -> None:
         """Write the last baskets and the description of the tree."""
@@ -123,8 +124,8 @@ class TreeWriter:
     def _write_basket(
         self, branch: Branch, entries: int, content: NDArray[Any], offsets: Any = None
     ) -> None:
-        names = _text("TBasket") + _text(branch.name) + _text(self._name)
-        key_size = _KEY.size + len(names) + _BASKET.size
+        names = root_string("TBasket") + root_string(branch.name) + root_string(self._name)
+        key_size = KEY.size + len(names) + _BASKET.size
         raw: Any = np.ascontiguousarray(content, branch.dtype).view(np.uint8).data
         end_of_content, entry_size = key_size + len(raw), len(raw) // entries
         if offsets is not None:
@@ -137,12 +138,10 @@ class TreeWriter:
 
     def _store(self, branch: Branch, entries: int, raw_size: int, head: bytes, packed: Any) -> None:
         """Write a basket. `head` is the part of its key that does not depend on its position."""
-        key_size = _KEY.size + len(head)
+        key_size = KEY.size + len(head)
         size = key_size + len(packed)
         position = self._directory.freesegments.allocate(size)
-        key = _KEY.pack(
-            size, 1004, raw_size, 0, key_size, 0, position, self._directory.key.location
-        )
+        key = KEY.pack(size, 1004, raw_size, 0, key_size, 0, position, self._directory.key.location)
         self._sink.write(position, key + head)
         self._sink.write(position + key_size, packed)
         branch.entries.append(branch.entries[-1] + entries)
@@ -159,17 +158,17 @@ def _tree(name: str, branches: Sequence[Branch]) -> bytes:
     head = b"".join(
         (
             _named(name, ""),
-            _versioned(2, struct.pack(">hhh", 602, 1, 1)),  # TAttLine
-            _versioned(2, struct.pack(">hh", 0, 1001)),  # TAttFill
-            _versioned(2, struct.pack(">hhf", 1, 1, 1.0)),  # TAttMarker
+            versioned(2, struct.pack(">hhh", 602, 1, 1)),  # TAttLine
+            versioned(2, struct.pack(">hh", 0, 1001)),  # TAttFill
+            versioned(2, struct.pack(">hhf", 1, 1, 1.0)),  # TAttMarker
             struct.pack(">5qd4iI6q", entries, *totals, 0, 0, 1.0, 0, 25, 0, 1000, 0, *limits),
             bytes(2),  # No cluster ranges.
             _IO_FEATURES,
         )
     )
     # A leaf is referred to by its position, counted from two bytes before the tree's key.
-    key_size = _KEY.size + len(_text("TTree") + _text(name) + _text(""))
-    position = 2 + key_size + len(_versioned(20, head + _array([])))
+    key_size = KEY.size + len(root_string("TTree") + root_string(name) + root_string(""))
+    position = 2 + key_size + len(versioned(20, head + _array([])))
     leaves: dict[Branch | None, int] = {None: 0}
     parts = []
     for branch in branches:
@@ -179,7 +178,7 @@ def _tree(name: str, branches: Sequence[Branch]) -> bytes:
         position += len(parts[-1])
     references = [struct.pack(">I", leaves[branch]) for branch in branches]
     # The tree has no aliases, index, friends or user information.
-    return _versioned(20, head + _array(parts) + _array(references) + bytes(28))
+    return versioned(20, head + _array(parts) + _array(references) + bytes(28))
 
 
 def _branch(branch: Branch, leaf: bytes) -> bytes:
@@ -192,7 +191,7 @@ def _branch(branch: Branch, leaf: bytes) -> bytes:
     title = f"{_dimensioned(branch)}/{_LETTERS[branch.dtype.str[1:]]}"
     body = (
         _named(branch.name, title),
-        _versioned(2, struct.pack(">hh", 0, 1001)),  # TAttFill
+        versioned(2, struct.pack(">hh", 0, 1001)),  # TAttFill
         # With a compression level of 0, ROOT tells from each basket whether it is compressed.
         struct.pack(">4iq", 0, 32000, 1000 if branch.counter else 0, baskets, entries),
         _IO_FEATURES,
@@ -203,9 +202,9 @@ def _branch(branch: Branch, leaf: bytes) -> bytes:
         padded(branch.sizes, "i"),
         padded(branch.entries, "q"),
         padded(branch.positions, "q"),
-        _text(""),
+        root_string(""),
     )
-    return _with_class("TBranch", _versioned(13, b"".join(body)))
+    return _with_class("TBranch", versioned(13, b"".join(body)))
 
 
 def _leaf(branch: Branch, counter_position: int) -> bytes:
@@ -214,7 +213,7 @@ def _leaf(branch: Branch, counter_position: int) -> bytes:
     leaf = _named(branch.name, _dimensioned(branch)) + struct.pack(">iii??I", *numbers)
     extremes = np.array([0, branch.largest or 0], dtype).tobytes()
     kind = f"TLeaf{_LETTERS[dtype.str[1:]].upper()}"
-    return _with_class(kind, _versioned(1, _versioned(2, leaf) + extremes))
+    return _with_class(kind, versioned(1, versioned(2, leaf) + extremes))
 
 
 def _dimensioned(branch: Branch) -> str:
@@ -222,7 +221,8 @@ def _dimensioned(branch: Branch) -> str:
     return branch.name if length is None else f"{branch.name}[{length}]"
 
 
-def _versioned(version: int, body: bytes) -> bytes:
+def versioned(version: int, body: bytes) -> bytes:
+    """Put the length and the class version in front of a serialised object."""
     return struct.pack(">IH", _BYTE_COUNT | (len(body) + 2), version) + body
 
 
@@ -232,12 +232,14 @@ def _with_class(name: str, body: bytes) -> bytes:
 
 
 def _named(name: str, title: str) -> bytes:
-    return _versioned(1, _TOBJECT + _text(name) + _text(title))
+    return versioned(1, _TOBJECT + root_string(name) + root_string(title))
 
 
 def _array(items: Sequence[bytes]) -> bytes:
-    return _versioned(3, _TOBJECT + _text("") + struct.pack(">ii", len(items), 0) + b"".join(items))
+    head = _TOBJECT + root_string("") + struct.pack(">ii", len(items), 0)
+    return versioned(3, head + b"".join(items))
 
 
-def _text(text: str) -> bytes:
+def root_string(text: str) -> bytes:
+    """Serialise a text as a TString."""
     return bytes(uproot.serialization.string(text))

@@ -22,7 +22,7 @@ from FLAF.physics.tuples.layout import (
     RECORD,
     TREE,
     VARIATIONS_SUFFIX,
-    Record,
+    TupleRecord,
     split_name,
     varied_name,
 )
@@ -31,19 +31,14 @@ from FLAF.physics.tuples.root_file import RootFile, branches_of
 Source = Path | str | IO[bytes]
 
 
-def name_of(source: Source) -> str:
-    """Return what a message calls a source."""
-    return str(source if isinstance(source, Path | str) else getattr(source, "name", source))
-
-
 class TupleFile:
     """One open tuple, which `stack` closes."""
 
     def __init__(self, source: Source, stack: ExitStack) -> None:
-        self.name = name_of(source)
+        self.name = str(source if isinstance(source, Path) else getattr(source, "name", source))
         with self._reading():
             file = stack.enter_context(_open(source))
-            self.record = Record.from_json(str(file.root_directory[RECORD]), self.name)
+            self.record = TupleRecord.from_json(str(file.root_directory[RECORD]), self.name)
             tree = self._tree = file.tree(TREE)
         self.rows: int = tree.num_entries
         self._branches = branches_of(tree)

@@ -44,21 +44,41 @@ class Weigher:
 
     def layout(self, stored: Layout) -> Layout:
         """Return the layout of the HistTuple, given that of the tuples it is made from."""
-        return _final_layout(stored, self.factors, self._norm(stored))
+        # A weight that only other stitched datasets vary still moves this one's share.
+        names = list(dict.fromkeys([*stored.weight_variations, *names_of(self.factors)]))
+        names = [name for name in names if name not in stored.shifts]
+        for one in () if stored.is_data else self.settings.norm:
+            if one.name in (*stored.shifts, *map(systematic_of, names)):
+                raise ConfigError(
+                    f"weights.yaml gives an expression for {one.name!r}, but the producer already "
+                    "has a variation of that name. Remove the expression, or rename one of the two."
+                )
+            names.append(one.name)
+        return replace(stored, weight_variations=tuple(names), normalised=True)
 
     def weights(self, tuples: Tuples, chunk: Chunk) -> VariedColumn:
         """Return the final weight of each row, with all its variations."""
-        norm = self._norm(tuples.layout)
-        more = variations_of(one.name for one in norm)
+        if tuples.layout.is_data:
+            return VariedColumn.of(np.ones(len(chunk)))
         with np.errstate(all="ignore"):
-            weights = _normalised(tuples, chunk, self.settings, self.factors, more)
-            for one in norm:
+            weights = self._normalised(tuples, chunk)
+            for one in self.settings.norm:
                 _set_norm_weights(one, tuples, chunk, weights)
-        _settle_non_finite(weights, tuples, chunk, self.settings.dataset)
+        _check_finite(weights, tuples, chunk, self.settings.dataset)
         return weights
 
-    def _norm(self, layout: Layout) -> Sequence[NormVariation]:
-        return () if layout.is_data else self.settings.norm
+    def _normalised(self, tuples: Tuples, chunk: Chunk) -> VariedColumn:
+        """Return the final weights in new arrays. The `norm` variations still equal the nominal."""
+        settings, factors, stored = self.settings, self.factors, chunk.with_variations(WEIGHT)
+        norm = variations_of(one.name for one in settings.norm)
+        names = tuple(sorted({*stored.names, *factors, *norm} - {NOMINAL}))
+        stored = stored.conformed(ColumnSchema(_FLOAT, names))
+        scale = nominal = _scaled(tuples, chunk, settings, [factors[NOMINAL]])
+        if len(factors) > 1:
+            each = [factors.get(name, factors[NOMINAL]) for name in names]
+            scale = _scaled(tuples, chunk, settings, each)
+        varied = scale * stored.varied.reshape(len(chunk), len(names))
+        return VariedColumn(nominal[:, 0] * stored.nominal, names, varied.ravel())
 
 
 def weigh(
@@ -71,8 +91,10 @@ def weigh(
     with open_tuples(sources) as tuples:
         weigher = Weigher(settings, factors)
         layout = weigher.layout(tuples.layout)
+        # The weights of this many rows stay in the processor's cache.
+        rows = max(2**12, 2**19 // (1 + len(layout.variations)))
         with TupleWriter(target, layout, level=ZSTD_LEVEL) as writer:
-            for chunk in tuples.chunks(_rows_for(layout)):
+            for chunk in tuples.chunks(rows):
                 ids = {name: chunk.column(name) for name in tuples.event_ids}
                 writer.write(ids | {WEIGHT: weigher.weights(tuples, chunk)})
     return layout
@@ -85,11 +107,6 @@ def nominal_weights(
     return np.asarray(_scaled(tuples, chunk, settings, [factors[NOMINAL]])[:, 0] * chunk.weight())
 
 
-def _rows_for(layout: Layout) -> int:
-    """Return a number of rows whose weights stay in the processor's cache."""
-    return max(2**12, 2**19 // (1 + len(layout.variations)))
-
-
 def _scaled(
     tuples: Tuples, chunk: Chunk, settings: WeighSettings, factors: Sequence[PerBin]
 ) -> NDArray[np.float64]:
@@ -97,36 +114,6 @@ def _scaled(
     generated = chunk.column(GEN_WEIGHT).astype(np.float64)[:, None]
     scale = np.array(factors).T[chunk.column(STITCH_BIN) if STITCH_BIN in tuples else 0]
     return np.asarray((np.sign(generated) if settings.sign_only else generated) * scale)
-
-
-def _final_layout(layout: Layout, factors: Factors, norm: Sequence[NormVariation]) -> Layout:
-    # A weight that only other stitched datasets vary still moves this one's share.
-    names = list(dict.fromkeys([*layout.weight_variations, *names_of(factors)]))
-    names = [name for name in names if name not in layout.shifts]
-    for one in norm:
-        if one.name in (*layout.shifts, *map(systematic_of, names)):
-            raise ConfigError(
-                f"weights.yaml gives an expression for {one.name!r}, but the producer already has "
-                "a variation of that name. Remove the expression, or rename one of the two."
-            )
-        names.append(one.name)
-    return replace(layout, weight_variations=tuple(names), normalised=True)
-
-
-def _normalised(
-    tuples: Tuples, chunk: Chunk, settings: WeighSettings, factors: Factors, more: Sequence[str]
-) -> VariedColumn:
-    """Return the final weights in new arrays, with room for `more` variations."""
-    if tuples.layout.is_data:
-        return VariedColumn.of(np.ones(len(chunk)))
-    stored = chunk.with_variations(WEIGHT)
-    names = tuple(sorted({*stored.names, *factors, *more} - {NOMINAL}))
-    stored = stored.conformed(ColumnSchema(_FLOAT, names))
-    scale = nominal = _scaled(tuples, chunk, settings, [factors[NOMINAL]])
-    if len(factors) > 1:
-        scale = _scaled(tuples, chunk, settings, [factors.get(n, factors[NOMINAL]) for n in names])
-    varied = scale * stored.varied.reshape(len(chunk), len(names))
-    return VariedColumn(nominal[:, 0] * stored.nominal, names, varied.ravel())
 
 
 def _set_norm_weights(
@@ -174,7 +161,7 @@ def _set_norm_weights(
         weights.varied[weights.names.index(norm.name + direction) :: len(weights.names)] = values
 
 
-def _settle_non_finite(weights: VariedColumn, tuples: Tuples, chunk: Chunk, dataset: str) -> None:
+def _check_finite(weights: VariedColumn, tuples: Tuples, chunk: Chunk, dataset: str) -> None:
     """Refuse a NaN or infinite weight on a selected row, and set it to 0 on any other."""
     if np.isfinite(weights.nominal).all() and np.isfinite(weights.varied).all():
         return

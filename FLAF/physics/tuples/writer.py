@@ -21,7 +21,7 @@ from FLAF.physics.tuples.layout import (
     TREE,
     VARIATIONS_SUFFIX,
     Layout,
-    Record,
+    TupleRecord,
     split_name,
 )
 from FLAF.physics.tuples.tree_writer import Branch, TreeWriter
@@ -32,10 +32,10 @@ _ID_ROWS = 2**20
 
 
 class TupleWriter:
-    """Use as a context manager, and call `write` at least once, with no rows if there are none.
+    """Writes one tuple. Use it as a context manager.
 
-    `layout` may be replaced until the end. `level` is that of zstd, or None for no compression.
-    After an exception no file is left.
+    Call `write` at least once, with no rows if there are none. `layout` may be replaced until the
+    end. `level` is that of zstd, or None for no compression. After an exception no file is left.
     """
 
     def __init__(self, target: Path, layout: Layout, *, level: int | None = 1) -> None:
@@ -65,7 +65,7 @@ class TupleWriter:
         if not self.rows:
             self._add_branches()
         for name in given.keys() - self._schema.keys():
-            raise _unsteady(name, "appears only in later chunks")
+            raise _inconsistent(name, "appears only in later chunks")
         for name in self._schema:
             self._append(name, self._conformed(name, given.get(name)))
         self.rows += rows
@@ -108,7 +108,7 @@ class TupleWriter:
             self._add_branches()
         self._tree.finish()
         varied = {name: one.variations for name, one in self._schema.items() if one.variations}
-        self._file[RECORD] = Record(self.layout, self._checksums, varied).to_json()
+        self._file[RECORD] = TupleRecord(self.layout, self._checksums, varied).to_json()
 
     def _add_branches(self) -> None:
         self._checksums = {name: 0 for name in EVENT_IDS if name in self._schema}
@@ -129,17 +129,17 @@ class TupleWriter:
     def _conformed(self, name: str, column: VariedColumn | None) -> VariedColumn:
         schema = self._schema[name]
         if column is None:
-            raise _unsteady(name, "is missing from some chunks")
+            raise _inconsistent(name, "is missing from some chunks")
         if column.schema == schema:
             return column
         if column.schema.type.jagged != schema.type.jagged:
-            raise _unsteady(name, "is a list in some chunks and a number in others")
+            raise _inconsistent(name, "is a list in some chunks and a number in others")
         for variation in sorted(set(column.names) - set(schema.variations)):
-            raise _unsteady(name, f"depends on {variation} only in later chunks")
+            raise _inconsistent(name, f"depends on {variation} only in later chunks")
         try:
             return column.conformed(schema)
         except ValueError as error:
-            raise _unsteady(name, f"changes its type, and {error}") from error
+            raise _inconsistent(name, f"changes its type, and {error}") from error
 
     def _add_to_checksum(self, name: str, ids: Column) -> None:
         self._checksums[name] = zlib.crc32(ids.astype("<u8").data, self._checksums[name])
@@ -184,7 +184,7 @@ def _by_column(chunk: Mapping[str, Any]) -> dict[str, VariedColumn]:
     return joined
 
 
-def _unsteady(name: str, fault: str) -> AnalysisError:
+def _inconsistent(name: str, fault: str) -> AnalysisError:
     return AnalysisError(
         f"The column {name!r} {fault}. What a function reads and the type that it returns must "
         "not depend on which events it is given."

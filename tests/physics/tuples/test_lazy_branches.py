@@ -5,8 +5,7 @@ import numpy as np
 import pytest
 import uproot
 
-from FLAF.physics.tuples.lazy_branches import LazyBranches
-from FLAF.physics.tuples.root_file import RootFile, branches_of
+from FLAF.physics.tuples.root_file import LazyBranches, RootFile, branches_of
 
 
 def described(branch):
