@@ -1,25 +1,84 @@
-"""The running sums of one variable, and the two ways in which entries are added to them.
+"""The running sums of one variable while it is filled.
 
-An entry is added to a slot, which stands for its cell and its bin. The sums of a category are then
-those of its cells.
+Categories overlap, so the events are divided into cells: one for each combination of categories
+that occurs. An entry is added only once, to the slot of its cell and its bin. The sums of a
+category are then those of its cells.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from FLAF.physics.histograms.cells import MAX_CELLS, Cells
+from FLAF.physics.histograms.binning import Binned, Grid
 from FLAF.physics.histograms.results import Floats
 from FLAF.physics.histograms.settings import Axis
-from FLAF.physics.histograms.values import Binned, Grid
+from FLAF.physics.histograms.values import Mask
 
 #: A complex number carries a weight and its square through one pass.
 Pairs = NDArray[np.complex128]
 
+#: With this many cells, the code of a cell and seven further categories still fits 16 bits.
+MAX_CELLS = 512
+_STEP = 7
 # A variable with many bins gets fewer cells, so that it has about this many slots at most.
 _SLOTS = 2**16
+
+
+@dataclass(frozen=True)
+class Cells:
+    """The combinations of some categories that occur, and the combination of each event."""
+
+    categories: range  # the positions of these categories among all
+    of_event: NDArray[np.uint16]
+    members: Floats  # category, cell: 1 where the cell is part of the category
+
+    @property
+    def size(self) -> int:
+        return int(self.members.shape[1])
+
+
+def split_into_cells(masks: Sequence[Mask], limit: int) -> Iterator[Cells]:
+    """Yield cells for consecutive groups of categories, with at most `limit` cells in a group.
+
+    Args:
+        masks: The events of each category.
+        limit: From 2 to MAX_CELLS.
+    """
+    step, rows = min(_STEP, limit.bit_length() - 1), len(masks[0])
+
+    def none_yet(first: int) -> Cells:
+        return Cells(range(first, first), np.zeros(rows, np.uint16), np.zeros((0, 1)))
+
+    cells = none_yet(0)
+    for first in range(0, len(masks), step):
+        added = masks[first : first + step]
+        finer = _divided(cells, added)
+        if finer.size > limit:
+            yield cells
+            finer = _divided(none_yet(first), added)
+        cells = finer
+    yield cells
+
+
+def _divided(cells: Cells, masks: Sequence[Mask]) -> Cells:
+    """Divide cells by some more categories, and number the parts that have events."""
+    bits = np.zeros(len(cells.of_event), np.uint8)
+    for mask in masks:
+        bits += bits
+        bits += mask.view(np.uint8)
+    codes = (cells.of_event << len(masks) | bits).astype(np.intp)
+    occurs = np.zeros(cells.size << len(masks), bool)
+    occurs[codes] = True
+    found = np.flatnonzero(occurs)
+    numbers = np.zeros(len(occurs), np.uint16)
+    numbers[found] = np.arange(len(found))
+    added = found >> np.arange(len(masks))[::-1, None] & 1
+    members = np.vstack([cells.members[:, found >> len(masks)], added])
+    categories = range(cells.categories.start, cells.categories.stop + len(masks))
+    return Cells(categories, numbers.take(codes), members)
 
 
 def with_squares(weights: NDArray[Any]) -> Pairs:
@@ -43,9 +102,8 @@ class Accumulator:
     def __init__(self, axis: Axis, categories: Sequence[str], variations: int) -> None:
         self.grid = Grid(axis)
         self.varies = axis.variations
-        self.categories = np.array(
-            [at for at, name in enumerate(categories) if name in (axis.categories or (name,))]
-        )
+        #: The positions of its categories among all.
+        self.categories = np.flatnonzero(np.isin(categories, axis.filled_in(categories)))
         shape = len(self.categories), variations if self.varies else 1
         self.bins = np.zeros((*shape, axis.bins, 2))
         self.nans = np.zeros(shape, np.int64)
@@ -69,16 +127,22 @@ class Accumulator:
         first_slots = cells.of_event * np.array(width, np.min_scalar_type(cells.size * width))
         if binned.events is not None:
             first_slots, pairs = first_slots[binned.events], pairs[binned.events]
-        slots = first_slots + binned.index
         sums = np.zeros(cells.size * width, np.complex128)
-        np.add.at(sums, slots, pairs)
+        np.add.at(sums, first_slots + binned.index, pairs)
         # A weight that is not finite is reported once the chunk is done.
         with np.errstate(invalid="ignore"):
             by_category = members @ sums.view(np.float64).reshape(cells.size, 2 * width)
         self.bins[own, row] += by_category.reshape(-1, width, 2)[:, :-1]
+        self.count_nans([row], binned, cells)
+
+    def count_nans(self, rows: Sequence[int], binned: Binned, cells: Cells) -> None:
+        """Count the values that are NaN, for variations that have the same bins and cells."""
         if binned.has_nan:
-            counts = np.bincount(slots, minlength=len(sums))[width - 1 :: width]
-            self.nans[own, row] += (members @ counts).astype(np.int64)
+            entries = np.flatnonzero(binned.index == self.grid.size - 1)
+            events = entries if binned.events is None else binned.events[entries]
+            own, members = self._members(cells)
+            counts = members @ np.bincount(cells.of_event[events], minlength=cells.size)
+            self.nans[own, rows] += counts.astype(np.int64)[:, None]
 
     def add_sums(self, rows: Sequence[int], cells: Cells, sums: Floats) -> None:
         """Add several variations, in rising order, from their sums shaped (slot, 2 * variation)."""
@@ -103,30 +167,3 @@ class Accumulator:
         first, end = cells.categories.start, cells.categories.stop
         own = slice(*self.categories.searchsorted([first, end]))
         return own, cells.members[self.categories[own] - first]
-
-
-class SlotMatrix:
-    """Adds up many weights per entry for several variables that have the same entries.
-
-    It is a product with a sparse matrix of ones, which fetches each row of weights only once.
-
-    Args:
-        slots: For each variable, the slot of each entry.
-        sizes: For each variable, the number of its slots.
-    """
-
-    def __init__(self, slots: Sequence[NDArray[Any]], sizes: Sequence[int]) -> None:
-        # Importing it takes time that a few weights do not repay.
-        from scipy.sparse import csc_array
-
-        self._starts, entries = np.cumsum([0, *sizes]), len(slots[0])
-        indices = np.empty((entries, len(slots)), np.int32)
-        for column, index, start in zip(indices.T, slots, self._starts, strict=False):
-            np.add(index, start, out=column, casting="unsafe")
-        columns = np.arange(0, indices.size + 1, len(slots), dtype=np.int32)
-        content = np.ones(indices.size), indices.ravel(), columns
-        self._ones = csc_array(content, shape=(self._starts[-1], entries))
-
-    def add_up(self, pairs: Pairs) -> list[Floats]:
-        """Return each variable's sums, shaped (slot, 2 * weight), of pairs (entry, weight)."""
-        return np.split(self._ones @ pairs.view(np.float64), self._starts[1:-1])

@@ -1,13 +1,45 @@
 """Finds each value's bin exactly as a binary search in float64 would, but several times faster."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from FLAF.expressions.syntax import parse
+from FLAF.physics.histograms.settings import Axis
+
 Indices = NDArray[np.intp]
 
-_MAX_GRID = 20_000
+_MAX_STEPS = 20_000
+
+
+@dataclass(frozen=True)
+class Binned:
+    """The bin of each entry. A jagged variable has an entry per object, and `events` its row."""
+
+    index: NDArray[Any]
+    events: Indices | None
+    has_nan: bool
+
+
+class Grid:
+    """The bins of a variable in ROOT's order, in one or two dimensions, and a last one for NaN."""
+
+    def __init__(self, axis: Axis) -> None:
+        self.texts = [one.expression for one in axis.dimensions]
+        self.columns = frozenset().union(*(parse(text).names for text in self.texts))
+        self.size = axis.bins + 1
+        self._binnings = [Binning(one.edges) for one in axis.dimensions]
+
+    def binned(self, values: Sequence[NDArray[Any]], events: Indices | None) -> Binned:
+        """Find the bin of each entry, given its value along each axis."""
+        index, *others = (find(one) for find, one in zip(self._binnings, values, strict=True))
+        if others:
+            x, (y,), (x_nan, y_nan) = index, others, (one.size - 1 for one in self._binnings)
+            index = np.where((x == x_nan) | (y == y_nan), self.size - 1, y * x_nan + x)
+        return Binned(index, events, bool(index.max(initial=0) == self.size - 1))
 
 
 class Binning:
@@ -16,14 +48,14 @@ class Binning:
     def __init__(self, edges: tuple[float, ...]) -> None:
         self.edges = np.array(edges, dtype=np.float64)
         self.size = len(edges) + 2
-        self._grids = {kind: _EvenSteps(self.edges, kind) for kind in (np.float32, np.float64)}
+        self._steps = {kind: _EvenSteps(self.edges, kind) for kind in (np.float32, np.float64)}
 
     def __call__(self, values: NDArray[Any]) -> Indices:
-        narrow = self._grids[np.float32]
+        narrow = self._steps[np.float32]
         fits = narrow.usable and np.can_cast(values.dtype, np.float32)
-        grid = narrow if fits else self._grids[np.float64]
-        values = values.astype(grid.kind, copy=False)
-        index = grid.index(values) if grid.usable else np.searchsorted(self.edges, values, "right")
+        steps = narrow if fits else self._steps[np.float64]
+        values = values.astype(steps.kind, copy=False)
+        index = steps.index(values) if steps.usable else self.edges.searchsorted(values, "right")
         nan = np.isnan(values)
         if nan.any():
             index[nan] = self.size - 1
@@ -31,7 +63,7 @@ class Binning:
 
 
 class _EvenSteps:
-    """Even steps that hold at most one edge each, so that one comparison settles the bin.
+    """A lookup table of equal steps with at most one edge each, so one comparison finds the bin.
 
     `_step` never decreases, however it rounds, and the edges go through the same arithmetic as the
     values. So an edge in an earlier step is below the value, and one in a later step is above it.
@@ -47,7 +79,7 @@ class _EvenSteps:
             steps = (edges[-1] - edges[0]) / width
             self.origin, self.scale = kind(edges[0] - width / 2), kind(1 / width)
         self.usable = bool(
-            steps < _MAX_GRID and np.isfinite([*near, self.origin, self.scale]).all()
+            steps < _MAX_STEPS and np.isfinite([*near, self.origin, self.scale]).all()
         )
         if not self.usable:
             return

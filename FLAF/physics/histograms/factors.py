@@ -1,4 +1,4 @@
-"""The columns of a chunk with a further weight per event, such as a fake factor."""
+"""Multiplies the event weights by a fake factor, or any other `weight` of a `from_data`."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
@@ -12,20 +12,10 @@ from FLAF.errors import AnalysisError
 from FLAF.expressions.evaluate import evaluate
 from FLAF.expressions.syntax import parse
 from FLAF.physics.histograms.binning import Indices
-from FLAF.physics.histograms.cells import Mask
-from FLAF.physics.histograms.values import ChunkValues
+from FLAF.physics.histograms.values import ChunkValues, Mask
 from FLAF.physics.tuples.expressions import require_columns
 from FLAF.physics.tuples.layout import NOMINAL, WEIGHT, names_of, variations_of
 from FLAF.physics.tuples.reader import Tuples
-
-
-def with_systematics(stored: Mapping[str, str], factor: EventFactor) -> dict[str, str]:
-    """Add a factor's systematics to the stored names of the tuples', by their names in histograms.
-
-    One that the tuples have too varies together with theirs. Any other gets a name that no tuple
-    can have.
-    """
-    return dict(stored) | {name: stored.get(name, f".{name}") for name in factor.systematics}
 
 
 def factor_columns(tuples: Tuples, factor: EventFactor) -> set[str]:
@@ -44,7 +34,7 @@ def stored_systematics(tuples: Tuples, factor: EventFactor) -> set[str]:
 class FactorValues(ChunkValues):
     """A range of rows whose weights are multiplied by a factor, which follows shifts.
 
-    `stored` is the result of `with_systematics`.
+    `stored` has the stored name of each systematic, by its name in the histograms.
     """
 
     def __init__(
@@ -77,7 +67,11 @@ class FactorValues(ChunkValues):
     def column(self, name: str, variation: str = NOMINAL) -> Any:
         """Return a column under a variation. `weight` includes the factor."""
         values = super().column(name, variation)
-        return values * _finite(self._factor(variation)) if name == WEIGHT else values
+        if name != WEIGHT:
+            return values
+        # A factor may be undefined outside its categories.
+        factor = self._factor(variation)
+        return values * np.where(np.isfinite(factor), factor, 0.0)
 
     def weights(self, variations: Sequence[str], rows: Indices) -> NDArray[Any]:
         """Return the weights of some rows, with a column for each variation."""
@@ -94,8 +88,3 @@ class FactorValues(ChunkValues):
     def _evaluated(self, text: str, variation: str) -> NDArray[np.float64]:
         lookup = partial(super().column, variation=variation)
         return evaluate(text, lookup, self.rows).astype(np.float64)
-
-
-def _finite(factors: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Replace NaN and infinity by 0: a factor may be undefined outside its categories."""
-    return np.where(np.isfinite(factors), factors, 0.0)

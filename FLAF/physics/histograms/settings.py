@@ -1,4 +1,4 @@
-"""The records that decide a histogram. Standard library only, so that the driver can build them."""
+"""The settings of filling and merging. It imports no physics library, so the driver can use it."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
@@ -52,6 +52,10 @@ class Axis:
     def bins(self) -> int:
         """The number of bins of one histogram, with the flow bins."""
         return prod(len(axis.edges) + 1 for axis in self.dimensions)
+
+    def filled_in(self, categories: Iterable[str]) -> tuple[str, ...]:
+        """Return those of the categories that this variable is filled in."""
+        return tuple(name for name in categories if not self.categories or name in self.categories)
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "Axis":
@@ -123,8 +127,8 @@ class Composition:
     #: The categories to keep, if others were filled only for an estimate.
     categories: Annotated[tuple[str, ...] | None, "`categories` in plot/histograms.yaml"] = None
     is_test: Annotated[bool, "--test"] = False
-    #: In a file by dataset: each estimate has only the errors of what it subtracts, and is named
-    #: as that `Part`.
+    #: Whether the file has datasets in place of processes. A background from data then has only
+    #: the errors of the simulation that it subtracts, and is named by `Part.subtracted_in`.
     by_dataset: Annotated[bool, "`from_data` in processes.yaml"] = False
 
 
@@ -148,13 +152,14 @@ class Part:
 
     @property
     def name(self) -> str:
-        """Its name in a merged file, which for a dataset is the file by dataset."""
+        """Its name in the merged file by process or, for a dataset, in the file by dataset."""
         return (
             f"{self.dataset} in {self.process}" if self.is_split else self.dataset or self.process
         )
 
     @property
     def whole(self) -> "Part":
+        """The process that this part belongs to."""
         return Part(self.era, self.process)
 
 

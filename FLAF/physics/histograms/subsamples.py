@@ -1,7 +1,7 @@
-"""Fills all that a split file holds of a dataset: each of its selections, and each further weight.
+"""Fills the histograms of one dataset: for each `selection` of a process, and each fake factor.
 
-The selections are filled in one pass, as further categories. A further weight takes a pass of its
-own, over only the categories in which it applies.
+The selections are filled in one pass, as further categories. The `weight` of each `from_data` takes
+a pass of its own, over only the categories in which it applies.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -28,7 +28,7 @@ Totals = tuple[int, float, float]
 
 @dataclass
 class DatasetFill:
-    """The filling of some tuples of one dataset.
+    """Fills some tuples of one dataset.
 
     Args:
         dataset: Its name, for messages.
@@ -48,13 +48,15 @@ class DatasetFill:
         """Yield each entry of the split file, with `entry_name` as the name of its variable."""
         yield from self._filled(self.settings, "", None)
         for name, factor in self.settings.factors.items():
-            if (own := _only(self.settings, factor.categories)).variables:
+            if (own := _in_categories(self.settings, factor.categories)).variables:
                 yield from self._filled(own, name, factor)
 
     def _filled(
         self, settings: FillSettings, estimate: str, factor: EventFactor | None
     ) -> Iterator[tuple[Axis, Histograms]]:
-        divided = _divided(settings, counted=factor is None) if settings.selections else settings
+        divided = (
+            _by_selection(settings, counted=factor is None) if settings.selections else settings
+        )
         waiting = dict(divided.variables)
         while waiting:
             left = replace(divided, variables=dict(waiting))
@@ -67,11 +69,11 @@ class DatasetFill:
                     self._count(histograms)
                     continue
                 axis = settings.variables[name]
-                own = [c for c in settings.categories if c in (axis.categories or (c,))]
+                own = axis.filled_in(settings.categories)
                 for selection in settings.selections or ("",):
                     part = histograms.only([_where(category, selection) for category in own])
                     entry = entry_name(name, selection, estimate)
-                    yield axis, replace(part, variable=entry, categories=tuple(own))
+                    yield axis, replace(part, variable=entry, categories=own)
 
     def _count(self, counts: Histograms) -> None:
         """Note the totals of each selection, and refuse an event that passes two."""
@@ -99,18 +101,18 @@ def _where(category: str, selection: str) -> str:
     return f"{category} where {selection}" if selection else category
 
 
-def _only(settings: FillSettings, categories: Sequence[str]) -> FillSettings:
+def _in_categories(settings: FillSettings, categories: Sequence[str]) -> FillSettings:
     """Keep these categories, and the variables that are filled in any of them."""
     variables = {
         name: replace(axis, categories=own)
         for name, axis in settings.variables.items()
-        if (own := tuple(one for one in categories if one in (axis.categories or (one,))))
+        if (own := axis.filled_in(categories))
     }
     cuts = {name: settings.categories[name] for name in categories}
     return replace(settings, variables=variables, categories=cuts)
 
 
-def _divided(settings: FillSettings, counted: bool) -> FillSettings:
+def _by_selection(settings: FillSettings, counted: bool) -> FillSettings:
     """Replace each category by one per selection. With `counted`, add the variable `_COUNTS`."""
     selections = settings.selections
     cuts = {

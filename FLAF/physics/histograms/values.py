@@ -1,7 +1,7 @@
-"""Cuts and bins of one chunk of rows, worked out once for all variations that share them."""
+"""Reads the columns of one chunk of rows, and evaluates cuts and variables under each variation."""
 
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import cache, partial, reduce
 from typing import Any
 
@@ -10,41 +10,14 @@ from numpy.typing import NDArray
 
 from FLAF.expressions.evaluate import evaluate_cut
 from FLAF.expressions.syntax import parse
-from FLAF.physics.histograms.binning import Binning, Indices
-from FLAF.physics.histograms.cells import Mask
-from FLAF.physics.histograms.settings import Axis
+from FLAF.physics.histograms.binning import Binned, Grid, Indices
 from FLAF.physics.tuples.expressions import entries
 from FLAF.physics.tuples.layout import NOMINAL, SELECTED, WEIGHT, split_name
 from FLAF.physics.tuples.reader import Chunk, Tuples
 
+Mask = NDArray[np.bool_]
+
 _CACHED_ROWS = 1024
-
-
-@dataclass(frozen=True)
-class Binned:
-    """The bin of each entry. A jagged variable has an entry per object, and `events` its row."""
-
-    index: NDArray[Any]
-    events: Indices | None
-    has_nan: bool
-
-
-class Grid:
-    """The bins of a variable in ROOT's order, followed by one slot for NaN."""
-
-    def __init__(self, axis: Axis) -> None:
-        self.texts = [one.expression for one in axis.dimensions]
-        self.columns = frozenset().union(*(parse(text).names for text in self.texts))
-        self.size = axis.bins + 1
-        self._binnings = [Binning(one.edges) for one in axis.dimensions]
-
-    def index(self, values: Sequence[NDArray[Any]]) -> Indices:
-        """Return the slot of each entry, given its value along each axis."""
-        x, *others = (binning(one) for binning, one in zip(self._binnings, values, strict=True))
-        if not others:
-            return x
-        (y,), (x_nan, y_nan) = others, (binning.size - 1 for binning in self._binnings)
-        return np.where((x == x_nan) | (y == y_nan), self.size - 1, y * x_nan + x)
 
 
 class ChunkValues:
@@ -88,11 +61,11 @@ class ChunkValues:
 
     def binned(self, grid: Grid, variation: str) -> Binned:
         """Return the slots of a variable's entries."""
-        values, events = entries(
-            self._tuples, grid.texts, partial(self.column, variation=variation), self.rows
-        )
-        index = grid.index(values)
-        return Binned(index, events, bool(index.max(initial=0) == grid.size - 1))
+        lookup = partial(self.column, variation=variation)
+        if grid.columns:
+            return grid.binned(*entries(self._tuples, grid.texts, lookup, self.rows))
+        constant = grid.binned(*entries(self._tuples, grid.texts, lookup, 1))
+        return replace(constant, index=constant.index.repeat(self.rows))
 
     def changes(self, columns: Iterable[str], variation: str) -> bool:
         """Tell whether a variation changes any of the columns."""

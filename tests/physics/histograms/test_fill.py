@@ -137,7 +137,7 @@ def test_many_weights_reach_every_one_of_many_variables_lists_included(tmp_path)
 def test_maps_and_lists_equal_a_loop_over_events_under_shifts_and_many_weights(
     tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("FLAF.physics.histograms.fill._BLOCK_ROWS", (7, 7))
+    monkeypatch.setattr("FLAF.physics.histograms.weight_variations._BLOCK_ROWS", (7, 7))
     rng, rows, names = np.random.default_rng(2), 60, [f"w{k}" for k in range(5)]
     counts = rng.integers(0, 4, rows)
     columns = {"y": rng.choice([np.nan, -1, 0.2, 0.5, 2], rows), "bits": rng.integers(0, 512, rows)}

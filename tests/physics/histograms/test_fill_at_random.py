@@ -92,12 +92,12 @@ def by_loop(files, axis, bit, variation, has_factor):
 def test_any_mix_of_variations_categories_and_files_equals_a_loop(tmp_path, monkeypatch, seed):
     rng = random.Random(seed)
     for name, choices in {
-        "_MANY_WEIGHTS": [2, 8],
-        "_WEIGHTS_AT_ONCE": [3, 4, 32],
-        "_VARIABLES_AT_ONCE": [2, 5],
-        "_BLOCK_ROWS": [(5, 5), (100, 100)],
+        "fill._MANY_WEIGHTS": [2, 8],
+        "weight_variations._WEIGHTS_AT_ONCE": [3, 4, 32],
+        "weight_variations._VARIABLES_AT_ONCE": [2, 5],
+        "weight_variations._BLOCK_ROWS": [(5, 5), (100, 100)],
     }.items():
-        monkeypatch.setattr(f"FLAF.physics.histograms.fill.{name}", rng.choice(choices))
+        monkeypatch.setattr(f"FLAF.physics.histograms.{name}", rng.choice(choices))
     paths = [tmp_path / f"{number}.root" for number in range(rng.randint(1, 2))]
     files, systematics = zip(*(draw_tuple(rng, path) for path in paths), strict=True)
     cuts = {f"c{bit}": f"(bits & {2**bit}) != 0" for bit in range(rng.choice([1, 2, 3, 4, 8, 12]))}
