@@ -45,9 +45,7 @@ class ArrayArchive(zipfile.ZipFile):
             self._buffered = None
 
     def write_array(self, name: str, array: NDArray[Any]) -> None:
-        buffer = io.BytesIO()
-        np.save(buffer, array)
-        self.writestr(f"{name}.npy.zst", self._compressor.compress(buffer.getbuffer()))
+        self.writestr(f"{name}.npy.zst", self._compressor.compress(as_npy(array)))
 
     def read_array(self, name: str) -> NDArray[Any]:
         if f"{name}.npy" in self.NameToInfo:
@@ -63,6 +61,13 @@ class ArrayArchive(zipfile.ZipFile):
     def read_index(self) -> dict[str, Any]:
         index: dict[str, Any] = json.loads(self.read(_INDEX))
         return index
+
+
+def as_npy(array: NDArray[Any]) -> memoryview:
+    """Return the content of a `.npy` file that holds the array."""
+    buffer = io.BytesIO()
+    np.save(buffer, array)
+    return buffer.getbuffer()
 
 
 def require_format(found: int, known: int, source: object) -> None:

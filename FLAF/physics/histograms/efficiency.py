@@ -11,10 +11,9 @@ from FLAF.physics.histograms.eras import Eras
 from FLAF.physics.histograms.members import combine, combined_names, member_systematics
 from FLAF.physics.histograms.results import NOMINAL, Floats, Histograms
 from FLAF.physics.histograms.settings import View
-from FLAF.physics.histograms.uncertainty import total
+from FLAF.physics.histograms.uncertainty import ONE_SIGMA_TAIL, total
 from FLAF.physics.tuples.layout import variations_of
 
-_ONE_SIGMA_TAIL = 0.15865525393145707
 # Sums that differ by less than this share differ only by rounding.
 _ROUNDING = 1e-12
 
@@ -80,8 +79,8 @@ def interval(passing: Floats, every: Floats) -> tuple[Floats, Floats, Floats]:
         inside = (value > 0) & (value < 1)
         events = np.where(inside, value * (1 - value) / variance, sumw**2 / every[:, 1])
     passed, failed = value * events, (1 - value) * events
-    low = np.where(value == 0, 0.0, betaincinv(passed, failed + 1, _ONE_SIGMA_TAIL))
-    high = np.where(value == 1, 1.0, betaincinv(passed + 1, failed, 1 - _ONE_SIGMA_TAIL))
+    low = np.where(value == 0, 0.0, betaincinv(passed, failed + 1, ONE_SIGMA_TAIL))
+    high = np.where(value == 1, 1.0, betaincinv(passed + 1, failed, 1 - ONE_SIGMA_TAIL))
     outside, error = (value < 0) | (value > 1), np.sqrt(variance)
     return value, np.where(outside, value - error, low), np.where(outside, value + error, high)
 

@@ -1,4 +1,4 @@
-"""The sum of eras, whose statistical errors are correlated where they share simulated events.
+"""Adds up eras, whose statistical errors are correlated where they share simulated events.
 
 An event with the weights a and b in two eras adds (a + b)² to the variance of their sum. Histograms
 do not tell which event is which, so the sum of ab over a bin is taken as the product of the two

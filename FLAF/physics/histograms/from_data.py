@@ -2,7 +2,7 @@
 
 Every variation of the simulation is subtracted in turn, in the transfer factor too. The statistical
 errors of the measured bins stay in sumw2. That of a transfer factor moves all bins together, so it
-becomes a systematic. A probe for each subtracted process lets a card move the estimate with an lnN.
+becomes a systematic. Each subtracted process also gives a probe variation: see `members.py`.
 """
 
 from dataclasses import replace
@@ -52,18 +52,17 @@ class Subtraction:
         self._transfers = _Difference(
             estimate, [c for one in each for c in one.categories[1:]], True
         )
-        self._empty: Sums | None = None
-        self._categories: dict[str, int] = {}
+        # Any process that was added. The estimate has the same categories and bins.
+        self._example: Histograms | None = None
 
     def add(self, process: str, histograms: Histograms) -> None:
         """Take a process of the model, without the estimate's weight, if the estimate uses it."""
         if process not in (*self.estimate.data, *self.estimate.subtracted):
             return
-        self._empty = histograms.processes[EVENTS] if self._empty is None else self._empty
-        at = self._categories = {name: at for at, name in enumerate(histograms.categories)}
+        self._example = histograms
         for predicted, extrapolation in self.estimate.extrapolations.items():
             for used in extrapolation.categories:
-                if histograms.processes[EVENTS].shared[at[predicted], at[used]]:
+                if histograms.shared_events(predicted, used):
                     raise self._error(overlap_fault(predicted, used))
         self._transfers.add(process, histograms)
         if self.estimate.factor is None:
@@ -80,7 +79,8 @@ class Subtraction:
             is_test: Whether a transfer factor that cannot be measured is zero, and no error. In a
                 test run a few events of data stand against the simulation of all.
         """
-        assert self._empty is not None
+        assert self._example is not None
+        categories, example = self._example.categories, self._example.processes[EVENTS]
         extrapolations, measured = self.estimate.extrapolations, self._measured.sums
         ratios = [
             e.transfer for e in extrapolations.values() if isinstance(e.transfer, TransferRatio)
@@ -89,12 +89,12 @@ class Subtraction:
         varied = (name for one in parts for name in one.variations)
         own = variations_of(one.systematic for one in ratios)
         names = tuple(dict.fromkeys((NOMINAL, *varied, *own)))
-        shape = len(self._categories), len(names)
-        bins, yields = np.zeros((*shape, *self._empty.bins.shape[2:])), np.zeros((*shape, 2))
-        shared, nans = np.zeros_like(self._empty.shared), np.zeros(shape, np.int64)
+        shape = len(categories), len(names)
+        bins, yields = np.zeros((*shape, *example.bins.shape[2:])), np.zeros((*shape, 2))
+        shared, nans = np.zeros_like(example.shared), np.zeros(shape, np.int64)
         for predicted, extrapolation in extrapolations.items():
             assert measured is not None
-            at, source = self._categories[predicted], self._measured.at[extrapolation.measured_in]
+            at, source = categories.index(predicted), self._measured.at[extrapolation.measured_in]
             if isinstance(transfer := extrapolation.transfer, TransferRatio):
                 factors = self._ratio(transfer, names, is_test)
             else:
@@ -112,7 +112,7 @@ class Subtraction:
         above, below = (
             sums.yields[at[name], sums.rows(names)] for name in (ratio.numerator, ratio.denominator)
         )
-        # A numerator that only a variation takes below zero is as it comes out, like any bin.
+        # Under a variation the numerator may be negative, like any bin of the estimate.
         for category, sumw in ((ratio.numerator, above[:1, 0]), (ratio.denominator, below[:, 0])):
             for row in np.flatnonzero(sumw <= 0):
                 if is_test:

@@ -3,8 +3,9 @@
 The combination is not linear, so it comes last: histograms keep their members while datasets, eras
 and bins are added up. The formulas are those of PDF4LHC (arXiv:1510.03865, equations 20 and 21).
 
-A background from data also has a probe for each process that it subtracts: a variation in which
-that process is slightly larger. Probes are added up like members, and are in no Up or Down.
+A background from data also has a probe for each process that it subtracts: a hidden variation in
+which that process is slightly larger. From it a datacard works out how an lnN on that process moves
+the estimate. Probes are added up like members, and are in no Up or Down.
 """
 
 from collections.abc import Iterable, Sequence
@@ -35,13 +36,13 @@ def probed(variations: Iterable[str]) -> list[str]:
 
 def combined_names(variations: Iterable[str]) -> tuple[str, ...]:
     """Return the names of variations, with the Up and Down of each set in place of its members."""
-    own, sets = _sorted_out(tuple(variations))
+    own, sets = _rows_by_kind(tuple(variations))
     return tuple(dict.fromkeys((*own, *variations_of(one.systematic for one in sets))))
 
 
 def member_systematics(variations: Iterable[str]) -> set[str]:
     """Return the systematics that are made of members."""
-    return {one.systematic for one in _sorted_out(tuple(variations))[1]}
+    return {one.systematic for one in _rows_by_kind(tuple(variations))[1]}
 
 
 def combine(variations: Sequence[str], cells: Floats) -> Floats:
@@ -51,7 +52,7 @@ def combine(variations: Sequence[str], cells: Floats) -> Floats:
         variations: The nominal first.
         cells: Shaped (variation, ..., 2).
     """
-    own, sets = _sorted_out(tuple(variations))
+    own, sets = _rows_by_kind(tuple(variations))
     if len(own) == len(variations):
         return cells
     names = combined_names(variations)
@@ -68,15 +69,14 @@ def combine(variations: Sequence[str], cells: Floats) -> Floats:
             rise = fall = deviations.std(axis=0, ddof=1)
         else:
             rise = fall = np.sqrt((deviations**2).sum(axis=0))
-        result[names.index(f"{members.systematic}Up"), ..., 0] += np.where(is_opposed, -fall, rise)
-        result[names.index(f"{members.systematic}Down"), ..., 0] += np.where(
-            is_opposed, rise, -fall
-        )
+        up, down = map(names.index, variations_of([members.systematic]))
+        result[up, ..., 0] += np.where(is_opposed, -fall, rise)
+        result[down, ..., 0] += np.where(is_opposed, rise, -fall)
     return result
 
 
 @lru_cache(256)
-def _sorted_out(variations: tuple[str, ...]) -> tuple[dict[str, int], dict[MemberSet, list[int]]]:
+def _rows_by_kind(variations: tuple[str, ...]) -> tuple[dict[str, int], dict[MemberSet, list[int]]]:
     """Return the row of each ordinary variation, and the rows of each set's members."""
     own: dict[str, int] = {}
     sets: dict[MemberSet, list[int]] = {}

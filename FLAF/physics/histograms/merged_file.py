@@ -23,17 +23,18 @@ from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
-from numpy.typing import NDArray
 from zlib_ng import zlib_ng
 
 from FLAF.errors import ConfigError, FlafError, FormatError
-from FLAF.physics.histograms.archive import ArrayArchive, require_format
+from FLAF.physics.histograms.archive import ArrayArchive, as_npy, require_format
 from FLAF.physics.histograms.results import Floats, Histograms, Sums
 
 #: Of the JSON index. Format 1 had one dimension, and its yields and counts as lists of numbers.
 FORMAT = 2
 # ROOT rewrites this much of a file's start whenever it changes the file.
 _ROOT_HEADER_BYTES = 100
+# The arrays of `Sums` besides the bins.
+_TOTALS = ("yields", "shared", "nans")
 
 Source = Path | str | IO[bytes]
 
@@ -72,7 +73,7 @@ def write_merged(histograms: Histograms | Iterable[Histograms], target: Path) ->
                         for at, category in enumerate(part.categories):
                             writer.add(category, names, shown.bins[at], *axes, titles=titles)
                             archive.write_array(f"{number}/bins_{at}", sums.bins[at])
-                        for key in ("yields", "shared", "nans"):
+                        for key in _TOTALS:
                             archive.write_array(f"{number}/{key}", getattr(sums, key))
                         index["processes"][process] = _entry(shown)
                         archived[process] = {"variations": sums.variations, "is_data": sums.is_data}
@@ -100,15 +101,9 @@ def _description(part: Histograms, per_object: bool) -> dict[str, Any]:
 
 
 def _entry(sums: Sums) -> dict[str, Any]:
-    counts = {key: _packed(getattr(sums, key)) for key in ("yields", "shared", "nans")}
-    return {"variations": sums.variations, **counts, "is_data": sums.is_data}
-
-
-def _packed(array: NDArray[Any]) -> str:
-    """Return an array as a `.npy` file in base64. Writing its numbers as text takes far longer."""
-    buffer = io.BytesIO()
-    np.save(buffer, array)
-    return base64.b64encode(buffer.getbuffer()).decode()
+    """Describe a process in the JSON index. Arrays are in base64, which is faster than as lists."""
+    totals = {key: base64.b64encode(as_npy(getattr(sums, key))).decode() for key in _TOTALS}
+    return {"variations": sums.variations, **totals, "is_data": sums.is_data}
 
 
 def _unpacked(stored: str | list[Any]) -> Any:
@@ -242,8 +237,7 @@ def _from_arrays(file: IO[bytes], source: Source, stack: ExitStack) -> MergedFil
         number, entry = numbers[process], index["processes"][process]
         with _reading(source):
             if process not in totals:
-                keys = "yields", "shared", "nans"
-                totals[process] = [archive.read_array(f"{number}/{key}") for key in keys]
+                totals[process] = [archive.read_array(f"{number}/{key}") for key in _TOTALS]
             bins = np.array([archive.read_array(f"{number}/bins_{one}") for one in at])
         yields, shared, nans = totals[process]
         counts = yields[at], shared[np.ix_(at, at)], nans[at]

@@ -5,7 +5,7 @@ variations, and a background from data is made from other processes.
 """
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from operator import add as plus
 from pathlib import Path
@@ -37,7 +37,7 @@ def merge(
     """
     if axis and not axis.variations:
         composition = replace(composition, alternatives={})
-    plain = _Processes(settings.variable, "", composition, sources, axis)
+    reader = _ProcessReader(settings.variable, composition, sources, axis)
     subtractions = {
         name: Subtraction(name, one, not composition.by_dataset)
         for name, one in composition.estimates.items()
@@ -45,18 +45,18 @@ def merge(
 
     def finished(name: str, one: Histograms) -> Histograms:
         sums = replace(one.processes[EVENTS], is_data=name in settings.data)
-        named = replace(one, variable=settings.variable, processes={name: sums})
-        return replace(named, notes=settings.notes).only(composition.categories or one.categories)
+        one = replace(one, variable=settings.variable, processes={name: sums}, notes=settings.notes)
+        return one.only(composition.categories or one.categories)
 
     for name in composition.subsamples:
-        histograms = plain.process(name)
+        histograms = reader.process(name)
         for subtraction in subtractions.values():
             subtraction.add(name, histograms)
         yield finished(name, histograms)
     for name, subtraction in subtractions.items():
         estimate = subtraction.estimate
         if estimate.factor and estimate.extrapolations:
-            weighted = _Processes(settings.variable, name, composition, sources, axis)
+            weighted = replace(reader, estimate=name)
             for process in (*estimate.data, *estimate.subtracted):
                 subtraction.add_weighted(process, weighted.process(process))
         sums = symmetrised(subtraction.result(composition.is_test), estimate.symmetries)
@@ -64,24 +64,22 @@ def merge(
         yield finished(shown, replace(histograms, processes={EVENTS: sums}))
 
 
-class _Processes:
-    """Reads one variable of the simulation and the data, with the weight of `estimate` if any."""
+@dataclass
+class _ProcessReader:
+    """Reads one variable of simulation and data, and adds up the subsamples of each process."""
 
-    def __init__(
-        self,
-        variable: str,
-        estimate: str,
-        composition: Composition,
-        sources: Sources,
-        axis: Axis | None,
-    ) -> None:
-        self._variable, self._estimate, self._composition = variable, estimate, composition
-        self._sources, self._axis = sources, axis
-        self._empty: Histograms | None = None
+    variable: str
+    composition: Composition
+    sources: Sources
+    axis: Axis | None
+    #: The background from data whose further weight the events have, if any.
+    estimate: str = ""
+    # The bins and categories of the first subsample that was read.
+    _empty: Histograms | None = field(default=None, init=False)
 
     def process(self, name: str) -> Histograms:
         """Return a process with all its variations, under the name `EVENTS`."""
-        composition, nominal = self._composition, dict[Subsample, Sums]()
+        composition, nominal = self.composition, dict[Subsample, Sums]()
 
         def parts() -> Iterator[Histograms]:
             for one in composition.subsamples[name]:
@@ -104,12 +102,12 @@ class _Processes:
         return replace(total, processes={EVENTS: symmetrised(sums, composition.symmetries)})
 
     def _read(self, subsample: Subsample) -> Histograms:
-        entry = entry_name(self._variable, subsample.selection, self._estimate)
-        files = self._sources(subsample.dataset)
+        entry = entry_name(self.variable, subsample.selection, self.estimate)
+        files = self.sources(subsample.dataset)
         total = add(
-            replace(read_split(file, entry, self._axis), variable=self._variable) for file in files
+            replace(read_split(file, entry, self.axis), variable=self.variable) for file in files
         )
-        if left_out := [n for n, own in self._composition.unvaried.items() if subsample in own]:
+        if left_out := [n for n, own in self.composition.unvaried.items() if subsample in own]:
             total = replace(total, processes={EVENTS: _without(total.processes[EVENTS], left_out)})
         self._empty = self._empty or replace(total, processes={})
         # This checks the bins, and gives every subsample the same order of categories.
@@ -125,13 +123,13 @@ def _change(alternative: Alternative, nominal_of: Callable[[Iterable[Subsample]]
     """Return what alternative samples add to a process: zero, except in their Up and Down."""
     replaced = nominal_of(alternative.replaces)
     up, down = (nominal_of(s) if s else replaced for s in (alternative.up, alternative.down))
-    sides = replaced, up, down
+    samples = replaced, up, down
     change = Sums(
         (NOMINAL, *variations_of([alternative.name])),
-        np.concatenate([side.bins - replaced.bins for side in sides], axis=1),
-        np.concatenate([side.yields - replaced.yields for side in sides], axis=1),
+        np.concatenate([one.bins - replaced.bins for one in samples], axis=1),
+        np.concatenate([one.yields - replaced.yields for one in samples], axis=1),
         np.zeros_like(replaced.shared),
-        np.concatenate([side.nans - replaced.nans for side in sides], axis=1),
+        np.concatenate([one.nans - replaced.nans for one in samples], axis=1),
     )
     symmetry = alternative.symmetry
     return symmetrised(change, {alternative.name: symmetry} if symmetry else {})

@@ -31,10 +31,11 @@ NOMINAL = ""
 
 @dataclass(frozen=True, eq=False)
 class Sums:
-    """What one dataset or process adds up to. In `bins` and `yields` the last axis is sumw, sumw2.
+    """The histograms and yields of one dataset or process, as arrays.
 
-    Blinded numbers are NaN, so that they stay hidden in any sum they enter. The members of a PDF
-    are variations like any other here, until `combined` makes an Up and a Down of them.
+    In `bins` and `yields` the last axis is sumw, sumw2. Blinded numbers are NaN, so that they stay
+    hidden in any sum they enter. The members of a PDF are variations like any other here, until
+    `combined` makes an Up and a Down of them.
     """
 
     variations: tuple[str, ...]  # NOMINAL first, then such as "pileupUp"
@@ -113,7 +114,7 @@ class Histograms:
     processes: dict[str, Sums]
     per_object: bool = False  # a jagged variable: an event can be in several bins
     notes: tuple[str, ...] = ()  # why this is not the whole result: a selection, a test run
-    #: For two processes that share simulated events: what their sum's sumw2 has beyond their own.
+    #: For pairs of processes that share simulated events: twice their covariance, as sumw2.
     crossed: tuple[tuple[frozenset[str], Sums], ...] = ()
     #: For two dimensions: the edges along y, and the names of the two variables.
     y_edges: Floats | None = None
@@ -226,7 +227,7 @@ class Histograms:
         if len(wanted) < 2 or not np.all(np.diff(wanted) > 0):
             raise ConfigError(f"x_rebin of '{self.variable}': expected two or more rising edges.")
         nearest = np.abs(present - wanted[:, None]).argmin(axis=1)
-        off = np.abs(present[nearest] - wanted) > _slack(present)
+        off = np.abs(present[nearest] - wanted) > _tolerance(present)
         off[1:] |= np.diff(nearest) == 0
         if off.any():
             raise ConfigError(
@@ -327,15 +328,15 @@ class Histograms:
             )
 
 
-def _slack(edges: Floats) -> float:
-    """Return the tolerance for comparing edges, which covers the rounding of a decimal like 0.3."""
+def _tolerance(edges: Floats) -> float:
+    """Return how far apart two equal edges may be, from the rounding of a decimal like 0.3."""
     return 1e-9 * float(np.diff(edges).min())
 
 
 def _overlapping(edges: Floats, ranges: Ranges) -> NDArray[np.bool_]:
     """Return which bins, flow bins included, overlap any of the ranges."""
     bounds = np.concatenate([[-np.inf], edges, [np.inf]])
-    starts, ends = bounds[:-1] + _slack(edges), bounds[1:] - _slack(edges)
+    starts, ends = bounds[:-1] + _tolerance(edges), bounds[1:] - _tolerance(edges)
     found = np.zeros(len(starts), bool)
     for low, high in ranges:
         found |= (starts < high) & (ends > low)

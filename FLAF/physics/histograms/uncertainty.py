@@ -11,9 +11,12 @@ import numpy as np
 from FLAF.physics.histograms.members import combine, combined_names, probe_of, probed
 from FLAF.physics.histograms.results import Floats, Histograms, Sums
 
+#: The probability on each side of a central 68% interval.
+ONE_SIGMA_TAIL = 0.15865525393145707
+
 
 @dataclass(frozen=True)
-class Estimate:
+class ValueWithErrors:
     """A value with its uncertainties, of one shape. The systematic `up` and `down` are >= 0."""
 
     value: Floats
@@ -32,7 +35,7 @@ def total(histograms: Histograms, processes: Sequence[str]) -> Sums:
     return sums
 
 
-def estimate(variations: Sequence[str], cells: Floats) -> Estimate:
+def estimate(variations: Sequence[str], cells: Floats) -> ValueWithErrors:
     """Work out the uncertainties from sumw and sumw2, shaped (variation, ..., 2), nominal first.
 
     Each systematic gives its largest rise to `up` and its largest fall to `down`, so one whose
@@ -47,7 +50,7 @@ def estimate(variations: Sequence[str], cells: Floats) -> Estimate:
         rises = np.maximum.reduceat(np.maximum(moves, 0), starts)
         falls = np.minimum.reduceat(np.minimum(moves, 0), starts)
         up, down = np.sqrt((rises**2).sum(axis=0)), np.sqrt((falls**2).sum(axis=0))
-    return Estimate(nominal, np.sqrt(cells[0, ..., 1]), up, down)
+    return ValueWithErrors(nominal, np.sqrt(cells[0, ..., 1]), up, down)
 
 
 @lru_cache(256)

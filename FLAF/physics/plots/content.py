@@ -8,12 +8,11 @@ from numpy.typing import NDArray
 from scipy.special import gammaincinv
 
 from FLAF.physics.histograms.results import Floats, Histograms
-from FLAF.physics.histograms.uncertainty import estimate, total
+from FLAF.physics.histograms.uncertainty import ONE_SIGMA_TAIL, estimate, total
 from FLAF.physics.plots.settings import PlotSettings, Style
 
 # Anything in square brackets is a unit. Round ones also hold arguments, as in "pT (jet)".
 _UNIT = re.compile(r"\s(?:\[([^\[\]]+)\]|\(([kMGT]eV|[cm]m|rad)\))\s*$")
-_ONE_SIGMA_TAIL = 0.15865525393145707
 
 
 @dataclass(frozen=True)
@@ -62,10 +61,8 @@ def content_of(histograms: Histograms, category: str, settings: PlotSettings) ->
     """Rebin, blind and scale one category. A process without a style or histograms is left out."""
     shown = histograms.shown(category, settings.views[category])
     widths = np.diff(shown.edges) if settings.divide_by_bin_width else np.ones(len(shown.edges) - 1)
-    present = [style for style in settings.styles if style.process in shown.processes]
     data, backgrounds, signals = (
-        [style for style in present if style.role == role]
-        for role in ("data", "background", "signal")
+        settings.styles_of(role, shown.processes) for role in ("data", "background", "signal")
     )
     backgrounds = [style for style in signals if style.stacked] + backgrounds
     signals = [style for style in signals if not style.stacked]
@@ -120,5 +117,5 @@ def y_title_of(edges: Floats, per_object: bool, settings: PlotSettings) -> str:
 
 def poisson_interval(counts: Floats) -> Band:
     """Return the counts with Garwood's central 68% interval."""
-    low = np.where(counts == 0, 0.0, gammaincinv(counts, _ONE_SIGMA_TAIL))
-    return Band(counts, low, gammaincinv(counts + 1, 1 - _ONE_SIGMA_TAIL))
+    low = np.where(counts == 0, 0.0, gammaincinv(counts, ONE_SIGMA_TAIL))
+    return Band(counts, low, gammaincinv(counts + 1, 1 - ONE_SIGMA_TAIL))

@@ -1,7 +1,7 @@
 """What all figures share: the CMS style, the heading, the colours, and saving."""
 
-from collections.abc import Iterable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import cycle
 from math import dist
 from pathlib import Path
@@ -41,13 +41,15 @@ class PlotFigure(Figure):
         super().draw(renderer)
 
 
-def cms_style() -> AbstractContextManager[None]:
-    """Return the context in which to build and save a figure."""
+@contextmanager
+def cms_style() -> Iterator[None]:
+    """Set the style in which to build and save a figure, as a `with` block or a decorator."""
     # The second family has the symbols that the CMS font lacks.
     fonts = ["TeX Gyre Heros", "DejaVu Sans"]
     # A fixed place for the unused title spares matplotlib from measuring the axes.
     own = {"font.family": fonts, "text.usetex": False, "axes.titley": 1.0}
-    return matplotlib.rc_context(mplhep.style.CMS | own)
+    with matplotlib.rc_context(mplhep.style.CMS | own):
+        yield
 
 
 def draw_heading(axes: Axes, heading: Heading) -> None:

@@ -1,4 +1,4 @@
-"""The frame of a histogram plot: its panels, axes and titles."""
+"""The panels and axes of a histogram plot, and the steps and points that are drawn in them."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +13,7 @@ from matplotlib.patches import StepPatch
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, NullLocator
 
 from FLAF.physics.histograms.results import Floats
+from FLAF.physics.plots.content import Band, is_uneven
 from FLAF.physics.plots.figure import PlotFigure, draw_heading, shrink_to_fit
 from FLAF.physics.plots.markup import literal, typeset
 from FLAF.physics.plots.settings import PlotSettings, check_log_axis
@@ -44,7 +45,7 @@ def new_frame(edges: Floats, variable: str, settings: PlotSettings, with_ratio: 
         main = figure.add_axes((_LEFT, 0.11, _WIDTH, 0.82))
     for axes in figure.axes:
         axes.set_autoscale_on(False)
-        _set_x_axis(axes, edges, settings.log_x, variable)
+        set_range(axes, "x", edges, settings.log_x, variable)
         # Titles at fixed places spare matplotlib from measuring all the numbers on the axes.
         axes.yaxis.set_label_coords(-0.125, 1 if axes is main else 0.5)
         axes.xaxis.set_label_coords(1, -0.043 / axes.get_position().height)
@@ -60,6 +61,60 @@ def draw_steps(axes: Axes, values: Floats, edges: Floats, **style: Any) -> StepP
     patch = StepPatch(values, edges, **{"baseline": None, "fill": False, **style})
     axes.add_artist(patch)
     return patch
+
+
+def draw_points(axes: Axes, edges: Floats, band: Band, log_x: bool) -> Any:
+    """Draw points with error bars. Horizontal bars show the bin widths, if those vary."""
+    errors = [band.value - band.low, band.high - band.value]
+    centres, size = _centres(edges, log_x), 7 if len(edges) < 60 else 4
+    widths = [centres - edges[:-1], edges[1:] - centres] if is_uneven(edges) else None
+    return axes.errorbar(
+        centres, band.value, errors, widths, fmt="o", color="black", ms=size, zorder=4
+    )
+
+
+def draw_ratio_band(axes: Axes, edges: Floats, low: Floats, high: Floats) -> None:
+    """Draw the line at 1 in a ratio panel, and the hatched uncertainty from `low` to `high`."""
+    low, high = np.nan_to_num(low, nan=1), np.nan_to_num(high, nan=1)
+    draw_steps(axes, high, edges, baseline=low, **HATCHED)
+    axes.axhline(1, color="black", lw=1)
+
+
+def draw_ratio_points(axes: Axes, edges: Floats, ratio: Band, reach: float, log_x: bool) -> None:
+    """Draw ratios in a panel that spans a little more than 1 +- `reach`.
+
+    A triangle marks each ratio outside the panel, which would otherwise look like an empty bin.
+    """
+    draw_points(axes, edges, ratio, log_x)
+    axes.set_ylim(1 - 1.15 * reach, 1 + 1.15 * reach)
+    for sign, marker in ((1, "^"), (-1, "v")):
+        beyond = _centres(edges, log_x)[sign * (ratio.value - 1) > 1.15 * reach]
+        if len(beyond):
+            heights = np.full(len(beyond), 1 + sign * reach)
+            axes.plot(beyond, heights, marker, mfc="white", mec="black", zorder=5)
+
+
+def label_ratio_axis(axes: Axes, title: str) -> None:
+    """Give a ratio panel its title, and round numbers that suit any range."""
+    axes.yaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+    axes.yaxis.set_major_formatter("{x:g}")
+    axes.set_ylabel(title, loc="center", size=22)
+
+
+def set_range(axes: Axes, way: str, edges: Floats, logarithmic: bool, variable: str) -> None:
+    """Make the "x" or "y" axis span the bins of a variable."""
+    lowest, axis = edges[0], axes.xaxis if way == "x" else axes.yaxis
+    if logarithmic:
+        check_log_axis(variable, edges.tolist(), way)
+        axes.set(**{f"{way}scale": "log"})
+        axis.set_minor_formatter(NullFormatter())
+        # A first bin that starts at zero has no lower edge here; its point must still show.
+        lowest = edges[0] if edges[0] > 0 else edges[1] / 4
+        if (span := edges[-1] / lowest) < 200:
+            # Powers of ten alone would leave so short an axis almost without numbers.
+            axis.set_major_locator(MaxNLocator(5) if span < 10 else LogLocator(subs=(1, 2, 5)))
+            axis.set_major_formatter("{x:g}")
+    axes.set(**{f"{way}lim": (lowest, edges[-1])})
 
 
 def set_y_axis(
@@ -105,6 +160,11 @@ def draw_ticks(frame: Frame) -> None:
             axis.set_major_formatter(NullFormatter())
 
 
+def _centres(edges: Floats, log_x: bool) -> Floats:
+    low, high = edges[:-1], edges[1:]
+    return np.where(log_x & (low > 0), np.sqrt(abs(low * high)), (low + high) / 2)
+
+
 def _draw_marks(axes: Axes, axis: Axis, along: Floats, **size: Any) -> None:
     for side in (0, 1):
         across = np.full(len(along), side)
@@ -134,24 +194,3 @@ def _draw_numbers(axes: Axes, axis: Axis, ticks: Floats) -> None:
     if factor := formatter.get_offset():
         place = (0.15, -75 / height) if axis is axes.xaxis else (-0.01, 1 + 5 / height)
         axes.text(*place, factor, ha="right", **style)
-
-
-def _set_x_axis(axes: Axes, edges: Floats, log_x: bool, variable: str) -> None:
-    if not log_x:
-        axes.set_xlim(edges[0], edges[-1])
-        return
-    check_log_axis(variable, edges.tolist())
-    axes.set_xscale("log")
-    # A first bin that starts at zero has no left edge here; its point must still show.
-    left = edges[0] if edges[0] > 0 else edges[1] / 4
-    axes.set_xlim(left, edges[-1])
-    number_log_axis(axes.xaxis, edges[-1] / left)
-
-
-def number_log_axis(axis: Axis, span: float) -> None:
-    """Choose the numbers on a logarithmic axis whose upper end is `span` times its lower."""
-    axis.set_minor_formatter(NullFormatter())
-    if span < 200:
-        # Powers of ten alone would leave so short an axis almost without numbers.
-        axis.set_major_locator(MaxNLocator(5) if span < 10 else LogLocator(subs=(1, 2, 5)))
-        axis.set_major_formatter("{x:g}")

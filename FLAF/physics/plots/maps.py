@@ -9,14 +9,13 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap, LogNorm, Normalize
-from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from FLAF.physics.histograms.results import Floats, Histograms
 from FLAF.physics.plots.figure import PlotFigure, cms_style, draw_heading, save, shrink_to_fit
-from FLAF.physics.plots.frame import number_log_axis
+from FLAF.physics.plots.frame import set_range
 from FLAF.physics.plots.markup import caption_of, literal, typeset
-from FLAF.physics.plots.settings import MAX_SIGNALS, PlotSettings, check_log_axis
+from FLAF.physics.plots.settings import MAX_SIGNALS, PlotSettings, Style
 
 _BLINDED = "0.8"
 # In inches: one panel with its titles and colour scale, and the heading above all panels.
@@ -24,7 +23,7 @@ _WIDTH, _HEIGHT, _HEADING = 8.6, 7.2, 1.3
 
 
 @dataclass(frozen=True)
-class Map:
+class MapPanel:
     """One panel. Its arrays are indexed by x, then y."""
 
     title: str
@@ -34,39 +33,35 @@ class Map:
     is_ratio: bool = False
 
 
+def maps_of(shown: Histograms, category: str, settings: PlotSettings) -> list[MapPanel]:
+    """Return the panels, from histograms that are already rebinned and blinded."""
+    areas = np.outer(*map(np.diff, shown.axes))
+    divisor = areas if settings.divide_by_bin_width else np.ones_like(areas)
+
+    def summed(styles: Sequence[Style], title: str) -> list[MapPanel]:
+        if not styles:
+            return []
+        values = sum(shown.bins(category, style.process)[0] for style in styles) / divisor
+        return [MapPanel(title, values, np.isnan(values))]
+
+    backgrounds = summed(settings.styles_of("background", shown.processes), "Backgrounds")
+    data = summed(settings.styles_of("data", shown.processes), "Data")
+    ratios = []
+    if backgrounds and data and not data[0].blinded.all():
+        expected = np.where(backgrounds[0].values > 0, backgrounds[0].values, np.nan)
+        ratios = [
+            MapPanel("Data / Bkg.", data[0].values / expected, data[0].blinded, is_ratio=True)
+        ]
+    signals = settings.styles_of("signal", shown.processes)[:MAX_SIGNALS]
+    others = [one for style in signals for one in summed([style], typeset(style.title))]
+    return [*backgrounds, *data, *ratios, *others]
+
+
+@cms_style()
 def draw_maps(
     histograms: Histograms, category: str, settings: PlotSettings, targets: Sequence[Path]
 ) -> None:
     """Draw one category of two-dimensional `histograms`, and save it to each of the `targets`."""
-    with cms_style():
-        save(maps_figure(histograms, category, settings), targets)
-
-
-def maps_of(shown: Histograms, category: str, settings: PlotSettings) -> list[Map]:
-    """Return the panels, from histograms that are already rebinned and blinded."""
-    areas = np.outer(*map(np.diff, shown.axes))
-    divisor = areas if settings.divide_by_bin_width else np.ones_like(areas)
-    styles = [style for style in settings.styles if style.process in shown.processes]
-
-    def summed(processes: Sequence[str], title: str) -> list[Map]:
-        if not processes:
-            return []
-        values = sum(shown.bins(category, name)[0] for name in processes) / divisor
-        return [Map(title, values, np.isnan(values))]
-
-    backgrounds = summed([s.process for s in styles if s.role == "background"], "Backgrounds")
-    data = summed([s.process for s in styles if s.role == "data"], "Data")
-    ratios = []
-    if backgrounds and data and not data[0].blinded.all():
-        expected = np.where(backgrounds[0].values > 0, backgrounds[0].values, np.nan)
-        ratios = [Map("Data / Bkg.", data[0].values / expected, data[0].blinded, is_ratio=True)]
-    signals = [style for style in styles if style.role == "signal"][:MAX_SIGNALS]
-    others = [one for style in signals for one in summed([style.process], typeset(style.title))]
-    return [*backgrounds, *data, *ratios, *others]
-
-
-def maps_figure(histograms: Histograms, category: str, settings: PlotSettings) -> Figure:
-    """Return the figure of `draw_maps`. Call it within `cms_style`."""
     shown = histograms.shown(category, settings.views[category])
     maps = maps_of(shown, category, settings)
     columns = 3 if len(maps) in (3, 5, 6) else min(max(len(maps), 1), 2)
@@ -96,10 +91,10 @@ def maps_figure(histograms: Histograms, category: str, settings: PlotSettings) -
         scale = Normalize(0.5, 1.5) if one.is_ratio else _colour_scale(alike, settings.log_z)
         panel, bar = axes_at(left, top, 5.6, 5.6), axes_at(left + 5.72, top, 0.25, 5.6)
         _draw_map(panel, bar, one, shown, scale, settings)
-    return figure
+    save(figure, targets)
 
 
-def _colour_scale(maps: Sequence[Map], logarithmic: bool) -> Normalize:
+def _colour_scale(maps: Sequence[MapPanel], logarithmic: bool) -> Normalize:
     values = np.nan_to_num(np.concatenate([one.values.ravel() for one in maps]))
     highest = float(values.max()) if values.max() > 0 else 1.0
     if logarithmic:
@@ -109,7 +104,12 @@ def _colour_scale(maps: Sequence[Map], logarithmic: bool) -> Normalize:
 
 
 def _draw_map(
-    axes: Axes, bar: Axes, one: Map, shown: Histograms, scale: Normalize, settings: PlotSettings
+    axes: Axes,
+    bar: Axes,
+    one: MapPanel,
+    shown: Histograms,
+    scale: Normalize,
+    settings: PlotSettings,
 ) -> None:
     """Draw one map. Empty bins stay white, and blinded ones are grey."""
     empty = np.isnan(one.values) | ((one.values == 0) & (not one.is_ratio))
@@ -132,14 +132,7 @@ def _draw_map(
 
     written, logarithmic = (settings.x_title, settings.y_title), (settings.log_x, settings.log_y)
     for at, way in enumerate("xy"):
-        edges, name = shown.axes[at], shown.axis_names[at]
-        lowest = edges[0]
-        if logarithmic[at]:
-            check_log_axis(shown.variable, edges.tolist(), way)
-            axes.set(**{f"{way}scale": "log"})
-            lowest = edges[0] if edges[0] > 0 else edges[1] / 4
-            number_log_axis(axes.yaxis if at else axes.xaxis, edges[-1] / lowest)
-        axes.set(**{f"{way}lim": (lowest, edges[-1])})
-        text = typeset(own) if (own := written[at]) else literal(name)
+        set_range(axes, way, shown.axes[at], logarithmic[at], shown.variable)
+        text = typeset(own) if (own := written[at]) else literal(shown.axis_names[at])
         label = axes.set_ylabel(text, size=22) if at else axes.set_xlabel(text, size=22)
         shrink_to_fit([label], axes.bbox.width)

@@ -1,6 +1,6 @@
 """The settings of a plot. It imports no physics library, so that the driver can build them."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 from math import fsum
 from typing import Annotated, Literal
@@ -87,6 +87,10 @@ class PlotSettings:
         "heading x_title y_title log_x log_y max_y_sf divide_by_bin_width signal_scale notes "
         "overlaps"
     )
+
+    def styles_of(self, role: str, processes: Container[str]) -> list[Style]:
+        """Return the styles of data, backgrounds or signals, for those among `processes`."""
+        return [one for one in self.styles if one.role == role and one.process in processes]
 
 
 def check_log_axis(variable: str, edges: Sequence[float], axis: str = "x") -> None:

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -12,11 +11,14 @@ from matplotlib.patches import Patch, Rectangle
 from matplotlib.ticker import FixedLocator
 
 from FLAF.physics.histograms.results import Floats, Histograms
-from FLAF.physics.plots.content import Band, Content, content_of, is_uneven, y_title_of
+from FLAF.physics.plots.content import Band, Content, content_of, y_title_of
 from FLAF.physics.plots.figure import cms_style, colours_of, save
 from FLAF.physics.plots.frame import (
     HATCHED,
     Frame,
+    draw_points,
+    draw_ratio_band,
+    draw_ratio_points,
     draw_steps,
     draw_ticks,
     new_frame,
@@ -36,6 +38,7 @@ def draw_plot(
     draw_content(content_of(histograms, category, settings), settings, category, targets)
 
 
+@cms_style()
 def draw_content(
     content: Content, settings: PlotSettings, category: str, targets: Sequence[Path]
 ) -> None:
@@ -43,13 +46,7 @@ def draw_content(
 
     `category` is the caption, unless `settings.titles` has one for it. `settings.views` is unused.
     """
-    with cms_style():
-        save(content_figure(content, settings, category), targets)
-
-
-def stack_figure(histograms: Histograms, category: str, settings: PlotSettings) -> Figure:
-    """Return the figure of one category. Call it within `cms_style`."""
-    return content_figure(content_of(histograms, category, settings), settings, category)
+    save(content_figure(content, settings, category), targets)
 
 
 def content_figure(content: Content, settings: PlotSettings, category: str) -> Figure:
@@ -110,43 +107,13 @@ def _draw_processes(axes: Axes, content: Content, settings: PlotSettings) -> Ent
     return entries
 
 
-def _centres(edges: Floats, log_x: bool) -> Floats:
-    middle = (edges[:-1] + edges[1:]) / 2
-    return (
-        np.where(edges[:-1] > 0, np.sqrt(abs(edges[:-1] * edges[1:])), middle) if log_x else middle
-    )
-
-
-def draw_points(axes: Axes, edges: Floats, band: Band, log_x: bool) -> Any:
-    """Draw points with error bars. Horizontal bars show the bin widths, if those vary."""
-    errors = [band.value - band.low, band.high - band.value]
-    centres, size = _centres(edges, log_x), 7 if len(edges) < 60 else 4
-    widths = [centres - edges[:-1], edges[1:] - centres] if is_uneven(edges) else None
-    return axes.errorbar(
-        centres, band.value, errors, widths, fmt="o", color="black", ms=size, zorder=4
-    )
-
-
 def _draw_ratio(axes: Axes, edges: Floats, data: Band, prediction: Band, log_x: bool) -> None:
     ratio, band = data.divided_by(prediction.value), prediction.divided_by(prediction.value)
-    high, low = np.nan_to_num(band.high, nan=1), np.nan_to_num(band.low, nan=1)
-    draw_steps(axes, high, edges, baseline=low, **HATCHED)
-    axes.axhline(1, color="black", lw=1)
-    draw_points(axes, edges, ratio, log_x)
     deviations = abs(ratio.value[np.isfinite(ratio.value)] - 1)
     reach = 0.5 if (deviations < 0.5).sum() >= 0.8 * len(deviations) else 1.0
-    axes.set_ylim(1 - 1.15 * reach, 1 + 1.15 * reach)
+    draw_ratio_band(axes, edges, band.low, band.high)
+    draw_ratio_points(axes, edges, ratio, reach, log_x)
     axes.yaxis.set_major_locator(FixedLocator([1 - reach, 1, 1 + reach]))
-    mark_points_beyond(axes, edges, ratio, reach, log_x)
-
-
-def mark_points_beyond(axes: Axes, edges: Floats, ratio: Band, reach: float, log_x: bool) -> None:
-    """Mark the ratios outside a panel of 1 +- 1.15 `reach`, which would look like empty bins."""
-    for sign, marker in ((1, "^"), (-1, "v")):
-        beyond = _centres(edges, log_x)[sign * (ratio.value - 1) > 1.15 * reach]
-        if len(beyond):
-            heights = np.full(len(beyond), 1 + sign * reach)
-            axes.plot(beyond, heights, marker, mfc="white", mec="black", zorder=5)
 
 
 def _shade_blinded(frame: Frame, content: Content, free: float) -> None:

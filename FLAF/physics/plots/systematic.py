@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
 
 from FLAF.physics.histograms.results import Floats, Histograms
 from FLAF.physics.histograms.uncertainty import total
@@ -14,8 +13,10 @@ from FLAF.physics.plots.content import y_title_of
 from FLAF.physics.plots.figure import cms_style, save
 from FLAF.physics.plots.frame import (
     HATCHED,
+    draw_ratio_band,
     draw_steps,
     draw_ticks,
+    label_ratio_axis,
     new_frame,
     set_y_axis,
 )
@@ -26,12 +27,12 @@ from FLAF.physics.plots.settings import PlotSettings
 _LINES = {"Up": {"ec": "#bd1f01", "lw": 2.5}, "Down": {"ec": "#3f90da", "lw": 2.5, "ls": "--"}}
 
 
+@cms_style()
 def draw_systematic(
     histograms: Histograms, category: str, settings: PlotSettings, targets: Sequence[Path]
 ) -> None:
     """Draw `settings.systematic` for the sum of `settings.styles`, and save it to the `targets`."""
-    with cms_style():
-        save(systematic_figure(histograms, category, settings), targets)
+    save(systematic_figure(histograms, category, settings), targets)
 
 
 def systematic_figure(histograms: Histograms, category: str, settings: PlotSettings) -> Figure:
@@ -65,18 +66,15 @@ def systematic_figure(histograms: Histograms, category: str, settings: PlotSetti
     set_y_axis(frame.main, title, values.ravel(), nominal + error, settings, free)
     assert frame.ratio is not None
     divisor = np.where(nominal > 0, nominal, np.nan)
-    _draw_ratios(frame.ratio, edges, values[1:] / divisor, np.nan_to_num(error / divisor))
+    _draw_ratios(frame.ratio, edges, values[1:] / divisor, error / divisor)
     draw_ticks(frame)
     return frame.figure
 
 
 def _draw_ratios(axes: Axes, edges: Floats, ratios: Floats, error: Floats) -> None:
-    draw_steps(axes, 1 + error, edges, baseline=1 - error, **HATCHED)
-    axes.axhline(1, color="black", lw=1)
+    draw_ratio_band(axes, edges, 1 - error, 1 + error)
     for line, ratio in zip(_LINES.values(), ratios, strict=True):
         draw_steps(axes, ratio, edges, **line)
     reach = 1.25 * float(np.clip(np.nan_to_num(abs(ratios - 1)).max(), 0.002, 1))
     axes.set_ylim(1 - reach, 1 + reach)
-    axes.yaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
-    axes.yaxis.set_major_formatter("{x:g}")
-    axes.set_ylabel("Var. / Nom.", loc="center", size=22)
+    label_ratio_axis(axes, "Var. / Nom.")

@@ -31,27 +31,20 @@ def event_yields(
         roles: Whether each process is data, a background or a signal.
         blinded: The categories whose data is hidden.
     """
-    columns = {
-        category: _column(one, roles, category in blinded, lambda sums: sums.yields[0])
-        for category, one in shown.items()
-    }
-    return _by_process(title, columns, next(iter(shown.values())).notes)
+    notes = next(iter(shown.values())).notes
+    return _by_process(title, shown, roles, blinded, lambda sums: sums.yields[0], notes)
 
 
 def histogram_yields(
     title: str, shown: Mapping[str, Histograms], roles: Roles, blinded: Collection[str]
 ) -> Table:
     """Tabulate the integrals of the histograms. The arguments are those of `event_yields`."""
-    columns = {
-        category: _column(one, roles, category in blinded, lambda sums: sums.bins[0].sum(axis=1))
-        for category, one in shown.items()
-    }
     notes = [note for one in shown.values() for note in one.notes]
     for category, one in shown.items():
         counted = [s for s in one.processes.values() if not (s.is_data and category in blinded)]
         if nans := sum(int(sums.nans[0, 0]) for sums in counted):
             notes.append(f"In {category}, {nans} unweighted value(s) are NaN and in no bin.")
-    return _by_process(title, columns, tuple(dict.fromkeys(notes)))
+    return _by_process(title, shown, roles, blinded, lambda sums: sums.bins[0].sum(axis=1), notes)
 
 
 def cutflow(
@@ -96,9 +89,9 @@ def cutflow(
 
 
 def _keeps_nearly_all(flows: Mapping[Part, list[CutYield]]) -> bool:
-    """Tell whether the cuts remove next to nothing in an era, whose first row is then its total.
+    """Tell whether the cuts keep over 90% of an era's events, so that its first row unblinds it.
 
-    The sum of eras must hide that row too, or the others could be subtracted from it.
+    A sum of eras must then hide that row too, or the other eras could be subtracted from it.
     """
     surplus = defaultdict[str, float](float)
     for part, flow in flows.items():
@@ -127,6 +120,7 @@ def _errors(flows: Mapping[Part, list[CutYield]], cuts: int) -> dict[Part, Float
 
 
 def _groups(roles: Roles, present: Collection[str]) -> Iterator[tuple[str, list[str]]]:
+    """Yield the name and the processes of each entry: backgrounds, their total, signals, data."""
     for role in ("background", "signal", "data"):
         names = [name for name in roles if roles[name] == role and name in present]
         yield from ((name, [name]) for name in names)
@@ -134,29 +128,29 @@ def _groups(roles: Roles, present: Collection[str]) -> Iterator[tuple[str, list[
             yield TOTAL, names
 
 
-def _column(
-    one: Histograms, roles: Roles, blinded: bool, numbers: Callable[[Sums], Floats]
-) -> dict[str, Cell]:
-    column = {}
-    for name, members in _groups(roles, one.processes):
-        sums = total(one, members)
-        found, events = estimate(sums.variations, numbers(sums)), int(sums.shared[0, 0])
-        if sums.is_data:
-            hidden = blinded or np.isnan(found.value)
-            column[name] = BLINDED if hidden else Cell(float(found.value), events=events)
-        else:
-            varied = sums.has_systematics
-            up, down = (float(found.up), float(found.down)) if varied else (None, None)
-            column[name] = Cell(float(found.value), float(found.stat), up, down, events)
-    return column
-
-
-def _by_process(title: str, columns: dict[str, dict[str, Cell]], notes: tuple[str, ...]) -> Table:
+def _by_process(
+    title: str,
+    shown: Mapping[str, Histograms],
+    roles: Roles,
+    blinded: Collection[str],
+    numbers: Callable[[Sums], Floats],
+    notes: Sequence[str],
+) -> Table:
+    """Tabulate by process and category. `numbers` picks sumw and sumw2 for each variation."""
     rows: dict[str, dict[str, Cell]] = {}
-    for category, column in columns.items():
-        for process, cell in column.items():
-            rows.setdefault(process, {})[category] = cell
-    return Table(title, "Process", tuple(columns), rows, notes)
+    for category, one in shown.items():
+        for name, members in _groups(roles, one.processes):
+            sums = total(one, members)
+            found, events = estimate(sums.variations, numbers(sums)), int(sums.shared[0, 0])
+            if sums.is_data:
+                hidden = category in blinded or np.isnan(found.value)
+                cell = BLINDED if hidden else Cell(float(found.value), events=events)
+            else:
+                varied = sums.has_systematics
+                up, down = (float(found.up), float(found.down)) if varied else (None, None)
+                cell = Cell(float(found.value), float(found.stat), up, down, events)
+            rows.setdefault(name, {})[category] = cell
+    return Table(title, "Process", tuple(shown), rows, tuple(dict.fromkeys(notes)))
 
 
 def _in_order(sequences: Sequence[Sequence[str]]) -> list[str]:
@@ -181,6 +175,6 @@ def _in_order(sequences: Sequence[Sequence[str]]) -> list[str]:
 
 
 def _at_each(cuts: Sequence[str], flow: Sequence[CutYield]) -> list[CutYield]:
-    """Return a dataset's row for each cut. One in another order never gets its events back."""
+    """Return a dataset's row for each cut: the latest of its own rows that has come up so far."""
     own = {row.name: at for at, row in enumerate(flow)}
     return [flow[at] for at in accumulate((own.get(cut, 0) for cut in cuts), max)]

@@ -11,7 +11,7 @@ from FLAF.physics.plots.content import content_of, poisson_interval
 from FLAF.physics.plots.figure import cms_style, colours_of
 from FLAF.physics.plots.markup import typeset
 from FLAF.physics.plots.settings import Heading, PlotSettings, Style, luminosity_label
-from FLAF.physics.plots.stack import draw_plot, stack_figure
+from FLAF.physics.plots.stack import content_figure, draw_plot
 from FLAF.physics.plots.systematic import systematic_figure
 from tests.physics.histograms.samples import histograms, sums
 
@@ -27,7 +27,8 @@ SETTINGS = PlotSettings({"all": View()}, STYLES)
 
 def figure_of(made=MADE, **changes):
     with cms_style():
-        return stack_figure(made, "all", replace(SETTINGS, **changes))
+        settings = replace(SETTINGS, **changes)
+        return content_figure(content_of(made, "all", settings), settings, "all")
 
 
 def points(axes):
