@@ -5,7 +5,7 @@ that occurs. An entry is added only once, to the slot of its cell and its bin. T
 category are then those of its cells.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -111,7 +111,9 @@ class Accumulator:
         fitting = max(4, _SLOTS // self.grid.size)
         self.max_cells = MAX_CELLS if fitting >= MAX_CELLS else 1 << (fitting.bit_length() - 1 & ~1)
 
-    def add(self, row: int, binned: Binned, cells: Cells, pairs: Pairs) -> None:
+    def add(
+        self, row: int, binned: Binned, cells: Cells, pairs: Pairs, alike: Iterable[int]
+    ) -> None:
         """Add one variation.
 
         Args:
@@ -119,6 +121,7 @@ class Accumulator:
             binned: The variable's bins under that variation.
             cells: Those of the events.
             pairs: The weight of each event, from `with_squares`.
+            alike: The variations that differ from it only in weight, and so have as many NaN.
         """
         own, members = self._members(cells)
         if not len(members):
@@ -127,22 +130,16 @@ class Accumulator:
         first_slots = cells.of_event * np.array(width, np.min_scalar_type(cells.size * width))
         if binned.events is not None:
             first_slots, pairs = first_slots[binned.events], pairs[binned.events]
+        slots = first_slots + binned.index
         sums = np.zeros(cells.size * width, np.complex128)
-        np.add.at(sums, first_slots + binned.index, pairs)
+        np.add.at(sums, slots, pairs)
         # A weight that is not finite is reported once the chunk is done.
         with np.errstate(invalid="ignore"):
             by_category = members @ sums.view(np.float64).reshape(cells.size, 2 * width)
         self.bins[own, row] += by_category.reshape(-1, width, 2)[:, :-1]
-        self.count_nans([row], binned, cells)
-
-    def count_nans(self, rows: Sequence[int], binned: Binned, cells: Cells) -> None:
-        """Count the values that are NaN, for variations that have the same bins and cells."""
         if binned.has_nan:
-            entries = np.flatnonzero(binned.index == self.grid.size - 1)
-            events = entries if binned.events is None else binned.events[entries]
-            own, members = self._members(cells)
-            counts = members @ np.bincount(cells.of_event[events], minlength=cells.size)
-            self.nans[own, rows] += counts.astype(np.int64)[:, None]
+            counts = np.bincount(slots, minlength=len(sums))[width - 1 :: width]
+            self.nans[own, [row, *alike]] += (members @ counts).astype(np.int64)[:, None]
 
     def add_sums(self, rows: Sequence[int], cells: Cells, sums: Floats) -> None:
         """Add several variations, in rising order, from their sums shaped (slot, 2 * variation)."""

@@ -146,7 +146,7 @@ class _Filler:
             reweighted = {}
         rows = [row for row in range(len(self._stored)) if row not in reweighted]
         selections = self._selections(values, rows, cut_columns)
-        bins = self._add_singly(values, selections)
+        bins = self._add_singly(values, selections, list(reweighted))
         if reweighted:
             add_weight_variations(values, reweighted, bins, selections[0].cells)
 
@@ -172,7 +172,7 @@ class _Filler:
         return found
 
     def _add_singly(
-        self, values: ChunkValues, selections: dict[int, _Selection]
+        self, values: ChunkValues, selections: dict[int, _Selection], reweighted: list[int]
     ) -> dict[Accumulator, Binned]:
         """Add one variation at a time, and return the nominal bins of the variables that vary."""
         nominal: dict[Accumulator, Binned] = {}
@@ -183,8 +183,9 @@ class _Filler:
                 variation = self._stored[row]
                 changed = values.changes(sums.grid.columns, variation)
                 binned = values.binned(sums.grid, variation) if changed else own
+                alike = reweighted if sums.varies and not row else ()
                 for cells in selection.cells[sums.max_cells]:
-                    sums.add(row, binned, cells, selection.pairs)
+                    sums.add(row, binned, cells, selection.pairs, alike)
             if sums.varies:
                 nominal[sums] = replace(own, index=own.index.astype(np.min_scalar_type(width)))
         return nominal

@@ -29,6 +29,8 @@ def add_weight_variations(
 ) -> None:
     """Add the events of one chunk under variations that change only their weight.
 
+    Values that are NaN are left to `Accumulator.add`, which counts them with the nominal.
+
     Args:
         values: The chunk.
         variations: By its position in the sums, in rising order, each variation's stored name.
@@ -36,9 +38,6 @@ def add_weight_variations(
         cells: The nominal cells, for `MAX_CELLS` and for each variable's `max_cells`.
     """
     rows = list(variations)
-    for sums, binned in variables.items():
-        for group in cells[sums.max_cells]:
-            sums.count_nans(rows, binned, group)
     selected, cell = np.flatnonzero(values.column(SELECTED)), cells[MAX_CELLS][0].of_event
     if not len(selected):
         return
