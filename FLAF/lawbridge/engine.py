@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any
 
 import law
 import luigi
@@ -30,7 +30,6 @@ from FLAF.registry.backends import BATCH_BACKENDS
 if TYPE_CHECKING:
     from FLAF.engine.core.graph import Unit
     from FLAF.engine.runner.assignment import Assignment
-    from FLAF.lawbridge.workflows.job import RunningBranch
     from FLAF.registry.options import StepOptions
     from FLAF.steps.planning.plan import Plan, Request
 
@@ -176,9 +175,6 @@ class UserWorkflow(EngineWorkflow):
     """The base of `FLAF.Workflow`, with the methods that a user may override."""
 
     exclude_index = True
-
-    #: On a worker, the branch that it is running.
-    _running: "ClassVar[RunningBranch | None]" = None
 
     def branch_cost(self) -> float | None:
         """Return this branch's expected run time in seconds, by which jobs are packed."""

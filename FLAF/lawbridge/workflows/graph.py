@@ -5,13 +5,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 
 from FLAF.engine.core.fingerprint import digest_text
-from FLAF.engine.core.graph import Unit, UnitId, barrier, closure
+from FLAF.engine.core.graph import Deferred, Unit, UnitId, barrier, closure
 from FLAF.engine.runner.process import without_collecting
 from FLAF.errors import UsageError
 from FLAF.lawbridge.engine import EngineWorkflow, UserWorkflow
 from FLAF.lawbridge.workflows.layout import WorkflowPlan, select_branches
-from FLAF.lawbridge.workflows.requirements import numbers_of
-from FLAF.lawbridge.workflows.stage import WorkflowStage
+from FLAF.lawbridge.workflows.program import code_of
+from FLAF.lawbridge.workflows.requirements import numbers_of, requirements_of
+from FLAF.lawbridge.workflows.shipping import BranchPacker
+from FLAF.lawbridge.workflows.stage import Owners, WorkflowStage
 from FLAF.registry.options import StepOptions
 from FLAF.registry.steps import STEPS
 from FLAF.steps.planning.plan import Plan, Request
@@ -33,8 +35,10 @@ class WorkflowGraph:
         self._gates: dict[EngineWorkflow, Unit] = {}
         #: By step, the first task that asked for it, whose options it runs with.
         self._tasks: dict[str, EngineWorkflow] = {}
-        #: By address, the stage that declares each output.
-        self.owners: dict[str, WorkflowStage] = {}
+        self._items: dict[WorkflowStage, Deferred] = {}
+        #: The branches whose needs are being planned.
+        self._linking: set[tuple[WorkflowStage, int]] = set()
+        self._owners: Owners = {}
         #: The output folders; and for each folder above an output, one such output.
         self._folders: set[str] = set()
         self._parents: dict[str, str] = {}
@@ -72,16 +76,21 @@ class WorkflowGraph:
     def stage(self, task: UserWorkflow) -> WorkflowStage:
         whole = task.whole_workflow
         if whole not in self._stages:
-            self.note_options(task)
-            stage = WorkflowStage(self, whole)
+            requirements = requirements_of(whole)
+            for one in (task, *requirements.workflows):
+                self.note_options(one)
+            plan, code = self.plan_for(requirements.layout.request), code_of(self.plan, type(whole))
+            stage = WorkflowStage(requirements, plan, code, self._owners)
             self._claim_outputs(stage)
             self._stages[whole] = stage
+            self._items[stage] = Deferred(BranchPacker(stage, self.selected, self.pick).item)
         return self._stages[whole]
 
     def pick(self, whole: EngineWorkflow, numbers: Iterable[int]) -> list[Unit]:
         """Returns the units of these branches. Raises KeyError for a number that is no branch."""
         if isinstance(whole, UserWorkflow):
-            return self.stage(whole).pick(numbers)
+            stage = self.stage(whole)
+            return [stage.made.get(number) or self._link(stage, number) for number in numbers]
         return list(map(self._units_of(whole).__getitem__, numbers))
 
     def selected(self, task: EngineWorkflow) -> dict[int, Unit]:
@@ -90,21 +99,51 @@ class WorkflowGraph:
         numbers = numbers_of(task)
         return dict(zip(numbers, self.pick(task.whole_workflow, numbers), strict=True))
 
-    def barrier(self, task: EngineWorkflow) -> Unit:
+    def _link(self, stage: WorkflowStage, number: int) -> Unit:
+        """Makes the unit of a branch, after the units that it needs."""
+        if number not in stage.layout.outputs:
+            raise KeyError(number)
+        if (stage, number) in self._linking:
+            raise UsageError(f"Branch {number} of {stage.task} requires itself.")
+        self._linking.add((stage, number))
+        try:
+            return stage.make_unit(number, self._needs(stage, number), self._items[stage])
+        finally:
+            self._linking.remove((stage, number))
+
+    def _needs(self, stage: WorkflowStage, number: int) -> list[Unit]:
+        own, needs = stage.requirements.of(number), []
+        for whole, numbers in own.named.items():
+            try:
+                needs += self.pick(whole, numbers)
+            except KeyError as error:
+                raise UsageError(
+                    f"Branch {number} of {stage.task} requires branch {error} of {whole}, which "
+                    "has none of that number."
+                ) from None
+        needs += map(self._barrier, own.entire)
+        for task, whole, is_eager in stage.requirements.wholes:
+            if whole not in own.named or (not is_eager and stage.layout.reads_workflow_input):
+                needs.append(self._barrier(task))
+            elif not is_eager:
+                needs.append(self._gate(task))
+        return needs
+
+    def _barrier(self, task: EngineWorkflow) -> Unit:
         """Return a unit that groups all of a task's branches, for others to depend on."""
         if task not in self._barriers:
             units = list(self.selected(task).values())
             self._barriers[task] = barrier(_name("all of", task), units)
         return self._barriers[task]
 
-    def gate(self, task: EngineWorkflow) -> Unit:
+    def _gate(self, task: EngineWorkflow) -> Unit:
         """Return a unit that only waits for a task's branches, and enters no fingerprint."""
         if task not in self._gates:
             self._gates[task] = Unit(_name("the end of", task), None, fingerprint="gate")
         return self._gates[task]
 
     def _fill_gates(self, *, everything: bool) -> None:
-        """Makes each `gate` wait for its task's branches: all, or only those planned so far."""
+        """Makes each gate wait for its task's branches: all, or only those planned so far."""
         filled: set[EngineWorkflow] = set()
         while tasks := [task for task in self._gates if task not in filled]:
             for task in tasks:
@@ -125,18 +164,18 @@ class WorkflowGraph:
         """Raises if two branches share an output, or one lies in another's output folder."""
         for output in chain.from_iterable(stage.layout.outputs.values()):
             address = str(output.place)
-            if address in self.owners:
-                raise _clash(address, self.owners[address], address, stage)
-            self.owners[address] = stage
+            if address in self._owners:
+                raise _clash(address, self._owners[address], address, stage)
+            self._owners[address] = stage
             parent = address.rpartition("/")[0]
             while parent and parent not in self._parents:
                 if parent in self._folders:
-                    raise _clash(parent, self.owners[parent], address, stage)
+                    raise _clash(parent, self._owners[parent], address, stage)
                 self._parents[parent] = address
                 parent = parent.rpartition("/")[0]
             if output.is_folder:
                 if inner := self._parents.get(address):
-                    raise _clash(address, stage, inner, self.owners[inner])
+                    raise _clash(address, stage, inner, self._owners[inner])
                 self._refuse_to_empty(address, stage)
                 self._folders.add(address)
 

@@ -1,27 +1,23 @@
 """Runs one branch in a job, from the information that was recorded at submission."""
 
-import copy
 import os
-import pickle
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import chdir, contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any, NoReturn, Self
+from typing import Any
 
-import law
 import luigi
 
-from FLAF.engine.core.graph import Place
 from FLAF.engine.records.receipts import Receipt, write_receipt
 from FLAF.engine.runner.context import Context
 from FLAF.engine.storage.locations import open_storage
 from FLAF.errors import AnalysisError
-from FLAF.lawbridge.engine import UserWorkflow, output_watchers
-from FLAF.lawbridge.workflows.places import BranchOutput
+from FLAF.lawbridge.engine import output_watchers
+from FLAF.lawbridge.workflows.running import BranchItem, RunningBranch, WorkflowItem, unpacked
 from FLAF.lawbridge.workflows.written import clear, unfinished_marker, written_files
 
 
@@ -35,96 +31,6 @@ class WorkflowSettings:
     installed_code: str = ""
 
     always_fingerprinted = "installed_code"
-
-
-@dataclass(frozen=True, eq=False)
-class WorkflowItem:
-    """What all branches of a workflow are given in their jobs."""
-
-    #: The parameters, the branch map and the inputs of the workflow; None for what is never read.
-    payload: bytes
-    #: By era, the settings that are in the fingerprint; and the names of all settings.
-    configs: Mapping[str, Mapping[str, Any]]
-    keys: frozenset[str]
-    root: str
-    #: Where the inputs of the workflow lie.
-    paths: frozenset[str]
-
-
-@dataclass(frozen=True)
-class BranchItem:
-    """What one branch is given in its job."""
-
-    workflow: WorkflowItem
-    number: int
-    #: The branch's data, outputs and inputs, and its share of the eager requirements.
-    payload: bytes
-    outputs: tuple[BranchOutput, ...]
-    #: The receipts of the files that are about to be replaced.
-    old_receipts: tuple[Place, ...]
-    #: The files that the branch data and the parameters name.
-    files: tuple[str, ...]
-    #: Where those files, its inputs and its outputs lie. The fingerprint covers them already.
-    paths: frozenset[str]
-
-
-class RunningBranch:
-    """Gives the running branch its data, inputs and settings. Any other task gets an error."""
-
-    def __init__(self, item: BranchItem) -> None:
-        self.task: Any = None
-        self._workflow = item.workflow
-        self.data, self.output, self.input, self._eager_inputs = pickle.loads(item.payload)
-        _, self._branch_map, self._inputs = _unpacked(item.workflow)
-
-    def refuse(self, what: str) -> NoReturn:
-        raise AnalysisError(
-            f"run() asks for {what}, which a job cannot know and FLAF could not fingerprint. Pass "
-            "it in the branch data, or require it and use self.input()."
-        )
-
-    def of(self, task: Any, what: str) -> Self:
-        """Returns itself if `task` is the running one. During its `__init__`, any task passes."""
-        if self.task is not None and task is not self.task:
-            self.refuse(f"the {what} of {task}")
-        return self
-
-    def branch_map(self) -> Mapping[int, Any]:
-        branch_map: Mapping[int, Any] | None = self._branch_map
-        return self.refuse("the branch map") if branch_map is None else branch_map
-
-    def workflow_input(self) -> Any:
-        if self._inputs is None:
-            self.refuse("workflow_input() by a computed name")
-        return law.util.DotDict({**self._inputs, **self._eager_inputs})
-
-    def config_of(self, era: str) -> Mapping[str, Any]:
-        configs = self._workflow.configs
-        is_another_era = era and self.task and era != self.task.era
-        if era not in configs and (len(configs) > 1 or is_another_era):
-            self.refuse(f"the config of {era}")
-        values = configs.get(era, next(iter(configs.values())))
-        return _Config(self, copy.deepcopy(values), self._workflow.keys)
-
-
-class _Config(Mapping[str, Any]):
-    """The settings in a job. Reading one that is not in the fingerprint raises an error."""
-
-    def __init__(
-        self, running: RunningBranch, values: Mapping[str, Any], known: frozenset[str]
-    ) -> None:
-        self._running, self._values, self._known = running, values, known
-
-    def __getitem__(self, key: str) -> Any:
-        if key not in self._values and key in self._known:
-            self._running.refuse(f"the setting {key} by a computed name")
-        return self._values[key]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._values)
-
-    def __len__(self) -> int:
-        return len(self._values)
 
 
 def run_branch(context: Context, settings: WorkflowSettings) -> None:
@@ -171,25 +77,20 @@ def _task_class(name: str, _: WorkflowItem) -> Any:
 
 
 @lru_cache(maxsize=8)
-def _unpacked(item: WorkflowItem) -> Any:
-    return pickle.loads(item.payload)
-
-
-@lru_cache(maxsize=8)
 def _workflow(cls: Any, item: WorkflowItem) -> Any:
-    return cls(**_unpacked(item)[0])
+    return cls(**unpacked(item)[0])
 
 
 @contextmanager
 def _as_running(item: BranchItem) -> Iterator[RunningBranch]:
     """Makes all workflows answer from `item` within the block, and plan nothing."""
-    running = UserWorkflow._running = RunningBranch(item)
+    running = RunningBranch.current = RunningBranch(item)
     output_watchers.append(lambda task: running.refuse(f"the output of {task}"))
     try:
         yield running
     finally:
         output_watchers.pop()
-        UserWorkflow._running = None
+        RunningBranch.current = None
 
 
 @contextmanager

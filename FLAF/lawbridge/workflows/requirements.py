@@ -47,6 +47,8 @@ class Requirements:
         tasks = tasks_in(layout.requirements)
         #: Those of `workflow_requires()`, which hold for every branch.
         self.workflows: list[EngineWorkflow] = [task for task in tasks if layout.in_graph(task)]
+        #: Each of those with its whole workflow and whether it is eager, which are slow to ask for.
+        self.wholes = [(task, task.whole_workflow, task.is_eager) for task in self.workflows]
         self.ordinary = [task for task in tasks if not layout.in_graph(task)]
         self._has_requires = type(layout.task).requires is not UserWorkflow.requires
         self._needs: dict[int, BranchNeeds] = {}

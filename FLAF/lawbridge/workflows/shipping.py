@@ -4,8 +4,9 @@ import copy
 import io
 import os
 import pickle
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import law
 import luigi
@@ -16,13 +17,11 @@ from FLAF.lawbridge.engine import EngineWorkflow, UserWorkflow
 from FLAF.lawbridge.files import DirectoryTarget, FileTarget
 from FLAF.lawbridge.targets import targets_of
 from FLAF.lawbridge.workflows.contents import json_values
-from FLAF.lawbridge.workflows.job import BranchItem, WorkflowItem
 from FLAF.lawbridge.workflows.layout import layout_of, user_method
 from FLAF.lawbridge.workflows.places import declared, is_folder, leaves, local_path
 from FLAF.lawbridge.workflows.requirements import BranchNeeds, numbers_of
-
-if TYPE_CHECKING:
-    from FLAF.lawbridge.workflows.stage import WorkflowStage
+from FLAF.lawbridge.workflows.running import BranchItem, WorkflowItem
+from FLAF.lawbridge.workflows.stage import WorkflowStage
 
 #: Every job is told of the required files. Beyond this many, it is told of their folders.
 _MAX_PATHS = 2000
@@ -73,10 +72,16 @@ def _is_eager(tasks: Any) -> bool:
 
 
 class BranchPacker:
-    """Makes the items that the jobs of one workflow are given."""
+    """Makes the items that the jobs of one workflow are given. The callbacks are the graph's."""
 
-    def __init__(self, stage: "WorkflowStage") -> None:
+    def __init__(
+        self,
+        stage: WorkflowStage,
+        selected: Callable[[EngineWorkflow], Mapping[int, Unit]],
+        pick: Callable[[EngineWorkflow, Iterable[int]], list[Unit]],
+    ) -> None:
         self._stage, self._layout, self._requirements = stage, stage.layout, stage.requirements
+        self._selected, self._pick = selected, pick
 
     def item(self, unit: Unit) -> BranchItem:
         stage, layout, requirements = self._stage, self._layout, self._requirements
@@ -134,8 +139,8 @@ class BranchPacker:
 
     def _required_paths(self) -> frozenset[str]:
         """Returns where the outputs of `workflow_requires()` lie, however a job finds them."""
-        graph, requirements = self._stage.graph, self._requirements
-        units = (unit for task in requirements.workflows for unit in graph.selected(task).values())
+        requirements = self._requirements
+        units = (unit for task in requirements.workflows for unit in self._selected(task).values())
         places = {place for unit in units for place in (unit.receipt_base, *unit.outputs)}
         if len(places) > _MAX_PATHS:
             places = {place.folder for place in places}
@@ -175,11 +180,11 @@ class BranchPacker:
             return self._output(required.whole_workflow, required.branch)
         numbers = needs.named.get(required.whole_workflow) if needs and required.is_eager else None
         if numbers is None:
-            numbers = list(self._stage.graph.selected(required))
+            numbers = list(self._selected(required))
         targets = {number: self._output(required.whole_workflow, number) for number in numbers}
         return law.util.DotDict(collection=law.TargetCollection(targets))
 
     def _output(self, whole: EngineWorkflow, number: int) -> Any:
         if isinstance(whole, UserWorkflow):
             return layout_of(whole).output_of(whole.with_branches(number))
-        return targets_of(self._stage.plan.records, self._stage.graph.pick(whole, [number])[0])
+        return targets_of(self._stage.plan.records, self._pick(whole, [number])[0])

@@ -5,46 +5,39 @@ import math
 import os
 from collections.abc import Iterable
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from FLAF.engine.core.fingerprint import digest, digest_text
 from FLAF.engine.core.freshness import ReceiptName
 from FLAF.engine.core.graph import Deferred, Place, Recipe, Unit, UnitId
 from FLAF.errors import UsageError
-from FLAF.lawbridge.engine import EngineWorkflow, UserWorkflow
+from FLAF.lawbridge.engine import EngineWorkflow
 from FLAF.lawbridge.parameters import RunParameters
 from FLAF.lawbridge.workflows.contents import file_digest, json_values, outputs_digest
 from FLAF.lawbridge.workflows.layout import require_complete, user_method
 from FLAF.lawbridge.workflows.places import BranchOutput, leaves, local_path
-from FLAF.lawbridge.workflows.program import code_of
-from FLAF.lawbridge.workflows.requirements import requirements_of
-from FLAF.lawbridge.workflows.shipping import BranchPacker
-
-if TYPE_CHECKING:
-    from FLAF.lawbridge.workflows.graph import WorkflowGraph
+from FLAF.lawbridge.workflows.program import TaskCode
+from FLAF.lawbridge.workflows.requirements import Requirements
+from FLAF.steps.planning.plan import Plan
 
 _NOT_FINGERPRINTED = ("branch", "branches", "workflow", "effective_workflow")
+#: By address, the stage that declares each output.
+Owners = dict[str, "WorkflowStage"]
 
 
 class WorkflowStage:
     """Makes a workflow's units. Each is named after its first output, so no two share a file."""
 
-    def __init__(self, graph: "WorkflowGraph", task: UserWorkflow) -> None:
-        self.graph, self.task = graph, task
-        self.requirements = requirements_of(task)
-        self.layout = self.requirements.layout
-        self.plan = graph.plan_for(self.layout.request)
-        self.era = self.plan.combined_era
-        self.code = code_of(graph.plan, type(task))
+    def __init__(
+        self, requirements: Requirements, plan: Plan, code: TaskCode, owners: Owners
+    ) -> None:
+        self.requirements, self.plan, self.code, self._owners = requirements, plan, code, owners
+        self.layout, self.task = requirements.layout, requirements.layout.task
+        self.era = plan.combined_era
         self.made: dict[int, Unit] = {}
-        self._making: set[int] = set()
         self._contents: dict[Any, str] = {}
-        self._has_cost = task._has_cost
+        self._has_cost = self.task._has_cost
         self._prefix = f"{self.layout.root}/"
-        self._item = Deferred(BranchPacker(self).item)
-        self._workflows = [(t, t.whole_workflow, t.is_eager) for t in self.requirements.workflows]
-        for other in self.requirements.workflows:
-            graph.note_options(other)
 
     def describe(self, address: str, *, last: bool = False) -> str:
         """Names the first or the last branch that has this output, for a message."""
@@ -52,19 +45,12 @@ class WorkflowStage:
         numbers = [n for n, some in outputs if any(str(out.place) == address for out in some)]
         return f"branch {numbers[-last]} of {self.task}"
 
-    def pick(self, numbers: Iterable[int]) -> list[Unit]:
-        made = self.made
-        return [made[n] if n in made else self._make_unit(n) for n in numbers]
-
-    def _make_unit(self, number: int) -> Unit:
-        outputs = self.layout.outputs[number]
-        if number in self._making:
-            raise UsageError(f"Branch {number} of {self.task} requires itself.")
-        self._making.add(number)
-        try:
-            needs, contents = self._needs(number)
-        finally:
-            self._making.remove(number)
+    def make_unit(self, number: int, needs: list[Unit], item: Deferred) -> Unit:
+        """Makes the unit of a branch, given the units that it needs."""
+        outputs, contents = self.layout.outputs[number], []
+        if ordinary := self.requirements.of(number).ordinary:
+            require_complete(ordinary)
+            contents = [self._content(task) for task in ordinary]
         first = outputs[0].place
         # Only the receipt can say what a folder holds, and whether an optional file is there.
         certain = tuple([out.place for out in outputs if not (out.is_folder or out.optional)])
@@ -73,7 +59,7 @@ class WorkflowStage:
             self.recipe,
             certain,
             needs,
-            self._item,
+            item,
             self._identity(number, outputs, contents),
             self._cost(number) if self._has_cost else 1.0,
             anchor=first if len(certain) < len(outputs) else None,
@@ -91,29 +77,6 @@ class WorkflowStage:
         self.made[number] = unit
         return unit
 
-    def _needs(self, number: int) -> tuple[list[Unit], list[str]]:
-        """Returns the units that a branch needs, and the digests of what luigi makes for it."""
-        graph, own = self.graph, self.requirements.of(number)
-        needs: list[Unit] = []
-        for whole, numbers in own.named.items():
-            try:
-                needs += graph.pick(whole, numbers)
-            except KeyError as error:
-                raise UsageError(
-                    f"Branch {number} of {self.task} requires branch {error} of {whole}, which "
-                    "has none of that number."
-                ) from None
-        needs += map(graph.barrier, own.entire)
-        for task, whole, is_eager in self._workflows:
-            if whole not in own.named or (not is_eager and self.layout.reads_workflow_input):
-                needs.append(graph.barrier(task))
-            elif not is_eager:
-                needs.append(graph.gate(task))
-        if not own.ordinary:
-            return needs, []
-        require_complete(own.ordinary)
-        return needs, [self._content(task) for task in own.ordinary]
-
     def _content(self, task: Any) -> str:
         """Returns a digest of the outputs of a task that luigi has run."""
         if task not in self._contents:
@@ -130,7 +93,7 @@ class WorkflowStage:
         for path in filter(None, map(local_path, leaves(task.output()))):
             inner = path
             while inner:
-                if self.graph.owners.get(inner) is self:
+                if self._owners.get(inner) is self:
                     raise UsageError(f"{path} is made by {task}, and is among its own outputs.")
                 inner = inner.rpartition("/")[0]
 
@@ -206,19 +169,15 @@ class WorkflowStage:
 
     def _is_output(self, path: str) -> bool:
         """Tell whether this workflow, a required one or any finished unit writes the file."""
+        own_and_required = [self.task, *(t.whole_workflow for t in self.requirements.workflows)]
         while (name := os.path.basename(path)) and f"{path}/" != self._prefix:
             folder = os.path.dirname(path)
-            if self.graph.owners.get(path) in self._own_and_required:
+            if (owner := self._owners.get(path)) and owner.task in own_and_required:
                 return True
             if name in self.plan.records.listings.folder(Place((folder,))).receipts:
                 return True
             path = folder
         return False
-
-    @cached_property
-    def _own_and_required(self) -> list["WorkflowStage"]:
-        required = (task for task in self.requirements.workflows if isinstance(task, UserWorkflow))
-        return [self, *map(self.graph.stage, required)]
 
     def _cost(self, number: int) -> float:
         branch = self.task.with_branches(number)

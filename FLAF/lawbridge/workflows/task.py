@@ -10,6 +10,7 @@ from FLAF.errors import UsageError
 from FLAF.lawbridge.engine import EngineWorkflow, UserWorkflow
 from FLAF.lawbridge.parameters import PER_STEP, Option, RunParameters
 from FLAF.lawbridge.reporting import ending_command, failing_task
+from FLAF.lawbridge.workflows.running import RunningBranch
 
 if TYPE_CHECKING:
     from FLAF.config.era import EraConfig
@@ -76,8 +77,8 @@ class Workflow(UserWorkflow):
 
     def config_of(self, era: str) -> Mapping[str, Any]:
         """Return the global settings of `era`, for a workflow that runs over several."""
-        if UserWorkflow._running:
-            return UserWorkflow._running.config_of(era)
+        if RunningBranch.current:
+            return RunningBranch.current.config_of(era)
         return self.era_config(era).values
 
     def era_config(self, era: str | None = None) -> "EraConfig":
@@ -120,8 +121,8 @@ class Workflow(UserWorkflow):
         return self.eras[0] if self.eras else ""
 
     def _refuse_in_job(self, what: str) -> None:
-        if UserWorkflow._running:
-            UserWorkflow._running.refuse(what)
+        if RunningBranch.current:
+            RunningBranch.current.refuse(what)
 
     # What law and luigi call
 
@@ -133,7 +134,7 @@ class Workflow(UserWorkflow):
             return object.__getattribute__(self, name)
         if self.branch == -1 and name != "run":
             return super().__getattribute__(name, proxy)
-        if name == "requires" or (UserWorkflow._running and UserWorkflow._running.task is self):
+        if name == "requires" or (RunningBranch.current and RunningBranch.current.task is self):
             return object.__getattribute__(self, name)
         return object.__getattribute__(self, _STAND_INS[name])
 
@@ -160,16 +161,16 @@ class Workflow(UserWorkflow):
         return {name: value for name, value in params.items() if name != "era" or value}
 
     def get_branch_map(self, **_: Any) -> Mapping[int, Any]:
-        if UserWorkflow._running:
-            return UserWorkflow._running.of(self, "branch map").branch_map()
+        if RunningBranch.current:
+            return RunningBranch.current.of(self, "branch map").branch_map()
         from FLAF.lawbridge.workflows.layout import visible_map
 
         return visible_map(self)
 
     @property
     def branch_data(self) -> Any:
-        if UserWorkflow._running:
-            return UserWorkflow._running.of(self, "branch data").data
+        if RunningBranch.current:
+            return RunningBranch.current.of(self, "branch data").data
         if self.branch == -1:
             raise UsageError(f"{self.task_family}: only a branch has branch_data.")
         branch_map = self.get_branch_map()
@@ -178,12 +179,12 @@ class Workflow(UserWorkflow):
         return branch_map[self.branch]
 
     def input(self) -> Any:
-        running = UserWorkflow._running
+        running = RunningBranch.current
         return running.of(self, "input").input if running else super().input()
 
     def workflow_input(self) -> Any:
-        if UserWorkflow._running:
-            return UserWorkflow._running.of(self, "input").workflow_input()
+        if RunningBranch.current:
+            return RunningBranch.current.of(self, "input").workflow_input()
         from FLAF.lawbridge.workflows.outputs import LazyInputs
 
         return LazyInputs(self.whole_workflow.workflow_proxy.requires())
