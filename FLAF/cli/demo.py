@@ -99,7 +99,7 @@ def _analysis(root: Path) -> Iterator[None]:
 
 
 def _results(root: Path) -> Iterator[str]:
-    from FLAF.engine.storage.locations import open_storage
+    from FLAF.engine.storage.locations import read_file
     from FLAF.steps.planning.plan import Plan, Request
     from FLAF.steps.statistics import fits, limits
 
@@ -114,7 +114,7 @@ def _results(root: Path) -> Iterator[str]:
     yield f"Limits: {plan.store(eras).join('Limits', eras)}"
     for place in (place for unit in plan.units(limits.STEP, eras) for place in unit.outputs):
         if place.name == "limit.json":
-            limit = json.loads(open_storage(place.roots).read(place.path))
+            limit = json.loads(read_file(place))
             yield (
                 f"On these simulated toys, the expected {100 * limit['confidence_level']:g}% CL "
                 f"limit on {limit['signal']} is {limit['expected'][2]:.3g} times its cross section."

@@ -12,7 +12,7 @@ from FLAF.engine.core.freshness import Freshness, Verdict, require_known
 from FLAF.engine.core.graph import Place, Unit
 from FLAF.engine.runner.assignment import RunRecords
 from FLAF.engine.runner.disposal import remove_outputs
-from FLAF.engine.storage.locations import is_local, open_storage
+from FLAF.engine.storage.locations import is_local, size_of
 from FLAF.lawbridge.files import FileTarget
 from FLAF.lawbridge.reporting import ending_command
 
@@ -40,7 +40,7 @@ def _is_still_fresh(records: RunRecords, unit: Unit) -> bool:
     if verdict.state is not Freshness.FRESH or unit.is_barrier:
         return False
     places = (records.listings.receipts(unit)[0], *verdict.outputs)
-    sizes = [open_storage(place.roots).size(place.path) for place in places]
+    sizes = [size_of(place) for place in places]
     return None not in sizes and sum(filter(None, sizes[1:])) == verdict.receipts[0].size
 
 

@@ -9,7 +9,7 @@ import awkward as ak
 from FLAF.composition import Subsample
 from FLAF.config.era import EraConfig
 from FLAF.engine.storage.contract import closing_source
-from FLAF.engine.storage.locations import open_storage
+from FLAF.engine.storage.locations import open_file
 from FLAF.errors import UsageError, suggest
 from FLAF.expressions.evaluate import evaluate_cut
 from FLAF.physics.tuples.layout import NOMINAL, WEIGHT, variations_of
@@ -59,7 +59,7 @@ def read_events(
         variation = _stored_variation(config, subsample, shift)
         with ExitStack() as stack:
             places = (file.outputs[0] for file in files)
-            opened = (closing_source(open_storage(p.roots).open(p.path)) for p in places)
+            opened = (closing_source(open_file(p)) for p in places)
             tuples = stack.enter_context(open_tuples(list(map(stack.enter_context, opened))))
             parts += _selected_rows(tuples, names, variation, subsample.selection)
             stored.update(tuples.layout.variations)

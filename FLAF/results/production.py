@@ -15,7 +15,7 @@ from FLAF.config.records import Overrides
 from FLAF.engine.core.graph import Unit, UnitId, closure
 from FLAF.engine.records.receipts import read_receipt
 from FLAF.engine.records.workspace import Workspace
-from FLAF.engine.storage.locations import open_storage
+from FLAF.engine.storage.locations import open_file
 from FLAF.errors import FlafError, UsageError, suggest
 from FLAF.physics.histograms.efficiency import CategoryPair, Efficiency
 from FLAF.physics.histograms.eras import EraFiles
@@ -294,7 +294,7 @@ def _merged(plan: Plan, units: Sequence[Unit]) -> Iterator[tuple[UnitId, Path | 
     for unit in units:
         (place,) = unit.outputs
         facts = read_receipt(plan.records.listings.receipts(unit)[0]).facts
-        yield unit.id, open_storage(place.roots).open(place.path), facts
+        yield unit.id, open_file(place), facts
 
 
 def _viewed(category: str, view: View, as_plotted: bool, merged: Histograms) -> Histograms:

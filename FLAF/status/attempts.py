@@ -12,7 +12,7 @@ from FLAF.engine.core.jobs import Job
 from FLAF.engine.records.history import read_history
 from FLAF.engine.records.workspace import Workspace
 from FLAF.engine.runner.joblog import read_outcomes
-from FLAF.engine.storage.locations import open_storage, place_of
+from FLAF.engine.storage.locations import place_of, read_file
 from FLAF.errors import StorageError
 from FLAF.registry.backends import BATCH_BACKENDS
 from FLAF.status.queue import LiveJob
@@ -79,7 +79,7 @@ def still_fails(attempt: UnitAttempt, unit: Unit, verdict: Verdict) -> bool:
 def read_text(log: str) -> str:
     """Read a log from its path or URL. Raises StorageError."""
     place = place_of(log)
-    return open_storage(place.roots).read(place.path).decode(errors="replace")
+    return read_file(place).decode(errors="replace")
 
 
 def _in_flight(workspace: Workspace, live: LiveJob) -> list[UnitAttempt]:

@@ -10,7 +10,7 @@ from FLAF.engine.core.freshness import Folder
 from FLAF.engine.core.graph import Place
 from FLAF.engine.records.manifest import SNAPSHOTS
 from FLAF.engine.storage.local import TEMPORARY_SUFFIX
-from FLAF.engine.storage.locations import is_local, open_storage
+from FLAF.engine.storage.locations import is_local, list_folder
 from FLAF.errors import StorageUnavailable
 from FLAF.steps.planning.plan import Plan, split_eras
 
@@ -66,7 +66,7 @@ def is_link(place: Place) -> bool:
 
 
 def _listed(place: Place) -> Folder:
-    listing = open_storage(place.roots).listing(place.path)
+    listing = list_folder(place)
     if listing.outage:
         raise StorageUnavailable(listing.outage)
     return Folder(place, listing.sizes)

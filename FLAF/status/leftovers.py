@@ -20,7 +20,7 @@ from FLAF.engine.records.manifest import SNAPSHOTS
 from FLAF.engine.records.receipts import Published, Receipt, read_receipt
 from FLAF.engine.records.workspace import Workspace
 from FLAF.engine.storage.local import TEMPORARY_SUFFIX, adler32_of_stream
-from FLAF.engine.storage.locations import is_local, open_storage
+from FLAF.engine.storage.locations import is_local, open_storage, remove_file
 from FLAF.errors import FlafError, FormatError, StorageError
 from FLAF.registry.backends import BATCH_BACKENDS
 from FLAF.registry.steps import PAYLOADS, PROBE, STEPS, Scope
@@ -289,7 +289,7 @@ def remove(workspace: Workspace, leftovers: Sequence[Leftover]) -> None:
     record_removal(workspace, (leftover.unit for leftover in leftovers if leftover.unit))
     for leftover in leftovers:
         for place in leftover.files:
-            open_storage(place.roots).remove(place.path)
+            remove_file(place)
         if leftover.is_tree:
             try:
                 shutil.rmtree(str(leftover.place))

@@ -9,7 +9,7 @@ from FLAF.engine.core.freshness import Freshness
 from FLAF.engine.core.graph import Place, Unit, UnitId, closure
 from FLAF.engine.records.receipts import read_receipt
 from FLAF.engine.records.workspace import decoded
-from FLAF.engine.storage.locations import open_storage
+from FLAF.engine.storage.locations import read_file, size_of
 from FLAF.errors import FlafError, StorageError, StorageUnavailable
 from FLAF.physics.statistics.settings import StatisticsSection
 from FLAF.physics.tables.formats import FORMAT as TABLE_FORMAT
@@ -111,7 +111,7 @@ def _blinded_among(units: Iterable[Unit]) -> list[Unit]:
 
 
 def read_output(plan: Plan, unit: Unit, place: Place) -> bytes:
-    content = open_storage(place.roots).read(place.path)
+    content = read_file(place)
     confirm_unchanged(plan, [unit])
     return content
 
@@ -120,7 +120,7 @@ def confirm_unchanged(plan: Plan, units: Sequence[Unit]) -> None:
     """Raise if a job replaced the units' files while they were read. Call it after reading."""
     for unit in units:
         receipt = plan.records.listings.receipts(unit)[0]
-        if open_storage(receipt.roots).size(receipt.path) is None:
+        if size_of(receipt) is None:
             raise StorageError(f"{unit.id} was being remade while it was read. Try again.")
 
 

@@ -17,7 +17,7 @@ from FLAF.engine.runner.driver import Run, cancel
 from FLAF.engine.runner.summaries import failure_summary
 from FLAF.engine.storage.catalogue.records import InputFile
 from FLAF.engine.storage.credentials import NEW_PROXY, find_proxy, job_credentials, proxy_expiry
-from FLAF.engine.storage.locations import is_local, open_storage, place_of
+from FLAF.engine.storage.locations import is_local, open_storage, place_of, read_file
 from FLAF.engine.storage.renewal import find_ticket
 from FLAF.errors import FlafError, RunStopped
 from FLAF.registry.options import Choices, StepOptions
@@ -135,7 +135,7 @@ def _send_job(
     if not made:
         reasons = [*failure_summary(run.works.values()), run.stopped]
         raise RunStopped("\n".join([f"Its files are in {own.workspace.data}.", *reasons]).strip())
-    found = json.loads(open_storage(output.roots).read(output.path))
+    found = json.loads(read_file(output))
     _remove_folder(own.store(era))
     shutil.rmtree(own.workspace.data)
     return [SiteFinding(ok, f"On the worker: {text}") for ok, text in found]

@@ -18,7 +18,7 @@ from FLAF.engine.core.fingerprint import digest
 from FLAF.engine.core.freshness import ReceiptName
 from FLAF.engine.core.graph import Deferred, Place, Unit, UnitId
 from FLAF.engine.records.receipts import Receipt, read_receipt
-from FLAF.engine.storage.locations import open_storage
+from FLAF.engine.storage.locations import size_of
 from FLAF.errors import FormatError, StorageError
 from FLAF.physics.histograms.settings import Axis, FillSettings
 from FLAF.registry.steps import HIST_TUPLES, SPLIT_HISTOGRAMS
@@ -263,7 +263,7 @@ def _receipt_at(place: Place) -> Receipt | None:
     except FormatError:
         return None
     except StorageError:
-        if open_storage(place.roots).size(place.path) is not None:
+        if size_of(place) is not None:
             raise
         return None
 

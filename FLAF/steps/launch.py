@@ -9,7 +9,7 @@ from FLAF.engine.core.cost import Basis
 from FLAF.engine.core.graph import Unit, UnitId, barrier, borrowed, closure
 from FLAF.engine.records.history import read_costs
 from FLAF.engine.runner.assignment import Assignment, RunOptions, StepSetup, open_backend
-from FLAF.engine.storage.locations import open_storage
+from FLAF.engine.storage.locations import list_folder, open_storage
 from FLAF.errors import ConfigError, UsageError, suggest
 from FLAF.registry.options import Choices, StepOptions
 from FLAF.registry.steps import PROBE, SPLIT_HISTOGRAMS, STEPS, TUPLES
@@ -172,7 +172,7 @@ def _variable_error(plan: Plan, era: str, variable: str) -> str:
 def _check_version(plan: Plan, option: str, setting: str, version: str) -> None:
     for era in plan.eras:
         store = plan.store(era, setting, version)
-        listing = open_storage(store.roots).listing(store.path)
+        listing = list_folder(store)
         if listing.sizes or listing.outage:
             return
     others = open_storage(store.roots).listing("").sizes.keys() - {version}

@@ -23,7 +23,7 @@ from FLAF.engine.storage.catalogue.opening import open_input
 from FLAF.engine.storage.catalogue.records import InputFile
 from FLAF.engine.storage.contract import closing_source
 from FLAF.engine.storage.local import write_atomically
-from FLAF.engine.storage.locations import ask_each, open_storage
+from FLAF.engine.storage.locations import ask_each, open_file
 from FLAF.errors import (
     ConfigError,
     FlafError,
@@ -193,7 +193,7 @@ def _layout_of(place: Place) -> Layout:
     from FLAF.physics.tuples.reader import open_tuples
 
     with (
-        closing_source(open_storage(place.roots).open(place.path)) as source,
+        closing_source(open_file(place)) as source,
         open_tuples([source]) as tuples,
     ):
         return tuples.layout

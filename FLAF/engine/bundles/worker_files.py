@@ -13,7 +13,7 @@ from FLAF.engine.core.graph import Place
 from FLAF.engine.records.manifest import READS, SNAPSHOTS, Expected, Manifest
 from FLAF.engine.records.workspace import Workspace
 from FLAF.engine.storage.digests import DigestCache
-from FLAF.engine.storage.locations import open_storage
+from FLAF.engine.storage.locations import write_file
 from FLAF.engine.usercode.packages import is_own
 from FLAF.engine.usercode.reads import ABSENT, MAX_HASHED_BYTES, Host, copy_name, matches, path_of
 
@@ -25,7 +25,7 @@ class WorkerFiles:
     def ship(self, data: bytes, name: str, folder: Place) -> Shipped:
         sha256 = hashlib.sha256(data).hexdigest()
         place = folder.join(sha256[:12], name)
-        open_storage(place.roots).write(place.path, data)
+        write_file(place, data)
         return Shipped(place, sha256, len(data))
 
     def ship_host_files(self, manifests: Sequence[Manifest], folder: Place) -> list[list[Shipped]]:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from FLAF.engine.core.freshness import Folder, Freshness, Verdict, freshness
 from FLAF.engine.core.graph import Place, Unit, UnitId
 from FLAF.engine.records.receipts import read_receipt
-from FLAF.engine.storage.locations import ask_each, open_storage
+from FLAF.engine.storage.locations import ask_each, list_folder, remove_file
 from FLAF.errors import FormatError, StorageError
 
 
@@ -67,7 +67,7 @@ class ListingCache:
         receipts = self.receipts(unit)
         listed = [out for r in receipts if unit.anchor for out in self.published(r)]
         for place in (*receipts, *unit.outputs, *listed):
-            open_storage(place.roots).remove(place.path)
+            remove_file(place)
         self.verdicts[unit.id] = Verdict(Freshness.MISSING, "removed")
 
     def _receipts_of_anchored(self, units: Sequence[Unit]) -> dict[Place, Sequence[Place]]:
@@ -85,7 +85,7 @@ class ListingCache:
 
     def _listed(self, place: Place) -> Folder:
         try:
-            listing = open_storage(place.roots).listing(place.path)
+            listing = list_folder(place)
         except StorageError as error:
             return Folder(place, {}, outage=str(error))
         return Folder(place, listing.sizes, listing.outage, self._folders.get(place))

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from FLAF.engine.core.freshness import RECEIPT_FORMAT, ReceiptName
 from FLAF.engine.core.graph import Place, UnitId
 from FLAF.engine.records.workspace import decoded, encode
-from FLAF.engine.storage.locations import open_storage
+from FLAF.engine.storage.locations import read_file, write_file
 
 
 class Published(NamedTuple):
@@ -46,11 +46,11 @@ def write_receipt(receipt: Receipt, base: Place) -> None:
     fields = vars(receipt) | {"outputs": outputs, "folder": base.folder.path}
     del fields["moved"]
     content = encode(RECEIPT_FORMAT, fields)
-    open_storage(base.roots).write(base.folder.join(str(name)).path, content)
+    write_file(base.folder.join(str(name)), content)
 
 
 def read_receipt(place: Place) -> Receipt:
-    data = open_storage(place.roots).read(place.path)
+    data = read_file(place)
     advice = "Delete it to redo its unit."
     with decoded(data, RECEIPT_FORMAT, f"The receipt {place}", advice) as found:
         here = place.folder.path

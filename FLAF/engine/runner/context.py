@@ -12,7 +12,7 @@ from FLAF.engine.core.graph import Place
 from FLAF.engine.core.jobs import ProbeResult
 from FLAF.engine.records.manifest import InputRef, UnitSpec
 from FLAF.engine.records.receipts import Published, Receipt, read_receipt
-from FLAF.engine.storage.locations import is_local, open_storage
+from FLAF.engine.storage.locations import is_local, open_file, open_storage
 from FLAF.engine.storage.remote.file import RemoteFile
 from FLAF.engine.usercode.callers import untracked
 from FLAF.engine.usercode.observer import Observer, Reader
@@ -55,7 +55,7 @@ class Input:
         place = self.outputs[0]
         published = None if all(map(is_local, place.roots)) else self._published(place)
         checksum = published.adler32 if published else None
-        source = open_storage(place.roots).open(place.path, checksum)
+        source = open_file(place, checksum)
         if published and isinstance(source, RemoteFile) and source.size != published.size:
             source.close()
             raise StorageError(

@@ -9,7 +9,7 @@ from FLAF.engine.records.history import record_removal
 from FLAF.engine.records.lease import Lease
 from FLAF.engine.records.listings import ListingCache
 from FLAF.engine.runner.assignment import Assignment, RunRecords
-from FLAF.engine.storage.locations import open_storage
+from FLAF.engine.storage.locations import remove_file
 from FLAF.errors import StorageError
 
 
@@ -53,7 +53,7 @@ def dispose(
     try:
         for unit in spent:
             for place in unit.intermediates:
-                open_storage(place.roots).remove(place.path)
+                remove_file(place)
     except StorageError as error:
         say(f"Some merged inputs are left for the next run to delete. {error}")
     assignment.records.listings.judge(spent, afresh=True)

@@ -11,39 +11,28 @@ from FLAF.engine.core.freshness import Folder, ReceiptName
 from FLAF.engine.core.graph import Place
 from FLAF.engine.records.manifest import UnitSpec
 from FLAF.engine.records.receipts import Published, read_receipt
-from FLAF.engine.storage.local import LocalStorage, adler32_of
-from FLAF.engine.storage.locations import ask_each, open_storage
+from FLAF.engine.storage.local import adler32_of
+from FLAF.engine.storage.locations import ask_each, list_folder, open_storage, remove_file, size_of
 from FLAF.errors import AnalysisError, FormatError, StorageError
-
-# From this size on, moving an output saves time over copying it.
-_LARGE_BYTES = 2**20
-
-
-def _size(place: Place) -> int | None:
-    return open_storage(place.roots).size(place.path)
-
-
-def _remove(place: Place) -> None:
-    open_storage(place.roots).remove(place.path)
 
 
 def is_published(spec: UnitSpec) -> bool:
     """Whether an earlier start of the same job, since evicted, finished this unit."""
     total = 0
     for place in spec.outputs:
-        size = _size(place)
+        size = size_of(place)
         if size is None:
             return False
         total += size
     base = spec.receipt_base
     receipt = base.folder.join(str(ReceiptName(base.name, spec.fingerprint, total)))
     # A receipt that the driver knew of is one that it wants replaced.
-    return receipt not in spec.old_receipts and _size(receipt) is not None
+    return receipt not in spec.old_receipts and size_of(receipt) is not None
 
 
 def verify_inputs(spec: UnitSpec) -> None:
     """Raise if an input was replaced while the unit ran, and so has lost its receipt."""
-    sizes = ask_each(_size, [source.receipt for source in spec.inputs])
+    sizes = ask_each(size_of, [source.receipt for source in spec.inputs])
     for source, size in zip(spec.inputs, sizes, strict=True):
         if size is None:
             raise StorageError(
@@ -53,8 +42,8 @@ def verify_inputs(spec: UnitSpec) -> None:
 
 def withdraw(spec: UnitSpec, keeping: Mapping[Place, Path]) -> None:
     """Removes the old receipts, and the outputs of theirs that are not about to be replaced."""
-    receipts = [receipt for receipt in spec.old_receipts if _size(receipt) is not None]
-    if not receipts and _size(next(iter(keeping), spec.receipt_base)) is not None:
+    receipts = [receipt for receipt in spec.old_receipts if size_of(receipt) is not None]
+    if not receipts and size_of(next(iter(keeping), spec.receipt_base)) is not None:
         # Another writer, such as a second analysis on this store, has been here since submission.
         receipts = _listed_receipts(spec.receipt_base)
     for receipt in receipts:
@@ -63,14 +52,14 @@ def withdraw(spec: UnitSpec, keeping: Mapping[Place, Path]) -> None:
             old = read_receipt(receipt).outputs
         for output in old:
             # A file of another size is no longer ours: something else has been put there.
-            if output.place not in keeping and output.size and _size(output.place) == output.size:
-                _remove(output.place)
+            if output.place not in keeping and output.size and size_of(output.place) == output.size:
+                remove_file(output.place)
         # Last, so that a job that is killed here leaves no file that nothing accounts for.
-        _remove(receipt)
+        remove_file(receipt)
 
 
 def _listed_receipts(base: Place) -> list[Place]:
-    names = open_storage(base.roots).listing(base.folder.path).sizes
+    names = list_folder(base.folder).sizes
     own = Folder(base.folder, {name: 0 for name in names if name.startswith(f".{base.name}.")})
     return [base.folder.join(str(name)) for name in own.receipts.get(base.name, ())]
 
@@ -85,19 +74,15 @@ def publish(spec: UnitSpec, files: Mapping[Place, Path]) -> tuple[Published, ...
     # One output may be a link to another, or an output's folder a link to the user's files.
     has_links = any(path.resolve() != path for path in files.values())
     withdraw(spec, keeping=files)
-    for output, path in zip(published, files.values(), strict=True):
-        storage = open_storage(output.place.roots)
-        if isinstance(storage, LocalStorage) and output.size > _LARGE_BYTES and not has_links:
-            storage.adopt(path, output.place.path)
-        else:
-            storage.publish(path, output.place.path)
+    for place, path in files.items():
+        open_storage(place.roots).publish(path, place.path, may_move=not has_links)
     return published
 
 
 def found_in_place(places: Iterable[Place]) -> tuple[Published, ...]:
     published = []
     for place in places:
-        size = _size(place)
+        size = size_of(place)
         if size is None:
             raise AnalysisError(f"The unit did not write its output {place}.")
         published.append(Published(place, size, None))

@@ -24,7 +24,7 @@ from FLAF.engine.runner.context import Context, Scratch
 from FLAF.engine.runner.isolation import isolated
 from FLAF.engine.runner.joblog import write_outcome
 from FLAF.engine.runner.process import tuned_for_units
-from FLAF.engine.storage.locations import open_storage
+from FLAF.engine.storage.locations import remove_file
 from FLAF.engine.usercode.observer import UnknownRead
 from FLAF.engine.usercode.packages import versions
 from FLAF.errors import FlafError
@@ -84,7 +84,7 @@ def run_unit(spec: UnitSpec, manifest: Manifest, started: Outcome, scratch: Scra
     )
     write_receipt(receipt, spec.receipt_base)
     for place in context.obsolete:
-        open_storage(place.roots).remove(place.path)
+        remove_file(place)
     return replace(
         started, notes=tuple(context.notes), calibration=context.calibration, events=context.events
     )

@@ -46,8 +46,8 @@ class Storage(Protocol):
     def write(self, path: str, data: bytes) -> None:
         """Write a file atomically, and create its folders as needed."""
 
-    def publish(self, source: Path, path: str) -> None:
-        """Do as `write` does, from a local file."""
+    def publish(self, source: Path, path: str, *, may_move: bool = False) -> None:
+        """Do as `write` does, from a local file. With `may_move`, that file may be gone after."""
 
     def remove(self, path: str) -> None:
         """Removes a file, if it is there."""

@@ -16,6 +16,8 @@ from FLAF.engine.storage.contract import Listing
 from FLAF.errors import StorageError, StorageUnavailable
 
 TEMPORARY_SUFFIX = ".flaf-part"
+# From this size on, moving a file saves time over copying it.
+_LARGE_BYTES = 2**20
 _REFUSALS = {errno.ENOENT, errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EFBIG, errno.EISDIR}
 
 
@@ -98,15 +100,9 @@ class LocalStorage:
     def write(self, path: str, data: bytes) -> None:
         write_atomically(self.root / path, data)
 
-    def publish(self, source: Path, path: str) -> None:
+    def publish(self, source: Path, path: str, *, may_move: bool = False) -> None:
         with replacing(self.root / path) as part:
-            shutil.copyfile(source, part)
-
-    def adopt(self, source: Path, path: str) -> None:
-        """Publish a file that nobody needs any more, by moving it if that equals a copy."""
-        with replacing(self.root / path) as part:
-            part.touch()
-            if not _moved(source, part):
+            if not (may_move and source.stat().st_size > _LARGE_BYTES and _moved(source, part)):
                 shutil.copyfile(source, part)
 
     def remove(self, path: str) -> None:
@@ -123,6 +119,7 @@ def _moved(source: Path, new: Path) -> bool:
         attributes = {name: os.getxattr(path, name) for name in os.listxattr(path)}
         return info.st_dev, info.st_mode, info.st_uid, info.st_gid, info.st_nlink, attributes
 
+    new.touch()
     # Only Linux shows access lists as extended attributes.
     with suppress(OSError):
         if hasattr(os, "listxattr") and properties(source) == properties(new):

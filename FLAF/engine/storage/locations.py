@@ -1,4 +1,4 @@
-"""Resolves and opens the storage roots that a setting names, and queries them in parallel."""
+"""Resolves and opens the storage roots that a setting names, and acts on a `Place` in them."""
 
 import os
 import re
@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
-from typing import TypeVar
+from typing import BinaryIO, TypeVar
 from urllib.parse import unquote
 
 from FLAF.engine.core.graph import Place
-from FLAF.engine.storage.contract import Storage, split_url
+from FLAF.engine.storage.contract import Listing, Storage, split_url
 from FLAF.engine.storage.local import LocalStorage
 from FLAF.engine.storage.mirrors import Mirrors
 from FLAF.engine.storage.remote import rucio
@@ -78,6 +78,30 @@ def open_storage(roots: tuple[str, ...]) -> Storage:
     if len(roots) > 1:
         return Mirrors({root: open_storage((root,)) for root in roots})
     return LocalStorage(roots[0]) if is_local(roots[0]) else RemoteStorage(roots[0])
+
+
+def size_of(place: Place) -> int | None:
+    return open_storage(place.roots).size(place.path)
+
+
+def list_folder(place: Place) -> Listing:
+    return open_storage(place.roots).listing(place.path)
+
+
+def read_file(place: Place) -> bytes:
+    return open_storage(place.roots).read(place.path)
+
+
+def open_file(place: Place, adler32: str | None = None) -> Path | BinaryIO:
+    return open_storage(place.roots).open(place.path, adler32)
+
+
+def write_file(place: Place, data: bytes) -> None:
+    open_storage(place.roots).write(place.path, data)
+
+
+def remove_file(place: Place) -> None:
+    open_storage(place.roots).remove(place.path)
 
 
 def _resolve(root: str, analysis: Path, refresh: bool, save: bool) -> str:

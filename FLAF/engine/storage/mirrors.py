@@ -77,7 +77,7 @@ class Mirrors:
     def write(self, path: str, data: bytes) -> None:
         self._store(path, lambda mirror: mirror.write(path, data))
 
-    def publish(self, source: Path, path: str) -> None:
+    def publish(self, source: Path, path: str, *, may_move: bool = False) -> None:
         self._store(path, lambda mirror: mirror.publish(source, path))
 
     def remove(self, path: str) -> None:

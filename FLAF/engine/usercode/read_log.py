@@ -22,7 +22,7 @@ from FLAF.engine.records.manifest import READS, Expected
 from FLAF.engine.records.workspace import Workspace, decoded, encode
 from FLAF.engine.storage.digests import DigestCache
 from FLAF.engine.storage.local import write_atomically
-from FLAF.engine.storage.locations import open_storage
+from FLAF.engine.storage.locations import list_folder, open_storage, read_file
 from FLAF.engine.usercode import variables
 from FLAF.engine.usercode.packages import dependencies
 from FLAF.engine.usercode.reads import Host, variable_of
@@ -139,7 +139,7 @@ class ReadLog:
         known = self._loaded[key]
         for name in sorted(self._list(folder)[key] - known.keys()):
             place = folder.join(name)
-            data = open_storage(place.roots).read(place.path)
+            data = read_file(place)
             advice = "It says what the analysis code has read. Use a new --version."
             with decoded(data, READS_FORMAT, place, advice) as document:
                 known[name], self._unsaved = dict(document["reads"]), True
@@ -150,7 +150,7 @@ class ReadLog:
             listed = self._listed[folder] = defaultdict(set)
             # Storage that does not answer is reported when the outputs on it are looked for.
             try:
-                names = list(open_storage(folder.roots).listing(folder.path).sizes)
+                names = list(list_folder(folder).sizes)
             except StorageError:
                 names, self.is_incomplete = [], True
             for name in names:

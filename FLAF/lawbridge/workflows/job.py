@@ -14,7 +14,7 @@ import luigi
 
 from FLAF.engine.records.receipts import Receipt, write_receipt
 from FLAF.engine.runner.context import Context
-from FLAF.engine.storage.locations import open_storage
+from FLAF.engine.storage.locations import remove_file
 from FLAF.errors import AnalysisError
 from FLAF.lawbridge.engine import output_watchers
 from FLAF.lawbridge.workflows.running import BranchItem, RunningBranch, WorkflowItem, unpacked
@@ -37,7 +37,7 @@ def run_branch(context: Context, settings: WorkflowSettings) -> None:
     """Clears a branch's outputs, calls its `run()`, and tells the worker what it wrote."""
     item: BranchItem = context.item
     for place in item.old_receipts:
-        open_storage(place.roots).remove(place.path)
+        remove_file(place)
     for output in item.outputs:
         clear(output)
     links = _link_files(context, item)

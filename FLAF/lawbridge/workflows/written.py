@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Iterator
 
 from FLAF.engine.core.graph import Place
-from FLAF.engine.storage.locations import is_local, join, open_storage
+from FLAF.engine.storage.locations import is_local, join, open_storage, remove_file, size_of
 from FLAF.errors import AnalysisError
 from FLAF.lawbridge.files import PRESENT, DirectoryTarget
 from FLAF.lawbridge.workflows.places import BranchOutput
@@ -17,7 +17,7 @@ def clear(output: BranchOutput) -> None:
     if output.is_folder:
         _empty(place)
     else:
-        open_storage(place.roots).remove(place.path)
+        remove_file(place)
     if is_local(place.roots[0]) and not os.path.isdir(folder := os.path.dirname(str(place))):
         os.makedirs(folder, exist_ok=True)
 
@@ -26,7 +26,7 @@ def written_files(output: BranchOutput) -> list[Place]:
     """Return the further files for the receipt: optional outputs, and the content of folders."""
     place = output.place
     if not output.is_folder:
-        there = output.optional and open_storage(place.roots).size(place.path) is not None
+        there = output.optional and size_of(place) is not None
         return [place] * there
     folder = DirectoryTarget(place)
     if not (os.path.isdir(str(place)) or folder.exists()):

@@ -26,7 +26,7 @@ from FLAF.engine.bundles.worker_files import WorkerFiles
 from FLAF.engine.core.graph import Place
 from FLAF.engine.core.jobs import Job, JobStatus
 from FLAF.engine.records.workspace import Workspace
-from FLAF.engine.storage.locations import is_local, open_storage
+from FLAF.engine.storage.locations import is_local, read_file, remove_file, write_file
 from FLAF.errors import FormatError, StorageError, UsageError
 
 #: The files of a staged job. `bash BOOTSTRAP JOB_ID` runs it, from here or from a copy of them.
@@ -141,7 +141,7 @@ class Staging:
             own = [place for place in record.uses if place.name == MANIFEST]
             for place in own if record.keep_log else own + self._log_places(job):
                 with suppress(StorageError):
-                    open_storage(place.roots).remove(place.path)
+                    remove_file(place)
         shutil.rmtree(self.folder(job), ignore_errors=True)
 
     def _record_if_readable(self, job: Job) -> StagedJob | None:
@@ -187,7 +187,7 @@ def _write(folder: Path, files: Mapping[str, bytes]) -> None:
 def _read_log(place: Place) -> JobLog:
     """Return the log that the job left on storage, or an empty one if it cannot be read."""
     try:
-        data = open_storage(place.roots).read(place.path)
+        data = read_file(place)
     except StorageError:
         return JobLog()
     return JobLog(str(place), data.decode(errors="replace"))
@@ -211,7 +211,7 @@ def _complete_log(places: list[Place], output: str) -> JobLog:
     text = stored.text.partition(output.partition("\n")[0] + "\n")[0] + output
     for place in places:
         with suppress(StorageError):
-            open_storage(place.roots).write(place.path, text.encode())
+            write_file(place, text.encode())
             return JobLog(str(place), text)
     return JobLog("", text)
 

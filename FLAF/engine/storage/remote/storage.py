@@ -80,7 +80,7 @@ class RemoteStorage:
     def write(self, path: str, data: bytes) -> None:
         self._store(io.BytesIO(data), path)
 
-    def publish(self, source: Path, path: str) -> None:
+    def publish(self, source: Path, path: str, *, may_move: bool = False) -> None:
         try:
             with source.open("rb") as file:
                 self._store(file, path)
