@@ -8,7 +8,7 @@ from textwrap import indent
 from typing import Any
 
 from FLAF.cli.production import add_plan_arguments, read_request
-from FLAF.engine.runner.process import without_collecting
+from FLAF.garbage import without_collecting
 from FLAF.status.status import IN_JOBS, STORED, Status, status_of
 from FLAF.steps.planning.plan import NO_ERA
 from FLAF.text import counted, some, table
@@ -24,7 +24,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="for scripts")
 
 
-@without_collecting()
+@without_collecting(long_lived=True)
 def run(args: Namespace) -> int:
     workspace, eras, request = read_request(args)
     planned = () if eras == (NO_ERA,) else tuple(era for era in request.eras if era != NO_ERA)

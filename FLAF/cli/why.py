@@ -7,8 +7,8 @@ from textwrap import fill, indent
 from FLAF.cli.production import add_plan_arguments, read_plan
 from FLAF.cli.run import import_task, is_own_task
 from FLAF.engine.core.graph import Unit
-from FLAF.engine.runner.process import without_collecting
 from FLAF.errors import UsageError
+from FLAF.garbage import without_collecting
 from FLAF.registry.steps import EVERYTHING
 from FLAF.status.reasons import Effects, reasons_to_run
 from FLAF.status.stages import Stage, Stages, plan_stages, units_of_task
@@ -28,7 +28,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.set_defaults(passes_on=lambda args: is_own_task(args.task))
 
 
-@without_collecting()
+@without_collecting(long_lived=True)
 def run(args: Namespace) -> int:
     stages = Stages()
     if is_own_task(args.task):

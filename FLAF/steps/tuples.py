@@ -2,7 +2,6 @@
 
 import json
 import sys
-from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -12,11 +11,11 @@ from FLAF.config.records import Dataset
 from FLAF.engine.core.graph import Recipe, Unit, UnitId
 from FLAF.engine.core.jobs import ProbeResult
 from FLAF.engine.runner.context import Context
-from FLAF.engine.runner.process import without_collecting
 from FLAF.engine.storage.catalogue.opening import open_input
 from FLAF.engine.storage.catalogue.records import InputFile
 from FLAF.engine.storage.contract import closing_source
 from FLAF.errors import ConfigError
+from FLAF.garbage import without_collecting
 from FLAF.physics.producer.settings import TupleSettings
 from FLAF.physics.tuples.dataset_checks import ALL_MODELS
 from FLAF.physics.tuples.lumi import LumiRanges
@@ -126,8 +125,8 @@ def _consumers(plan: Plan, era: str, dataset: str, group: int) -> list[Unit]:
 
 
 def make_tuple(context: Context, settings: TupleSettings) -> dict[str, Any]:
-    # Only for the first file: a later pause would keep the garbage of the file before it for good.
-    with nullcontext() if "uproot" in sys.modules else without_collecting():
+    # After the first file, `long_lived` would keep the garbage of the file before.
+    with without_collecting(long_lived="uproot" not in sys.modules):
         from FLAF.physics.producer.produce import produce
 
     file, chunk_events = context.item

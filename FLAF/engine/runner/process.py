@@ -59,22 +59,6 @@ def tune_for_planning() -> None:
 
 
 @contextmanager
-def without_collecting() -> Iterator[None]:
-    """Pauses the garbage collector, since planning and importing make objects and no garbage."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            # This moves all objects to the oldest generation, or the next allocation would
-            # start a collection that visits each of them.
-            gc.freeze()
-            gc.unfreeze()
-            gc.enable()
-
-
-@contextmanager
 def tuned_for_units() -> Iterator[None]:
     """Restores the usual garbage collection, since a cycle in a unit can hold large arrays."""
     _skip_last_collection()

@@ -6,8 +6,8 @@ from itertools import chain
 
 from FLAF.engine.core.fingerprint import digest_text
 from FLAF.engine.core.graph import Deferred, Unit, UnitId, barrier, closure
-from FLAF.engine.runner.process import without_collecting
 from FLAF.errors import UsageError
+from FLAF.garbage import without_collecting
 from FLAF.lawbridge.engine import EngineWorkflow, UserWorkflow
 from FLAF.lawbridge.workflows.layout import WorkflowPlan, select_branches
 from FLAF.lawbridge.workflows.program import code_of
@@ -46,7 +46,7 @@ class WorkflowGraph:
     def targets(self, task: UserWorkflow) -> dict[int, Unit]:
         """Returns the units of the task that was asked for, linked to all that they need."""
         self.note_options(task)
-        with without_collecting():
+        with without_collecting(long_lived=True):
             targets = self.selected(task)
         if not self.plan.read_only or task.dry_run:
             self._fill_gates(everything=task.is_workflow() and not task.branches)

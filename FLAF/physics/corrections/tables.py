@@ -18,10 +18,10 @@ import correctionlib
 import numpy as np
 
 from FLAF.errors import AnalysisError, ConfigError, suggest
+from FLAF.garbage import without_collecting
 from FLAF.physics.corrections import nodes
 from FLAF.physics.corrections.interpolation import Interpolation
 from FLAF.physics.corrections.repeats import distinct_points
-from FLAF.physics.events.nanoaod import no_collection
 from FLAF.physics.kernels.caching import cached_method
 from FLAF.physics.kernels.lists import Array, Floats, Mask
 
@@ -188,7 +188,10 @@ class CorrectionFile:
     def __init__(self, path: Path) -> None:
         self._path = path
         try:
-            with (gzip.open if path.suffix == ".gz" else open)(path, "rb") as file, no_collection():
+            with (
+                (gzip.open if path.suffix == ".gz" else open)(path, "rb") as file,
+                without_collecting(),
+            ):
                 stored = json.load(file)
             self._simple = {one["name"]: one for one in stored["corrections"]}
             self._compound = {one["name"]: one for one in stored.get("compound_corrections") or ()}

@@ -1,6 +1,5 @@
 """Opens a NanoAOD file once, and reads it in chunks, only the branches that are asked for."""
 
-import gc
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
@@ -11,6 +10,7 @@ import numpy as np
 import uproot
 
 from FLAF.errors import InputError, suggest
+from FLAF.garbage import without_collecting
 from FLAF.physics.events.branches import Catalogue, SharedLists
 from FLAF.physics.events.source import Source, SourceFile
 from FLAF.physics.events.trees import BranchData, RNTupleReader, TTreeReader
@@ -148,7 +148,7 @@ def open_events(
             raise file.damaged("it is empty (0 bytes)")
         if file.read(4) != b"root":
             raise file.damaged("it is not a ROOT file")
-        with file.decoding(), no_collection():
+        with file.decoding(), without_collecting():
             root = stack.enter_context(RootFile(file))
             if file.size < root.fEND:
                 raise file.damaged(f"it is truncated to {file.size} of {root.fEND} bytes")
@@ -171,15 +171,3 @@ def _event_tree(directory: Any, file: SourceFile, name: str) -> Any:
             f"{suggest(name, trees)} The setting treeName names the tree."
         )
     return directory.file.tree(name)
-
-
-@contextmanager
-def no_collection() -> Iterator[None]:
-    """Pause the garbage collector, which parsing a file into many objects would set off in vain."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
