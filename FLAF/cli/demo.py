@@ -10,7 +10,7 @@ from pathlib import Path
 from FLAF.cli.init import EXAMPLE_ERAS, add_toys, copy_example
 from FLAF.errors import UsageError
 from FLAF.registry.options import add_options
-from FLAF.registry.steps import EVERYTHING, STEPS
+from FLAF.registry.steps import EVERYTHING, FITS, LIMITS, PLOTS, STEPS, TABLES
 
 HELP = "run the example analysis on toy events, to its plots and limit"
 
@@ -101,18 +101,19 @@ def _analysis(root: Path) -> Iterator[None]:
 def _results(root: Path) -> Iterator[str]:
     from FLAF.engine.storage.locations import read_file
     from FLAF.steps.planning.plan import Plan, Request
-    from FLAF.steps.statistics import fits, limits
 
     plan = Plan(root, Request(tuple(EXAMPLE_ERAS.split(",")), VERSION), read_only=True)
     eras = plan.combined_era
-    yield f"Plots:  {plan.store(eras, 'fs_plots').join('Plots', eras)}"
-    yield f"Tables: {plan.store(eras).join('Yields', eras)}"
-    if not plan.config(eras).values.get("statistics"):
-        return
-    if STEPS[fits.STEP].applies(plan, eras):
-        yield f"Fits:   {plan.store(eras).join('Fits', eras)}"
-    yield f"Limits: {plan.store(eras).join('Limits', eras)}"
-    for place in (place for unit in plan.units(limits.STEP, eras) for place in unit.outputs):
+    for title, step in (
+        ("Plots:", PLOTS),
+        ("Tables:", TABLES),
+        ("Fits:", FITS),
+        ("Limits:", LIMITS),
+    ):
+        if STEPS[step].applies(plan, eras):
+            yield f"{title:7} {plan.folder(step, eras)}"
+    limits = plan.units(LIMITS, eras) if STEPS[LIMITS].applies(plan, eras) else ()
+    for place in (place for unit in limits for place in unit.outputs):
         if place.name == "limit.json":
             limit = json.loads(read_file(place))
             yield (

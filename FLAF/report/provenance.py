@@ -16,7 +16,7 @@ from FLAF.engine.records.history import read_history
 from FLAF.engine.records.receipts import read_receipt
 from FLAF.engine.storage.locations import join
 from FLAF.errors import FlafError
-from FLAF.registry.steps import INPUT_FILES
+from FLAF.registry.steps import INPUT_FILES, MERGED_TUPLES
 from FLAF.status.stages import Stages
 from FLAF.steps import merging
 from FLAF.steps.inputs import input_files
@@ -155,7 +155,7 @@ def _inputs(plan: Plan, era: str, dataset: Dataset) -> DatasetInputs:
 def _all_dropped(plan: Plan, stages: Stages) -> Iterator[DroppedFiles]:
     """List the dropped files. For tuples of another version, only its patterns are known."""
     borrowed = plan.request.ana_tuple_version is not None
-    source = merging.STEP if borrowed else INPUT_FILES
+    source = MERGED_TUPLES if borrowed else INPUT_FILES
     for era in (era for step, era in stages.units if step == source):
         for dataset in plan.datasets(era):
             if patterns := merging.dropped_files(plan, era, dataset):

@@ -13,13 +13,13 @@ from FLAF.engine.core.graph import Place, Unit, UnitId, closure
 from FLAF.errors import ConfigError, FlafError, FormatError
 from FLAF.physics.statistics.summary import key_figures
 from FLAF.physics.tables.formats import Table
+from FLAF.registry.steps import FITS, LIMITS, PLOTS, TABLES
 from FLAF.status import reading
 from FLAF.status.stages import Stages
 from FLAF.status.versions import stages_of
-from FLAF.steps import plots, yields
 from FLAF.steps.old_tuples import refuse_old_pdf
 from FLAF.steps.planning.plan import Plan, split_eras
-from FLAF.steps.statistics import fits, limits
+from FLAF.steps.statistics import fits
 
 #: Up to this size, a page can still be sent as a mail attachment.
 MAX_PICTURE_BYTES = 15_000_000
@@ -68,10 +68,10 @@ def find_results(
         return {"limits": {}, "fits": {}, "tables": {}, "plots": {}}
     reader = _SectionReader(stages.plan, stages, reasons, max_plots)
     return {
-        "limits": reader.sections(limits.STEP, reader.add_limit),
-        "fits": reader.sections(fits.STEP, reader.add_fit),
-        "tables": reader.sections(yields.STEP, reader.add_tables),
-        "plots": reader.sections(plots.STEP, reader.add_plots),
+        "limits": reader.sections(LIMITS, reader.add_limit),
+        "fits": reader.sections(FITS, reader.add_fit),
+        "tables": reader.sections(TABLES, reader.add_tables),
+        "plots": reader.sections(PLOTS, reader.add_plots),
     }
 
 

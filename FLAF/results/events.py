@@ -14,6 +14,7 @@ from FLAF.errors import UsageError, suggest
 from FLAF.expressions.evaluate import evaluate_cut
 from FLAF.physics.tuples.layout import NOMINAL, WEIGHT, variations_of
 from FLAF.physics.tuples.reader import Tuples, open_tuples
+from FLAF.registry.steps import HIST_TUPLES
 from FLAF.status import reading
 from FLAF.steps import hist_tuples
 from FLAF.steps.old_tuples import refuse_old_pdf_weights
@@ -45,11 +46,11 @@ def read_events(
     groups = [
         (one, hist_tuples.files_of(unit))
         for one in subsamples
-        for unit in plan.units(hist_tuples.STEP, era, one.dataset)
+        for unit in plan.units(HIST_TUPLES, era, one.dataset)
     ]
     units = list(dict.fromkeys(unit for _, files in groups for unit in files))
     what = f"The tuples of {sample} in {era}"
-    reading.require_current(plan, units, hist_tuples.STEP, what, allow_stale, depth=1)
+    reading.require_current(plan, units, HIST_TUPLES, what, allow_stale, depth=1)
     for one in subsamples if shift else ():
         own = (unit for unit in units if unit.id.dataset == one.dataset)
         refuse_old_pdf_weights(plan, own, _stored_variation(config, one, shift))

@@ -22,15 +22,16 @@ from FLAF.physics.histograms.eras import EraFiles
 from FLAF.physics.histograms.results import Histograms
 from FLAF.physics.histograms.settings import View
 from FLAF.physics.tables.formats import Table
+from FLAF.registry.steps import FITS, LIMITS, MERGED_HISTOGRAMS, PLOTS, TABLES
 from FLAF.results.events import read_events
 from FLAF.status import reading
 from FLAF.status.reading import require_current
 from FLAF.status.versions import eras_with_work, known_versions
-from FLAF.steps import histograms, plots, presentation, sharing, summing, yields
+from FLAF.steps import histograms, presentation, sharing, summing
 from FLAF.steps.old_tuples import refuse_old_pdf
 from FLAF.steps.planning.plan import Plan, Request, split_eras
 from FLAF.steps.processes import estimated_in_only_one
-from FLAF.steps.statistics import fits, limits
+from FLAF.steps.statistics import fits
 
 Names = str | Sequence[str]
 
@@ -214,17 +215,17 @@ class Results:
     def limits(self, era: Names = ()) -> dict[str, dict[str, Any]]:
         """Return the content of limit.json by signal, by default for all eras together."""
         plan, era = self._plan(era or self.request.eras)
-        *units, _summary = plan.units(limits.STEP, era)
+        *units, _summary = plan.units(LIMITS, era)
         refuse_old_pdf(plan, closure(units).values())
-        require_current(plan, units, limits.STEP, f"The limits of {era}", self.allow_stale)
+        require_current(plan, units, LIMITS, f"The limits of {era}", self.allow_stale)
         return {unit.id.key: reading.read_json(plan, unit) for unit in units}
 
     def fits(self, era: Names = ()) -> dict[str, dict[str, Any]]:
         """Return the content of fit.json by signal, by default for all eras together."""
         plan, era = self._plan(era or self.request.eras)
-        units = [u for u in plan.units(fits.STEP, era) if u.outputs[0].name == fits.RESULTS]
+        units = [u for u in plan.units(FITS, era) if u.outputs[0].name == fits.RESULTS]
         refuse_old_pdf(plan, closure(units).values())
-        require_current(plan, units, fits.STEP, f"The fits of {era}", self.allow_stale)
+        require_current(plan, units, FITS, f"The fits of {era}", self.allow_stale)
         return {unit.id.key: reading.read_json(plan, unit) for unit in units}
 
     @contextmanager
@@ -235,7 +236,7 @@ class Results:
         try:
             units = summing.needs(plan, era, variable)
             apart = histograms.dataset_mergers(plan, era, variable)
-            task = f"{plots.STEP} over these eras" if apart else histograms.MERGE
+            task = f"{PLOTS} over these eras" if apart else MERGED_HISTOGRAMS
             what = f"The histograms of {variable} in {era}"
             require_current(plan, units, task, what, self.allow_stale, depth=2)
         except FlafError as error:
@@ -252,11 +253,11 @@ class Results:
 
     def _table(self, era: Names, stem: str) -> Table:
         plan, era = self._plan(era)
-        (unit,) = plan.units(yields.STEP, era)
+        (unit,) = plan.units(TABLES, era)
         if stem == "yields":
             refuse_old_pdf(plan, closure([unit]).values())
         what = f"The tables of {era}"
-        require_current(plan, [unit], yields.STEP, what, self.allow_stale, depth=1)
+        require_current(plan, [unit], TABLES, what, self.allow_stale, depth=1)
         return reading.read_table(plan, unit, stem)
 
     def _plan(self, era: Names) -> tuple[Plan, str]:

@@ -14,11 +14,9 @@ from FLAF.errors import FlafError, StorageError, StorageUnavailable
 from FLAF.physics.statistics.settings import StatisticsSection
 from FLAF.physics.tables.formats import FORMAT as TABLE_FORMAT
 from FLAF.physics.tables.formats import Table, from_json
-from FLAF.registry.steps import STEPS
+from FLAF.registry.steps import LIMITS, STEPS, TABLES
 from FLAF.status.reasons import Effects, reasons_to_run
-from FLAF.steps import yields
 from FLAF.steps.planning.plan import Plan, split_eras
-from FLAF.steps.statistics import limits
 
 _BLINDED_WHEN_WRITTEN = {name for name, step in STEPS.items() if step.blinds}
 OLD_BLINDING = "It was made with other settings, and may show data that is now blinded"
@@ -98,7 +96,7 @@ def may_unblind(plan: Plan, unit: Unit) -> bool:
 
 def _is_blind_limit(plan: Plan, unit: Unit) -> bool:
     """Return whether the unit's stored output is a limit that was computed without any data."""
-    if unit.id.step != limits.STEP or len(unit.outputs) > 1:
+    if unit.id.step != LIMITS or len(unit.outputs) > 1:
         return False
     receipts = plan.records.listings.receipts(unit)
     return bool(receipts) and all(read_receipt(one).facts["observed"] is None for one in receipts)
@@ -127,7 +125,7 @@ def confirm_unchanged(plan: Plan, units: Sequence[Unit]) -> None:
 def read_table(plan: Plan, unit: Unit, stem: str) -> Table:
     """Read the table of a unit of YieldTableTask. It is blinded, as it was written."""
     place = next(place for place in unit.outputs if place.name == f"{stem}.json")
-    advice = f"Delete it, and run {yields.STEP} again."
+    advice = f"Delete it, and run {TABLES} again."
     with decoded(read_output(plan, unit, place), TABLE_FORMAT, place, advice) as document:
         (table,) = from_json(document)
         return table

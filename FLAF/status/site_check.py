@@ -9,6 +9,7 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 
+from FLAF.config.records import OUTPUT_STORES
 from FLAF.engine.backends.batch.backend import BatchBackend
 from FLAF.engine.core.graph import Place, Recipe, Unit, UnitId
 from FLAF.engine.core.machine.state import Phase
@@ -66,8 +67,7 @@ def _stores(plan: Plan) -> list[str]:
     roots = (
         root
         for era in plan.eras
-        for setting in vars(plan.config(era).settings)
-        if setting.startswith("fs_") and setting != "fs_nano_aod"
+        for setting in OUTPUT_STORES
         for root in plan.store(era, setting).roots
     )
     return list(dict.fromkeys(roots))

@@ -15,8 +15,6 @@ from FLAF.steps.payloads import by_merged_file, friends_of
 from FLAF.steps.planning.plan import Plan
 from FLAF.steps.weighing import factors_from, normalising_units, weigh_settings
 
-STEP = HIST_TUPLES
-
 
 @dataclass(frozen=True)
 class HistTupleSettings:

@@ -22,7 +22,6 @@ from FLAF.steps.planning.plan import Plan, per_plan, split_eras
 if TYPE_CHECKING:
     from FLAF.physics.histograms.results import Histograms
 
-MERGE = MERGED_HISTOGRAMS
 
 #: The prefix of the key of a merger by dataset. No variable's name starts with a dot.
 BY_DATASET = ".by_dataset."

@@ -16,8 +16,6 @@ from FLAF.steps import file_lists
 from FLAF.steps.inputs import input_files, merge_groups, refuse_copies, remark_on_dropped
 from FLAF.steps.planning.plan import Plan, borrow
 
-STEP = MERGED_TUPLES
-
 _MERGE = Recipe(
     f"{__name__}:merge_group",
     revision=1,

@@ -14,8 +14,6 @@ from FLAF.steps.histograms import chosen_variables, fingerprint_of, histogram_co
 from FLAF.steps.planning.plan import Plan, per_plan, split_eras
 from FLAF.steps.processes import estimated_in_only_one, selected_processes
 
-STEP = PLOTS
-
 # With more points of one meta-process than this, neither their lines nor the legend can be read.
 _MOST_POINTS = 6
 

@@ -43,8 +43,6 @@ from FLAF.steps import (
 from FLAF.steps.planning.plan import Plan
 from FLAF.steps.tuples import certified
 
-STEP = TABLES
-
 PROCESSED, MISSING = "processed_lumis.json", "missing_lumis.json"
 
 # The time to read, rebin and add up one histogram of 50 bins.

@@ -21,7 +21,6 @@ from FLAF.steps.planning.plan import Plan
 from FLAF.steps.statistics import cards
 from FLAF.steps.statistics.section import section_of
 
-STEP = FITS
 RESULTS = "fit.json"
 
 _RESULT_FILES = (RESULTS, "fit.txt", "parameters.csv", "yields.csv")

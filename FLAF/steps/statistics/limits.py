@@ -17,8 +17,6 @@ from FLAF.steps.planning.plan import Plan
 from FLAF.steps.statistics import cards
 from FLAF.steps.statistics.section import section_of
 
-STEP = LIMITS
-
 _SUFFIXES = ("csv", "png", "pdf")
 _LIMIT_COLUMNS = [*(f"expected_{band:+d}sigma" for band in range(-2, 3)), "observed"]
 
