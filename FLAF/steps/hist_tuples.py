@@ -6,9 +6,8 @@ from typing import Annotated
 from FLAF.config.records import Dataset
 from FLAF.engine.core.graph import Recipe, Unit, UnitId
 from FLAF.engine.runner.context import Context
-from FLAF.physics.producer.settings import TupleSettings
 from FLAF.physics.tuples.normalisation import shortfall
-from FLAF.physics.tuples.settings import WeighSettings
+from FLAF.physics.tuples.settings import TupleSettings, WeighSettings
 from FLAF.registry.steps import FILE_LISTS, HIST_TUPLES, MERGED_TUPLES, TUPLES
 from FLAF.steps.file_lists import counter_notes
 from FLAF.steps.payloads import by_merged_file, friends_of

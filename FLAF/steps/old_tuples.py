@@ -33,9 +33,9 @@ from FLAF.errors import (
     StorageUnavailable,
 )
 from FLAF.physics.histograms.settings import FillSettings
-from FLAF.physics.producer.settings import TupleSettings
 from FLAF.physics.tuples.dataset_checks import ALL_MODELS, Answers, checked_total
 from FLAF.physics.tuples.layout import Layout, set_of, variations_of
+from FLAF.physics.tuples.settings import TupleSettings
 from FLAF.physics.tuples.summary import Summary
 from FLAF.registry.steps import INPUT_FILES, MERGED_TUPLES, TUPLES
 from FLAF.steps.planning.plan import Plan, per_plan
@@ -290,5 +290,5 @@ def _summary_of_input(settings: TupleSettings, unit: Unit) -> Summary:
         open_events(source, file.name, settings.tree) as (directory, events),
         events.file.decoding(),
     ):
-        book = Bookkeeper(settings.generator, directory, events.tree, file.name)
+        book = Bookkeeper(settings, directory, events.tree, file.name)
     return Summary(models=book.models, runs_record=book.runs_record)

@@ -14,9 +14,8 @@ from FLAF.engine.runner.context import Context, Input
 from FLAF.errors import UsageError
 from FLAF.expressions.syntax import parse
 from FLAF.physics.ml.settings import ScoreSettings
-from FLAF.physics.producer.settings import TupleSettings
 from FLAF.physics.tuples.normalisation import FINAL_WEIGHT
-from FLAF.physics.tuples.settings import WeighSettings
+from FLAF.physics.tuples.settings import TupleSettings, WeighSettings
 from FLAF.registry.steps import FILE_LISTS, HIST_TUPLES, MERGED_TUPLES, PAYLOADS, TRAINING, TUPLES
 from FLAF.steps import file_lists, places, weighing
 from FLAF.steps.friends import PayloadSection, configured_friends

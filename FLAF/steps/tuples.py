@@ -16,10 +16,9 @@ from FLAF.engine.storage.catalogue.records import InputFile
 from FLAF.engine.storage.contract import closing_source
 from FLAF.errors import ConfigError
 from FLAF.garbage import without_collecting
-from FLAF.physics.producer.settings import TupleSettings
 from FLAF.physics.tuples.dataset_checks import ALL_MODELS
 from FLAF.physics.tuples.lumi import LumiRanges
-from FLAF.physics.tuples.settings import StitchBin
+from FLAF.physics.tuples.settings import StitchBin, TupleSettings
 from FLAF.registry.steps import FILE_LISTS, INPUT_FILES, MERGED_TUPLES, PROBE, TUPLES
 from FLAF.steps.inputs import events_in, events_read, largest_file, merge_groups
 from FLAF.steps.planning.plan import Plan, per_plan

@@ -40,9 +40,7 @@ def run(root, *steps, **request):
         if listings.verdict(unit).state is not Freshness.FRESH:
             if unit.recipe.code:
                 plan.records.library.freeze(unit.recipe.code.snapshot)
-            manifest = Manifest(
-                "t", str(root), str(plan.workspace.data), (spec_of(unit, listings),), 1
-            )
+            manifest = Manifest(str(root), str(plan.workspace.data), (spec_of(unit, listings),), 1)
             assert run_job(manifest, log := io.StringIO()) == 0, log.getvalue()
             listings.forget()
             made.append(unit.id)

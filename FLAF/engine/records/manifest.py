@@ -63,7 +63,6 @@ class UnitSpec:
 
 @dataclass(frozen=True)
 class Manifest:
-    token: str
     #: The analysis and its `data/<version>` folder on the submit host. A worker that cannot see
     #: them is given copies of `host_files` in the folder that $FLAF_DATA names.
     analysis: str

@@ -165,7 +165,7 @@ class Shell:
             for name, attempt in job.units.items()
         )
         root, data = str(self._workspace.root), str(self._workspace.data)
-        return Manifest(job.token, root, data, specs, threads, dependencies())
+        return Manifest(root, data, specs, threads, dependencies())
 
     def _remove_surplus(self, jobs: Sequence[Job]) -> None:
         for scope in self._surplus.keys() & {name[:3] for job in jobs for name in job.units}:

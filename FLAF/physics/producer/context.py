@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from FLAF.errors import AnalysisError, suggest
 from FLAF.physics.producer.quoted import QuotedText, as_setting
-from FLAF.physics.producer.settings import TupleSettings
+from FLAF.physics.tuples.settings import TupleSettings
 
 #: These keys are in no tuple's fingerprint, so that a new cross section or location redoes no
 #: tuple.

@@ -27,7 +27,6 @@ from FLAF.physics.producer.program import (
     grouped_by_changes,
     lengths_of,
 )
-from FLAF.physics.producer.settings import TupleSettings
 from FLAF.physics.producer.weights import finite
 from FLAF.physics.tuples.columns import Column, VariedColumn
 from FLAF.physics.tuples.layout import (
@@ -39,6 +38,7 @@ from FLAF.physics.tuples.layout import (
     variations_of,
 )
 from FLAF.physics.tuples.reader import Chunk, Source, Tuples, open_tuples
+from FLAF.physics.tuples.settings import TupleSettings
 from FLAF.physics.tuples.summary import CutRow, Summary, add_cutflows
 from FLAF.physics.tuples.weigh import ZSTD_LEVEL, Weigher
 

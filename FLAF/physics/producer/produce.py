@@ -25,11 +25,11 @@ from FLAF.physics.producer.evaluation import Evaluation
 from FLAF.physics.producer.loading import load_producer
 from FLAF.physics.producer.output import TupleOutput
 from FLAF.physics.producer.program import ProducerProgram, grouped_by_changes
-from FLAF.physics.producer.settings import TupleSettings
 from FLAF.physics.producer.weights import weights_of
 from FLAF.physics.tuples.columns import VariedColumn
 from FLAF.physics.tuples.generator import Bookkeeper
 from FLAF.physics.tuples.layout import NOMINAL, SELECTED, WEIGHT, Layout
+from FLAF.physics.tuples.settings import TupleSettings
 from FLAF.physics.tuples.stitching import names_in, with_defined
 from FLAF.physics.tuples.summary import Summary
 
@@ -100,7 +100,7 @@ class _Production:
         columns = [SELECTED, WEIGHT, *(rule.name for rule in program.columns)]
         self.events = events
         with events.file.decoding():
-            self.book = Bookkeeper(settings.generator, directory, events.tree, name)
+            self.book = Bookkeeper(settings, directory, events.tree, name)
         self._program = program
         self._context = ProducerContext(settings, name, files)
         self._output = TupleOutput(target, columns, stack)

@@ -23,7 +23,7 @@ from FLAF.physics.tuples.dataset_checks import ALL_EVENTS, CERTIFIED
 from FLAF.physics.tuples.event_sample import EventSample
 from FLAF.physics.tuples.layout import EVENT_IDS, GEN_WEIGHT, NOMINAL, STITCH_BIN
 from FLAF.physics.tuples.root_file import branches_of
-from FLAF.physics.tuples.settings import GeneratorSettings
+from FLAF.physics.tuples.settings import TupleSettings
 from FLAF.physics.tuples.stitching import bin_of_events, with_defined
 from FLAF.physics.tuples.summary import CutRow, PerBin, Summary, add_cutflows, total
 
@@ -83,7 +83,7 @@ class Bookkeeper:
     Creating it stops on a file whose normalisation is unclear, under --test too.
     """
 
-    def __init__(self, settings: GeneratorSettings, file: Any, tree: Any, name: str) -> None:
+    def __init__(self, settings: TupleSettings, file: Any, tree: Any, name: str) -> None:
         self._settings = settings
         self._file = file
         self._name = name

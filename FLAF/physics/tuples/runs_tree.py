@@ -9,7 +9,7 @@ import numpy as np
 
 from FLAF.errors import ConfigError, InputError
 from FLAF.physics.tuples.root_file import branches_of
-from FLAF.physics.tuples.settings import GeneratorSettings
+from FLAF.physics.tuples.settings import TupleSettings
 from FLAF.physics.tuples.summary import short_digest
 
 COUNT = "genEventCount"
@@ -32,7 +32,7 @@ class RunsTotals(NamedTuple):
 
 
 def totals_to_use(
-    file: Any, held: int, is_rescaled: bool, settings: GeneratorSettings, name: str
+    file: Any, held: int, is_rescaled: bool, settings: TupleSettings, name: str
 ) -> RunsTotals | None:
     """Choose the sum of weights of one file, and stop where only the analyst can know.
 
@@ -91,7 +91,7 @@ def models_in(file: Any, tree: Any) -> tuple[str, ...]:
 
 
 def keyed_entries(
-    file: Any, held: int, settings: GeneratorSettings, name: str
+    file: Any, held: int, settings: TupleSettings, name: str
 ) -> list[tuple[str, RunsTotals]]:
     """Return the Runs entries that count events, each with a key that its copies share.
 

@@ -1,7 +1,7 @@
-"""The settings of event counting and normalisation, as records that can be fingerprinted."""
+"""The settings of a Producer and of the normalisation, as records that can be fingerprinted."""
 
-from dataclasses import dataclass
-from typing import Annotated
+from dataclasses import dataclass, field
+from typing import Annotated, Any
 
 from FLAF.physics.tuples.lumi import LumiRanges
 
@@ -15,21 +15,39 @@ class StitchBin:
 
 
 @dataclass(frozen=True)
-class GeneratorSettings:
-    """How the events of one NanoAOD file are counted before any cut."""
+class TupleSettings:
+    """The settings of `produce`. `extend` uses only the fields down to `variations`."""
 
-    dataset: str
-    is_data: bool
-    # "runs", "shared_runs", "rescaled", "events", "embedded", or None to stop if it is unclear.
-    normalization: str | None = None
-    sign_only: bool = False
-    stitch_bins: tuple[StitchBin, ...] = ()
+    # The Python file that holds the Producer, relative to the working folder.
+    definition: Annotated[str, "`anaTupleDef`"]
+    era: Annotated[str, "the era"]
+    dataset: Annotated[str, "the dataset's name"]
+    is_data: Annotated[bool, "whether the model counts the dataset as data"]
+    # The dataset's own keys, such as `mass` in `events.dataset.mass`.
+    metadata: Annotated[dict[str, Any], "the dataset's own keys in datasets.yaml"] = field(
+        default_factory=dict
+    )
+    # Becomes `events.config`.
+    config: dict[str, Any] = field(default_factory=dict)
+    # False leaves out all shifts and weight variations.
+    variations: Annotated[bool, "`compute_unc_variations`"] = True
+    tree: Annotated[str, "`treeName`"] = "Events"
+    # Where the sum of weights comes from. With None, an ambiguous file is an error.
+    normalization: Annotated[str | None, "`normalization` in datasets.yaml"] = None
     # The certified sections; None stands for `lumiFile: none`. Simulation ignores it.
-    golden: LumiRanges | None = None
-    # --test N
-    max_events: int | None = None
+    golden: Annotated[LumiRanges | None, "`lumiFile` or its content"] = None
+    # Whole branch names, such as Flag_goodVertices.
+    met_flags: Annotated[tuple[str, ...], "`MET_flags`"] = ()
+    sign_only: Annotated[bool, "`genWeight_sign_only`"] = False
+    stitch_bins: Annotated[tuple[StitchBin, ...], "the bins of the stitching"] = ()
+    max_events: Annotated[int | None, "--test"] = None
     # The one model of a signal scan whose events are the dataset.
-    gen_model: str | None = None
+    gen_model: Annotated[str | None, "`genModel` in datasets.yaml"] = None
+
+    always_fingerprinted = (
+        "metadata config variations tree normalization golden met_flags sign_only stitch_bins "
+        "max_events"
+    )
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from FLAF.engine.records.workspace import Workspace
 from FLAF.engine.runner.assignment import RunRecords
 from FLAF.engine.storage.locations import ask_each, resolve_roots
 from FLAF.errors import ConfigError, StorageUnavailable, UsageError, suggest
-from FLAF.physics.producer.settings import TupleSettings
+from FLAF.physics.tuples.settings import TupleSettings
 from FLAF.registry.steps import STEPS, Scope
 from FLAF.steps.planning.fixes import Usage
 

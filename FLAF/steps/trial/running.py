@@ -174,9 +174,7 @@ def _run(plan: Plan, unit: Unit, tried: Tried) -> None:
         tried.expressions += [Fault(PAYLOADS, message) for message in faults]
         usable = replace(score, features=("0",), selection="true") if faults else score
         spec = replace(spec, action=f"{__name__}:score_untrained", settings=usable)
-    manifest = Manifest(
-        "trial", str(workspace.root), str(workspace.data), (spec,), 1, dependencies()
-    )
+    manifest = Manifest(str(workspace.root), str(workspace.data), (spec,), 1, dependencies())
     with redirect_stdout(io.StringIO()), closing(Scratch()) as scratch:
         run_unit(spec, manifest, Outcome(time.time()), scratch)
     listings.judge([unit], afresh=True)

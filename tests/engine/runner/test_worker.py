@@ -50,9 +50,7 @@ def unit(tmp_path):
 
 
 def manifest(*units):
-    return Manifest(
-        "token", "/analysis", "/data", tuple(spec_of(each, ListingCache()) for each in units)
-    )
+    return Manifest("/analysis", "/data", tuple(spec_of(each, ListingCache()) for each in units))
 
 
 def run(job):

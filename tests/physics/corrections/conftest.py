@@ -7,8 +7,8 @@ import pytest
 import uproot
 
 from FLAF.physics.producer import produce as engine
-from FLAF.physics.producer.settings import TupleSettings
 from FLAF.physics.tuples.reader import open_tuples
+from FLAF.physics.tuples.settings import TupleSettings
 
 
 @pytest.fixture

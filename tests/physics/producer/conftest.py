@@ -11,8 +11,8 @@ import uproot
 
 from FLAF.physics.producer.extend import extend
 from FLAF.physics.producer.produce import produce
-from FLAF.physics.producer.settings import TupleSettings
 from FLAF.physics.tuples.reader import open_tuples
+from FLAF.physics.tuples.settings import TupleSettings
 
 HEADER = """\
 import awkward as ak

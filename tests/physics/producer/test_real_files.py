@@ -8,7 +8,7 @@ import pytest
 import uproot
 
 from FLAF.physics.producer.produce import probe
-from FLAF.physics.producer.settings import TupleSettings
+from FLAF.physics.tuples.settings import TupleSettings
 
 DIMUON = """
 @producer.define

@@ -7,7 +7,7 @@ import uproot
 from FLAF.physics.tuples.generator import Bookkeeper
 from FLAF.physics.tuples.layout import Layout
 from FLAF.physics.tuples.reader import open_tuples
-from FLAF.physics.tuples.settings import GeneratorSettings
+from FLAF.physics.tuples.settings import TupleSettings
 from FLAF.physics.tuples.writer import TupleWriter
 
 
@@ -60,7 +60,7 @@ def summarise():
         with uproot.open(path) as file:
             tree = file["Events"]
             book = Bookkeeper(
-                GeneratorSettings("Sample", is_data, **options), file, tree, path.name
+                TupleSettings("", "", "Sample", is_data, **options), file, tree, path.name
             )
             for start in range(0, book.entries, step):
                 stop = min(start + step, book.entries)

@@ -3,11 +3,10 @@ import pytest
 
 from FLAF.errors import AnalysisError
 from FLAF.physics.producer.extend import extend
-from FLAF.physics.producer.settings import TupleSettings
 from FLAF.physics.tuples.dataset_sums import dataset_sums, write_sums
 from FLAF.physics.tuples.layout import Layout
 from FLAF.physics.tuples.payloads import write_payload
-from FLAF.physics.tuples.settings import WeighSettings
+from FLAF.physics.tuples.settings import TupleSettings, WeighSettings
 from FLAF.physics.tuples.weigh import Weigher
 from FLAF.physics.tuples.writer import TupleWriter
 

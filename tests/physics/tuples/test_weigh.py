@@ -6,9 +6,8 @@ import pytest
 
 from FLAF.errors import AnalysisError, ConfigError
 from FLAF.physics.producer.extend import extend
-from FLAF.physics.producer.settings import TupleSettings
 from FLAF.physics.tuples.layout import Layout
-from FLAF.physics.tuples.settings import NormVariation, WeighSettings
+from FLAF.physics.tuples.settings import NormVariation, TupleSettings, WeighSettings
 from FLAF.physics.tuples.weigh import Weigher, weigh
 
 LAYOUT = Layout(is_data=False, shifts=("jes",), weight_variations=("pu",))

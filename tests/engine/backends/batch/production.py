@@ -60,7 +60,7 @@ class Production:
             files={},
         )
         data = self.workspace.data
-        manifest = Manifest(token, str(self.workspace.root), str(data), (spec,))
+        manifest = Manifest(str(self.workspace.root), str(data), (spec,))
         units = {unit: Attempt(spec.fingerprint)}
         job = Job(token, "batch", STEP, ERA, units, "0To1", 1, runtime, memory_mb, time.time())
         return JobRequest(job, manifest, JobOptions(**options), self.store)
