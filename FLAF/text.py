@@ -1,4 +1,4 @@
-"""Formats lists, counts and tables as plain text, the same on a terminal and in a pipe."""
+"""Formats lists, counts, times and tables as plain text, the same on a terminal and in a pipe."""
 
 from collections.abc import Container, Iterable, Sequence
 
@@ -30,3 +30,16 @@ def some(names: Sequence[object], limit: int = 3) -> str:
 def counted(number: int, noun: str) -> str:
     """Return a number with its noun, as in "1 job" and "1,200 jobs"."""
     return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def one_line(message: object) -> str:
+    """Return a message or an error as text without line breaks or runs of spaces."""
+    return " ".join(str(message).split())
+
+
+def duration(seconds: float) -> str:
+    """Return a time in the largest unit that fits, as in "2.5 h"."""
+    for size, name in ((86400, "d"), (3600, "h"), (60, "min")):
+        if seconds >= 1.5 * size:
+            return f"{seconds / size:,.1f} {name}"
+    return f"{seconds:.0f} s" if seconds >= 10 else f"{seconds:.1f} s"

@@ -12,6 +12,7 @@ from typing import Any
 import yaml
 
 from FLAF.errors import ConfigError, suggest
+from FLAF.text import one_line
 
 MAX_BYTES = 8 * 2**20
 MAX_VALUES = 1_000_000  # with aliases expanded
@@ -108,7 +109,7 @@ def parse_yaml(
             "Indent with spaces, and put cuts and titles in single quotes."
         ) from None
     except yaml.YAMLError as error:
-        cause = " ".join(str(error).split()).partition(' in "')[0]
+        cause = one_line(error).partition(' in "')[0]
         raise ConfigError(f"{shown}: not UTF-8 text ({cause}). Save it as UTF-8.") from None
     return builder.result
 

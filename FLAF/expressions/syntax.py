@@ -8,6 +8,7 @@ from functools import lru_cache
 
 from FLAF.errors import ConfigError, suggest
 from FLAF.expressions.tree import COMPARISONS, FUNCTIONS, MAX_DEPTH, Expression, node
+from FLAF.text import one_line
 
 MAX_LENGTH = 200_000
 
@@ -74,7 +75,7 @@ def parse(text: str, odd_names: tuple[str, ...] = ()) -> Expression:
         parser.expect("")
         return expression
     except ConfigError as error:
-        shown = " ".join(text[:200].split()) + ("..." if len(text) > 200 else "")
+        shown = one_line(text[:200]) + ("..." if len(text) > 200 else "")
         raise ConfigError(f"Cannot read the expression {shown!r}: {error}") from None
 
 

@@ -12,7 +12,7 @@ from FLAF.physics.tables.formats import Cell
 from FLAF.report.content import Report
 from FLAF.report.timing import CELLS, SLOTS
 from FLAF.status.status import IN_JOBS, STORED
-from FLAF.text import counted
+from FLAF.text import counted, duration
 
 #: A report gets shared, and an address or a log line may hold a credential.
 _CREDENTIAL = re.compile(
@@ -54,13 +54,6 @@ def _presentable(value: object) -> object:
     text = str(value)
     shown = _CREDENTIAL.sub("***", text[:_LONGEST_TEXT])
     return f"{shown}…" if len(text) > _LONGEST_TEXT else shown
-
-
-def duration(seconds: float) -> str:
-    for size, name in ((86400, "d"), (3600, "h"), (60, "min")):
-        if seconds >= 2 * size:
-            return f"{seconds / size:,.1f} {name}"
-    return f"{seconds:.3g} s" if seconds >= 10 else f"{seconds:.2g} s"
 
 
 def _moment(epoch: float) -> str:

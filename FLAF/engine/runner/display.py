@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 from FLAF.engine.core.graph import Unit, UnitId
 from FLAF.engine.core.jobs import JobState
 from FLAF.engine.core.machine.state import FINAL, Phase, Stage, State
-from FLAF.text import some
+from FLAF.text import duration, some
 
 if TYPE_CHECKING:
     from rich.live import Live
@@ -42,13 +42,6 @@ class ProgressRow(NamedTuple):
     @property
     def over(self) -> bool:
         return not (self.running or self.idle or self.waiting)
-
-
-def duration(seconds: float) -> str:
-    for size, name in ((86400, "d"), (3600, "h"), (60, "min")):
-        if seconds >= 1.5 * size:
-            return f"{seconds / size:.1f} {name}"
-    return f"{seconds:.0f} s" if seconds >= 10 else f"{seconds:.1f} s"
 
 
 class RepeatedNotes:

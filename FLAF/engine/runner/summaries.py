@@ -10,10 +10,9 @@ from FLAF.engine.core.machine.state import FINAL, Phase, Stage, Work
 from FLAF.engine.core.packing import ReadyUnits
 from FLAF.engine.core.policy import HOUR
 from FLAF.engine.runner.assignment import Assignment
-from FLAF.engine.runner.display import duration
 from FLAF.engine.runner.driver import Run, Workload
 from FLAF.errors import RunStopped
-from FLAF.text import aligned, some
+from FLAF.text import aligned, counted, duration, some
 
 _HEAD = ("Step", "Era", "Back end", "Units", "Jobs", "CPU hours", "Longest job", "Estimates")
 _MESSAGES_PER_CAUSE = 5
@@ -107,7 +106,7 @@ def failure_summary(works: Iterable[Work]) -> list[str]:
     lines = []
     for cause, messages in causes.items():
         count = sum(map(len, messages.values()))
-        lines.append(f"Failed ({cause}): {count} unit{'s' * (count != 1)}")
+        lines.append(f"Failed ({cause}): {counted(count, 'unit')}")
         for message, failed in list(messages.items())[:_MESSAGES_PER_CAUSE]:
             lines += [f"  {_some(work.unit.id for work in failed)}:", indent(message, "    ")]
             if (failure := failed[0].failure) and failure.log:

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from FLAF.engine.core.policy import HOUR
 from FLAF.engine.storage.credentials import NEW_PROXY, find_proxy, proxy_expiry
 from FLAF.errors import FlafError
+from FLAF.text import one_line
 
 #: A warning is given once as the time that is left falls below each of these, in hours.
 _WARNING_HOURS = (0, 1, 6, 24)
@@ -138,7 +139,7 @@ def _run(*command: str) -> subprocess.CompletedProcess[str]:
 
 
 def _one_line(reply: subprocess.CompletedProcess[str]) -> str:
-    return " ".join((reply.stderr or reply.stdout).split()).removesuffix(".") + "."
+    return one_line(reply.stderr or reply.stdout).removesuffix(".") + "."
 
 
 def _seconds(text: str) -> float:

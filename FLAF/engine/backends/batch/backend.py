@@ -31,6 +31,7 @@ from FLAF.engine.records.workspace import Workspace
 from FLAF.engine.storage.credentials import JobCredentials, job_credentials
 from FLAF.errors import FlafError, RunStopped, UsageError
 from FLAF.registry.options import JobOptions
+from FLAF.text import one_line
 
 Site = TypeVar("Site")
 T = TypeVar("T")
@@ -161,7 +162,7 @@ class CommandResult(NamedTuple):
     @property
     def message(self) -> str:
         """What a failed command said, on one line."""
-        return " ".join((self.errors.strip() or self.output).split()) or f"exit code {self.code}"
+        return one_line(self.errors.strip() or self.output) or f"exit code {self.code}"
 
     def failure(self) -> BackendUnavailable:
         return BackendUnavailable(f"{self.name} failed: {self.message}")

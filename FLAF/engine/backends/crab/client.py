@@ -17,6 +17,7 @@ from FLAF.engine.backends.crab.status import CrabTaskStatus
 from FLAF.engine.storage.credentials import NEW_PROXY, find_proxy
 from FLAF.engine.usercode.variables import KEY_VARIABLE
 from FLAF.errors import ConfigError, UsageError
+from FLAF.text import one_line
 
 COMMAND_SECONDS = 300.0
 #: A submission that takes longer is ended. The client alone may wait ten minutes for its upload.
@@ -196,4 +197,4 @@ def _proxy() -> str:
 
 def _tail(reply: CommandResult) -> str:
     """Returns the end of a command's message. The client writes it to standard output."""
-    return " ".join((reply.output.strip() or reply.errors).split())[-600:] or reply.message
+    return one_line(reply.output.strip() or reply.errors)[-600:] or reply.message

@@ -7,6 +7,7 @@ from typing import Any
 
 from FLAF.engine.backends.batch.script import exit_status, killed_status
 from FLAF.engine.core.jobs import Cause, JobState, JobStatus
+from FLAF.text import one_line
 
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 #: A message goes on over the indented lines that follow it.
@@ -45,7 +46,7 @@ class CrabTaskStatus:
             return found[1].strip() if found else ""
 
         summary = re.search(r"^\{.*", text, re.M)
-        messages = " ".join(" ".join(_MESSAGES.findall(text)).split())
+        messages = one_line(" ".join(_MESSAGES.findall(text)))
         jobs = json.loads(summary[0]) if summary else {}
         return CrabTaskStatus(state("CRAB server"), state("scheduler"), messages, jobs)
 
@@ -108,5 +109,5 @@ def _failed(job_id: str, error: list[Any], stopped_at: float | None) -> JobStatu
         return killed_status(job_id, stopped_at, *_REMOVALS[code])
     if isinstance(code, int) and 0 < code < 256:
         return exit_status(job_id, code, stopped_at)
-    reason = " ".join(f"CRAB reports error {code}: {error[1]}".split())
+    reason = one_line(f"CRAB reports error {code}: {error[1]}")
     return killed_status(job_id, stopped_at, reason)

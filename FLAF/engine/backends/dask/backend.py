@@ -24,6 +24,7 @@ from FLAF.engine.backends.local import DriverHooks, LocalJobs
 from FLAF.engine.core.jobs import Cause, Job, JobState, JobStatus
 from FLAF.engine.records.workspace import Workspace
 from FLAF.errors import ConfigError
+from FLAF.text import one_line
 
 #: For a finished job's status to arrive, and for workers to say that they have stopped jobs.
 _GATHER_SECONDS = 10
@@ -210,5 +211,5 @@ class DaskBackend(LocalJobs):
 
 
 def _lost(what: str, error: Exception) -> JobStatus:
-    said = " ".join(str(error).split())
+    said = one_line(error)
     return JobStatus(JobState.ENDED, reason=f"{what}: {type(error).__name__}: {said}")

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from FLAF.engine.storage.contract import needing_extra
 from FLAF.errors import ConfigError, suggest
+from FLAF.text import one_line
 
 _PACKAGES = "distributed dask-jobqueue cryptography"
 _CLASSES = {"htcondor": "HTCondorCluster", "moab": "MoabCluster"}
@@ -127,7 +128,7 @@ def _batch_cluster(name: str, named: NamedCluster, workers: int) -> Iterator[Any
             stack.callback(_close, cluster)
             cluster.sync(_submit_workers, cluster, count)
         except (ValueError, TypeError, RuntimeError, OSError) as error:
-            reason = " ".join(str(error).split())
+            reason = one_line(error)
             raise ConfigError(f"global.yaml: dask.clusters.{name} cannot start: {reason}") from None
         # Replaces workers that die or reach their time limit.
         cluster.adapt(minimum=count, maximum=count)

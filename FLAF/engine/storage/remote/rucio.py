@@ -11,6 +11,7 @@ from FLAF.engine.storage.contract import needing_extra
 from FLAF.engine.storage.local import write_atomically
 from FLAF.engine.storage.remote.server import AccessDenied, retried, timeout
 from FLAF.errors import ConfigError, FormatError, InputError, StorageUnavailable
+from FLAF.text import one_line
 
 T = TypeVar("T")
 
@@ -143,4 +144,4 @@ def _ask(question: Callable[[Any], T], subject: str) -> T:
 
 
 def _one_line(error: Exception) -> str:
-    return " ".join(str(error).split()).removesuffix(".")[:300] + "."
+    return one_line(error).removesuffix(".")[:300] + "."
