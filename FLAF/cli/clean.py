@@ -9,14 +9,14 @@ from rich.filesize import decimal
 from FLAF.cli.production import add_plan_arguments, read_plan
 from FLAF.engine.records.lease import Lease
 from FLAF.errors import StorageError
-from FLAF.status.leftovers import Kind, Leftover, find_leftovers, remove
+from FLAF.status.leftovers import Leftover, LeftoverKind, find_leftovers, remove
 from FLAF.status.versions import eras_with_work
 from FLAF.text import counted
 
 HELP = "list, and on confirmation remove, what FLAF wrote and nothing uses any more"
 
 _SHOWN = 5
-_FLAGS = {Kind.STALE: "--stale", Kind.OTHERS: "--others"}
+_FLAGS = {LeftoverKind.STALE: "--stale", LeftoverKind.OTHERS: "--others"}
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -41,7 +41,9 @@ def run(args: Namespace) -> int:
             raise StorageError(
                 f"Nothing was removed, since storage did not answer. {error}"
             ) from None
-        kinds = {Kind.UNUSED} | {kind for kind, flag in _FLAGS.items() if getattr(args, flag[2:])}
+        kinds = {LeftoverKind.UNUSED} | {
+            kind for kind, flag in _FLAGS.items() if getattr(args, flag[2:])
+        }
         unwanted = [leftover for leftover in found if leftover.kind in kinds]
         kept = [leftover for leftover in found if leftover.kind not in kinds]
         for heading, some in (("Kept:", kept), ("To remove:", unwanted)):
@@ -59,7 +61,7 @@ def run(args: Namespace) -> int:
 
 
 def _lines(leftovers: Sequence[Leftover], in_full: bool, are_kept: bool) -> Iterator[str]:
-    groups: dict[tuple[Kind, str], list[Leftover]] = {}
+    groups: dict[tuple[LeftoverKind, str], list[Leftover]] = {}
     for leftover in leftovers:
         groups.setdefault((leftover.kind, leftover.why), []).append(leftover)
     for (kind, why), group in groups.items():

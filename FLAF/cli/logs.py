@@ -14,7 +14,7 @@ from FLAF.errors import StorageError, UsageError, suggest
 from FLAF.registry.options import split_names
 from FLAF.registry.steps import EVERYTHING, STEPS
 from FLAF.status.attempts import DONE, UnitAttempt, attempts_of, latest, read_text
-from FLAF.status.queue import look_at_queue
+from FLAF.status.queue import read_queue
 from FLAF.status.versions import stages_of
 from FLAF.text import counted, some, table
 
@@ -41,7 +41,7 @@ def run(args: Namespace) -> int:
         raise UsageError("Each task numbers its own branches: give one, as in `flaf logs TASK`.")
     workspace, eras = read_version(args)
     stages = _of_task(stages_of(workspace, eras), args.task)
-    queue = look_at_queue(workspace, eras, time.time())
+    queue = read_queue(workspace, eras, time.time())
     everything = attempts_of(workspace, stages, queue.jobs)
     branches = saved_numbers(workspace, stages)
     attempts = _selected(everything, branches, args)

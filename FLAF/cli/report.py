@@ -23,7 +23,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> int:
     from rich.filesize import decimal
 
-    from FLAF.report.content import gather
+    from FLAF.report.content import build_report
     from FLAF.report.page import render
 
     if args.max_plots < 0:
@@ -31,7 +31,7 @@ def run(args: Namespace) -> int:
     if args.output and args.output.suffix.lower() not in (".html", ".htm"):
         raise UsageError(f"--output takes a file that ends in .html, not {args.output}.")
     workspace, eras, request = read_request(args)
-    page = render(gather(workspace.root, request, eras, time.time(), args.max_plots))
+    page = render(build_report(workspace.root, request, eras, time.time(), args.max_plots))
     target = (args.output or workspace.data / "report.html").expanduser()
     write_atomically(target, page)
     print(f"Wrote {target} ({decimal(len(page))}).")

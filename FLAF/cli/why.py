@@ -10,7 +10,7 @@ from FLAF.engine.core.graph import Unit
 from FLAF.errors import UsageError
 from FLAF.garbage import without_collecting
 from FLAF.registry.steps import EVERYTHING
-from FLAF.status.reasons import Effects, reasons_to_run
+from FLAF.status.reasons import AffectedUnits, reasons_to_run
 from FLAF.status.stages import Stage, Stages, plan_stages, units_of_task
 from FLAF.steps.tuples import TupleItem
 from FLAF.text import counted, some
@@ -55,7 +55,7 @@ def run(args: Namespace) -> int:
     return int(bool(stages.faults))
 
 
-def _reasons_of_workflow(args: Namespace) -> tuple[int, dict[str, Effects]]:
+def _reasons_of_workflow(args: Namespace) -> tuple[int, dict[str, AffectedUnits]]:
     """Explain a user's workflow, whose task is made from the same options as in `law run`."""
     from luigi.cmdline_parser import CmdlineParser
 
@@ -74,7 +74,7 @@ def _reasons_of_workflow(args: Namespace) -> tuple[int, dict[str, Effects]]:
         return reasons_to_run(plan, list(task.units(plan).values()))
 
 
-def _lines(effects: Effects, in_full: bool) -> list[str]:
+def _lines(effects: AffectedUnits, in_full: bool) -> list[str]:
     stages: dict[Stage, list[Unit]] = {}
     for unit in effects.direct:
         stages.setdefault(unit.id[:2], []).append(unit)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from FLAF.config.cuts import read_expression
-from FLAF.config.layers import Layered
+from FLAF.config.layers import LayeredEntries
 from FLAF.config.validation import ConfigPlace, check_references, convert
 from FLAF.errors import ConfigError, suggest
 from FLAF.expressions.tree import Expression, node
@@ -23,7 +23,7 @@ class Category:
 class Categories:
     """The listed categories, or else all defined ones, or else just `inclusive`, in each region."""
 
-    def __init__(self, layers: Layered) -> None:
+    def __init__(self, layers: LayeredEntries) -> None:
         self._values = layers.values
         self._resolved: dict[str, Expression] = {}
         #: For each column, where the definitions that name it directly are written.
@@ -98,7 +98,7 @@ def _is_odd(name: str) -> bool:
     return name[:1].isdigit() and not name.replace(".", "").isdigit()
 
 
-def _regions(layers: Layered) -> tuple[dict[Any, Any] | list[Any], ConfigPlace]:
+def _regions(layers: LayeredEntries) -> tuple[dict[Any, Any] | list[Any], ConfigPlace]:
     regions, place = layers.values.get("custom_regions"), layers.place("custom_regions")
     if isinstance(regions, str):
         if regions not in layers.values:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from FLAF.config.layers import Layered
+from FLAF.config.layers import LayeredEntries
 from FLAF.config.validation import ConfigPlace, check_references, convert, validate_known
 from FLAF.config.yaml_file import plain_value
 from FLAF.errors import ConfigError, suggest
@@ -46,7 +46,7 @@ class CrossSections:
     the same name, but not from the other common entries.
     """
 
-    def __init__(self, entries: Layered, common: "CrossSections | None" = None) -> None:
+    def __init__(self, entries: LayeredEntries, common: "CrossSections | None" = None) -> None:
         self._entries, self._common = entries, common
         self._names: dict[str, Any] = (common._names if common else {}) | entries.values
         odd = (name for name in self._names if not name.isidentifier())

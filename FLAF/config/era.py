@@ -14,7 +14,13 @@ from FLAF.config.categories import Categories
 from FLAF.config.cross_sections import CrossSections
 from FLAF.config.cuts import read_expression
 from FLAF.config.from_data import Estimates, refuse_blinded
-from FLAF.config.layers import Layered, read_files, read_globals, read_layers, refuse_empty_globals
+from FLAF.config.layers import (
+    LayeredEntries,
+    read_files,
+    read_globals,
+    read_layers,
+    refuse_empty_globals,
+)
 from FLAF.config.model import chosen_model, resolve_model
 from FLAF.config.model_builder import PhysicsModel
 from FLAF.config.processes import with_parameters
@@ -79,7 +85,7 @@ class EraConfig:
     """
 
     def __init__(
-        self, root: Path, era: str, layers: Layered, settings: Settings, model: PhysicsModel
+        self, root: Path, era: str, layers: LayeredEntries, settings: Settings, model: PhysicsModel
     ) -> None:
         self.root = root
         self.era = era

@@ -18,7 +18,7 @@ _PIECES = re.compile(r"""'[^']*'|"[^"]*"|.""", re.DOTALL)
 
 
 @dataclass
-class Layered:
+class LayeredEntries:
     """Top-level entries, each taken whole from the last file that has it."""
 
     #: The file that messages name for an entry that no file has.
@@ -41,9 +41,9 @@ class Layered:
         return self.values[key]
 
 
-def read_files(root: Path, files: Iterable[str], default_file: str, defer: bool) -> Layered:
+def read_files(root: Path, files: Iterable[str], default_file: str, defer: bool) -> LayeredEntries:
     """Read files in order. With `defer`, a repeated key raises only when its entry is used."""
-    layered, anchors = Layered(default_file), Anchors()
+    layered, anchors = LayeredEntries(default_file), Anchors()
     for file in files:
         faults: dict[str, ConfigError] = {}
         entries = read_yaml(root / file, file, anchors, faults if defer else None)
@@ -56,13 +56,13 @@ def read_files(root: Path, files: Iterable[str], default_file: str, defer: bool)
     return layered
 
 
-def read_layers(root: Path, era: str, name: str, defer: bool = False) -> Layered:
+def read_layers(root: Path, era: str, name: str, defer: bool = False) -> LayeredEntries:
     """Merge the files of one name from the common and the era's config folders."""
     files = _present(root, _layer_files(era, name))
     return read_files(root, files, files[-1] if files else f"config/{name}", defer)
 
 
-def read_globals(root: Path, era: str, overrides: Overrides) -> Layered:
+def read_globals(root: Path, era: str, overrides: Overrides) -> LayeredEntries:
     """Merge global.yaml, then user_custom.yaml, and then the command line's settings."""
     files = _present(root, [*_layer_files(era, "global.yaml"), "config/user_custom.yaml"])
     if overrides.user_custom:
@@ -76,7 +76,7 @@ def read_globals(root: Path, era: str, overrides: Overrides) -> Layered:
     return layered
 
 
-def refuse_empty_globals(layers: Layered, key: str) -> None:
+def refuse_empty_globals(layers: LayeredEntries, key: str) -> None:
     """Raise if the needed setting `key` is missing and config/global.yaml is empty.
 
     An empty file alone is no fault, since other layers may hold all that an analysis needs.
@@ -144,7 +144,7 @@ def _typed(word: str, key: str) -> Any:
     return plain_value(word)
 
 
-def _customise(layered: Layered, dotted: str, value: Any) -> None:
+def _customise(layered: LayeredEntries, dotted: str, value: Any) -> None:
     top, *inner = dotted.split(".")
     if not all((top, *inner)):
         raise UsageError(f"--customisations: {dotted!r} is not a key.")

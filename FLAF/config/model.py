@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from FLAF.config.analysis import known_eras
-from FLAF.config.layers import Layered, read_globals, read_layers, refuse_empty_globals
+from FLAF.config.layers import LayeredEntries, read_globals, read_layers, refuse_empty_globals
 from FLAF.config.model_builder import EraEntries, ModelBuilder, PhysicsModel
 from FLAF.config.processes import ProcessDefinitions
 from FLAF.config.records import KINDS, Note, Overrides, Settings
@@ -21,7 +21,9 @@ class _ModelEntry:
     data: tuple[str, ...] = ()
 
 
-def chosen_model(root: Path, era: str, layers: Layered, name: str) -> tuple[str, Layered]:
+def chosen_model(
+    root: Path, era: str, layers: LayeredEntries, name: str
+) -> tuple[str, LayeredEntries]:
     """Return the name of the model, which may be left out if it is the only one, and all models."""
     models = read_layers(root, era, "phys_models.yaml", defer=True)
     if not name and len(models.values) == 1:
@@ -37,7 +39,12 @@ def chosen_model(root: Path, era: str, layers: Layered, name: str) -> tuple[str,
 
 
 def resolve_model(
-    root: Path, era: str, layers: Layered, settings: Settings, models: Layered, overrides: Overrides
+    root: Path,
+    era: str,
+    layers: LayeredEntries,
+    settings: Settings,
+    models: LayeredEntries,
+    overrides: Overrides,
 ) -> PhysicsModel:
     """Return the processes and datasets that the chosen model has in an era."""
     place = models.place(settings.phys_model)
@@ -75,10 +82,10 @@ def resolve_model(
 def _with_reused(
     root: Path,
     era: str,
-    layers: Layered,
+    layers: LayeredEntries,
     settings: Settings,
-    processes: Layered,
-    datasets: Layered,
+    processes: LayeredEntries,
+    datasets: LayeredEntries,
     overrides: Overrides,
 ) -> EraEntries:
     """Return the era's entries, completed from the era that `reuse_mc_from_era` names.
@@ -93,7 +100,7 @@ def _with_reused(
     if (further := its_layers.values.get("reuse_mc_from_era")) not in (None, "", other):
         raise place.error(f"{other} itself reuses {further}. Name the era that has the samples.")
 
-    def over(own: Layered, name: str) -> Layered:
+    def over(own: LayeredEntries, name: str) -> LayeredEntries:
         merged = read_layers(root, other, name, defer=True)
         kept = [
             key for key in own.values if key not in merged.values or _is_of(own.files[key], era)

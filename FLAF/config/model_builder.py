@@ -8,7 +8,7 @@ from typing import Any
 from FLAF.composition import Alternative, Subsample
 from FLAF.config.datasets import DeclaredDataset, read_dataset
 from FLAF.config.extensions import INDEPENDENT, JoinedDatasets, join_extensions, sample_name
-from FLAF.config.layers import Layered
+from FLAF.config.layers import LayeredEntries
 from FLAF.config.processes import ProcessDefinition, ProcessDefinitions
 from FLAF.config.records import Dataset, Kind, Note, Process, Settings, Stitching
 from FLAF.config.subsamples import ProcessContents, SubsampleCollector, with_subsamples
@@ -42,7 +42,7 @@ class EraEntries:
     """The process and dataset entries that one kind of process may use in an era."""
 
     processes: ProcessDefinitions
-    datasets: Layered
+    datasets: LayeredEntries
     settings: Settings
     #: Under `reuse_mc_from_era`: the datasets of the other era, and its settings.
     reused: frozenset[str] = frozenset()

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from FLAF.composition import Symmetry
-from FLAF.config.layers import Layered
+from FLAF.config.layers import LayeredEntries
 from FLAF.config.records import Note
 from FLAF.config.validation import ConfigPlace, convert, validate, validate_known
 from FLAF.errors import ConfigError, suggest
@@ -119,7 +119,7 @@ class ProcessDefinition:
 class ProcessDefinitions:
     """The entries of processes.yaml. Each is read on first use, so unused ones cannot fail."""
 
-    def __init__(self, entries: Layered, dataset_names: Iterable[str]) -> None:
+    def __init__(self, entries: LayeredEntries, dataset_names: Iterable[str]) -> None:
         self._entries = entries
         self._dataset_names = tuple(dataset_names)
         self._read: dict[str, tuple[list[ProcessDefinition], list[Note]]] = {}

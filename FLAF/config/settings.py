@@ -4,17 +4,17 @@ import math
 from typing import Any, get_type_hints
 
 from FLAF.config.keys import CMS_FLAF_KEYS, FRAMEWORK_KEYS, SETTINGS
-from FLAF.config.layers import Layered
+from FLAF.config.layers import LayeredEntries
 from FLAF.config.records import OUTPUT_STORES, Note, Settings
 from FLAF.config.validation import convert, misspelling_of
 from FLAF.errors import suggest
 
 
-def own_keys(layers: Layered) -> dict[str, Any]:
+def own_keys(layers: LayeredEntries) -> dict[str, Any]:
     return {key: value for key, value in layers.values.items() if key not in FRAMEWORK_KEYS}
 
 
-def read_settings(layers: Layered) -> Settings:
+def read_settings(layers: LayeredEntries) -> Settings:
     """Return the checked settings. A key with nothing after it has its default."""
     types = get_type_hints(Settings)
     given: dict[str, Any] = {
@@ -30,7 +30,7 @@ def read_settings(layers: Layered) -> Settings:
     return Settings(**given)
 
 
-def _refuse_misspelt(layers: Layered, declared: tuple[str, ...]) -> None:
+def _refuse_misspelt(layers: LayeredEntries, declared: tuple[str, ...]) -> None:
     for key in own_keys(layers):
         if key in declared or key == layers.values.get("custom_regions"):
             continue
@@ -40,7 +40,7 @@ def _refuse_misspelt(layers: Layered, declared: tuple[str, ...]) -> None:
             )
 
 
-def _check_values(settings: Settings, layers: Layered) -> None:
+def _check_values(settings: Settings, layers: LayeredEntries) -> None:
     given = {key: getattr(settings, name) for key, name in SETTINGS.items()}
     for key in ("luminosity", "energy", "chunk_events", "signal_plot_scale", "nEventsPerFile"):
         for value in given[key].values() if isinstance(given[key], dict) else [given[key]]:
@@ -59,7 +59,7 @@ def _check_values(settings: Settings, layers: Layered) -> None:
         layers.place("variables").name("variable", name)
 
 
-def settings_notes(layers: Layered, settings: Settings) -> list[Note]:
+def settings_notes(layers: LayeredEntries, settings: Settings) -> list[Note]:
     notes = []
     for key in own_keys(layers):
         if key in settings.declared_keys:

@@ -10,7 +10,7 @@ from typing import Any
 
 from FLAF.config.cross_sections import CrossSections
 from FLAF.config.cuts import read_expression
-from FLAF.config.layers import Layered
+from FLAF.config.layers import LayeredEntries
 from FLAF.config.records import StitchingBin
 from FLAF.config.validation import ConfigPlace, load_file
 from FLAF.errors import ConfigError
@@ -85,7 +85,9 @@ def bin_cross_sections(root: Path, file: str, common: CrossSections) -> dict[str
         common: The entries of `crossSectionsFile`.
     """
     content, values = load_file(root / file, _StitchingFile, file), {}
-    known = CrossSections(Layered(file, content.crossSections, section=("crossSections",)), common)
+    known = CrossSections(
+        LayeredEntries(file, content.crossSections, section=("crossSections",)), common
+    )
     for part in content.bins:
         place = ConfigPlace(file, ("bins", part.name, "crossSection"))
         values[part.name] = known.value(part.crossSection, place)

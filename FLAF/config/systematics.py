@@ -6,7 +6,7 @@ from typing import Any
 
 from FLAF.composition import Subsample
 from FLAF.config.cuts import read_expression, with_settings
-from FLAF.config.layers import Layered
+from FLAF.config.layers import LayeredEntries
 from FLAF.config.model_builder import PhysicsModel
 from FLAF.config.processes import Symmetrize, symmetry_of
 from FLAF.config.records import NormSystematic, Note, ShapeSystematic, Systematics
@@ -35,7 +35,7 @@ class _NormEntry:
 
 
 def resolve_systematics(
-    entries: Layered, values: dict[str, Any], model: PhysicsModel, computed: bool
+    entries: LayeredEntries, values: dict[str, Any], model: PhysicsModel, computed: bool
 ) -> tuple[Systematics, list[Note]]:
     """Return the entries of weights.yaml for this model, and notes on those without effect.
 
@@ -81,7 +81,7 @@ def resolve_systematics(
     return Systematics(tuple(norms), tuple(shapes), wanted), notes
 
 
-def _section(entries: Layered, key: str) -> dict[str, tuple[Any, ConfigPlace]]:
+def _section(entries: LayeredEntries, key: str) -> dict[str, tuple[Any, ConfigPlace]]:
     place = entries.place(key)
     section = convert(entries.values.get(key) or {}, dict, place)
     return {name: (written, place / name) for name, written in section.items()}

@@ -12,7 +12,7 @@ from FLAF.config.binning import Ranges, merged_ranges, on_grid, read_edges, read
 from FLAF.config.blinding import BlindingRule
 from FLAF.config.categories import Categories
 from FLAF.config.cuts import read_expression
-from FLAF.config.layers import Layered
+from FLAF.config.layers import LayeredEntries
 from FLAF.config.records import Note, Variable
 from FLAF.config.validation import ConfigPlace, misspelling_of
 from FLAF.config.variable_entry import VariableEntry, read_entry, with_categories
@@ -37,7 +37,9 @@ class _ResolvedEntry:
 class Variables:
     """The entries of histograms.yaml. Each is read on first use, so unused ones cannot fail."""
 
-    def __init__(self, entries: Layered, values: dict[str, Any], categories: Categories) -> None:
+    def __init__(
+        self, entries: LayeredEntries, values: dict[str, Any], categories: Categories
+    ) -> None:
         self._entries, self._values, self._categories = entries, values, categories
         self._read: dict[str, _ResolvedEntry] = {}
         self._rules: dict[str, BlindingRule] = {}

@@ -11,9 +11,9 @@ from FLAF.registry.steps import STEPS
 from FLAF.report.failures import Failures, find_failures
 from FLAF.report.provenance import Provenance, find_provenance
 from FLAF.report.sections import ResultSection, find_results
-from FLAF.report.timing import Accuracy, Timeline, accuracies, timeline
+from FLAF.report.timing import RuntimeAccuracy, Timeline, accuracies, timeline
 from FLAF.status.reading import reasons_by_unit
-from FLAF.status.reasons import Effects, reasons_to_run
+from FLAF.status.reasons import AffectedUnits, reasons_to_run
 from FLAF.status.stages import Stages
 from FLAF.status.status import Status, status_of
 from FLAF.status.versions import stages_of
@@ -31,11 +31,11 @@ class Report:
     results: dict[str, dict[str, ResultSection]]
     failures: Failures
     timeline: Timeline
-    accuracies: list[Accuracy]
+    accuracies: list[RuntimeAccuracy]
     provenance: Provenance
 
 
-def gather(
+def build_report(
     root: Path, request: Request, job_eras: Collection[str], now: float, max_plots: int
 ) -> Report:
     """Gather the content of a report. `job_eras` is as for `status_of`."""
@@ -59,7 +59,7 @@ def gather(
     )
 
 
-def _changes(stages: Stages) -> dict[str, Effects]:
+def _changes(stages: Stages) -> dict[str, AffectedUnits]:
     """Return the changes that have made units stale, each with those units."""
     if stages.plan is None:
         return {}
@@ -72,5 +72,5 @@ def _changes(stages: Stages) -> dict[str, Effects]:
             for units in (effects.direct, effects.downstream)
         )
         if direct or downstream:
-            found[reason] = Effects(direct, downstream)
+            found[reason] = AffectedUnits(direct, downstream)
     return found

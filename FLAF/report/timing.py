@@ -55,7 +55,7 @@ class Timeline(NamedTuple):
     lanes: list[StageActivity]
 
 
-class Accuracy(NamedTuple):
+class RuntimeAccuracy(NamedTuple):
     """The predicted and actual run times of one step's successful jobs."""
 
     step: str
@@ -132,7 +132,7 @@ def _periods(spans: Sequence[Span]) -> list[Period]:
     return periods
 
 
-def accuracies(jobs: Mapping[Stage, Sequence[JobRecord]]) -> list[Accuracy]:
+def accuracies(jobs: Mapping[Stage, Sequence[JobRecord]]) -> list[RuntimeAccuracy]:
     """Compare each step's predicted run times with the actual ones.
 
     A job's actual time is that of its units, without the wait and the start-up.
@@ -147,7 +147,7 @@ def accuracies(jobs: Mapping[Stage, Sequence[JobRecord]]) -> list[Accuracy]:
     return [_accuracy(step, pairs) for step, pairs in by_step.items()]
 
 
-def _accuracy(step: str, pairs: Sequence[tuple[float, float]]) -> Accuracy:
+def _accuracy(step: str, pairs: Sequence[tuple[float, float]]) -> RuntimeAccuracy:
     logs = [[log10(max(seconds, _SHORTEST_JOB)) for seconds in pair] for pair in pairs]
     low = floor(min(map(min, logs)))
     high = max(ceil(max(map(max, logs))), low + 1)
@@ -155,7 +155,7 @@ def _accuracy(step: str, pairs: Sequence[tuple[float, float]]) -> Accuracy:
     def cell(logarithm: float) -> int:
         return round(CELLS * (logarithm - low) / (high - low))
 
-    return Accuracy(
+    return RuntimeAccuracy(
         step,
         len(pairs),
         sum(predicted for predicted, _ in pairs),

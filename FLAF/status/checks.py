@@ -30,7 +30,7 @@ from FLAF.steps.planning import bundles
 from FLAF.steps.planning.plan import Plan, Request
 from FLAF.steps.processes import added_systematics
 from FLAF.steps.trial.preflight import sample_of
-from FLAF.steps.trial.running import TrialInput, Trials, Tried
+from FLAF.steps.trial.running import TrialInput, TrialResult, Trials
 
 P = ParamSpec("P")
 
@@ -207,7 +207,7 @@ def _check_steps(stages: Stages, result: CheckResult) -> None:
 
 def _run_trials(
     root: Path, request: Request, samples: Sequence[TrialInput], events: int, workers: int
-) -> list[Tried]:
+) -> list[TrialResult]:
     run_share = partial(_run_share, root, request, events)
     if workers == 1 or len(samples) < 2:
         return run_share(samples)
@@ -219,12 +219,12 @@ def _run_trials(
 
 def _run_share(
     root: Path, request: Request, events: int, samples: Sequence[TrialInput]
-) -> list[Tried]:
+) -> list[TrialResult]:
     with TemporaryDirectory(prefix="flaf-trial-") as folder:
         return list(map(Trials(root, request, Path(folder), events).run, samples))
 
 
-def _add_trials(trials: Sequence[Tried], result: CheckResult) -> None:
+def _add_trials(trials: Sequence[TrialResult], result: CheckResult) -> None:
     static, alike = set(result.faults), dict[str, str]()
     for tried in trials:
         era, dataset, file, _ = tried.sample
@@ -242,7 +242,7 @@ def _add_trials(trials: Sequence[Tried], result: CheckResult) -> None:
 
 
 def _check_later_steps(
-    plan: Plan, stages: Stages, trials: Sequence[Tried], complete: bool, result: CheckResult
+    plan: Plan, stages: Stages, trials: Sequence[TrialResult], complete: bool, result: CheckResult
 ) -> None:
     """Apply the checks of merging and of datacards to the histograms that the trials have filled.
 

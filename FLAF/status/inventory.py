@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 from FLAF.config.records import OUTPUT_STORES
-from FLAF.engine.core.freshness import Folder
+from FLAF.engine.core.freshness import FolderListing
 from FLAF.engine.core.graph import Place
 from FLAF.engine.records.manifest import SNAPSHOTS
 from FLAF.engine.storage.local import TEMPORARY_SUFFIX
@@ -37,7 +37,7 @@ def address(place: Place) -> str:
     return os.path.normpath(text) if is_local(text) else text
 
 
-def folders_under(top: Place, other_eras: Collection[str]) -> Iterator[tuple[Place, Folder]]:
+def folders_under(top: Place, other_eras: Collection[str]) -> Iterator[tuple[Place, FolderListing]]:
     """List the folders below `top`, but not links, test runs, snapshots or `other_eras`.
 
     Raises if a listing fails.
@@ -65,8 +65,8 @@ def is_link(place: Place) -> bool:
     return any(os.path.islink(f"{root}/{place.path}") for root in place.roots if is_local(root))
 
 
-def _listed(place: Place) -> Folder:
+def _listed(place: Place) -> FolderListing:
     listing = list_folder(place)
     if listing.outage:
         raise StorageUnavailable(listing.outage)
-    return Folder(place, listing.sizes)
+    return FolderListing(place, listing.sizes)

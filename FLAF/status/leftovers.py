@@ -12,12 +12,12 @@ from pathlib import Path
 from FLAF.config.analysis import known_eras
 from FLAF.engine.backends.batch.staging import MANIFEST, files_in_use
 from FLAF.engine.bundles.bundle_store import checksum_file
-from FLAF.engine.core.freshness import Folder, require_known
+from FLAF.engine.core.freshness import FolderListing, require_known
 from FLAF.engine.core.graph import Place, Unit, UnitId, closure
 from FLAF.engine.records.history import read_history, record_removal
 from FLAF.engine.records.jobfiles import read_jobs
 from FLAF.engine.records.manifest import SNAPSHOTS
-from FLAF.engine.records.receipts import Published, Receipt, read_receipt
+from FLAF.engine.records.receipts import PublishedFile, Receipt, read_receipt
 from FLAF.engine.records.workspace import Workspace
 from FLAF.engine.storage.local import TEMPORARY_SUFFIX, adler32_of_stream
 from FLAF.engine.storage.locations import is_local, open_storage, remove_file
@@ -37,7 +37,7 @@ _WORKER_FILES = (MANIFEST, "snapshot.tar.gz", "inputs.tar.gz", "reads.tar.gz")
 _FOREIGN = "Outputs that this folder has no record of making"
 
 
-class Kind(Enum):
+class LeftoverKind(Enum):
     """How safe it is to remove a leftover."""
 
     #: Nothing current or queued uses it.
@@ -54,7 +54,7 @@ class Kind(Enum):
 class Leftover:
     """Files that are kept or removed together, such as a receipt and its outputs."""
 
-    kind: Kind
+    kind: LeftoverKind
     why: str
     #: What to show the user.
     place: Place
@@ -82,7 +82,7 @@ def find_leftovers(plan: Plan) -> list[Leftover]:
     ]
     if any(output.why == _FOREIGN for output in outputs):
         why = "Files that the jobs of whoever else writes here may be using"
-        of_jobs = [replace(leftover, kind=Kind.KEPT, why=why) for leftover in of_jobs]
+        of_jobs = [replace(leftover, kind=LeftoverKind.KEPT, why=why) for leftover in of_jobs]
     return [*outputs, *of_jobs, *_snapshots(plan, stages)]
 
 
@@ -100,8 +100,8 @@ class _StepOutputs:
         self._planned = {address(unit.receipt_base): unit for unit in units}
         self._unfinished = {name[:3] for name, one in self._verdicts.items() if not one.done}
 
-    def leftovers(self, listed: dict[Place, dict[Place, Folder]]) -> Iterator[Leftover]:
-        judged: list[tuple[Kind, str, Place, Receipt]] = []
+    def leftovers(self, listed: dict[Place, dict[Place, FolderListing]]) -> Iterator[Leftover]:
+        judged: list[tuple[LeftoverKind, str, Place, Receipt]] = []
         #: The units that have each file as an output.
         claims: dict[str, set[Unit | Place]] = {}
         for unit in self._planned.values():
@@ -111,7 +111,7 @@ class _StepOutputs:
             try:
                 receipt = read_receipt(place)
             except FormatError:
-                yield Leftover(Kind.KEPT, "Receipts that cannot be read", place)
+                yield Leftover(LeftoverKind.KEPT, "Receipts that cannot be read", place)
                 continue
             current = self._planned.get(address(base))
             for written in receipt.outputs:
@@ -120,13 +120,13 @@ class _StepOutputs:
                 judged.append((*self._judge(receipt, top, base, current), place, receipt))
         for kind, why, place, receipt in judged:
             sole = [out for out in receipt.outputs if len(claims[address(out.place)]) == 1]
-            ours = [] if kind is Kind.KEPT else list(filter(_is_as_written, sole))
-            size = sum(out.size for out in (receipt.outputs if kind is Kind.KEPT else ours))
+            ours = [] if kind is LeftoverKind.KEPT else list(filter(_is_as_written, sole))
+            size = sum(out.size for out in (receipt.outputs if kind is LeftoverKind.KEPT else ours))
             files = (place, *(out.place for out in ours))
             yield Leftover(kind, why, receipt.outputs[0].place, files, size, receipt.unit)
 
     def _receipts_to_read(
-        self, listed: dict[Place, dict[Place, Folder]]
+        self, listed: dict[Place, dict[Place, FolderListing]]
     ) -> Iterator[tuple[Place, Place, Place]]:
         """Yield each receipt of no current unit, with its top folder and first output."""
         for top, folders in listed.items():
@@ -141,45 +141,51 @@ class _StepOutputs:
 
     def _judge(
         self, receipt: Receipt, top: Place, base: Place, current: Unit | None
-    ) -> tuple[Kind, str]:
+    ) -> tuple[LeftoverKind, str]:
         plan, (step, era, dataset, key) = self._plan, receipt.unit
         is_declared = base.folder == top.join(".steps")
         if step not in STEPS and not is_declared:
-            return Kind.KEPT, "Outputs of your own workflows; remove them with --remove-output"
+            return (
+                LeftoverKind.KEPT,
+                "Outputs of your own workflows; remove them with --remove-output",
+            )
         places = [output.place for output in receipt.outputs]
         is_inside = all(address(place).startswith(f"{address(top)}/") for place in places)
         if address(base).startswith(f"{address(top.join(OUTDATED))}/") and is_inside:
-            return Kind.OTHERS, f"Results that a run has moved to {OUTDATED}/"
+            return LeftoverKind.OTHERS, f"Results that a run has moved to {OUTDATED}/"
         if not is_inside or (receipt.moved and not current):
-            return Kind.KEPT, "Files that were copied or moved here with their receipts"
+            return LeftoverKind.KEPT, "Files that were copied or moved here with their receipts"
         if not set(split_eras(era)) <= set(plan.eras):
-            return Kind.KEPT, "Outputs of other eras"
+            return LeftoverKind.KEPT, "Outputs of other eras"
         if self._busy & set(split_eras(era)):
-            return Kind.KEPT, "Outputs of eras that have batch jobs, which may read them"
+            return LeftoverKind.KEPT, "Outputs of eras that have batch jobs, which may read them"
         if (receipt.unit, receipt.fingerprint) not in self._attempts(step, era):
-            return Kind.KEPT, _FOREIGN
+            return LeftoverKind.KEPT, _FOREIGN
         if current:
-            return Kind.STALE, "Stale outputs, which the next run would remake"
+            return LeftoverKind.STALE, "Stale outputs, which the next run would remake"
         if self._has_fault(step, era) or (is_declared and self._stages.faults):
-            return Kind.KEPT, "Outputs of steps that cannot be planned; see `flaf check`"
+            return LeftoverKind.KEPT, "Outputs of steps that cannot be planned; see `flaf check`"
         if any(address(place).startswith(address(top.join("partial")) + "/") for place in places):
-            return Kind.OTHERS, "Results of --dataset, --process or --variables selections"
+            return LeftoverKind.OTHERS, "Results of --dataset, --process or --variables selections"
         if "+" in era and era != plan.combined_era:
-            return Kind.OTHERS, "Results for other combinations of eras"
+            return LeftoverKind.OTHERS, "Results for other combinations of eras"
         config = plan.config(era)
         if step in STEPS and STEPS[step].scope is Scope.DATASET:
             if dataset and dataset not in config.datasets:
                 model = config.settings.phys_model
-                return Kind.OTHERS, f"Outputs of datasets that the model {model} does not have"
+                return (
+                    LeftoverKind.OTHERS,
+                    f"Outputs of datasets that the model {model} does not have",
+                )
             is_moved = receipt.unit in self._verdicts
             # A payload of that name may be in another configuration.
             is_named = key.startswith("only_") or step == PAYLOADS
             if (step, era) in self._own_stages and not is_moved and not is_named:
                 # Until then, the version may have been made with other options than the given ones.
                 if (step, era, dataset) in self._unfinished:
-                    return Kind.STALE, "Outputs whose replacements have not been made yet"
-                return Kind.UNUSED, "Outputs of input files and groups that are gone"
-        return Kind.OTHERS, "Results that this configuration does not ask for"
+                    return LeftoverKind.STALE, "Outputs whose replacements have not been made yet"
+                return LeftoverKind.UNUSED, "Outputs of input files and groups that are gone"
+        return LeftoverKind.OTHERS, "Results that this configuration does not ask for"
 
     def _attempts(self, step: str, era: str) -> set[tuple[UnitId, str]]:
         """Return what this folder has run. Other analyses may write to the same storage."""
@@ -197,7 +203,7 @@ class _StepOutputs:
         )
 
 
-def _is_as_written(output: Published) -> bool:
+def _is_as_written(output: PublishedFile) -> bool:
     """Say whether a file still matches its receipt. If not, it counts as the user's own."""
     storage, path = open_storage(output.place.roots), output.place.path
     if storage.size(path) != output.size or _behind_a_link(output.place):
@@ -213,7 +219,9 @@ def _behind_a_link(place: Place) -> bool:
     return any(is_link(Place(place.roots, "/".join(parts[:n]))) for n in range(2, len(parts) + 1))
 
 
-def _bundles_and_worker_files(plan: Plan, folders: dict[Place, Folder]) -> Iterator[Leftover]:
+def _bundles_and_worker_files(
+    plan: Plan, folders: dict[Place, FolderListing]
+) -> Iterator[Leftover]:
     """Yield the unused bundles and worker files. Only those with FLAF's marker file count."""
     in_use = set(files_in_use(plan.workspace))
     for home, folder in folders.items():
@@ -230,15 +238,19 @@ def _bundles_and_worker_files(plan: Plan, folders: dict[Place, Folder]) -> Itera
             elif kind == "worker_files" and len(rest) == 2:
                 for place in (place for place in free if place.name in _WORKER_FILES):
                     why, size = "Worker files of jobs that have ended", folder.sizes[place.name]
-                    yield Leftover(Kind.UNUSED, why, place, (checksum_file(place), place), size)
+                    yield Leftover(
+                        LeftoverKind.UNUSED, why, place, (checksum_file(place), place), size
+                    )
 
 
-def _bundles(plan: Plan, era: str, complete: Sequence[Place], folder: Folder) -> Iterator[Leftover]:
+def _bundles(
+    plan: Plan, era: str, complete: Sequence[Place], folder: FolderListing
+) -> Iterator[Leftover]:
     try:
         current = bundles.current_names(plan, era)
-        kind, why = Kind.UNUSED, "Bundles of earlier code or environments"
+        kind, why = LeftoverKind.UNUSED, "Bundles of earlier code or environments"
     except FlafError as error:
-        current, kind, why = set(), Kind.KEPT, f"Bundles that cannot be judged: {error}"
+        current, kind, why = set(), LeftoverKind.KEPT, f"Bundles that cannot be judged: {error}"
     for place in complete:
         if place.name not in current:
             size = folder.sizes[place.name]
@@ -258,15 +270,15 @@ def _snapshots(plan: Plan, stages: Stages) -> Iterator[Leftover]:
     for name in sorted(names):
         place = plan.workspace.data_place.join(SNAPSHOTS, name)
         why = "Snapshots of code that no job runs"
-        yield Leftover(Kind.UNUSED, why, place, size=_size_of(folder / name), is_tree=True)
+        yield Leftover(LeftoverKind.UNUSED, why, place, size=_size_of(folder / name), is_tree=True)
 
 
 def _temporary_files(
-    plan: Plan, listed: dict[Place, dict[Place, Folder]], has_jobs: bool
+    plan: Plan, listed: dict[Place, dict[Place, FolderListing]], has_jobs: bool
 ) -> Iterator[Leftover]:
-    kind, why = Kind.UNUSED, "Temporary files of writers that were killed"
+    kind, why = LeftoverKind.UNUSED, "Temporary files of writers that were killed"
     if has_jobs:
-        kind, why = Kind.KEPT, "Temporary files, which batch jobs may be writing"
+        kind, why = LeftoverKind.KEPT, "Temporary files, which batch jobs may be writing"
     snapshots = plan.workspace.data_place.join(SNAPSHOTS)
     for folders in listed.values():
         for home, folder in folders.items():

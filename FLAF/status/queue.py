@@ -9,7 +9,7 @@ from FLAF.config.validation import validate
 from FLAF.engine.backends.contract import Backend
 from FLAF.engine.core.jobs import Job, JobState, JobStatus
 from FLAF.engine.records.jobfiles import read_jobs
-from FLAF.engine.records.lease import Holder, Lease, current_holder
+from FLAF.engine.records.lease import Lease, LeaseHolder, current_holder
 from FLAF.engine.records.workspace import Workspace
 from FLAF.engine.runner.assignment import open_backend
 from FLAF.errors import FlafError
@@ -28,12 +28,12 @@ class LiveJob(NamedTuple):
 class Queue(NamedTuple):
     jobs: list[LiveJob]
     #: The live driver of each era that has one.
-    drivers: dict[str, Holder]
+    drivers: dict[str, LeaseHolder]
     #: A message for each batch system that did not answer. Its jobs show their recorded state.
     unanswered: list[str]
 
 
-def look_at_queue(workspace: Workspace, eras: Collection[str], now: float) -> Queue:
+def read_queue(workspace: Workspace, eras: Collection[str], now: float) -> Queue:
     """Asks each batch system once, and changes nothing."""
     drivers = {era: held for era in eras if (held := current_holder(workspace, era, now))}
     recorded = read_jobs(workspace, stages_of(workspace, eras))

@@ -15,7 +15,7 @@ from FLAF.physics.statistics.settings import StatisticsSection
 from FLAF.physics.tables.formats import FORMAT as TABLE_FORMAT
 from FLAF.physics.tables.formats import Table, from_json
 from FLAF.registry.steps import LIMITS, STEPS, TABLES
-from FLAF.status.reasons import Effects, reasons_to_run
+from FLAF.status.reasons import AffectedUnits, reasons_to_run
 from FLAF.steps.planning.plan import Plan, split_eras
 
 _BLINDED_WHEN_WRITTEN = {name for name, step in STEPS.items() if step.blinds}
@@ -62,7 +62,7 @@ def require_current(
         )
 
 
-def reasons_by_unit(reasons: Mapping[str, Effects]) -> dict[UnitId, list[str]]:
+def reasons_by_unit(reasons: Mapping[str, AffectedUnits]) -> dict[UnitId, list[str]]:
     found: dict[UnitId, list[str]] = {}
     for reason, effects in reasons.items():
         for unit in (*effects.direct, *effects.downstream):

@@ -28,7 +28,7 @@ _OF_WORKFLOW = {
 
 
 @dataclass
-class Effects:
+class AffectedUnits:
     """The units that one reason makes run."""
 
     direct: list[Unit] = field(default_factory=list)
@@ -36,14 +36,14 @@ class Effects:
     downstream: list[Unit] = field(default_factory=list)
 
 
-def reasons_to_run(plan: Plan, targets: Sequence[Unit]) -> tuple[int, dict[str, Effects]]:
+def reasons_to_run(plan: Plan, targets: Sequence[Unit]) -> tuple[int, dict[str, AffectedUnits]]:
     """Return how many units would run, and the reasons, upstream first. A unit may have several."""
     listings = plan.records.listings
     jobs = [job for job in read_jobs(plan.workspace) if job.backend in BATCH_BACKENDS]
     in_flight = {name: attempt.fingerprint for job in jobs for name, attempt in job.units.items()}
     order = (unit for some in [targets] for unit in closure(some).values())  # only if any must run
     backlog = find_backlog(targets, order, listings.judge, in_flight)
-    changes, reasons = _changed_parts(listings, backlog), dict[str, Effects]()
+    changes, reasons = _changed_parts(listings, backlog), dict[str, AffectedUnits]()
     #: For each unit, the reasons that also change what is made from it.
     passed_on: dict[UnitId, list[str]] = {}
     for unit in backlog.todo:
@@ -65,7 +65,7 @@ def reasons_to_run(plan: Plan, targets: Sequence[Unit]) -> tuple[int, dict[str, 
         if own and UPSTREAM not in changed:
             inherited = []
         for reason in own:
-            reasons.setdefault(reason, Effects()).direct.append(unit)
+            reasons.setdefault(reason, AffectedUnits()).direct.append(unit)
         for reason in inherited:
             if reason not in own:
                 reasons[reason].downstream.append(unit)

@@ -8,13 +8,13 @@ from pathlib import Path
 from FLAF.engine.core.freshness import Freshness
 from FLAF.engine.core.graph import UnitId
 from FLAF.engine.core.jobs import Cause, JobState
-from FLAF.engine.records.lease import Holder
+from FLAF.engine.records.lease import LeaseHolder
 from FLAF.engine.records.listings import ListingCache
 from FLAF.engine.records.workspace import Workspace
 from FLAF.errors import FlafError
 from FLAF.registry.steps import STEPS
 from FLAF.status.attempts import UnitAttempt, attempts_of, still_fails
-from FLAF.status.queue import look_at_queue
+from FLAF.status.queue import read_queue
 from FLAF.status.stages import Stage, Stages, plan_stages
 from FLAF.status.versions import stages_of
 from FLAF.steps.planning.plan import Plan, Request
@@ -36,7 +36,7 @@ class StatusRow:
 @dataclass
 class Status:
     rows: list[StatusRow] = field(default_factory=list)
-    drivers: dict[str, Holder] = field(default_factory=dict)
+    drivers: dict[str, LeaseHolder] = field(default_factory=dict)
     #: The ids of held jobs, by reason.
     held: dict[str, list[str]] = field(default_factory=dict)
     #: The ids of jobs that are known to be unable to start, by reason.
@@ -59,7 +59,7 @@ def status_of(
 ) -> Status:
     """Count each stage's units by state. `job_eras` also has the eras of users' workflows."""
     workspace = Workspace(root, request.version, request.test)
-    queue = look_at_queue(workspace, job_eras, now)
+    queue = read_queue(workspace, job_eras, now)
     status = Status(drivers=queue.drivers, unanswered=queue.unanswered)
     for job, found in queue.jobs:
         name = job.job_id.partition("@")[0] or job.token

@@ -14,14 +14,14 @@ from FLAF.engine.usercode.source import parse
 from FLAF.errors import FlafError, suggest
 from FLAF.steps import plot_options
 from FLAF.steps.planning.plan import Plan
-from FLAF.steps.trial.running import Tried
+from FLAF.steps.trial.running import TrialResult
 
 #: Folders of an analysis that hold none of the analyst's code.
 _NOT_CODE = ("FLAF", "data", "output", "soft", "__pycache__")
 _DEPTH = 4
 
 
-def notes(plan: Plan, trials: Sequence[Tried]) -> Iterator[tuple[str, str]]:
+def notes(plan: Plan, trials: Sequence[TrialResult]) -> Iterator[tuple[str, str]]:
     """Yield each note with its era. `trials` are the trials of all datasets, or empty."""
     root = plan.workspace.root
     named = {*_named_in_code(root), *_named_in_config(root)}
@@ -87,7 +87,7 @@ def _placeholders(text: str) -> list[str]:
     return re.findall(r"\{\s*([\w+-]+)\s*[}.\[]", text)
 
 
-def _unused_systematics(config: EraConfig, trials: Sequence[Tried]) -> Iterator[str]:
+def _unused_systematics(config: EraConfig, trials: Sequence[TrialResult]) -> Iterator[str]:
     if not config.settings.compute_unc_variations:
         return
     changed: dict[str, set[bool | None]] = {}

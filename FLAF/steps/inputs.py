@@ -17,7 +17,7 @@ from FLAF.engine.records.receipts import read_receipt
 from FLAF.engine.runner.context import Context
 from FLAF.engine.storage.catalogue.discovery import discover
 from FLAF.engine.storage.catalogue.identity import checksum_in, size_in
-from FLAF.engine.storage.catalogue.on_servers import PARALLEL_QUERIES, Servers
+from FLAF.engine.storage.catalogue.on_servers import PARALLEL_QUERIES, ServerStatus
 from FLAF.engine.storage.catalogue.records import InputFile, InputFolder, InputSource
 from FLAF.errors import ConfigError, StorageUnavailable
 from FLAF.physics.tuples.dataset_checks import ALL_MODELS
@@ -56,7 +56,7 @@ def input_files(plan: Plan, era: str, dataset: Dataset) -> list[InputFile]:
 
 def _discover(plan: Plan, era: str, dataset: Dataset) -> list[InputFile]:
     remark_on_dropped(plan, era, dataset.name, dataset.drop_files)
-    servers = plan.once(("servers", era), Servers)
+    servers = plan.once(("servers", era), ServerStatus)
     listed = plan.once(("listed", era), lambda: _list_on_servers(plan, era, servers))
     early = listed.get(dataset.name)
     files = early.result() if early else _files_of(plan, era, dataset, servers)
@@ -76,7 +76,9 @@ def _discover(plan: Plan, era: str, dataset: Dataset) -> list[InputFile]:
     return files
 
 
-def _list_on_servers(plan: Plan, era: str, servers: Servers) -> dict[str, Future[list[InputFile]]]:
+def _list_on_servers(
+    plan: Plan, era: str, servers: ServerStatus
+) -> dict[str, Future[list[InputFile]]]:
     """List the folders of all datasets at once, so that a server's round trips do not add up."""
 
     def is_on_a_server(dataset: Dataset) -> bool:
@@ -91,7 +93,7 @@ def _list_on_servers(plan: Plan, era: str, servers: Servers) -> dict[str, Future
         }
 
 
-def _files_of(plan: Plan, era: str, dataset: Dataset, servers: Servers) -> list[InputFile]:
+def _files_of(plan: Plan, era: str, dataset: Dataset, servers: ServerStatus) -> list[InputFile]:
     folders = tuple(InputFolder(d.mirrors, d.name, d.pattern) for d in dataset.directories)
     most = plan.config(era).settings.max_dropped_fraction
     return discover(

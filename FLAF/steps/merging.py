@@ -145,14 +145,14 @@ def _check_duplicates(dataset: str, preferred: list[str], facts: list[dict[str, 
 
 
 def merge_group(context: Context, settings: None) -> dict[str, Any]:
-    from FLAF.physics.tuples.duplicates import read_drops
+    from FLAF.physics.tuples.duplicates import read_duplicates
     from FLAF.physics.tuples.merge import are_alike, describe, merge
 
     *tuples, file_list = context.inputs
     drops = None
     if any(output.name == file_lists.DROPS for output in file_list.outputs):
         keys = [source.id.key for source in tuples]
-        drops = read_drops(file_list.path(file_lists.DROPS), context.unit.dataset, keys)
+        drops = read_duplicates(file_list.path(file_lists.DROPS), context.unit.dataset, keys)
     paths = [source.path() for source in tuples]
     headers = [describe(path) for path in paths]
     rows = merge(paths, context.output(), drops, headers)

@@ -10,11 +10,11 @@ from pathlib import Path
 
 from FLAF.engine.core.graph import Unit
 from FLAF.engine.core.jobs import Attempt, Job, JobState, JobStatus, Outcome
-from FLAF.engine.core.machine.messages import Ended
+from FLAF.engine.core.machine.messages import EndedJob
 from FLAF.engine.records.history import record_jobs
 from FLAF.engine.records.jobfiles import write_jobs
 from FLAF.engine.records.manifest import UnitSpec
-from FLAF.engine.records.receipts import Published, Receipt, write_receipt
+from FLAF.engine.records.receipts import PublishedFile, Receipt, write_receipt
 from FLAF.engine.records.workspace import Workspace
 from FLAF.engine.storage.locations import open_storage
 
@@ -22,7 +22,7 @@ from FLAF.engine.storage.locations import open_storage
 def finish(spec: UnitSpec | Unit) -> None:
     for place in spec.outputs:
         open_storage(place.roots).write(place.path, b"0")
-    outputs = tuple(Published(place, 1, None) for place in spec.outputs)
+    outputs = tuple(PublishedFile(place, 1, None) for place in spec.outputs)
     receipt = Receipt(spec.id, spec.fingerprint, spec.parts, outputs, 60.0, time.time(), {})
     write_receipt(receipt, spec.receipt_base)
 
@@ -35,7 +35,7 @@ def record(workspace: Workspace, units: list[Unit]) -> None:
         job = Job(f"{step}{first}", "htcondor", step, era, attempts, "", 1, 1, None, time.time())
         outcomes = dict.fromkeys(attempts, Outcome(time.time(), 60.0))
         status = JobStatus(JobState.ENDED, exit_code=0, stopped_at=time.time(), outcomes=outcomes)
-        ended.append(Ended(job, status, list(attempts), {}))
+        ended.append(EndedJob(job, status, list(attempts), {}))
     write_jobs(workspace, step, era, "htcondor", (), sync=False)
     record_jobs(workspace, ended)
 

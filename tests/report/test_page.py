@@ -6,7 +6,7 @@ from FLAF.engine.records.history import HISTORY_FORMAT
 from FLAF.engine.records.jobfiles import write_jobs
 from FLAF.engine.records.workspace import Workspace, encode
 from FLAF.physics.tables.formats import Cell, Table
-from FLAF.report.content import gather
+from FLAF.report.content import build_report
 from FLAF.report.page import render
 from FLAF.steps.planning.plan import Request
 
@@ -41,7 +41,7 @@ def test_markup_in_names_messages_and_logs_stays_text_in_a_browser(finished, bro
     finished.root = finished.root.rename(finished.root.with_name(name))
     finished.write("job.log", f"printed {MARKUP}\n")
     record(finished, name, [(1e9, finished.root / "job.log", [(MARKUP, MARKUP, MARKUP)])])
-    found = gather(finished.root, Request((ERA,), "v1"), [ERA], 2e9, max_plots=1)
+    found = build_report(finished.root, Request((ERA,), "v1"), [ERA], 2e9, max_plots=1)
     table = Table(MARKUP, MARKUP, (MARKUP,), {MARKUP: {MARKUP: Cell(1)}}, (MARKUP,))
     found.results["tables"][ERA].tables["cutflow"] = table
     pictures = found.results["plots"][ERA].pictures
@@ -86,7 +86,7 @@ def test_a_hundred_thousand_units_with_many_failures_make_a_small_page(finished)
 
     log = finished.root / "job.log"
     record(finished, "Own", ((1e9 + 60 * job, log, units(job)) for job in range(10_000)))
-    found = gather(finished.root, Request((ERA,), "v1"), [ERA], 2e9, max_plots=0)
+    found = build_report(finished.root, Request((ERA,), "v1"), [ERA], 2e9, max_plots=0)
     accepted = [UnitId("Own", ERA, "", str(n)) for n in range(100_000)]
     page = render(replace(found, provenance=replace(found.provenance, accepted=accepted))).decode()
     assert len(page) < 200_000

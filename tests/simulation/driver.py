@@ -124,7 +124,7 @@ class Driver:
                         self.disk.retries.pop(name, None)
                     self.disk.retries |= ended.retries
                 self.disk.history += action.jobs
-            case m.Say():
+            case m.ShowMessage():
                 self.said.append(f"{action.unit}: " * bool(action.unit) + action.message)
         return None
 

@@ -8,7 +8,7 @@ import itertools
 from collections import Counter
 from dataclasses import dataclass, field
 
-from FLAF.engine.core.freshness import Folder, ReceiptName
+from FLAF.engine.core.freshness import FolderListing, ReceiptName
 from FLAF.engine.core.jobs import Cause, JobState, JobStatus, Outcome
 
 
@@ -244,5 +244,5 @@ class _View:
             sizes = {}
             for name, fingerprint in {} if self._outage else self._visible.get(place, {}).items():
                 sizes |= {name: 1, str(ReceiptName(name, fingerprint, 1)): 1}
-            self._folders[place] = Folder(place, sizes, self._outage)
+            self._folders[place] = FolderListing(place, sizes, self._outage)
         return self._folders[place]

@@ -16,7 +16,7 @@ from FLAF.errors import FormatError, StorageError
 _FORMAT = 1
 
 
-class Shipped(NamedTuple):
+class VerifiedFile(NamedTuple):
     """A file on storage, with the size and checksum by which a worker verifies it."""
 
     place: Place
@@ -26,14 +26,14 @@ class Shipped(NamedTuple):
 
 
 #: The bundles of a step's jobs in an era, published by the time it returns.
-Bundles = Callable[[str, str], Sequence[Shipped]]
+Bundles = Callable[[str, str], Sequence[VerifiedFile]]
 
 
 def checksum_file(archive: Place) -> Place:
     return archive.folder.join(f".{archive.name}.json")
 
 
-def find(place: Place) -> Shipped | None:
+def find(place: Place) -> VerifiedFile | None:
     """Return the archive, if it was published whole and still has its size."""
     storage, record = open_storage(place.roots), checksum_file(place)
     if storage.size(record.path) is None:
@@ -46,10 +46,10 @@ def find(place: Place) -> Shipped | None:
         raise FormatError(f"{record} comes from a newer release of FLAF. Upgrade to go on.")
     if storage.size(place.path) != values["size"]:
         return None
-    return Shipped(place, values["sha256"], values["size"], values["unpacked_size"])
+    return VerifiedFile(place, values["sha256"], values["size"], values["unpacked_size"])
 
 
-def ensure(place: Place, write: Callable[[Path], int]) -> Shipped:
+def ensure(place: Place, write: Callable[[Path], int]) -> VerifiedFile:
     """Publishes an archive unless it is there. `write` makes it, and returns its unpacked size."""
     if found := find(place):
         return found
@@ -58,7 +58,7 @@ def ensure(place: Place, write: Callable[[Path], int]) -> Shipped:
         with tempfile.TemporaryDirectory(prefix="flaf-bundle-") as scratch:
             path = Path(scratch, place.name)
             unpacked_size = write(path)
-            shipped = Shipped(place, sha256_of(path), path.stat().st_size, unpacked_size)
+            shipped = VerifiedFile(place, sha256_of(path), path.stat().st_size, unpacked_size)
             storage.remove(checksum_file(place).path)
             storage.publish(path, place.path)
     except OSError as error:
@@ -72,7 +72,7 @@ def ensure(place: Place, write: Callable[[Path], int]) -> Shipped:
     return shipped
 
 
-def copy_intact(archive: Shipped, target: Path) -> bool:
+def copy_intact(archive: VerifiedFile, target: Path) -> bool:
     """Copies a published archive to a local file. False if it is gone or damaged."""
     with suppress(StorageError), tempfile.TemporaryDirectory(dir=target.parent) as scratch:
         storage = open_storage(archive.place.roots)

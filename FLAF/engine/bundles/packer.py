@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from FLAF.engine.bundles.archive import write_archive
-from FLAF.engine.bundles.bundle_store import Shipped, copy_intact, ensure
+from FLAF.engine.bundles.bundle_store import VerifiedFile, copy_intact, ensure
 from FLAF.engine.bundles.environment import (
     FRAMEWORK,
     Environment,
@@ -54,7 +54,7 @@ class Packer:
         self._report = report
         self._listings: dict[tuple[str, ...], list[Member]] = {}
         #: By file name. An archive that was published for another era is copied, not packed again.
-        self._published: dict[str, Shipped] = {}
+        self._published: dict[str, VerifiedFile] = {}
         self._bundles: dict[str, dict[str, Bundle]] = {}
 
     def for_job(self, flavours: Mapping[str, Flavour], era: str, step: str) -> dict[str, Flavour]:
@@ -93,7 +93,7 @@ class Packer:
 
     def publish(
         self, flavours: Mapping[str, Flavour], era: str, store: Place, only: str | None = None
-    ) -> list[Shipped]:
+    ) -> list[VerifiedFile]:
         """Builds the bundles that `store` lacks. None is ever removed: jobs may be queued."""
         try:
             bundles = self.bundles(flavours, era)
@@ -108,7 +108,7 @@ class Packer:
                 raise StorageError(f"Cannot pack {error.filename}: {error.strerror}.") from None
             raise
 
-    def _publish(self, bundle: Bundle, era: str, store: Place) -> Shipped:
+    def _publish(self, bundle: Bundle, era: str, store: Place) -> VerifiedFile:
         place = bundle_folder(store, era).join(bundle.file_name)
 
         def write(target: Path) -> int:

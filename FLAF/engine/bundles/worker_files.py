@@ -7,10 +7,10 @@ from collections.abc import Iterable, Sequence
 from functools import cache
 
 from FLAF.engine.bundles.archive import write_archive
-from FLAF.engine.bundles.bundle_store import Shipped, ensure
+from FLAF.engine.bundles.bundle_store import VerifiedFile, ensure
 from FLAF.engine.bundles.members import Member, in_order, members_digest, walk, without_secrets
 from FLAF.engine.core.graph import Place
-from FLAF.engine.records.manifest import READS, SNAPSHOTS, Expected, Manifest
+from FLAF.engine.records.manifest import READS, SNAPSHOTS, Manifest, SubmitHost
 from FLAF.engine.records.workspace import Workspace
 from FLAF.engine.storage.digests import DigestCache
 from FLAF.engine.storage.locations import write_file
@@ -22,26 +22,28 @@ class WorkerFiles:
     def __init__(self, workspace: Workspace) -> None:
         self._data, self._root = workspace.data, workspace.root
 
-    def ship(self, data: bytes, name: str, folder: Place) -> Shipped:
+    def ship(self, data: bytes, name: str, folder: Place) -> VerifiedFile:
         sha256 = hashlib.sha256(data).hexdigest()
         place = folder.join(sha256[:12], name)
         write_file(place, data)
-        return Shipped(place, sha256, len(data))
+        return VerifiedFile(place, sha256, len(data))
 
-    def ship_host_files(self, manifests: Sequence[Manifest], folder: Place) -> list[list[Shipped]]:
+    def ship_host_files(
+        self, manifests: Sequence[Manifest], folder: Place
+    ) -> list[list[VerifiedFile]]:
         """Publish, for each manifest, the archives with its `host_files` and its reads."""
         digests = DigestCache(self._data / "worker_file_digests.json")
 
         @cache
-        def pack(name: str, paths: tuple[str, ...]) -> Shipped:
+        def pack(name: str, paths: tuple[str, ...]) -> VerifiedFile:
             return publish(name, (m for path in paths for m in walk(self._data / path, path)))
 
         @cache
-        def pack_reads(code: str, folders: tuple[str, ...], expected: Expected) -> Shipped:
+        def pack_reads(code: str, folders: tuple[str, ...], expected: SubmitHost) -> VerifiedFile:
             host = Host((str(self._root), *folders), os.environ, (), digests)
             return publish("reads", _copies(expected, host, f"{READS}/{code}"))
 
-        def publish(name: str, found: Iterable[Member]) -> Shipped:
+        def publish(name: str, found: Iterable[Member]) -> VerifiedFile:
             members = in_order(without_secrets(found))
             content = members_digest(members, lambda member: digests.sha256(member.source))
             place = folder.join(content, f"{name}.tar.gz")
@@ -64,7 +66,7 @@ class WorkerFiles:
         return shipped
 
 
-def _copies(expected: Expected, host: Host, top: str) -> list[Member]:
+def _copies(expected: SubmitHost, host: Host, top: str) -> list[Member]:
     """Returns the files that the code is known to read, and empty ones for those it only lists."""
     members: dict[str, Member] = {}
     # Files come after folders, and so take the place of the empty ones.

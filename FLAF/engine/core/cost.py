@@ -33,7 +33,7 @@ class CostEstimate(NamedTuple):
 
 
 @dataclass
-class Rate:
+class CostRate:
     """What is known of one step on one dataset, when run by the recipe with this digest."""
 
     recipe: str
@@ -55,7 +55,7 @@ class Rate:
 class CostModel:
     """The measured speeds, by step and era and then by dataset."""
 
-    rates: dict[tuple[str, str], dict[str, Rate]] = field(default_factory=dict)
+    rates: dict[tuple[str, str], dict[str, CostRate]] = field(default_factory=dict)
     #: The seconds that a unit had run when its job ran out of time.
     timeouts: dict[UnitId, float] = field(default_factory=dict)
     _typical: dict[tuple[str, str, float], float | None] = field(default_factory=dict)
@@ -99,16 +99,16 @@ class CostModel:
         rate = self._rate(found.step, probe.era, probe.dataset, found.recipe)
         rate.probed = found.seconds_per_size
 
-    def _rate_of(self, unit: Unit) -> Rate:
+    def _rate_of(self, unit: Unit) -> CostRate:
         assert unit.recipe is not None
         return self._rate(unit.id.step, unit.id.era, unit.id.dataset, unit.recipe.digest)
 
-    def _rate(self, step: str, era: str, dataset: str, recipe: str) -> Rate:
+    def _rate(self, step: str, era: str, dataset: str, recipe: str) -> CostRate:
         """Returns the rate to add a measurement to. One measured with other code is replaced."""
         self._typical.clear()
         rates = self.rates.setdefault((step, era), {})
         if dataset not in rates or rates[dataset].recipe != recipe:
-            rates[dataset] = Rate(recipe)
+            rates[dataset] = CostRate(recipe)
         return rates[dataset]
 
     def _typical_rate(self, step: str, era: str, overhead: float) -> float | None:

@@ -60,7 +60,7 @@ class Verdict(NamedTuple):
         return self.state in _DONE
 
 
-class Folder:
+class FolderListing:
     """A folder's listing. If it failed, `outage` has the error, and entries may be lacking."""
 
     def __init__(
@@ -68,7 +68,7 @@ class Folder:
         place: Place,
         sizes: Mapping[str, int],
         outage: str = "",
-        earlier: Folder | None = None,
+        earlier: FolderListing | None = None,
     ) -> None:
         """An `earlier` listing of the same folder spares reading its receipts' names again."""
         self.sizes = sizes
@@ -86,7 +86,7 @@ class Folder:
 class StorageView(Protocol):
     """What is known of storage."""
 
-    def folder(self, place: Place) -> Folder: ...
+    def folder(self, place: Place) -> FolderListing: ...
 
     def published(self, receipt: Place) -> Sequence[Place]:
         """The outputs that a receipt lists. Raises StorageError."""
@@ -144,7 +144,9 @@ def _judge(unit: Unit, view: StorageView) -> Verdict:
     return _not_fresh(home, Freshness.STALE, "an output was changed after it was made", receipts)
 
 
-def _not_fresh(folder: Folder, state: Freshness, why: str, receipts: list[ReceiptName]) -> Verdict:
+def _not_fresh(
+    folder: FolderListing, state: Freshness, why: str, receipts: list[ReceiptName]
+) -> Verdict:
     """Returns a verdict against a unit, which an incomplete listing cannot prove."""
     if folder.outage:
         return Verdict(Freshness.UNKNOWN, folder.outage, receipts)

@@ -63,7 +63,7 @@ class Timeouts:
     #: For a machine to appear that could take a job which no present one can.
     match_grace: float = 300.0
     #: For storage, a batch system or the software tree to answer again.
-    silence_limit: float = 1800.0
+    outage_limit: float = 1800.0
 
 
 def too_many_lost(step: str, era: str, lost: int, jobs: int) -> str:

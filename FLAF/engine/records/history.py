@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from FLAF.engine.core.cost import CostModel, Rate
+from FLAF.engine.core.cost import CostModel, CostRate
 from FLAF.engine.core.graph import UnitId
 from FLAF.engine.core.jobs import Attempt
-from FLAF.engine.core.machine.messages import Ended
+from FLAF.engine.core.machine.messages import EndedJob
 from FLAF.engine.records.workspace import Workspace, decoded, encode
 from FLAF.engine.storage.local import write_atomically
 from FLAF.errors import StorageError
@@ -58,7 +58,7 @@ class History:
     retries: dict[UnitId, Attempt]
 
 
-def record_jobs(workspace: Workspace, jobs: Iterable[Ended]) -> None:
+def record_jobs(workspace: Workspace, jobs: Iterable[EndedJob]) -> None:
     lines: dict[Path, list[bytes]] = {}
     for ended in jobs:
         path = _path(workspace, *ended.job.stage)
@@ -125,7 +125,7 @@ def read_history(
     return History(list(jobs.values()), made_by, retries)
 
 
-def _described(ended: Ended) -> dict[str, Any]:
+def _described(ended: EndedJob) -> dict[str, Any]:
     job, done = ended.job, set(ended.done)
     units = []
     for name, attempt in job.units.items():
@@ -166,7 +166,7 @@ def read_costs(workspace: Workspace, eras: Iterable[str]) -> CostModel:
         advice = "Delete it, and costs are measured anew."
         with decoded(path.read_bytes(), COSTS_FORMAT, path, advice) as document:
             for step, rates in document["rates"].items():
-                model.rates[step, era] = {name: Rate(**rate) for name, rate in rates.items()}
+                model.rates[step, era] = {name: CostRate(**rate) for name, rate in rates.items()}
             for step, dataset, key, seconds in document["timeouts"]:
                 model.timeouts[UnitId(step, era, dataset, key)] = seconds
     return model

@@ -25,7 +25,7 @@ _HEARTBEAT_SECONDS = 10.0
 EXPIRY_SECONDS = 90.0
 
 
-class Holder(NamedTuple):
+class LeaseHolder(NamedTuple):
     """The driver that has a lease."""
 
     host: str
@@ -102,7 +102,7 @@ class Lease:
                     os.utime(path)
 
 
-def current_holder(workspace: Workspace, era: str, now: float) -> Holder | None:
+def current_holder(workspace: Workspace, era: str, now: float) -> LeaseHolder | None:
     """The live driver of an era, if any. Changes nothing."""
     newest = _newest(_folder(workspace, era))
     return _living(newest, now) if newest else None
@@ -121,7 +121,9 @@ def _newest(folder: Path) -> Path | None:
 def _create(path: Path) -> bool:
     parent = multiprocessing.parent_process()
     shown = parent.pid if parent and parent.pid else os.getpid()
-    me = Holder(socket.gethostname(), shown, os.getpid(), _started(os.getpid()) or 0, _pid_space())
+    me = LeaseHolder(
+        socket.gethostname(), shown, os.getpid(), _started(os.getpid()) or 0, _pid_space()
+    )
     part = path.with_name(temporary_name(path.name))
     write_atomically(part, json.dumps(me).encode())
     try:
@@ -138,14 +140,14 @@ def _create(path: Path) -> bool:
     return True
 
 
-def _read(path: Path) -> Holder | None:
+def _read(path: Path) -> LeaseHolder | None:
     try:
-        return Holder(*json.loads(path.read_bytes()))
+        return LeaseHolder(*json.loads(path.read_bytes()))
     except (FileNotFoundError, ValueError, TypeError):
         return None  # released, or cut short by a crash of its host
 
 
-def _living(path: Path, now: float) -> Holder | None:
+def _living(path: Path, now: float) -> LeaseHolder | None:
     holder = _read(path)
     if holder is None:
         return None

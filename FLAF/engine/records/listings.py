@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
-from FLAF.engine.core.freshness import Folder, Freshness, Verdict, freshness
+from FLAF.engine.core.freshness import FolderListing, Freshness, Verdict, freshness
 from FLAF.engine.core.graph import Place, Unit, UnitId
 from FLAF.engine.records.receipts import read_receipt
 from FLAF.engine.storage.locations import ask_each, list_folder, remove_file
@@ -14,7 +14,7 @@ class ListingCache:
     """What is known of storage. A folder is listed once, until it is asked for `afresh`."""
 
     def __init__(self) -> None:
-        self._folders: dict[Place, Folder] = {}
+        self._folders: dict[Place, FolderListing] = {}
         #: While units are judged, the outputs that their receipts list.
         self._read_ahead: dict[Place, Sequence[Place]] = {}
         self.verdicts: dict[UnitId, Verdict] = {}
@@ -49,7 +49,7 @@ class ListingCache:
     def verdict(self, unit: Unit) -> Verdict:
         return self.verdicts.get(unit.id) or self.judge([unit])[unit.id]
 
-    def folder(self, place: Place) -> Folder:
+    def folder(self, place: Place) -> FolderListing:
         if place not in self._folders:
             self._folders[place] = self._listed(place)
         return self._folders[place]
@@ -83,12 +83,12 @@ class ListingCache:
             return dict(zip(places, ask_each(_outputs_in, places), strict=True))
         return {}
 
-    def _listed(self, place: Place) -> Folder:
+    def _listed(self, place: Place) -> FolderListing:
         try:
             listing = list_folder(place)
         except StorageError as error:
-            return Folder(place, {}, outage=str(error))
-        return Folder(place, listing.sizes, listing.outage, self._folders.get(place))
+            return FolderListing(place, {}, outage=str(error))
+        return FolderListing(place, listing.sizes, listing.outage, self._folders.get(place))
 
 
 def _outputs_in(receipt: Place) -> Sequence[Place]:

@@ -23,7 +23,7 @@ class InputRef(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Expected:
+class SubmitHost:
     """What a job is told of the submit host, to check what the analyst's code reads."""
 
     #: Equal for the jobs of one run.
@@ -58,7 +58,7 @@ class UnitSpec:
     files: Mapping[str, str]
     #: Both are None for a unit whose reads are not observed.
     reads: Reads | None = None
-    expected: Expected | None = None
+    expected: SubmitHost | None = None
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from FLAF.engine.records.workspace import decoded, encode
 from FLAF.engine.storage.locations import read_file, write_file
 
 
-class Published(NamedTuple):
+class PublishedFile(NamedTuple):
     place: Place
     size: int
     #: None for an output that its step wrote in place.
@@ -22,7 +22,7 @@ class Receipt:
     unit: UnitId
     fingerprint: str
     parts: Mapping[str, str]
-    outputs: tuple[Published, ...]
+    outputs: tuple[PublishedFile, ...]
     seconds: float
     finished_at: float
     #: What the unit tells downstream units without their opening its outputs.
@@ -56,7 +56,7 @@ def read_receipt(place: Place) -> Receipt:
         here = place.folder.path
         home = found.get("folder", here)
         outputs = tuple(
-            Published(
+            PublishedFile(
                 Place(tuple(out.get("roots", place.roots)), _moved(out["path"], home, here)),
                 out["size"],
                 out["adler32"],

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from FLAF.engine.backends.contract import Backend
 from FLAF.engine.core.jobs import Job
-from FLAF.engine.core.machine.messages import Ended
+from FLAF.engine.core.machine.messages import EndedJob
 from FLAF.engine.records.history import record_jobs
 from FLAF.engine.records.jobfiles import read_jobs, require_own, write_jobs
 from FLAF.engine.records.workspace import Workspace
@@ -64,7 +64,7 @@ def _cancel_on(workspace: Workspace, backend: Backend, jobs: Sequence[Job]) -> i
         pause = min(2 * pause, 15)
 
     ended = [
-        Ended(
+        EndedJob(
             replace(job, ended_at=time.time()), with_log(backend, job, statuses[job.token]), (), {}
         )
         for job in jobs

@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 from FLAF.engine.core.graph import Place
 from FLAF.engine.core.jobs import ProbeResult
 from FLAF.engine.records.manifest import InputRef, UnitSpec
-from FLAF.engine.records.receipts import Published, Receipt, read_receipt
+from FLAF.engine.records.receipts import PublishedFile, Receipt, read_receipt
 from FLAF.engine.storage.locations import is_local, open_file, open_storage
 from FLAF.engine.storage.remote.file import RemoteFile
 from FLAF.engine.usercode.callers import untracked
@@ -64,7 +64,7 @@ class Input:
             )
         return source
 
-    def _published(self, place: Place) -> Published | None:
+    def _published(self, place: Place) -> PublishedFile | None:
         return next((out for out in self.receipt.outputs if out.place == place), None)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from FLAF.engine.core.freshness import Freshness, require_known
 from FLAF.engine.core.graph import Place, Unit, UnitId
-from FLAF.engine.core.machine.state import Phase, Work
+from FLAF.engine.core.machine.state import PendingUnit, Phase
 from FLAF.engine.records.history import record_removal
 from FLAF.engine.records.lease import Lease
 from FLAF.engine.records.listings import ListingCache
@@ -27,12 +27,14 @@ def disposable(assignment: Assignment, units: Iterable[Unit]) -> list[Unit]:
     ]
 
 
-def readers_of(assignment: Assignment, works: Iterable[Work]) -> dict[UnitId, list[Work]]:
+def readers_of(
+    assignment: Assignment, works: Iterable[PendingUnit]
+) -> dict[UnitId, list[PendingUnit]]:
     """Return, for each unit that this run may delete, the units that still have to read it.
 
     These may be more than its `consumers`: a declared step, or a forced unit that looks fresh.
     """
-    readers: dict[UnitId, list[Work]] = {}
+    readers: dict[UnitId, list[PendingUnit]] = {}
     for work in works if assignment.options.dispose else ():
         for need in work.unit.needs:
             if need.intermediates:
@@ -43,7 +45,7 @@ def readers_of(assignment: Assignment, works: Iterable[Work]) -> dict[UnitId, li
 def dispose(
     assignment: Assignment,
     units: Iterable[Unit],
-    readers: Mapping[UnitId, Sequence[Work]],
+    readers: Mapping[UnitId, Sequence[PendingUnit]],
     say: Callable[[str], None],
 ) -> None:
     """Delete the intermediate outputs that no unit still has to read. Their receipts stay."""

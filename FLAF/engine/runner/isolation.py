@@ -11,7 +11,7 @@ from types import ModuleType
 
 from FLAF import search_path
 from FLAF.engine.core.graph import Reads
-from FLAF.engine.records.manifest import READS, Expected, Manifest, UnitSpec
+from FLAF.engine.records.manifest import READS, Manifest, SubmitHost, UnitSpec
 from FLAF.engine.runner.context import Context
 from FLAF.engine.storage.digests import DigestCache
 from FLAF.engine.usercode import hooks, variables
@@ -132,7 +132,7 @@ def _observed(
 
 
 def _observer(
-    context: Context, manifest: Manifest, reads: Reads, expected: Expected, so_far: ProcessReads
+    context: Context, manifest: Manifest, reads: Reads, expected: SubmitHost, so_far: ProcessReads
 ) -> Observer:
     snapshot, spec = str(context.snapshot or context.scratch), context.spec
     # A bundle job sees nothing of the submit host but its bundles, and the copies that it is sent.
@@ -158,7 +158,7 @@ def _observer(
 
 
 @lru_cache(maxsize=8)
-def _sent_values(expected: Expected) -> dict[str, str]:
+def _sent_values(expected: SubmitHost) -> dict[str, str]:
     values = variables.decrypt(expected.values) if expected.values else {}
     if variables.CORRECTIONS_PATH in os.environ:  # a site may have the folder in another place
         values.pop(variables.CORRECTIONS_PATH, None)
@@ -166,7 +166,7 @@ def _sent_values(expected: Expected) -> dict[str, str]:
 
 
 @lru_cache(maxsize=8)
-def _environment(expected: Expected, in_bundle: bool) -> dict[str, str]:
+def _environment(expected: SubmitHost, in_bundle: bool) -> dict[str, str]:
     """Returns the variables as they are before the code has set any."""
     return {
         **os.environ,
@@ -176,7 +176,7 @@ def _environment(expected: Expected, in_bundle: bool) -> dict[str, str]:
 
 
 @contextmanager
-def _variables(expected: Expected, so_far: ProcessReads) -> Iterator[None]:
+def _variables(expected: SubmitHost, so_far: ProcessReads) -> Iterator[None]:
     """Sets the driver's values of the variables that the code reads, and those that it has set."""
     values = _sent_values(expected)
     so_far.replaced = {name: os.environ.get(name) for name in {*values, *so_far.assigned}}

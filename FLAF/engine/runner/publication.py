@@ -7,10 +7,10 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from FLAF.engine.core.freshness import Folder, ReceiptName
+from FLAF.engine.core.freshness import FolderListing, ReceiptName
 from FLAF.engine.core.graph import Place
 from FLAF.engine.records.manifest import UnitSpec
-from FLAF.engine.records.receipts import Published, read_receipt
+from FLAF.engine.records.receipts import PublishedFile, read_receipt
 from FLAF.engine.storage.local import adler32_of
 from FLAF.engine.storage.locations import ask_each, list_folder, open_storage, remove_file, size_of
 from FLAF.errors import AnalysisError, FormatError, StorageError
@@ -47,7 +47,7 @@ def withdraw(spec: UnitSpec, keeping: Mapping[Place, Path]) -> None:
         # Another writer, such as a second analysis on this store, has been here since submission.
         receipts = _listed_receipts(spec.receipt_base)
     for receipt in receipts:
-        old: tuple[Published, ...] = ()
+        old: tuple[PublishedFile, ...] = ()
         with suppress(FormatError):  # the rerun replaces a damaged receipt
             old = read_receipt(receipt).outputs
         for output in old:
@@ -60,16 +60,18 @@ def withdraw(spec: UnitSpec, keeping: Mapping[Place, Path]) -> None:
 
 def _listed_receipts(base: Place) -> list[Place]:
     names = list_folder(base.folder).sizes
-    own = Folder(base.folder, {name: 0 for name in names if name.startswith(f".{base.name}.")})
+    own = FolderListing(
+        base.folder, {name: 0 for name in names if name.startswith(f".{base.name}.")}
+    )
     return [base.folder.join(str(name)) for name in own.receipts.get(base.name, ())]
 
 
-def publish(spec: UnitSpec, files: Mapping[Place, Path]) -> tuple[Published, ...]:
+def publish(spec: UnitSpec, files: Mapping[Place, Path]) -> tuple[PublishedFile, ...]:
     for place, path in files.items():
         if not path.is_file():
             raise AnalysisError(f"The unit did not write its output {place.path}.")
     published = tuple(
-        Published(place, path.stat().st_size, adler32_of(path)) for place, path in files.items()
+        PublishedFile(place, path.stat().st_size, adler32_of(path)) for place, path in files.items()
     )
     # One output may be a link to another, or an output's folder a link to the user's files.
     has_links = any(path.resolve() != path for path in files.values())
@@ -79,11 +81,11 @@ def publish(spec: UnitSpec, files: Mapping[Place, Path]) -> tuple[Published, ...
     return published
 
 
-def found_in_place(places: Iterable[Place]) -> tuple[Published, ...]:
+def found_in_place(places: Iterable[Place]) -> tuple[PublishedFile, ...]:
     published = []
     for place in places:
         size = size_of(place)
         if size is None:
             raise AnalysisError(f"The unit did not write its output {place}.")
-        published.append(Published(place, size, None))
+        published.append(PublishedFile(place, size, None))
     return tuple(published)

@@ -81,7 +81,7 @@ class Shell:
         """Performs the actions that an event causes. A message that it repeats is shown once."""
         said = set()
         for action in handle(self._state, event):
-            if isinstance(action, m.Say):
+            if isinstance(action, m.ShowMessage):
                 if action not in said:
                     self._say(action.message, action.unit)
                 said.add(action)
@@ -126,7 +126,7 @@ class Shell:
                 if since is None:
                     since = time.time()
                     self._say(f"Waiting for the analysis folder. Has a token expired? {error}")
-                if time.time() - since >= timeouts.silence_limit:
+                if time.time() - since >= timeouts.outage_limit:
                     raise
                 time.sleep(timeouts.first_poll)
 
@@ -184,7 +184,7 @@ class Shell:
         statuses = {job.token: with_log(backend, job, found[job.token]) for job in action.jobs}
         return m.Polled(time.time(), action.backend, statuses, asked)
 
-    def _retire(self, ended: Sequence[m.Ended]) -> None:
+    def _retire(self, ended: Sequence[m.EndedJob]) -> None:
         record_jobs(self._workspace, ended)
         for era in {item.job.era for item in ended}:
             write_costs(self._workspace, self._state.costs, era)

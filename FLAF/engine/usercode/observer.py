@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, NoReturn
 
 from FLAF.engine.core.fingerprint import digest
-from FLAF.engine.records.manifest import Expected
+from FLAF.engine.records.manifest import SubmitHost
 from FLAF.engine.usercode import variables
 from FLAF.engine.usercode.folders import UnitFolders, folders_of, is_in, with_parents
 from FLAF.engine.usercode.reads import (
@@ -72,7 +72,7 @@ class Observer:
     """Follows one unit. The hooks call it for each read that the analyst's code makes."""
 
     def __init__(
-        self, host: Host, expected: Expected, folders: UnitFolders, so_far: ProcessReads
+        self, host: Host, expected: SubmitHost, folders: UnitFolders, so_far: ProcessReads
     ) -> None:
         self.host, self.folders, self.so_far = host, folders, so_far
         self._expected = expected

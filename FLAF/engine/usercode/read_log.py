@@ -18,7 +18,7 @@ from functools import cached_property
 
 from FLAF.engine.core.fingerprint import digest
 from FLAF.engine.core.graph import Place, Reads, Recipe
-from FLAF.engine.records.manifest import READS, Expected
+from FLAF.engine.records.manifest import READS, SubmitHost
 from FLAF.engine.records.workspace import Workspace, decoded, encode
 from FLAF.engine.storage.digests import DigestCache
 from FLAF.engine.storage.local import write_atomically
@@ -54,7 +54,7 @@ class ReadLog:
         self._listed: dict[Place, dict[str, set[str]]] = {}
         #: By `Reads.code`, the state of every read that the code is known to make.
         self._states: dict[str, dict[str, str]] = defaultdict(dict)
-        self._expected: dict[str, Expected] = {}
+        self._expected: dict[str, SubmitHost] = {}
         self._unsaved = False
         #: Whether storage has failed to list the records, so that some may be unknown.
         self.is_incomplete = False
@@ -92,13 +92,13 @@ class ReadLog:
             self._expected.pop(reads.code, None)
         return {name: states[name] for name in wanted}
 
-    def expected(self, reads: Reads) -> Expected:
+    def expected(self, reads: Reads) -> SubmitHost:
         """Returns what a job of a recipe is told about the submit host."""
         if reads.code not in self._expected:
             states = dict(self._states[reads.code])
             read = {variable_of(name) for name in states} - {"HOME"}
             values = {name: self._environment[name] for name in read & self._environment.keys()}
-            self._expected[reads.code] = Expected(
+            self._expected[reads.code] = SubmitHost(
                 run=self._run,
                 process=digest(variables.KEY),
                 home=self._environment.get("HOME", ""),

@@ -12,7 +12,7 @@ from FLAF.physics.kernels.numbers import Numbers
 from FLAF.physics.tuples.columns import ColumnType
 
 
-class Catalogue:
+class BranchCatalogue:
     """The names and types of an input's branches. `type_of` gives None for an unusable one."""
 
     def __init__(
@@ -70,7 +70,7 @@ class Catalogue:
 class InputChunk(Protocol):
     """A range of events. Branches with equally long lists in one collection share their `Lists`."""
 
-    catalogue: Catalogue
+    catalogue: BranchCatalogue
     #: The position of the first event in its file.
     start: int
 

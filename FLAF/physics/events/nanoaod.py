@@ -11,7 +11,7 @@ import uproot
 
 from FLAF.errors import InputError, suggest
 from FLAF.garbage import without_collecting
-from FLAF.physics.events.branches import Catalogue, SharedLists
+from FLAF.physics.events.branches import BranchCatalogue, SharedLists
 from FLAF.physics.events.source import Source, SourceFile
 from FLAF.physics.events.trees import BranchData, RNTupleReader, TTreeReader
 from FLAF.physics.kernels.lists import Lists
@@ -36,7 +36,7 @@ class EventTree:
             self.entries: int = tree.num_entries
             is_ttree = isinstance(tree, uproot.TTree)
             self.reader = TTreeReader(tree, file, pool) if is_ttree else RNTupleReader(tree)
-        self.catalogue = Catalogue(
+        self.catalogue = BranchCatalogue(
             file.name, self.reader.names, self._type_of, title_of=self._title_of
         )
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from FLAF.physics.histograms.binning import Binned, Grid
+from FLAF.physics.histograms.binning import BinIndices, Grid
 from FLAF.physics.histograms.results import Floats
 from FLAF.physics.histograms.settings import Axis
 from FLAF.physics.histograms.values import Mask
@@ -112,7 +112,7 @@ class Accumulator:
         self.max_cells = MAX_CELLS if fitting >= MAX_CELLS else 1 << (fitting.bit_length() - 1 & ~1)
 
     def add(
-        self, row: int, binned: Binned, cells: Cells, pairs: Pairs, alike: Iterable[int]
+        self, row: int, binned: BinIndices, cells: Cells, pairs: Pairs, alike: Iterable[int]
     ) -> None:
         """Add one variation.
 

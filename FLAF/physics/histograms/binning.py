@@ -16,7 +16,7 @@ _MAX_STEPS = 20_000
 
 
 @dataclass(frozen=True)
-class Binned:
+class BinIndices:
     """The bin of each entry. A jagged variable has an entry per object, and `events` its row."""
 
     index: NDArray[Any]
@@ -33,13 +33,13 @@ class Grid:
         self.size = axis.bins + 1
         self._binnings = [Binning(one.edges) for one in axis.dimensions]
 
-    def binned(self, values: Sequence[NDArray[Any]], events: Indices | None) -> Binned:
+    def binned(self, values: Sequence[NDArray[Any]], events: Indices | None) -> BinIndices:
         """Find the bin of each entry, given its value along each axis."""
         index, *others = (find(one) for find, one in zip(self._binnings, values, strict=True))
         if others:
             x, (y,), (x_nan, y_nan) = index, others, (one.size - 1 for one in self._binnings)
             index = np.where((x == x_nan) | (y == y_nan), self.size - 1, y * x_nan + x)
-        return Binned(index, events, bool(index.max(initial=0) == self.size - 1))
+        return BinIndices(index, events, bool(index.max(initial=0) == self.size - 1))
 
 
 class Binning:

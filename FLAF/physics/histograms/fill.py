@@ -21,7 +21,7 @@ from FLAF.physics.histograms.accumulators import (
     split_into_cells,
     with_squares,
 )
-from FLAF.physics.histograms.binning import Binned
+from FLAF.physics.histograms.binning import BinIndices
 from FLAF.physics.histograms.factors import FactorValues, factor_columns, stored_systematics
 from FLAF.physics.histograms.results import Counts, Histograms, Sums
 from FLAF.physics.histograms.settings import Axis, FillSettings
@@ -173,9 +173,9 @@ class _Filler:
 
     def _add_singly(
         self, values: ChunkValues, selections: dict[int, _Selection], reweighted: list[int]
-    ) -> dict[Accumulator, Binned]:
+    ) -> dict[Accumulator, BinIndices]:
         """Add one variation at a time, and return the nominal bins of the variables that vary."""
-        nominal: dict[Accumulator, Binned] = {}
+        nominal: dict[Accumulator, BinIndices] = {}
         for at, sums in enumerate(self._sums):
             values.keep_only({WEIGHT}.union(*(one.grid.columns for one in self._sums[at:])))
             own, width = values.binned(sums.grid, NOMINAL), sums.grid.size

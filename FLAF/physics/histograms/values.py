@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from FLAF.expressions.evaluate import evaluate_cut
 from FLAF.expressions.syntax import parse
-from FLAF.physics.histograms.binning import Binned, Grid, Indices
+from FLAF.physics.histograms.binning import BinIndices, Grid, Indices
 from FLAF.physics.tuples.expressions import entries
 from FLAF.physics.tuples.layout import NOMINAL, SELECTED, WEIGHT, split_name
 from FLAF.physics.tuples.reader import Chunk, Tuples
@@ -59,7 +59,7 @@ class ChunkValues:
         block = stored.varied.reshape(self.rows, len(stored.names))[first : rows.max() + 1]
         return np.asarray(block.take(columns, 1).take(rows - first, 0))
 
-    def binned(self, grid: Grid, variation: str) -> Binned:
+    def binned(self, grid: Grid, variation: str) -> BinIndices:
         """Return the slots of a variable's entries."""
         lookup = partial(self.column, variation=variation)
         if grid.columns:

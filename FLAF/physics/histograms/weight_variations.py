@@ -10,7 +10,7 @@ from math import ceil
 import numpy as np
 
 from FLAF.physics.histograms.accumulators import MAX_CELLS, Accumulator, Cells, Pairs, with_squares
-from FLAF.physics.histograms.binning import Binned, Indices
+from FLAF.physics.histograms.binning import BinIndices, Indices
 from FLAF.physics.histograms.values import ChunkValues
 from FLAF.physics.tuples.layout import SELECTED
 
@@ -24,7 +24,7 @@ _BLOCK_ROWS = 2**13, 60_000
 def add_weight_variations(
     values: ChunkValues,
     variations: Mapping[int, str],
-    variables: Mapping[Accumulator, Binned],
+    variables: Mapping[Accumulator, BinIndices],
     cells: Mapping[int, Sequence[Cells]],
 ) -> None:
     """Add the events of one chunk under variations that change only their weight.
@@ -58,7 +58,7 @@ def add_weight_variations(
                 matrix.add(some, pairs)
 
 
-def _batches(variables: Mapping[Accumulator, Binned]) -> list[list[Accumulator]]:
+def _batches(variables: Mapping[Accumulator, BinIndices]) -> list[list[Accumulator]]:
     """Group the variables that have the same entries and cells. A jagged one stays alone."""
     flat: dict[int, list[Accumulator]] = {}
     for sums, binned in variables.items():
@@ -77,7 +77,9 @@ class _SlotMatrix:
     `order` has the block's rows in the chunk, in the order in which their weights will be given.
     """
 
-    def __init__(self, batch: Mapping[Accumulator, Binned], cells: Cells, order: Indices) -> None:
+    def __init__(
+        self, batch: Mapping[Accumulator, BinIndices], cells: Cells, order: Indices
+    ) -> None:
         # Importing it takes time that a few weights do not repay.
         from scipy.sparse import csc_array
 

@@ -39,7 +39,7 @@ class Curve:
 
 
 @dataclass(frozen=True)
-class Content:
+class PlotContent:
     """All the numbers of a stacked plot, already divided by the bin widths if that is wanted."""
 
     edges: Floats
@@ -57,7 +57,7 @@ class Content:
     band_title: str = ""
 
 
-def content_of(histograms: Histograms, category: str, settings: PlotSettings) -> Content:
+def content_of(histograms: Histograms, category: str, settings: PlotSettings) -> PlotContent:
     """Rebin, blind and scale one category. A process without a style or histograms is left out."""
     shown = histograms.shown(category, settings.views[category])
     widths = np.diff(shown.edges) if settings.divide_by_bin_width else np.ones(len(shown.edges) - 1)
@@ -85,7 +85,7 @@ def content_of(histograms: Histograms, category: str, settings: PlotSettings) ->
             scale = expected / float(values.sum())
         return Curve(style, values * scale / widths, scale)
 
-    return Content(
+    return PlotContent(
         shown.edges,
         [curve(style) for style in backgrounds],
         [curve(style) for style in signals],

@@ -11,7 +11,7 @@ from matplotlib.patches import Patch, Rectangle
 from matplotlib.ticker import FixedLocator
 
 from FLAF.physics.histograms.results import Floats, Histograms
-from FLAF.physics.plots.content import Band, Content, content_of, y_title_of
+from FLAF.physics.plots.content import Band, PlotContent, content_of, y_title_of
 from FLAF.physics.plots.figure import cms_style, colours_of, save
 from FLAF.physics.plots.frame import (
     HATCHED,
@@ -40,7 +40,7 @@ def draw_plot(
 
 @cms_style()
 def draw_content(
-    content: Content, settings: PlotSettings, category: str, targets: Sequence[Path]
+    content: PlotContent, settings: PlotSettings, category: str, targets: Sequence[Path]
 ) -> None:
     """Draw ready-made numbers, such as those of a fit, and save them to each of the `targets`.
 
@@ -49,7 +49,7 @@ def draw_content(
     save(content_figure(content, settings, category), targets)
 
 
-def content_figure(content: Content, settings: PlotSettings, category: str) -> Figure:
+def content_figure(content: PlotContent, settings: PlotSettings, category: str) -> Figure:
     """Return the figure of `content`, with a ratio panel if it shows data and a prediction."""
     all_blinded = bool(content.blinded.all())
     content = replace(content, data=None) if all_blinded else content
@@ -75,7 +75,7 @@ def content_figure(content: Content, settings: PlotSettings, category: str) -> F
     return frame.figure
 
 
-def _draw_processes(axes: Axes, content: Content, settings: PlotSettings) -> Entries:
+def _draw_processes(axes: Axes, content: PlotContent, settings: PlotSettings) -> Entries:
     colours, edges = colours_of(settings.styles), content.edges
     entries: Entries = []
     # Negative bins stack downwards from zero, where they hide nothing.
@@ -116,7 +116,7 @@ def _draw_ratio(axes: Axes, edges: Floats, data: Band, prediction: Band, log_x: 
     axes.yaxis.set_major_locator(FixedLocator([1 - reach, 1, 1 + reach]))
 
 
-def _shade_blinded(frame: Frame, content: Content, free: float) -> None:
+def _shade_blinded(frame: Frame, content: PlotContent, free: float) -> None:
     """Shade the blinded bins. In the main panel the shade ends below the legend."""
     changes = np.flatnonzero(np.diff(content.blinded, prepend=False, append=False))
     for axes in frame.figure.axes:
@@ -127,7 +127,7 @@ def _shade_blinded(frame: Frame, content: Content, free: float) -> None:
             axes.add_artist(shade)
 
 
-def _values_to_fit(content: Content) -> tuple[Floats, Floats]:
+def _values_to_fit(content: PlotContent) -> tuple[Floats, Floats]:
     """Return the values that set the bottom of a logarithmic axis, and all the others."""
     stack = np.array([curve.values for curve in content.backgrounds] or [0 * content.edges[1:]])
     bands = [band for band in (content.prediction, content.data) if band]

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from FLAF.errors import AnalysisError
-from FLAF.physics.events.branches import Catalogue, SharedLists
+from FLAF.physics.events.branches import BranchCatalogue, SharedLists
 from FLAF.physics.events.rows import Rows
 from FLAF.physics.events.trees import branch_data
 from FLAF.physics.kernels.caching import cached_method
@@ -98,7 +98,7 @@ def extend(
 class _TupleChunk:
     """A chunk of a tuple, as an `InputChunk`."""
 
-    def __init__(self, catalogue: Catalogue, stored: Chunk) -> None:
+    def __init__(self, catalogue: BranchCatalogue, stored: Chunk) -> None:
         self.catalogue = catalogue
         self.stored = stored
         self.start = stored.start
@@ -161,7 +161,9 @@ class _Extension:
         self._program = program
         self._context = context
         self._tuples = tuples
-        self._catalogue = Catalogue(tuples.name, tuples.columns, tuples.type_of, is_tuple=True)
+        self._catalogue = BranchCatalogue(
+            tuples.name, tuples.columns, tuples.type_of, is_tuple=True
+        )
         self._weight_names: set[str] = set()
         varied = context.settings.variations
         self._own_shifts = tuple(rule.name for rule in program.shifts if varied)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from FLAF.errors import AnalysisError, MissingBranch
-from FLAF.physics.events.branches import Catalogue
+from FLAF.physics.events.branches import BranchCatalogue
 from FLAF.physics.producer.api import Kind, Rule
 from FLAF.physics.tuples.layout import variations_of
 
@@ -67,7 +67,7 @@ class ProducerProgram:
             for variation, sign in zip(variations_of([rule.name]), (1, -1), strict=True)
         ]
 
-    def check_targets(self, catalogue: Catalogue, shifted: bool) -> None:
+    def check_targets(self, catalogue: BranchCatalogue, shifted: bool) -> None:
         """Refuse a misspelt branch, which nothing would read and so nothing would notice."""
         for rule in (*self.corrections, *(self.shifts if shifted else ())):
             for branch in rule.targets:

@@ -13,7 +13,7 @@ import numpy as np
 
 from FLAF.errors import AnalysisError, MissingBranch, suggest
 from FLAF.physics.events.arrays import Values
-from FLAF.physics.events.branches import Catalogue, InputChunk
+from FLAF.physics.events.branches import BranchCatalogue, InputChunk
 from FLAF.physics.events.flags import ADVICE
 from FLAF.physics.events.particles import Objects
 from FLAF.physics.events.records import FlatRecords
@@ -39,7 +39,7 @@ class Evaluator(Protocol):
     program: ProducerProgram
     context: ProducerContext
     chunk: InputChunk
-    catalogue: Catalogue
+    catalogue: BranchCatalogue
     #: The variations that are evaluated.
     names: tuple[str, ...]
     #: The branches that they change.

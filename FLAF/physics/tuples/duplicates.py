@@ -94,7 +94,9 @@ def find_duplicates(inputs: Iterable[DataTuple], target: Path, scratch: Path) ->
     return counts
 
 
-def read_drops(source: Path | IO[bytes], dataset: str, keys: Sequence[str]) -> list[DuplicateRows]:
+def read_duplicates(
+    source: Path | IO[bytes], dataset: str, keys: Sequence[str]
+) -> list[DuplicateRows]:
     """Return the duplicates of some tuples of a dataset, from the file of `find_duplicates`."""
     try:
         with ZipFile(source) as archive:

@@ -21,7 +21,7 @@ _HEAD_BYTES = 2**18
 
 
 @dataclass(frozen=True)
-class Usage:
+class ProducerCode:
     """A producer's modules and the files that it names, as it runs on data or on simulation."""
 
     modules: tuple[Path, ...]
@@ -61,7 +61,7 @@ class Usage:
         return [path.read_bytes() for path in self.modules]
 
 
-def _probes_triggers(usage: Usage) -> bool:
+def _probes_triggers(usage: ProducerCode) -> bool:
     """0.1.0 said yes whenever `hasattr` and its like asked if a trigger exists."""
     for node in usage.nodes(rb"[gh]..attr|except") if usage.reads_nanoaod else ():
         match node:
@@ -79,7 +79,7 @@ def _probes_triggers(usage: Usage) -> bool:
     return False
 
 
-def _calibrates_run3_jets(usage: Usage) -> bool:
+def _calibrates_run3_jets(usage: ProducerCode) -> bool:
     """0.1.0 lacked JME's rules for smearing in Run 3, and for the residual in the data of 2024."""
     years = rb"24" if usage.is_data else rb"2[2-9]"
     tag = rb'"(?:Spring|Summer|Fall|Autumn|Winter)(?:%b(?!UL)|\d\dPrompt%b)\w*_AK\d' % (
@@ -89,13 +89,13 @@ def _calibrates_run3_jets(usage: Usage) -> bool:
     return usage.uses("calibrate_jets") and usage.corrections_match(tag, _HEAD_BYTES)
 
 
-def _may_clamp_runs(usage: Usage) -> bool:
+def _may_clamp_runs(usage: ProducerCode) -> bool:
     """With `clamp=True`, 0.1.0 gave an unknown run the corrections of the nearest one."""
     run_input = rb'(?i)"name":\s*"run_?(?:number|nb)?"'
     return usage.is_data and usage.uses("clamp") and usage.corrections_match(run_input)
 
 
-def _misspells_a_variation(usage: Usage) -> bool:
+def _misspells_a_variation(usage: ProducerCode) -> bool:
     """0.1.0 took a category's default for a variation that the file does not list."""
     for node in usage.nodes(rb"variations"):
         match node:
@@ -107,12 +107,12 @@ def _misspells_a_variation(usage: Usage) -> bool:
     return False
 
 
-def _varies_pdf_later(usage: Usage) -> bool:
+def _varies_pdf_later(usage: ProducerCode) -> bool:
     """0.1.0 had a wrong `lhe_pdf`. For the AnaTuples, which are expensive, see `old_tuples`."""
     return not usage.reads_nanoaod and not usage.is_data and usage.uses("lhe_pdf")
 
 
-def _reads_the_weight(usage: Usage) -> bool:
+def _reads_the_weight(usage: ProducerCode) -> bool:
     """In 0.1.0, a function of the tuple's `weight` did not follow that weight's variations."""
     nodes = [] if usage.reads_nanoaod or usage.is_data else list(usage.nodes(rb"weight"))
     # `producer.weight` is always called or used as a decorator.
@@ -127,7 +127,7 @@ def _reads_the_weight(usage: Usage) -> bool:
 
 
 #: A fix's position is part of the revision, so new ones go at the end.
-FIXES: tuple[Callable[[Usage], bool], ...] = (
+FIXES: tuple[Callable[[ProducerCode], bool], ...] = (
     _probes_triggers,
     _calibrates_run3_jets,
     _may_clamp_runs,

@@ -20,7 +20,7 @@ from FLAF.engine.storage.locations import ask_each, resolve_roots
 from FLAF.errors import ConfigError, StorageUnavailable, UsageError, suggest
 from FLAF.physics.tuples.settings import TupleSettings
 from FLAF.registry.steps import STEPS, Scope
-from FLAF.steps.planning.fixes import Usage
+from FLAF.steps.planning.fixes import ProducerCode
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
@@ -178,7 +178,9 @@ class Plan:
             lambda: library.code([file], era, (visible, metadata)),
         )
         files = tuple(self.workspace.root / name for name in code.files)
-        usage = Usage(tuple(program.modules.values()), files, dataset.is_data, key == "anaTupleDef")
+        usage = ProducerCode(
+            tuple(program.modules.values()), files, dataset.is_data, key == "anaTupleDef"
+        )
         revision = self.once(("revision", usage), usage.revision)
         varied = dataset.is_varied and config.settings.compute_unc_variations
         settings = TupleSettings(

@@ -53,7 +53,7 @@ class DriverSettings:
     output_grace_sec: float = Timeouts.output_grace
     hold_grace_sec: float = Timeouts.hold_grace
     match_grace_sec: float = Timeouts.match_grace
-    silence_limit_sec: float = Timeouts.silence_limit
+    silence_limit_sec: float = Timeouts.outage_limit
 
     def __post_init__(self) -> None:
         require_minimum(self, 0, *(field.name for field in fields(self)))
@@ -67,7 +67,7 @@ class DriverSettings:
             output_grace=self.output_grace_sec,
             hold_grace=self.hold_grace_sec,
             match_grace=self.match_grace_sec,
-            silence_limit=self.silence_limit_sec,
+            outage_limit=self.silence_limit_sec,
         )
         given = vars(choices) | others
         return RunOptions(**given, timeouts=timeouts, stale_limit_hours=self.stale_limit_hours)

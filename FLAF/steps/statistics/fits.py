@@ -156,11 +156,11 @@ def write_fit(context: Context, plan: FitPlan) -> None:
     from pydantic import TypeAdapter
 
     from FLAF.physics.statistics import summary
-    from FLAF.physics.statistics.fitting.results import Share, complete_fit
+    from FLAF.physics.statistics.fitting.results import FitShare, complete_fit
 
     card, *others = context.inputs
     likelihood = cards.likelihood_of(card)
-    shares = [TypeAdapter(Share).validate_json(one.path().read_bytes()) for one in others]
+    shares = [TypeAdapter(FitShare).validate_json(one.path().read_bytes()) for one in others]
     # A channel in which nothing is expected is not in the card.
     present = {channel.name for channel in likelihood.model.channels}
     sums = {

@@ -25,7 +25,7 @@ from FLAF.registry.steps import HIST_TUPLES, PAYLOADS, SPLIT_HISTOGRAMS, TRAININ
 from FLAF.steps.inputs import input_files, largest_file
 from FLAF.steps.planning.plan import Plan, Request
 from FLAF.steps.planning.scheduling import sections
-from FLAF.steps.trial.running import Fault, TrialInput, Trials, Tried
+from FLAF.steps.trial.running import Fault, TrialInput, TrialResult, Trials
 
 _FORMAT = 1
 _STEPS = (TUPLES, PAYLOADS, HIST_TUPLES, SPLIT_HISTOGRAMS)
@@ -120,7 +120,7 @@ def _groups(plan: Plan, era: str, units: Sequence[Unit]) -> Iterator[list[TrialI
             yield [sample_of(plan, era, name) for name in mixed[:_CANDIDATES]]
 
 
-def _faults(group: Sequence[Tried]) -> Iterator[Fault]:
+def _faults(group: Sequence[TrialResult]) -> Iterator[Fault]:
     """Yield a group's errors. Code that fails for only some datasets is left to their jobs."""
     yield from (fault for tried in group for fault in tried.expressions)
     if all(tried.analysis_failed for tried in group) and group[0].failure:
@@ -142,7 +142,7 @@ def _passed(plan: Plan) -> set[str]:
     return set()
 
 
-def _in_a_child(spec: _TrialRequest) -> list[list[Tried]] | None:
+def _in_a_child(spec: _TrialRequest) -> list[list[TrialResult]] | None:
     with TemporaryDirectory(prefix="flaf-trial-", ignore_cleanup_errors=True) as folder:
         with suppress(subprocess.TimeoutExpired):
             subprocess.run(
@@ -164,7 +164,7 @@ def serve() -> None:
     spec: _TrialRequest = pickle.load(sys.stdin.buffer)
     signal.alarm(spec.seconds + 1)  # it must end even if the driver has been killed
     trials = Trials(spec.root, spec.request, folder)
-    results: list[list[Tried]] = []
+    results: list[list[TrialResult]] = []
     for group in spec.groups:
         results.append([])
         for sample in group:

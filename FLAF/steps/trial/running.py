@@ -62,7 +62,7 @@ class Fault(NamedTuple):
 
 
 @dataclass
-class Tried:
+class TrialResult:
     """The result of a trial on one dataset."""
 
     sample: TrialInput
@@ -99,8 +99,8 @@ class Trials:
         self._library = RunRecords(self._workspace).library
         self._configs: dict[str, EraConfig] = {}
 
-    def run(self, sample: TrialInput) -> Tried:
-        tried, step, done = Tried(sample), TUPLES, set[Unit]()
+    def run(self, sample: TrialInput) -> TrialResult:
+        tried, step, done = TrialResult(sample), TUPLES, set[Unit]()
         try:
             plan = self._plan(sample)
             # `step` follows the work, since a failure is reported for the step that met it.
@@ -163,7 +163,7 @@ class _OneFile(Plan):
         return [min(units, key=lambda unit: unit.size)] if step == MERGED_TUPLES else units
 
 
-def _run(plan: Plan, unit: Unit, tried: Tried) -> None:
+def _run(plan: Plan, unit: Unit, tried: TrialResult) -> None:
     assert unit.recipe is not None
     workspace, listings = plan.workspace, plan.records.listings
     if unit.recipe.code:
@@ -188,7 +188,7 @@ def _paths(plan: Plan, units: Sequence[Unit]) -> list[Path]:
     return [open_storage(p.roots).fetch(p.path, plan.workspace.data) for p in places]
 
 
-def _blame(tried: Tried, step: str, error: BaseException) -> None:
+def _blame(tried: TrialResult, step: str, error: BaseException) -> None:
     """Record a failure, and whether it lies with the analysis or with the input."""
     typed = "".join(traceback.format_exception_only(error)).strip()
     tried.failure = Fault(step, str(error) if isinstance(error, FlafError) else typed)

@@ -3,7 +3,13 @@ from dataclasses import dataclass
 import pytest
 
 from FLAF.engine.core.fingerprint import digest
-from FLAF.engine.core.freshness import Folder, Freshness, ReceiptName, find_backlog, freshness
+from FLAF.engine.core.freshness import (
+    FolderListing,
+    Freshness,
+    ReceiptName,
+    find_backlog,
+    freshness,
+)
 from FLAF.engine.core.graph import Recipe, closure
 from FLAF.errors import FormatError
 from tests.simulation.seeds import unit
@@ -26,7 +32,7 @@ class Store:
         return self
 
     def folder(self, place):
-        return Folder(place, self.folders.get(place, {}), self.outage)
+        return FolderListing(place, self.folders.get(place, {}), self.outage)
 
     def todo(self, *targets, **options):
         def judge(units):

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from FLAF.engine.records.lease import EXPIRY_SECONDS, Holder, Lease, current_holder
+from FLAF.engine.records.lease import EXPIRY_SECONDS, Lease, LeaseHolder, current_holder
 from FLAF.engine.records.workspace import Workspace
 from FLAF.errors import RunStopped, StorageUnavailable
 
@@ -18,7 +18,7 @@ def workspace(tmp_path):
 def held_elsewhere(workspace, number, age):
     path = workspace.data / f"leases/A/{number}.lease"
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(json.dumps(Holder("login7", 4711, 4711, 0, "")))
+    path.write_text(json.dumps(LeaseHolder("login7", 4711, 4711, 0, "")))
     os.utime(path, (time.time() - age,) * 2)
 
 

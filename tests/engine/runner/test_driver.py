@@ -118,7 +118,7 @@ def test_a_batch_run_waits_for_an_analysis_folder_that_is_out_of_reach(bench, mo
         write_jobs(*arguments, **options)
 
     monkeypatch.setattr(shell, "write_jobs", after_a_while)
-    timeouts = Timeouts(first_poll=0, poll_interval=0, silence_limit=limit)
+    timeouts = Timeouts(first_poll=0, poll_interval=0, outage_limit=limit)
     with nullcontext() if limit else pytest.raises(StorageUnavailable):
         bench.run(bench.unit("file"), backend="htcondor", timeouts=timeouts)
     assert bench.files() == ["file"] * bool(limit)

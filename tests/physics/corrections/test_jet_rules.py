@@ -9,7 +9,7 @@ import pytest
 
 from FLAF import Producer, corrections
 from FLAF.errors import AnalysisError
-from FLAF.steps.planning.fixes import Usage
+from FLAF.steps.planning.fixes import ProducerCode
 from tests.services.corrections import binned, category, correction, formula, write_corrections
 
 
@@ -174,5 +174,7 @@ def test_a_fix_redoes_only_the_producers_that_it_reaches(tmp_path, code, table, 
     (module := tmp_path / "producer.py").write_text(code)
     (file := tmp_path / "sf.json").write_text(json.dumps({"corrections": [table]}, indent=1))
     kinds = {"data": True, "simulation": False}
-    usages = {kind: Usage((module,), (file,), is_data, True) for kind, is_data in kinds.items()}
+    usages = {
+        kind: ProducerCode((module,), (file,), is_data, True) for kind, is_data in kinds.items()
+    }
     assert {kind for kind, usage in usages.items() if usage.revision() != 1} == redone

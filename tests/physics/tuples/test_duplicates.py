@@ -3,7 +3,7 @@ import pytest
 
 from FLAF.errors import FormatError, InputError
 from FLAF.physics.tuples import duplicates
-from FLAF.physics.tuples.duplicates import DataTuple, find_duplicates, read_drops
+from FLAF.physics.tuples.duplicates import DataTuple, find_duplicates, read_duplicates
 from FLAF.physics.tuples.layout import EVENT_IDS, Layout
 from FLAF.physics.tuples.merge import merge
 
@@ -48,7 +48,7 @@ def test_the_first_copy_of_each_event_is_kept(data, tmp_path, monkeypatch, read_
     assert not list(scratch.iterdir())
     for dataset in "AB":
         own = [one for one in inputs if one.dataset == dataset]
-        drop = read_drops(drops, dataset, [one.key for one in own])
+        drop = read_duplicates(drops, dataset, [one.key for one in own])
         merge([one.source for one in own], tmp_path / "merged.root", drop)
         assert list(zip(*read_all(tmp_path / "merged.root").values(), strict=True)) == kept[dataset]
 
@@ -65,6 +65,6 @@ def test_drops_fit_only_the_tuple_they_were_made_for(data, tmp_path):
     find_duplicates([data("A", "1", [(1, 1, 1)])], drops, tmp_path)
     other = data("A", "1", [(1, 1, 2)]).source
     with pytest.raises(FormatError, match="other events"):
-        merge([other], tmp_path / "merged.root", read_drops(drops, "A", ["1"]))
+        merge([other], tmp_path / "merged.root", read_duplicates(drops, "A", ["1"]))
     with pytest.raises(FormatError, match="does not cover"):
-        read_drops(drops, "A", ["2"])
+        read_duplicates(drops, "A", ["2"])

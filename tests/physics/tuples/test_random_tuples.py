@@ -147,7 +147,9 @@ def test_every_value_survives_writing_merging_and_restoring(tmp_path, monkeypatc
     if random.random() < 0.4:
         inputs = [duplicates.DataTuple("Data", path.name, path) for path in paths]
         counts = duplicates.find_duplicates(inputs, tmp_path / "drops", tmp_path)
-        drops = duplicates.read_drops(tmp_path / "drops", "Data", [path.name for path in paths])
+        drops = duplicates.read_duplicates(
+            tmp_path / "drops", "Data", [path.name for path in paths]
+        )
         firsts = {}
         for row in rows:
             firsts.setdefault(tuple(row[name] for name in IDS), row)

@@ -11,7 +11,7 @@ from FLAF.engine.backends.crab.task import CORES, MAX_RUNTIME, max_memory_mb
 from FLAF.engine.bundles.environment import Environment
 from FLAF.engine.core.graph import Place
 from FLAF.engine.core.policy import HOUR, StepPolicy
-from FLAF.engine.records.manifest import Expected
+from FLAF.engine.records.manifest import SubmitHost
 from FLAF.engine.storage.locations import is_local
 from FLAF.engine.usercode import variables
 from FLAF.errors import ConfigError, UsageError
@@ -81,7 +81,7 @@ def with_public_variables(requests: Sequence[JobRequest], site: CrabSite) -> lis
     Other CMS members can read a task's sandbox and arguments, and often the storage too. So the
     driver's own key, which also guards the jobs of other back ends, never goes to CRAB.
     """
-    public: dict[Expected | None, Expected] = {}
+    public: dict[SubmitHost | None, SubmitHost] = {}
     for spec in (spec for request in requests for spec in request.manifest.specs):
         if spec.expected and spec.expected.values and spec.expected not in public:
             values = variables.decrypt(spec.expected.values)

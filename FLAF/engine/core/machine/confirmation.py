@@ -5,9 +5,16 @@ from collections import Counter
 from FLAF.engine.core.freshness import Freshness
 from FLAF.engine.core.graph import Unit
 from FLAF.engine.core.jobs import Cause, Job, JobState, Outcome
-from FLAF.engine.core.machine.messages import Action, Checked, Ended, Failure, Retire, Say
+from FLAF.engine.core.machine.messages import (
+    Action,
+    Checked,
+    EndedJob,
+    Failure,
+    Retire,
+    ShowMessage,
+)
 from FLAF.engine.core.machine.polling import REPLACED
-from FLAF.engine.core.machine.state import FINAL, Phase, State, TrackedJob, Work
+from FLAF.engine.core.machine.state import FINAL, PendingUnit, Phase, State, TrackedJob
 from FLAF.engine.core.policy import too_many_lost
 
 _MAX_RETRY_DELAY = 600.0
@@ -42,13 +49,13 @@ def checked(state: State, event: Checked) -> list[Action]:
     return actions + ([Retire(retired)] if retired else [])
 
 
-def _ended(tracked: TrackedJob) -> Ended:
+def _ended(tracked: TrackedJob) -> EndedJob:
     retries = {
         work.unit.id: work.attempt
         for work in tracked.works
         if tracked.batch and work.attempt.failures and work.phase not in FINAL
     }
-    return Ended(tracked.job, tracked.status, tracked.done, tracked.failed, retries)
+    return EndedJob(tracked.job, tracked.status, tracked.done, tracked.failed, retries)
 
 
 def _note_refusal(state: State, tracked: TrackedJob) -> list[Action]:
@@ -123,7 +130,7 @@ def _wait_for_storage(state: State, job: Job, error: str, now: float) -> list[Ac
     if job.silent_since is None:
         job.silent_since = now
         state.touch(job)
-        return [Say(f"Waiting for storage to confirm finished jobs. {error}")]
+        return [ShowMessage(f"Waiting for storage to confirm finished jobs. {error}")]
     state.stop_if_unreachable("Storage", now - job.silent_since, error)
     return []
 
@@ -147,7 +154,7 @@ def _release(state: State, tracked: TrackedJob, now: float) -> list[Action]:
     return actions
 
 
-def _is_at_fault(tracked: TrackedJob, work: Work, outcome: Outcome | None) -> bool:
+def _is_at_fault(tracked: TrackedJob, work: PendingUnit, outcome: Outcome | None) -> bool:
     """Whether the attempt counts against the unit's retries: it does if the unit started.
 
     If a job dies before any unit has started, it counts for all of them, so that every run ends.
@@ -169,11 +176,11 @@ def _take_measurements(state: State, tracked: TrackedJob, unit: Unit) -> list[Ac
         state.costs.finished(unit, outcome.seconds)
     if outcome.calibration:
         state.costs.calibrate(unit.id, outcome.calibration)
-    return [Say(note, unit.id) for note in outcome.notes]
+    return [ShowMessage(note, unit.id) for note in outcome.notes]
 
 
 def _fail(
-    state: State, tracked: TrackedJob, work: Work, outcome: Outcome | None, now: float
+    state: State, tracked: TrackedJob, work: PendingUnit, outcome: Outcome | None, now: float
 ) -> list[Action]:
     """Counts a failed attempt, and then schedules a retry or gives the unit up."""
     failure = work.failure = tracked.failed[work.unit.id] = _diagnose(tracked, outcome)
@@ -201,7 +208,9 @@ def _fail(
     state.move(work, Phase.BACKOFF)
     state.backoff.append((now + delay * waits, work))
     job = tracked.job
-    return [Say(f"{job.step} {job.era}: job {job.job_id} will be retried ({failure.cause}).")]
+    return [
+        ShowMessage(f"{job.step} {job.era}: job {job.job_id} will be retried ({failure.cause}).")
+    ]
 
 
 def _diagnose(tracked: TrackedJob, outcome: Outcome | None) -> Failure:

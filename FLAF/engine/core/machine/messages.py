@@ -102,7 +102,7 @@ class Failure(NamedTuple):
     log: str = ""
 
 
-class Ended(NamedTuple):
+class EndedJob(NamedTuple):
     """A job that has left the job file, with what became of its units."""
 
     job: Job
@@ -117,14 +117,14 @@ class Ended(NamedTuple):
 class Retire(NamedTuple):
     """Add these jobs to the history, and let the back ends release them."""
 
-    jobs: Sequence[Ended]
+    jobs: Sequence[EndedJob]
 
 
-class Say(NamedTuple):
+class ShowMessage(NamedTuple):
     """Show the user a message, which may be a note from one unit."""
 
     message: str
     unit: UnitId | None = None
 
 
-Action = Save | Submit | Query | Cancel | Check | Retire | Say
+Action = Save | Submit | Query | Cancel | Check | Retire | ShowMessage

@@ -3,7 +3,15 @@
 from collections.abc import Callable
 
 from FLAF.engine.core.jobs import Cause, Job, JobState, JobStatus
-from FLAF.engine.core.machine.messages import Action, Cancel, Check, Polled, PollFailed, Query, Say
+from FLAF.engine.core.machine.messages import (
+    Action,
+    Cancel,
+    Check,
+    Polled,
+    PollFailed,
+    Query,
+    ShowMessage,
+)
 from FLAF.engine.core.machine.state import Phase, State, TrackedJob
 from FLAF.engine.core.machine.submission import note_accepted, poll_gap
 
@@ -97,7 +105,7 @@ def _note_alive(state: State, tracked: TrackedJob, status: JobStatus, now: float
         job.reason = OUTDATED
         state.touch(job)
         when = " once its group has no other work" if job.group else ""
-        return [Say(f"Removing {_name(job)}{when}: {OUTDATED}.")]
+        return [ShowMessage(f"Removing {_name(job)}{when}: {OUTDATED}.")]
     if _should_be_replaced(state, tracked) and not job.group:
         return []  # whatever keeps it waiting may have been fixed
 
@@ -106,7 +114,7 @@ def _note_alive(state: State, tracked: TrackedJob, status: JobStatus, now: float
     if (held or refused) != (job.held_since is not None):
         job.held_since = now if held or refused else None
         state.touch(job)
-        news += [Say(f"{_name(job)} is held: {status.reason}")] if held else []
+        news += [ShowMessage(f"{_name(job)} is held: {status.reason}")] if held else []
     if status.state is JobState.IDLE and status.reason:
         news += state.say_once(f"Jobs of {_stage(tracked)} do not start. {status.reason}")
     grace = state.timeouts.hold_grace if held else state.timeouts.match_grace
@@ -135,7 +143,9 @@ def poll_failed(state: State, event: PollFailed) -> list[Action]:
     backend = state.backends[event.backend]
     if backend.unreachable_since is None:
         backend.unreachable_since = event.now
-        return [Say(f"{event.backend} did not answer, and will be asked again. {event.message}")]
+        return [
+            ShowMessage(f"{event.backend} did not answer, and will be asked again. {event.message}")
+        ]
     state.stop_if_unreachable(event.backend, event.now - backend.unreachable_since, event.message)
     return []
 

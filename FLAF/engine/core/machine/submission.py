@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from FLAF.engine.core.graph import Unit
 from FLAF.engine.core.jobs import Job
-from FLAF.engine.core.machine.messages import Action, Say, Submit, SubmitFailed, Submitted
+from FLAF.engine.core.machine.messages import Action, ShowMessage, Submit, SubmitFailed, Submitted
 from FLAF.engine.core.machine.state import (
     IN_A_JOB,
     BackendState,
@@ -173,12 +173,16 @@ def submit_failed(state: State, event: SubmitFailed) -> list[Action]:
     waited = event.now - backend.refusing_since
     if not event.transient or not state.stages[first.stage].policy.poll:
         state.stopped = event.message
-    elif waited > state.timeouts.silence_limit:
+    elif waited > state.timeouts.outage_limit:
         state.stopped = f"No submission has worked for {waited / 60:.0f} minutes. {event.message}"
     elif event.limit:
         return state.say_once(f"Further jobs are sent as others end. {event.message}")
     else:
-        return [Say(f"{first.step} {first.era}: submission will be tried again. {event.message}")]
+        return [
+            ShowMessage(
+                f"{first.step} {first.era}: submission will be tried again. {event.message}"
+            )
+        ]
     return []
 
 

@@ -12,7 +12,7 @@ from statistics import fmean
 from FLAF.engine.storage.catalogue import das
 from FLAF.engine.storage.catalogue.identity import UNREAD, identify_local
 from FLAF.engine.storage.catalogue.keys import with_keys
-from FLAF.engine.storage.catalogue.on_servers import RemoteIdentifier, Servers
+from FLAF.engine.storage.catalogue.on_servers import RemoteIdentifier, ServerStatus
 from FLAF.engine.storage.catalogue.patterns import (
     FileSearch,
     folder_search,
@@ -54,7 +54,7 @@ def discover(
     refresh: bool,
     save: bool,
     what: str,
-    servers: Servers | None = None,
+    servers: ServerStatus | None = None,
 ) -> list[InputFile]:
     """Find a dataset's files. Folders on disks and on servers are listed every time.
 
@@ -74,7 +74,7 @@ def discover(
     """
     try:
         before = load_search(memory, refresh=refresh)
-        run = _Discovery(source, analysis, before, refresh, save, servers or Servers())
+        run = _Discovery(source, analysis, before, refresh, save, servers or ServerStatus())
         files = run.files()
     except FlafError as error:
         raise type(error)(f"{what}: {error}") from None
@@ -97,7 +97,7 @@ class _Discovery:
         before: SavedSearch,
         refresh: bool,
         save: bool,
-        servers: Servers,
+        servers: ServerStatus,
     ) -> None:
         self.source, self.analysis, self.refresh, self.save = source, analysis, refresh, save
         self.servers = servers

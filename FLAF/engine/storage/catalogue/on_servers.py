@@ -24,7 +24,7 @@ _SETTLED_SECONDS = 60
 
 
 @dataclass
-class Servers:
+class ServerStatus:
     """What one command has learnt of servers, shared by all its datasets."""
 
     #: The servers that did not answer, so that the command waits for each only once.
@@ -57,7 +57,7 @@ class Servers:
 class RemoteIdentifier:
     """Identifies remote files, and asks for a checksum only where size or time have changed."""
 
-    def __init__(self, servers: Servers, known: Mapping[str, str], stamps: Mapping[str, str]):
+    def __init__(self, servers: ServerStatus, known: Mapping[str, str], stamps: Mapping[str, str]):
         """`known` has the earlier identities by file name, and `stamps` when they were valid."""
         self._servers, self._known, self._stamps = servers, known, stamps
         #: What listings have said of files, by URL.

@@ -9,7 +9,7 @@ from FLAF.engine.storage.catalogue.identity import by_ends, by_name, checksum_in
 from FLAF.engine.storage.catalogue.records import InputFile
 from FLAF.engine.storage.locations import is_local, place_of
 from FLAF.engine.storage.remote.file import RemoteFile
-from FLAF.engine.storage.remote.server import Absent
+from FLAF.engine.storage.remote.server import FileAbsent
 from FLAF.engine.storage.remote.storage import RemoteStorage
 from FLAF.errors import InputError, StorageError, StorageUnavailable
 
@@ -45,7 +45,7 @@ def _open_first(file: InputFile, replicas: Iterator[str]) -> Path | RemoteFile:
             return _open_remote(replica, file, replicas)
         except InputError as error:
             faults.append(str(error))
-        except (Absent, FileNotFoundError, NotADirectoryError):
+        except (FileAbsent, FileNotFoundError, NotADirectoryError):
             faults.append(f"{replica} does not exist.")
         except PermissionError:
             faults.append(f"{replica} may not be read.")

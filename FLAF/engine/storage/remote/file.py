@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
-from FLAF.engine.storage.remote.server import Damaged, Range, ServerFile, retried
+from FLAF.engine.storage.remote.server import Range, ServerFile, TransferDamaged, retried
 from FLAF.errors import FlafError, InputError, StorageError, StorageUnavailable
 
 
@@ -108,7 +108,7 @@ class RemoteFile(io.RawIOBase):
                 raise StorageError(f"{self.name} was replaced while it was being read.")
             blocks = reader.read(spans)
             if [len(block) for block in blocks] != [stop - start for start, stop in spans]:
-                raise Damaged(f"A read from {self.name} arrived truncated.")
+                raise TransferDamaged(f"A read from {self.name} arrived truncated.")
         except StorageError:
             self.disconnect()
             raise

@@ -13,7 +13,7 @@ from urllib.parse import quote
 import httpx
 
 from FLAF.engine.storage.credentials import find_proxy, proxy_expiry, token_for
-from FLAF.engine.storage.remote.server import Absent, AccessDenied, Damaged, timeout
+from FLAF.engine.storage.remote.server import AccessDenied, FileAbsent, TransferDamaged, timeout
 from FLAF.errors import StorageError, StorageUnavailable
 
 _GRID_AUTHORITIES = (
@@ -114,7 +114,7 @@ def _status_error(failure: str, response: httpx.Response) -> StorageError:
     # The body is left out: a server may repeat the request's token in it.
     message = f"{failure}: HTTP {status} {httpx.codes.get_reason_phrase(status)}."
     if status in (404, 410):
-        return Absent(message)
+        return FileAbsent(message)
     if status in (401, 403):
         return AccessDenied(f"{message} Check your proxy, or your token and FLAF_TOKEN_HOSTS.")
     if status == 507:
@@ -133,5 +133,5 @@ def _transport_error(failure: str, error: httpx.HTTPError) -> StorageError:
     if "ALERT_CERTIFICATE" in text or "ALERT_UNKNOWN_CA" in text:
         return AccessDenied(f"{failure}: the server wants a valid proxy ({text}).")
     if "without sending complete message body" in text:
-        return Damaged(f"{failure}: the download is truncated ({text}).")
+        return TransferDamaged(f"{failure}: the download is truncated ({text}).")
     return StorageUnavailable(f"{failure}: the server did not answer ({text}).")

@@ -16,16 +16,16 @@ CATCH_UP_SECONDS = 0.01, 0.05, 0.2, 0.5
 Range = tuple[int, int]
 
 
-class Absent(StorageError):
+class FileAbsent(StorageError):
     """The server says that there is no such file."""
 
 
-class Damaged(StorageError):
+class TransferDamaged(StorageError):
     """A transfer arrived short or with another checksum."""
 
 
-def wrong_checksum(url: str, found: str | None, wanted: str) -> Damaged:
-    return Damaged(
+def wrong_checksum(url: str, found: str | None, wanted: str) -> TransferDamaged:
+    return TransferDamaged(
         f"{url} is damaged or an older copy: its Adler-32 is {found}, and its receipt has "
         f"{wanted}. Delete it, and run again."
     )
@@ -65,7 +65,7 @@ class ServerFile(Protocol):
 class Server(Protocol):
     """Each call is one attempt, and takes an absolute path.
 
-    Every method raises Absent for a missing path, and StorageUnavailable without an answer.
+    Every method raises FileAbsent for a missing path, and StorageUnavailable without an answer.
     """
 
     def data_servers(self, path: str) -> list[str]:
@@ -80,7 +80,7 @@ class Server(Protocol):
         """Return the Adler-32 in eight hexadecimal digits, or None if the server offers none."""
 
     def file(self, path: str, adler32: str | None = None) -> ServerFile:
-        """Return a file to read. Raises Damaged if the server says it has another checksum."""
+        """Return a file to read. Raises TransferDamaged if the server gives another checksum."""
 
     def upload(self, source: BinaryIO, size: int, path: str) -> None:
         """Upload a file, and create its folders as needed."""
@@ -107,7 +107,7 @@ def retried(attempt: Callable[[], T]) -> T:
             return attempt()
         except AccessDenied:
             raise
-        except (StorageUnavailable, Damaged):
+        except (StorageUnavailable, TransferDamaged):
             # Thousands of jobs that lost one server must not all come back at the same moment.
             sleep(min(backoff() * 2**failures, 300) * random.SystemRandom().uniform(0.5, 1))
     return attempt()

@@ -18,11 +18,11 @@ from FLAF.engine.storage.local import adler32_of_stream, replacing, temporary_na
 from FLAF.engine.storage.remote.file import RemoteFile
 from FLAF.engine.storage.remote.server import (
     CATCH_UP_SECONDS,
-    Absent,
-    Damaged,
+    FileAbsent,
     Server,
     ServerFile,
     Stat,
+    TransferDamaged,
     retried,
 )
 from FLAF.errors import StorageError
@@ -115,7 +115,7 @@ class RemoteStorage:
         target = self._path(path)
         *others, last = (adler32 and self._holders(target)) or [self._server]
         for server in others:
-            with suppress(Damaged):
+            with suppress(TransferDamaged):
                 return server.file(target, adler32)
         return last.file(target, adler32)
 
@@ -152,9 +152,9 @@ class RemoteStorage:
             parts.pop()
             for pause in (0, *CATCH_UP_SECONDS):
                 time.sleep(pause)
-                with suppress(Absent):
+                with suppress(FileAbsent):
                     return check(target)
-            raise Damaged(
+            raise TransferDamaged(
                 f"{self._url(path)} is not there after the server said that it had renamed "
                 "the upload. Use a name with only letters, digits and _-.+ on this server."
             )
@@ -164,7 +164,7 @@ class RemoteStorage:
         finally:
             with suppress(StorageError):
                 for part in parts:
-                    with suppress(Absent):
+                    with suppress(FileAbsent):
                         self._server.remove(part)
 
 
@@ -183,7 +183,7 @@ def _connect(address: str, process: int) -> Server:
 def _has(server: Server, path: str) -> bool:
     try:
         server.stat(path)
-    except Absent:
+    except FileAbsent:
         return False
     return True
 
@@ -192,7 +192,7 @@ def _remove_from(servers: Sequence[Server], path: str) -> None:
     refusals = []
     for server in servers:
         try:
-            with suppress(Absent):
+            with suppress(FileAbsent):
                 server.remove(path)
         except StorageError as error:
             refusals.append((server, error))
@@ -205,7 +205,7 @@ def _remove_from(servers: Sequence[Server], path: str) -> None:
 def _unless_absent(attempt: Callable[[], T]) -> T | None:
     try:
         return retried(attempt)
-    except Absent:
+    except FileAbsent:
         return None
 
 
@@ -217,6 +217,6 @@ def _measure(file: BinaryIO) -> tuple[int, str]:
 
 def _compare(what: str, sent: tuple[int, str | None], arrived: tuple[int, str | None]) -> None:
     if sent[0] != arrived[0]:
-        raise Damaged(f"{what} is truncated: {arrived[0]} of {sent[0]} bytes arrived.")
+        raise TransferDamaged(f"{what} is truncated: {arrived[0]} of {sent[0]} bytes arrived.")
     if sent[1] and arrived[1] and sent[1] != arrived[1]:
-        raise Damaged(f"{what} is damaged: its Adler-32 is {arrived[1]}, not {sent[1]}.")
+        raise TransferDamaged(f"{what} is damaged: its Adler-32 is {arrived[1]}, not {sent[1]}.")

@@ -16,7 +16,7 @@ import httpx
 
 from FLAF.engine.storage.remote.http import Http
 from FLAF.engine.storage.remote.http_reader import WANT_DIGEST, HttpFile, RedirectedFile, adler32_in
-from FLAF.engine.storage.remote.server import CATCH_UP_SECONDS, Absent, Stat, wrong_checksum
+from FLAF.engine.storage.remote.server import CATCH_UP_SECONDS, FileAbsent, Stat, wrong_checksum
 from FLAF.errors import StorageError, StorageUnavailable, UsageError
 
 _PROPERTIES = (
@@ -123,7 +123,7 @@ class WebDav:
             put.read()
 
     def rename(self, path: str, target: str) -> None:
-        with suppress(Absent):
+        with suppress(FileAbsent):
             self._refuse_folder(target, "write")
             if self._is_redirector:
                 self.remove(target)
@@ -156,7 +156,7 @@ class WebDav:
     def _make_folder(self, folder: str) -> None:
         try:
             self.stat(folder)
-        except Absent:
+        except FileAbsent:
             if folder == "/":
                 raise
             self._make_folder(posixpath.dirname(folder))

@@ -10,8 +10,8 @@ from XRootD import client
 from XRootD.client.flags import AccessMode, DirListFlags, OpenFlags, QueryCode, StatInfoFlags
 
 from FLAF.engine.storage.remote.server import (
-    Absent,
     AccessDenied,
+    FileAbsent,
     Range,
     Stat,
     timeout,
@@ -71,7 +71,7 @@ class XRootD:
         flags = DirListFlags.STAT | DirListFlags.LOCATE | DirListFlags.MERGE
         status, listing = self._system.dirlist(folder, flags, timeout=_seconds())
         if not status.ok and not self.stat(folder).is_folder:
-            raise Absent(f"{url} is not a folder.")
+            raise FileAbsent(f"{url} is not a folder.")
         _answer("list", url, (status, listing))
         if status.code == _PARTIAL or any(entry.statinfo is None for entry in listing):
             raise StorageUnavailable(f"Cannot list {url}: only part of the folder was listed.")
@@ -111,7 +111,7 @@ class XRootD:
         url = self._url(target)
         reply = self._system.mv(path, target, timeout=_seconds())
         if reply[0].errno == _EXISTS:  # EOS does not rename onto a file
-            with suppress(Absent):
+            with suppress(FileAbsent):
                 self.remove(target)
             reply = self._system.mv(path, target, timeout=_seconds())
         _answer("write", url, reply)
@@ -193,7 +193,7 @@ def _answer(verb: str, url: str, reply: tuple[Any, Any]) -> Any:
     number = status.errno if status.code == _SERVER_ERROR else None
     message = f"Cannot {verb} {url}: {' '.join(status.message.split()).removesuffix('.')}."
     if number == _NOT_FOUND:
-        raise Absent(message)
+        raise FileAbsent(message)
     if number in _DENIALS or status.code in _LOGIN_FAILURES:
         raise AccessDenied(f"{message} Check your proxy or token.")
     raise (StorageError if number in _REFUSALS else StorageUnavailable)(message)

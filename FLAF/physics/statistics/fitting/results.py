@@ -40,7 +40,7 @@ class GoodnessOfFit:
 
 
 @dataclass(frozen=True)
-class Share:
+class FitShare:
     """One job's share of the impacts and toys, and the best fit that they were measured from."""
 
     number: int
@@ -69,7 +69,7 @@ class FitResult(Measurement):
     notes: tuple[str, ...]
 
 
-def best_fit(likelihood: Likelihood, settings: FitSettings, shares: Iterable[Share] = ()) -> Fit:
+def best_fit(likelihood: Likelihood, settings: FitSettings, shares: Iterable[FitShare] = ()) -> Fit:
     """Returns the fit to data or, for a blind model, to Asimov data."""
     data = likelihood.observed
     if likelihood.model.blind:
@@ -79,7 +79,7 @@ def best_fit(likelihood: Likelihood, settings: FitSettings, shares: Iterable[Sha
 
 def compute_share(
     fit: Fit, settings: FitSettings, number: int, count: int, progress: Progress
-) -> Share:
+) -> FitShare:
     """Computes every `count`-th impact and toy, starting with `number`."""
     floating = [name for k, name in enumerate(fit.likelihood.names) if fit.low[k] < fit.high[k]]
     names = floating[1:][number::count] if settings.impacts else []
@@ -97,13 +97,13 @@ def compute_share(
         toys.append(toy_statistic(fit, settings.seed, toy))
         progress("Toys", len(toys), len(numbers))
     values = tuple(fit.best.values.tolist())
-    return Share(number, values, fit.best.deviance, parameters, tuple(toys))
+    return FitShare(number, values, fit.best.deviance, parameters, tuple(toys))
 
 
 def complete_fit(
     likelihood: Likelihood,
     settings: FitSettings,
-    shares: Sequence[Share] = (),
+    shares: Sequence[FitShare] = (),
     sums: Mapping[str, Sequence[str]] | None = None,
     progress: Progress = lambda title, done, count: None,
 ) -> FitResult:

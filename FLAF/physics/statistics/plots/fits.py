@@ -10,7 +10,7 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator, NullLocator
 from scipy.interpolate import PchipInterpolator
 
-from FLAF.physics.plots.content import Band, Content, Curve, poisson_interval
+from FLAF.physics.plots.content import Band, Curve, PlotContent, poisson_interval
 from FLAF.physics.plots.figure import PlotFigure, cms_style, draw_heading, save, shrink_to_fit
 from FLAF.physics.plots.frame import Frame, draw_steps, draw_ticks, new_frame, set_y_axis
 from FLAF.physics.plots.legend import Entries, draw_captions
@@ -209,7 +209,7 @@ def plot_prediction(
         settings = replace(settings, styles=(Style("", "Asimov data", "data"), *simulated))
     if name not in results["channels"]:
         note = ("Not fitted: nothing is expected here",)
-        empty = Content(
+        empty = PlotContent(
             np.array([1.0, 2.0]), [], [], None, False, None, np.zeros(1, bool), notes=note
         )
         draw_content(empty, settings, name, targets)
@@ -230,7 +230,7 @@ def plot_prediction(
             scale = total["total"] / yields[curve.style.process]["total"]
         return Curve(curve.style, curve.values * scale, scale)
 
-    content = Content(
+    content = PlotContent(
         edges,
         [*signals, *stacked] if is_fitted else stacked,
         [] if is_fitted else [*map(scaled, signals)],

@@ -23,7 +23,7 @@ from FLAF.engine.core.graph import Place
 from FLAF.engine.core.jobs import Cause, JobState
 from FLAF.engine.core.policy import HOUR, StepPolicy
 from FLAF.engine.records.jobfiles import read_jobs, write_jobs
-from FLAF.engine.records.manifest import Expected, Manifest
+from FLAF.engine.records.manifest import Manifest, SubmitHost
 from FLAF.engine.runner.cancellation import cancel_jobs
 from FLAF.engine.usercode import variables
 from FLAF.errors import ConfigError, FlafError, RunStopped
@@ -314,7 +314,7 @@ def changed(grid, **fields):
 def test_only_variables_declared_public_are_sent_and_never_the_drivers_key(grid, monkeypatch):
     monkeypatch.setenv(variables.KEY_VARIABLE, "")
     grid.crab.fault("no_slots")
-    expected = Expected("", "", "", {}, frozenset(), variables.encrypt({"MY_CUT": "25"}))
+    expected = SubmitHost("", "", "", {}, frozenset(), variables.encrypt({"MY_CUT": "25"}))
     with pytest.raises(ConfigError, match=r"MY_CUT.*crab\.public_variables"):
         grid.backend().submit([changed(grid, expected=expected)])
     assert not grid.manifests()

@@ -7,7 +7,7 @@ import zlib
 import pytest
 
 from FLAF.engine.storage.catalogue.discovery import FROM_RUCIO, NOT_VALIDATED, discover
-from FLAF.engine.storage.catalogue.on_servers import Servers
+from FLAF.engine.storage.catalogue.on_servers import ServerStatus
 from FLAF.engine.storage.catalogue.opening import open_input
 from FLAF.engine.storage.catalogue.records import InputSource
 from FLAF.engine.storage.locations import resolve_roots
@@ -157,12 +157,12 @@ def test_an_answer_of_the_first_release_loses_its_invalid_files_and_nothing_else
     (tmp_path / "memory.json").write_text(json.dumps(stored))
     dbs.add_file(DAS, "/store/a.root", b"a", 5)
     dbs.add_file(DAS, "/store/b.root", b"b", 5, is_file_valid=0)
-    dbs.failure, servers = '[{"logical_file_name": "/store/a.r', Servers()
+    dbs.failure, servers = '[{"logical_file_name": "/store/a.r', ServerStatus()
     both = find(DAS, servers=servers)
     assert ([file.key for file in both], list(servers.remembered)) == (["a", "b"], [NOT_VALIDATED])
 
     for dbs.failure in (None, "DBS is not asked again"):
-        servers = Servers()
+        servers = ServerStatus()
         assert find(DAS, servers=servers) == both[:1]
         assert (servers.invalid, list(servers.remembered)) == (
             {"TT": ["/store/b.root"]},

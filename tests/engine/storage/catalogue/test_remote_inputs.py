@@ -8,7 +8,7 @@ import pytest
 
 from FLAF.engine.storage.catalogue import on_servers
 from FLAF.engine.storage.catalogue.discovery import GONE, NOT_ASKED, discover
-from FLAF.engine.storage.catalogue.on_servers import Servers
+from FLAF.engine.storage.catalogue.on_servers import ServerStatus
 from FLAF.engine.storage.catalogue.opening import open_input
 from FLAF.engine.storage.catalogue.records import InputFolder, InputSource
 from FLAF.errors import InputError, StorageUnavailable
@@ -23,7 +23,7 @@ def finder(top, source, refresh=False):
 
 def watched(top, source, save=True, later=0):
     """The files, the reasons for using earlier answers, and the files that had to be identified."""
-    servers, identified, identity = Servers(), [], on_servers._identity
+    servers, identified, identity = ServerStatus(), [], on_servers._identity
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(on_servers, "_SETTLED_SECONDS", 60 - later)
         patch.setattr(on_servers, "_identity", lambda *a: identified.append(a[0]) or identity(*a))

@@ -7,7 +7,7 @@ import pytest
 from FLAF.engine.core.freshness import ReceiptName
 from FLAF.engine.core.graph import Place, UnitId
 from FLAF.engine.records.manifest import InputRef
-from FLAF.engine.records.receipts import Published, Receipt, write_receipt
+from FLAF.engine.records.receipts import PublishedFile, Receipt, write_receipt
 from FLAF.engine.runner.context import Input
 from FLAF.engine.storage.catalogue.patterns import glob_search, matches_below
 from FLAF.engine.storage.locations import open_storage
@@ -18,7 +18,7 @@ from FLAF.errors import StorageError
 def with_receipt(root, content, scratch):
     """The input `out.root` of a unit, whose receipt says that it holds `content`."""
     name, place = UnitId("Step", "era"), Place((root,), "out.root")
-    output = Published(place, len(content), f"{zlib.adler32(content):08x}")
+    output = PublishedFile(place, len(content), f"{zlib.adler32(content):08x}")
     write_receipt(Receipt(name, "abc", {}, (output,), 0, 0, None), place)
     receipt = place.folder.join(str(ReceiptName("out.root", "abc", len(content))))
     return Input(InputRef(name, receipt, (place,)), scratch)
