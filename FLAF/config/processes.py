@@ -1,14 +1,14 @@
 """The entries of processes.yaml, with each meta-process expanded into one process per point."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from FLAF.composition import Symmetry
 from FLAF.config.layers import LayeredEntries
 from FLAF.config.records import Note
-from FLAF.config.validation import ConfigPlace, convert, validate, validate_known
+from FLAF.config.validation import ConfigPlace, convert, validate_known
 from FLAF.errors import ConfigError, suggest
 
 Symmetrize = bool | Literal["up", "down"] | None
@@ -24,18 +24,26 @@ class UpDownEntry:
     symmetrize: Symmetrize = None
 
     def __post_init__(self) -> None:
-        if self.up in (None, []) and self.down in (None, []):
+        # All ways to leave a side blank mean the same: it is not given.
+        for side in ("up", "down"):
+            if (written := getattr(self, side)) is False or written in ([], ""):
+                object.__setattr__(self, side, None)
+        if self.up is None and self.down is None:
             raise ValueError("expected up, down or both.")
-        if self.symmetrize in ("up", "down") and getattr(self, str(self.symmetrize)) in (None, []):
+        if self.symmetrize in ("up", "down") and getattr(self, str(self.symmetrize)) is None:
             raise ValueError(f"symmetrize mirrors {self.symmetrize}, which is not given.")
 
     @property
     def symmetry(self) -> Symmetry | None:
         """A side that stands alone is mirrored, unless `symmetrize` is false."""
-        has_up, has_down = (side not in (None, []) for side in (self.up, self.down))
-        if (has_up and has_down) or self.symmetrize is False:
+        if None not in (self.up, self.down) or self.symmetrize is False:
             return symmetry_of(self.symmetrize)
-        return "up" if has_up else "down"
+        return "down" if self.up is None else "up"
+
+    def datasets(self, place: ConfigPlace) -> Iterator[tuple[str, ...]]:
+        """Yield the names of the alternative samples of Up, and then of Down."""
+        for side in (self.up, self.down):
+            yield () if side is None else convert(side, tuple[str, ...], place)
 
 
 def symmetry_of(written: Symmetrize) -> Symmetry | None:
@@ -289,10 +297,10 @@ def _expanded(
 def _sides_at(sides: UpDownEntry, parameters: dict[str, str], place: ConfigPlace) -> UpDownEntry:
     """Return the alternative samples of one point of a meta-process."""
     up, down = (
-        [with_parameters(name, parameters, place) for name in convert(side or [], list[str], place)]
-        for side in (sides.up, sides.down)
+        [with_parameters(name, parameters, place) for name in names]
+        for names in sides.datasets(place)
     )
-    return validate({"up": up, "down": down, "symmetrize": sides.symmetrize}, UpDownEntry, place)
+    return UpDownEntry(up, down, sides.symmetrize)
 
 
 def with_parameters(

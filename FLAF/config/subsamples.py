@@ -10,7 +10,7 @@ from FLAF.config.cuts import read_expression
 from FLAF.config.processes import ProcessDefinition, ProcessDefinitions
 from FLAF.config.records import Note, Stitching
 from FLAF.config.stitching import read_bins
-from FLAF.config.validation import ConfigPlace, convert
+from FLAF.config.validation import ConfigPlace
 from FLAF.expressions.syntax import parse
 from FLAF.expressions.tree import node
 
@@ -77,10 +77,7 @@ class SubsampleCollector:
         self._add_stitching(definition, own)
         for key, sides in entry.systematics.items() if own.subsamples else ():
             where = place / "systematics" / key
-            up, down = (
-                tuple(map(Subsample, convert(written or [], tuple[str, ...], where)))
-                for written in (sides.up, sides.down)
-            )
+            up, down = (tuple(map(Subsample, names)) for names in sides.datasets(where))
             if any(one.selection for one in own.subsamples):
                 raise where.error(
                     "a sub-process has a selection, which would not apply to the alternative "

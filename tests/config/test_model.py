@@ -143,3 +143,19 @@ def test_a_meta_process_with_a_blank_alternative_sample_names_the_systematic(loa
     entry = f"{{is_meta_process: true, meta_setup: {setup}, systematics: {{tune: {{up: {side}}}}}}}"
     with pytest.raises(ConfigError, match=r"TT\.systematics\.tune: expected up, down or both"):
         load(processes(f"TT: {entry}"))
+
+
+def with_alternative(up):
+    files = with_second("Tuned", "{crossSection: TT, files: tuned.root}")
+    return files | processes(f"TT: {{datasets: TT, systematics: {{tune: {{{up}down: Tuned}}}}}}")
+
+
+@pytest.mark.parametrize("up", ["", "up: , ", "up: '', ", "up: [], ", "up: no, "])
+def test_a_blank_side_of_an_alternative_sample_is_the_mirror_of_the_other(load, up):
+    (alternative,) = load(with_alternative(up)).processes["TT"].alternatives
+    assert (alternative.up, alternative.symmetry) == ((), "down")
+
+
+def test_a_side_that_is_a_number_does_not_become_the_nominal(load):
+    with pytest.raises(ConfigError, match=r"tune|dataset '0'"):
+        load(with_alternative("up: 0, "))
