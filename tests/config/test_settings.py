@@ -2,7 +2,8 @@ import pytest
 
 from FLAF.errors import ConfigError
 from FLAF.status.checks import check
-from FLAF.steps.planning.plan import Request
+from FLAF.steps.planning.plan import Plan, Request
+from FLAF.steps.tuples import _recipe
 
 
 @pytest.mark.parametrize(
@@ -73,3 +74,10 @@ def test_an_empty_global_yaml_is_named_as_the_cause_of_a_missing_setting(load, t
     assert "is empty, and" not in str(faults({"E/global.yaml": "anaTupleDef: producer.py"}))
     with pytest.raises(ConfigError, match=r"global\.yaml is empty, and no other file sets phys_m"):
         faults({"+phys_models.yaml": "Other: {data: Data}"})
+
+
+def test_a_run_names_an_empty_global_yaml_too(load, tmp_path):
+    load({"global.yaml": ""})
+    with pytest.raises(ConfigError, match=r"global\.yaml is empty"):
+        plan = Plan(tmp_path, Request(("E",), "v1"), read_only=True)
+        _recipe(plan, "E", plan.config("E").datasets["Mu"])
