@@ -79,11 +79,14 @@ def test_crab_needs_remote_storage_and_a_myproxy_credential(
     assert crab.tasks() == []
 
 
-def test_a_back_end_without_a_check_of_its_own_adds_no_line(flaf, tmp_path, no_credentials):
+def test_slurm_is_asked_for_its_queue(flaf, tmp_path, slurm, no_credentials, monkeypatch):
     tiny = Tiny(tmp_path / "analysis")
     tiny.nano("a")
     tiny.configure(S=("a", {}))
     text = flaf(tiny, *CHECK[:-1], "slurm")
-    proxy, ticket, storage = (line for line in text.splitlines() if line.startswith("ok"))
+    proxy, ticket, cluster, storage = (line for line in text.splitlines() if line.startswith("ok"))
     assert "proxy" in proxy and "Kerberos" in ticket and "can be written" in storage
-    assert "No fault for --workflow slurm." in text
+    assert "The Slurm cluster" in cluster and "No fault for --workflow slurm." in text
+    with monkeypatch.context() as patch:
+        patch.setenv("PATH", str(tiny.root))
+        assert "FAULT  squeue is not on the PATH" in flaf(tiny, *CHECK[:-1], "slurm", code=1)

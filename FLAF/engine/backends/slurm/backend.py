@@ -33,6 +33,10 @@ _DAY = 86400.0
 class SlurmBackend(BatchBackend[SlurmSite]):
     """Runs jobs on a Slurm cluster. A job's id is `<number>@<cluster>`."""
 
+    def check_site(self) -> str:
+        cluster.queue([os.getuid()])
+        return f"The Slurm cluster {self._cluster} answers."
+
     def submit(self, requests: Sequence[JobRequest]) -> dict[str, str]:
         jobs = [request.job for request in requests]
         ids: dict[str, str] = {}
