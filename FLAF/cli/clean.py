@@ -1,4 +1,4 @@
-"""`flaf clean`."""
+"""`flaf clean`: lists, and on confirmation removes, the files that nothing uses any more."""
 
 import sys
 from argparse import ArgumentParser, Namespace

@@ -1,4 +1,4 @@
-"""`flaf list`."""
+"""`flaf list`: shows the analysis's tasks, eras, datasets and versions."""
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path

@@ -75,7 +75,7 @@ def join_extensions(declared: dict[str, DeclaredDataset], stitched: set[str]) ->
 
 
 def _heads(free: dict[str, DeclaredDataset]) -> dict[str, str]:
-    """Return for each dataset the one that it is joined to, which may be itself."""
+    """Map each extension to its main dataset, and every other dataset to itself."""
     parent: dict[str, str] = {}
     first_with: dict[tuple[str | None, str, str], str] = {}
     # The main dataset keeps its name, and so its tuples, when an extension is added later.

@@ -37,9 +37,10 @@ class _NormEntry:
 def resolve_systematics(
     entries: LayeredEntries, values: dict[str, Any], model: PhysicsModel, computed: bool
 ) -> tuple[Systematics, list[Note]]:
-    """Return the entries of weights.yaml for this model, and notes on those without effect.
+    """Return the systematics of weights.yaml for this model, and notes on unused entries.
 
-    Unless variations are `computed`, nothing needs their expressions or the settings in them.
+    `computed` says whether the run makes variations. If not, the entries' expressions and the
+    global settings that they refer to are not needed.
     """
     notes: list[Note] = []
     for key, value in entries.values.items():
@@ -102,7 +103,7 @@ def _expressions(
 
 
 def _simulated(model: PhysicsModel) -> dict[Subsample, str]:
-    """Return the process of each nominal subsample of simulation."""
+    """Map each simulated subsample to its process, leaving out the alternative samples."""
     simulated = (process for process in model.processes.values() if process.kind != "data")
     return {one: process.name for process in simulated for one in process.subsamples}
 
@@ -110,7 +111,10 @@ def _simulated(model: PhysicsModel) -> dict[Subsample, str]:
 def _varied(
     named: tuple[str, ...] | None, model: PhysicsModel, place: ConfigPlace, notes: list[Note]
 ) -> dict[Subsample, str]:
-    """Return the subsamples under the `named` processes, each with its process in the model."""
+    """Map each subsample that a systematic varies to its process in the model.
+
+    `named` are the processes that the systematic is restricted to; None means all simulation.
+    """
     if named is None:
         return _simulated(model)
     for name in sorted(model.from_data.keys() & set(named)):

@@ -87,7 +87,7 @@ def find_leftovers(plan: Plan) -> list[Leftover]:
 
 
 class _StepOutputs:
-    """Judges the outputs that have a receipt. `busy` are the eras that have batch jobs."""
+    """Finds the leftovers among the outputs with a receipt. `busy` eras have batch jobs."""
 
     def __init__(self, plan: Plan, stages: Stages, busy: set[str]) -> None:
         self._plan, self._stages, self._busy = plan, stages, busy
@@ -188,7 +188,10 @@ class _StepOutputs:
         return LeftoverKind.OTHERS, "Results that this configuration does not ask for"
 
     def _attempts(self, step: str, era: str) -> set[tuple[UnitId, str]]:
-        """Return what this folder has run. Other analyses may write to the same storage."""
+        """Return the (unit, fingerprint) pairs in this analysis folder's job history.
+
+        They tell its outputs from those of another analysis that writes to the same storage.
+        """
 
         def read() -> set[tuple[UnitId, str]]:
             jobs = read_history(self._plan.workspace, step, era).jobs

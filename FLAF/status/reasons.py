@@ -105,7 +105,10 @@ def _never_made(unit: Unit) -> str:
 
 
 def _own_reasons(unit: Unit, verdict: Verdict, changed: list[str], explained: bool) -> list[str]:
-    """Return a unit's own reasons. `explained` is true if one of its needs has changed."""
+    """Return the reasons to run that lie in the unit itself, and not upstream of it.
+
+    `explained` is true if a change in an upstream unit already accounts for it.
+    """
     if verdict.state is Freshness.UNKNOWN:
         return [f"Storage did not answer. {verdict.reason}"]
     if verdict.state is not Freshness.STALE:

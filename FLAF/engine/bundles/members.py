@@ -78,10 +78,10 @@ def in_order(members: Iterable[Member]) -> list[Member]:
 
 
 def relink(members: list[Member], packed: Iterable[Member], analysis: Path) -> list[Member]:
-    """Points links at the packed copies of their targets, among all that a job gets.
+    """Makes the symbolic links in `members` point at their targets' copies among `packed`.
 
-    A link to somewhere outside the analysis folder, such as CVMFS, is kept. One to a part of the
-    analysis folder that is not packed would send every job to the submit host, and is refused.
+    A link out of the analysis folder, such as to CVMFS, is kept. A link to an analysis file that no
+    bundle packs raises ConfigError, since every job would read it from the submit host.
     """
     if not any(member.link and member.source for member in members):
         return members
@@ -115,7 +115,7 @@ def listing_stamp(member: Member) -> str:
 
 
 def members_digest(members: Iterable[Member], stamp: Callable[[Member], str]) -> str:
-    """Return a digest of the members, in which `stamp` stands for a file's content."""
+    """Return a hash of an archive's members. `stamp(file)` is hashed in place of its content."""
     digest = hashlib.sha256(str(_LAYOUT).encode())
     for member in members:
         content = stamp(member) if member.is_file else member.data
@@ -124,7 +124,11 @@ def members_digest(members: Iterable[Member], stamp: Callable[[Member], str]) ->
 
 
 def without_secrets(members: Iterable[Member]) -> list[Member]:
-    """Leave out proxies, tokens and keys: by their usual names, and those in use by content."""
+    """Leave out grid proxies, tokens and private keys.
+
+    They are recognised by their usual names. A copy of the proxy or token that is in use is also
+    recognised by its content.
+    """
     named = (find_proxy(), os.environ.get("BEARER_TOKEN_FILE"))
     in_use = {Path(path).read_bytes() for path in named if path and os.path.isfile(path)}
     sizes = {len(content) for content in in_use if content}

@@ -1,4 +1,8 @@
-"""Packs flavours into archives on storage, each named after its content."""
+"""Packs bundles: archives of software for workers that cannot see the analysis folder.
+
+A flavour is one entry of `bundles` in global.yaml, and says which files to pack. Each archive's
+name holds a hash of its content.
+"""
 
 import glob
 import os
@@ -44,7 +48,10 @@ class Bundle(NamedTuple):
 
 
 class Packer:
-    """Lists a flavour once, so all jobs of a run get the code that its driver started with."""
+    """Builds the bundles of one run, and copies them to storage.
+
+    It lists each flavour's files only once, so all jobs get the code that the run started with.
+    """
 
     def __init__(
         self, workspace: Workspace, environment: Environment, report: Callable[[str], None]
@@ -58,9 +65,9 @@ class Packer:
         self._bundles: dict[str, dict[str, Bundle]] = {}
 
     def for_job(self, flavours: Mapping[str, Flavour], era: str, step: str) -> dict[str, Flavour]:
-        """Return these flavours and, unless one of them packs it, the framework.
+        """Return the flavours that a job gets: `flavours`, plus one for FLAF if none packs it.
 
-        Raises ConfigError if none packs the environment.
+        Raises ConfigError if none packs the Python environment.
         """
         patterns = [p for name, one in flavours.items() for p in self._patterns(name, one, era)]
         if not self._covers_environment(tuple(patterns)):

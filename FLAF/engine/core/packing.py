@@ -123,9 +123,10 @@ def runtime_limit(units: Sequence[tuple[CostEstimate, Attempt]], policy: StepPol
 
 
 def memory_limit(attempts: Sequence[Attempt], policy: StepPolicy, least: int = 0) -> int | None:
-    """Returns the memory to request. Unless configured, it grows only on running out of it.
+    """Returns the memory to request for a job, in MB, or None to leave it to the site.
 
-    `least` is what the site settings give every job, which a retry has to exceed.
+    A configured amount grows after every failure. Otherwise it grows only after a job has run out
+    of memory. `least` is what the site settings give every job, which a retry has to exceed.
     """
     if policy.tasks_per_job:
         return policy.memory_mb

@@ -1,4 +1,4 @@
-"""Removes recorded batch jobs, and forgets each only when it can write no more."""
+"""Cancels batch jobs. A job's record is kept until the job can no longer write any output."""
 
 import time
 from collections.abc import Sequence

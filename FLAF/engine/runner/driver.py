@@ -38,7 +38,7 @@ from FLAF.registry.backends import BATCH_BACKENDS
 
 
 class Workload:
-    """What is left to do of an assignment, going by storage and the job files."""
+    """The units that a run still has to make, and the batch jobs that earlier runs have left."""
 
     def __init__(self, assignment: Assignment) -> None:
         self._assignment = assignment
@@ -251,7 +251,10 @@ def _cancel(assignment: Assignment) -> int:
 
 
 def _forget(assignment: Assignment, display: Display) -> None:
-    """Removes the earlier jobs, and records that the outputs which are missing are not lost."""
+    """Acts on --ignore-submission: cancels earlier jobs, and lets missing outputs be remade.
+
+    Those outputs are recorded as removed on purpose, so the check for lost outputs passes.
+    """
     if alive := _cancel(assignment):
         display.say(f"Removed {alive} jobs of an earlier run (--ignore-submission).")
     assignment.records.listings.forget()

@@ -54,8 +54,9 @@ def forecast(assignment: Assignment) -> str:
 def conclude(run: Run, *, tolerance: float = 0.0, acceptance: float = 1.0) -> str:
     """Return the closing message of a successful run, and raise RunStopped for any other.
 
-    As in law, `tolerance` (failed targets) or `acceptance` (done ones) can allow failures: a share
-    up to 1, or a number above that. An allowed failure still blocks all that needs it.
+    As in law, a run with failures still succeeds if at most `tolerance` of the requested units
+    failed, or at least `acceptance` of them are done. A value up to 1 is a fraction, and a larger
+    one a number of units. Units that need a failed one are never run.
     """
     targets = run.assignment.targets
     phases = Counter(run.works[unit.id].phase for unit in targets if unit.id in run.works)

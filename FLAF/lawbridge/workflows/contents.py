@@ -1,4 +1,4 @@
-"""Digests of a branch's inputs that no unit makes: its branch data, and external files."""
+"""Hashes a branch's inputs that FLAF does not produce: its branch data and external files."""
 
 import hashlib
 import os

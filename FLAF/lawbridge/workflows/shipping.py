@@ -1,4 +1,7 @@
-"""Records, at submission, all that a branch may ask for in its job."""
+"""Prepares what each branch of a user's workflow needs in its job, such as inputs and outputs.
+
+All of it is worked out at submission, because a job does not rebuild the graph of tasks.
+"""
 
 import copy
 import io
@@ -72,7 +75,10 @@ def _is_eager(tasks: Any) -> bool:
 
 
 class BranchPacker:
-    """Makes the items that the jobs of one workflow are given. The callbacks are the graph's."""
+    """Makes a `BranchItem`, the description that a job gets, for each branch of one workflow.
+
+    `selected` and `pick` give the units of a required workflow: all selected ones, or by number.
+    """
 
     def __init__(
         self,
@@ -125,9 +131,10 @@ class BranchPacker:
         return WorkflowItem(payload, configs, keys, str(self._layout.root), self._required_paths())
 
     def _workflow_inputs(self, needs: BranchNeeds | None) -> dict[Any, Any] | None:
-        """Returns a part of `workflow_input()`, or None if the code never calls that.
+        """Returns a part of `workflow_input()`, or None if the workflow never calls that.
 
-        Given a branch's `needs` it is the eager part, and otherwise the rest, which all share.
+        With a branch's `needs`, the part is the requirements marked with `FLAF.eager`. Without, it
+        is the other requirements, which are the same for all branches.
         """
         if not self._layout.reads_workflow_input:
             return None
@@ -138,7 +145,7 @@ class BranchPacker:
         }
 
     def _required_paths(self) -> frozenset[str]:
-        """Returns where the outputs of `workflow_requires()` lie, however a job finds them."""
+        """Returns the output paths of all `workflow_requires()`, or their folders if very many."""
         requirements = self._requirements
         units = (unit for task in requirements.workflows for unit in self._selected(task).values())
         places = {place for unit in units for place in (unit.receipt_base, *unit.outputs)}

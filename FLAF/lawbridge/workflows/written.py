@@ -44,7 +44,10 @@ def written_files(output: BranchOutput) -> list[Place]:
 
 
 def unfinished_marker(place: Place) -> Place:
-    """Returns the file that is beside an output folder from its emptying until it has a receipt."""
+    """Returns the hidden file that marks an output folder as being filled.
+
+    It is written beside the folder when that is emptied, and stays until there is a receipt.
+    """
     return place.folder.join(f".{place.name}.flaf-unfinished")
 
 
@@ -84,7 +87,10 @@ def _files(place: Place) -> Iterator[str]:
 
 
 def _is_unfinished(place: Place) -> bool:
-    """Says whether an attempt has begun to fill this folder, which was not relinked since."""
+    """Says whether an earlier attempt began to fill this folder, and did not finish.
+
+    If the folder is a symbolic link that now points elsewhere, the answer is no.
+    """
     storage, marker = open_storage(place.roots), unfinished_marker(place).path
     return storage.size(marker) is not None and storage.read(marker) == _link_target(place)
 

@@ -1,6 +1,6 @@
-"""The awkward functions that make records of several objects, or join collections.
+"""Fast versions of the awkward functions that combine objects or join collections.
 
-As in `rearranging`, they work on slot numbers and read no field.
+As in `rearranging.py`, they work on the objects' indices (slots), and read no field.
 """
 
 from collections.abc import Mapping, Sequence

@@ -26,7 +26,10 @@ from FLAF.physics.kernels.numbers import Numbers
 
 
 def _lists(array: Any, axis: Any, other: dict[str, Any]) -> Lists | None:
-    """Return the one list per event of `array`, if a call has axis=1 and no further options."""
+    """Return the list structure of `array` if a fast version can serve this call, or else None.
+
+    That needs one list per event, `axis=1`, and no `other` options.
+    """
     lists = array._flat.lists if isinstance(array, FlatBacked) and axis == 1 and not other else None
     return lists if lists is not None and lists.simple else None
 

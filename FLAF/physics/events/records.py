@@ -1,8 +1,9 @@
-"""Collections of objects in flat form, whose fields are read only when they are asked for.
+"""Collections of objects, such as jets, whose fields are read only when they are asked for.
 
-Selecting, sorting or combining objects copies no field: it makes a `FlatRecords` that holds the
-slots it picked from its source. A field, or a coordinate such as px, is worked out once where the
-objects are fewest, kept there, and gathered from there by every selection and combination.
+The objects of all events lie end to end, and a slot is an object's index among them. Selecting,
+sorting or combining objects copies no field: it makes a `FlatRecords` that holds the slots it
+picked from its source. A field, or a coordinate such as px, is computed and cached on the smallest
+collection in that chain, and later selections and combinations index into it.
 """
 
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -89,7 +90,11 @@ class Origin:
 
 @dataclass(frozen=True, eq=False)
 class FlatRecords:
-    """One object or lists of objects per event. `valid` is false for the slots that are None."""
+    """Objects of all events, end to end, usually as indices into a `source` collection.
+
+    `lists` divides them into events, and is None for one object per event. `valid` is false where
+    an object is None.
+    """
 
     source: "BranchGroup | VectorSums | Concatenation | FlatRecords | None"
     size: int
@@ -160,7 +165,10 @@ class FlatRecords:
         return self.branches is not None or any(one.reads_later for one in inner)
 
     def lineage(self, names: Iterable[str] = ()) -> "list[FlatRecords]":
-        """Return these records and their sources, up to the first that sets one of `names`."""
+        """Return the chain of collections that these objects were picked from, `self` first.
+
+        The chain ends early at a collection that has its own values for a field in `names`.
+        """
         found = [self]
         while isinstance((last := found[-1]).source, FlatRecords):
             if last.own and not last.own.keys().isdisjoint(names):
@@ -178,7 +186,10 @@ class FlatRecords:
         return next(one for one in reversed(lineage) if one.size <= 1.25 * self.size)
 
     def slots_in(self, ancestor: "FlatRecords") -> Index | None:
-        """Return each slot's position in records of the lineage, or None for the same slots."""
+        """Return each object's index in `ancestor`, a collection that it was picked from.
+
+        None means that both hold the same objects in the same order.
+        """
         if ancestor is self:
             return None
         assert isinstance(self.source, FlatRecords)
@@ -218,7 +229,7 @@ class FlatRecords:
         return own is None or (isinstance(own, Numbers) and own.valid is None)
 
     def flat_field(self, name: str) -> "Flat":
-        """Return a field by slot, without the lists and the missing slots of these records."""
+        """Return a field as one flat array with an entry per object, ignoring `valid`."""
         if name in self.cache:
             return self.cache[name]
         return self.remember(name, self.own[name] if name in self.own else self._gather(name))
@@ -252,14 +263,14 @@ class FlatRecords:
         return Numbers(found.data, self.lists, valid)
 
     def nearest_origin(self) -> Origin | None:
-        """Return the nearest origin in the lineage, with its rows for these slots."""
+        """Return the `Origin` of these objects, inherited from their sources if need be."""
         nearest = next((one for one in self.lineage() if one.origin is not None), self)
         if (origin := nearest.origin) is None:
             return None
         return replace(origin, rows=lambda: self.take_from(nearest, origin.rows()))
 
     def take_from(self, ancestor: "FlatRecords", values: Array) -> Array:
-        """Return for these slots the entries of `values`, which has one per slot of `ancestor`."""
+        """Given one value per object of `ancestor`, return the values for these objects."""
         slots = self.slots_in(ancestor)
         return values if slots is None else gather(values, slots)
 
@@ -271,7 +282,7 @@ class FlatRecords:
     def arranged(
         self, lists: Lists | None, valid: Mask | None, origin: Origin | None = None
     ) -> "FlatRecords":
-        """Return the same slots in other lists, with `valid` in place of the present mask."""
+        """Return the same objects, grouped by `lists`, and None where `valid` is false."""
         return FlatRecords(
             self, self.size, lists, valid, None, {}, self.name, self.numbered, origin
         )
@@ -283,7 +294,7 @@ class FlatRecords:
         return replace(base, own={**base.own, name: values})
 
     def _gather(self, name: str) -> "Flat":
-        """Return a field of the source, and work out no more of it than is worth keeping."""
+        """Return a field's values for these objects, from the source where that is cheapest."""
         if not isinstance(self.source, FlatRecords):
             assert self.source is not None
             return Numbers(self.source.column(name))

@@ -43,7 +43,7 @@ class Rows:
         return covering[0] if covering else Rows.where(mask)
 
     def joined_with(self, other: "Rows") -> "Rows":
-        """Return the union with rows that these lack. Asking again gives the same object."""
+        """Return these rows together with `other`, which must not overlap them. It is cached."""
         if other not in self._joined:
             index = np.sort(np.concatenate([self.index, other.index]), kind="stable")
             self._joined[other] = Rows(index, self.total)
@@ -63,7 +63,7 @@ class Rows:
         return other is self or bool((self.places_in(other) >= 0).all())
 
     def pick(self, lists: Lists | None) -> Pick:
-        """Return the slots of these events in a branch of the whole chunk."""
+        """Return the indices that select these events' values from a branch of the whole chunk."""
         if lists is None:
             return Pick(self.index, None)
         if lists not in self._picks:

@@ -79,7 +79,7 @@ class Eras:
 
 @dataclass(frozen=True)
 class EraFiles:
-    """The open merged files of one variable, by era, in the same two forms as in `Eras`."""
+    """The open merged files of one variable, by era. `read` loads them as `Eras`."""
 
     merged: Mapping[str, MergedFile]
     by_dataset: Mapping[str, MergedFile]

@@ -1,9 +1,9 @@
 """Fills every variable, category and variation in one pass over the tuples.
 
-A chunk of rows is first divided into cells, once for each variation that changes a cut. The nominal
-and the shifts are then filled one variable at a time, so that few columns are in memory. Variations
-that change only the weight reuse the nominal's cells and bins, and are added many at a time
-(`weight_variations.py`).
+The events of a chunk are first sorted into cells: groups that are in exactly the same categories.
+That is repeated for each variation that changes a cut. The nominal and the shifts are then filled
+one variable at a time, so that few columns are in memory. Variations that change only the weight
+reuse the nominal's cells and bins, and are added many at a time (`weight_variations.py`).
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -210,9 +210,9 @@ class _Filler:
 def _systematics(
     settings: FillSettings, tuples: Tuples, factor: EventFactor | None
 ) -> dict[str, str]:
-    """Return the stored names of the shifts and weights to fill, by their names in histograms.
+    """Map each systematic to fill from its name in the histograms to its name in the tuples.
 
-    Those of the factor apply to every dataset, data included.
+    Data gets only the systematics of `factor`, the per-event weight such as a fake factor.
     """
     layout, of_factor = tuples.layout, stored_systematics(tuples, factor) if factor else set()
     varies = settings.variations and any(axis.variations for axis in settings.variables.values())

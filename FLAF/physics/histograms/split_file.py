@@ -1,6 +1,6 @@
-"""The split file: some variables' histograms for some events, as arrays in an archive.
+"""Reads and writes the files in `Hists_split`: one dataset's histograms, before merging.
 
-Each variable has arrays of its own, so a merger unpacks only the one it needs.
+Each variable has arrays of its own in the archive, so a merger unpacks only the one it needs.
 """
 
 from collections.abc import Iterable
@@ -25,7 +25,11 @@ _ARRAYS = ("bins", "yields", "shared", "nans")
 
 
 def entry_name(variable: str, selection: str = "", estimate: str = "") -> str:
-    """Return the name of a variable under a process's selection, and an estimate's weight."""
+    """Return the name under which a split file stores a variable's histograms.
+
+    It is `<variable> where <selection> for <estimate>`. The last two parts are there only for a
+    process with a `selection`, and for a background from data with a `weight`.
+    """
     return variable + f" where {selection}" * bool(selection) + f" for {estimate}" * bool(estimate)
 
 

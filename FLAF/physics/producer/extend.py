@@ -1,4 +1,7 @@
-"""Runs a Producer over a tuple and its friends, and writes one more friend."""
+"""Runs a Producer over an existing tuple, and writes its columns to a new friend file.
+
+A friend holds further columns for the same rows, like a friend tree in ROOT.
+"""
 
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
@@ -145,7 +148,7 @@ class _StoredBatch(Batch):
 
     @cached_method
     def _stored_pick(self, stored: tuple[str, ...], rows: Rows, lists: Lists | None) -> Pick:
-        """Return the slots of `rows` in a column that has the variations `stored`."""
+        """Return the indices of `rows` in a column that has a value per event and variation."""
         if lists is not None:
             return pick_events(lists, self._stored_pick(stored, rows, None).slots)
         variation, event = self.origins(rows)
@@ -225,7 +228,7 @@ class _Extension:
     def _varied_weights(
         self, nominal: SelectedEvents, chunk: Chunk, followed: Sequence[Variation]
     ) -> dict[str, Array]:
-        """Return the tuple's weights times ours, for the variations that change only one."""
+        """Return the stored weight times the producer's, for each variation of only one of them."""
         ours, index = nominal.weights, nominal.events.index
         theirs = set(variations_of(self._tuples.layout.weight_variations))
         theirs -= {one.name for one in followed}

@@ -144,7 +144,10 @@ def each_array(value: Any, change: Callable[[Any], Any]) -> Any:
 
 
 def defined_at(value: Any, places: Index | None) -> Any:
-    """Return the events `places` of a define's value, or all, as arrays that may be changed."""
+    """Return a define's value for the events at the indices `places`, or for all if None.
+
+    The arrays are new objects, so the caller may assign to them.
+    """
 
     def at(array: Any) -> Any:
         if isinstance(array, FlatBacked):

@@ -54,7 +54,10 @@ def set_of(name: str) -> MemberSet | None:
 
 
 def systematic_of(name: str) -> str:
-    """Return the name that weights.yaml knows a shift, a varied weight or a member by."""
+    """Return the key in weights.yaml for a systematic: `pdf` for `pdf.hessian100.7`.
+
+    A name that is not that of a set's member is returned as it is.
+    """
     return members.systematic if (members := set_of(name)) else name
 
 

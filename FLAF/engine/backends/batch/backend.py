@@ -74,7 +74,10 @@ class BatchBackend(ABC, Generic[Site]):
 
     @property
     def site_digest(self) -> str:
-        """A digest of the site settings that reach the jobs, which are those in the repr."""
+        """A hash of this back end's settings in global.yaml that differ from their defaults.
+
+        A field declared with `repr=False` does not affect the jobs, and is left out.
+        """
         site: Any = self._site
         usual = type(site)()
         names = (one.name for one in dataclasses.fields(site) if one.repr)
@@ -131,7 +134,10 @@ class BatchBackend(ABC, Generic[Site]):
 
     @abstractmethod
     def _orphans(self, step: str, era: str, known: Collection[str]) -> Orphans | None:
-        """Returns the live jobs that have the stage's `token_prefix`, and are not `known`."""
+        """Returns the queued or running jobs of this step and era that FLAF has no record of.
+
+        Their tokens start with `Workspace.token_prefix(step, era)`, and are not in `known`.
+        """
 
     def _after_the_queue(self, job: Job, from_history: JobStatus | None) -> JobStatus:
         """Returns how a job that left the queue ended, by the system's history or else its log."""

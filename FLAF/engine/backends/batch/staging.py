@@ -200,9 +200,9 @@ def _logged_exit_code(text: str) -> int | None:
 
 
 def _complete_log(places: list[Place], output: str) -> JobLog:
-    """Return the log at the first place, with the `output` of the job's last start if it lacks it.
+    """Return the log at `places[0]`, completed with the batch system's `output` if that has more.
 
-    A log that was completed is written to the first of `places` that takes it.
+    A completed log is saved at the first of `places` that can be written.
     """
     stored = _read_log(places[0])
     if not output.strip() or output in stored.text:

@@ -1,6 +1,7 @@
-"""What the shell tells the machine (events), and what the machine asks of it (actions).
+"""The messages between the scheduling state machine and `runner/shell.py`, which does its I/O.
 
-Actions are performed in order. The driver may be killed after any of them.
+Events tell the machine what has happened, and actions tell the shell what to do. Actions are
+performed in order. The driver may be killed after any of them.
 """
 
 from collections.abc import Mapping, Sequence

@@ -55,7 +55,7 @@ def look_up(das_name: str) -> DasAnswer:
 
 
 def without_invalid(das_name: str, files: list[ListedFile]) -> DasAnswer:
-    """Drop the invalid files from an answer that was saved without asking DBS."""
+    """Ask DBS now, and drop the invalid files from a list that was saved without that check."""
     listed = _dbs_files(das_name)
     if not listed:
         return DasAnswer(files, None if listed is None else [])

@@ -97,7 +97,10 @@ def _supported_edges(backgrounds: Sequence[Background]) -> Bins:
 
 
 def _grid(cells: Bins, width: int, edges: Bins) -> Grid:
-    """Places each of the final bins at that one of its cells which has the most background."""
+    """Returns the map from a 2D histogram's cells to the final bins.
+
+    A bin's number is put in its cell with the most background. Its other cells hold -1.
+    """
     grid = np.full(len(cells), -1)
     for number, (low, high) in enumerate(pairwise(edges.astype(int))):
         grid[low + cells[low:high].argmax()] = number

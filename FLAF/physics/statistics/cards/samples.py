@@ -24,7 +24,10 @@ _VANISHED = 1e-3
 def sample_of(
     settings: CardSettings, channel: ChannelSettings, shown: Eras, variances: Bins, process: str
 ) -> Sample:
-    """Returns a process's sample. In a sum of eras, a nuisance moves only those that have it."""
+    """Returns a process's sample for the card: its nominal template and its nuisances.
+
+    Where eras are added up, a nuisance changes only the contribution of the eras that have it.
+    """
     nuisance = partial(checks.nuisance_name, settings)
     nominal: dict[str, Bins] = {}
     pairs: dict[str, dict[str, tuple[float, float]]] = {}
@@ -150,10 +153,11 @@ def _without_negatives(values: Bins) -> Bins:
 def parts_of_estimate(
     settings: CardSettings, channel: ChannelSettings, shown: Histograms, estimate: Sample
 ) -> Iterator[Sample]:
-    """Yields the samples by which a background from data follows what it subtracts.
+    """Yields extra samples that let a data-driven background respond to the fit.
 
-    If a fit scales a subtracted process by k, the estimate changes by k - 1 times a slope. A
-    template cannot be negative, so the bins that rise with k and those that fall are a sample each.
+    The estimate is data minus simulation. If the fit scales a subtracted process by k, the estimate
+    changes by k - 1 times a slope. A template cannot be negative, so the bins that rise with k form
+    one sample, and those that fall another.
 
     Args:
         settings: The settings of the card.
@@ -211,10 +215,11 @@ def _factors(
 def _moves_of_estimate(
     settings: CardSettings, era: str, category: str, shown: Histograms, process: str
 ) -> Iterator[tuple[str, Bins]]:
-    """Yields each lnN of what a background from data subtracts, with its change for down and up.
+    """Yields how a data-driven background changes with each lnN of the simulation it subtracts.
 
-    That is to first order in the transfer factor. An lnN of some fitted categories does not apply
-    where the background is measured.
+    Each item is the nuisance's name and the change per bin for down and up, to first order in the
+    transfer factor. An lnN that is limited to some categories is skipped, since it does not apply
+    in the control region.
     """
     sums = shown.processes[process]
     contents = sums.bins[shown.categories.index(category), :, 1:-1, 0]
@@ -229,7 +234,7 @@ def _moves_of_estimate(
 def _mean_factors(
     pairs: Mapping[str, tuple[float, float]], nominal: Mapping[str, Bins]
 ) -> tuple[float, float]:
-    """Returns what the factors of each era do to the yield of their sum."""
+    """Returns the down and up lnN factors for a sum of eras: their mean, weighted by yield."""
     each = [pairs.get(era, (1.0, 1.0)) for era in nominal]
     rates = [max(float(values.sum()), 0.0) for values in nominal.values()]
     if len(set(each)) == 1 or not any(rates):

@@ -1,4 +1,4 @@
-"""The measured signal strength: its interval, scan and parts, and the impact of each nuisance."""
+"""The fitted signal strength: its interval, likelihood scan, uncertainty breakdown and impacts."""
 
 from dataclasses import dataclass, replace
 from math import sqrt
@@ -57,7 +57,7 @@ class Measurement:
 
 
 def measure(fit: Fit) -> Measurement:
-    """Returns the interval, the scan and the parts of the uncertainty of a fit's strength."""
+    """Returns the signal strength's interval, likelihood scan and uncertainty breakdown."""
     likelihood, profile = fit.likelihood, Profile(fit)
     strengths, rises = _scan(profile)
     best, interval = profile.centre, profile.interval()
