@@ -150,11 +150,16 @@ class Model:
 
 
 def common_edges(binnings: Sequence[Bins]) -> Bins:
-    """Returns the edges that all these binnings of one variable have."""
-    edges = binnings[0]
+    """Returns the inner edges that all these binnings share, between the ends of the widest range.
+
+    So each binning can be joined to these edges without losing a bin.
+    """
+    inner = binnings[0][1:-1]
     for other in binnings[1:]:
-        edges = edges[np.isclose(edges, other[nearest(other, edges)], rtol=1e-9, atol=1e-12)]
-    return edges
+        at = nearest(other, inner)
+        is_shared = np.isclose(inner, other[at], rtol=1e-9, atol=1e-12)
+        inner = inner[is_shared & (at > 0) & (at < len(other) - 1)]
+    return np.array([min(one[0] for one in binnings), *inner, max(one[-1] for one in binnings)])
 
 
 def nearest(edges: Bins, values: Bins) -> NDArray[np.intp]:
@@ -164,6 +169,6 @@ def nearest(edges: Bins, values: Bins) -> NDArray[np.intp]:
 
 
 def summed(contents: Bins, edges: Bins, kept: Bins) -> Bins:
-    """Sums the bins on the last axis between those `edges` that are `kept`."""
+    """Sums the bins on the last axis between the `kept` edges, and drops those outside them."""
     *starts, end = nearest(edges, kept)
     return np.add.reduceat(contents[..., :end], starts, axis=-1)

@@ -95,7 +95,7 @@ def plan_cards(plan: Plan, era: str) -> list[Unit]:
         )
         _check_card(plan, settings, first=not units)
         folder = plan.folder(DATACARDS, era, signal)
-        recipe = Recipe(f"{__name__}:write_card", 3, settings)
+        recipe = Recipe(f"{__name__}:write_card", 4, settings)
         outputs = tuple(folder.join(file) for file in _CARD_FILES)
         # One merged file has all signals. A change to another one must not redo this card.
         mergers, parts = needs(fitted[signal]), (_common_processes(settings), frozenset([signal]))

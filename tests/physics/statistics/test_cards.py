@@ -15,9 +15,12 @@ from FLAF.physics.statistics.cards.reading import read_card
 from FLAF.physics.statistics.cards.rebinning import populated_edges, supported_bins
 from FLAF.physics.statistics.cards.smoothing import smooth
 from FLAF.physics.statistics.cards.writing import datacard, workspace, write_shapes
+from FLAF.physics.statistics.fitting.likelihood import Likelihood
+from FLAF.physics.statistics.fitting.results import complete_fit
 from FLAF.physics.statistics.settings import (
     CardSettings,
     ChannelSettings,
+    FitSettings,
     FreeNormalisation,
     LogNormal,
     Shape,
@@ -418,3 +421,24 @@ def test_few_events_in_the_sensitive_bins_are_noted():
     rare = {"S": sums([0, 0, 2]), "DY": sums([30, 20, 0.2]), "TT": sums([3, 2, 0.1])}
     assert "asymptotic limits and significances are unreliable" in first_channel(**rare)[2]
     assert "asymptotic" not in first_channel()[2]
+
+
+@pytest.mark.parametrize(
+    ("narrow", "wide", "background"),
+    [((0, 1, 2, 3), [0, 1, 2, 4], [50, 50, 55]), ((1, 2, 3, 4), [0, 2, 4], [100, 55])],
+)
+def test_automatic_binning_loses_no_event_of_an_era_with_a_wider_range(narrow, wide, background):
+    processes = {"S": sums([1, 1, 1, 9]), "DY": sums([50, 50, 5, 50])}
+    histograms = Histograms("m", np.arange(5.0), CATEGORIES, processes)
+    views = {"A": View(narrow), "B": View()}
+    channels = tuple(ChannelSettings((e,), "low", "m", v, ("DY",)) for e, v in views.items())
+    settings = CardSettings("S", channels, min_effective_events={"low": 200})
+    model = build_model(settings, {"m": Eras({"A": histograms, "B": histograms})})
+    first, second = model.channels
+    assert first.edges.tolist() == [narrow[0], *wide[1:-1], narrow[-1]]
+    assert second.edges.tolist() == wide and second.samples[1].values.tolist() == background
+    assert [sample.rate for sample in model.samples] == [12, 155] * 2
+
+    both = {"low": [first.name, second.name]}
+    fit = complete_fit(Likelihood(model), FitSettings(impacts=False, toys=0), sums=both)
+    assert fit.channels["low"].prefit["DY"].bins == pytest.approx(2 * np.array(background))

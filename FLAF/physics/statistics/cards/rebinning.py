@@ -10,7 +10,7 @@ import numpy as np
 from FLAF.physics.histograms.eras import Eras
 from FLAF.physics.histograms.results import Histograms
 from FLAF.physics.statistics.cards.samples import variances_of
-from FLAF.physics.statistics.model import Bins, Grid, common_edges, summed
+from FLAF.physics.statistics.model import Bins, Grid, common_edges, nearest, summed
 from FLAF.physics.statistics.settings import CardSettings
 
 #: The edges, contents and variances of a channel's backgrounds.
@@ -55,10 +55,12 @@ def binned(settings: CardSettings, inputs: Mapping[str, Eras]) -> list[RebinnedC
     for category, events in settings.min_effective_events.items():
         numbers = [n for n, channel in enumerate(wanted) if channel.category == category]
         join = partial(populated_edges, events=events)
-        edges = _by_rows(join, [background(n) for n in numbers], widths[numbers[0]])
-        for n in numbers:
-            rebin(n, edges)
-            notes[n].append(f"edges for {events:g} effective events per bin: {_listed(edges)}")
+        backgrounds = {n: background(n) for n in numbers}
+        edges = _by_rows(join, list(backgrounds.values()), widths[numbers[0]])
+        for n, (own, _, _) in backgrounds.items():
+            # An era with a narrower range keeps its own outer edges.
+            rebin(n, kept := own[nearest(own, edges)])
+            notes[n].append(f"edges for {events:g} effective events per bin: {_listed(kept)}")
     for n in range(len(wanted)):
         edges, *_ = own = background(n)
         kept = _by_rows(_supported_edges, [own], widths[n])
@@ -135,7 +137,7 @@ def populated_edges(backgrounds: Sequence[Background], events: float) -> Bins:
 
     Args:
         backgrounds: The edges, contents and variances of the background in each channel. All
-            channels get the same edges. One without any background does not count.
+            channels get the same inner edges. One without any background does not count.
         events: The least number of effective events, (sum of weights)^2 / sum of weights^2.
     """
     edges = common_edges([own for own, _, _ in backgrounds])

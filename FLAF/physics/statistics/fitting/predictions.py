@@ -71,7 +71,7 @@ def predictions(fit: Fit, axes: Bins, sums: Mapping[str, Sequence[str]]) -> dict
     Args:
         fit: The fit.
         axes: Its `postfit_axes`.
-        sums: The names of the channels that make up each prediction. They span the same range.
+        sums: The names of the channels that make up each prediction.
     """
     likelihood = fit.likelihood
     by_name = {channel.name: channel for channel in likelihood.model.channels}
