@@ -125,7 +125,7 @@ def _own(plan: Plan, era: str, dataset: Dataset, name: str, folder: Place) -> Ca
             needs += weighing.normalising_units(plan, era, dataset)
         adding = Recipe(f"{__name__}:add_sums", 2, summed, guess=1e-6)
         total = unit("sums", ".json", adding, needs, sum(f[0].size for f in files))
-        spreading = Recipe(f"{__name__}:spread_sums", 1, payload, guess=1e-7)
+        spreading = Recipe(f"{__name__}:spread_sums", 2, payload, guess=1e-7)
         for file in files:
             key, size = file[0].id.key, file[0].size
             cache[key].append(unit(f"{key}_sums", ".root", spreading, [*file, total], size))

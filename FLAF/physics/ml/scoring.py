@@ -14,7 +14,7 @@ from FLAF.physics.ml.estimators import scores_of
 from FLAF.physics.ml.features import Mask, Matrix, event_hashes, features_of, fold_of
 from FLAF.physics.ml.settings import ScoreSettings
 from FLAF.physics.tuples.expressions import require_columns
-from FLAF.physics.tuples.layout import NOMINAL, Layout, varied_name
+from FLAF.physics.tuples.layout import NOMINAL, varied_name
 from FLAF.physics.tuples.reader import Chunk, Source, Tuples, open_tuples
 from FLAF.physics.tuples.writer import TupleWriter
 
@@ -34,7 +34,7 @@ def write_scores(
                 "and there is a column of that name already. Rename one of them."
             )
         read = require_columns(tuples, *settings.features, settings.selection)
-        with TupleWriter(target, Layout(tuples.layout.is_data, tuples.layout.shifts)) as writer:
+        with TupleWriter(target, tuples.layout) as writer:
             for chunk in tuples.chunks(columns=read):
                 ids = {name: chunk.column(name) for name in tuples.event_ids}
                 writer.write(ids | _score_chunk(settings, models, tuples, chunk))

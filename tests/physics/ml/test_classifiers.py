@@ -258,3 +258,17 @@ def test_a_model_file_that_cannot_be_trusted_is_refused(tmp_path, old, new, mess
     path.write_bytes(path.read_bytes().replace(old, new, 1))
     with pytest.raises(FormatError, match=message):
         read_model(path)
+
+
+def test_a_score_passes_on_a_weight_variation_that_only_one_of_its_features_has(file, tmp_path):
+    models = models_of(LINEAR, [file(events(1, 0)), file(events(2, 1), True)])
+    columns = events(3, 0, 40)
+    x, main = columns.pop("x"), file(columns).tuples.name
+    ids = {name: columns[name] for name in ("run", "event")}
+    with TupleWriter(payload := tmp_path / "payload", Layout(False, (), ("f",))) as writer:
+        writer.write(ids | {"x": x, "x__fUp": x + 1, "x__fDown": x - 1})
+    write_scores(SCORE, models, [main, payload], scores := tmp_path / "scores")
+    # A payload that depends on the score is not given the score's own inputs.
+    with open_tuples([main, scores]) as tuples:
+        assert tuples.layout.variations == ("fUp", "fDown")
+        assert (tuples.read("bdt__fUp") > tuples.read("bdt")).all()
