@@ -30,7 +30,8 @@ def awaited(plan: Plan, step: str, era: str) -> list[Unit]:
 
     It is called for every step before any job is sent, so it also raises for wrong flavours.
     """
-    shipped = shipped_flavours(plan, step, era)
+    # The flavour that is added for FLAF itself holds no step's outputs.
+    shipped = shipped_flavours(plan, step, era).keys() & flavours(plan, era).keys()
     return _units(plan, {one for name in shipped for one in _producers(plan, era, name)}, era)
 
 
@@ -86,7 +87,7 @@ def _made_by(plan: Plan, era: str, steps: set[str]) -> dict[str, Flavour]:
 
 
 def _producers(plan: Plan, era: str, name: str) -> set[str]:
-    """Return the steps whose outputs a flavour holds, by its `task_requires` and its patterns."""
+    """Return the steps whose outputs a configured flavour holds. Raises for any other name."""
     known = flavours(plan, era)
     if name not in known:
         raise UsageError(

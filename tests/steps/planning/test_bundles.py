@@ -57,6 +57,7 @@ def test_flavours_without_the_environment_are_refused(plan_with):
 )
 def test_the_framework_always_ships(plan_with, section, shipped):
     assert list(bundles.shipped_flavours(plan_with(section), "AnaTupleFileTask", ERA)) == shipped
+    assert bundles.awaited(plan_with(section), "AnaTupleFileTask", ERA) == []
 
 
 def test_a_misspelt_producer_is_refused_with_the_nearest_step(plan_with):
