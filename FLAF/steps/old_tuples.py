@@ -67,7 +67,9 @@ def check_once(plan: Plan, tuples: Sequence[Unit], answers: Answers) -> None:
         done = [unit for unit in tuples if verdicts[unit.id].done]
         if plan.read_only:
             if done:
-                plan.remark(f"{era}: the next run checks the tuples of FLAF 0.1.0 for miscounts.")
+                plan.remark(
+                    f"{era}: the next run checks the finished tuples for miscounted inputs."
+                )
             return
         try:
             found = {"fault": _fault_of(plan, done, answers) if done else "", "of": state}

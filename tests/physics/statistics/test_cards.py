@@ -425,7 +425,7 @@ def test_few_events_in_the_sensitive_bins_are_noted():
 
 @pytest.mark.parametrize(
     ("narrow", "wide", "background"),
-    [((0, 1, 2, 3), [0, 1, 2, 4], [50, 50, 55]), ((1, 2, 3, 4), [0, 2, 4], [100, 55])],
+    [((0, 1, 2, 3), [0, 1, 2, 4], [50, 50, 55]), ((1, 2, 3, 4), [0, 3, 4], [105, 50])],
 )
 def test_automatic_binning_loses_no_event_of_an_era_with_a_wider_range(narrow, wide, background):
     processes = {"S": sums([1, 1, 1, 9]), "DY": sums([50, 50, 5, 50])}

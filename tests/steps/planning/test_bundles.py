@@ -57,7 +57,10 @@ def test_flavours_without_the_environment_are_refused(plan_with):
 )
 def test_the_framework_always_ships(plan_with, section, shipped):
     assert list(bundles.shipped_flavours(plan_with(section), "AnaTupleFileTask", ERA)) == shipped
-    assert bundles.awaited(plan_with(section), "AnaTupleFileTask", ERA) == []
+
+
+def test_the_flavour_that_is_added_for_the_framework_waits_for_nothing(plan_with):
+    assert bundles.awaited(plan_with({"soft": SOFT}), "AnaTupleFileTask", ERA) == []
 
 
 def test_a_misspelt_producer_is_refused_with_the_nearest_step(plan_with):

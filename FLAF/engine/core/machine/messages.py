@@ -5,24 +5,28 @@ performed in order. The driver may be killed after any of them.
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Literal, NamedTuple
+from dataclasses import dataclass, field
+from typing import Literal
 
 from FLAF.engine.core.freshness import Verdict
 from FLAF.engine.core.graph import Unit, UnitId
 from FLAF.engine.core.jobs import Attempt, Cause, Job, JobStatus
 
 
-class Tick(NamedTuple):
+@dataclass(frozen=True)
+class Tick:
     now: float
 
 
-class Submitted(NamedTuple):
+@dataclass(frozen=True)
+class Submitted:
     now: float
     #: Job ids by token.
     ids: Mapping[str, str]
 
 
-class SubmitFailed(NamedTuple):
+@dataclass(frozen=True)
+class SubmitFailed:
     now: float
     jobs: Sequence[Job]
     message: str
@@ -33,7 +37,8 @@ class SubmitFailed(NamedTuple):
     limit: Literal["submission", "queue"] | None = None
 
 
-class Polled(NamedTuple):
+@dataclass(frozen=True)
+class Polled:
     now: float
     backend: str
     statuses: Mapping[str, JobStatus]
@@ -41,13 +46,15 @@ class Polled(NamedTuple):
     asked_at: float
 
 
-class PollFailed(NamedTuple):
+@dataclass(frozen=True)
+class PollFailed:
     now: float
     backend: str
     message: str
 
 
-class Checked(NamedTuple):
+@dataclass(frozen=True)
+class Checked:
     now: float
     jobs: Sequence[Job]
     verdicts: Mapping[UnitId, Verdict]
@@ -58,7 +65,8 @@ class Checked(NamedTuple):
 Event = Tick | Submitted | SubmitFailed | Polled | PollFailed | Checked
 
 
-class Save(NamedTuple):
+@dataclass(frozen=True)
+class Save:
     """Write the job file of this step, era and back end, with exactly these jobs."""
 
     step: str
@@ -67,20 +75,23 @@ class Save(NamedTuple):
     jobs: Sequence[Job]
 
 
-class Submit(NamedTuple):
+@dataclass(frozen=True)
+class Submit:
     """Submit these jobs of one step, era and back end. The answer is Submitted or SubmitFailed."""
 
     jobs: Sequence[Job]
 
 
-class Query(NamedTuple):
+@dataclass(frozen=True)
+class Query:
     """Ask the back end about these jobs. The answer is Polled or PollFailed."""
 
     backend: str
     jobs: Sequence[Job]
 
 
-class Cancel(NamedTuple):
+@dataclass(frozen=True)
+class Cancel:
     """Remove these jobs, which include all live jobs of their groups.
 
     There is no answer: a later poll shows whether they are gone.
@@ -90,20 +101,23 @@ class Cancel(NamedTuple):
     jobs: Sequence[Job]
 
 
-class Check(NamedTuple):
+@dataclass(frozen=True)
+class Check:
     """List storage anew for these units. The answer is Checked."""
 
     jobs: Sequence[Job]
     units: Sequence[Unit]
 
 
-class Failure(NamedTuple):
+@dataclass(frozen=True)
+class Failure:
     cause: Cause
     message: str
     log: str = ""
 
 
-class EndedJob(NamedTuple):
+@dataclass(frozen=True)
+class EndedJob:
     """A job that has left the job file, with what became of its units."""
 
     job: Job
@@ -112,16 +126,18 @@ class EndedJob(NamedTuple):
     failed: Mapping[UnitId, Failure]
     #: The next attempt of each unit that has failed before and is to run again. No job file has
     #: it until that attempt is submitted.
-    retries: Mapping[UnitId, Attempt] = {}
+    retries: Mapping[UnitId, Attempt] = field(default_factory=dict)
 
 
-class Retire(NamedTuple):
+@dataclass(frozen=True)
+class Retire:
     """Add these jobs to the history, and let the back ends release them."""
 
     jobs: Sequence[EndedJob]
 
 
-class ShowMessage(NamedTuple):
+@dataclass(frozen=True)
+class ShowMessage:
     """Show the user a message, which may be a note from one unit."""
 
     message: str

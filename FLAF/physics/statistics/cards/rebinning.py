@@ -57,9 +57,9 @@ def binned(settings: CardSettings, inputs: Mapping[str, Eras]) -> list[RebinnedC
         join = partial(populated_edges, events=events)
         backgrounds = {n: background(n) for n in numbers}
         edges = _by_rows(join, list(backgrounds.values()), widths[numbers[0]])
-        for n, (own, _, _) in backgrounds.items():
+        for n, (before, _, _) in backgrounds.items():
             # An era with a narrower range keeps its own outer edges.
-            rebin(n, kept := own[nearest(own, edges)])
+            rebin(n, kept := before[nearest(before, edges)])
             notes[n].append(f"edges for {events:g} effective events per bin: {_listed(kept)}")
     for n in range(len(wanted)):
         edges, *_ = own = background(n)
