@@ -1,6 +1,7 @@
 """The options of a run. Each is declared once, for `law run`, `flaf` and task graphs alike.
 
-To add one, add a field made with `option` to `Choices`, `StepOptions` or `JobOptions`.
+To add one, add a field made with `option` to `Choices`, `StepOptions` or `JobOptions`. Task
+graphs take those that `GraphOptions` has a field for.
 """
 
 from argparse import ArgumentParser, _ArgumentGroup
@@ -157,12 +158,16 @@ def add_options(
     options: dict[str, RunOption] = OPTIONS,
     **notes: str,
 ) -> None:
-    """Adds the named options to an argparse parser. `notes` go after their help texts."""
+    """Adds the named options to an argparse parser. `notes` go after their help texts.
+
+    An option that is not given is None, so `read_options` leaves its default. Durations are read by
+    law, and cannot be added.
+    """
     types = {"text": str, "names": split_names, "integer": int, "number": float}
     for name in names:
         spec = options[name]
         spellings = filter(None, (spec.short, f"--{name.replace('_', '-')}"))
-        how: dict[str, Any] = {"action": "store_true"}
+        how: dict[str, Any] = {"action": "store_true", "default": None}
         if spec.kind != "flag":
             how = {"type": types[spec.kind], "default": () if spec.kind == "names" else None}
             how["metavar"] = "N" if spec.kind == "integer" else spec.metavar
