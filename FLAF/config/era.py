@@ -260,7 +260,7 @@ class EraConfig:
     def systematics(self) -> Systematics:
         return self._systematics[0]
 
-    def check_not_empty(self) -> None:
+    def refuse_empty_globals(self) -> None:
         """Raise if no Producer is named because config/global.yaml is empty."""
         refuse_empty_globals(self._layers, "anaTupleDef")
 

@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 from FLAF.config.validation import ConfigPlace, validate
 from FLAF.config.yaml_file import read_yaml
 from FLAF.engine.core.jobs import Cause
-from FLAF.engine.core.machine.state import PendingUnit, Phase
+from FLAF.engine.core.machine.state import Phase, TrackedUnit
 from FLAF.engine.core.policy import HOUR
 from FLAF.engine.records.jobfiles import read_jobs
 from FLAF.engine.runner.assignment import Assignment, StepSetup, open_backend
@@ -171,7 +171,7 @@ def _outcomes(
         raise RunStopped(f"{run.stopped}{queued * bool(run.live_jobs)} Run again to resume.")
 
 
-def _error(work: PendingUnit, call: Call) -> Exception:
+def _error(work: TrackedUnit, call: Call) -> Exception:
     """Returns the exception that a failed task raised, or else a TaskFailed that says why."""
     if work.blocked_by is not None:
         return TaskFailed(f"Not run, because {work.blocked_by.key!r} failed.")

@@ -19,7 +19,7 @@ from FLAF.physics.plots.colours import root_colour
 from FLAF.physics.plots.settings import Style
 from FLAF.physics.statistics import checks as card_checks
 from FLAF.physics.statistics.settings import CardSettings, ChannelSettings
-from FLAF.registry.steps import TRAINING
+from FLAF.registry.steps import TRAINING, TUPLES
 from FLAF.status import unused_settings
 from FLAF.status.stages import Stages, plan_stages
 from FLAF.steps import plot_options, tuples, weighing
@@ -153,7 +153,7 @@ def check(root: Path, request: Request, events: int, workers: int | None) -> Che
 def _check_config(plan: Plan, era: str, result: CheckResult) -> None:
     """Check each part on its own, since `EraConfig.check` stops at its first fault."""
     config, run = plan.config(era), result.run
-    run(era, config.check_not_empty)
+    run(era, config.refuse_empty_globals)
     run(era, config.check)
     run(era, lambda: config.systematics)
     run(era, lambda: config.categories)
@@ -175,7 +175,7 @@ def _check_config(plan: Plan, era: str, result: CheckResult) -> None:
         if process.color and process.to_plot:
             run(era, _check_colour, process.color, process.name)
     if config.values.get("bundles"):
-        run(era, bundles.shipped_flavours, plan, tuples.STEP, era)
+        run(era, bundles.shipped_flavours, plan, TUPLES, era)
 
 
 def _check_files(plan: Plan, era: str, dataset: Dataset) -> None:

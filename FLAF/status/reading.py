@@ -82,7 +82,7 @@ def may_unblind(plan: Plan, unit: Unit) -> bool:
     That is so if it is stale, or was kept by --accept-stale, and the analysis blinds anything.
     """
     outdated = plan.records.listings.verdict(unit).state is Freshness.STALE or any(
-        one.id in plan.records.accepted.applied for one in _blinded_among([unit])
+        one.id in plan.records.accepted.applied for one in _blinding_units([unit])
     )
     if not outdated or unit.id.step not in _BLINDED_WHEN_WRITTEN:
         return False
@@ -102,10 +102,10 @@ def _is_blind_limit(plan: Plan, unit: Unit) -> bool:
     return bool(receipts) and all(read_receipt(one).facts["observed"] is None for one in receipts)
 
 
-def _blinded_among(units: Iterable[Unit]) -> list[Unit]:
+def _blinding_units(units: Iterable[Unit]) -> list[Unit]:
     """Return the units that blind as they write, and those of that kind that they are made from."""
     own = [unit for unit in units if unit.id.step in _BLINDED_WHEN_WRITTEN]
-    return own + [above for unit in own for above in _blinded_among(unit.needs)]
+    return own + [above for unit in own for above in _blinding_units(unit.needs)]
 
 
 def read_output(plan: Plan, unit: Unit, place: Place) -> bytes:

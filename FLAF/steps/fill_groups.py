@@ -204,7 +204,7 @@ class FillGroups:
         if "variables" in receipt.facts:
             group = _described(self._plan, receipt.facts["variables"])
         else:
-            guesses = _released_groups(self._plan, self._era, self._listed)
+            guesses = _groups_of_0_1(self._plan, self._era, self._listed)
             group = guesses.get(receipt.parts["setting variables"], {})
         if not group or group in known:
             return {}
@@ -245,7 +245,7 @@ def _described(plan: Plan, stored: dict[str, Any]) -> Group:
 
 
 @per_plan
-def _released_groups(plan: Plan, era: str, listed: tuple[str, ...]) -> dict[str, Group]:
+def _groups_of_0_1(plan: Plan, era: str, listed: tuple[str, ...]) -> dict[str, Group]:
     """Guess the groups of release 0.1, which stored only a digest of their variables.
 
     They are the listed variables without the last few, or without any one.

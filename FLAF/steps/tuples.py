@@ -51,7 +51,7 @@ def tuple_recipe(plan: Plan, era: str, dataset: Dataset) -> Recipe:
 def _recipe(plan: Plan, era: str, dataset: Dataset) -> Recipe:
     config = plan.config(era)
     if config.settings.ana_tuple_def is None:
-        config.check_not_empty()
+        config.refuse_empty_globals()
         raise ConfigError(
             "config/global.yaml: set anaTupleDef to the file that holds the Producer."
         )

@@ -16,7 +16,7 @@ from FLAF.errors import FormatError, StorageError
 _FORMAT = 1
 
 
-class VerifiedFile(NamedTuple):
+class ChecksummedFile(NamedTuple):
     """A file on storage, with the size and checksum by which a worker verifies it."""
 
     place: Place
@@ -26,14 +26,14 @@ class VerifiedFile(NamedTuple):
 
 
 #: The bundles of a step's jobs in an era, published by the time it returns.
-Bundles = Callable[[str, str], Sequence[VerifiedFile]]
+Bundles = Callable[[str, str], Sequence[ChecksummedFile]]
 
 
 def checksum_file(archive: Place) -> Place:
     return archive.folder.join(f".{archive.name}.json")
 
 
-def find(place: Place) -> VerifiedFile | None:
+def find(place: Place) -> ChecksummedFile | None:
     """Return the archive, if it was published whole and still has its size."""
     storage, record = open_storage(place.roots), checksum_file(place)
     if storage.size(record.path) is None:
@@ -46,10 +46,10 @@ def find(place: Place) -> VerifiedFile | None:
         raise FormatError(f"{record} comes from a newer release of FLAF. Upgrade to go on.")
     if storage.size(place.path) != values["size"]:
         return None
-    return VerifiedFile(place, values["sha256"], values["size"], values["unpacked_size"])
+    return ChecksummedFile(place, values["sha256"], values["size"], values["unpacked_size"])
 
 
-def ensure(place: Place, write: Callable[[Path], int]) -> VerifiedFile:
+def ensure(place: Place, write: Callable[[Path], int]) -> ChecksummedFile:
     """Publishes an archive unless it is there. `write` makes it, and returns its unpacked size."""
     if found := find(place):
         return found
@@ -58,7 +58,7 @@ def ensure(place: Place, write: Callable[[Path], int]) -> VerifiedFile:
         with tempfile.TemporaryDirectory(prefix="flaf-bundle-") as scratch:
             path = Path(scratch, place.name)
             unpacked_size = write(path)
-            shipped = VerifiedFile(place, sha256_of(path), path.stat().st_size, unpacked_size)
+            shipped = ChecksummedFile(place, sha256_of(path), path.stat().st_size, unpacked_size)
             storage.remove(checksum_file(place).path)
             storage.publish(path, place.path)
     except OSError as error:
@@ -72,7 +72,7 @@ def ensure(place: Place, write: Callable[[Path], int]) -> VerifiedFile:
     return shipped
 
 
-def copy_intact(archive: VerifiedFile, target: Path) -> bool:
+def copy_intact(archive: ChecksummedFile, target: Path) -> bool:
     """Copies a published archive to a local file. False if it is gone or damaged."""
     with suppress(StorageError), tempfile.TemporaryDirectory(dir=target.parent) as scratch:
         storage = open_storage(archive.place.roots)

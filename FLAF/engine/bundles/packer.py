@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from FLAF.engine.bundles.archive import write_archive
-from FLAF.engine.bundles.bundle_store import VerifiedFile, copy_intact, ensure
+from FLAF.engine.bundles.bundle_store import ChecksummedFile, copy_intact, ensure
 from FLAF.engine.bundles.environment import (
     FRAMEWORK,
     Environment,
@@ -61,7 +61,7 @@ class Packer:
         self._report = report
         self._listings: dict[tuple[str, ...], list[Member]] = {}
         #: By file name. An archive that was published for another era is copied, not packed again.
-        self._published: dict[str, VerifiedFile] = {}
+        self._published: dict[str, ChecksummedFile] = {}
         self._bundles: dict[str, dict[str, Bundle]] = {}
 
     def for_job(self, flavours: Mapping[str, Flavour], era: str, step: str) -> dict[str, Flavour]:
@@ -100,7 +100,7 @@ class Packer:
 
     def publish(
         self, flavours: Mapping[str, Flavour], era: str, store: Place, only: str | None = None
-    ) -> list[VerifiedFile]:
+    ) -> list[ChecksummedFile]:
         """Builds the bundles that `store` lacks. None is ever removed: jobs may be queued."""
         try:
             bundles = self.bundles(flavours, era)
@@ -115,7 +115,7 @@ class Packer:
                 raise StorageError(f"Cannot pack {error.filename}: {error.strerror}.") from None
             raise
 
-    def _publish(self, bundle: Bundle, era: str, store: Place) -> VerifiedFile:
+    def _publish(self, bundle: Bundle, era: str, store: Place) -> ChecksummedFile:
         place = bundle_folder(store, era).join(bundle.file_name)
 
         def write(target: Path) -> int:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from functools import cache
 
 from FLAF.engine.bundles.archive import write_archive
-from FLAF.engine.bundles.bundle_store import VerifiedFile, ensure
+from FLAF.engine.bundles.bundle_store import ChecksummedFile, ensure
 from FLAF.engine.bundles.members import Member, in_order, members_digest, walk, without_secrets
 from FLAF.engine.core.graph import Place
 from FLAF.engine.records.manifest import READS, SNAPSHOTS, Manifest, SubmitHost
@@ -22,28 +22,30 @@ class WorkerFiles:
     def __init__(self, workspace: Workspace) -> None:
         self._data, self._root = workspace.data, workspace.root
 
-    def ship(self, data: bytes, name: str, folder: Place) -> VerifiedFile:
+    def ship(self, data: bytes, name: str, folder: Place) -> ChecksummedFile:
         sha256 = hashlib.sha256(data).hexdigest()
         place = folder.join(sha256[:12], name)
         write_file(place, data)
-        return VerifiedFile(place, sha256, len(data))
+        return ChecksummedFile(place, sha256, len(data))
 
     def ship_host_files(
         self, manifests: Sequence[Manifest], folder: Place
-    ) -> list[list[VerifiedFile]]:
+    ) -> list[list[ChecksummedFile]]:
         """Publish, for each manifest, the archives with its `host_files` and its reads."""
         digests = DigestCache(self._data / "worker_file_digests.json")
 
         @cache
-        def pack(name: str, paths: tuple[str, ...]) -> VerifiedFile:
+        def pack(name: str, paths: tuple[str, ...]) -> ChecksummedFile:
             return publish(name, (m for path in paths for m in walk(self._data / path, path)))
 
         @cache
-        def pack_reads(code: str, folders: tuple[str, ...], expected: SubmitHost) -> VerifiedFile:
+        def pack_reads(
+            code: str, folders: tuple[str, ...], expected: SubmitHost
+        ) -> ChecksummedFile:
             host = Host((str(self._root), *folders), os.environ, (), digests)
             return publish("reads", _copies(expected, host, f"{READS}/{code}"))
 
-        def publish(name: str, found: Iterable[Member]) -> VerifiedFile:
+        def publish(name: str, found: Iterable[Member]) -> ChecksummedFile:
             members = in_order(without_secrets(found))
             content = members_digest(members, lambda member: digests.sha256(member.source))
             place = folder.join(content, f"{name}.tar.gz")

@@ -66,7 +66,7 @@ class Timeouts:
     outage_limit: float = 1800.0
 
 
-def too_many_lost(step: str, era: str, lost: int, jobs: int) -> str:
+def lost_outputs_message(step: str, era: str, lost: int, jobs: int) -> str:
     """Returns why to stop if so many finished jobs lack outputs that storage may be at fault."""
     if lost < 2 or lost <= 0.1 * jobs:
         return ""

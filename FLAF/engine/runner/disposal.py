@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from FLAF.engine.core.freshness import Freshness, require_known
 from FLAF.engine.core.graph import Place, Unit, UnitId
-from FLAF.engine.core.machine.state import PendingUnit, Phase
+from FLAF.engine.core.machine.state import Phase, TrackedUnit
 from FLAF.engine.records.history import record_removal
 from FLAF.engine.records.lease import Lease
 from FLAF.engine.records.listings import ListingCache
@@ -28,13 +28,13 @@ def disposable(assignment: Assignment, units: Iterable[Unit]) -> list[Unit]:
 
 
 def readers_of(
-    assignment: Assignment, works: Iterable[PendingUnit]
-) -> dict[UnitId, list[PendingUnit]]:
+    assignment: Assignment, works: Iterable[TrackedUnit]
+) -> dict[UnitId, list[TrackedUnit]]:
     """Return, for each unit that this run may delete, the units that still have to read it.
 
     These may be more than its `consumers`: a declared step, or a forced unit that looks fresh.
     """
-    readers: dict[UnitId, list[PendingUnit]] = {}
+    readers: dict[UnitId, list[TrackedUnit]] = {}
     for work in works if assignment.options.dispose else ():
         for need in work.unit.needs:
             if need.intermediates:
@@ -45,7 +45,7 @@ def readers_of(
 def dispose(
     assignment: Assignment,
     units: Iterable[Unit],
-    readers: Mapping[UnitId, Sequence[PendingUnit]],
+    readers: Mapping[UnitId, Sequence[TrackedUnit]],
     say: Callable[[str], None],
 ) -> None:
     """Delete the intermediate outputs that no unit still has to read. Their receipts stay."""

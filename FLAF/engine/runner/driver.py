@@ -12,7 +12,7 @@ from FLAF.engine.core.cost import CostModel
 from FLAF.engine.core.freshness import Backlog, find_backlog
 from FLAF.engine.core.graph import Unit, UnitId
 from FLAF.engine.core.jobs import Job
-from FLAF.engine.core.machine.state import BackendState, PendingUnit, Phase, Stage, State
+from FLAF.engine.core.machine.state import BackendState, Phase, Stage, State, TrackedUnit
 from FLAF.engine.core.policy import StepPolicy
 from FLAF.engine.records.history import read_costs, read_history, record_removal
 from FLAF.engine.records.jobfiles import read_jobs, require_own, write_jobs
@@ -67,14 +67,14 @@ class Run:
     display: Callable[[], Display] = open_display
     assignment: Assignment = field(init=False)
     #: The units that had to be made, as far as they have come.
-    works: Mapping[UnitId, PendingUnit] = field(default_factory=dict)
+    works: Mapping[UnitId, TrackedUnit] = field(default_factory=dict)
     #: Why the run ended early, if it did.
     stopped: str = ""
     interrupted: bool = False
     #: Batch jobs that were left in the queue.
     live_jobs: int = 0
 
-    def __iter__(self) -> Iterator[PendingUnit]:
+    def __iter__(self) -> Iterator[TrackedUnit]:
         self.assignment = self.plan()
         with self.display() as display:
             has_work = self._has_work()
@@ -180,7 +180,7 @@ class Run:
                 return left, backups
             self.assignment = self.plan()
 
-    def _follow(self, shell: Shell, state: State, display: Display) -> Iterator[PendingUnit]:
+    def _follow(self, shell: Shell, state: State, display: Display) -> Iterator[TrackedUnit]:
         assignment, seen = self.assignment, 0
         readers = readers_of(assignment, state.works.values())
         dispose(assignment, assignment.units.values(), readers, display.say)

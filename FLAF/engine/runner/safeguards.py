@@ -12,7 +12,7 @@ from FLAF.engine.core.freshness import Backlog, Freshness
 from FLAF.engine.core.graph import Unit, UnitId, closure
 from FLAF.engine.core.jobs import Job
 from FLAF.engine.core.machine.state import Stage
-from FLAF.engine.core.policy import HOUR, StepPolicy, too_many_lost
+from FLAF.engine.core.policy import HOUR, StepPolicy, lost_outputs_message
 from FLAF.engine.records.history import History
 from FLAF.engine.records.jobfiles import recorded_stages
 from FLAF.engine.records.listings import ListingCache
@@ -99,7 +99,7 @@ def count_lost(
             and job.units[name].fingerprint == assignment.units[name].fingerprint
         }
         jobs = len(finished) + sum(job.stage == stage for job in live)
-        if reason := too_many_lost(*stage, len(lost), jobs):
+        if reason := lost_outputs_message(*stage, len(lost), jobs):
             raise RunStopped(reason)
         counts[stage] = EarlierJobs(len(finished), len(lost))
     return counts

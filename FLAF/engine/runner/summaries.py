@@ -6,7 +6,7 @@ from itertools import takewhile
 from textwrap import indent
 
 from FLAF.engine.core.graph import Unit, UnitId
-from FLAF.engine.core.machine.state import FINAL, PendingUnit, Phase, Stage
+from FLAF.engine.core.machine.state import FINAL, Phase, Stage, TrackedUnit
 from FLAF.engine.core.packing import ReadyUnits
 from FLAF.engine.core.policy import HOUR
 from FLAF.engine.runner.assignment import Assignment
@@ -92,9 +92,9 @@ def conclude(run: Run, *, tolerance: float = 0.0, acceptance: float = 1.0) -> st
     return "\n".join(lines)
 
 
-def failure_summary(works: Iterable[PendingUnit]) -> list[str]:
+def failure_summary(works: Iterable[TrackedUnit]) -> list[str]:
     """Failures by cause and message, and what they block."""
-    causes: dict[str, dict[str, list[PendingUnit]]] = {}
+    causes: dict[str, dict[str, list[TrackedUnit]]] = {}
     #: By the step that failed: each blocked unit, and the failed unit that it needs.
     blocked: dict[str, dict[UnitId, UnitId]] = {}
     for work in works:

@@ -64,7 +64,7 @@ class Weigher:
             weights = self._normalised(tuples, chunk)
             for one in self.settings.norm:
                 _set_norm_weights(one, tuples, chunk, weights)
-        _check_finite(weights, tuples, chunk, self.settings.dataset)
+        _make_finite(weights, tuples, chunk, self.settings.dataset)
         return weights
 
     def _normalised(self, tuples: Tuples, chunk: Chunk) -> VariedColumn:
@@ -161,7 +161,7 @@ def _set_norm_weights(
         weights.varied[weights.names.index(norm.name + direction) :: len(weights.names)] = values
 
 
-def _check_finite(weights: VariedColumn, tuples: Tuples, chunk: Chunk, dataset: str) -> None:
+def _make_finite(weights: VariedColumn, tuples: Tuples, chunk: Chunk, dataset: str) -> None:
     """Refuse a NaN or infinite weight on a selected row, and set it to 0 on any other."""
     if np.isfinite(weights.nominal).all() and np.isfinite(weights.varied).all():
         return

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
-from FLAF.engine.bundles.bundle_store import Bundles, VerifiedFile
+from FLAF.engine.bundles.bundle_store import Bundles, ChecksummedFile
 from FLAF.engine.bundles.environment import Environment
 from FLAF.engine.bundles.flavours import DEFAULT_FLAVOURS, Flavour, expand_patterns
 from FLAF.engine.bundles.packer import Packer, bundle_folder
@@ -38,7 +38,7 @@ def awaited(plan: Plan, step: str, era: str) -> list[Unit]:
 def bundles_for_jobs(plan: Plan) -> Bundles:
     """Returns the function that a batch back end calls to publish a step's bundles."""
 
-    def publish(step: str, era: str) -> list[VerifiedFile]:
+    def publish(step: str, era: str) -> list[ChecksummedFile]:
         return _packer(plan).publish(shipped_flavours(plan, step, era), era, plan.store(era))
 
     return publish
@@ -63,7 +63,7 @@ def current_names(plan: Plan, era: str) -> set[str]:
     return {one.file_name for some in sets for one in _packer(plan).bundles(some, era).values()}
 
 
-def build(plan: Plan, era: str, name: str) -> VerifiedFile:
+def build(plan: Plan, era: str, name: str) -> ChecksummedFile:
     """Publishes one flavour, unless it is there."""
     together = _together_with(plan, era, name)
     return _packer(plan).publish(together, era, plan.store(era), only=name)[0]

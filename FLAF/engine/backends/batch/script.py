@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from FLAF.engine.backends.contract import WORKER, JobRequest
-from FLAF.engine.bundles.bundle_store import VerifiedFile
+from FLAF.engine.bundles.bundle_store import ChecksummedFile
 from FLAF.engine.bundles.environment import FRAMEWORK
 from FLAF.engine.bundles.flavours import ENVIRONMENT
 from FLAF.engine.core.graph import Place
@@ -70,13 +70,13 @@ def exit_status(job_id: str, code: int, stopped_at: float | None = None) -> JobS
 class Downloads(NamedTuple):
     """What a bundle job fetches from storage."""
 
-    bundles: Sequence[VerifiedFile]
-    host_files: Sequence[VerifiedFile]
+    bundles: Sequence[ChecksummedFile]
+    host_files: Sequence[ChecksummedFile]
     #: None if the batch system brings the manifest.
-    manifest: VerifiedFile | None
+    manifest: ChecksummedFile | None
 
     @property
-    def files(self) -> list[VerifiedFile]:
+    def files(self) -> list[ChecksummedFile]:
         return [*self.bundles, *self.host_files, *([self.manifest] if self.manifest else [])]
 
 
@@ -139,7 +139,7 @@ def _preparation(downloads: Downloads) -> list[str]:
     return [*lines, f"use_bundles {ENVIRONMENT}"]
 
 
-def _file(file: VerifiedFile) -> str:
+def _file(file: ChecksummedFile) -> str:
     return shlex.join([file.sha256, str(file.size), *_mirrors(file.place)])
 
 

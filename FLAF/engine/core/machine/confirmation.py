@@ -14,8 +14,8 @@ from FLAF.engine.core.machine.messages import (
     ShowMessage,
 )
 from FLAF.engine.core.machine.polling import REPLACED
-from FLAF.engine.core.machine.state import FINAL, PendingUnit, Phase, State, TrackedJob
-from FLAF.engine.core.policy import too_many_lost
+from FLAF.engine.core.machine.state import FINAL, Phase, State, TrackedJob, TrackedUnit
+from FLAF.engine.core.policy import lost_outputs_message
 
 _MAX_RETRY_DELAY = 600.0
 #: Code that reads a file of a new name each time would otherwise be resent for ever.
@@ -105,7 +105,7 @@ def _stop_if_outputs_were_lost(state: State, jobs: list[TrackedJob], event: Chec
     )
     for key, count in lost.items():
         stage = state.stages[key]
-        if reason := too_many_lost(*key, stage.lost_jobs + count, stage.earlier_jobs):
+        if reason := lost_outputs_message(*key, stage.lost_jobs + count, stage.earlier_jobs):
             state.stopped = reason
 
 
@@ -154,7 +154,7 @@ def _release(state: State, tracked: TrackedJob, now: float) -> list[Action]:
     return actions
 
 
-def _is_at_fault(tracked: TrackedJob, work: PendingUnit, outcome: Outcome | None) -> bool:
+def _is_at_fault(tracked: TrackedJob, work: TrackedUnit, outcome: Outcome | None) -> bool:
     """Whether the attempt counts against the unit's retries: it does if the unit started.
 
     If a job dies before any unit has started, it counts for all of them, so that every run ends.
@@ -180,7 +180,7 @@ def _take_measurements(state: State, tracked: TrackedJob, unit: Unit) -> list[Ac
 
 
 def _fail(
-    state: State, tracked: TrackedJob, work: PendingUnit, outcome: Outcome | None, now: float
+    state: State, tracked: TrackedJob, work: TrackedUnit, outcome: Outcome | None, now: float
 ) -> list[Action]:
     """Counts a failed attempt, and then schedules a retry or gives the unit up."""
     failure = work.failure = tracked.failed[work.unit.id] = _diagnose(tracked, outcome)

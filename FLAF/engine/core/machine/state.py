@@ -35,7 +35,7 @@ FINAL = (Phase.DONE, Phase.FAILED, Phase.BLOCKED)
 
 
 @dataclass(eq=False, slots=True)
-class PendingUnit:
+class TrackedUnit:
     """A unit that this run has to make."""
 
     unit: Unit
@@ -45,7 +45,7 @@ class PendingUnit:
     #: The length of the longest chain of work before it.
     depth: int = 0
     #: Each with whether it needs this unit's outputs, or only comes after it.
-    dependents: list[tuple[PendingUnit, bool]] = field(default_factory=list)
+    dependents: list[tuple[TrackedUnit, bool]] = field(default_factory=list)
     failure: Failure | None = None
     #: How often a worker has asked to be sent something that the unit's code reads.
     requests: int = 0
@@ -60,7 +60,7 @@ class TrackedJob:
     job: Job
     batch: bool
     #: The units whose outcome in this job is still open.
-    works: list[PendingUnit]
+    works: list[TrackedUnit]
     #: It also holds units that this run knows nothing of, and so cannot confirm.
     shared: bool = False
     #: An earlier driver submitted it, and this one has not yet seen it in the queue.
@@ -150,16 +150,16 @@ class State:
     restorable: Collection[UnitId] = ()
     #: Recorded jobs that this run has no part in. They are neither removed nor forgotten.
     other_jobs: Sequence[Job] = ()
-    works: dict[UnitId, PendingUnit] = field(default_factory=dict)
+    works: dict[UnitId, TrackedUnit] = field(default_factory=dict)
     #: Upstream stages first.
     stages: dict[Stage, StageState] = field(default_factory=dict)
     jobs: dict[str, TrackedJob] = field(default_factory=dict)
     #: The units that wait for a retry, each with the time at which it is due.
-    backoff: list[tuple[float, PendingUnit]] = field(default_factory=list)
+    backoff: list[tuple[float, TrackedUnit]] = field(default_factory=list)
     #: The (step, era, back end) of job files that are out of date.
     unsaved: set[tuple[str, str, str]] = field(default_factory=set)
     #: The units that have reached a final phase, in that order.
-    settled: list[PendingUnit] = field(default_factory=list)
+    settled: list[TrackedUnit] = field(default_factory=list)
     tokens_used: int = 0
     #: Why the run cannot go on.
     stopped: str = ""
@@ -184,7 +184,7 @@ class State:
         """
         step_depths: dict[str, int] = {}
         for unit in todo:
-            work = self.works[unit.id] = PendingUnit(unit, Attempt(unit.fingerprint))
+            work = self.works[unit.id] = TrackedUnit(unit, Attempt(unit.fingerprint))
             for earlier, needed in ((unit.needs, True), (unit.after, False)):
                 for other in earlier:
                     if upstream := self.works.get(other.id):
@@ -224,22 +224,22 @@ class State:
                 work.attempt = job.units[work.unit.id]
             self.move(work, Phase.ACTIVE if job.job_id else Phase.SUBMITTING)
 
-    def stage_of(self, work: PendingUnit) -> StageState:
+    def stage_of(self, work: TrackedUnit) -> StageState:
         return self.stages[work.unit.id[:2]]
 
-    def move(self, work: PendingUnit, phase: Phase) -> None:
+    def move(self, work: TrackedUnit, phase: Phase) -> None:
         if not work.unit.is_barrier:
             counts = self.stage_of(work).counts
             counts[work.phase] -= 1
             counts[phase] += 1
         work.phase = phase
 
-    def reconsider(self, work: PendingUnit) -> None:
+    def reconsider(self, work: TrackedUnit) -> None:
         """Makes a unit that is in no job ready, waiting or blocked, by its upstream units."""
         if final := self._advance(work):
             self.settle(work, final)
 
-    def _advance(self, work: PendingUnit) -> Phase | None:
+    def _advance(self, work: TrackedUnit) -> Phase | None:
         """Makes a unit waiting or ready, or else returns the final phase that it is to get."""
         if work.blocked_by:
             return Phase.BLOCKED
@@ -252,7 +252,7 @@ class State:
             self.stage_of(work).ready.add(work.unit)
         return None
 
-    def settle(self, work: PendingUnit, final: Phase) -> None:
+    def settle(self, work: TrackedUnit, final: Phase) -> None:
         """Gives a unit its final phase, and releases or blocks what waited for it."""
         self.move(work, final)
         settled = [work]

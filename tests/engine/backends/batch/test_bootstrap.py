@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from FLAF.engine.backends.batch.staging import BOOTSTRAP, OUTPUT, Staging
-from FLAF.engine.bundles.bundle_store import VerifiedFile
+from FLAF.engine.bundles.bundle_store import ChecksummedFile
 from FLAF.engine.bundles.flavours import Flavour
 from FLAF.engine.bundles.packer import Packer
 from FLAF.engine.core.graph import Place
@@ -109,7 +109,7 @@ def test_an_archive_cannot_write_outside_its_folder(production, tmp_path):
     with tarfile.open(path, "w:gz") as tar:
         tar.addfile(tarfile.TarInfo("../../escaped"), io.BytesIO())
     data = path.read_bytes()
-    odd = VerifiedFile(
+    odd = ChecksummedFile(
         Place((str(tmp_path),), path.name), hashlib.sha256(data).hexdigest(), len(data)
     )
     staging, request = (
