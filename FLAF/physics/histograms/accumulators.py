@@ -1,8 +1,8 @@
 """The running sums of one variable while it is filled.
 
-Categories overlap, so the events are divided into cells: one for each combination of categories
-that occurs. An entry is added only once, to the slot of its cell and its bin. The sums of a
-category are then those of its cells.
+Categories overlap, so the events are divided into *cells*: one for each combination of categories
+that occurs. A *slot* is one bin of one cell. Each entry is added only once, to its slot, and a
+category's histogram is then the sum over the cells that belong to it.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -17,10 +17,10 @@ from FLAF.physics.histograms.results import Floats
 from FLAF.physics.histograms.settings import Axis
 from FLAF.physics.histograms.values import Mask
 
-#: A complex number carries a weight and its square through one pass.
+#: Weights as complex numbers w + i w², so that one addition gives both sumw and sumw2.
 Pairs = NDArray[np.complex128]
 
-#: With this many cells, the code of a cell and seven further categories still fits 16 bits.
+#: A cell's number, extended by a bit for each of `_STEP` more categories, must fit in 16 bits.
 MAX_CELLS = 512
 _STEP = 7
 # A variable with many bins gets fewer cells, so that it has about this many slots at most.
@@ -29,7 +29,7 @@ _SLOTS = 2**16
 
 @dataclass(frozen=True)
 class Cells:
-    """The combinations of some categories that occur, and the combination of each event."""
+    """The cells that some categories divide the events into, and the cell of each event."""
 
     categories: range  # the positions of these categories among all
     of_event: NDArray[np.uint16]
@@ -41,16 +41,15 @@ class Cells:
 
 
 def split_into_cells(masks: Sequence[Mask], limit: int) -> Iterator[Cells]:
-    """Yield cells for consecutive groups of categories, with at most `limit` cells in a group.
+    """Divide events into cells, given a mask of the events in each category.
 
-    Args:
-        masks: The events of each category.
-        limit: From 2 to MAX_CELLS.
+    If that would give more than `limit` cells (2 to MAX_CELLS), the categories are taken in
+    consecutive groups, and one `Cells` is yielded for each group.
     """
-    step, rows = min(_STEP, limit.bit_length() - 1), len(masks[0])
+    step, events = min(_STEP, limit.bit_length() - 1), len(masks[0])
 
     def none_yet(first: int) -> Cells:
-        return Cells(range(first, first), np.zeros(rows, np.uint16), np.zeros((0, 1)))
+        return Cells(range(first, first), np.zeros(events, np.uint16), np.zeros((0, 1)))
 
     cells = none_yet(0)
     for first in range(0, len(masks), step):
@@ -64,7 +63,7 @@ def split_into_cells(masks: Sequence[Mask], limit: int) -> Iterator[Cells]:
 
 
 def _divided(cells: Cells, masks: Sequence[Mask]) -> Cells:
-    """Divide cells by some more categories, and number the parts that have events."""
+    """Split the cells further by more categories, and keep only the parts that have events."""
     bits = np.zeros(len(cells.of_event), np.uint8)
     for mask in masks:
         bits += bits
@@ -91,18 +90,16 @@ def with_squares(weights: NDArray[Any]) -> Pairs:
 
 
 class Accumulator:
-    """The sums of one variable, by its own categories, variation and bin.
+    """The running sumw and sumw2 of one variable, by category, variation and bin.
 
-    Args:
-        axis: What is filled.
-        categories: The names of all categories, in the order of the cells.
-        variations: How many variations the events have, the nominal included.
+    `categories` names all categories, in the order of the masks that the cells are made from.
+    `variations` is the number of variations, with the nominal.
     """
 
     def __init__(self, axis: Axis, categories: Sequence[str], variations: int) -> None:
         self.grid = Grid(axis)
         self.varies = axis.variations
-        #: The positions of its categories among all.
+        #: The positions in `categories` of those that this variable is filled in.
         self.categories = np.flatnonzero(np.isin(categories, axis.filled_in(categories)))
         shape = len(self.categories), variations if self.varies else 1
         self.bins = np.zeros((*shape, axis.bins, 2))
@@ -112,16 +109,16 @@ class Accumulator:
         self.max_cells = MAX_CELLS if fitting >= MAX_CELLS else 1 << (fitting.bit_length() - 1 & ~1)
 
     def add(
-        self, row: int, binned: BinIndices, cells: Cells, pairs: Pairs, alike: Iterable[int]
+        self, position: int, binned: BinIndices, cells: Cells, pairs: Pairs, alike: Iterable[int]
     ) -> None:
-        """Add one variation.
+        """Add a chunk's events under one variation.
 
         Args:
-            row: The position of the variation.
-            binned: The variable's bins under that variation.
-            cells: Those of the events.
+            position: The index of the variation in the sums.
+            binned: The bin of each entry under that variation.
+            cells: The cell of each event.
             pairs: The weight of each event, from `with_squares`.
-            alike: The variations that differ from it only in weight, and so have as many NaN.
+            alike: The positions of variations that change only the weight, so have the same NaNs.
         """
         own, members = self._members(cells)
         if not len(members):
@@ -136,13 +133,13 @@ class Accumulator:
         # A weight that is not finite is reported once the chunk is done.
         with np.errstate(invalid="ignore"):
             by_category = members @ sums.view(np.float64).reshape(cells.size, 2 * width)
-        self.bins[own, row] += by_category.reshape(-1, width, 2)[:, :-1]
+        self.bins[own, position] += by_category.reshape(-1, width, 2)[:, :-1]
         if binned.has_nan:
             counts = np.bincount(slots, minlength=len(sums))[width - 1 :: width]
-            self.nans[own, [row, *alike]] += (members @ counts).astype(np.int64)[:, None]
+            self.nans[own, [position, *alike]] += (members @ counts).astype(np.int64)[:, None]
 
-    def add_sums(self, rows: Sequence[int], cells: Cells, sums: Floats) -> None:
-        """Add several variations, in rising order, from their sums shaped (slot, 2 * variation)."""
+    def add_sums(self, positions: Sequence[int], cells: Cells, sums: Floats) -> None:
+        """Add the variations at rising `positions`, from sums shaped (slot, 2 * variation)."""
         from scipy.sparse import csr_array
 
         own, members = self._members(cells)
@@ -152,11 +149,11 @@ class Accumulator:
         matrix = csr_array(members) if members.size > 500 else members
         with np.errstate(invalid="ignore"):
             by_category = matrix @ sums.reshape(cells.size, -1)
-        by_category = by_category.reshape(len(members), self.grid.size, len(rows), 2)
+        by_category = by_category.reshape(len(members), self.grid.size, len(positions), 2)
         # As complex numbers the pairs are transposed much faster, and a slice adds in place.
         pairs = by_category.view(np.complex128)[:, :-1, :, 0].swapaxes(1, 2)
-        adjacent = rows[-1] - rows[0] == len(rows) - 1
-        at = slice(rows[0], rows[-1] + 1) if adjacent else rows
+        adjacent = positions[-1] - positions[0] == len(positions) - 1
+        at = slice(positions[0], positions[-1] + 1) if adjacent else positions
         self.bins.view(np.complex128)[..., 0][own, at] += pairs
 
     def _members(self, cells: Cells) -> tuple[slice, Floats]:

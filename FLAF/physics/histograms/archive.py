@@ -24,7 +24,7 @@ _INDEX = "index.json"
 
 
 class ArrayArchive(zipfile.ZipFile):
-    """Opened like a `ZipFile`, which also finds an archive at the end of another file."""
+    """A `ZipFile` of arrays. Like any zip, it may be appended to the end of another file."""
 
     def __init__(self, file: Path | str | IO[bytes], writing: bool = False) -> None:
         # zipfile reads a member in three pieces, each of which would be a request to a server.

@@ -17,7 +17,7 @@ _MAX_STEPS = 20_000
 
 @dataclass(frozen=True)
 class BinIndices:
-    """The bin of each entry. A jagged variable has an entry per object, and `events` its row."""
+    """The bin of each entry. If entries are objects (jets, say), `events` has each one's event."""
 
     index: NDArray[Any]
     events: Indices | None
@@ -43,7 +43,7 @@ class Grid:
 
 
 class Binning:
-    """Bins are [lo, hi). 0 is the underflow, then come the bins, the overflow, and one for NaN."""
+    """Finds bins [lo, hi) on one axis. They are numbered: underflow (0), bins, overflow, NaN."""
 
     def __init__(self, edges: tuple[float, ...]) -> None:
         self.edges = np.array(edges, dtype=np.float64)
@@ -72,7 +72,7 @@ class _EvenSteps:
     def __init__(self, edges: NDArray[np.float64], kind: type[np.floating[Any]]) -> None:
         self.kind = kind
         with np.errstate(all="ignore"):
-            # Rounded up, an edge divides the values of this type as the exact edge does.
+            # With edges rounded up to `kind`, `value >= edge` gives the same as with exact edges.
             near = edges.astype(kind)
             near = np.where(near < edges, np.nextafter(near, kind(np.inf)), near)
             width = np.diff(edges).min()

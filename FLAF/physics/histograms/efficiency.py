@@ -33,14 +33,14 @@ class Efficiency:
 
 @dataclass(frozen=True)
 class CategoryPair:
-    """One variable's histograms in a numerator and a denominator, with the same bins."""
+    """One variable's histograms in the numerator and denominator categories of an efficiency."""
 
     numerator: Histograms
     denominator: Histograms
 
     @classmethod
     def of(cls, eras: Eras, numerator: str, denominator: str, view: View) -> "CategoryPair":
-        """Add up the eras. Raises ConfigError unless the denominator has all of the numerator."""
+        """Add up the eras. Raises ConfigError if a numerator event is not in the denominator."""
         for era, one in eras.merged.items():
             if one.shared_events(numerator, numerator) > one.shared_events(numerator, denominator):
                 refuse_uncontained(era, one.variable, numerator, denominator)
@@ -75,7 +75,7 @@ def interval(passing: Floats, every: Floats) -> tuple[Floats, Floats, Floats]:
         value = passing[:, 0] / sumw
         spread = (1 - value) ** 2 * passing[:, 1] + value**2 * np.maximum(failing[:, 1], 0)
         variance = spread / sumw**2
-        # If all events pass or all fail, the variance is zero and only their weights tell.
+        # If all pass or all fail, the variance is zero, so sumw² / sumw2 is used instead.
         inside = (value > 0) & (value < 1)
         events = np.where(inside, value * (1 - value) / variance, sumw**2 / every[:, 1])
     passed, failed = value * events, (1 - value) * events

@@ -20,12 +20,11 @@ class Eras:
     """The histograms of one variable in each of some eras, before they are added up."""
 
     merged: Mapping[str, Histograms]
-    #: With datasets in place of processes, for the eras in which an overlap names a dataset.
+    #: The same by dataset, for the eras that share only some of a process's datasets with another.
     by_dataset: Mapping[str, Histograms] = field(default_factory=dict)
     overlaps: tuple[Overlap, ...] = ()
 
     def only(self, eras: Collection[str]) -> "Eras":
-        """Keep only some of the eras."""
         return Eras(
             {era: one for era, one in self.merged.items() if era in eras},
             {era: one for era, one in self.by_dataset.items() if era in eras},
@@ -35,7 +34,7 @@ class Eras:
     def each(self, change: Callable[[Histograms], Histograms]) -> "Eras":
         """Apply a function to the histograms of each era.
 
-        Join bins this way, before `total`: a shared event can be in different bins in two eras.
+        Rebin this way, before `total`: a shared event can be in different bins in two eras.
         """
         merged, by_dataset = (
             {era: change(one) for era, one in of_era.items()}
@@ -104,7 +103,7 @@ class EraFiles:
 
 
 def _cross_term(first: Sums, second: Sums, correlation: float) -> Sums:
-    """Return sums without events, whose sumw2 is twice the covariance of the two parts."""
+    """Return the term to add for two correlated parts: sumw is 0, sumw2 twice their covariance."""
     names = tuple(dict.fromkeys(first.variations + second.variations))
     mine, theirs = first.rows(names), second.rows(names)
 

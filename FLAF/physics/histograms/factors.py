@@ -25,16 +25,16 @@ def factor_columns(tuples: Tuples, factor: EventFactor) -> set[str]:
 
 
 def stored_systematics(tuples: Tuples, factor: EventFactor) -> set[str]:
-    """Return the systematics that a factor has because it reads a `Varied` column."""
+    """Return the tuples' weight systematics that change a `Varied` column read by the factor."""
     columns = factor_columns(tuples, factor) - {WEIGHT}
     changing = names_of(name for column in columns for name in tuples.variations_of(column))
     return set(changing).intersection(tuples.layout.weight_variations)
 
 
 class FactorValues(ChunkValues):
-    """A range of rows whose weights are multiplied by a factor, which follows shifts.
+    """A chunk whose weights are multiplied by a factor, which is computed anew under each shift.
 
-    `stored` has the stored name of each systematic, by its name in the histograms.
+    `stored` maps each systematic's name in the histograms to its name in the tuples.
     """
 
     def __init__(
@@ -42,7 +42,7 @@ class FactorValues(ChunkValues):
     ) -> None:
         super().__init__(tuples, start, stop)
         self._nominal = factor.expression
-        #: By the stored name of a variation, the expression that takes the nominal's place.
+        #: The factor's expression under each of its own variations, by their names in the tuples.
         self._varied = {
             variation: text
             for name, pair in factor.systematics.items()
@@ -51,8 +51,8 @@ class FactorValues(ChunkValues):
         self._unshifted: dict[str, NDArray[np.float64]] = {}
 
     def masks(self, cuts: Iterable[str], variation: str) -> list[Mask]:
-        """Return the events that pass each cut. The factor must be finite for all but the last."""
-        masks = super().masks(cuts, variation)
+        """Return the events that pass each cut. Raises if the factor is not finite for one."""
+        masks = super().masks(cuts, variation)  # the last has all selected events: not checked
         for checked in (NOMINAL, *self._varied) if variation == NOMINAL else (variation,):
             undefined = np.flatnonzero(~np.isfinite(self._factor(checked)))
             if any(mask[undefined].any() for mask in masks[:-1]):
@@ -74,7 +74,6 @@ class FactorValues(ChunkValues):
         return values * np.where(np.isfinite(factor), factor, 0.0)
 
     def weights(self, variations: Sequence[str], rows: Indices) -> NDArray[Any]:
-        """Return the weights of some rows, with a column for each variation."""
         return np.stack([self.column(WEIGHT, name)[rows] for name in variations], axis=1)
 
     def _factor(self, variation: str) -> NDArray[np.float64]:

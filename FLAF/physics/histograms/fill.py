@@ -32,7 +32,7 @@ from FLAF.physics.tuples.expressions import jagged_columns, require_columns
 from FLAF.physics.tuples.layout import NOMINAL, SELECTED, WEIGHT, systematic_of, variations_of
 from FLAF.physics.tuples.reader import Source, Tuples, open_tuples
 
-# From this many weight variations on, adding them together beats one pass for each.
+# With at least this many weight variations, adding them together is faster than one by one.
 _MANY_WEIGHTS = 8
 # The last category, which holds all selected events. No real category can have this name.
 _SELECTED = " "
@@ -40,7 +40,7 @@ _SELECTED = " "
 
 @dataclass(frozen=True)
 class FillPass:
-    """The histograms by variable, and the events that pass all cuts, whatever their category."""
+    """The histograms by variable, and the count and weight sums of all selected events."""
 
     histograms: dict[str, Histograms]
     count: int
@@ -90,7 +90,7 @@ def fill_pass(
 class _Selection:
     """The cells and weights of a chunk's events under one variation."""
 
-    #: By the largest number of cells that a variable can take.
+    #: The cells for each value of `Accumulator.max_cells`.
     cells: dict[int, list[Cells]]
     pairs: Pairs
 
@@ -109,7 +109,7 @@ class _Filler:
             name: Accumulator(axis, list(settings.categories), len(self._stored))
             for name, axis in settings.variables.items()
         }
-        # The yields are the only bin of a constant, which is filled like any variable.
+        # Event yields are filled like a variable: a constant, in a histogram with one bin.
         constant = Accumulator(Axis("0", (0.0, 1.0)), list(self._cuts), len(self._stored))
         self._sums = [*self._variables.values(), constant]
         self._per_object: set[str] = set()
@@ -141,51 +141,51 @@ class _Filler:
     def _add_chunk(self, values: ChunkValues, cut_columns: set[str]) -> None:
         read = cut_columns.union(*(sums.grid.columns for sums in self._sums if sums.varies))
         varied = dict(enumerate(self._stored[1:], 1))
-        reweighted = {row: name for row, name in varied.items() if not values.changes(read, name)}
+        reweighted = {at: name for at, name in varied.items() if not values.changes(read, name)}
         if len(reweighted) < _MANY_WEIGHTS:
             reweighted = {}
-        rows = [row for row in range(len(self._stored)) if row not in reweighted]
-        selections = self._selections(values, rows, cut_columns)
+        positions = [at for at in range(len(self._stored)) if at not in reweighted]
+        selections = self._selections(values, positions, cut_columns)
         bins = self._add_singly(values, selections, list(reweighted))
         if reweighted:
             add_weight_variations(values, reweighted, bins, selections[0].cells)
 
     def _selections(
-        self, values: ChunkValues, rows: list[int], cut_columns: set[str]
+        self, values: ChunkValues, positions: list[int], cut_columns: set[str]
     ) -> dict[int, _Selection]:
-        """Divide the events into cells under the variations at these positions, nominal first."""
+        """Return the cells and weights under each variation in `positions`. The first is 0."""
         limits = {sums.max_cells for sums in self._sums}
         found: dict[int, _Selection] = {}
-        for row in rows:
-            variation = self._stored[row]
-            if row and not values.changes(cut_columns, variation):
+        for at in positions:
+            variation = self._stored[at]
+            if at and not values.changes(cut_columns, variation):
                 cells = found[0].cells
             else:
                 masks = values.masks(self._cuts.values(), variation)
                 cells = {limit: list(split_into_cells(masks, limit)) for limit in limits}
-                if not row:
+                if not at:
                     self.shared += _pair_counts(masks)
             # The stored weight means nothing on a row that is not selected, and may be NaN.
             weight = values.column(WEIGHT, variation)
             pairs = with_squares(np.where(values.column(SELECTED, variation), weight, 0))
-            found[row] = _Selection(cells, pairs)
+            found[at] = _Selection(cells, pairs)
         return found
 
     def _add_singly(
         self, values: ChunkValues, selections: dict[int, _Selection], reweighted: list[int]
     ) -> dict[Accumulator, BinIndices]:
-        """Add one variation at a time, and return the nominal bins of the variables that vary."""
+        """Fill one variation at a time. Return the nominal bins of variables with variations."""
         nominal: dict[Accumulator, BinIndices] = {}
-        for at, sums in enumerate(self._sums):
-            values.keep_only({WEIGHT}.union(*(one.grid.columns for one in self._sums[at:])))
+        for done, sums in enumerate(self._sums):
+            values.keep_only({WEIGHT}.union(*(one.grid.columns for one in self._sums[done:])))
             own, width = values.binned(sums.grid, NOMINAL), sums.grid.size
-            for row, selection in selections.items() if sums.varies else [(0, selections[0])]:
-                variation = self._stored[row]
+            for at, selection in selections.items() if sums.varies else [(0, selections[0])]:
+                variation = self._stored[at]
                 changed = values.changes(sums.grid.columns, variation)
                 binned = values.binned(sums.grid, variation) if changed else own
-                alike = reweighted if sums.varies and not row else ()
+                alike = reweighted if sums.varies and not at else ()
                 for cells in selection.cells[sums.max_cells]:
-                    sums.add(row, binned, cells, selection.pairs, alike)
+                    sums.add(at, binned, cells, selection.pairs, alike)
             if sums.varies:
                 nominal[sums] = replace(own, index=own.index.astype(np.min_scalar_type(width)))
         return nominal
@@ -229,15 +229,15 @@ def _systematics(
                 f"weights.yaml: '{owners[name]}' and '{key}' would both be named '{name}' in "
                 "the histograms. Give one of them another name."
             )
-    # A factor's systematic varies together with the tuples' of that name. If they have none, it
-    # gets a stored name that no tuple can have.
+    # A systematic of the factor is correlated with one of the same name in the tuples. If there is
+    # none, it gets a name with a leading dot, which no tuple can have.
     for name in factor.systematics if factor else ():
         found.setdefault(name, f".{name}")
     return found
 
 
 def _within_memory(settings: FillSettings, variations: int, max_bytes: float) -> FillSettings:
-    """Keep the first variables, as many as have room for their sums."""
+    """Keep the first variables whose sums fit into `max_bytes` together, and at least one."""
     kept: dict[str, Axis] = {}
     total = 0
     for name, axis in settings.variables.items():
@@ -250,7 +250,7 @@ def _within_memory(settings: FillSettings, variations: int, max_bytes: float) ->
 
 
 def _cut_columns(settings: FillSettings, tuples: Tuples) -> set[str]:
-    """Return the columns that the selection reads, after checking those of the variables too."""
+    """Return the columns that the cuts read. Raises if a cut or a variable lacks a column."""
 
     def required(what: str, text: str) -> set[str]:
         try:

@@ -1,8 +1,8 @@
-"""A background from data: data less simulation in one category, transferred to another.
+"""Estimates a background from data: data minus simulation in a control region, times a factor.
 
-Every variation of the simulation is subtracted in turn, in the transfer factor too. The statistical
-errors of the measured bins stay in sumw2. That of a transfer factor moves all bins together, so it
-becomes a systematic. Each subtracted process also gives a probe variation: see `members.py`.
+Each variation of the simulation is subtracted in turn, in the transfer factor too. The statistical
+errors of the measured bins stay in sumw2. The transfer factor's error moves all bins together, so
+it becomes a systematic. Each subtracted process also adds a "probe" variation: see `members.py`.
 """
 
 from dataclasses import replace
@@ -18,7 +18,7 @@ from FLAF.physics.tuples.layout import variations_of
 
 
 class _Difference:
-    """Data less simulation in some categories, added up one process at a time."""
+    """Data minus simulation in some categories, added up one process at a time."""
 
     def __init__(self, estimate: DataDriven, categories: list[str], data_errors: bool) -> None:
         self._estimate, self._data_errors = estimate, data_errors
@@ -40,7 +40,7 @@ class _Difference:
 
 
 class Subtraction:
-    """Works out the estimate of the process `name`, from the other processes as they are merged.
+    """Computes the background from data `name`, from the other processes as they are merged.
 
     Without `data_errors`, sumw2 is that of the subtracted simulation alone.
     """
@@ -56,7 +56,7 @@ class Subtraction:
         self._example: Histograms | None = None
 
     def add(self, process: str, histograms: Histograms) -> None:
-        """Take a process of the model, without the estimate's weight, if the estimate uses it."""
+        """Take in a process's ordinary histograms, unless the estimate does not use them."""
         if process not in (*self.estimate.data, *self.estimate.subtracted):
             return
         self._example = histograms
@@ -69,15 +69,14 @@ class Subtraction:
             self._measured.add(process, histograms)
 
     def add_weighted(self, process: str, histograms: Histograms) -> None:
-        """Take a process that the estimate uses, with the estimate's weight."""
+        """Take in a process's histograms that were filled with the `weight` of the `from_data`."""
         self._measured.add(process, histograms)
 
     def result(self, is_test: bool) -> Sums:
         """Return the estimate in all categories. It is zero in those where it is not predicted.
 
-        Args:
-            is_test: Whether a transfer factor that cannot be measured is zero, and no error. In a
-                test run a few events of data stand against the simulation of all.
+        With `is_test`, a transfer factor that cannot be measured is zero instead of an error, since
+        a test run subtracts simulation for the full luminosity from only a few events of data.
         """
         assert self._example is not None
         categories, example = self._example.categories, self._example.processes[EVENTS]

@@ -3,9 +3,9 @@
 The combination is not linear, so it comes last: histograms keep their members while datasets, eras
 and bins are added up. The formulas are those of PDF4LHC (arXiv:1510.03865, equations 20 and 21).
 
-A background from data also has a probe for each process that it subtracts: a hidden variation in
-which that process is slightly larger. From it a datacard works out how an lnN on that process moves
-the estimate. Probes are added up like members, and are in no Up or Down.
+A background from data also has a *probe* for each process that it subtracts: a hidden variation in
+which that process is slightly larger. A datacard uses the probe to find how an lnN on that process
+moves the estimate. Probes are added up like members, but enter no Up or Down.
 """
 
 from collections.abc import Iterable, Sequence
@@ -45,24 +45,22 @@ def member_systematics(variations: Iterable[str]) -> set[str]:
     return {one.systematic for one in _rows_by_kind(tuple(variations))[1]}
 
 
-def combine(variations: Sequence[str], cells: Floats) -> Floats:
-    """Return sumw and sumw2 for `combined_names(variations)`.
+def combine(variations: Sequence[str], contents: Floats) -> Floats:
+    """Replace each set of members by its Up and Down, in the order of `combined_names`.
 
-    Args:
-        variations: The nominal first.
-        cells: Shaped (variation, ..., 2).
+    `contents` has sumw and sumw2, shaped (variation, ..., 2), with the nominal first.
     """
     own, sets = _rows_by_kind(tuple(variations))
     if len(own) == len(variations):
-        return cells
+        return contents
     names = combined_names(variations)
-    result = cells[[own.get(name, 0) for name in names]]
+    result = contents[[own.get(name, 0) for name in names]]
     # Up raises the simulation, and so lowers a background from data wherever it subtracts that.
     probes = [variations.index(probe_of(process)) for process in probed(variations)]
-    is_opposed = (cells[probes, ..., 0] - cells[0, ..., 0]).sum(axis=0) < 0
+    is_opposed = (contents[probes, ..., 0] - contents[0, ..., 0]).sum(axis=0) < 0
     # Datasets may have different sets under one name. Their changes add up, as if correlated.
     for members, rows in sets.items():
-        deviations = cells[rows, ..., 0] - cells[0, ..., 0]
+        deviations = contents[rows, ..., 0] - contents[0, ..., 0]
         if members.combine == "envelope":
             rise, fall = deviations.max(axis=0, initial=0), -deviations.min(axis=0, initial=0)
         elif members.combine == "replicas":

@@ -45,12 +45,10 @@ def histogram_name(process: str, variation: str) -> str:
 
 
 def write_merged(histograms: Histograms | Iterable[Histograms], target: Path) -> None:
-    """Write every histogram of one variable, empty ones too.
+    """Write every histogram of one variable to `target`, empty ones too.
 
-    Args:
-        histograms: The variable's histograms, or parts of them with different processes and the
-            same categories. Only one part is in memory at a time.
-        target: The file to write.
+    `histograms` may come in parts with different processes and the same categories. Only one part
+    is then in memory at a time.
     """
     from FLAF.physics.histograms.root_writer import HistogramWriter
 
@@ -119,7 +117,7 @@ def _archive_index(index: dict[str, Any], part: Histograms, root_file: Path) -> 
 
 
 def claim_names(process: str, variations: Iterable[str], owners: dict[str, str]) -> list[str]:
-    """Return the names of a process's histograms, and note in `owners` that they are taken."""
+    """Return a process's histogram names, and add them to `owners`. Raises if one is taken."""
     names = [histogram_name(process, variation) for variation in variations]
     for name in names:
         if name in owners:
@@ -154,7 +152,7 @@ class MergedFile:
     def read(
         self, processes: Collection[str] | None = None, categories: Sequence[str] | None = None
     ) -> Histograms:
-        """Load some processes and categories, by default all. One that it lacks is skipped."""
+        """Load some processes and categories, by default all. Unknown names are skipped."""
         asked = self.categories if categories is None else dict.fromkeys(categories)
         part = self._empty.only([name for name in asked if name in self.categories])
         at = [self.categories.index(category) for category in part.categories]
@@ -164,7 +162,7 @@ class MergedFile:
 
 @contextmanager
 def open_merged(source: Source) -> Iterator[MergedFile]:
-    """Open a merged file. Raises FormatError if it is damaged, foreign, or from a newer release."""
+    """Open a merged file. Raises FormatError as `read_merged` does."""
     with ExitStack() as stack:
         with _reading(source):
             file = source
@@ -179,9 +177,17 @@ def read_merged(
     processes: Collection[str] | None = None,
     categories: Sequence[str] | None = None,
 ) -> Histograms:
-    """Read a merged file, or only some of its processes and categories.
+    """Read the merged histogram file of one variable. Nothing is rebinned or blinded.
 
-    Raises FormatError if the file is damaged, foreign, or from a newer release.
+    Args:
+        source: The file's path, or the file opened in binary mode.
+        processes, categories: The names to load, by default all. Unknown names are skipped.
+
+    Returns:
+        The variable's histograms, by category, process and variation.
+
+    Raises:
+        FormatError: If the file is damaged, not FLAF's, or from a newer release.
     """
     with open_merged(source) as file:
         return file.read(processes, categories)
@@ -219,7 +225,7 @@ def _without_processes(index: dict[str, Any]) -> Histograms:
 
 
 def _from_arrays(file: IO[bytes], source: Source, stack: ExitStack) -> MergedFile | None:
-    """Return None if the file has no archive, or if its histograms were changed afterwards."""
+    """Open the file's archive. Return None if it has none, or if ROOT changed the file since."""
     file.seek(0)
     header = file.read(_ROOT_HEADER_BYTES)
     try:
@@ -247,10 +253,10 @@ def _from_arrays(file: IO[bytes], source: Source, stack: ExitStack) -> MergedFil
 
 
 def _from_histograms(file: IO[bytes], source: Source) -> MergedFile:
-    """Parse every histogram, since only all of them together can be checked against the index."""
+    """Read the ROOT histograms instead: all of them, since one checksum covers them together."""
     import uproot
 
-    def cells(histogram: Any) -> Floats:
+    def bins(histogram: Any) -> Floats:
         return np.stack([histogram.values(flow=True).T.ravel(), histogram.member("fSumw2")], -1)
 
     with uproot.open(file) as top:
@@ -265,7 +271,7 @@ def _from_histograms(file: IO[bytes], source: Source) -> MergedFile:
             names = [histogram_name(process, variation) for variation in entry["variations"]]
             processes[process] = Sums(
                 tuple(entry["variations"]),
-                np.array([[cells(one[name]) for name in names] for one in folders], np.float64),
+                np.array([[bins(one[name]) for name in names] for one in folders], np.float64),
                 np.array(_unpacked(entry["yields"]), np.float64),
                 np.array(_unpacked(entry["shared"]), np.int64),
                 np.array(_unpacked(entry["nans"]), np.int64),

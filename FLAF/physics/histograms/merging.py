@@ -1,7 +1,7 @@
 """Makes the processes of a merged file from the split files of datasets.
 
-A process is the sum of its subsamples. Alternative samples and symmetrisation add or change its
-variations, and a background from data is made from other processes.
+A process is the sum of its subsamples: datasets, or the parts of them that pass a `selection`.
+Alternative samples and symmetrisation then set variations, and backgrounds from data come last.
 """
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
@@ -29,11 +29,8 @@ def merge(
 ) -> Iterator[Histograms]:
     """Yield the histograms of one process at a time, with the backgrounds from data last.
 
-    Args:
-        settings: The variable, and which processes are data.
-        composition: What each process is made of.
-        sources: Gives the split files.
-        axis: As for `read_split`.
+    `composition` says what each process is made of. If `axis` is given, the split files must have
+    been filled with its expressions and bins.
     """
     if axis and not axis.variations:
         composition = replace(composition, alternatives={})
@@ -72,7 +69,7 @@ class _ProcessReader:
     composition: Composition
     sources: Sources
     axis: Axis | None
-    #: The background from data whose further weight the events have, if any.
+    #: If set, read the histograms that were filled with the `weight` of this background from data.
     estimate: str = ""
     # The bins and categories of the first subsample that was read.
     _empty: Histograms | None = field(default=None, init=False)
@@ -97,8 +94,8 @@ class _ProcessReader:
         if changes := [_change(one, nominal_of) for one in composition.alternatives.get(name, ())]:
             sums += reduce(plus, changes)
             # Where an alternative is empty, taking the nominal away can round to below zero.
-            for cells in (sums.bins, sums.yields):
-                cells[..., 1] = cells[..., 1].clip(min=0)
+            for contents in (sums.bins, sums.yields):
+                contents[..., 1] = contents[..., 1].clip(min=0)
         return replace(total, processes={EVENTS: symmetrised(sums, composition.symmetries)})
 
     def _read(self, subsample: Subsample) -> Histograms:
@@ -143,17 +140,17 @@ def symmetrised(sums: Sums, symmetries: Mapping[str, Symmetry]) -> Sums:
         if f"{name}Up" in sums.variations
     ]
 
-    def changed(cells: Floats) -> Floats:
-        cells = cells.copy()
-        sumw = cells[..., 0]
+    def changed(contents: Floats) -> Floats:
+        contents = contents.copy()
+        sumw = contents[..., 0]
         for (up, down), symmetry in pairs:
             if symmetry == "average":
                 half = (sumw[:, up] - sumw[:, down]) / 2
                 sumw[:, up], sumw[:, down] = sumw[:, 0] + half, sumw[:, 0] - half
             else:
                 given, mirrored = (up, down) if symmetry == "up" else (down, up)
-                cells[:, mirrored] = cells[:, given]
+                contents[:, mirrored] = contents[:, given]
                 sumw[:, mirrored] = 2 * sumw[:, 0] - sumw[:, given]
-        return cells
+        return contents
 
     return replace(sums, bins=changed(sums.bins), yields=changed(sums.yields)) if pairs else sums

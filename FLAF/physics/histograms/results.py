@@ -48,7 +48,7 @@ class Sums:
     is_data: bool = False
 
     def rows(self, variations: Iterable[str]) -> list[int]:
-        """Return the positions of variations. The nominal stands in for one that is absent."""
+        """Return each variation's index in the arrays. An absent one gets 0, the nominal's."""
         return [self._row_of.get(name, 0) for name in variations]
 
     @cached_property
@@ -144,19 +144,32 @@ class Histograms:
     def bins(
         self, category: str, process: str, variation: str = NOMINAL, *, flow: bool = False
     ) -> tuple[Floats, Floats]:
-        """Return sumw and sumw2 by bin. In two dimensions they are indexed by x, then y.
+        """Return the bin contents of one histogram.
 
-        A variation that only other processes have gives the nominal.
+        Args:
+            category, process: The histogram's category and process.
+            variation: Such as "pileupUp". One that only other processes have gives the nominal.
+            flow: Whether to include the underflow and overflow bins.
+
+        Returns:
+            The arrays sumw and sumw2, indexed by x and then, in two dimensions, by y.
         """
-        cells = self._sums(process).bins[self._at(category), self._row(process, variation)]
-        sumw, sumw2 = cells.reshape(*self._grid, 2).T.copy()
+        contents = self._sums(process).bins[self._at(category), self._row(process, variation)]
+        sumw, sumw2 = contents.reshape(*self._grid, 2).T.copy()
         inner = (slice(None) if flow else slice(1, -1),) * sumw.ndim
         return sumw[inner], sumw2[inner]
 
     def event_yield(
         self, category: str, process: str, variation: str = NOMINAL
     ) -> tuple[float, float]:
-        """Return sumw and sumw2 of the category's events, which do not depend on the variable."""
+        """Return a process's yield in a category, counting each event once whatever its value.
+
+        Args:
+            category, process, variation: As for `bins`.
+
+        Returns:
+            The sum of weights and the sum of squared weights. Both are NaN for blinded data.
+        """
         sumw, sumw2 = self._sums(process).yields[self._at(category), self._row(process, variation)]
         return float(sumw), float(sumw2)
 
@@ -171,7 +184,7 @@ class Histograms:
         return {name: int(n) for name, n in zip(self.categories, counts, strict=True) if n}
 
     def only(self, categories: Sequence[str]) -> "Histograms":
-        """Return these categories, in this order."""
+        """Return the histograms of only these categories, in this order."""
         if tuple(categories) == self.categories:
             return self
         at = [self._at(name) for name in categories]
@@ -179,7 +192,15 @@ class Histograms:
         return replace(narrowed, categories=tuple(categories))
 
     def shown(self, category: str, view: View) -> "Histograms":
-        """Return one category as it is presented: blinded, rebinned, and with empty flow bins."""
+        """Return one category as plots, tables and datacards use it.
+
+        Args:
+            category: The category to keep.
+            view: How to blind and rebin it, and what to do with the underflow and overflow.
+
+        Returns:
+            New histograms, with empty flow bins and with NaN where data is blinded.
+        """
         result = self.only([category]).blinded_for(view)
         if view.rebin is not None:
             result = result.rebinned(view.rebin)
@@ -188,9 +209,9 @@ class Histograms:
         return result.without_flow(view.overflow)
 
     def blinded_for(self, view: View) -> "Histograms":
-        """Hide data as `view` says, in histograms of one category that have all processes.
+        """Blind data as `view` says. The histograms must have one category, and all processes.
 
-        Simulation tells whether a range is empty, since what is hidden must not depend on data.
+        Whether a range in `view.protecting` is empty is judged from simulation, never from data.
         """
         simulated = [sums for sums in self.processes.values() if not sums.is_data]
         for span in view.protecting:
@@ -219,7 +240,7 @@ class Histograms:
         return self._each(hide)
 
     def rebinned(self, edges: Sequence[float], axis: int = 0) -> "Histograms":
-        """Join bins along x, or along y with `axis=1`. What lies outside the new edges is flow.
+        """Join bins along x, or y with `axis=1`. Bins outside the new edges join the flow bins.
 
         The new edges must be among the present ones.
         """
@@ -275,7 +296,14 @@ class Histograms:
         return replace(self._on_grid(in_a_row), edges=edges, y_edges=None, var_list=())
 
     def to_hist(self, category: str, process: str, variation: str = NOMINAL) -> "hist.Hist":  # type: ignore[type-arg]
-        """Return one histogram, with weight storage, flow bins, and the axes `x` and maybe `y`."""
+        """Convert one histogram for the `hist` package.
+
+        Args:
+            category, process, variation: As for `bins`.
+
+        Returns:
+            A histogram with weight storage, flow bins, and the axis `x`, or the axes `x` and `y`.
+        """
         import hist
 
         axes = zip(self.axes, "xy", self.axis_names, strict=False)
@@ -329,7 +357,7 @@ class Histograms:
 
 
 def _tolerance(edges: Floats) -> float:
-    """Return how far apart two equal edges may be, from the rounding of a decimal like 0.3."""
+    """Return the distance below which two edges count as equal, since 0.3 and such are rounded."""
     return 1e-9 * float(np.diff(edges).min())
 
 
@@ -346,7 +374,7 @@ def _overlapping(edges: Floats, ranges: Ranges) -> NDArray[np.bool_]:
 def add(parts: Iterable[Histograms]) -> Histograms:
     """Add up parts that share no event. They must have the same bins and categories.
 
-    A part without a process adds nothing to it; one without a variation adds its nominal to it.
+    A part that lacks a process adds nothing to it. One that lacks a variation adds its nominal.
     """
     remaining = iter(parts)
     total = next(remaining)

@@ -39,7 +39,7 @@ class _RootDirectory:
     name: str
     position: int
     parent: int
-    #: From `position` to the directory's own header.
+    #: The bytes of key and name between `position` and the directory's header (ROOT's fNbytesName).
     name_bytes: int
     keys: dict[str, bytes] = field(default_factory=dict)
 
@@ -76,12 +76,11 @@ class HistogramWriter:
         """Write histograms that have the same bins. One replaces an earlier one of its name.
 
         Args:
-            directory: Where they go. It is made if need be; "" is the top of the file.
+            directory: Their directory, which is made if need be; "" is the top of the file.
             names: The name of each histogram.
             cells: Shaped (histogram, bin, 2), with sumw and sumw2. The bins include the flow bins,
                 and in two dimensions x runs fastest.
-            edges: The bin edges along x.
-            y_edges: Those along y, for a TH2D.
+            edges, y_edges: The bin edges along x and, for a TH2D, along y.
             titles: The titles of the x and y axes.
             attached: A text to put in each histogram's list of functions, as a TObjString.
         """
@@ -151,7 +150,7 @@ class HistogramWriter:
 
 
 class _Template:
-    """The bytes of a histogram with some binning, and the places of its name and numbers."""
+    """One serialised histogram of a binning, whose name and numbers are replaced in each copy."""
 
     def __init__(self, axes: Sequence[Floats], titles: Sequence[str], attached: str | None) -> None:
         edges = [np.asarray(one, np.float64) for one in axes]
@@ -163,7 +162,7 @@ class _Template:
         # The weighted sums of these are ROOT's statistics fTsumwx, fTsumwx2, fTsumwy and so on.
         self._moments = np.stack([x, x * x] if len(edges) == 1 else [x, x * x, y, y * y, x * y], 1)
 
-        # Each number is given a value that occurs nowhere else, by which its place is found.
+        # Each number gets a unique random value, so that its offset can be found in the bytes.
         cells, statistics = inner.size, 3 + self._moments.shape[1]
         marks = np.random.default_rng(0).random(2 * cells + statistics).astype(">f8")
         sumw, sumw2, totals = np.split(marks, [cells, 2 * cells])

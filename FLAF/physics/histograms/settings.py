@@ -15,15 +15,21 @@ EVERYTHING: Ranges = ((-inf, inf),)
 
 @dataclass(frozen=True)
 class View:
-    """How one variable is presented in one category, the same in plots, tables and cards."""
+    """How one variable is presented in one category, the same in plots, tables and cards.
+
+    Args:
+        rebin, y_rebin: Coarser edges along x and y, chosen from the present ones. None keeps all.
+        overflow: "fold" adds the flow bins to the first and last bin, and "drop" discards them.
+        blind, y_blind: Ranges (low, high) along x and y. Data is hidden in bins that overlap one.
+        protecting: Blinded ranges that keep the category's total, and so the blinded count of
+            another variable, unknown. If one has no simulated events, all data is hidden.
+    """
 
     rebin: tuple[float, ...] | None = None
     overflow: Overflow = "fold"
     blind: Ranges = ()
-    #: The same for the y axis of a two-dimensional variable.
     y_rebin: tuple[float, ...] | None = None
     y_blind: Ranges = ()
-    #: Blinded ranges that must each hold simulated events. If one is empty, all data is hidden.
     protecting: Ranges = ()
 
     always_fingerprinted = "rebin overflow blind"
@@ -59,7 +65,7 @@ class Axis:
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "Axis":
-        """Rebuild an axis from the result of `dataclasses.asdict`, after a trip through JSON."""
+        """Rebuild an axis from the result of `dataclasses.asdict` that was stored as JSON."""
         fields: dict[str, Any] = {
             k: tuple(v) if isinstance(v, list) else v for k, v in stored.items()
         }
@@ -75,7 +81,7 @@ class FillSettings:
     ]
     categories: Annotated[dict[str, str], "`categories`, `category_definition` or `custom_regions`"]
     variations: Annotated[bool, "`compute_unc_histograms`"] = True
-    #: By a shift's or weight's own name, without Up or Down: its name in the histograms.
+    #: Maps a systematic's name in the tuples, without Up or Down, to its name in the histograms.
     renamed: Annotated[dict[str, str], "a `name` in weights.yaml, or `compute_unc_histograms`"] = (
         field(default_factory=dict)
     )
@@ -85,7 +91,7 @@ class FillSettings:
     ] = ()
     #: The cuts that divide the dataset among processes. Each has histograms of its own.
     selections: Annotated[tuple[str, ...], "a `selection` in processes.yaml"] = ()
-    #: By the name of a background from data, the further weight that it needs histograms with.
+    #: For each background from data with a `weight`, that factor. It gets histograms of its own.
     factors: Annotated[
         dict[str, EventFactor], "the `weight`, `regions` or `systematics` of a `from_data`"
     ] = field(default_factory=dict)
@@ -106,7 +112,7 @@ class MergeSettings:
 
 @dataclass(frozen=True)
 class Composition:
-    """What each process of a merged file is made of. The mappings of subsamples are by process."""
+    """What each process of a merged file is made of. The first two fields are by process."""
 
     subsamples: Annotated[
         dict[str, tuple[Subsample, ...]], "the datasets or the `selection` of a process"
@@ -114,7 +120,7 @@ class Composition:
     alternatives: Annotated[
         dict[str, tuple[Alternative, ...]], "the `systematics` of a process in processes.yaml"
     ] = field(default_factory=dict)
-    #: By systematic, the subsamples that were filled with it and that it does not apply to.
+    #: For each systematic, the subsamples whose split files have it although it does not apply.
     unvaried: Annotated[dict[str, tuple[Subsample, ...]], "`processes` in weights.yaml"] = field(
         default_factory=dict
     )
@@ -147,7 +153,7 @@ class Part:
 
     @classmethod
     def subtracted_in(cls, era: str, estimate: str) -> "Part":
-        """Return the simulation that a background from data subtracts."""
+        """Return the part that stands for all simulation subtracted in a background from data."""
         return cls(era, estimate, "simulation", is_split=True)
 
     @property
@@ -159,7 +165,6 @@ class Part:
 
     @property
     def whole(self) -> "Part":
-        """The process that this part belongs to."""
         return Part(self.era, self.process)
 
 

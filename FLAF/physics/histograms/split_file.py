@@ -55,12 +55,9 @@ def write_split(filled: Iterable[tuple[Axis, Histograms]], target: Path) -> None
 
 
 def read_split(source: Path | IO[bytes], variable: str, axis: Axis | None = None) -> Histograms:
-    """Read one variable, with the single process `EVENTS`.
+    """Read one variable from a split file, with the single process `EVENTS`.
 
-    Args:
-        source: The split file.
-        variable: The variable's name.
-        axis: If given, the file must have been filled with its expressions and bins.
+    If `axis` is given, the file must have been filled with its expressions and bins.
     """
     try:
         with ArrayArchive(source) as archive:

@@ -28,20 +28,17 @@ Totals = tuple[int, float, float]
 
 @dataclass
 class DatasetFill:
-    """Fills some tuples of one dataset.
+    """Fills the histograms of some tuples of one dataset.
 
-    Args:
-        dataset: Its name, for messages.
-        settings: What to fill.
-        inputs: Opens each tuple with its friends, anew for each pass.
-        max_bytes: Variables whose sums need more memory than this are filled in several passes.
+    `inputs` opens each tuple with its friends, and is called again for each pass. If the sums of
+    all variables need more memory than `max_bytes`, they are filled in several passes.
     """
 
     dataset: str
     settings: FillSettings
     inputs: Callable[[], Iterable[Sequence[Source]]]
     max_bytes: float = np.inf
-    #: Once all is filled: the events that pass all cuts under "", and those of each selection.
+    #: Set while filling: the totals of each selection, and under "" those of all selected events.
     totals: dict[str, Totals] = field(default_factory=dict)
 
     def histograms(self) -> Iterator[tuple[Axis, Histograms]]:
@@ -86,8 +83,8 @@ class DatasetFill:
             for one, other in combinations(range(len(selections)), 2)
             if sums.shared[one, other]
         ]
-        # Shared events are counted for the nominal only. Under a shift, the sums of squares reveal
-        # them.
+        # Shared events are counted for the nominal only. Under a shift, an overlap shows as the
+        # selections' sumw2 adding up to more than the sumw2 of their union.
         twice = sums.yields[:-1, :, 1].sum(axis=0) > (1 + 1e-10) * sums.yields[-1, :, 1]
         shifted = [f"two of them under {sums.variations[row]}" for row in np.flatnonzero(twice)]
         for fault in (*shared, *shifted):

@@ -17,7 +17,7 @@ ONE_SIGMA_TAIL = 0.15865525393145707
 
 @dataclass(frozen=True)
 class ValueWithErrors:
-    """A value with its uncertainties, of one shape. The systematic `up` and `down` are >= 0."""
+    """Values and their uncertainties, in arrays of equal shape. `up` and `down` are both >= 0."""
 
     value: Floats
     stat: Floats
@@ -29,28 +29,28 @@ def total(histograms: Histograms, processes: Sequence[str]) -> Sums:
     """Add up some processes. A systematic moves all of them together."""
     crossed = (term for pair, term in histograms.crossed if pair.issubset(processes))
     sums: Sums = reduce(add, (*(histograms.processes[name] for name in processes), *crossed))
-    # Probes tell how one estimate moves, and say nothing of its sum with the simulation.
+    # Probes (see members.py) describe one background from data alone, so a sum drops them.
     if len(processes) > 1 and (probes := set(map(probe_of, probed(sums.variations)))):
         return sums.with_rows([name for name in sums.variations if name not in probes])
     return sums
 
 
-def estimate(variations: Sequence[str], cells: Floats) -> ValueWithErrors:
+def estimate(variations: Sequence[str], contents: Floats) -> ValueWithErrors:
     """Work out the uncertainties from sumw and sumw2, shaped (variation, ..., 2), nominal first.
 
     Each systematic gives its largest rise to `up` and its largest fall to `down`, so one whose
     two variations go the same way counts once. Systematics add in quadrature.
     """
-    cells = combine(variations, cells)
-    nominal = cells[0, ..., 0]
+    contents = combine(variations, contents)
+    nominal = contents[0, ..., 0]
     order, starts = _by_systematic(combined_names(variations))
-    moves = cells[order, ..., 0] - nominal
+    moves = contents[order, ..., 0] - nominal
     up, down = np.zeros_like(nominal), np.zeros_like(nominal)
     if order:
         rises = np.maximum.reduceat(np.maximum(moves, 0), starts)
         falls = np.minimum.reduceat(np.minimum(moves, 0), starts)
         up, down = np.sqrt((rises**2).sum(axis=0)), np.sqrt((falls**2).sum(axis=0))
-    return ValueWithErrors(nominal, np.sqrt(cells[0, ..., 1]), up, down)
+    return ValueWithErrors(nominal, np.sqrt(contents[0, ..., 1]), up, down)
 
 
 @lru_cache(256)

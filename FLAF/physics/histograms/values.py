@@ -21,12 +21,12 @@ _CACHED_ROWS = 1024
 
 
 class ChunkValues:
-    """A range of rows. A column is read once, with its variations, and kept until `keep_only`."""
+    """The columns of a range of rows. Each is read once, and cached until `keep_only` drops it."""
 
     def __init__(self, tuples: Tuples, start: int, stop: int) -> None:
         self.rows = stop - start
         self._tuples, self._start, self._stop = tuples, start, stop
-        # A chunk keeps all that it has read, so each column has one of its own.
+        # A Chunk caches all that it reads, so each column gets its own, to be freed separately.
         self._chunks: dict[str, Chunk] = {}
         #: By column, then by variation.
         self._tables: dict[str, dict[str, NDArray[Any]]] = {}
@@ -38,7 +38,7 @@ class ChunkValues:
         self._tables = {name: one for name, one in self._tables.items() if name in columns}
 
     def masks(self, cuts: Iterable[str], variation: str) -> list[Mask]:
-        """Return the selected events that pass each cut. Cuts share their common terms."""
+        """Return the selected events that pass each cut. Common `&&` terms are evaluated once."""
         shifted: dict[str, Mask] = {}
 
         def passing(term: str) -> Mask:
@@ -60,7 +60,7 @@ class ChunkValues:
         return np.asarray(block.take(columns, 1).take(rows - first, 0))
 
     def binned(self, grid: Grid, variation: str) -> BinIndices:
-        """Return the slots of a variable's entries."""
+        """Return the bin of each entry of a variable, under a variation."""
         lookup = partial(self.column, variation=variation)
         if grid.columns:
             return grid.binned(*entries(self._tuples, grid.texts, lookup, self.rows))
@@ -72,7 +72,6 @@ class ChunkValues:
         return any(self._tuples.resolve(name, variation) != name for name in columns)
 
     def column(self, name: str, variation: str = NOMINAL) -> Any:
-        """Return a column under a variation."""
         name, variation = split_name(self._tuples.resolve(name, variation))
         if name in self._tables:
             return self._tables[name][variation]

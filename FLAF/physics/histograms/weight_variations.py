@@ -1,7 +1,7 @@
 """Fills the variations that change only the event weight, such as PDF members, many at a time.
 
-They share the nominal's cells and bins. So a sparse matrix of ones maps the entries to their slots,
-and its product with a table of weights gives the sums of many variables and variations at once.
+Under these, each entry stays in its nominal slot (its cell and bin, see `accumulators.py`). A
+sparse matrix that maps entries to slots, times a table of weights, then gives all sums at once.
 """
 
 from collections.abc import Mapping, Sequence
@@ -17,7 +17,7 @@ from FLAF.physics.tuples.layout import SELECTED
 # The sums of this many weights and variables stay in the processor's cache.
 _WEIGHTS_AT_ONCE = 32
 _VARIABLES_AT_ONCE = 5
-# The fewest and the most rows whose weights are added in one go.
+# The fewest and the most events whose weights are added in one go.
 _BLOCK_ROWS = 2**13, 60_000
 
 
@@ -33,17 +33,17 @@ def add_weight_variations(
 
     Args:
         values: The chunk.
-        variations: By its position in the sums, in rising order, each variation's stored name.
+        variations: Maps each variation's index in the sums, rising, to its name in the tuples.
         variables: The sums of each variable, and its nominal bins.
         cells: The nominal cells, for `MAX_CELLS` and for each variable's `max_cells`.
     """
-    rows = list(variations)
+    positions = list(variations)
     selected, cell = np.flatnonzero(values.column(SELECTED)), cells[MAX_CELLS][0].of_event
     if not len(selected):
         return
-    # A block must be long enough to repay adding its sums to every category and bin.
-    slots = max(sums.bins[:, 0, :, 0].size for sums in variables)
-    for block in np.array_split(selected, ceil(len(selected) / np.clip(32 * slots, *_BLOCK_ROWS))):
+    # Each block costs a pass over all categories and bins, so more of those need longer blocks.
+    bins = max(sums.bins[:, 0, :, 0].size for sums in variables)
+    for block in np.array_split(selected, ceil(len(selected) / np.clip(32 * bins, *_BLOCK_ROWS))):
         # Sorted by cell, neighbouring events add to the same few slots.
         order = block[cell[block].argsort(kind="stable")]
         matrices = [
@@ -51,15 +51,15 @@ def add_weight_variations(
             for batch in _batches(variables)
             for group in cells[batch[0].max_cells]
         ]
-        for first in range(0, len(rows), _WEIGHTS_AT_ONCE):
-            some = rows[first : first + _WEIGHTS_AT_ONCE]
-            pairs = with_squares(values.weights([variations[row] for row in some], order))
+        for first in range(0, len(positions), _WEIGHTS_AT_ONCE):
+            some = positions[first : first + _WEIGHTS_AT_ONCE]
+            pairs = with_squares(values.weights([variations[at] for at in some], order))
             for matrix in matrices:
                 matrix.add(some, pairs)
 
 
 def _batches(variables: Mapping[Accumulator, BinIndices]) -> list[list[Accumulator]]:
-    """Group the variables that have the same entries and cells. A jagged one stays alone."""
+    """Group the variables that can share a matrix. One with an entry per object stays alone."""
     flat: dict[int, list[Accumulator]] = {}
     for sums, binned in variables.items():
         if binned.events is None:
@@ -74,7 +74,7 @@ def _batches(variables: Mapping[Accumulator, BinIndices]) -> list[list[Accumulat
 class _SlotMatrix:
     """Maps the entries of a block of events to their slots, in each variable of a batch.
 
-    `order` has the block's rows in the chunk, in the order in which their weights will be given.
+    `order` lists the block's events by their index in the chunk, in the order of their weights.
     """
 
     def __init__(
@@ -104,9 +104,9 @@ class _SlotMatrix:
         content = np.ones(slots.size), slots.ravel(), columns
         self._ones = csc_array(content, shape=(self._starts[-1], len(entries)))
 
-    def add(self, rows: Sequence[int], pairs: Pairs) -> None:
-        """Add the variations at the positions `rows`, given pairs shaped (event, variation)."""
+    def add(self, positions: Sequence[int], pairs: Pairs) -> None:
+        """Add the variations at `positions`, given weight pairs shaped (event, variation)."""
         pairs = pairs if self._owners is None else pairs[self._owners]
         totals = np.split(self._ones @ pairs.view(np.float64), self._starts[1:-1])
         for sums, total in zip(self._batch, totals, strict=True):
-            sums.add_sums(rows, self._cells, total)
+            sums.add_sums(positions, self._cells, total)

@@ -2,9 +2,9 @@
 
 import re
 
-# Each digit of the short form stands for one of the wheel's six levels.
+# ROOT's colours 0 to 10, in short hexadecimal form: "f00" is #ff0000.
 _BASIC = "fff 000 f00 0f0 00f ff0 f0f 0ff 5d5 55d fff"
-# For offsets -10 to +4: the level of the hue's own channels, and of the others.
+# For kRed-10 to kRed+4 and the like: the digit of the hue's own RGB channels, then of the others.
 _SHADES = "fc f9 c9 f6 c6 96 f3 c3 93 63 f0 c0 90 60 30"
 _PURE = {
     "kRed": (632, (0, 1, 1)),
@@ -14,7 +14,7 @@ _PURE = {
     "kMagenta": (616, (0, 1, 0)),
     "kCyan": (432, (1, 0, 0)),
 }
-# For offsets -9 to +10.
+# Each name's ROOT number, and its colours at the offsets -9 to +10.
 _MIXED = {
     "kOrange": (800, "fc9 c96 963 960 c93 fc6 f90 fc3 c90 fc0 "
                      "f93 c60 630 930 c63 f96 f60 f63 c30 f30"),

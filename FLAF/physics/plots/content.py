@@ -43,7 +43,7 @@ class PlotContent:
     """All the numbers of a stacked plot, already divided by the bin widths if that is wanted."""
 
     edges: Floats
-    #: What is stacked, from the top. It may include signals.
+    #: The stacked processes, top first. They may include signals.
     backgrounds: list[Curve]
     signals: list[Curve]
     prediction: Band | None
@@ -58,7 +58,7 @@ class PlotContent:
 
 
 def content_of(histograms: Histograms, category: str, settings: PlotSettings) -> PlotContent:
-    """Rebin, blind and scale one category. A process without a style or histograms is left out."""
+    """Compute the numbers of one category's plot. Processes need a style and histograms to show."""
     shown = histograms.shown(category, settings.views[category])
     widths = np.diff(shown.edges) if settings.divide_by_bin_width else np.ones(len(shown.edges) - 1)
     data, backgrounds, signals = (
@@ -100,7 +100,6 @@ def content_of(histograms: Histograms, category: str, settings: PlotSettings) ->
 
 
 def is_uneven(edges: Floats) -> bool:
-    """Tell whether the bins differ in width."""
     return not np.allclose(np.diff(edges), edges[1] - edges[0], rtol=1e-6, atol=0)
 
 

@@ -70,7 +70,7 @@ def draw_efficiency(pair: CategoryPair, settings: PlotSettings, targets: Sequenc
 
 
 def _set_y_axis(axes: Axes, curves: Sequence[Band], free: float) -> None:
-    """Set the y axis to end at 1, unless all efficiencies are small, as fake rates are."""
+    """Fit 0 to 1 into the share `free` of the panel, or less for small values like fake rates."""
     values = np.nan_to_num(np.concatenate([[0], *(curve.value for curve in curves)]))
     highest = 1.0 if values.max() > 0.4 or not values.any() else 1.5 * values.max()
     axes.set_ylim(max(1.1 * values.min(), -0.2), 1.02 * highest / free)

@@ -53,7 +53,7 @@ def cms_style() -> Iterator[None]:
 
 
 def draw_heading(axes: Axes, heading: Heading) -> None:
-    """Draw the line above the frame, in a font small enough for both its ends to fit."""
+    """Draw "CMS", the label and the luminosity above the frame, shrunk if they would overlap."""
     label = "Simulated toys" if heading.toys else heading.label
     above = {"textcoords": "offset points", "va": "baseline", "annotation_clip": False}
     cms = axes.annotate("CMS", (0, 1), (0, 9), "axes fraction", weight="bold", size=33, **above)  # type: ignore[arg-type]
@@ -73,7 +73,7 @@ def shrink_to_fit(texts: Sequence[Text], room: float) -> None:
 
 
 def colours_of(styles: Sequence[Style]) -> dict[str, str]:
-    """Give each process its own colour, or else one of the palette that is unlike those."""
+    """Map each process to its configured colour, or else to a palette colour unlike those."""
     chosen = {
         style.process: _colour(style.colour, style.process) for style in styles if style.colour
     }

@@ -120,9 +120,9 @@ def set_range(axes: Axes, way: str, edges: Floats, logarithmic: bool, variable: 
 def set_y_axis(
     axes: Axes, title: str, main: Floats, others: Floats, settings: PlotSettings, free: float
 ) -> None:
-    """Fit all values into the fraction `free` of the panel.
+    """Set the y axis so that `main` and `others` fill the lowest fraction `free` of the panel.
 
-    A logarithmic axis reaches down to the smallest positive value of `main` only.
+    The bottom of a logarithmic axis follows from the smallest positive value of `main` alone.
     """
     shrink_to_fit([axes.set_ylabel(typeset(title))], axes.bbox.height)
     everything = np.concatenate([[0], main, others])
@@ -145,8 +145,8 @@ def set_y_axis(
 def draw_ticks(frame: Frame) -> None:
     """Draw the ticks and their numbers. Call it last, once all limits are set.
 
-    matplotlib chooses them as usual. It would then make five objects for each tick and measure
-    each number twice for each file, which took half of a plot's time.
+    matplotlib still chooses the ticks, but does not draw them: it makes five objects for each and
+    measures each number twice for each file, which took half of a plot's time.
     """
     for axes in frame.figure.axes:
         for axis in (axes.xaxis, axes.yaxis):

@@ -21,7 +21,7 @@ from FLAF.physics.plots.markup import literal
 Entries = list[tuple[Any, str]]
 
 _LARGEST_FONT = 19
-# In units of the font size.
+# In font sizes: a row's height, a symbol's width, where the text starts, the gap between columns.
 _ROW, _KEY, _TEXT_START, _GAP = 1.45, 1.5, 2.1, 1.0
 # The upper right corner of the legend, and its largest size, as fractions of the panel.
 _RIGHT, _TOP, _MAX_WIDTH, _MAX_HEIGHT = 0.97, 0.965, 0.7, 0.42
@@ -50,7 +50,7 @@ def draw_captions(axes: Axes, entries: Entries, caption: str, notes: Sequence[st
 
 
 def _draw_legend(axes: Axes, entries: Entries) -> tuple[float, float]:
-    """Return the lower left corner of the legend, as fractions of the panel."""
+    """Draw the legend, and return its lower left corner as fractions of the panel."""
     rows = ceil(len(entries) / min(ceil(len(entries) / 4), 2 if len(entries) < 15 else 3))
     columns = [entries[first : first + rows] for first in range(0, len(entries), rows)]
     widths = [_TEXT_START + max(_width(text) for _, text in one) + _GAP for one in columns]

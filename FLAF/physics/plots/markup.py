@@ -79,7 +79,7 @@ def _formula(text: str) -> str:
 
 def _words(text: str) -> str:
     def as_formula(match: re.Match[str]) -> str:
-        # Spaces count in ROOT markup, and an empty group gives a leading script its base.
+        # ROOT markup keeps spaces. A leading ^ or _ needs something to attach to, so it gets {}.
         base = "{}" if match[0][0] in "_^" else ""
         return "$" + base + _formula(match[0].replace(" ", r"\ ")) + "$"
 

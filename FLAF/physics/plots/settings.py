@@ -20,9 +20,9 @@ class PlotsSection:
     formats: tuple[Literal["png", "pdf", "svg"], ...] = ("png", "pdf")
     #: Whether to stack the signals on the backgrounds, or the names of those to stack.
     stack_signals: bool | tuple[str, ...] = False
-    #: By the name of a category, of a region, or of a pair of them.
+    #: The caption to print for a category, a region, or a pair of the two.
     category_titles: dict[str, str] = field(default_factory=dict)
-    #: Those to draw against the nominal: for all backgrounds, or for each of the named processes.
+    #: The systematics to draw against the nominal: for all backgrounds, or for the named processes.
     systematics: tuple[str, ...] | dict[str, tuple[str, ...] | None] = ()
 
     def __post_init__(self) -> None:
@@ -46,7 +46,7 @@ class Style:
 
 @dataclass(frozen=True)
 class Heading:
-    """What a figure says about itself: "CMS <label>" on the left, `luminosity` on the right."""
+    """The line above a figure: "CMS <label>" on the left, `luminosity` on the right."""
 
     label: Annotated[str, "`plots.label`"] = PlotsSection.label
     luminosity: Annotated[str, "`plots.label`, `luminosity`, `energy` or `simulated_toys`"] = ""
@@ -103,7 +103,7 @@ def check_log_axis(variable: str, edges: Sequence[float], axis: str = "x") -> No
 
 
 def luminosity_label(eras: Sequence[tuple[float, float | None]]) -> str:
-    """Add up the eras' luminosities (in 1/pb) for each energy (in TeV), and return the text."""
+    """Return the heading's luminosity text from each era's (1/pb, TeV), summed per energy."""
     terms = []
     for energy in dict.fromkeys(energy for _, energy in eras):
         total = fsum(luminosity for luminosity, of in eras if of == energy)

@@ -34,7 +34,6 @@ _SHADE = "0.92"
 def draw_plot(
     histograms: Histograms, category: str, settings: PlotSettings, targets: Sequence[Path]
 ) -> None:
-    """Draw one category of `histograms`, and save it to each of the `targets`."""
     draw_content(content_of(histograms, category, settings), settings, category, targets)
 
 
@@ -132,7 +131,7 @@ def _values_to_fit(content: PlotContent) -> tuple[Floats, Floats]:
     stack = np.array([curve.values for curve in content.backgrounds] or [0 * content.edges[1:]])
     bands = [band for band in (content.prediction, content.data) if band]
     signals = [curve.values for curve in content.signals]
-    # A far tail of a signal would squeeze all else, so only its peak counts.
+    # A signal's far tail would stretch a logarithmic axis, so only its peak counts here.
     main = [
         *([band.value for band in bands] or signals),
         *(one.max(keepdims=True) / 10 for one in signals),

@@ -1,6 +1,6 @@
 """Checks of a statistical model that need no bin contents. Standard library only.
 
-Planning, `flaf check` and the step that writes a card all call them, each with what it knows.
+Planning, `flaf check` and the step that writes a card all call them.
 """
 
 import re
@@ -40,18 +40,17 @@ class _CardNames:
 
 
 def channel_name(channel: ChannelSettings) -> str:
-    """Return the name that a channel has in the card."""
     return "_".join((channel.category, *channel.eras))
 
 
 def nuisance_name(settings: CardSettings, name: str, correlated: bool | None, era: str) -> str:
-    """Return a nuisance's name in the card. `correlated` is its own `correlate_eras`."""
+    """Return a nuisance's name in the card. `correlated` overrides `settings.correlate_eras`."""
     shared = settings.correlate_eras if correlated is None else correlated
     return name if shared else f"{name}_{era}"
 
 
 def free_normalisations(settings: CardSettings, channel: ChannelSettings) -> dict[str, str]:
-    """Return the key in `free_normalisations` of each parameter that a channel has in the card."""
+    """Map the card's name of each free normalisation in a channel to its key in global.yaml."""
     found = {}
     for key, entry in settings.free_normalisations.items():
         eras = [era for era in channel.eras if era in (entry.eras or channel.eras)]
@@ -121,7 +120,7 @@ def check_shapes_exist(settings: CardSettings, systematics: Systematics) -> None
 
 
 def check_one_value_per_event(settings: CardSettings, per_object: Collection[str]) -> None:
-    """Raise ConfigError if one of the variables `per_object` is fitted."""
+    """Raise ConfigError if a fitted variable is in `per_object`, so has a value per object."""
     for channel in settings.channels:
         if channel.variable in per_object:
             raise ConfigError(
@@ -133,7 +132,7 @@ def check_one_value_per_event(settings: CardSettings, per_object: Collection[str
 def check_same_grid(channels: Iterable[ChannelSettings]) -> None:
     """Raise ConfigError if a variable of two dimensions has other bins in another era.
 
-    Its bins are numbered in a card, and a fit adds up those of one number over the eras.
+    A card numbers its bins 0, 1, 2, ..., and a fit's results add up the eras by that number.
     """
     first: dict[str, ChannelSettings] = {}
     for one in (channel for channel in channels if channel.view.y_rebin):

@@ -56,13 +56,13 @@ class Sample:
     shapes: dict[str, tuple[Bins, Bins]] = field(default_factory=dict)
     #: The rateParam and gmN parameters, whose values multiply the yield.
     multipliers: tuple[str, ...] = ()
-    #: The entry in the card of each shape nuisance for which it is not 1.
+    #: For each shape nuisance whose entry in the card is not 1, that entry.
     shape_scales: dict[str, float] = field(default_factory=dict)
     #: The variance of a shape's templates over that of the nominal, where it is known to be larger.
     shape_variances: dict[str, float] = field(default_factory=dict)
-    #: These multiply the yield too.
+    #: The rateParams that are formulas. They multiply the yield too.
     formulas: tuple[Formula, ...] = ()
-    #: The process that this sample corrects, and with which it is reported.
+    #: For a sample from `parts_of_estimate`, the background from data that it is reported with.
     part_of: str = ""
 
     @property
@@ -97,7 +97,7 @@ class Channel:
     #: The data or, in a blind model, the sum of the backgrounds.
     observed: Bins
     mc_statistics: AutoMCStats | None = None
-    #: A card does not record this, so only a model that is built from histograms has it.
+    #: Where the bins of a 2D variable lie. A model that is read from a card does not know.
     grid: Grid | None = None
 
 

@@ -54,7 +54,7 @@ class LogNormal:
 
 @dataclass(frozen=True)
 class Shape:
-    """Settings for one shape nuisance. By default each variation of the histograms is one."""
+    """Settings for one shape nuisance. By default each systematic of the histograms becomes one."""
 
     use: bool = True
     correlate_eras: bool | None = None
@@ -177,7 +177,7 @@ class ChannelSettings:
     view: View
     backgrounds: tuple[str, ...]
     data: tuple[str, ...] = ()
-    #: The categories in which an estimate is measured, and whose cuts do not exclude this one's.
+    #: Control regions of backgrounds from data that may overlap this category, and are checked.
     near_estimates: tuple[str, ...] = ()
 
     always_fingerprinted = "data"

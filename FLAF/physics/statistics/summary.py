@@ -35,7 +35,7 @@ def p_value_text(goodness: Results) -> str:
 
 
 def limit_text(limit: float | None, digits: int) -> str:
-    """Returns an expected limit as text. None is the open end of a band."""
+    """Returns an expected limit as text. None, a limit that does not exist, gives "infinity"."""
     return "infinity" if limit is None else f"{limit:.{digits}g}"
 
 
@@ -101,6 +101,5 @@ def write_yields(results: Results, target: Path) -> None:
 
 
 def write_csv(target: Path, rows: Sequence[Sequence[object]]) -> None:
-    """Writes rows of cells as a CSV file."""
     with target.open("w", newline="", encoding="utf-8") as file:
         csv.writer(file).writerows(rows)

@@ -53,7 +53,7 @@ class Table:
     """A table. `rows` maps each row's name to its cells by column. A row may lack some columns."""
 
     title: str
-    corner: str
+    corner: str  # the heading of the column of row names
     columns: tuple[str, ...]
     rows: dict[str, dict[str, Cell]]
     notes: tuple[str, ...] = ()
@@ -77,14 +77,14 @@ def as_text(tables: Sequence[Table]) -> str:
 
 
 def abridged(table: Table, optional_rows: Sequence[str]) -> Table:
-    """Cut a table to what is worth printing: its first columns, and a few of the optional rows."""
+    """Shorten a table for the terminal: keep its first columns, and a few of `optional_rows`."""
     skipped = [row for row in optional_rows if row in table.rows][_PRINTED_ROWS:]
     rows = {name: cells for name, cells in table.rows.items() if name not in skipped}
     return replace(table, columns=table.columns[:_PRINTED_COLUMNS], rows=rows)
 
 
 def _side_by_side(widths: Sequence[int], room: int) -> list[list[int]]:
-    """Divide the columns after the first into groups that fit beside it."""
+    """Divide the columns after the first into groups, each of which fits `room` with the first."""
     groups: list[list[int]] = [[]]
     for column in range(1, len(widths)):
         if groups[-1] and widths[0] + sum(2 + widths[n] for n in (*groups[-1], column)) > room:
@@ -94,7 +94,6 @@ def _side_by_side(widths: Sequence[int], room: int) -> list[list[int]]:
 
 
 def as_markdown(tables: Sequence[Table]) -> str:
-    """Write tables as Markdown."""
 
     def escaped(text: str) -> str:
         return re.sub(r"[\\`*_\[\]<>|&$~#!@:]|^[-+=]", r"\\\g<0>", _one_line(text))

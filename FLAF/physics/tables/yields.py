@@ -25,11 +25,8 @@ def event_yields(
 ) -> Table:
     """Tabulate the events by process and category, whatever the variable's value.
 
-    Args:
-        title: The table's title.
-        shown: For each category, `Histograms.shown` of any one variable.
-        roles: Whether each process is data, a background or a signal.
-        blinded: The categories whose data is hidden.
+    `shown` has `Histograms.shown` of any one variable for each category. `blinded` names the
+    categories whose data is hidden.
     """
     notes = next(iter(shown.values())).notes
     return _by_process(title, shown, roles, blinded, lambda sums: sums.yields[0], notes)
@@ -89,9 +86,9 @@ def cutflow(
 
 
 def _keeps_nearly_all(flows: Mapping[Part, list[CutYield]]) -> bool:
-    """Tell whether the cuts keep over 90% of an era's events, so that its first row unblinds it.
+    """Tell whether the cuts keep over 90% of an era's data, so that the first row would unblind.
 
-    A sum of eras must then hide that row too, or the other eras could be subtracted from it.
+    A sum of eras must then hide that row too, or subtracting the other eras would reveal it.
     """
     surplus = defaultdict[str, float](float)
     for part, flow in flows.items():
@@ -100,7 +97,7 @@ def _keeps_nearly_all(flows: Mapping[Part, list[CutYield]]) -> bool:
 
 
 def _each_once(flows: Mapping[Part, list[CutYield]]) -> dict[Part, list[CutYield]]:
-    """Count a dataset that several of the processes share only once, above its selections."""
+    """Count a dataset that processes share only once, except in the last row, their selections."""
     seen, found = set(), {}
     for part, flow in sorted(flows.items(), key=lambda item: item[0].process):
         is_repeated = (part.era, part.dataset) in seen
@@ -175,6 +172,6 @@ def _in_order(sequences: Sequence[Sequence[str]]) -> list[str]:
 
 
 def _at_each(cuts: Sequence[str], flow: Sequence[CutYield]) -> list[CutYield]:
-    """Return a dataset's row for each cut: the latest of its own rows that has come up so far."""
+    """Return a dataset's row for each of `cuts`. For a cut that it lacks, repeat the row before."""
     own = {row.name: at for at, row in enumerate(flow)}
     return [flow[at] for at in accumulate((own.get(cut, 0) for cut in cuts), max)]

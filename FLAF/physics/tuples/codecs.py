@@ -1,6 +1,6 @@
 """Faster builds of the compression libraries that uproot uses. Every checksum is still verified.
 
-Decompression is most of the time spent on NanoAOD, and liblzma 5.8 needs 60% of that of cramjam.
+Most of the time spent on NanoAOD is decompression, and liblzma 5.8 takes 60% of cramjam's time.
 """
 
 import threading
@@ -57,9 +57,9 @@ _lock = threading.RLock()
 
 
 def use_fast_decoders() -> Callable[[], None]:
-    """Make uproot use these decoders, and return the function that ends this use.
+    """Make uproot use these decoders, and return a function that undoes this.
 
-    uproot has no option for a single file, so they hold for the process until every use has ended.
+    uproot cannot set them per file, so they apply to the process until every caller has undone it.
     """
     user = object()
 

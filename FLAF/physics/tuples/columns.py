@@ -24,12 +24,12 @@ class ColumnType:
         return f"var * {self.dtype}" if self.jagged else str(self.dtype)
 
 
-# The type of a column whose function was given no events and could not cope with that.
+# The stand-in type of a column whose function was called without events, and failed.
 UNKNOWN = ColumnType(np.dtype(np.float64), jagged=False)
 
 
 class ColumnSchema(NamedTuple):
-    """The type of a column, and the variations that it has values of its own for."""
+    """The type of a column, and the variations that change it."""
 
     type: ColumnType
     variations: tuple[str, ...] = ()
@@ -76,7 +76,7 @@ class VariedColumn:
         return values.copy() if isinstance(values, np.ndarray) else ak.to_packed(values)
 
     def with_members_rounded(self) -> "VariedColumn":
-        """Return weights in which the members of a PDF have the precision of float32.
+        """Return these weights with the PDF members rounded to the precision of float32.
 
         That is far more than NanoAOD gives them, and they compress to about half the size.
         """
@@ -174,7 +174,6 @@ def blank(rows: int, kind: ColumnType) -> Column:
 
 
 def without_rows(schema: ColumnSchema) -> VariedColumn:
-    """Return a column of no rows that has this type and these variations."""
     return VariedColumn(blank(0, schema.type), schema.variations, blank(0, schema.type))
 
 
@@ -210,7 +209,7 @@ def _numbers(array: Any) -> Column:
 
 
 def as_lists(content: Column, counts: Column) -> Column:
-    """Return the column of lists that `flattened` takes apart."""
+    """Build a column of lists from their numbers end to end and the length of each list."""
     offsets = np.zeros(len(counts) + 1, np.int64)
     np.cumsum(counts, out=offsets[1:])
     return ak.Array(

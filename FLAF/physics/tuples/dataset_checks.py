@@ -12,7 +12,7 @@ ALL_EVENTS = "all events"
 CERTIFIED = "certified"
 #: As `genModel`, this takes all models of a signal scan as one sample.
 ALL_MODELS = "all"
-#: Starts the digest of a sampled event's values, unless all of them are the generator's.
+#: Marks a sampled event (see event_sample.py) that is compared by values not from the generator.
 NOT_GENERATED = "?"
 
 
@@ -28,15 +28,9 @@ class Answers:
 def checked_total(
     dataset: str, files: Mapping[str, Summary], answers: Answers
 ) -> tuple[Summary, list[str]]:
-    """Add up a dataset's files, and stop if they would be miscounted.
+    """Add up the summaries of a dataset's files, and raise if events would be miscounted.
 
-    Args:
-        dataset: The dataset's name.
-        files: The summary of each file, by the name to show for it.
-        answers: The dataset's keys in datasets.yaml.
-
-    Returns:
-        The total, and warnings for the user.
+    `files` is keyed by the name to show in messages. Warnings for the user are returned too.
     """
     summary = total(files.values())
     for trigger, events in summary.absent_triggers.items():
@@ -114,8 +108,8 @@ def _check_repeats(dataset: str, files: Mapping[str, Summary]) -> list[str]:
         for name, summary in files.items()
         for event in dict.fromkeys(summary.sampled_events)
     ]
-    # Where different events have the same ids, one of them in some 10^5 agrees in a rounded value
-    # too. A thousand files have many such pairs, so it then takes three events to be certain.
+    # If a dataset reuses event ids, about 1 in 10^5 pairs with equal ids also has equal rounded
+    # values by chance. A thousand files have many such pairs, so three matches are then required.
     reuses_ids = len({event[1] for event in events}) < len({event[1:] for event in events})
     needed = 3 if reuses_ids else 1
     first_with: dict[tuple[str, str], str] = {}

@@ -40,7 +40,7 @@ def dataset_sums(
     """Add up each expression over the selected events, nominally and under each variation.
 
     Args:
-        expressions: By the name of the sum. One that uses a list column adds up its objects.
+        expressions: The expression of each sum. One that uses a list column adds up its objects.
         files: The dataset's merged tuples, each with its friends.
         by: The bins. A value beyond the edges counts in the nearest bin.
         weigher: Gives the column `final_weight`.
@@ -101,9 +101,9 @@ def write_sums(
 
 
 def _layout_with(layout: Layout, sums: Sums) -> Layout:
-    """Add the variations that only the sums have, so that producers that read them follow these.
+    """Add the variations that only the sums have, so that a producer reading the sums gets them.
 
-    `final_weight` has the variations of all datasets that are stitched together.
+    These come from `final_weight`, which has the variations of all datasets stitched together.
     """
     new = {name for found in sums.values() for name in found} - {NOMINAL, *layout.variations}
     names = sorted({re.sub("(Up|Down)$", "", variation) for variation in new})

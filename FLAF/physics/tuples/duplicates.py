@@ -1,4 +1,4 @@
-"""Finds the data events that an era holds more than once, in linear time and flat memory.
+"""Finds the data events that an era holds more than once, in linear time and little memory.
 
 Equal events have equal hashes, so the event ids are partitioned by hash into files on disk. Each
 partition is then searched on its own, by comparing the full ids.
@@ -47,7 +47,7 @@ class DuplicateRows:
 
 @dataclass(frozen=True)
 class DataTuple:
-    """An AnaTuple of data. `key` tells it from the others of its dataset."""
+    """An AnaTuple of data. `key` identifies it within its dataset."""
 
     dataset: str
     key: str
@@ -68,8 +68,8 @@ class _InputRows:
 def find_duplicates(inputs: Iterable[DataTuple], target: Path, scratch: Path) -> dict[str, int]:
     """Write the rows to drop to `target`, and return their number for every dataset.
 
-    Of equal (run, luminosityBlock, event), the first in the order given is kept. Each input is
-    read once and is not needed after the next is asked for. `scratch` takes 24 bytes a row.
+    Among rows with equal (run, luminosityBlock, event), the first is kept. Each input is read once,
+    before the next is taken. The folder `scratch` needs 24 bytes for each row.
     """
     with TemporaryDirectory(dir=scratch) as folder:
         partitions = _HashPartitions(Path(folder))

@@ -1,4 +1,4 @@
-"""Picks a few events of a simulated file, by which to notice that another file holds them too.
+"""Samples a few events of a simulated file, to detect another file that holds the same events.
 
 The pick depends on the event numbers alone, so two files that overlap pick the same events from
 what they share. Privately made samples often restart their numbers in each file, so an event is
@@ -19,7 +19,7 @@ from FLAF.physics.tuples.summary import short_digest
 
 #: The first parton's momentum fraction. It is the same for all events of a particle gun.
 _KINEMATICS = "Generator_x1"
-#: How many branches take its place where it is absent or constant.
+#: How many other branches are compared instead, if `_KINEMATICS` is absent or hardly varies.
 _SUBSTITUTES = 2
 _GENERATED = ("Gen", "LHE")
 #: How many events are picked.
@@ -56,10 +56,10 @@ class EventSample:
         self._picked = sorted(self._picked, key=lambda event: event[0])[:_SIZE]
 
     def digests(self) -> tuple[str, ...]:
-        """Return `<ids>:<values>` for each event, with a digest of each.
+        """Return `<hash of ids>:<hash of values>` for each picked event.
 
-        The values are empty if no branch tells events apart. They start with `NOT_GENERATED` if
-        any is not the generator's, and so may differ between two copies of a generated event.
+        The second is empty if no branch tells events apart. It starts with `NOT_GENERATED` if a
+        value is not the generator's, and so may differ between two copies of a generated event.
         """
         is_generated = all(name.startswith(_GENERATED) for name in self._compared or ())
         mark = "" if is_generated else NOT_GENERATED

@@ -27,11 +27,10 @@ def require_columns(tuples: Tuples, *expressions: str) -> set[str]:
 def entries(
     tuples: Tuples, texts: Sequence[str], per_event: Lookup, rows: int
 ) -> tuple[list[NDArray[Any]], NDArray[np.int64] | None]:
-    """Evaluate expressions together, for the `rows` events whose columns `per_event` gives.
+    """Evaluate expressions for `rows` events, and return the values of each and an event index.
 
-    Returns:
-        The values of each. If any uses a list column whole, all have a value per object, and the
-        second result holds each object's event; otherwise that is None.
+    If any uses a list column without an index, as in `jet_pt`, all get a value per object, and the
+    event index has each object's event. Otherwise it is None. `per_event` looks up a column.
     """
     jagged = jagged_columns(tuples, texts)
     if not jagged:
@@ -67,7 +66,7 @@ def _evaluated(text: str, lookup: Any, length: int) -> NDArray[Any]:
 
 
 def jagged_columns(tuples: Tuples, texts: Iterable[str]) -> list[str]:
-    """List the list columns that expressions use whole. With any, there is a value per object."""
+    """Return the list columns used without `[]` or `len`, which give a value per object."""
     names = {name for text in texts for name in _used_whole(parse(text))}
     return sorted(name for name in names if tuples.type_of(name).jagged)
 

@@ -32,8 +32,8 @@ NOT_SELECTED_CHUNK = 2**18
 
 # Gives a branch, by its NanoAOD name, for all events of a chunk.
 Read = Callable[[str], Any]
-# For all events of a chunk, the product of the weights that preserve the normalisation:
-# under NOMINAL, and under each variation that changes it. Empty if there are no such weights.
+# For all events of a chunk, the product of the weights that must not change the total yield, and so
+# enter the sum of weights: under NOMINAL and each of their variations. Empty if there are none.
 Preserved = Mapping[str, Any]
 # Positions in a chunk, or a mask over it.
 Rows = NDArray[Any]
@@ -58,8 +58,8 @@ class CountedChunk:
     def record_cut(self, name: str, rows: Rows | slice, weight: Any = None) -> None:
         """Add the events left after a cut, without any shift, to the cutflow row of that name.
 
-        They weigh genWeight times the preserved weights. Give `weight`, the product of all the
-        producer's weights on those rows, for a row that should equal the final yield.
+        Each event's weight is genWeight times the `Preserved` weights. For a row that should equal
+        the final yield, give `weight`: the product of all the producer's weights on those rows.
         """
         weights = self._weights[rows]
         if weight is not None:
@@ -78,9 +78,9 @@ class CountedChunk:
 
 
 class Bookkeeper:
-    """Counts one file, given as its open directory, its event tree and its name for messages.
+    """Counts the events and weights of one NanoAOD file, which messages call `name`.
 
-    Creating it stops on a file whose normalisation is unclear, under --test too.
+    The constructor raises if the file's normalisation is unclear, under --test too.
     """
 
     def __init__(self, settings: TupleSettings, file: Any, tree: Any, name: str) -> None:
@@ -130,7 +130,6 @@ class Bookkeeper:
         return chunk
 
     def count(self, name: str, amount: int = 1) -> None:
-        """Add to a named counter."""
         self._counters[name] += int(amount)
 
     def trigger_absent(self, name: str) -> None:
@@ -145,9 +144,9 @@ class Bookkeeper:
     ) -> Summary:
         """Return the file's summary, given the number of rows written.
 
-        If any weight preserves the normalisation, `preserved_in(tree, start, stop)` must compute
-        it on another tree, because the events in Events_NotSelected need it too. Likewise
-        `defined_in` computes the producer's names that the stitching bins cut on.
+        The events in Events_NotSelected count in the sum of weights too. For those, the callbacks
+        take (tree, start, stop): `preserved_in` computes the `Preserved` weights, and `defined_in`
+        the producer's defines that the stitching bins cut on.
         """
         rest = self._not_selected
         for start in range(0, 0 if rest is None else rest.num_entries, NOT_SELECTED_CHUNK):

@@ -52,10 +52,10 @@ class ProcessedSections:
         self._seen = np.unique(np.concatenate([self._seen, sections[:1], changes]))
 
     def certified(self, blocks: Any) -> lumi.LumiRanges:
-        """Return the certified sections that the file covers, given LuminosityBlocks or None.
+        """Return the certified sections that the file covers. `blocks` is its LuminosityBlocks.
 
-        That tree also lists sections without any event, but a truncated copy keeps the tree of the
-        original. So it is used only if most of its sections hold an event.
+        That tree, if there is one, also lists sections without events. But a truncated copy keeps
+        the original's tree, so it is used only if most of its sections hold an event.
         """
         sections = self._seen
         if blocks is not None and all(name in branches_of(blocks) for name in SECTION_IDS):

@@ -62,7 +62,7 @@ def systematic_of(name: str) -> str:
 
 
 def variations_of(names: Iterable[str]) -> tuple[str, ...]:
-    """Return `<name>Up` and `<name>Down` for each name, in order. A member stays as it is."""
+    """Return `<name>Up` and `<name>Down` for each name. A `MemberSet` member stays as it is."""
     return tuple(
         name + end for name in names for end in (("",) if set_of(name) else ("Up", "Down"))
     )

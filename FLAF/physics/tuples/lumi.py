@@ -37,7 +37,6 @@ def intersection(first: LumiRanges, second: LumiRanges) -> LumiRanges:
 
 
 def size(ranges: LumiRanges) -> int:
-    """Return the number of sections."""
     return sum(last - first + 1 for spans in union([ranges]).values() for first, last in spans)
 
 

@@ -12,8 +12,8 @@ from FLAF.physics.tuples.layout import FORMAT_VERSION, Layout, combine
 from FLAF.physics.tuples.reader import Chunk, Source, Tuples, open_tuples
 from FLAF.physics.tuples.writer import TupleWriter
 
-# An input with this many bytes per branch keeps its baskets. Smaller ones are joined into larger
-# baskets, which are quicker to read.
+# The baskets of an input with this many bytes per branch are copied still compressed. Smaller
+# inputs are rewritten into larger baskets, which are quicker to read.
 COPIED_BYTES = 100_000
 
 
@@ -36,9 +36,9 @@ def merge(
     """Write the rows of all sources in order, and return how many.
 
     Types are promoted without changing a value. Where only some inputs store a variation of a
-    column, the others give their nominal. Inputs without rows have no say in the columns.
-    `drop` has the duplicates to leave out of each source. `headers` are the results of `describe`,
-    if the caller has them already.
+    column, the others give their nominal. The columns of inputs without rows are ignored. `drop`
+    has the duplicates to leave out of each source. `headers` are the results of `describe`, if the
+    caller has them already.
     """
     inputs = headers or [describe(source) for source in sources]
     schema = _merged_schema([one for one in inputs if one.rows] or inputs[:1])

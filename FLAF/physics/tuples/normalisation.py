@@ -9,12 +9,12 @@ from FLAF.physics.tuples.layout import NOMINAL
 from FLAF.physics.tuples.settings import WeighSettings
 from FLAF.physics.tuples.summary import PerBin, Summary, total
 
-# Chance can leave a rare stitching bin empty. A sample is missing if such bins hold more than this
-# share, or if one would have had more than this many of the generated events.
+# Chance can leave a rare stitching bin empty. But a sample must be missing if empty bins hold more
+# than this share of the cross section, or if one should have had more than this many events.
 MAX_EMPTY_SHARE = 0.01
 MAX_EXPECTED_IN_EMPTY = 5
 
-# What expressions in weights.yaml and in `sums` call the weight that these factors give.
+# The name of the normalised event weight in the expressions of weights.yaml and of `sums`.
 FINAL_WEIGHT = "final_weight"
 
 # Luminosity x cross section / sum of weights: under NOMINAL, and each variation with its own sum.
@@ -32,9 +32,9 @@ class CutYield:
 
 
 def factors(settings: WeighSettings, own: Summary, others: Sequence[Summary] = ()) -> Factors:
-    """Return a dataset's factors, from its summary and those stitched with it. Data has 1."""
+    """Return a dataset's factors, given its summary and those of the datasets stitched with it."""
     if not own.sums:
-        return {NOMINAL: (1.0,)}
+        return {NOMINAL: (1.0,)}  # data and embedded samples
     together = total([own, *others])
     if len(settings.cross_sections) != len(together.generated):
         raise ConfigError(
@@ -54,7 +54,7 @@ def factors(settings: WeighSettings, own: Summary, others: Sequence[Summary] = (
 
 
 def shortfall(settings: WeighSettings, factors: Factors) -> tuple[str, ...]:
-    """Return a note on the cross section of the stitching bins without events, if there is any."""
+    """Return a note on the cross section that is lost in stitching bins without events, if any."""
     empty = _empty_bins(settings, factors[NOMINAL])
     if not empty:
         return ()
@@ -65,7 +65,7 @@ def shortfall(settings: WeighSettings, factors: Factors) -> tuple[str, ...]:
 
 
 def _empty_bins(settings: WeighSettings, per_bin: PerBin) -> dict[int, float]:
-    """Return the cross section of each bin whose value in `per_bin` is not positive, by number."""
+    """Map each bin number, from 1, to its cross section if its `per_bin` value is not positive."""
     return {
         position + 1: cross_section
         for position, cross_section in enumerate(settings.cross_sections)

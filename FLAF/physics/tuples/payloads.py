@@ -16,8 +16,8 @@ def write_payload(
 ) -> None:
     """Copy the friend `made` to `target`, with each column renamed to `<name>_<column>`.
 
-    Payloads are made side by side, so one that did more than add columns would undo another.
-    `reserved` are the names of other payloads, which own the columns that start with them.
+    Raises if `made` changes cuts, weights or shifts: payloads are independent, so one would undo
+    another's changes. `reserved` names the other payloads, whose prefixes may not be used.
     """
     with open_tuples(sources) as before, open_tuples([made]) as added:
         if SELECTED in added or WEIGHT in added or added.layout.shifts != before.layout.shifts:

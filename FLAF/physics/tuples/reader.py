@@ -104,9 +104,14 @@ class Tuples:
         return ColumnSchema(self.type_of(column), self.variations_of(column))
 
     def read(self, name: str, start: int = 0, stop: int | None = None) -> Column:
-        """Return rows of one column: a numpy array, or an awkward array if it holds lists.
+        """Read one column. To read several of its variations, `chunks` is faster.
 
-        A variation is stored together with the column's others. To read several, use `chunks`.
+        Args:
+            name: A column, or `<column>__<variation>`.
+            start, stop: The range of rows, without `stop` itself. By default, all rows.
+
+        Returns:
+            A numpy array, or an awkward array if the column holds lists.
         """
         stop = self.rows if stop is None else min(stop, self.rows)
         if name in self._owners:
@@ -116,7 +121,7 @@ class Tuples:
         return concatenate([Chunk(self, at, min(at + size, stop)).column(name) for at in starts])
 
     def chunk_rows(self, columns: Iterable[str] | None = None) -> int:
-        """Return how many rows of these columns, or of all, suit memory with their variations."""
+        """Return how many rows of these columns, or of all, fit in a chunk, with variations."""
         wanted = self.columns if columns is None else (SELECTED, WEIGHT, *columns)
         known = {split_name(name)[0] for name in wanted if name in self}
         size = sum(self._owners[name].bytes_per_row(name) for name in known)
@@ -125,10 +130,14 @@ class Tuples:
     def chunks(
         self, rows: int | None = None, *, columns: Iterable[str] | None = None
     ) -> Iterator["Chunk"]:
-        """Yield all rows in order. A tuple without rows gives one empty chunk.
+        """Go through all rows in order, a range at a time.
 
-        Unless `rows` gives their length, the chunks are as long as memory allows. Naming the
-        `columns` that will be read makes them longer, which is faster.
+        Args:
+            rows: The length of each chunk. By default it is chosen to limit the memory used.
+            columns: The columns that will be read. Naming them allows longer, faster chunks.
+
+        Yields:
+            Each `Chunk`. A tuple without rows gives one empty chunk.
         """
         rows = rows or self.chunk_rows(columns)
         for start in range(0, max(self.rows, 1), rows):
@@ -136,7 +145,7 @@ class Tuples:
 
 
 class Chunk:
-    """A range of rows. A column is read when first asked for, and kept: do not change it."""
+    """A range of rows. Each column is read on first use and cached, so do not modify the arrays."""
 
     def __init__(self, tuples: Tuples, start: int, stop: int) -> None:
         self.start = start
@@ -151,7 +160,15 @@ class Chunk:
         return self.stop - self.start
 
     def column(self, name: str, variation: str = NOMINAL) -> Column:
-        """Return a column under a variation: the nominal array itself if that is unchanged."""
+        """Return a column for all rows of the chunk. Only the `selected` rows have a meaning.
+
+        Args:
+            name: The column.
+            variation: Such as "JERUp". One that leaves the column alone gives the nominal array.
+
+        Returns:
+            A numpy array, or an awkward array if the column holds lists.
+        """
         name, variation = split_name(self._tuples.resolve(name, variation))
         if variation == NOMINAL:
             if name not in self._nominal:
@@ -182,11 +199,25 @@ class Chunk:
         return tuples, Chunk(tuples, self.start, self.stop)
 
     def selected(self, variation: str = NOMINAL) -> NDArray[np.bool_]:
-        """Return which rows pass the cuts under a variation."""
+        """Tell which rows pass the cuts. A tuple also has rows that pass only under a shift.
+
+        Args:
+            variation: As for `column`.
+
+        Returns:
+            A boolean for each row.
+        """
         return np.asarray(self.column(SELECTED, variation))
 
     def weight(self, variation: str = NOMINAL) -> NDArray[Any]:
-        """Return the weight under a variation. It has a meaning only on the selected rows."""
+        """Return the event weights. They are normalised only if the HistTuple was opened too.
+
+        Args:
+            variation: As for `column`.
+
+        Returns:
+            A weight for each row. It has a meaning only where `selected(variation)` is true.
+        """
         return np.asarray(self.column(WEIGHT, variation))
 
 
@@ -195,13 +226,13 @@ def open_tuples(sources: Sequence[Source]) -> Iterator[Tuples]:
     """Open a tuple and its friends as one table, in a `with` statement.
 
     Args:
-        sources: Paths, URLs or open files: the tuple first, and then its friends.
+        sources: Paths, URLs or open files: the tuple, then files with more columns for its rows.
 
     Yields:
         The `Tuples`, which can be read until the block ends.
 
     Raises:
-        FormatError: If the files differ in their events or in the order of these.
+        FormatError: If the files do not hold the same events in the same order.
     """
     with ExitStack() as stack:
         yield Tuples([TupleFile(source, stack) for source in sources])

@@ -59,7 +59,7 @@ class RootFile(uproot.ReadOnlyFile):  # type: ignore[misc]
         return tree
 
     def class_named(self, classname: str, version: Any = None) -> Any:
-        """Remember the answer, which uproot works out anew some ten times for each branch."""
+        """Look up a class like uproot, but cached: uproot asks some ten times for each branch."""
         if (classname, version) not in self._named:
             self._named[classname, version] = super().class_named(classname, version)
         return self._named[classname, version]
@@ -159,7 +159,7 @@ class _BranchList(Sequence[Any]):
 
 
 class _References(dict[int, Any]):
-    """The classes and objects parsed so far, by position. uproot asks `in` before it looks."""
+    """The classes and objects parsed so far, by position. uproot's `in` parses a missing one."""
 
     def __init__(self, branches: LazyBranches) -> None:
         self._branches = branches
@@ -171,9 +171,9 @@ class _References(dict[int, Any]):
 
 
 class _DeferredArrays:
-    """Takes the place of uproot's TObjArray while it reads a tree, and skips the tree's own two.
+    """Stands in for uproot's TObjArray while a tree is read, to leave two arrays unparsed.
 
-    These are the array of branches, which becomes `branches`, and the array of all their leaves.
+    These are the tree's branches, which become the lazy `branches`, and all their leaves.
     """
 
     def __init__(self, usual: Any) -> None:

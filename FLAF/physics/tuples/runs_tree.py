@@ -34,16 +34,11 @@ class RunsTotals(NamedTuple):
 def totals_to_use(
     file: Any, held: int, is_rescaled: bool, settings: TupleSettings, name: str
 ) -> RunsTotals | None:
-    """Choose the sum of weights of one file, and stop where only the analyst can know.
+    """Return the Runs tree's totals if they give the sum of weights, or None if the events do.
 
-    Args:
-        file: The open ROOT file, which messages call `name`.
-        held: The number of its events, with those in Events_NotSelected.
-        is_rescaled: Whether its events have the branch skimRescaleGenWeight.
-        settings: The dataset's settings.
-
-    Returns:
-        The totals of the Runs tree if they are the sum, and None if the events give it.
+    Raises if the file is ambiguous and `normalization` does not decide, or if that cannot be right.
+    Messages call the `file` by `name`. `held` is its number of events, with those in
+    Events_NotSelected. `is_rescaled` says whether it has the branch skimRescaleGenWeight.
     """
     dataset = f"the dataset {settings.dataset!r} in datasets.yaml"
     chosen, totals = f"`normalization: {settings.normalization}`", _read_totals(file)
@@ -93,7 +88,7 @@ def models_in(file: Any, tree: Any) -> tuple[str, ...]:
 def keyed_entries(
     file: Any, held: int, settings: TupleSettings, name: str
 ) -> list[tuple[str, RunsTotals]]:
-    """Return the Runs entries that count events, each with a key that its copies share.
+    """Return the Runs entries that count events, each with a key that is equal for its copies.
 
     When a file is split, each piece repeats its Runs entries and its luminosity blocks, and hadd
     keeps all copies. Different files can have equal entries too, as with equally many events of
@@ -156,7 +151,7 @@ def _read_entries(file: Any, model: str | None) -> list[RunsTotals]:
     counts = np.array([np.asarray(runs[COUNT + suffix].array()) for suffix in suffixes], np.int64)
     sums = np.array([np.asarray(runs[SUMW + suffix].array()) for suffix in suffixes], np.float64)
     if suffixes[0] == "":
-        # An entry that has the plain spelling is complete without the others.
+        # If an entry has genEventCount without a suffix, that count already covers all its events.
         counts[1:, counts[0] != 0] = 0
     return [
         RunsTotals(int(count.sum()), fsum(sumw[count != 0]))
@@ -165,7 +160,7 @@ def _read_entries(file: Any, model: str | None) -> list[RunsTotals]:
 
 
 def _suffixes(file: Any) -> list[str]:
-    """List what follows the name of the counts in the Runs tree.
+    """List the suffixes of genEventCount and genEventSumw in the Runs tree, usually just "".
 
     NanoAODv6 appends an underscore, and a signal scan a model's name after it.
     """

@@ -14,7 +14,7 @@ from FLAF.physics.tuples.settings import StitchBin
 
 
 def names_in(bins: Sequence[StitchBin]) -> list[str]:
-    """List the branches, or names of the producer, that the selections of these bins read."""
+    """List the branches and producer defines that the selections of these bins read."""
     return sorted({name for one in bins for name in parse(one.selection).names})
 
 

@@ -38,7 +38,7 @@ class Summary:
     partial: bool = False
     # How many generated events `sums` covers, per stitching bin. Data has neither.
     generated: tuple[int, ...] = ()
-    # The denominators: NOMINAL, and each variation of a weight that preserves the normalisation.
+    # The sums of weights: NOMINAL, and each variation of a weight that preserves the normalisation.
     sums: dict[str, PerBin] = field(default_factory=dict)
     cutflow: tuple[CutRow, ...] = ()
     counters: dict[str, int] = field(default_factory=dict)

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 # A basket is compressed while it is still in the processor's cache.
 BASKET_BYTES = 2**20
-# For the rows of all branches together that wait for their basket to fill.
+# At most about this many bytes, over all branches, wait in memory for their baskets to fill.
 BUFFER_BYTES = 2**25
 
 # ROOT's letter for each type. Lower case is unsigned.

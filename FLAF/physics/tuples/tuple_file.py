@@ -137,7 +137,7 @@ class _BranchReader:
         self._stored_dtype = numbers.from_dtype.base
         self._row_bytes = numbers.from_dtype.itemsize
         self._offsets = branch.entry_offsets
-        # The basket that the last request ended in, by its number.
+        # The basket in which the last read ended, by its number, kept for the next read.
         self._unfinished: dict[int, Any] = {}
 
     def read(self, start: int, stop: int) -> tuple[NDArray[Any], NDArray[np.int64] | None]:

@@ -37,14 +37,14 @@ _FLOAT = ColumnType(np.dtype(np.float64), jagged=False)
 
 @dataclass(frozen=True)
 class Weigher:
-    """Turns the weights that a dataset's tuples hold into the final ones."""
+    """Turns the weights in a dataset's tuples into final ones, normalised to the luminosity."""
 
     settings: WeighSettings
     factors: Factors
 
     def layout(self, stored: Layout) -> Layout:
         """Return the layout of the HistTuple, given that of the tuples it is made from."""
-        # A weight that only other stitched datasets vary still moves this one's share.
+        # A weight that only other stitched datasets vary still changes their common sum of weights.
         names = list(dict.fromkeys([*stored.weight_variations, *names_of(self.factors)]))
         names = [name for name in names if name not in stored.shifts]
         for one in () if stored.is_data else self.settings.norm:
@@ -121,7 +121,7 @@ def _set_norm_weights(
 ) -> None:
     """Fill in the Up and Down weights of an expression in weights.yaml.
 
-    They are the nominal weight times the expression over its Central value, so that no factor
+    They are the nominal weight times the expression, divided by its Central value so that no factor
     counts twice. Without Central columns, the expression must be the whole varied weight.
     """
 

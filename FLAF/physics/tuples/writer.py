@@ -50,7 +50,7 @@ class TupleWriter:
         self._checksums: dict[str, int] = {}
 
     def write(self, chunk: Mapping[str, Any]) -> None:
-        """Append rows. The first chunk that has rows settles the columns, types and variations.
+        """Append rows. The first chunk that has rows fixes the columns, types and variations.
 
         `chunk` has a VariedColumn or a numpy or awkward array for each name, all equally long.
         An array named `<column>__<variation>` is that variation of the column; one that a later
@@ -71,7 +71,7 @@ class TupleWriter:
         self.rows += rows
 
     def copy(self, file: TupleFile) -> None:
-        """Append all rows of a tuple in today's format, without compressing them again.
+        """Append all rows of a tuple of the current format version, without recompressing them.
 
         It must have rows, and exactly the columns, types and variations that were written so far.
         """

@@ -38,12 +38,7 @@ Inputs = Mapping[str, Eras]
 def build_model(settings: CardSettings, inputs: Inputs) -> Model:
     """Builds the model that a card describes. A blind one is built without reading any data.
 
-    Args:
-        settings: The signal, the channels and the nuisances.
-        inputs: The merged histograms of the fitted variables.
-
-    Raises:
-        ConfigError: If the model would be invalid or misleading.
+    Raises ConfigError if the model would be invalid or misleading.
     """
     _check(settings, inputs)
     notes = [*settings.notes, *(note for one in _merged(inputs) for note in one.notes)]
@@ -97,7 +92,7 @@ def build_model(settings: CardSettings, inputs: Inputs) -> Model:
 
 
 def _without_loose_parts(channels: list[Channel]) -> tuple[Channel, ...]:
-    """Removes the parts of estimates that follow a normalisation which scales no fitted process."""
+    """Drops the samples from `parts_of_estimate` whose parameter scales no process in the card."""
     fitted = {SIGNAL_STRENGTH}.union(*(s.multipliers for c in channels for s in c.samples))
 
     def kept(channel: Channel) -> tuple[Sample, ...]:

@@ -11,7 +11,7 @@ from FLAF.physics.statistics.model import FEW_SIGNAL_EVENTS, SIGNAL_STRENGTH, Bi
 
 # The asymptotic formulae are good to some percent from about this many background events.
 _FEW_EVENTS = 5
-# Noise is noted if it alone would shrink a nuisance's uncertainty to under this.
+# Noisy templates get a note if noise alone would constrain a nuisance to below this many sigma.
 _CONSTRAINED = 0.85
 
 
@@ -46,7 +46,7 @@ def _totals(model: Model, channel: Channel) -> Bins:
 
 
 def _undetermined(model: Model) -> list[str]:
-    """Finds the free parameters of which some combination changes no bin."""
+    """Notes degenerate free parameters: those that can change together without changing a bin."""
     free = [p for p in model.nuisances if p.constraint == "none" and p.range[0] < p.range[1]]
     if not free:
         return []
@@ -117,7 +117,7 @@ def _small_signal(model: Model) -> list[str]:
 
 
 def _noisy_templates(model: Model) -> list[str]:
-    """Compares what the noise and what the smooth change of shape tell the fit of each nuisance."""
+    """Notes the shape nuisances that noise constrains more than their true change of shape does."""
     information = defaultdict[str, Bins](lambda: np.zeros(2))
     for channel in model.channels:
         signal, background, variance = _totals(model, channel)

@@ -10,7 +10,7 @@ from FLAF.errors import InputError, suggest
 
 #: The comment by which a card says that its observation is not data.
 BLIND_COMMENT = "# Blind: data_obs is the sum of the backgrounds."
-#: The start of a comment `# Part of PROCESS: PART ...`, whose parts are reported with PROCESS.
+#: Starts the comment `# Part of PROCESS: PART ...`. Results count the PARTs' yields as PROCESS.
 PARTS_COMMENT = "# Part of "
 #: The formulas of a rateParam that FLAF reads and writes, by their sign.
 FORMULAS: dict[Literal[1, -1], str] = {1: "(@0-1)", -1: "(1-@0)"}
@@ -59,7 +59,7 @@ class CardText:
 
     path: Path
     says_blind: bool
-    #: The process that each part belongs to.
+    #: Maps each process named after a `# Part of` comment's colon to the one it is reported with.
     part_of: dict[str, str] = field(default_factory=dict)
     #: The last line of the header with each keyword.
     header: dict[str, Line] = field(default_factory=dict)
@@ -72,7 +72,7 @@ class CardText:
     nuisances: list[Line] = field(default_factory=list)
 
     def check_count(self, keyword: str, found: int, what: str) -> None:
-        """Compares `found` with what the imax, jmax or kmax line declares."""
+        """Raises CardError if the imax, jmax or kmax line declares another count than `found`."""
         line = self.header.get(keyword)
         if line and line.words[1] != "*" and line.value(line.words[1], "a count or *") != found:
             line.refuse(f"{keyword} is {line.words[1]}, but the card has {found} {what}.")

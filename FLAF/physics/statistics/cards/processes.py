@@ -105,7 +105,7 @@ class CardProcesses:
         return counts
 
     def add_shape(self, line: Line, column: Column, numbers: list[float]) -> bool:
-        """Adds a nuisance's templates. Returns False for a `shape?` without any: an lnN."""
+        """Adds a nuisance's templates. Returns False if a `shape?` has none, and so is an lnN."""
         name, sample = line.words[0], self.samples[column]
         source = self._files.line_of(column.channel, column.process)
         pair: list[Bins] = []
@@ -135,7 +135,7 @@ class CardProcesses:
         return True
 
     def add_gamma(self, line: Line, column: Column, events: Parameter, weight: float) -> None:
-        """Makes a process's yield the parameter `events` times `weight`."""
+        """Applies a gmN: the process's yield becomes the parameter `events` times `weight`."""
         sample, where = self.samples[column], f"{column.process} in {column.channel}"
         if column in self._weights:
             line.refuse(f"{where} has a gmN already.")

@@ -22,7 +22,7 @@ class RebinnedChannel:
     """The histograms of a channel in their final bins."""
 
     eras: Eras
-    #: Which bins were joined.
+    #: Notes for the user on which bins were joined.
     notes: list[str]
     grid: Grid | None
 
@@ -38,7 +38,7 @@ def binned(settings: CardSettings, inputs: Mapping[str, Eras]) -> list[RebinnedC
     notes: list[list[str]] = [[] for _ in wanted]
 
     def background(n: int) -> Background:
-        """Returns the backgrounds that the card will have."""
+        """Returns the sum of channel n's backgrounds, without those of no positive yield."""
         total, channel = shown[n].total(), wanted[n]
         each = [
             (values, variances_of(channel, total, process))
@@ -114,7 +114,7 @@ def _listed(edges: Bins) -> str:
 
 
 def supported_bins(background: Bins) -> list[int]:
-    """Returns the first bin of each group, such that every group expects some background.
+    """Groups bins so that each group expects some background, and returns each one's first bin.
 
     A bin without background would pass for a perfectly clean one, when it only lacks simulated
     events. Such a bin joins the next, and those at the end join the last group. The sum of all

@@ -89,7 +89,7 @@ def sample_of(
 def smoothed(
     settings: CardSettings, channel: ChannelSettings, sample: Sample, grid: Grid | None
 ) -> tuple[Sample, set[str]]:
-    """Smooths the shapes that `statistics.shapes` asks for, and names those that cannot be."""
+    """Smooths the shapes that `statistics.shapes` asks for. Also returns the names that failed."""
     names = {
         label: name
         for name, shape in settings.shapes.items()
@@ -144,7 +144,7 @@ def repaired(sample: Sample) -> tuple[Sample, list[str]]:
 
 
 def _without_negatives(values: Bins) -> Bins:
-    """Returns bins of positive sum with the negative ones at zero, and with the same sum."""
+    """Sets negative bins to zero, and scales the others to keep the sum, which must be positive."""
     positive = np.maximum(values, 0)
     scaled: Bins = positive * (values.sum() / positive.sum())
     return scaled
@@ -157,13 +157,7 @@ def parts_of_estimate(
 
     The estimate is data minus simulation. If the fit scales a subtracted process by k, the estimate
     changes by k - 1 times a slope. A template cannot be negative, so the bins that rise with k form
-    one sample, and those that fall another.
-
-    Args:
-        settings: The settings of the card.
-        channel: The channel of the estimate.
-        shown: The channel's histograms.
-        estimate: The finished sample of any process. Only an estimate has parts.
+    one sample, and those that fall another. For any other kind of process nothing is yielded.
     """
     sums = shown.processes[estimate.name]
     if not (subtracted := probed(sums.variations)):

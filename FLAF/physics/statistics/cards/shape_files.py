@@ -57,7 +57,7 @@ class ShapeFiles(ExitStack):
     def variation(
         self, line: Line, channel: str, process: str, systematic: str
     ) -> tuple[Bins | None, str]:
-        """Returns the contents of a varied template or None if there is none, and its address."""
+        """Returns a varied template's bins, or None if absent, and its location for messages."""
         key, where = self._find(line, channel, process, systematic)
         if key is None:
             return None, where

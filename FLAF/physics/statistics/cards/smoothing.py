@@ -9,7 +9,7 @@ from FLAF.physics.statistics.model import Bins, Grid, Sample
 
 
 def smoothed_shapes(sample: Sample, names: Sequence[str], grid: Grid | None) -> Bins:
-    """Returns the smoothed down and up templates of each named shape in turn, as template x bin."""
+    """Returns the smoothed templates of the named shapes, a row each: down, up, down, up, ..."""
     templates = np.reshape([sample.shapes[name] for name in names], (-1, len(sample.values)))
     ratios = np.repeat([sample.shape_variances.get(name, 1.0) for name in names], 2)
     return smooth(sample.values, sample.variances, templates, ratios, grid)
@@ -42,7 +42,7 @@ def smooth(
     if len(differences) < 2:
         return templates
     _, singular, modes = np.linalg.svd(differences)
-    # The modes after these are straight along each axis, and cost nothing.
+    # The modes beyond `rank` are straight along each axis, so the penalty leaves them alone.
     rank = int((singular > 1e-12 * singular[0]).sum())
     roughness = np.append(singular[:rank] ** 2, np.zeros(size - rank))
     steps = np.unique(np.geomspace(1, rank, 12).astype(int))

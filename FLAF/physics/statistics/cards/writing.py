@@ -104,7 +104,7 @@ def _entry(sample: Sample, name: str) -> str:
 
 
 def workspace(model: Model) -> dict[str, Any]:
-    """Returns the HistFactory JSON that is nearest to a model from `build_model`."""
+    """Returns a model from `build_model` as pyhf's HistFactory JSON, as closely as that allows."""
     scale = rough_limit(model)
     parameters = [{"name": SIGNAL_STRENGTH, "inits": [scale], "bounds": [[0.0, 100 * scale]]}] + [
         {"name": one.name, "inits": [one.start], "bounds": [list(one.range)]}

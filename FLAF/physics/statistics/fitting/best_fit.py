@@ -22,10 +22,11 @@ Result = TypeVar("Result")
 
 #: Two fits whose -2 ln L differ by less than this are equally good.
 SAME_DEVIANCE = 2e-3
-# How many one-sided nuisances are tried with their other sign.
+# A nuisance is one-sided if its up and down variations move the yields the same way. It can have a
+# minimum at either sign, so up to this many are "mirrored": refitted from the opposite sign.
 _MIRRORED_IN_BEST_FIT, _MIRRORED_IN_PROFILE = 50, 3
-# A second minimum needs a downward bend about as strong as the nuisance's usual curvature. One is
-# looked for from this share of it.
+# A second minimum needs a `Likelihood.concavity` about as large as the nuisance's usual curvature.
+# A nuisance is mirrored if the ratio of the two exceeds this.
 _CONCAVE = 0.4
 ADVICE = "Look for shape variations that are mostly noise, and smooth them or use wider bins."
 
@@ -34,8 +35,6 @@ class Fit:
     """The best fit of one observation, and the other minima that were met on the way to it.
 
     Args:
-        likelihood: The function to minimise.
-        data: The observation that is fitted.
         fixed: Which parameters are held at their values in `data.centres`, or in the first start.
         positive: Whether the signal strength is kept at zero or above.
         starts: Values to start from, besides the centres of the constraints.
@@ -79,10 +78,10 @@ class Fit:
         known: Point | None = None,
         reach: Bins | None = None,
     ) -> Point:
-        """Returns the lowest of a `known` minimum and those that these starts lead to.
+        """Minimises from each start, and returns the lowest minimum, which may be the `known` one.
 
-        A start is given up once it is within `reach` of the known minimum in every parameter.
-        Minima in the fit's own ranges are added to `minima`.
+        A start is given up once it is within `reach` of the known minimum in every parameter. If
+        `low` is the fit's own array, and not a profile's, new minima are added to `minima`.
         """
         ends = [(known, True)] if known else []
         is_global = low is self.low
@@ -115,7 +114,7 @@ class Fit:
         return found[0]
 
     def mirrored(self, point: Point, low: Bins, high: Bins) -> Point:
-        """Refits with each one-sided nuisance on its other side, and returns the lowest point."""
+        """Refits from the other sign of each one-sided nuisance, and returns the lowest point."""
         most = _MIRRORED_IN_BEST_FIT if low is self.low else _MIRRORED_IN_PROFILE
         for _ in range(5):
             before = point

@@ -1,7 +1,8 @@
 """The yield of each process in each bin as a function of the parameters, with its derivatives.
 
-The interpolation is Combine's. A *cell* is one bin of one sample, and its yield is the sample's
-*norm* times the cell's *form*. Cells are ordered by channel, then sample, then bin.
+The interpolation is Combine's. A *cell* is one bin of one sample. Its yield is the sample's *norm*,
+the product of its rate factors, times the cell's *form*, its content after template morphing. Cells
+are ordered by channel, then sample, then bin.
 """
 
 from dataclasses import dataclass
@@ -28,9 +29,9 @@ class Yields:
     #: The derivative of each norm, as parameter x sample.
     norm_slopes: Bins
     forms: Bins
-    #: The derivative of each form by its value before clipping.
+    #: The derivative of each form with respect to its value before it was clipped at zero.
     form_slopes: Bins
-    #: The derivative of each morphing term by its parameter.
+    #: The derivative of each morphing term (see `_morphing_rows`) with respect to its parameter.
     term_slopes: Bins
 
 
@@ -113,9 +114,10 @@ class Expectation:
         self._multipliers, self._signs, self._offsets = table.T
 
     def _morphing_rows(self, channel: Channel) -> dict[tuple[int, float], Bins]:
-        """The coefficients, as sample x bin, of each term (parameter t, stretch a).
+        """Returns the coefficients, as sample x bin, of each term that morphing adds to the forms.
 
-        A term is t s(a t), or t itself where the stretch is 0.
+        A term's key is (index of the parameter t, stretch a). Its value is `smooth_abs(t, a)`, or t
+        itself if a is 0.
         """
         rows: dict[tuple[int, float], Bins] = {}
         for p, sample in enumerate(channel.samples):
@@ -166,7 +168,7 @@ class Expectation:
         return Yields(norms, slopes[:-1], forms, form_slopes, term_slopes)
 
     def gradient(self, yields: Yields, by_norm: Bins, by_form: Bins) -> Bins:
-        """Returns a function's gradient by the parameters, given that by the norms and forms."""
+        """Applies the chain rule: from derivatives by norms and forms to those by parameters."""
         gradient: Bins = yields.norm_slopes @ by_norm
         if self._morphings:
             mean = self._keeps_rate * self.per_sample(by_form * yields.forms) / self._rates
@@ -205,11 +207,9 @@ class Expectation:
         return effects
 
     def per_sample(self, cells: Bins) -> Bins:
-        """Returns the sum over the cells of each sample."""
         return sum_by(self.sample_of_cell, cells, len(self._rates))
 
     def per_bin(self, cells: Bins) -> Bins:
-        """Returns the sum over the cells of each bin."""
         return sum_by(self.bin_of_cell, cells, self.bin_count)
 
 
@@ -219,7 +219,7 @@ def sum_by(groups: Indices, values: Bins, count: int) -> Bins:
 
 
 def smooth_abs(t: Bins, stretch: Bins | float) -> tuple[Bins, Bins]:
-    """Returns t s(stretch t) and its derivative. s is Combine's smooth step from -1 to 1."""
+    """Returns |t| rounded off at 0, t s(stretch t), and its slope. s is Combine's smooth step."""
     x = np.minimum(np.maximum(stretch * t, -1.0), 1.0)
     x2 = x * x
     step = x * (x2 * (3 * x2 - 10) + 15) / 8

@@ -15,7 +15,7 @@ class Observation:
     """The counts and the centres of the constraints: real data, Asimov data or a toy."""
 
     counts: Bins
-    #: For each parameter. Where there is no constraint, it is only the start of a fit.
+    #: The centre of each parameter's constraint. For a free one it is only the start of a fit.
     centres: Bins
     bin_centres: BinParameters
     #: Whether the MC-statistics parameters are held at their centres.
@@ -35,7 +35,7 @@ class Point:
     bins: BinSolution
 
     def asimov(self) -> Observation:
-        """Returns the observation that this point describes exactly."""
+        """Returns the Asimov data of this point: the observation that it describes exactly."""
         return Observation(self.bins.expected, self.values, self.bins.parameters)
 
 
@@ -55,7 +55,7 @@ class Likelihood:
         starts = np.array([one.start for one in parameters], dtype=float)
         self.mc_statistics = McStatistics(model, self.expectation, self.expectation.at(starts))
         counts = np.concatenate([channel.observed for channel in model.channels], dtype=float)
-        #: What the card holds.
+        #: The card's data, with each constraint centred on its pre-fit value.
         self.observed = Observation(counts, starts, self.mc_statistics.nominal)
 
     def prefit_asimov(self, strength: float) -> Observation:

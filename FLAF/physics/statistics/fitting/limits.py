@@ -28,7 +28,6 @@ class Limit:
     best_fit_interval: tuple[float, float] | None = None
 
     def times(self, factor: float) -> "Limit":
-        """Returns the limits multiplied by `factor`, such as a cross section."""
         each = (*self.expected, self.observed)
         *expected, observed = (None if one is None else factor * one for one in each)
         return Limit(tuple(expected), observed)
@@ -37,13 +36,9 @@ class Limit:
 def asymptotic_limit(likelihood: Likelihood, confidence_level: float = 0.95) -> Limit:
     """Computes CLs limits with the test statistic q-tilde.
 
-    Args:
-        likelihood: The model and its data. A blind model gets expected limits only, from the
-            pre-fit backgrounds. Otherwise they come from the background-only fit to data.
-        confidence_level: For example 0.95.
-
-    Raises:
-        FitError: If a fit does not converge or the median or the observed limit does not exist.
+    A blind model gets expected limits only, from the pre-fit backgrounds. Otherwise the expected
+    limits come from the background-only fit to data. Raises FitError if a fit does not converge, or
+    if the median or the observed limit does not exist.
     """
     alpha, blind = 1 - confidence_level, likelihood.model.blind
     asimov = likelihood.prefit_asimov(0.0)

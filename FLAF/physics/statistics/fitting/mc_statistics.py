@@ -23,9 +23,9 @@ _SOFTNESS_IF_EMPTY, _SOFTNESS = 1e-4, 1e-6
 class BinParameters:
     """Values of the MC-statistics parameters, or the centres of their constraints."""
 
-    #: In standard deviations, for each bin. It acts where all processes share one Gaussian.
+    #: The pull of each bin's one Gaussian, in the bins where all processes share it.
     shared: Bins
-    #: In standard deviations, for each cell with a Gaussian of its own.
+    #: The pull of each cell (one process in one bin) that has a Gaussian of its own.
     gaussian: Bins
     #: The factor on each cell with a Poisson constraint.
     poisson: Bins
@@ -42,13 +42,13 @@ class BinSolution:
     variance: Bins
     #: -ln L of the constraints.
     penalty: float
-    #: Each cell's yield, with its share of the MC-statistics shifts, over its sample's norm.
+    #: Each cell's yield after the MC-statistics shifts, divided by its sample's norm.
     by_norm: Bins
     #: Each cell's Poisson factor, or 1.
     factors: Bins
 
     def curvature(self, counts: Bins, variance: Bins) -> Bins:
-        """Returns the curvature of -ln L by each bin's yield, given the yield's own variance."""
+        """Returns d²(-ln L)/dy² for each bin's yield y, if MC statistics give y this `variance`."""
         squared = (1 - self.tension) ** 2
         return squared / (counts + squared * variance + 1e-150)
 

@@ -23,7 +23,7 @@ class FittedParameter:
     """A nuisance or a free normalisation after the fit."""
 
     value: float
-    #: Where its profile is within 1 of the minimum of -2 ln L, or the end of its range.
+    #: The range in which its profiled -2 ln L is within 1 of the minimum, cut at its bounds.
     interval: Pair
     #: How the best signal strength changes when it is fixed at each end of the interval.
     impact: Pair
@@ -74,7 +74,7 @@ def measure(fit: Fit) -> Measurement:
         return best - low, high - best
 
     def removed(rest: Pair) -> Pair:
-        # The root would turn the last digit of an interval into percents.
+        # The square root would turn a rounding error of the intervals into an error of percents.
         pairs = zip(total, rest, strict=True)
         down, up = (sqrt(a**2 - b**2) if b < (1 - 2e-4) * a else 0.0 for a, b in pairs)
         return down, up

@@ -39,18 +39,10 @@ def minimise(
     tolerance: float = PRECISE,
     give_up: Callable[[Bins], bool] = lambda values: False,
 ) -> tuple[Point, bool]:
-    """Descends from `start` to the nearest minimum.
+    """Descends from `start`, and returns the lowest point found and whether it is a minimum.
 
-    Args:
-        likelihood: The function to minimise.
-        data: The observation that is fitted.
-        start: The first values of the parameters.
-        low, high: Their ranges. A parameter is fixed where the two are equal.
-        tolerance: `PRECISE` or `ROUGH`.
-        give_up: Says whether the fit has reached values from which it need not go on.
-
-    Returns:
-        The lowest point that was found, and whether the fit converged there.
+    Each parameter stays between `low` and `high`, and is fixed where the two are equal. `tolerance`
+    is `PRECISE` or `ROUGH`. The fit stops early, unconverged, if `give_up(values)` is true.
     """
     point = likelihood.at(np.clip(start, low, high), data)
     free, boxed = low < high, likelihood.poisson.copy()
@@ -83,10 +75,10 @@ def covariance_axes(curvature: Bins, free: Mask) -> Bins:
 
 
 def _whitened(curvature: Bins, free: Mask, boxed: Mask) -> tuple[Bins, NDArray[np.intp]]:
-    """Returns axes, as parameter x axis, along which the curvature is about 1.
+    """Returns directions in parameter space, as columns, along which the curvature is about 1.
 
-    A `boxed` parameter changes along one axis only, so that its range is a range on that axis.
-    Those axes come last, and the indices of their parameters are returned too.
+    A `boxed` parameter is one whose bounds must be enforced. It changes along one direction only,
+    so that its bounds apply there. Those directions come last, and their parameters are returned.
     """
     last = np.flatnonzero(free & boxed)
     order = np.concatenate([np.flatnonzero(free & ~boxed), last])

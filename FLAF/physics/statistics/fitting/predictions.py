@@ -66,12 +66,9 @@ def postfit_axes(fit: Fit) -> tuple[Bins, bool]:
 
 
 def predictions(fit: Fit, axes: Bins, sums: Mapping[str, Sequence[str]]) -> dict[str, Prediction]:
-    """Computes the yields before and after a fit.
+    """Computes the yields before and after a fit, given its `postfit_axes`.
 
-    Args:
-        fit: The fit.
-        axes: Its `postfit_axes`.
-        sums: The names of the channels that make up each prediction.
+    `sums` maps the name of each prediction to the channels that are added up in it.
     """
     likelihood = fit.likelihood
     by_name = {channel.name: channel for channel in likelihood.model.channels}
@@ -82,7 +79,7 @@ def predictions(fit: Fit, axes: Bins, sums: Mapping[str, Sequence[str]]) -> dict
     widths[likelihood.poisson] = np.sqrt(nominal.centres[likelihood.poisson])
     prior = np.diag(widths)[:, likelihood.constrained]
     start = likelihood.at(np.maximum(nominal.centres, likelihood.low), nominal)
-    # Whole standard deviations, since a one-sided variation has no slope at its centre.
+    # Step by a whole sigma: if up and down move a yield the same way, its slope at 0 vanishes.
     prefit = rows.yields(start, nominal, prior, 1.0)
     postfit = rows.yields(fit.best, fit.data, axes, _STEP)
     ends = np.cumsum([len(channel.observed) for channel in by_name.values()])
@@ -99,7 +96,7 @@ def predictions(fit: Fit, axes: Bins, sums: Mapping[str, Sequence[str]]) -> dict
 
 
 class _ReportedSums:
-    """The sums of cells that are reported: each bin of each yield, followed by its total."""
+    """Adds up the model's cells to the reported yields: for each, its bins and then its total."""
 
     def __init__(self, fit: Fit, sums: Mapping[str, Sequence[Channel]]) -> None:
         self._likelihood = likelihood = fit.likelihood

@@ -41,7 +41,7 @@ class Profile:
         """Returns the fit with the parameter fixed at `value`, not yet checked."""
         if value not in self._points:
             nearest = min(self._points, key=lambda known: abs(known - value))
-            # The other parameters follow their correlations, but not beyond where those hold.
+            # Start the other parameters where their correlations predict, for up to 3 sigma.
             step = np.clip((value - nearest) / self.width, -3, 3) / self.width
             start = self._points[nearest].values + step * self._column
             try:
@@ -56,7 +56,7 @@ class Profile:
         return max(self.at(value).deviance - self._fit.best.deviance, 0.0)
 
     def check(self, value: float) -> bool:
-        """Checks the point at `value`. Returns False if that replaced it by a lower one."""
+        """Refits at `value` from other starts. Returns False if that found a lower point."""
         point = self.at(value)
         if value in self._checked:
             return True
@@ -73,7 +73,7 @@ class Profile:
         return False
 
     def checked_rise(self, value: float) -> float:
-        """Returns `rise` of the checked point."""
+        """Returns `rise(value)`, after `check` has looked for a lower minimum there."""
         self.check(value)
         return self.rise(value)
 
@@ -111,7 +111,7 @@ class Profile:
         return self.crossing(1.0, -1, tolerance), self.crossing(1.0, +1, tolerance)
 
     def scan(self, values: Sequence[float]) -> list[float]:
-        """Returns the rise at each value. No point can be lowered by starting from a neighbour."""
+        """Returns the rise at each value, refitting from neighbours until no point gets lower."""
         for value in sorted(values, key=lambda value: abs(value - self.centre)):
             self.at(value)
         for value in sorted(values, key=lambda value: -abs(value - self.centre)):
@@ -214,7 +214,7 @@ def solve(
 
 
 def why_unbounded(model: Model) -> str:
-    """Returns what lets a model's signal vanish at any strength, and the remedy."""
+    """Returns, for a message, why no signal strength can be excluded, and the remedy."""
     if (events := model.effective_signal_events) < FEW_SIGNAL_EVENTS:
         return (
             f"The signal has only {events:.3g} effective simulated events in the fitted bins, so "

@@ -80,13 +80,13 @@ def best_fit(likelihood: Likelihood, settings: FitSettings, shares: Iterable[Fit
 def compute_share(
     fit: Fit, settings: FitSettings, number: int, count: int, progress: Progress
 ) -> FitShare:
-    """Computes every `count`-th impact and toy, starting with `number`."""
+    """Computes job `number`'s share, of `count`: every `count`-th impact and toy."""
     floating = [name for k, name in enumerate(fit.likelihood.names) if fit.low[k] < fit.high[k]]
     names = floating[1:][number::count] if settings.impacts else []
     parameters: dict[str, FittedParameter] = {}
     measured_from: dict[str, float] = {}
-    # A profile can come upon a lower minimum. The round goes on from there, and the next round
-    # repeats what was measured before that.
+    # Computing an impact can find a lower best fit. The loop then goes on from the new one, and
+    # afterwards repeats the impacts that were measured from the old.
     while left := [name for name in names if measured_from.get(name) != fit.best.deviance]:
         for done, name in enumerate(left, 1):
             parameters[name] = fit.settled(partial(impact, fit, name))
@@ -110,12 +110,9 @@ def complete_fit(
     """Fits a model, and assembles all results.
 
     Args:
-        likelihood: The model and its data.
-        settings: What to compute.
         shares: All shares of the impacts and toys, if jobs have computed them. One that started
             from a minimum that is not the lowest is computed again.
         sums: The channels that are added up in each prediction. By default, each stands alone.
-        progress: Is called as the work goes on.
 
     Raises:
         FitError: If a fit does not converge, or the data do not bound a parameter.
@@ -191,7 +188,7 @@ def _notes(fit: Fit, exact_covariance: bool, goodness: GoodnessOfFit) -> Iterato
 
 
 def _moved_estimates(fit: Fit) -> Iterator[str]:
-    """Names the backgrounds from data that the fit has moved far, through what they subtract."""
+    """Notes each background from data that changes much as the fit scales what it subtracts."""
     values = dict(zip(fit.likelihood.names, fit.best.values.tolist(), strict=True))
     for channel in fit.likelihood.model.channels:
         for whole in channel.samples:

@@ -193,14 +193,10 @@ FIGURES: dict[str, Callable[[Results, Heading, Sequence[Path]], None]] = {
 def plot_prediction(
     results: Results, name: str, when: str, settings: PlotSettings, targets: Sequence[Path]
 ) -> None:
-    """Draws one prediction of a fit.
+    """Draws the pre-fit or post-fit distribution of a channel, from the content of fit.json.
 
-    Args:
-        results: The content of fit.json.
-        name: The channel, or the category whose channels are added up.
-        when: "prefit", where the signal is a line, or "postfit", where it is in the stack.
-        settings: The titles, axes and styles.
-        targets: The files to write.
+    `name` is a channel, or a category whose channels are added up. `when` is "prefit", where the
+    signal is a line, or "postfit", where it is in the stack.
     """
     if results["blind"]:
         simulated = (style for style in settings.styles if style.role != "data")

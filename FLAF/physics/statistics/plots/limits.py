@@ -70,11 +70,8 @@ def plot_scan(
         values: The parameter at each point, in rising order.
         limits: The limits at each point: in pb, or on the strength without `cross_sections`.
         cross_sections: The predicted cross sections, in pb.
-        confidence_level: The confidence level of the limits.
         section: The titles and scales of the axes.
-        caption: What the signal is.
-        heading: The line above the frame.
-        targets: The files to write.
+        caption: The signal's name, printed in the frame.
     """
     expected, observed, least, most = _arrays(limits)
     figure = PlotFigure(figsize=(10, 10))
@@ -111,7 +108,7 @@ def plot_scan(
 
 
 def _arrays(limits: Sequence[Limit]) -> tuple[Bins, Bins, float, float]:
-    """Returns the expected and observed limits, and their range. An open band ends far above it."""
+    """Returns the expected and observed limits, and their range. An open band ends off the plot."""
     every = np.array([[*limit.expected, limit.observed] for limit in limits], dtype=float)
     least, most = float(np.nanmin(every)), float(np.nanmax(every))
     return np.nan_to_num(every[:, :-1], nan=100 * most**2 / least), every[:, -1], least, most
