@@ -13,7 +13,7 @@ CROSS_SECTIONS = {"DY": 50.0, "TT": 10.9, "ggH": 0.01136, "VBF": 0.000887}
 @dataclass(frozen=True)
 class Era:
     name: str
-    #: In 1/pb, of the certified sections.
+    #: The integrated luminosity of the certified luminosity sections, in 1/pb.
     luminosity: float
     runs: tuple[int, ...]
     #: The mean number of interactions per crossing, in the pseudo-data.
@@ -36,7 +36,7 @@ class ToySample:
 
     name: str
     process: str
-    #: Whether its number of events scales with the era's luminosity.
+    #: The number of events to generate, per 1/pb of the era's luminosity.
     events_per_inverse_pb: float
     files: int = 1
     min_partons: int = 0

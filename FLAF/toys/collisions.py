@@ -37,7 +37,7 @@ PROCESSES = {
 
 @dataclass(frozen=True)
 class ToyObjects:
-    """Toy muons or jets, with one row per event. An empty slot has a pt of zero."""
+    """Toy muons or jets, as tables with a row per event. A pt of zero means no object."""
 
     pt: Floats
     eta: Floats
@@ -57,7 +57,7 @@ class Collisions:
 
     @property
     def partons(self) -> NDArray[np.int64]:
-        """The parton count of a generator with up to two in its matrix element."""
+        """The number of jets, capped at two, which stands in for LHE_NpNLO."""
         return np.asarray(np.minimum(np.count_nonzero(self.jets.pt, axis=1), 2))
 
 

@@ -18,7 +18,7 @@ PILEUP_EDGES = np.arange(100.0)
 SIMULATED_PILEUP = 40.0
 MUON_EDGES = (-2.4, -1.2, 1.2, 2.4)
 JET_EDGES = (-5.2, -2.5, -1.3, 1.3, 2.5, 5.2)
-#: A jet's relative resolution is this over the square root of its pt, and a constant term.
+#: A jet's relative resolution is JET_STOCHASTIC / sqrt(pt) and JET_CONSTANT in quadrature.
 JET_STOCHASTIC, JET_CONSTANT = 0.9, 0.05
 
 _JET_RESPONSE = np.array([0.8, 0.86, 0.92, 0.86, 0.8])
@@ -29,13 +29,13 @@ _JET_UNCERTAINTY = np.array([0.05, 0.03, 0.02, 0.03, 0.05])
 
 @dataclass(frozen=True)
 class Conditions:
-    """The response of the toy detector. Each array has one value per bin of its edges."""
+    """The response of the toy detector. Each array has a value per bin of pileup or eta."""
 
     pileup: Floats
     muon_efficiency: Floats
     #: Raw pt over true pt.
     jet_response: Floats
-    #: The factor on the resolution.
+    #: The jet resolution, over that in the simulation.
     jet_widening: Floats
 
 

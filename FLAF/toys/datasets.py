@@ -49,7 +49,7 @@ def simulated_file(era: Era, sample: ToySample, number: int) -> Trees:
             "event": (1 + events).astype(np.uint64),
             "genWeight": weights,
             **reconstruct(rng, collisions, simulated(), with_truth=True),
-            # It tells apart the events of a sample and its extension, whose numbers overlap.
+            # A sample and its extension repeat event numbers. This branch tells them apart.
             "Generator_x1": rng.beta(1, 20, size).astype(np.float32),
         },
         "Runs": {

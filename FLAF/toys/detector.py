@@ -1,4 +1,4 @@
-"""What a toy detector makes of collisions, as the branches of NanoAOD."""
+"""Simulates a toy detector: turns collisions into the branches of NanoAOD."""
 
 from typing import Any
 
@@ -137,7 +137,7 @@ def _jet_collections(
 
 
 def _scale_weights(collisions: Collisions) -> Any:
-    """Return LHEScaleWeight, with muR and muF at 0.5, 1 and 2. muR affects the jets."""
+    """Return LHEScaleWeight, for muR and muF at 0.5, 1 and 2. muR's effect grows with jet pt."""
     renormalisation, factorisation = np.mgrid[-1:2, -1:2].reshape(2, 9)
     slope = 0.02 + 0.05 * np.log1p(collisions.jets.pt.sum(axis=1, keepdims=True) / 50)
     forward = 0.012 * np.minimum(abs(collisions.muons.eta.mean(axis=1, keepdims=True)), 4)
@@ -155,7 +155,7 @@ def _pdf_weights(collisions: Collisions) -> Any:
 
 
 def _collection(present: NDArray[np.bool_], by_pt: bool = False, **fields: NDArray[Any]) -> Any:
-    """The present slots of each row, as lists of records."""
+    """Turn tables with a row per event into lists of objects, keeping the entries `present`."""
     slots = np.arange(present.size).reshape(present.shape)
     if by_pt:
         slots = np.take_along_axis(slots, np.argsort(-fields["pt"], axis=1), axis=1)

@@ -34,7 +34,7 @@ class _TaggedJets:
         self._inputs["flavor"] = self.flavour
 
     def flat(self, values: Any, name: str) -> Array:
-        """Return an array with a value per jet, end to end."""
+        """Return the values of all jets end to end. Raise unless there is one for each jet."""
         numbers = numbers_of(values)
         if numbers is None or numbers.valid is not None or not self.lists.same(numbers.lists):
             raise AnalysisError(f"{name} must have one value for each of the jets.")
@@ -128,7 +128,7 @@ def btag_shape(
 
 
 def _jes_sources(events: Any, table: Correction) -> dict[str, str]:
-    """Return the file's source for each shift of the jet energy scale that it has one for."""
+    """Map each JES shift to its source in the b-tag file. Shifts without one are left out."""
     found, keys = {}, table.keys("systematic")
     for shift in (name for name in shifts_of(events) if name.startswith("JES_")):
         own = shift.removeprefix("JES_").removeprefix("Regrouped_")
@@ -166,7 +166,7 @@ def btag_working_point(
         light: The correction for other jets, such as "deepJet_light".
         working_point: As the file names it, such as "M".
         tagged: For each jet, whether it passes the working point.
-        efficiency: For each jet, the chance of that in the simulation.
+        efficiency: For each jet, the probability of being tagged in the simulation.
         sources: The uncertainties. Each is named `<prefix>_bc_<source>` and
             `<prefix>_light_<source>`. The source "total" stands for the file's `up` and `down`.
         prefix: The start of the variations' names.

@@ -27,7 +27,7 @@ RESIDUAL_LEVEL = "L2L3Residual"
 # JME's rules for Run 3. A jet in this range of |eta| is smeared only if it has a generated match.
 RUN3_START = 2022
 HORN_ETA = (2.5, 3.0)
-# In the data of this year and range of |eta|, a softer jet takes the residual of this pt.
+# In this year's data and range of |eta|, jets below FROZEN_PT get the residual at FROZEN_PT.
 FROZEN_YEAR, FROZEN_ETA, FROZEN_PT = 2024, (2.0, 2.5), 30.0
 # The data's year comes after `UL` or `Prompt`, as in Summer24Prompt25, or else after the season.
 _YEARS = (r"(?:UL|Prompt)(\d\d)", r"(?:Spring|Summer|Fall|Autumn|Winter)(\d\d)")
@@ -35,16 +35,19 @@ _YEARS = (r"(?:UL|Prompt)(\d\d)", r"(?:Spring|Summer|Fall|Autumn|Winter)(\d\d)")
 
 @dataclass(frozen=True)
 class JetTags:
-    """Which corrections of a JERC `file` apply: their names are `<tag>_<level>_<algorithm>`.
+    """Names the jet corrections to apply, which JME calls `<tag>_<level>_<algorithm>`.
 
-    `jec` is the tag of the energy corrections, and `jer` that of the resolution.
+    Args:
+        file: JME's `jet_jerc.json.gz`.
+        jec, jer: The tags of the energy corrections, and of the resolution for smearing.
+        algorithm: The kind of jet, as the file names it.
+        year: The year of data taking. By default it is read from the tags.
     """
 
     file: str | Path
     jec: str
     jer: str | None = None
     algorithm: str = "AK4PFPuppi"
-    #: The year of the data, for tags that do not tell it as JME's do.
     year: int | None = None
 
     @property
@@ -74,7 +77,7 @@ class FlatJets:
         return np.asarray(values)[self.lists.parents]
 
     def branches(self, **fields: Floats) -> dict[str, Any]:
-        """Return new values of some fields as a correction or a shift must give them."""
+        """Return new flat values of `fields` as the dict of branches that a shift returns."""
         return {
             f"{self._collection}_{field}": Values(Numbers(values, self.lists))
             for field, values in fields.items()
@@ -112,13 +115,13 @@ class Calibration:
         return pt
 
     def energy(self, level: str, pt: Floats, among: Any = slice(None)) -> Floats:
-        """Return a correction level or an uncertainty source for the jets `among`, of this pt."""
+        """Evaluate a JEC level or uncertainty source for the jets `among`, whose pt is `pt`."""
         return self._evaluate(self.tags.jec, level, pt, among)
 
     def smearing(self, pt: Floats, signs: tuple[int, ...]) -> list[Floats]:
         """Return the factor on the corrected pt for each sign: 0 is nominal, +1 up and -1 down.
 
-        A jet with a generated match is moved away from it; any other by a random number.
+        A matched jet's difference from the generated pt is scaled; other jets get Gaussian noise.
         """
         if self.tags.jer is None:
             raise AnalysisError(
@@ -161,7 +164,7 @@ class Calibration:
     ) -> Floats:
         jets, events, table = self.jets, self.jets.events, self._table(tag, level)
         if not (finite := np.isfinite(pt)).all():
-            # Reconstruction rarely gives a jet without a pt. It stays so, and passes no cut.
+            # Now and then a jet's pt is not finite. It gets NaN, and so passes no cut.
             values, among = np.full(len(pt), np.nan), np.arange(jets.lists.size)[among][finite]
             values[finite] = self._evaluate(tag, level, pt[finite], among, **texts)
             return values

@@ -17,7 +17,7 @@ LINE = "[0]*max(min(x,[3]),[2])+[1]"
 
 
 class _SharedBins:
-    """The bins of two inputs. It remembers the last two requests: hard jets and soft jets."""
+    """Finds bins in two inputs. It caches two results: one for Jet, and one for CorrT1METJet."""
 
     def __init__(self, outer: tuple[float, ...], inner: tuple[float, ...]) -> None:
         self._outer, self._inner = np.array(outer[1:-1], float), np.array(inner[1:-1], float)

@@ -34,7 +34,7 @@ def jet_id(events: Any, file: str | Path, name: str = "AK4PUPPI_Tight", jets: An
     def field(key: str) -> Any:
         return jets.chMultiplicity + jets.neMultiplicity if key == "multiplicity" else jets[key]
 
-    # The file's bins are cuts, and its flow says what lies beyond them, so nothing is counted.
+    # The file's bin edges are the ID's cuts, so a jet outside them is normal and not counted.
     return Lookup(events, table, counted=False)({key: field(key) for key in table.inputs}) > 0.5
 
 

@@ -55,9 +55,11 @@ def calibrate_jets(
 
 
 def shift_unclustered(producer: Producer, met: str) -> None:
-    """Add the shift `Unclustered`, for the energy in `met` that belongs to no jet or lepton.
+    """Add the shift `Unclustered`, for the energy in MET that belongs to no jet or lepton.
 
-    The change that NanoAOD stores is added to the MET as the producer has corrected it.
+    Args:
+        producer: The anaTupleDef's producer.
+        met: The MET, such as "PuppiMET". NanoAOD's change is added to its corrected value.
     """
 
     def shifted(events: Any, sign: int) -> dict[str, Floats]:
@@ -76,7 +78,7 @@ def shift_unclustered(producer: Producer, met: str) -> None:
 
 
 class _MetJets:
-    """The jets of one collection that enter MET when they have this `pt`."""
+    """The jets of one collection that enter type-1 MET, given their corrected `pt`."""
 
     def __init__(self, jets: FlatJets, pt: Floats) -> None:
         em_fraction = sum(jets[field] for field in ("chEmEF", "neEmEF", "EmEF") if field in jets)
@@ -90,7 +92,7 @@ class _MetJets:
         self._parents, self._events = jets.lists.parents[self.used], len(jets.lists)
 
     def added_momentum(self, change: Floats) -> Floats:
-        """Return the x and y momentum per event that this change in the used jets' pt adds."""
+        """Return the px and py that each event gains if its used jets' pt rises by `change`."""
         sums = [np.bincount(self._parents, change * axis, self._events) for axis in self._axes]
         return np.array(sums, np.float64)
 

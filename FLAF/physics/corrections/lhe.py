@@ -11,14 +11,14 @@ from FLAF.physics.kernels.lists import Floats, Mask
 from FLAF.physics.producer.api import Members, Varied
 from FLAF.physics.producer.view import title_of
 
-# Positions of (up, down) among nine weights: muF runs over 0.5, 1, 2 within each such muR.
+# Indices of (up, down) in LHEScaleWeight, where muR is 0.5, 1, 2, and muF the same within each.
 SCALES = {"muR": (7, 1), "muF": (5, 3)}
 BOTH_SCALES = {"muRmuF": (8, 0)}
 CENTRAL_SCALE = 4
 # The envelope leaves out the two points where the scales move in opposite directions.
 ENVELOPE = [0, 1, 3, 5, 7, 8]
 
-# By number of weights: whether the central member leads, and whether two alpha_s members trail.
+# By length of LHEPdfWeight: whether the central member is first, and two alpha_s ones are last.
 PDF_LAYOUTS = {
     members + central + 2 * alpha_s: (central, alpha_s)
     for members in (30, 40, 100)
@@ -74,12 +74,12 @@ def lhe_pdf(
 
     Args:
         events: The function's `events`.
-        method: The error type of the set, which the weights do not tell.
+        method: The PDF set's error type, "hessian" or "replicas". The weights do not tell it.
         allow_missing: Leave events without the weights unvaried. Otherwise they are an error.
 
     Returns:
-        The weights `pdf`, whose members are combined in each bin, and `alphaS`. One whose
-        members the events lack gives no systematic.
+        The weights `pdf`, whose members are combined in each bin, and `alphaS`. If the events
+        lack the members for either, that one gives no systematic.
     """
     if method not in ("hessian", "replicas"):
         raise AnalysisError(f"lhe_pdf takes the method 'hessian' or 'replicas', not {method!r}.")
@@ -133,7 +133,7 @@ def parton_shower(events: Any, *, allow_missing: bool = False) -> dict[str, Vari
 def _by_length(
     events: Any, branch: str, known: Collection[int], allow_missing: bool, placeholder: int = 0
 ) -> Iterator[tuple[Mask, Floats]]:
-    """Yield for each number of weights that occurs the events that have it and their weights."""
+    """Group events by their number of weights in `branch`. Yield each group's mask and table."""
     lengths, content = np.zeros(len(events), np.int64), np.empty(0)
     if branch in events:
         weights = events[branch]

@@ -16,13 +16,13 @@ from FLAF.physics.kernels.lists import Floats
 from FLAF.physics.kernels.numbers import Numbers
 from FLAF.physics.producer.view import times_repeated
 
-# From this many shifts in a batch on, it pays to look for the points that they leave alike.
+# In a batch of at least this many shifts, it pays to look up repeated inputs only once.
 MANY_SHIFTS = 4
 
 
 @dataclass(frozen=True)
 class Lookup:
-    """A correction, and what to do where it has no value."""
+    """Evaluates a correction, and clamps, uses a default or raises where it has no value."""
 
     events: Any
     table: Correction
@@ -30,9 +30,9 @@ class Lookup:
     default: float | None = None
     # Values that mark a bin without a measurement here, besides `tables.SENTINELS`.
     sentinels: tuple[float, ...] = ()
-    # Whether input that is out of range goes into the counters. It should do so only once.
+    # Whether to count out-of-range input. False if another lookup counts the same objects.
     counted: bool = True
-    # Whether the user's call has a `default` to suggest.
+    # Whether an error may suggest `default=`, which only some public functions take.
     offers_default: bool = True
 
     def __call__(self, inputs: Mapping[str, Any]) -> Any:
@@ -73,7 +73,7 @@ class Lookup:
         return adopted(ak.transform(at_numbers, *arrays, numpy_to_regular=True))
 
     def flat(self, inputs: Inputs, size: int) -> Floats:
-        """Look up strings and flat arrays of `size`. Inputs that it does not take are ignored."""
+        """Evaluate `size` points, given as strings and flat arrays. Extra inputs are ignored."""
         inputs = {name: self._typed(name, inputs[name]) for name in self.table.inputs}
         own_flow = not self.clamp and self.default is None
         locate, repeats = self.counted or not self.clamp, times_repeated(self.events) >= MANY_SHIFTS
@@ -159,7 +159,7 @@ def lookup(
         file: The file's path from the analysis folder.
         name: The correction; it can be left out if the file has only one.
         clamp: Take the nearest bin for input outside the bins, except for a run number. With
-            neither this nor `default`, such input gets what the file says. All cases are counted.
+            neither this nor `default`, the file's `flow` decides. Such input is always counted.
         default: The value for NaN input and sentinels such as -999, which are otherwise errors.
             Without `clamp`, it is also the value outside the bins.
         inputs: The inputs, by the names that the file has for them.

@@ -3,23 +3,23 @@
 from collections.abc import Iterator
 from typing import Any, Literal
 
-# Stands for the flow "error" in a compiled correction, which would otherwise raise for all inputs.
+# Replaces `flow: error`, with which one point outside the bins would make the whole lookup raise.
 NO_VALUE = -9.87e30
 # The names of an input that is a run number, in lower case and without underscores.
 RUN_INPUTS = ("run", "runnumber", "runnb")
 BINNINGS = ("binning", "multibinning")
 
-#: The first two give the correction's values. The others are 1 where they apply, and 0 elsewhere.
+#: The variants of a correction that are compiled. Outside the bins, "clamped" gives the nearest bin
+#: and "own flow" what the file says. The other two are masks: 1 for such a point, and else 0.
 Form = Literal["clamped", "own flow", "outside", "unknown run"]
 
 
 def is_run(name: str) -> bool:
-    """Tell whether an input of this name is a run number."""
     return name.lower().replace("_", "") in RUN_INPUTS
 
 
 def rewritten(node: Any, form: Form) -> Any:
-    """Return a node of a correction in one of the forms that are compiled."""
+    """Return a copy of `node` and all nodes below it, changed into the variant `form`."""
     kind = node["nodetype"] if isinstance(node, dict) else None
     if kind in BINNINGS:
         for name, low, high in _ranges(node) if form == "unknown run" else ():
@@ -97,7 +97,6 @@ def _axes(node: dict[str, Any]) -> list[tuple[str, Any]]:
 
 
 def _ranges(node: dict[str, Any]) -> Iterator[tuple[str, float, float]]:
-    """Yield each input of a binning with its two outer edges."""
     for name, axis in _axes(node):
         low, high = (axis["low"], axis["high"]) if isinstance(axis, dict) else (axis[0], axis[-1])
         yield name, float(low), float(high)

@@ -19,14 +19,11 @@ _ODD_FACTOR = np.uint64(0x9E3779B97F4A7C15)
 def distinct_points(
     inputs: Mapping[str, Array], edges: Mapping[str, Sequence[float]]
 ) -> tuple[Index, Index]:
-    """Return the points to look up, and for every point the position of its equal among those.
+    """Return the indices of the points to look up, and for every point its index among those.
 
-    Two points are equal if they are in the same bin of each input that has a few `edges`, and have
-    the same bits in every other. A few points that are equal may still both be looked up.
-
-    Args:
-        inputs: One or more equally long arrays of float64 or int64, without NaN.
-        edges: What `nodes.edges_by_input` gave.
+    `inputs` are equally long arrays of float64 or int64 without NaN, and `edges` is from
+    `nodes.edges_by_input`. Two points are equal if each input is in the same bin or, where it has
+    no or too many edges, has the same bits. A few equal points may still both be looked up.
     """
     binned = {name for name in edges if len(edges[name]) <= MOST_EDGES}
     keys = [

@@ -1,8 +1,8 @@
 """Evaluates a correctionlib file, and tells which inputs lie outside its bins.
 
-Each correction is compiled clamped. What lies outside is told from the range of each input or,
-where that differs from bin to bin, by a second compiled correction that is 1 outside and 0 inside.
-Only for those inputs is the file's own `flow` consulted.
+Each correction is first evaluated at the nearest bin. Points outside the bins are found from each
+input's range or, if that varies from bin to bin, by a copy of the correction that is 1 outside.
+The file's `flow`, its rule for such points, is then applied to them alone.
 """
 
 import gzip
@@ -68,20 +68,19 @@ class Correction(ABC):
         """Look up `size` points.
 
         Args:
-            locate: False marks nothing as outside, which can save a second evaluation.
+            locate: Whether to fill the mask `outside`, which can take a second evaluation.
             own_flow: Whether points outside the bins get what the file says, or the nearest bin.
             repeats: Whether many points are likely to be alike, as under a batch of shifts.
         """
 
     @cached_method
     def keys(self, name: str) -> list[Any]:
-        """Return the values that the categories over this input list."""
+        """Return the values that the file lists for the input `name`, such as "up" and "down"."""
         categories = (one for one in nodes.all_nodes(self._tree) if one["nodetype"] == "category")
         items = (item for one in categories if one["input"] == name for item in one["content"])
         return list(dict.fromkeys(item["key"] for item in items))
 
     def describe_keys(self, name: str) -> str:
-        """Return the words that list those values in a message."""
         return f"{name} is one of {', '.join(map(repr, self.keys(name)))}."
 
     def require_variation(self, name: str, key: str) -> None:
@@ -94,7 +93,7 @@ class Correction(ABC):
 
 
 class CorrectionTable(Correction):
-    """A simple correction."""
+    """A correction that is not compound: one tree of bins, categories and formulas."""
 
     def __init__(self, stored: dict[str, Any]) -> None:
         super().__init__(stored, stored["data"])

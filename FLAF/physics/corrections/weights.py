@@ -76,9 +76,13 @@ def pileup(
     clamp: bool = False,
     default: float | None = None,
 ) -> Varied:
-    """Return the pileup weight, looked up at Pileup_nTrueInt, with its variations.
+    """Reweight the simulation's pileup. Declare it with `preserve_normalization=True`.
 
-    The arguments are those of `lookup`. Declare the weight with `preserve_normalization=True`.
+    Args:
+        events, file, name, clamp, default: As for `lookup`.
+
+    Returns:
+        The weight at each event's `Pileup_nTrueInt`, with its variations.
     """
     table = correction_in(events, file, name)
     numbers = [key for key, kind in table.inputs.items() if kind != "string"]

@@ -1,8 +1,8 @@
-"""Awkward arrays that keep their values in flat numpy content, and their objects unread.
+"""Subclasses of `ak.Array` that hold flat numpy arrays, and read an object's fields only on use.
 
-Each is a true `ak.Array`, whose layout is built on demand. The most common operations are done on
-the flat content, and awkward does all others: on the numbers themselves, or, to rearrange
-objects, on the numbers of their slots. Values and types are those of plain awkward either way.
+The most common operations have a fast path in numpy, and awkward does all others. To rearrange
+objects, awkward runs on their slots (their indices in the flat arrays), so that no field is read.
+Values and types are the same as in plain awkward either way.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -21,7 +21,7 @@ from FLAF.physics.kernels.lists import Array, Lists, Pick
 from FLAF.physics.kernels.numbers import Numbers, both_valid
 
 SCALARS = (bool, int, float, np.bool_, np.integer, np.floating)
-# It takes the arguments of an awkward function, and gives None for a case that it does not handle.
+# A fast path takes an awkward function's arguments, and returns None to leave the call to awkward.
 FastPath = Callable[..., Any]
 _FAST_PATHS: dict[Callable[..., Any], list[FastPath]] = {}
 
@@ -150,7 +150,7 @@ class RecordsArray(FlatBacked):
         self.__dict__.update(changed.__dict__)
 
 
-# By the name of a record type: our class, and the awkward behaviour that it stands in for.
+# By record name, such as "Particle": our class in flat form, and its class in `ak.behavior`.
 NAMED_CLASSES: dict[str, tuple[type[RecordsArray], type]] = {}
 
 
@@ -160,32 +160,29 @@ def has_our_methods(name: str) -> bool:
 
 
 def wrapped(flat: Flat) -> Any:
-    """Return the awkward array of a flat form."""
+    """Return the awkward array, of one of our classes, that holds `flat`."""
     if isinstance(flat, Numbers):
         return Values(flat)
     return RecordsArray(flat) if flat.name is None else NAMED_CLASSES[flat.name][0](flat)
 
 
 def picked(array: FlatBacked, pick: Pick) -> Any:
-    """Return an array of the same kind that holds the picked slots."""
+    """Return an array of the same class with the values or objects that `pick` selects."""
     return type(array)(array._flat.pick(pick))
 
 
 def slots_of(flat: Flat, start: int = 0) -> Any:
-    """Return a plain awkward array in the shape of `flat`, of its slot numbers from `start`."""
+    """Return an awkward array shaped like `flat`, that numbers its entries from `start` on."""
     slots = np.arange(start, start + flat.size)
     return ak.Array(numbers_layout(Numbers(slots, flat.lists, flat.valid)))
 
 
 def rearranged(flat: Flat, slots: Any) -> Flat | None:
-    """Return the values of `flat` in the arrangement that awkward gave to `slots_of(flat)`.
-
-    The result is None if `slots` is not an ordinary array of numbers.
-    """
+    """Return the entries of `flat` at the indices `slots`, in their shape; None if not integers."""
     found = slots if isinstance(slots, Numbers) else nested_numbers_of(slots)
     if found is None or found.data.dtype != np.int64 or getattr(slots, "_attrs", None):
         return None
-    # The slots tell which values are None, so the type loses its option where awkward drops it.
+    # Only `slots` says which values are None, so the result can be None just where awkward's can.
     whole = flat if flat.valid is None else flat.arranged(flat.lists, None)
     return whole.pick(Pick(found.data, found.lists, found.valid))
 
@@ -237,9 +234,9 @@ def elementwise(
     inputs: tuple[Any, ...],
     read: Callable[[Any], Numbers | None] = numbers_of,
 ) -> Numbers | None:
-    """Return `function` of the flat contents of scalars and of arrays that `read` accepts.
+    """Broadcast `inputs` as awkward does, and apply the numpy `function` to their flat arrays.
 
-    They are broadcast as awkward does it. The result is None if that is not simple.
+    Returns None, to leave the call to awkward, if `read` rejects an input or `spread_all` fails.
     """
     given = [read(one) for one in inputs if not isinstance(one, SCALARS)]
     arrays: Any = None if None in given else spread_all(given)  # type: ignore[arg-type]
@@ -256,7 +253,7 @@ def elementwise(
 
 
 def spread(flat: Flat, lists: Lists | None) -> Flat | None:
-    """Return `flat` with a value per slot of `lists`, or None if awkward must broadcast it."""
+    """Broadcast `flat` to the shape `lists`, or return None if only awkward can do that."""
     if lists is None or lists.same(flat.lists):
         return flat if lists is not None or flat.lists is None else None
     # A missing value would make a whole list missing.
@@ -265,7 +262,7 @@ def spread(flat: Flat, lists: Lists | None) -> Flat | None:
 
 
 def spread_all(flats: Sequence[Flat]) -> list[Flat] | None:
-    """Return all `flats` in the deepest of their lists, or None if awkward must broadcast them."""
+    """Broadcast `flats` to the most deeply nested one, or return None if only awkward can."""
     if len({len(one) for one in flats}) != 1:
         return None
     nested = [one.lists for one in flats if one.lists is not None]
@@ -277,7 +274,7 @@ def spread_all(flats: Sequence[Flat]) -> list[Flat] | None:
 
 
 def _keeps_objects(where: Any) -> bool:
-    """Return whether an index names neither a field nor a single event."""
+    """Return whether `objects[where]` selects objects, and not a field or a single event."""
     parts = where if isinstance(where, tuple) else (where,)
     names = (one[0] if isinstance(one, list) and one else one for one in parts)
     single = bool(parts) and isinstance(parts[0], int | np.integer)
@@ -312,7 +309,7 @@ def _pick_for(flat: Flat, where: Any) -> Pick | None:
 
 
 def _pick_in_lists(lists: Lists, where: Any) -> Pick | None:
-    """Do the same for `[:, where]`."""
+    """Return the slots that `array[:, where]` selects, or None to leave that to awkward."""
     if type(where) is int:
         slots, _, present = kernels.pick_nth(lists, where)
         return Pick(slots, None) if present is not None and present.all() else None

@@ -1,4 +1,4 @@
-"""What an input offers to a producer, whether it is NanoAOD or a tuple."""
+"""The branches of a producer's input, whether that is NanoAOD or a tuple."""
 
 from collections.abc import Callable, Iterable
 from functools import cache, cached_property
@@ -35,7 +35,7 @@ class BranchCatalogue:
 
     @cached_property
     def names_and_groups(self) -> tuple[str, ...]:
-        """The branches, then each prefix that ends before an underscore, such as Muon."""
+        """All branch names, then every possible collection name, such as Muon for Muon_pt."""
         groups = (name[:at] for name in self.names for at, one in enumerate(name) if one == "_")
         return tuple(dict.fromkeys([*self.names, *groups]))
 
@@ -51,7 +51,7 @@ class BranchCatalogue:
 
     @cached_method
     def fields_of(self, group: str) -> tuple[str, ...]:
-        """Return the fields of the branches `<group>_<field>`; only those of lists, if any."""
+        """Return the fields of the branches `<group>_<field>`. If some are lists, only those."""
         prefix = f"{group}_"
         members = [name for name in self.names if name.startswith(prefix)]
         # Looking up a type takes time, and there are a thousand triggers, all flat.
@@ -81,11 +81,11 @@ class InputChunk(Protocol):
         """Return the lengths of a branch's lists, or None if it has one number per event."""
 
     def check(self) -> None:
-        """Raise if reading has failed, even though the analyst's code caught that."""
+        """Raise if a read has failed, even if the analyst's code caught the error."""
 
 
 class SharedLists:
-    """Gives the same `Lists` for the same counts within a collection."""
+    """Makes a branch's `Lists`. Branches of a collection with equal counts share one object."""
 
     def __init__(self) -> None:
         self._known: dict[str, list[Lists]] = {}

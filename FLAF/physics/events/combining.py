@@ -65,7 +65,7 @@ def _argcombinations(array: Any, n: int, **options: Any) -> Any:
 
 
 def _combined_slots(lists: Lists, n: int, replacement: bool) -> tuple[Lists, list[Index]]:
-    """Return the lists and slots of all combinations.
+    """Return the lists of all combinations of `n` objects, and the indices of each member.
 
     Awkward works them out for one list of each length, and the other lists repeat that pattern.
     """
@@ -112,7 +112,7 @@ def _zip(arrays: Any, *args: Any, **options: Any) -> Any:
 
 
 def _of_several(function: Any, arrays: Any, args: Any, options: dict[str, Any]) -> Any:
-    """Return the records that `function`, `ak.zip` or `ak.cartesian`, makes of `arrays`."""
+    """Run `function`, `ak.zip` or `ak.cartesian`, on the indices of `arrays`, and build records."""
     names, values = _keys_and_arrays(arrays)
     if (flats := flats_of(values)) is None or not gives_plain_array(options):
         return None

@@ -1,4 +1,4 @@
-"""NanoAOD's status flags and working points by coffea's names, and advice for names we lack."""
+"""NanoAOD's status flags and working points by coffea's names, and hints for its other names."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -65,7 +65,6 @@ def advice_for(name: str) -> str | None:
 
 
 def has_flags(particles: Any, flags: Iterable[Any]) -> Any:
-    """Return a mask of the particles that have all `flags`, given as names or lists of names."""
     names = [name for one in flags for name in ([one] if isinstance(one, str) else one)]
     if not names:
         raise AnalysisError('hasFlags expects at least one flag, such as "isLastCopy".')

@@ -26,18 +26,15 @@ from FLAF.physics.kernels.numbers import Numbers
 
 
 def _lists(array: Any, axis: Any, other: dict[str, Any]) -> Lists | None:
-    """Return the list structure of `array` if a fast version can serve this call, or else None.
-
-    That needs one list per event, `axis=1`, and no `other` options.
-    """
+    """Return the `Lists` of a call with one list per event, `axis=1` and no `other`; else None."""
     lists = array._flat.lists if isinstance(array, FlatBacked) and axis == 1 and not other else None
     return lists if lists is not None and lists.simple else None
 
 
 def _complete(array: Any, axis: Any, other: dict[str, Any]) -> tuple[Lists, Array] | None:
-    """Return the innermost lists of numbers and their content, if a call acts within them.
+    """Return the innermost lists and their flat numbers, or None if there is no fast path.
 
-    The lists must be short and of variable length, and hold no None.
+    A fast path needs `axis` to mean these lists: short, of variable length and without None.
     """
     if other or not isinstance(array, Values) or (lists := array._flat.lists) is None:
         return None

@@ -13,7 +13,6 @@ from FLAF.physics.kernels.numbers import Numbers
 
 
 def layout_of(flat: Flat) -> Any:
-    """Return the awkward layout of numbers or records."""
     return numbers_layout(flat) if isinstance(flat, Numbers) else records_layout(flat)
 
 
@@ -118,7 +117,7 @@ def _indexed(content: Any, slots: Index, valid: Mask | None) -> Any:
 
 
 def _record_array(records: FlatRecords) -> Any:
-    """Return the fields as an awkward record array, in which those from branches are virtual."""
+    """Return an awkward record array, whose fields from input branches are read on first use."""
     from_branches = records.fields if records.root.reads_later else ()
     unread = [name for name in from_branches if records.own_field(name) is None]
     leaves = [

@@ -15,9 +15,9 @@ from FLAF.physics.kernels.numbers import Numbers, both_valid
 
 
 class _Coordinates:
-    """The argument of a formula of `kinematics`. Each coordinate is computed on first use.
+    """The four-vector `v` that the formulas in `kinematics` take. It computes on first use.
 
-    `stored` gives the coordinates among `known`, and formulas give the others.
+    `stored(name)` gives the coordinates that are in `known`, and formulas give the others.
     """
 
     def __init__(
@@ -59,10 +59,10 @@ def coordinate(records: FlatRecords, name: str) -> Array:
 def summed(
     operation: np.ufunc, first: FlatRecords, second: FlatRecords, names: Sequence[str]
 ) -> FlatRecords | None:
-    """Return the sum or difference of objects, with the fields `names`; None for an unusual shape.
+    """Add or subtract the components `names` of two collections; None if they cannot be aligned.
 
-    It reads the branches that it needs at once. The components of combinations, which repeat
-    the same objects many times, are added only when they are asked for.
+    The branches are read right away. For combinations, which repeat the same objects many times,
+    the additions are put off until a component is asked for.
     """
     if (pair := aligned([first, second])) is None:
         return None
@@ -70,7 +70,7 @@ def summed(
     fields: dict[str, LazyColumn] = {}
     for name in names:
         total = SummedColumn(operation, _lazy(first, name), _lazy(second, name))
-        # Only a sum that is longer than its inputs is cheaper to redo than to keep.
+        # A sum with more entries than its inputs is added up on each use; any other is stored.
         repeats = first.size > total.inputs
         fields[name] = total if repeats else IndexedColumn(in_blocks(first.size, total.at))
     valid = both_valid(first.valid, second.valid)
@@ -80,7 +80,7 @@ def summed(
 def between(
     formula: Callable[..., Array], first: FlatRecords, second: FlatRecords, names: Sequence[str]
 ) -> Numbers | None:
-    """Apply `formula` to the coordinates `names` of each pair. An unusual shape gives None."""
+    """Apply `formula` to the coordinates `names` of each pair; None if they cannot be aligned."""
     if (pair := aligned([first, second])) is None:
         return None
     first, second = pair

@@ -41,9 +41,9 @@ class EventTree:
         )
 
     def chunks(self, entries: int, size: Callable[[], int]) -> Iterator["TreeChunk"]:
-        """Yield the first `entries` events, in chunks of at most `size()`, asked each time.
+        """Yield the first `entries` events in chunks. `size()` gives the limit for each chunk.
 
-        No events give one empty chunk, so that types are known.
+        A file without events gives one empty chunk, so that the columns' types are known.
         """
         start, used, fitting = 0, list[str](), CHUNK_EVENTS
         while True:
@@ -60,7 +60,7 @@ class EventTree:
             fitting = 1 + CHUNK_VALUES * len(chunk) // max(chunk.values_read(), 1)
 
     def _end(self, start: int, size: int) -> int:
-        """Return where a chunk ends: with a cluster if possible, which uproot reads whole."""
+        """Return where a chunk ends: with an RNTuple cluster if possible, which is read whole."""
         starts = [0, *self.reader.cluster_starts]
         boundary = starts[bisect_right(starts, start + size) - 1]
         return boundary if boundary > start + size // 4 else start + size
@@ -76,9 +76,9 @@ class EventTree:
 
 
 class TreeChunk:
-    """A range of events, as an `InputChunk`.
+    """A range of events of an `EventTree`. It implements `InputChunk`.
 
-    Whatever it loads is requested up to the event `ahead` too, which keeps other threads busy.
+    Each branch that it loads is also prefetched up to the event `ahead`, for threads to decompress.
     """
 
     def __init__(self, events: EventTree, start: int, stop: int, ahead: int | None = None) -> None:
@@ -96,7 +96,6 @@ class TreeChunk:
         return self._stop - self.start
 
     def values_read(self) -> int:
-        """Return how many numbers the branches that were used hold."""
         return sum(len(self._read[name].content) for name in self.used)
 
     def load(self, names: Sequence[str]) -> None:

@@ -15,21 +15,30 @@ Metric = Callable[[Any, Any], Any]
 
 
 class Matching:
-    """The methods of objects with eta and phi that look for others nearby."""
+    """Delta R matching and cleaning, for objects with eta and phi, as in `jets.far_from(muons)`.
+
+    The argument `others` holds one object or a list of objects per event. An object is compared
+    only with the others of its own event.
+    """
 
     def min_delta_r(self, others: Any) -> Any:
-        """Return each object's distance to the nearest of `others`, or infinity without any."""
+        """Return each object's delta R to the nearest of `others`; infinity if there is none."""
         eta, phi = _directions(self)
         distance, _ = _nearest_slots(eta, phi, *_directions(others, len(eta)))
         return Values(Numbers(distance, eta.lists, eta.valid))
 
     def far_from(self, *others: Any, dr: float = 0.4) -> Any:
-        """Return a mask of the objects that are more than `dr` from all objects of `others`."""
+        """Return a mask of the objects that overlap with none of `others`.
+
+        Args:
+            others: One or more collections, as in `jets.far_from(muons, electrons)`.
+            dr: The delta R that an object must exceed, to every one of the others.
+        """
         mask = self.min_delta_r(others[0]) > dr
         return mask & self.far_from(*others[1:], dr=dr) if others[1:] else mask
 
     def matched_to(self, others: Any, *, dr: float) -> Any:
-        """Return a mask of the objects that have one of `others` closer than `dr`."""
+        """Return a mask of the objects whose delta R to any of `others` is below `dr`."""
         return self.min_delta_r(others) < dr
 
     def metric_table(
@@ -42,10 +51,10 @@ class Matching:
         """Return for each object the list of its distances to all of `other` in its event.
 
         Args:
-            other: Lists of objects.
+            other: A list of objects per event.
             axis: The level of the lists that are combined; None takes the objects pair by pair.
             metric: A function of two objects to use in place of `delta_r`.
-            return_combinations: Whether to return `(distances, (these, others))`, in one shape.
+            return_combinations: Return `(distances, (objects, others))`, all in the same shape.
         """
         these: Any = self
         if axis is not None:
@@ -63,7 +72,7 @@ class Matching:
         *,
         dr: float = np.inf,
     ) -> Any:
-        """Return for each object the nearest of `others`, or None.
+        """Return for each object the nearest of `others`, or None if none is close enough.
 
         Args:
             others: One object or a list of objects per event.
@@ -71,7 +80,7 @@ class Matching:
             metric: A function of two objects to use in place of `delta_r`.
             return_metric: Whether to return `(nearest, distance)`. The distance is also given
                 for an object that is too far away.
-            threshold: The largest distance of a match.
+            threshold: coffea's name for the limit. Unlike `dr`, it accepts exactly this distance.
             dr: The distance that a match must stay below.
         """
         limit = np.inf if threshold is None else threshold
@@ -124,10 +133,10 @@ def _without_missing_lists(numbers: Any) -> Any:
 def _nearest_slots(
     eta: Numbers, phi: Numbers, other_eta: Numbers, other_phi: Numbers
 ) -> tuple[Array, Index]:
-    """Return for each slot of `eta` the distance to the nearest other, and that one's slot.
+    """Return each object's delta R to the nearest other, and that other's flat index.
 
-    Either side has one object or a list per event. Missing others are ignored; where none is
-    left the distance is infinite and the slot is -1. The first wins a tie.
+    Either side has one object or a list per event. Others that are None are ignored; where none is
+    left the distance is infinite and the index is -1. The first wins a tie.
     """
     events = np.arange(len(eta)) if eta.lists is None else eta.lists.parents
 
@@ -146,7 +155,7 @@ def _nearest_slots(
         best, found_at = np.full(len(events), np.inf), np.full(len(events), -1)
         ends = other_eta.lists.offsets[1:].take(events)
         own, slots = np.arange(len(events)), other_eta.lists.starts.take(events)
-        # One pass per place in the others' lists needs no table of all pairs.
+        # Compare with each event's first other, then its second, and so on, to hold no pair table.
         while len(left := np.flatnonzero(slots < ends)):
             own, slots, ends = own.take(left), slots.take(left), ends.take(left)
             distance = distances(own, slots)

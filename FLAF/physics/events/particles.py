@@ -44,12 +44,17 @@ VECTOR_NAMES = (
 
 
 class FourVector(neighbours.Matching):
-    """Methods of objects with pt and phi, or px and py. The `vector` library provides the rest."""
+    """The four-vector methods of objects with `pt` and `phi`, or `px` and `py`.
 
-    # The array class that this is mixed with has these two.
+    Objects can be added, subtracted and scaled, as in `(a + b).mass`. They have `px`, `energy`,
+    `rapidity` and the other properties and methods of the `vector` library. The argument `other`
+    holds objects in the same shape, or one per event.
+    """
+
+    # The awkward class that a subclass also derives from provides these two.
     fields: Any
     __getitem__: Any
-    # This makes an array on the left of an operator leave the operation to the methods here.
+    # With this, `array * objects` calls our `__rmul__`, and likewise for other operators.
     __array_ufunc__: Any = None
 
     def __getattr__(self, name: str) -> Any:
@@ -99,48 +104,58 @@ class FourVector(neighbours.Matching):
         raise TypeError("abs() of a four-vector is ambiguous. Write .mass, .p or .pt.")
 
     def sum(self, axis: int = -1) -> Any:
-        """Return the four-vector sum of each list of objects, with their total charge."""
+        """Return the four-vector sum and total charge along `axis`: by default, of each list."""
         return _particles({n: ak.sum(getattr(self, n), axis=axis) for n in _summed_fields(self)})
 
     def delta_phi(self, other: Any) -> Any:
-        """Return this phi minus that of `other`, in [-pi, pi), object by object."""
+        """Return each object's phi minus the phi of `other`, wrapped into [-pi, pi)."""
         return _between(kinematics.delta_phi, self, other, ("phi",))
 
     def delta_r(self, other: Any) -> Any:
-        """Return the distance in eta and phi to `other`, object by object."""
+        """Return each object's distance in eta and phi to its counterpart in `other`."""
         return _between(kinematics.delta_r, self, other, ("eta", "phi"))
 
     def delta_r2(self, other: Any) -> Any:
-        """Return the square of `delta_r`."""
+        """Return the square of `delta_r(other)`."""
         return _between(kinematics.delta_r2, self, other, ("eta", "phi"))
 
     deltaphi = delta_phi
     deltaR = delta_r
 
     def sorted_by(self, field: str = "pt", *, ascending: bool = False) -> Any:
-        """Return each event's objects in order of `field`, the highest first unless `ascending`."""
+        """Return each event's objects, sorted.
+
+        Args:
+            field: The field or coordinate to sort by, such as "btagDeepFlavB" or "energy".
+            ascending: Whether the lowest value comes first, and not the highest.
+        """
         return self[ak.argsort(getattr(self, field), ascending=ascending)]
 
     def nth(self, position: int) -> Any:
-        """Return each event's object at `position`, or None where there are too few."""
+        """Return one object per event, or None where the event has too few.
+
+        Args:
+            position: The object's index in its event: 0 is the first, and -1 the last.
+        """
         lists = self._flat.lists if isinstance(self, FlatBacked) else None
         if isinstance(self, FlatBacked) and lists is not None and lists.simple:
             return picked(self, pick_nth(lists, position))
         return ak.firsts(self[:, position : position + 1 or None])
 
     def hasFlags(self, *names: Any) -> Any:
-        """Return a mask of the generated particles that have all the status flags `names`."""
+        """Return a mask of the `GenPart` with all the status flags `names`, such as "isPrompt"."""
         return flags.has_flags(self, names)
 
     def random_uniform(self, label: str) -> Any:
         """Return a random number in [0, 1) per object, the same in every run and shift.
 
-        Numbers with different `label` are independent.
+        Args:
+            label: What the numbers are for, such as "btag". Each label gives independent numbers.
         """
         return self._random(label, normal=False)
 
     def random_normal(self, label: str) -> Any:
-        """Return a standard normal number for each object, as reproducible as `random_uniform`."""
+        """Return a standard normal number per object. `label` acts as in `random_uniform`."""
         return self._random(label, normal=True)
 
     def to_vector(self) -> Any:
@@ -172,7 +187,11 @@ class FourVector(neighbours.Matching):
 
 
 class Objects(FourVector, RecordsArray):
-    """One object or lists of objects per event, whose fields are read when first used."""
+    """A collection such as `events.Jet`: an awkward array with the methods of `FourVector`.
+
+    `jets.pt` reads the branch `Jet_pt` on first use. coffea's cross-references and ID masks, such
+    as `jets.matched_gen` and `jets.isTight`, are attributes too.
+    """
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
@@ -215,7 +234,7 @@ class Objects(FourVector, RecordsArray):
         if self._flat.branches is None:
             return super()._missing(name)
         try:
-            # The collection says which branch the file lacks, or gives False for a trigger.
+            # This raises an error that names the missing branch, or gives False for a trigger.
             return Values(self._flat.column(name))
         except MissingBranch as error:
             if advice := flags.advice_for(name):

@@ -1,7 +1,7 @@
-"""The awkward functions that rearrange objects or set their fields, without reading any.
+"""Fast versions of the awkward functions that rearrange objects or set fields, and read no field.
 
-Awkward does the work on an array of slot numbers that has the shape of the objects, so lists,
-None and errors are exactly its own. The objects then follow their slots.
+Awkward does the work on the objects' indices (slots), arranged in the shape of the objects, so
+lists, None and errors are exactly as in awkward. The resulting indices then pick the objects.
 """
 
 from collections.abc import Mapping, Sequence
@@ -35,12 +35,12 @@ from FLAF.physics.kernels.numbers import both_valid
 
 
 def aligned(flats: Sequence[Flat]) -> list[Any] | None:
-    """Return `flats` in the same lists, as `ak.zip` broadcasts them; None for an unusual result."""
+    """Broadcast `flats` to one shape as `ak.zip` does; None if the result has no flat form."""
     return spread_all(flats) or picked_fields(flats, ak.zip([slots_of(one) for one in flats]))
 
 
 def picked_fields(flats: Sequence[Flat], slots: Any) -> list[Flat] | None:
-    """Return the values for records whose fields hold the slots of each of `flats` in turn."""
+    """Index each of `flats` with its own field of `slots`, which holds records of indices."""
     if (found := fields_from(slots.layout)) is None:
         return None
     lists, fields = found
@@ -52,7 +52,6 @@ def picked_fields(flats: Sequence[Flat], slots: Any) -> list[Flat] | None:
 
 
 def gives_plain_array(options: Mapping[str, Any]) -> bool:
-    """Return whether a call asks for an `ak.Array` without behaviour, attrs or parameters."""
     special = ("behavior", "attrs", "parameters")
     return options.get("highlevel", True) and not any(options.get(one) for one in special)
 
@@ -66,7 +65,7 @@ def flats_of(arrays: Sequence[Any]) -> list[Flat] | None:
 
 
 def _has_slots(flat: Flat) -> bool:
-    """Return whether awkward treats `flat` like its slots. A union without lists it does not."""
+    """Return whether awkward can work on the indices of `flat`: all but a union without lists."""
     return flat.lists is not None or not (isinstance(flat, FlatRecords) and flat.is_union)
 
 
@@ -76,7 +75,7 @@ def records_of(
     name: str | None,
     valid: Mask | None = None,
 ) -> Any:
-    """Return records of `parts`, which are in the same lists. Without `names` they are tuples."""
+    """Zip `parts`, all of one shape, into records with the fields `names`, or else into tuples."""
     if parts is None:
         return None
     keys = map(str, range(len(parts))) if names is None else names
@@ -86,7 +85,7 @@ def records_of(
 
 
 def _named(records: FlatRecords) -> Any:
-    """Return the array of records that were just named, or None to leave that to awkward."""
+    """Return `records` as an array, or None if only awkward can give their name its methods."""
     # The type of a collection without a momentum, such as PV, shows no name.
     if records.name == PARTICLE and not has_momentum(records):
         return None
@@ -100,7 +99,7 @@ def _with_methods(records: FlatRecords) -> Any:
 
 
 def _on_slots(function: Any, array: Any, *args: Any, **options: Any) -> Any:
-    """Apply `function` to the slots of `array`. Return None if the result needs its fields."""
+    """Apply `function` to the indices of the objects in `array`; None if it needs their fields."""
     if (
         not isinstance(array, RecordsArray)
         or not gives_plain_array(options)

@@ -32,7 +32,7 @@ class BranchGroup(Protocol):
     def dtype(self, name: str) -> np.dtype[Any]: ...
 
     def column(self, name: str) -> Array:
-        """Return a field's values. For a name that is not a field it says what is missing."""
+        """Return a field's values. For an unknown field, the error names the missing branch."""
 
     def column_at(self, name: str, slots: Index) -> Array:
         """Return a field's values in some slots only."""
@@ -84,7 +84,7 @@ class Origin:
     events: Any
     #: Gives a whole collection of `events` by its name, even if a define has the same name.
     collection: "Callable[[str], FlatRecords]"
-    #: Gives each slot's position among `events`.
+    #: Gives for each object the index of its event in `events`.
     rows: Callable[[], Index]
 
 
@@ -100,16 +100,16 @@ class FlatRecords:
     size: int
     lists: Lists | None
     valid: Mask | None = None
-    #: Where each slot is among the records `source`; None if they are the same slots.
+    #: Each object's index in `source`; None if both hold the same objects in the same order.
     slots: Index | None = None
-    #: Further fields by slot, without lists. They hide those of the source.
+    #: Fields that were set on these objects, as flat arrays. They hide the source's fields.
     own: "Mapping[str, Flat]" = field(default_factory=dict)
     #: The name of the awkward type. Records without one have no methods.
     name: str | None = PARTICLE
     #: Whether the awkward type is a tuple, whose fields are "0", "1", ...
     numbered: bool = False
     origin: Origin | None = None
-    #: Gathered fields and derived coordinates by slot, without lists.
+    #: The fields and derived coordinates that were already worked out, as flat arrays.
     cache: "dict[str, Flat]" = field(default_factory=dict, init=False)
     # The fields that `remember` has been given once, and has not cached.
     _read_once: set[str] = field(default_factory=set, init=False)
@@ -124,14 +124,13 @@ class FlatRecords:
 
     @cached_property
     def fields(self) -> dict[str, None]:
-        """The names of the fields, in order."""
         if isinstance(self.source, FlatRecords) and not self.own:
             return self.source.fields
         return dict.fromkeys([*(self.source.fields if self.source is not None else ()), *self.own])
 
     @property
     def root(self) -> "FlatRecords":
-        """The records that these were picked from in the first place."""
+        """The collection at the start of the chain of selections that gave these objects."""
         return self.lineage()[-1]
 
     @property
@@ -177,7 +176,7 @@ class FlatRecords:
         return found
 
     def cheapest_source(self, name: str, lineage: "list[FlatRecords]") -> "FlatRecords":
-        """Return the records of `lineage` from which the quantity `name` is cheapest to get."""
+        """Return the collection in `lineage` from which `name` is cheapest to get."""
         for one in lineage:
             # For combinations that is the collection that they repeat, which has fewer slots.
             if name in one.cache or one.size < self.size:
@@ -186,17 +185,14 @@ class FlatRecords:
         return next(one for one in reversed(lineage) if one.size <= 1.25 * self.size)
 
     def slots_in(self, ancestor: "FlatRecords") -> Index | None:
-        """Return each object's index in `ancestor`, a collection that it was picked from.
-
-        None means that both hold the same objects in the same order.
-        """
+        """Return each object's index in `ancestor`, one of `lineage()`; None if it is the same."""
         if ancestor is self:
             return None
         assert isinstance(self.source, FlatRecords)
         if self.slots is None:
             return self.source.slots_in(ancestor)
         if ancestor not in self._paths:
-            # The paths to the records on the way are kept too, since other fields are held there.
+            # The indices into the collections in between are cached too, for fields held there.
             slots, step = self.slots, self.source
             while step is not ancestor:
                 assert isinstance(step.source, FlatRecords)
@@ -249,13 +245,13 @@ class FlatRecords:
         return values
 
     def numbers(self, name: str) -> Array:
-        """Return a plain field by slot."""
+        """Return a field of numbers as a flat numpy array, with an entry per object."""
         found = self.flat_field(name)
         assert isinstance(found, Numbers)
         return found.data
 
     def column(self, name: str) -> "Flat":
-        """Return a field as awkward gives it: in these lists, and None where the object is."""
+        """Return a field as awkward gives it: grouped by `lists`, and None for a missing object."""
         found = self.flat_field(name)
         valid = both_valid(self.valid, found.valid)
         if isinstance(found, FlatRecords):
@@ -275,7 +271,7 @@ class FlatRecords:
         return values if slots is None else gather(values, slots)
 
     def pick(self, pick: Pick) -> "FlatRecords":
-        """Return the picked slots. Missing objects and invalid slots come out as missing."""
+        """Return the objects that `pick` selects. None stays None, and `pick.valid` adds more."""
         valid, slots = picked_validity(self.valid, pick), pick.slots
         return FlatRecords(self, len(slots), pick.lists, valid, slots, {}, self.name, self.numbered)
 
@@ -288,7 +284,7 @@ class FlatRecords:
         )
 
     def with_field(self, name: str, values: "Flat") -> "FlatRecords":
-        """Return these records with a further field, given by slot."""
+        """Return these objects with a new field. `values` is flat, with an entry per object."""
         # Setting many fields in a row does not lengthen the lineage.
         base = self if self.own and self.slots is None else self.arranged(self.lists, self.valid)
         return replace(base, own={**base.own, name: values})

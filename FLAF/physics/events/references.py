@@ -22,7 +22,7 @@ from FLAF.physics.kernels.numbers import Numbers, both_valid
 _GEN, _JET = ("GenPart", "genPartIdx"), ("Jet", "jetIdx")
 _PHOTON, _ELECTRON = ("Photon", "photonIdx"), ("Electron", "electronIdx")
 _MOTHER = ("GenPart", "genPartIdxMother")
-# By collection and name: the other collection, and the fields that hold positions in it.
+# By collection and reference: the collection that it points into, and the index fields.
 _INDICES: dict[str, dict[str, tuple[str, ...]]] = {
     "Electron": {"matched_gen": _GEN, "matched_jet": _JET, "matched_photon": _PHOTON},
     "FatJet": {
@@ -55,7 +55,7 @@ REFERENCES = frozenset([*_FAMILY, *(name for names in _INDICES.values() for name
 
 
 def attached(value: Any, events: Any, collection: Callable[[str], FlatRecords]) -> Any:
-    """Return `value`, with an entry for each of `events`, as objects that can follow references.
+    """Link the objects in `value` to `events`, so that they can follow cross-references.
 
     `collection` gives a whole collection of `events` by its name. Other values stay as they are.
     """
@@ -65,7 +65,7 @@ def attached(value: Any, events: Any, collection: Callable[[str], FlatRecords]) 
 
 
 def referenced(records: FlatRecords, name: str) -> Any:
-    """Return the objects that `records` refer to as `name`, or None if there is no such name."""
+    """Follow the cross-reference `name`, such as "matched_gen"; None if there is no such name."""
     collection = records.branches.name if records.branches else ""
     if collection == "GenPart" and name in _FAMILY:
         return wrapped(_relatives(records, name))
@@ -92,7 +92,7 @@ def random_numbers(records: FlatRecords, label: str, normal: bool) -> Any:
     origin = records.nearest_origin()
     if records.branches is None or origin is None:
         raise not_from_a_collection("Random numbers")
-    # It refuses the objects of a tuple, whose place changes with the selection and the shift.
+    # This raises for a tuple, where an object's position depends on the selection and the shift.
     origin.collection(records.branches.name)
     digest = hashlib.sha256(f"{records.branches.name} {label} {normal}".encode()).digest()
     salt = np.uint64(int.from_bytes(digest[:8], "little"))
@@ -102,7 +102,6 @@ def random_numbers(records: FlatRecords, label: str, normal: bool) -> Any:
 
 
 def not_from_a_collection(what: str) -> AnalysisError:
-    """Return the error for objects that no longer know which collection and event they are from."""
     return AnalysisError(
         f"{what}: these objects are not a selection of one NanoAOD collection. Take what you need "
         "before adding, joining or zipping them, and keep it as a field, as in "
@@ -137,7 +136,7 @@ def _slots_at(others: FlatRecords, rows: Index, positions: Index) -> tuple[Index
 
 
 def _positions(records: FlatRecords) -> Index:
-    """Return the place of each object in its event, as the input has it."""
+    """Return each object's index within its event in the input, before any selection."""
     root = records.root
     if root.lists is None:
         return np.zeros(records.size, np.int64)
@@ -181,7 +180,6 @@ def _relatives(records: FlatRecords, name: str) -> FlatRecords:
 
 
 def _cached(particles: FlatRecords, key: str, find: Callable[[], Index]) -> Index:
-    """Return `find()`, an index for each particle, and cache it with the collection."""
     collection = particles.root
     if key not in collection.cache:
         collection.cache[key] = Numbers(find())

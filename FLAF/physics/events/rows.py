@@ -9,7 +9,7 @@ from FLAF.physics.kernels.lists import Index, Lists, Mask, Pick, pick_events
 
 
 class Rows:
-    """Ascending positions in a chunk of `total` events. Compared and hashed by identity."""
+    """The ascending indices of some of `total` rows. Only the same object compares as equal."""
 
     def __init__(self, index: Index, total: int) -> None:
         self.index = index
@@ -56,7 +56,6 @@ class Rows:
         return self._places[other]
 
     def outside(self, other: "Rows") -> "Rows":
-        """Return the rows that `other` lacks."""
         return self.subset(self.places_in(other) < 0)
 
     def within(self, other: "Rows") -> bool:

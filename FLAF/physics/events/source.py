@@ -16,8 +16,8 @@ Source = Path | str | IO[bytes]
 class SourceFile:
     """An input file for uproot. It remembers a failed read, even if other code catches the error.
 
-    An open file that has `read_ranges(ranges)`, giving the bytes for each (start, stop), is asked
-    for many baskets at once. The caller closes a file that it opened.
+    If `source` is an open file, the caller closes it. If it has a method `read_ranges`, which
+    returns the bytes for each (start, stop), many baskets are requested from it at once.
     """
 
     def __init__(self, source: Source, name: str, stack: ExitStack) -> None:
@@ -51,7 +51,6 @@ class SourceFile:
         return parts
 
     def check(self) -> None:
-        """Raise the first failure, if there was one."""
         if self._failure is not None:
             raise self._failure
 
@@ -68,7 +67,7 @@ class SourceFile:
         self.check()
 
     def damaged(self, reason: str) -> FlafError:
-        """Return the error for a damaged file, or the failure of storage that came before."""
+        """Return the error for a damaged file. If a read failed earlier, return that error."""
         return self._fail(
             InputError(
                 f"{self.name} cannot be read: {reason.rstrip('.')}. "

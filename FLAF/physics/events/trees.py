@@ -38,14 +38,14 @@ class _PendingBasket(NamedTuple):
 
 
 class TTreeReader:
-    """Takes the content straight from uproot's baskets, which spares building awkward arrays."""
+    """Reads a TTree's numbers straight from its baskets, without building awkward arrays."""
 
     def __init__(self, tree: Any, file: SourceFile, pool: Executor | None) -> None:
         self._tree = tree
         self._file = file
         self._pool = pool
         self._branches = branches_of(tree)
-        # By branch and number: those requested ahead, and one that may reach into the next chunk.
+        # By branch and number: prefetched baskets, and one that may reach into the next chunk.
         self._baskets: dict[str, dict[int, Any]] = {}
         self.names = list(self._branches)
         self.cluster_starts: Sequence[int] = ()
@@ -62,7 +62,7 @@ class TTreeReader:
         return self._storage(name)[1]
 
     def request(self, names: Sequence[str], start: int, stop: int) -> dict[str, list[int]]:
-        """Fetch the baskets in one request and hand them to the pool. Return their numbers."""
+        """Fetch the baskets in one request, and start to decompress. Return their numbers."""
         numbers, wanted = {}, []
         for name in (name for name in names if self._storage(name)[0] is not None):
             held = self._baskets.setdefault(name, {})
@@ -98,7 +98,7 @@ class TTreeReader:
 
     @cached_method
     def _storage(self, name: str) -> tuple[np.dtype[Any] | None, str | None]:
-        """Return the type and the counter of a branch whose baskets hold only its numbers."""
+        """Return a branch's dtype and counter branch, or Nones if only uproot can decode it."""
         branch, counter = self._branches[name], None
         leaf = branch.interpretation
         if isinstance(leaf, uproot.AsJagged):

@@ -1,4 +1,4 @@
-"""Trigger paths, which some files of a dataset may lack.
+"""Lets a trigger path read as false in the files of a dataset that lack it.
 
 `events.HLT.New` is false in a file without that path. `hasattr(events.HLT, "New")` makes the same
 call to `__getattr__`, and must get an AttributeError. Only the caller's bytecode tells them apart.
@@ -24,10 +24,10 @@ def is_trigger(name: str) -> bool:
 
 
 def require_plain_read(name: str, caller: FrameType, *, as_item: bool = False) -> None:
-    """Raise an AttributeError unless `caller` plainly reads the absent trigger `name`.
+    """Raise MissingBranch, an AttributeError, if `caller` only tests for the absent trigger.
 
-    A plain read is `x.name`, `x[name]` or `getattr(x, name)`, outside a `try` that has a fallback
-    for a missing name.
+    Nothing is raised for a plain read: `x.name`, `x[name]` or `getattr(x, name)`, outside a `try`
+    that has a fallback for a missing name.
     """
     if not _is_plain_read(caller.f_code, caller.f_lasti, as_item):
         raise MissingBranch(

@@ -39,7 +39,6 @@ _BEHAVIOR = {**behavior, ("*", "Momentum4D"): VectorArray}
 
 
 def offers(name: str) -> bool:
-    """Return whether the four-vectors of `vector` have a property or method of this name."""
     return hasattr(vector.MomentumObject4D, name)
 
 
@@ -51,7 +50,7 @@ def as_vector(coordinates: Mapping[str, Any]) -> Any:
 
 
 def delegated(attribute: Any) -> Any:
-    """Return a property's value, or a method of `vector` that also takes our objects."""
+    """Adapt a `vector` attribute: a value is returned, and a method made to take our objects."""
     if not callable(attribute):
         return adopted(attribute)
     method: Callable[..., Any] = attribute

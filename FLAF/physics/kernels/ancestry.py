@@ -1,4 +1,4 @@
-"""The family tree of generated particles. `parents` has each one's mother's slot, or -1."""
+"""Decay trees of generated particles. `parents` has each mother's index in the flat list, or -1."""
 
 import numpy as np
 
@@ -6,7 +6,7 @@ from FLAF.physics.kernels.lists import Array, Index, Lists, Mask, gather, pick_r
 
 
 def first_copies(parents: Index, ids: Array, slots: Index, longest: int) -> Index:
-    """Return the first copy of each of `slots`: its earliest ancestor in a chain of one id.
+    """Return the first copy of the particles at `slots`, going up while the PDG id is the same.
 
     `longest` is the most particles that an event has, which ends the search in a damaged record.
     """
@@ -31,10 +31,10 @@ def distinct_parents(parents: Index, ids: Array, longest: int) -> Index:
 
 
 def final_products(parents: Index, ids: Array, longest: int) -> tuple[Index, Index]:
-    """Return what chains of copies decay to, as the slots of the products and of the first copies.
+    """Return the indices of all decay products, and of the first copy of each one's mother.
 
-    A last copy that does not decay counts too, after the others. Chains without a mother are
-    left out.
+    A last copy that does not decay is listed as a product too, after the others. The second index
+    is -1 if that first copy has no mother itself.
     """
     daughters = np.flatnonzero(parents >= 0)
     mothers = parents.take(daughters)
@@ -46,10 +46,10 @@ def final_products(parents: Index, ids: Array, longest: int) -> tuple[Index, Ind
 
 
 def members_of(wanted: Index, valid: Mask | None, owners: Index, size: int) -> tuple[Index, Index]:
-    """Return for each `wanted` slot the positions in `owners` that hold that slot.
+    """Find the children of each particle in `wanted`: the positions in `owners` of its index.
 
-    `size` is the number of slots, and an owner of -1 is nobody. The result has the count for each
-    wanted slot, which is zero where `valid` is false, and all their positions end to end.
+    `owners` holds indices below `size`, or -1. Returns the number of children of each particle,
+    which is zero where `valid` is false, and the positions of all of them end to end.
     """
     is_wanted = np.zeros(size + 1, np.bool_)
     is_wanted[wanted if valid is None else wanted[valid]] = True

@@ -8,7 +8,7 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 def cached_method(method: Method) -> Method:
-    """Keep a method's results in its object, by their positional arguments.
+    """Cache a method's results on its object, keyed by the positional arguments.
 
     `functools.cache` would keep every object alive, or make a cycle if it were set per object.
     """

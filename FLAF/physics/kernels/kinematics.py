@@ -21,13 +21,11 @@ def delta_phi(first: Any, second: Any) -> Any:
 
 
 def delta_r2(eta1: Any, phi1: Any, eta2: Any, phi2: Any) -> Any:
-    """Return the squared distance in eta and phi."""
     eta, phi = eta1 - eta2, delta_phi(phi1, phi2)
     return eta * eta + phi * phi
 
 
 def delta_r(eta1: Any, phi1: Any, eta2: Any, phi2: Any) -> Any:
-    """Return the distance in eta and phi."""
     return np.sqrt(delta_r2(eta1, phi1, eta2, phi2))
 
 
@@ -92,15 +90,14 @@ COORDINATES = frozenset([*_FORMULAS, *_MASSES, "E", "e", *CARTESIAN.values()])
 
 
 def has_momentum(fields: Container[str]) -> bool:
-    """Return whether objects with these fields have pt and phi, or px and py."""
     return ("pt" in fields and "phi" in fields) or ("px" in fields and "py" in fields)
 
 
 def formula_for(name: str, fields: Container[str]) -> Formula | None:
-    """Return how the quantity `name` follows from the `fields` of a four-vector.
+    """Return the function that computes `name` from a four-vector with `fields`, or None.
 
-    The result is None if it does not. The fields x, y, z and t count only where no other gives the
-    momentum: for a secondary vertex they are its position.
+    The fields x, y, z and t are taken as momentum only if no other fields give it: for a secondary
+    vertex they are its position.
     """
     if "x" in fields and not has_momentum(fields):
         if CARTESIAN.get(name, "") in fields:
@@ -114,7 +111,7 @@ def formula_for(name: str, fields: Container[str]) -> Formula | None:
 
 
 def contradiction(v: Any, fields: Container[str]) -> tuple[str, str] | None:
-    """Return two fields that give one component and differ by more than float32 explains."""
+    """Return two redundant fields, such as px and pt, that disagree beyond rounding; or None."""
     for name, other in _REDUNDANT:
         if name in fields and other in fields:
             given = np.abs(v[name]) if name == "energy" else v[name]

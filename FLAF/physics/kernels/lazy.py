@@ -1,4 +1,4 @@
-"""Columns that are gathered and added only when read, a block of slots at a time.
+"""Columns that are indexed and added only when they are read, one block of entries at a time.
 
 The mass of all triplets of jets takes thirty passes over the triplets. On a block that fits into
 the processor's cache each pass is several times faster than on a whole chunk, and none of the
@@ -25,7 +25,7 @@ class IndexedColumn:
 
     data: Array
     slots: Index | None = None
-    #: Whether some slots are of missing values, and may be out of range.
+    #: Whether some of `slots` may belong to missing objects, and so be out of range.
     padded: bool = True
 
     @property
@@ -34,11 +34,10 @@ class IndexedColumn:
 
     @property
     def inputs(self) -> int:
-        """The length of the column that the values come from."""
         return len(self.data)
 
     def at(self, where: Where) -> Array:
-        """Return the values in a range of slots, or in the given ones."""
+        """Return this column's entries at `where`, a slice or an array of indices."""
         column = self.data if self.slots is None else self.slots
         part = column[where] if isinstance(where, slice) else gather(column, where)
         if self.slots is None:
@@ -64,7 +63,6 @@ class SummedColumn:
         return max(self.first.inputs, self.second.inputs)
 
     def at(self, where: Where) -> Array:
-        """Return the values in a range of slots, or in the given ones."""
         values: Array = self.operation(self.first.at(where), self.second.at(where))
         return values
 
@@ -73,7 +71,7 @@ LazyColumn = IndexedColumn | SummedColumn
 
 
 def in_blocks(size: int, compute: Callable[[slice], Array]) -> Array:
-    """Return a column of `size` slots, of which `compute` gives one range at a time."""
+    """Return an array of `size` entries, filled by calling `compute` on one slice at a time."""
     first = compute(slice(0, BLOCK))
     if size <= BLOCK:
         return first
@@ -88,10 +86,10 @@ def in_blocks(size: int, compute: Callable[[slice], Array]) -> Array:
 def repeated_patterns(
     lists: Lists, kinds: Index, patterns: Lists, positions: Sequence[Index]
 ) -> tuple[Lists, list[Index]]:
-    """Apply to each list the pattern that `kinds` numbers, such as all triplets among five.
+    """Build the combinations of all `lists` from patterns, such as all triplets among five.
 
-    Each of `positions` holds, for all `patterns` end to end, places within a list. The result has
-    the new lists, and an array of slots for each of `positions`.
+    `kinds` is each list's pattern number. `positions[k]` has the k-th member's index within a list,
+    for all `patterns` end to end. Returns the lists of combinations, and each member's flat index.
     """
     made = Lists(patterns.counts.take(kinds))
     shifts = patterns.starts.take(kinds) - made.starts

@@ -63,12 +63,12 @@ class Lists:
 
     @property
     def long(self) -> bool:
-        """Whether a loop over the lists is faster than numpy's passes over their content."""
+        """Whether the lists are so long that a loop per list beats numpy's passes over all."""
         return self.size > 8 * len(self)
 
     @cached_property
     def parents(self) -> Index:
-        """The list, and so usually the event, of each object."""
+        """For each object the index of its list, which is usually that of its event."""
         if self.long:
             return np.repeat(np.arange(len(self)), self.counts)
         # Counting list ends is several times faster than np.repeat on short lists.
@@ -96,7 +96,7 @@ class Lists:
         )
 
     def enclosing(self, around: "Lists | None") -> Index | None:
-        """Return the slot of `around` that holds each object, or its event if that is None.
+        """Return the indices that broadcast values in the shape `around` (None: one per event).
 
         The result is None unless `around` is an outer level of these lists. It is None for lists
         of fixed length too, which awkward broadcasts by other rules.
@@ -116,7 +116,7 @@ class Lists:
 
 
 class Pick(NamedTuple):
-    """The slots that a selection takes, in its lists. Where `valid` is false it gives None."""
+    """A selection: the `slots` to take, the `lists` to group them in, and which are not None."""
 
     slots: Index
     lists: Lists | None
@@ -134,7 +134,6 @@ def pick_events(lists: Lists | None, rows: Index) -> Pick:
 
 
 def pick_masked(lists: Lists, mask: Mask) -> Pick:
-    """Return the objects for which the flat `mask` is true."""
     slots = np.flatnonzero(mask)
     parents = lists.parents.take(slots)
     return Pick(slots, Lists(np.bincount(parents, minlength=len(lists)), parents))
@@ -164,7 +163,7 @@ def pick_nth(lists: Lists, position: int) -> Pick:
 def pick_positions(
     lists: Lists, positions: Array, arrangement: Lists, valid: Mask | None
 ) -> Pick | None:
-    """Return each event's objects at the `valid` `positions`; None if any is < 0 or too large."""
+    """Pick objects by their `positions` within each event; None if a valid one is out of range."""
     parents = arrangement.parents
     outside = (positions < 0) | (positions >= lists.counts.take(parents))
     if (outside if valid is None else outside & valid).any():
@@ -174,7 +173,7 @@ def pick_positions(
 
 
 def pick_ranges(starts: Index, lists: Lists) -> Pick:
-    """Return consecutive slots that fill each of `lists`, from its entry in `starts` on."""
+    """Pick a run of consecutive slots for each of `lists`, beginning at its entry in `starts`."""
     slots = (starts - lists.starts).take(lists.parents)
     slots += np.arange(len(slots))
     return Pick(slots, lists)

@@ -21,15 +21,14 @@ class Numbers:
 
     @property
     def size(self) -> int:
-        """The number of slots."""
         return len(self.data)
 
     def pick(self, pick: Pick) -> "Numbers":
-        """Return the picked slots. Missing values and invalid slots come out as missing."""
+        """Return the values that `pick` selects. None stays None, and `pick.valid` adds more."""
         return Numbers(gather(self.data, pick.slots), pick.lists, picked_validity(self.valid, pick))
 
     def arranged(self, lists: Lists | None, valid: Mask | None) -> "Numbers":
-        """Return the same slots in other lists, with `valid` in place of the present mask."""
+        """Return the same values, grouped by `lists`, and None where `valid` is false."""
         return Numbers(self.data, lists, valid)
 
     def take(self, rows: Index) -> "Numbers":
@@ -37,7 +36,6 @@ class Numbers:
         return self.pick(pick_events(self.lists, rows))
 
     def widened(self) -> "Numbers":
-        """Return these numbers in the type that `wide` gives."""
         return Numbers(self.data.astype(wide(self.data.dtype), copy=False), self.lists, self.valid)
 
 
@@ -49,7 +47,7 @@ def wide(dtype: np.dtype[np.generic]) -> np.dtype[np.generic]:
 
 
 def both_valid(first: Mask | None, second: Mask | None) -> Mask | None:
-    """Return the slots that are valid in both masks. A mask of None means none can be missing."""
+    """Return the logical and of two masks. None stands for a mask that is true everywhere."""
     if first is None or first is second:
         return second
     return first if second is None else first & second
@@ -63,7 +61,7 @@ def picked_validity(valid: Mask | None, pick: Pick) -> Mask | None:
 
 
 def scatter(length: int, parts: Sequence[tuple[Index, Numbers]]) -> Numbers:
-    """Return `length` events, where each part fills its ascending rows; the rest are zero or empty.
+    """Merge pairs (ascending event indices, values) into `length` events. The rest are blank.
 
     The parts are all flat or all lists, have nothing missing, and agree where they overlap.
     """

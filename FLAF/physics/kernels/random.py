@@ -1,4 +1,4 @@
-"""Random numbers that depend on nothing but a seed and a position, so on no chunking or order."""
+"""Random numbers that depend only on a seed and a position, not on chunk size or event order."""
 
 import numpy as np
 from numpy.typing import NDArray

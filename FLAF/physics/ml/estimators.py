@@ -45,10 +45,9 @@ def make_pipeline(settings: TrainSettings) -> Any:
 
 
 def scores_of(pipeline: Any, matrix: Matrix) -> NDArray[np.float32]:
-    """Return scores in [0, 1).
+    """Return scores in [0, 1): the signal probability, if the model gives one.
 
-    They are the signal probability, or else the logistic of the decision function, or else the
-    predicted class.
+    Otherwise they are the logistic of its decision function, or else the predicted class.
     """
     if not len(matrix):
         return np.empty(0, np.float32)

@@ -25,7 +25,7 @@ Hashes = NDArray[np.uint64]
 class Features:
     matrix: Matrix
     in_selection: Mask
-    #: False where a feature is missing and the settings give no treatment for that.
+    #: False for an event with a NaN or infinite feature, if the setting `missing` is "error".
     usable: Mask
 
 

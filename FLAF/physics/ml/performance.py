@@ -1,4 +1,4 @@
-"""How well a fold's model separates the classes, on signed weights: figures and plots."""
+"""Measures and plots how well a fold's model separates the classes. Weights keep their sign."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -34,7 +34,7 @@ class ScoredEvents:
 
 @dataclass(frozen=True)
 class Performance:
-    """The scores and weights of some events. Each pair is (background, signal)."""
+    """A model's scores on its training and held-out events. Each pair is (background, signal)."""
 
     training: tuple[ScoredEvents, ScoredEvents]
     held_out: tuple[ScoredEvents, ScoredEvents]
@@ -49,7 +49,7 @@ class Performance:
 
 
 def efficiencies(first: ScoredEvents, second: ScoredEvents) -> tuple[Floats, Floats]:
-    """Return the background and signal efficiencies as the cut on the score is loosened."""
+    """Return the efficiency of each of two samples as the cut on the score is loosened."""
     cuts = np.unique(-np.concatenate([first.scores, second.scores]))
 
     def passing(events: ScoredEvents) -> Floats:

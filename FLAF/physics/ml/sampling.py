@@ -45,10 +45,10 @@ class SampledEvents:
 
 @dataclass
 class _Reservoir:
-    """Priority sampling (Duffield, Lund and Thorup, 2007).
+    """Keeps at most `capacity` events, by priority sampling (Duffield, Lund and Thorup, 2007).
 
-    Heavy events are all kept, and a light one that is kept takes over the weight of those that
-    are not, so every weighted sum stays unbiased.
+    Events with large weights are all kept. A kept event with a small weight gets a larger one, to
+    make up for those that are dropped, so every weighted sum stays unbiased.
     """
 
     capacity: int

@@ -1,4 +1,4 @@
-"""The `classifiers` section of global.yaml, and the records made from it. Standard library only."""
+"""The `classifiers` section of global.yaml, and each step's settings. It imports no ML library."""
 
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -68,7 +68,7 @@ class ScoreSettings:
 
 @dataclass(frozen=True)
 class TrainSettings:
-    """The settings of a training. `max_events` holds for each class, in training and in testing."""
+    """The settings of a training. `max_events` limits each class, in training and in testing."""
 
     score: ScoreSettings
     estimator: Estimator

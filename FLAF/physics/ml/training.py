@@ -23,7 +23,7 @@ _CLASSES = ("background", "signal")
 class TrainedFold:
     pipeline: Any
     performance: Performance
-    #: Per class: the events to train on, their yield, those kept, and the negative among those.
+    #: Per class: the events available, their yield, the number kept, and how many have weight < 0.
     counts: dict[str, dict[str, float]]
 
 
@@ -68,7 +68,7 @@ def training_weights(
 ) -> Floats:
     """Return the training weights: those of the background, then those of the signal.
 
-    None is negative, and those that are not zero average 1. However negative weights are treated,
+    No weight is negative, and the non-zero ones average 1. However negative weights are treated,
     each process keeps its signed yield within its class, or gets 0 if that is negative. With
     `balance: signals`, all signals get the same yield.
     """

@@ -24,14 +24,14 @@ DTYPES = (
 
 
 class Varied:
-    """A weight factor, and the factors that take its place in its variations.
+    """A weight factor with its up and down variations.
 
-    Each of those may be a function without arguments. It is called only where the variations are
-    stored, which saves computing them again under every shift.
+    A variation is an array, or a function without arguments that returns one. Such a function is
+    called only if the variation is stored, and so not again under every shift.
 
     Args:
-        nominal: The factor.
-        up, down: The variations that are named after the factor.
+        nominal: The nominal factor of each event.
+        up, down: The factors that replace `nominal` in the variations `<name>Up` and `<name>Down`.
         sources: For a factor with several uncertainties, the pair (up, down) of each by its name.
     """
 
@@ -60,7 +60,7 @@ class Varied:
         return self._own[1]()
 
     def variations(self, name: str) -> dict[str, Any]:
-        """Return the varied factors by the names of their variations, if this one is `name`."""
+        """Return the factors by variation, such as `<name>Up`. `name` is the weight's name."""
         pairs = ({name: self._own} if self._own else {}) | self._sources
         factors = (factor() for pair in pairs.values() for factor in pair)
         return dict(zip(variations_of(pairs), factors, strict=True))
@@ -73,7 +73,7 @@ class Members:
 
     Args:
         factors: A table with a row per event and a column per member, relative to the nominal
-            weight; or a function without arguments that gives it.
+            weight; or a function without arguments that returns that table.
         combine: "hessian" adds the deviations from the nominal in quadrature, "replicas" takes
             their standard deviation, and "envelope" the largest rise and the largest fall.
     """
@@ -88,7 +88,7 @@ class Members:
         self._combine = combine
 
     def variations(self, name: str) -> dict[str, Any]:
-        """Return each member's factors by the name of its variation, if the set is `name`."""
+        """Return each member's factors by the name of its variation. `name` is the weight's."""
         import numpy as np
 
         table = np.asarray(self._factors(), np.float64)
@@ -115,7 +115,7 @@ class Rule:
     # The input branches that a shift or a correction replaces.
     targets: tuple[str, ...] = ()
     dtype: str | None = None
-    # Whether this column is a copy of the input branch of its name.
+    # Whether the rule comes from `producer.keep`, and copies the input branch of its name.
     kept: bool = False
     preserve_normalization: bool = False
 
@@ -127,8 +127,8 @@ class Producer:
     """The functions of an analysis, in order: its cuts, columns, weights and shifts.
 
     Each function takes `events` and returns an array with one entry per event. It must treat every
-    event on its own, since it is called with any number of events at once. It is known by its own
-    name, or by the `name=` given to its decorator.
+    event on its own, since it is called with any number of events at once. Its result takes the
+    function's name, or the `name=` given to the decorator.
     """
 
     def __init__(self) -> None:
@@ -144,7 +144,7 @@ class Producer:
             name: The name of the result. By default that of the function.
 
         Returns:
-            The function unchanged, or without one a decorator. So do `cut`, `column` and `weight`.
+            `function`, or a decorator if none is given. `cut`, `column` and `weight` do the same.
         """
         return self._register("define", function, name)
 
@@ -224,7 +224,7 @@ class Producer:
 
         Returns:
             A decorator for `function(events)`, which returns the new branch, or a dict for several.
-            It sees the input as the corrections above it left it.
+            The function sees the input after the corrections that stand above it in the file.
         """
         return self._decorator("correct", name, targets=_branch_names("correct", branches))
 

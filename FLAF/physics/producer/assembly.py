@@ -1,4 +1,4 @@
-"""Collects the nominal results and those of each batch, and joins them into a tuple's columns."""
+"""Joins the nominal results and the results of each batch of shifts into a tuple's columns."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -27,12 +27,12 @@ from FLAF.physics.tuples import columns
 from FLAF.physics.tuples.columns import Column, ColumnType, VariedColumn
 from FLAF.physics.tuples.layout import NOMINAL, SELECTED, WEIGHT, names_of
 
-# In a batch, a row counts for more than one if its lists are longer than this, as GenPart's are.
+# Batches are made smaller if they read lists longer than this on average, as GenPart's are.
 USUAL_LIST = 10
 
 
 class ColumnPart(NamedTuple):
-    """A column for the selected rows of a batch if its shifts change it, else for their events."""
+    """A column's values: one per selected row if the shifts change it, else one per event."""
 
     numbers: Numbers
     changed: bool
@@ -43,7 +43,7 @@ class SelectedEvents:
     """What the analyst's functions give for the nominal, or for one batch of shifts."""
 
     names: tuple[str, ...]
-    #: For each selected row, the position of its variation in `names`, and of its event.
+    #: For each selected row: its variation's index in `names`, and its event's index in the chunk.
     origins: tuple[Index, Index]
     #: The events that any of the variations selects.
     events: Rows
@@ -55,7 +55,7 @@ class SelectedEvents:
 
     @property
     def weight_names(self) -> tuple[str, ...]:
-        """The names of the variations that weights and columns bring, as a `Layout` has them."""
+        """The names of the systematics from varied weights and columns, without Up or Down."""
         return names_of(chain(self.weights.varied, *self.varied.values()))
 
 
@@ -97,7 +97,7 @@ def select(evaluation: Evaluation, branches: Sequence[str] = ()) -> SelectedEven
 def select_shifted(
     nominal: Evaluation, variations: Sequence[Variation], branches: Sequence[str] = ()
 ) -> Iterator[SelectedEvents]:
-    """Do the same under the producer's shifts, after `select` has run on the nominal."""
+    """Yield `select` for each batch of the producer's shifts. The nominal must have run first."""
     for group in grouped_by_changes(variations):
         cuts = unchanged_cuts(nominal, group[0].changes)
         start = nominal.passing(cuts).rows
@@ -107,10 +107,10 @@ def select_shifted(
 
 
 class Assembly:
-    """Lays the results out on `rows`, the events of the chunk that go into the tuple.
+    """Builds the output columns for `rows`, the events of the chunk that go into the tuple.
 
-    A row that a variation rejects holds zero or an empty list. The nominal column also serves
-    each shift that does not change it, on that shift's rows too.
+    An event that a variation rejects holds zero or an empty list. A shift that does not change a
+    column shares the nominal column, so that is also filled for events that only the shift selects.
     """
 
     def __init__(self, selections: Sequence[SelectedEvents], rows: Rows) -> None:
@@ -130,7 +130,7 @@ class Assembly:
         return self._laid_out(SELECTED, [nominal, *changing])
 
     def weight(self, varied: Mapping[str, Array]) -> VariedColumn:
-        """Return `weight`, with the variations `varied`, given for the nominal's events."""
+        """Return the column `weight`. `varied` holds its variations on the nominal selection."""
         return self._laid_out(WEIGHT, self._selections, varied).with_members_rounded()
 
     def _column(self, name: str) -> VariedColumn:
@@ -143,7 +143,7 @@ class Assembly:
         selections: Sequence[SelectedEvents],
         more: Mapping[str, Array] | None = None,
     ) -> VariedColumn:
-        """Join a column's parts. `more` are its variations that come from no shift."""
+        """Join the parts of the column `name`. `more` holds its variations that are not shifts."""
         # Each part is freed as soon as it is copied.
         parts = [(one, *one.columns.pop(name)) for one in selections]
         kinds = {_type_of(numbers) for _, numbers, _ in parts if len(numbers)}
@@ -170,7 +170,7 @@ class Assembly:
     def _table(
         self, shifted: Mapping[SelectedEvents, Numbers], names: tuple[str, ...], kind: ColumnType
     ) -> Column:
-        """Return a column's variations. They are gathered by an order that columns share."""
+        """Return a column's values under all shifts, in the order of `VariedColumn.varied`."""
         order = self._order_of(tuple(shifted), names)
         blank = np.zeros(0 if kind.jagged else 1, kind.dtype)
         values = [blank, *(numbers.data for numbers in shifted.values())]
@@ -185,7 +185,7 @@ class Assembly:
 
     @cached_method
     def _order_of(self, batches: tuple[SelectedEvents, ...], names: tuple[str, ...]) -> Index:
-        """Return for each value of a column its row in these batches, from 1 on, or else 0."""
+        """Map each entry of `_table` to its row in `batches`, from 1; to 0 if it was cut."""
         order, first = np.zeros(len(self._rows) * len(names), np.int64), 1
         for slots in (self._slots_of(one, names) for one in batches):
             order[slots] = np.arange(first, first + len(slots))
@@ -194,7 +194,7 @@ class Assembly:
 
     @cached_method
     def _slots_of(self, selection: SelectedEvents, names: tuple[str, ...]) -> Index:
-        """Return where a batch's rows go among the values of a column with these variations."""
+        """Return the index of each row of a batch in a table of events by variations `names`."""
         variation, event = selection.origins
         places = np.array([names.index(name) for name in selection.names])
         row = np.searchsorted(self._rows.index, event)
@@ -207,7 +207,7 @@ def _sorted(*groups: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def _filled(size: int, parts: Sequence[tuple[Index, Numbers]], kind: ColumnType) -> Column:
-    """Return `size` values, of which each part gives those at its positions."""
+    """Return a column of `size` events from pairs (indices, values). Other events are blank."""
     parts = [(places, numbers) for places, numbers in parts if len(places)]
     if not kind.jagged:
         data = np.zeros(size, kind.dtype)

@@ -38,10 +38,10 @@ BATCH_ROWS = 90_000
 
 
 class Batch(Evaluation):
-    """The results under variations that change the same branches.
+    """The results under several variations that change the same branches.
 
-    Its rows are the events `start` of the nominal evaluation, once for each variation. These
-    events have passed the first `cuts` cuts.
+    A row is one event under one variation. The rows are the events `start`, which have passed the
+    first `cuts` cuts in the nominal evaluation, repeated once for each variation.
     """
 
     def __init__(
@@ -117,7 +117,7 @@ class Batch(Evaluation):
     def branch_at(self, name: str, rows: Rows, slots: Index) -> Array:
         if name in self.changes:
             return super().branch_at(name, rows, slots)
-        # The nominal values are few enough to stay in the processor's cache.
+        # Index the nominal values, not their repeats: they stay in the processor's cache.
         nominal = self._nominal.branch(name, self._start)
         key = rows, nominal.lists, id(slots)
         if key not in self._nominal_slots:
@@ -152,7 +152,7 @@ class Batch(Evaluation):
         return Numbers(nominal.data.take(slots), self.lists(name, rows))
 
     def _changed(self, name: str, rows: Rows) -> Numbers:
-        """Return a branch that the shifts replace."""
+        """Return the shifted values of a branch for `rows`."""
         if rows is not self.everything:
             whole = self.branch(name, self.everything)
             return Numbers(whole.data.take(rows.pick(whole.lists).slots), self.lists(name, rows))
@@ -162,7 +162,7 @@ class Batch(Evaluation):
 
     def _shift(self, variation: Variation) -> Result:
         assert variation.shift is not None
-        # A shift counts once: upwards, and not in the batches for the sum of weights, without cuts.
+        # `events.count` acts once per shift: for Up, and not in the batches for the sum of weights.
         counting = variation.sign > 0 and bool(self._passing)
         return self._nominal.shifted(variation.shift, variation.sign, self._start, counting)
 
@@ -181,18 +181,18 @@ class Batch(Evaluation):
 
     @cached_method
     def _split(self, rows: Rows) -> tuple[Index, Index]:
-        """Return for each row the position of its variation, and of its event in `start`."""
+        """Return each row's index among the variations, and its event's index in `start`."""
         variation = rows.index // max(len(self._start), 1)
         return variation, rows.index - variation * len(self._start)
 
     @cached_method
     def _pick(self, rows: Rows, lists: Lists | None) -> Pick:
-        """Return the slots of `rows` in a nominal branch of the events `start`."""
+        """Return the indices that take `rows` from a nominal branch of the events `start`."""
         return pick_events(lists, self._split(rows)[1])
 
     @cached_method
     def _uncomputed(self, rows: Rows, known: Rows | None) -> tuple[Rows, Rows, Index]:
-        """Return the events of `rows` that are not `known`, a row of each, and their order."""
+        """Return the events not in `known`, one row for each, and each event's index in those."""
         distinct = self.distinct(rows)
         events = distinct.rows if known is None else distinct.rows.outside(known)
         assert distinct.representatives is not None
@@ -213,7 +213,7 @@ def in_batches(
     make: Callable[[Sequence[Variation]], Batch],
     work: Callable[[Batch], T],
 ) -> Iterator[T]:
-    """Yield what `work` gives for each batch of `variations`, which each start from `events`."""
+    """Split `variations` into batches, and yield `work` of each. A variation has `events` rows."""
 
     def run(members: Sequence[Variation]) -> T:
         with closing(make(members)) as batch:

@@ -1,4 +1,4 @@
-"""What the analyst's functions know besides the events, and what they report back."""
+"""The settings and files that the analyst's functions can read, and the counters that they fill."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -10,8 +10,8 @@ from FLAF.errors import AnalysisError, suggest
 from FLAF.physics.producer.quoted import QuotedText, as_setting
 from FLAF.physics.tuples.settings import TupleSettings
 
-#: These keys are in no tuple's fingerprint, so that a new cross section or location redoes no
-#: tuple.
+#: A producer cannot read these keys of a dataset. They are in no tuple's fingerprint, so that a new
+#: cross section or file location redoes no tuple.
 WITHHELD_KEYS = (
     *("crossSection", "files", "nanoAOD", "dirName", "fileNamePattern", "fs_nanoAOD"),
     *("dropFiles", "normalization", "extends", "allowRepeatedEvents"),
@@ -51,7 +51,7 @@ class SettingsMapping(Mapping[str, Any]):
     """Read-only settings for the analyst's functions, with a helpful error for a missing key."""
 
     def __init__(self, values: Mapping[str, Any], spelling: str, owner: str, advice: str) -> None:
-        #: The quoted numbers that have been handed out, by their keys.
+        #: The settings read so far that are numbers or truth values in quotes, such as "20".
         self.quoted: dict[str, QuotedText] = {}
         self._values = values
         self._spelling = spelling
@@ -101,7 +101,7 @@ class ProducerContext:
         self._files = files
 
     def advice_on_quotes(self) -> list[str]:
-        """One sentence for each of the last few quoted numbers that the code has read."""
+        """Return a hint to drop the quotes, for up to five quoted numbers that were read."""
         read = [*self.config.quoted.values(), *self.dataset.metadata.quoted.values()]
         return [text.advice for text in read[-5:]]
 

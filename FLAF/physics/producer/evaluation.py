@@ -31,7 +31,7 @@ T = TypeVar("T")
 
 
 class NoEvents(BaseException):
-    """A function failed on an empty chunk. Only the type of its result is then unknown."""
+    """Raised when a function fails on zero events. No value is lost, only its result's type."""
 
 
 @dataclass(frozen=True)
@@ -45,22 +45,22 @@ class Traced(Generic[T]):
 
 @dataclass(frozen=True)
 class DistinctEvents:
-    """The events of the chunk that some rows stand for. In a batch, an event has several rows."""
+    """The events behind some rows, each listed once. A batch has a row per event and shift."""
 
     rows: Rows
-    #: For each row, the position of its event; None where rows and events are the same.
+    #: For each original row, its event's index in `rows`. None outside a batch.
     places: Index | None = None
-    #: For each event, the position of one of its rows.
+    #: For each event, the index of one of its original rows.
     representatives: Index | None = None
 
 
 class Evaluation:
-    """The nominal results. With `corrections`, only that many of the corrections apply."""
+    """Computes and caches a chunk's nominal results, after the first `corrections` (None: all)."""
 
     #: The variations that are evaluated, and the branches that they change.
     names: tuple[str, ...] = (NOMINAL,)
     changes: frozenset[str] = frozenset()
-    #: Names them in an error message, as in " under JESUp".
+    #: Names the variations in an error message, as in " under JESUp".
     _under = ""
 
     def __init__(
@@ -95,7 +95,7 @@ class Evaluation:
         return self._with_corrections(0)
 
     def start_cuts(self, rows: Rows, passed: int = 0) -> None:
-        """Say which rows the cuts start from. They have `passed` that many cuts already."""
+        """Set the rows that the cuts start from, which have passed the first `passed` cuts."""
         self._passing = [Traced(rows, None, frozenset())] * (passed + 1)
 
     def passing(self, cuts: int) -> Traced[None]:
@@ -128,14 +128,13 @@ class Evaluation:
         return self.result(rule, rows)
 
     def forget(self, rule: Rule) -> None:
-        """Free a column that is stored. The nominal one stays, for the shifts to share."""
+        """Free a column's result once it is copied. Only a batch does: shifts reuse the nominal."""
 
     def distinct(self, rows: Rows) -> DistinctEvents:
-        """Return the events that `rows` stand for."""
         return DistinctEvents(rows)
 
     def origins(self, rows: Rows) -> tuple[Index, Index]:
-        """Return for each row the position of its variation in `names`, and of its event."""
+        """Return each row's variation as an index in `names`, and its event's in the chunk."""
         return np.zeros(len(rows), np.int64), rows.index
 
     def named(self, rule: Rule, rows: Rows) -> tuple[Any, frozenset[str]]:
@@ -170,23 +169,22 @@ class Evaluation:
         return self._gathered[name, rows]
 
     def branch_at(self, name: str, rows: Rows, slots: Index) -> Array:
-        """Return some of the values that `branch` gives."""
         return gather(self.branch(name, rows).data, slots)
 
     def lists(self, name: str, rows: Rows) -> Lists | None:
-        """Return the lengths of a branch's lists, which no correction or shift of ours changes."""
+        """Return the lengths of a branch's lists. A producer cannot correct or shift them."""
         lists = self.chunk.lists(name)
         return lists if len(rows) == rows.total else rows.pick(lists).lists
 
     def longest_lists(self, changes: frozenset[str]) -> float:
-        """Return the mean length of the longest lists that must be read again after `changes`."""
+        """Return the largest mean list length of the branches that a shift of `changes` rereads."""
         traces = {one.reads for one in self.results.values() if not one.reads.isdisjoint(changes)}
         again = frozenset[str]().union(*traces)
         read = (numbers for (name, _), numbers in self._gathered.items() if name in again)
         return max((numbers.size / len(numbers) for numbers in read if len(numbers)), default=1)
 
     def shifted(self, rule: Rule, sign: int, rows: Rows, counting: bool) -> Result:
-        """Return the branches that a shift replaces."""
+        """Run a shift's function up or down, and return the new values of its branches."""
         call = FunctionCall(self, rule, rows, counting)
         under = f" under {rule.name}{'Up' if sign > 0 else 'Down'}"
         return self._run(call, partial(self._as_replacements, call), under, sign)
@@ -273,7 +271,7 @@ class Evaluation:
 
 
 def restricted(known: Traced[Result], rows: Rows) -> Traced[Result]:
-    """Return a result for `rows`, which are among those that it is known for."""
+    """Return the part of a result that belongs to `rows`, a subset of `known.rows`."""
     if len(known.rows) == len(rows):
         return Traced(rows, known.value, known.reads)
     return taken(known, rows.places_in(known.rows), rows)
@@ -285,7 +283,7 @@ def taken(known: Traced[Result], places: Index, rows: Rows) -> Traced[Result]:
 
 
 def joined(old: Traced[Result], new: Traced[Result]) -> Traced[Result]:
-    """Return the result for the rows of both, without the variations of a weight."""
+    """Merge two results for different rows into one. Any variations in them are dropped."""
     if not len(old.rows):
         return Traced(new.rows, new.value, old.reads | new.reads)
     rows = old.rows.joined_with(new.rows)

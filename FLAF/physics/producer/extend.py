@@ -113,7 +113,7 @@ class _TupleChunk:
 
     @cached_method
     def variations(self, name: str) -> Numbers:
-        """Return all variations of a column, as `VariedColumn.varied` has them."""
+        """Return a column's values under all its variations, ordered event by event."""
         return self._as_numbers(name, self.stored.with_variations(name).varied)
 
     def lists(self, name: str) -> Lists | None:
@@ -128,7 +128,7 @@ class _TupleChunk:
 
 
 class _StoredBatch(Batch):
-    """A batch of the shifts that the tuple holds."""
+    """A batch of variations whose values are read from the input tuple, and not computed."""
 
     chunk: _TupleChunk
 
@@ -170,7 +170,7 @@ class _Extension:
         self._weight_names: set[str] = set()
         varied = context.settings.variations
         self._own_shifts = tuple(rule.name for rule in program.shifts if varied)
-        # The tuple's shifts are always followed: a friend without them would look unshifted.
+        # The producer always runs under the tuple's shifts, or the friend would look unshifted.
         self._stored = _stored_variations(tuples)
         self._own = program.shifted_variations() if varied else []
         self.shifts = len(self._own) + sum(one.changes != {WEIGHT} for one in self._stored)
@@ -190,7 +190,7 @@ class _Extension:
         evaluation.start_cuts(Rows.where(chunk.selected()))
         for passed, cut in enumerate(program.cuts, start=1):
             self.cutflow.append(CutRow(cut.name, len(evaluation.passing(passed).rows), (), ()))
-        # A column of the tuple that a shift of ours changes is stored again, with its variations.
+        # A tuple column that this producer's shifts change is stored again, with its variations.
         shifted = {name for variation in self._own for name in variation.changes} - {WHICH_SHIFT}
         branches = sorted(shifted - {rule.name for rule in program.columns})
         nominal, rows = select(evaluation, branches), Rows.all(len(chunk))
@@ -228,7 +228,7 @@ class _Extension:
     def _varied_weights(
         self, nominal: SelectedEvents, chunk: Chunk, followed: Sequence[Variation]
     ) -> dict[str, Array]:
-        """Return the stored weight times the producer's, for each variation of only one of them."""
+        """Return the tuple's weight times the producer's, under each weight variation of either."""
         ours, index = nominal.weights, nominal.events.index
         theirs = set(variations_of(self._tuples.layout.weight_variations))
         theirs -= {one.name for one in followed}
@@ -248,7 +248,7 @@ class _Extension:
 
 
 def _stored_variations(tuples: Tuples) -> list[Variation]:
-    """Return the tuple's variations, with what each changes."""
+    """Return the tuple's variations, each with the names of the columns that it changes."""
     shifts = variations_of(tuples.layout.shifts)
     changes = {
         name: {WHICH_SHIFT} if name in shifts else set() for name in tuples.layout.variations

@@ -22,7 +22,7 @@ LIBRARIES = (
     *(Path(sysconfig.get_path(key)).resolve() for key in ("stdlib", "purelib", "platlib")),
     *(Path(entry).resolve() for entry in sys.path if entry.endswith("-packages")),
 )
-# The errors that already say in which function they arose, which outer functions pass on.
+# Errors that already name the analyst's function that failed. They are not wrapped again.
 _EXPLAINED: WeakSet[FlafError] = WeakSet()
 
 
@@ -62,7 +62,7 @@ def _run(name: str, path: Path, definition: str) -> ModuleType:
 
 
 def explain(error: BaseException, situation: str, hints: Sequence[str] = ()) -> FlafError:
-    """Return the error to show for `error`. A failure of storage is returned unchanged."""
+    """Add `situation` and the analyst's traceback to `error`. Storage errors pass unchanged."""
     cause = error
     # awkward wraps some errors that pass through it.
     while type(cause) is AttributeError and isinstance(cause.__cause__, FlafError):

@@ -18,10 +18,10 @@ FIRST_CHUNK_EVENTS = 25_000
 
 
 class TupleOutput:
-    """The tuple being written. It gets every variation of any chunk, in a type that fits all.
+    """The tuple being written. Each column gets the variations of all chunks, and a common type.
 
-    When a chunk brings more than those before it, which is rare, what is written is copied. `stack`
-    closes the file, and removes it after an exception.
+    If a chunk needs a wider type or a new variation, which is rare, the file so far is rewritten.
+    `stack` closes the file, and removes it after an exception.
     """
 
     def __init__(
@@ -34,7 +34,7 @@ class TupleOutput:
         self._writer: TupleWriter | None = None
         self._order = {name: place for place, name in enumerate(names)}
         self._variations: dict[str, tuple[str, ...]] = dict.fromkeys(names, ())
-        # Chunks without rows only suggest a type.
+        # A type from a chunk without rows is only suggested: any chunk with rows overrides it.
         self._types: dict[str, ColumnType] = {}
         self._suggested: dict[str, ColumnType] = {}
         self._written: dict[str, ColumnSchema] = {}
@@ -44,7 +44,7 @@ class TupleOutput:
         """Return how many input events to take next, so that their output fits in memory.
 
         At first every event is assumed to be stored under all of the `shifts` variations. Later
-        the output so far tells, with limits in case the events that follow are unlike those.
+        chunks are sized from the bytes per event so far, with caps in case that number grows.
         """
         safe = max(1, OUTPUT_BYTES // (8 * len(self._order) * (1 + shifts) + 1))
         if not self._events:
@@ -53,7 +53,7 @@ class TupleOutput:
         return max(1, min(expected, 8 * self._events, 64 * safe))
 
     def write(self, chunk: Mapping[str, VariedColumn], events: int) -> None:
-        """Append the rows that a chunk of this many input `events` gave."""
+        """Append the output columns of one chunk, which had `events` input events."""
         rows = len(next(iter(chunk.values())))
         for name, column in chunk.items():
             self._widen(name, column.schema, strict=rows > 0)
@@ -102,7 +102,6 @@ class TupleOutput:
 
 
 def common_type(name: str, kinds: Sequence[ColumnType]) -> ColumnType:
-    """Return the type that fits all parts of the column `name`."""
     if len({kind.jagged for kind in kinds}) > 1:
         raise AnalysisError(f"The column {name!r} is a list for some events, a number for others.")
     return columns.common_type(kinds)

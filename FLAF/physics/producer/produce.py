@@ -33,7 +33,7 @@ from FLAF.physics.tuples.settings import TupleSettings
 from FLAF.physics.tuples.stitching import names_in, with_defined
 from FLAF.physics.tuples.summary import Summary
 
-# The last cutflow row of a producer that has weights. The rows above it are without them.
+# The name of the last cutflow row, which is the only one that includes the producer's weights.
 ALL_WEIGHTS = "all weights"
 
 
@@ -49,8 +49,8 @@ def produce(
 ) -> Summary:
     """Write the tuple of `source`, which messages call `name`. An error leaves no `target`.
 
-    `files` are those that `events.file` may give. The tuple does not depend on `chunk_events` or
-    on `threads`, which decompress.
+    `files` maps the names that `events.file` accepts to local paths. `threads` decompress the
+    input. Neither they nor `chunk_events` change the tuple's content.
     """
     with ExitStack() as stack:
         production = _Production(settings, source, name, target, files, threads, stack)
@@ -62,9 +62,9 @@ def produce(
 def probe(
     settings: TupleSettings, source: Source, name: str, *, events: int, files: Mapping[str, Path]
 ) -> tuple[float, float, int]:
-    """Return the seconds to start on a file, the seconds per event, and its number of events.
+    """Time the first `events` events of a file, and keep no output.
 
-    Processes the first `events` events, and keeps nothing.
+    Returns the start-up time and the time per event in seconds, and the file's number of events.
     """
     began = perf_counter()
     with TemporaryDirectory() as folder, ExitStack() as stack:
@@ -82,7 +82,7 @@ def probe(
 
 
 class _Production:
-    """One input file on its way to a tuple. `stack` closes both files."""
+    """Makes the tuple of one input file, chunk by chunk. `stack` closes both files."""
 
     def __init__(
         self,
@@ -174,7 +174,7 @@ class _Production:
         return products
 
     def _defined(self, nominal: Evaluation, rows: Rows) -> dict[str, Any]:
-        """Return the producer's values that the stitching bins cut on."""
+        """Return the defines and columns that the stitching bins cut on, by name."""
         rules = self._for_stitching if len(rows) else ()
         return {rule.name: plain(nominal.named(rule, rows)[0]) for rule in rules}
 

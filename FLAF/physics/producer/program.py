@@ -1,4 +1,4 @@
-"""A Producer's rules for one dataset: their order, what each may see, and the variations."""
+"""Sorts a Producer's functions (rules) for one dataset, and decides which names each can read."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from FLAF.physics.events.branches import BranchCatalogue
 from FLAF.physics.producer.api import Kind, Rule
 from FLAF.physics.tuples.layout import variations_of
 
-#: A function that asks which shift it runs under counts as reading this. Every shift changes it.
+#: A pseudo-branch that `events.shift_sign` reads and every shift changes, so its caller is rerun.
 WHICH_SHIFT = "(shift)"
 
 
@@ -42,10 +42,10 @@ class ProducerProgram:
         self.cuts = self._of("cut")
         self.columns = self._of("column")
         self.weights = [] if is_data else self._of("weight")
-        #: On data, the weights that are written with data in mind. They must give 1 there.
+        #: On data, the weights whose code tests `events.is_data`. They must give 1 there.
         self.weights_on_data = self._of("weight") if is_data else []
         self.shifts = self._of("shift")
-        #: The shifts that a function can ask for. None for a tuple that was made without any.
+        #: The names that `events.shift_sign` accepts. None, for a tuple without shifts, allows all.
         self.shift_names: list[str] | None = [r.name for r in rules if r.kind == "shift"]
         self.corrections = self._of("correct")
         self.replaced = {branch for rule in rules for branch in rule.targets}
@@ -68,7 +68,7 @@ class ProducerProgram:
         ]
 
     def check_targets(self, catalogue: BranchCatalogue, shifted: bool) -> None:
-        """Refuse a misspelt branch, which nothing would read and so nothing would notice."""
+        """Raise for a misspelt branch in a shift or correction, which would go unnoticed."""
         for rule in (*self.corrections, *(self.shifts if shifted else ())):
             for branch in rule.targets:
                 if branch not in catalogue:
@@ -97,14 +97,13 @@ class ProducerProgram:
         return rule
 
     def names_above(self, reader: Rule) -> list[str]:
-        """Return the names of the defines and columns above the function `reader`."""
         return [name for name, rule in self.named.items() if self._is_above(rule, reader)]
 
     def refuse_replaced(self, group: str, field: str, reader: Rule, is_tuple: bool) -> None:
-        """Raise if `events.<group>.<field>` could mean the input's values or the analyst's.
+        """Raise if `events.Jet.pt`, say, is read below a define or column named `Jet_pt`.
 
-        The new ones need not be in the order of the other fields, so neither is a safe guess.
-        A column over NanoAOD only names an output, and shifts and corrections act on the input.
+        It could mean the old or the new values, and the new ones may be in another order. Exempt
+        are shifts and corrections, which act on the input, and NanoAOD columns, which are outputs.
         """
         rule = self.named.get(f"{group}_{field}")
         if rule is None or not self._is_above(rule, reader) or reader.targets:
@@ -117,7 +116,6 @@ class ProducerProgram:
             )
 
     def explain_hidden(self, name: str, reader: Rule) -> None:
-        """Raise if `name` is a define or column that stands below the function `reader`."""
         if name in self.named and not reader.kept:
             raise AnalysisError(
                 f"events.{name} is not available in {reader}: a function sees only the defines "
@@ -132,7 +130,6 @@ class ProducerProgram:
 
 
 def _asks_for_data(rule: Rule) -> bool:
-    """Tell whether a weight's code looks at `events.is_data`."""
     code = getattr(rule.function, "__code__", None)
     return rule.kind == "weight" and code is not None and "is_data" in code.co_names
 
@@ -150,5 +147,5 @@ def grouped_by_changes(variations: Iterable[Variation]) -> list[list[Variation]]
 
 
 def lengths_of(branch: str) -> str:
-    """Return what a function counts as reading if it uses only the lengths of a branch's lists."""
+    """Return the pseudo-branch that is recorded as read when only list lengths are used."""
     return f"len({branch})"

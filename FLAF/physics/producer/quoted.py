@@ -23,7 +23,7 @@ class QuotedText(str):
     #: Names the setting, as in `events.config['cuts']['pt']`.
     key: str
     unquoted: float
-    # This makes arrays leave an operation to the reflected methods below.
+    # With this, `array * text` calls our `__rmul__`, set below, and likewise for other operators.
     __array_ufunc__ = None
 
     @property
@@ -64,12 +64,9 @@ for _name in ("add", "sub", "mul", "truediv", "floordiv", "pow", "and", "or"):
 
 
 def as_setting(written: Any, key: str, quoted: dict[str, QuotedText]) -> Any:
-    """Copy a value from the configuration, for the analyst's code to read.
+    """Copy a YAML value for the analyst's code, with each quoted number as a `QuotedText`.
 
-    Args:
-        written: The value as YAML gave it.
-        key: How the code spells it, for messages.
-        quoted: Gains each quoted number or truth value within `written`, by its key.
+    `key` is how the code spells the setting, for messages. Each `QuotedText` is added to `quoted`.
     """
     if isinstance(written, dict):
         return {name: as_setting(one, f"{key}[{name!r}]", quoted) for name, one in written.items()}

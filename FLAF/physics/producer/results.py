@@ -14,8 +14,8 @@ from FLAF.physics.kernels.numbers import Numbers
 from FLAF.physics.producer.api import Members, Rule, Varied, check_name
 from FLAF.physics.tuples.layout import NOMINAL
 
-# A cut or a column has the key NOMINAL, a replacement one key per branch, and a weight one per
-# factor. A varied column or factor also has `<key>:<variation>` for each of its variations.
+# A function's arrays by key: NOMINAL for a cut or column, each branch for a shift or correction,
+# and each factor's name for a weight. A variation of one of these has the key `<key>:<variation>`.
 Result = dict[str, Numbers]
 VARIED = ":"
 
@@ -23,12 +23,11 @@ T = TypeVar("T")
 
 
 def without_variations(result: Mapping[str, T]) -> dict[str, T]:
-    """Return a result without the variations of a weight or a column."""
     return {key: value for key, value in result.items() if VARIED not in key}
 
 
 def variations_by_key(result: Result) -> dict[str, dict[str, Array]]:
-    """Return the variations in a result, for each key that has some."""
+    """Return the variations in a result as `{key: {variation: values}}`."""
     found: dict[str, dict[str, Array]] = {}
     for key, numbers in result.items():
         own, _, variation = key.partition(VARIED)
@@ -94,7 +93,7 @@ def as_replacements(
     """Check the branches that a shift or a correction gave.
 
     Args:
-        shape: Gives the lists and the type, without the data, that a branch must keep.
+        shape: Given a branch's name, returns the list lengths and dtype that it must keep.
         read: Gives the branches that the function has read.
     """
     if not isinstance(value, Mapping) and len(rule.targets) == 1:
@@ -106,7 +105,7 @@ def as_replacements(
     for name, numbers in result.items():
         if np.isfinite(numbers.data).all():
             continue
-        # Such an object silently fails every cut, which is right only if its input did too.
+        # A NaN silently fails every cut, so it is allowed only in events whose input had one too.
         excused = np.concatenate([[], *map(_non_finite_events, read())])
         if bad := np.count_nonzero(~np.isin(_non_finite_events(numbers), excused)):
             raise AnalysisError(f"The new {name} is NaN or infinite in {bad} places.")
@@ -249,12 +248,11 @@ def _factor(value: Any, events: int, name: str) -> Numbers:
 
 @lru_cache(maxsize=2)
 def _ones(events: int) -> Numbers:
-    """Return a factor of one. A hundred PDF members share it as their nominal."""
+    """Return an array of ones. It is cached, so that all factors of exactly 1 share it."""
     return Numbers(np.ones(events))
 
 
 def is_one(factor: Numbers) -> bool:
-    """Tell whether a weight factor is one for every event."""
     return factor is _ones(len(factor)) or not (factor.data != 1).any()
 
 

@@ -34,17 +34,15 @@ T = TypeVar("T")
 
 
 class Evaluator(Protocol):
-    """The evaluation that `events` gets its values from."""
+    """What `events` needs of an `Evaluation`, which cannot be imported here without a circle."""
 
     program: ProducerProgram
     context: ProducerContext
     chunk: InputChunk
     catalogue: BranchCatalogue
-    #: The variations that are evaluated.
     names: tuple[str, ...]
-    #: The branches that they change.
     changes: frozenset[str]
-    #: For `computed_once`.
+    #: The cache of `computed_once`.
     memo: dict[tuple[Hashable, Rows], Any]
 
     def named(self, rule: Rule, rows: Rows) -> tuple[Any, frozenset[str]]: ...
@@ -67,7 +65,7 @@ class FunctionCall:
     evaluation: Evaluator
     rule: Rule
     rows: Rows
-    # Whether `events.count` acts. Under shifts the same events come again.
+    # Whether `events.count` acts. It does not when the same events are rerun under a shift.
     counting: bool
     reads: set[str] = field(default_factory=set)
     # The branches of every collection that was handed out, read or not.
@@ -75,7 +73,7 @@ class FunctionCall:
 
     def branch(self, name: str) -> Numbers:
         catalogue = self.evaluation.catalogue
-        # A trigger that a tuple lacks was not kept, which says nothing of whether it fired.
+        # A trigger that NanoAOD lacks did not fire. One that a tuple lacks was merely not stored.
         if name not in catalogue and is_trigger(name) and not catalogue.is_tuple:
             self.evaluation.context.absent_triggers.add(name)
             return Numbers(np.zeros(len(self.rows), np.bool_))
@@ -113,7 +111,7 @@ class _Collection:
         return call.evaluation.branch_at(branch, call.rows, slots)
 
     def _checked(self, field: str) -> str:
-        """Return the branch of a field, if it can be read as part of this collection."""
+        """Return a field's branch name. Raise if it is ambiguous or has other list lengths."""
         evaluation, branch = self._call.evaluation, f"{self.name}_{field}"
         is_tuple = evaluation.catalogue.is_tuple
         evaluation.program.refuse_replaced(self.name, field, self._call.rule, is_tuple)
@@ -128,10 +126,18 @@ class _Collection:
 
 
 class Events:
-    """The events that an analyst's function is given.
+    """The events that a producer's function is given.
 
-    `events.X` is a define or column above the function, else the branch `X`, else the collection of
-    the branches `X_*`.
+    `events.X` is the define or column `X` above the function, else the branch `X`, else the
+    collection of the branches `X_*`. `"X" in events` tells whether any of these exists.
+
+    Attributes:
+        era (str): The era's name, such as "Run3_2022".
+        is_data (bool): Whether the events are recorded data.
+        dataset (str): The dataset's name. `events.dataset.mass` and `events.dataset.get("mass")`
+            read its keys in datasets.yaml, except for its cross section and its files.
+        config (Mapping): The global settings. Write a key as one quoted string, as in
+            `events.config["key"]`, so that FLAF finds it in your code.
     """
 
     def __init__(self, call: FunctionCall) -> None:
@@ -201,7 +207,7 @@ class Events:
         raise catalogue.missing(name, evaluation.program.named)
 
     def __contains__(self, name: str) -> bool:
-        """Tell whether the name is defined above or in this file. An absent trigger is not."""
+        """Tell whether `name` is defined above or in the file. False for a missing trigger."""
         evaluation = self._call.evaluation
         return (
             evaluation.program.visible(name, self._call.rule) is not None
@@ -211,7 +217,7 @@ class Events:
 
     @property
     def fields(self) -> list[str]:
-        """The names that are `in` events: branches, collections, and defines and columns above."""
+        """The names of all branches and collections, and of the defines and columns above."""
         evaluation = self._call.evaluation
         own = evaluation.program.names_above(self._call.rule)
         return list(dict.fromkeys([*evaluation.catalogue.names_and_groups, *own]))
@@ -224,7 +230,7 @@ class Events:
 
     @property
     def identity(self) -> Array:
-        """A random-looking uint64 per event, made from its ids, or from `entry` without them."""
+        """A uint64 hash of each event's ids, for random seeds. Without ids, `entry` is hashed."""
         ids = (
             [self[name] for name in EVENT_IDS if name in self] if "event" in self else [self.entry]
         )
@@ -244,7 +250,7 @@ class Events:
         )
 
     def shift_sign(self, name: str) -> Array:
-        """Return for each event +1 under the shift `name`'s Up, -1 under its Down, and else 0."""
+        """Return for each event +1 under the shift `<name>Up`, -1 under `<name>Down`, else 0."""
         call = self._call
         known = call.evaluation.program.shift_names
         if known is not None and name not in known:
@@ -256,24 +262,43 @@ class Events:
         return np.array(signs).take(call.evaluation.origins(call.rows)[0])
 
     def file(self, name: str | Path) -> Path:
-        """Return the local path of a file of the analysis. Its content enters the fingerprint."""
+        """Return the local path of an analysis file. If the file changes, the outputs are redone.
+
+        Args:
+            name: The file's path from the analysis folder, such as "data/sf.json.gz".
+        """
         return self._call.evaluation.context.file(name)
 
     def count(self, label: str, amount: Any) -> None:
-        """Add a number, or the true entries of a mask, to a counter. Shifts do not count again."""
+        """Add to a counter in the input file's summary. Reruns under shifts add nothing.
+
+        Args:
+            label: The counter's name.
+            amount: A whole number, or an array to sum. A mask adds its number of true entries.
+        """
         if self._call.counting:
             total = ak.sum(amount, axis=None) if isinstance(amount, ak.Array) else np.sum(amount)
             self._call.evaluation.context.counters[label] += int(total)
 
     def triggered(self, *paths: str | Iterable[str]) -> Any:
-        """Return a mask of the events that fired any of the paths. `HLT_` may be left out."""
+        """Return a mask of the events that fired any of the trigger paths.
+
+        Args:
+            paths: Names or lists of names. "IsoMu24" means "HLT_IsoMu24".
+        """
         names = [name for one in paths for name in ([one] if isinstance(one, str) else one)]
         if not names:
             raise AnalysisError("events.triggered expects at least one trigger path.")
         return reduce(or_, (self[name if is_trigger(name) else f"HLT_{name}"] for name in names))
 
     def trigger_objects(self, id: int, *, bits: Iterable[int] = (), min_pt: float = 0.0) -> Any:
-        """Return the TrigObj with this `id`, above `min_pt`, and all `bits` (from 0) set."""
+        """Return each event's `TrigObj` of one kind, to pass to `matched_to`.
+
+        Args:
+            id: The `TrigObj_id`, such as 13 for muons.
+            bits: The bits of `TrigObj_filterBits` that must all be set, counted from 0.
+            min_pt: The pt that an object must exceed, in GeV.
+        """
         objects, wanted = self["TrigObj"], sum(1 << bit for bit in set(bits))
         chosen = (objects.id == id) & (objects.pt > min_pt)
         return objects[chosen & ((objects.filterBits & wanted) == wanted) if wanted else chosen]
@@ -307,12 +332,11 @@ def shifts_of(events: Events) -> list[str]:
 
 
 def times_repeated(events: Any) -> int:
-    """Return under how many shifts at once the function runs, each of which repeats the events."""
+    """Return how many variations this call of the function covers: 1 outside a batch."""
     return len(events._call.evaluation.names) if isinstance(events, Events) else 1
 
 
 def title_of(events: Events, branch: str) -> str:
-    """Return the text that describes a branch in the input file."""
     return events._call.evaluation.catalogue.title_of(branch)
 
 

@@ -20,7 +20,7 @@ from FLAF.physics.tuples.layout import names_of, systematic_of
 @dataclass(frozen=True)
 class WeightProducts:
     product: Array
-    # By variation. A batch of shifts has none.
+    # The product under each weight variation. It is empty for a batch of shifts.
     varied: dict[str, Array]
     # Whether a shift changes any factor.
     changed: bool
@@ -30,7 +30,7 @@ class WeightProducts:
 def weights_of(evaluation: Evaluation, rules: Sequence[Rule], rows: Rows) -> WeightProducts:
     """Return the product of the rules' factors on `rows`, and its variations.
 
-    Factors are always multiplied in one order, so an unchanged one gives the nominal exactly.
+    Factors are always multiplied in one order, so a variation that changes nothing is exact.
     """
     # The variations of each factor.
     factors: dict[str, dict[str, Array]] = {}
