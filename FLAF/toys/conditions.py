@@ -46,9 +46,8 @@ def simulated() -> Conditions:
 
 def recorded(era: Era) -> Conditions:
     efficiency = simulated().muon_efficiency * era.muon_efficiency * np.array([0.98, 1, 0.98])
-    return Conditions(
-        _profile(era.pileup), efficiency, _JET_RESPONSE / _JET_RESIDUAL, _JET_WIDENING
-    )
+    response = _JET_RESPONSE / _JET_RESIDUAL
+    return Conditions(_profile(era.pileup), efficiency, response, _JET_WIDENING)
 
 
 def at(values: Floats, edges: tuple[float, ...], eta: Floats) -> Floats:
@@ -133,6 +132,5 @@ def _correction(name: str, numbers: list[str], data: Json, *texts: str) -> Json:
 
 def _varied(name: str, numbers: list[str], key: str, variations: dict[str, Json]) -> Json:
     content = [{"key": variation, "value": node} for variation, node in variations.items()]
-    return _correction(
-        name, numbers, {"nodetype": "category", "input": key, "content": content}, key
-    )
+    category = {"nodetype": "category", "input": key, "content": content}
+    return _correction(name, numbers, category, key)

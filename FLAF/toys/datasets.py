@@ -109,7 +109,7 @@ def _make_era(folder: Path, era: Era) -> Iterator[Path]:
     golden = {str(run): CERTIFIED for run in era.runs}
     for name, document in {"golden.json": golden, **correction_files(era)}.items():
         if not (path := folder / name).exists():
-            with _whole(path) as part:
+            with _atomic_write(path) as part:
                 part.write_text(json.dumps(document, indent=1))
             yield path
     for sample in SAMPLES if era.has_simulation else ():
@@ -127,7 +127,7 @@ def _make_era(folder: Path, era: Era) -> Iterator[Path]:
 
 
 def _write(path: Path, trees: Trees) -> None:
-    with _whole(path) as part, uproot.recreate(part, compression=uproot.ZSTD(1)) as file:
+    with _atomic_write(path) as part, uproot.recreate(part, compression=uproot.ZSTD(1)) as file:
         file["SimulatedToys"] = LABEL
         for name, branches in trees.items():
             types = {branch: ak.type(values).content for branch, values in branches.items()}
@@ -135,7 +135,7 @@ def _write(path: Path, trees: Trees) -> None:
 
 
 @contextmanager
-def _whole(path: Path) -> Iterator[Path]:
+def _atomic_write(path: Path) -> Iterator[Path]:
     """Yield a temporary path that becomes `path`, so that a kill leaves no partial file."""
     part = path.with_name(f".{path.stem}.{os.getpid()}.part")
     try:

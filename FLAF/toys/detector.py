@@ -33,9 +33,8 @@ def reconstruct(
     rng: Generator, collisions: Collisions, conditions: Conditions, *, with_truth: bool
 ) -> Branches:
     size = len(collisions.invisible)
-    pileup = rng.choice(len(conditions.pileup), size, p=conditions.pileup) + rng.uniform(
-        0, 0.9, size
-    )
+    pileup_bins = rng.choice(len(conditions.pileup), size, p=conditions.pileup)
+    pileup = pileup_bins + rng.uniform(0, 0.9, size)
     muons = _measured_muons(rng, collisions.muons)
     true = collisions.jets
     resolution = np.sqrt(JET_STOCHASTIC**2 / np.maximum(true.pt, 1) + JET_CONSTANT**2)

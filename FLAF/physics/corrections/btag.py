@@ -109,12 +109,13 @@ def btag_shape(
     """
     if events.is_data:
         return 1.0
-    table, flat = correction_in(events, file, name), _TaggedJets(events, jets, clamp)
-    look_up = partial(flat.look_up, table, discriminant=flat.flat(discriminant, "discriminant"))
-    charm = flat.flavour == CHARM
+    table, all_jets = correction_in(events, file, name), _TaggedJets(events, jets, clamp)
+    scores = all_jets.flat(discriminant, "discriminant")
+    look_up = partial(all_jets.look_up, table, discriminant=scores)
+    charm = all_jets.flavour == CHARM
     central = look_up(CENTRAL, np.ones(len(charm), np.bool_))
     for shift, source in (_jes_sources(events, table) if shifts is None else shifts).items():
-        signs = events.shift_sign(shift)[flat.lists.parents]
+        signs = events.shift_sign(shift)[all_jets.lists.parents]
         for sign, way in ((1, "up"), (-1, "down")):
             among = (signs == sign) & ~charm
             central[among] = look_up(f"{way}_{source}", among)
@@ -124,7 +125,7 @@ def btag_shape(
         among = charm if source.startswith("cferr") else ~charm
         return among, look_up(f"{way}_{source}", among)
 
-    return flat.weight(central, {f"{prefix}_{one}": partial(varied, one) for one in sources})
+    return all_jets.weight(central, {f"{prefix}_{one}": partial(varied, one) for one in sources})
 
 
 def _jes_sources(events: Any, table: Correction) -> dict[str, str]:
@@ -177,20 +178,19 @@ def btag_working_point(
     """
     if events.is_data:
         return 1.0
-    flat = _TaggedJets(events, jets, clamp)
-    passed, chance = flat.flat(tagged, "tagged") != 0, flat.flat(efficiency, "efficiency")
+    all_jets = _TaggedJets(events, jets, clamp)
+    passed, chance = all_jets.flat(tagged, "tagged") != 0, all_jets.flat(efficiency, "efficiency")
     if bad := np.count_nonzero(~passed & ~((chance >= 0) & (chance < 1))):
         raise AnalysisError(
             f"The efficiency is NaN, negative or not below 1 for {bad} jet(s) that are not tagged. "
             "Make the map from these same jets, or use wider bins."
         )
-    groups = {"bc": (heavy, flat.flavour != LIGHT), "light": (light, flat.flavour == LIGHT)}
+    groups = {"bc": (heavy, all_jets.flavour != LIGHT), "light": (light, all_jets.flavour == LIGHT)}
 
     def factors(group: str, key: str) -> Floats:
         name, among = groups[group]
-        scale = flat.look_up(
-            correction_in(events, file, name), key, among, working_point=working_point
-        )
+        table = correction_in(events, file, name)
+        scale = all_jets.look_up(table, key, among, working_point=working_point)
         missed = ~passed[among]
         own = chance[among][missed]
         # No scale factor can make a jet more than certain to be tagged.
@@ -204,7 +204,7 @@ def btag_working_point(
     def varied(group: str, source: str, way: str) -> tuple[Mask, Floats]:
         return groups[group][1], factors(group, way if source == "total" else f"{way}_{source}")
 
-    return flat.weight(
+    return all_jets.weight(
         central,
         {f"{prefix}_{group}_{s}": partial(varied, group, s) for group in groups for s in sources},
     )

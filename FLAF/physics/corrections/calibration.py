@@ -155,9 +155,8 @@ class Calibration:
         return np.asarray((distance > eta[0]) & (distance < eta[1]))
 
     def _table(self, tag: str, level: str) -> Correction:
-        return correction_in(
-            self.jets.events, self.tags.file, f"{tag}_{level}_{self.tags.algorithm}"
-        )
+        name = f"{tag}_{level}_{self.tags.algorithm}"
+        return correction_in(self.jets.events, self.tags.file, name)
 
     def _evaluate(
         self, tag: str, level: str, pt: Floats, among: Any = slice(None), **texts: str

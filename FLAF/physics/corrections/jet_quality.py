@@ -75,6 +75,6 @@ def passes_jet_veto(
         `tight`, above 15 GeV, not mostly electromagnetic, and hold no muon.
     """
     jet = events["Jet"]
-    counts = (tight != 0) & (jet.pt > VETO_MIN_PT) & (jet.muonIdx1 < 0) & (jet.muonIdx2 < 0)
-    counts = counts & (jet.chEmEF + jet.neEmEF < VETO_MAX_EM_FRACTION)
-    return ~ak.any(in_veto_map(events, file, jet[counts], name, kind), axis=1)
+    can_veto = (tight != 0) & (jet.pt > VETO_MIN_PT) & (jet.muonIdx1 < 0) & (jet.muonIdx2 < 0)
+    can_veto = can_veto & (jet.chEmEF + jet.neEmEF < VETO_MAX_EM_FRACTION)
+    return ~ak.any(in_veto_map(events, file, jet[can_veto], name, kind), axis=1)

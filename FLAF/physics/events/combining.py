@@ -127,11 +127,8 @@ def _concatenate(arrays: Any, *args: Any, **options: Any) -> Any:
     if not isinstance(arrays, list | tuple) or not gives_plain_array(options):
         return None
     parts = [one._flat for one in arrays if isinstance(one, RecordsArray)]
-    if (
-        not parts
-        or len(parts) != len(arrays)
-        or not _joinable(joined := Concatenation(tuple(parts)))
-    ):
+    joined = Concatenation(tuple(parts))
+    if not parts or len(parts) != len(arrays) or not _joinable(joined):
         return None
     *starts, size = accumulate((one.size for one in parts), initial=0)
     slots = [slots_of(one, start) for one, start in zip(parts, starts, strict=True)]

@@ -68,12 +68,8 @@ class SourceFile:
 
     def damaged(self, reason: str) -> FlafError:
         """Return the error for a damaged file. If a read failed earlier, return that error."""
-        return self._fail(
-            InputError(
-                f"{self.name} cannot be read: {reason.rstrip('.')}. "
-                "Replace the file, or leave it out of the dataset."
-            )
-        )
+        advice = "Replace the file, or leave it out of the dataset."
+        return self._fail(InputError(f"{self.name} cannot be read: {reason.rstrip('.')}. {advice}"))
 
     def _open(self, source: Source, stack: ExitStack) -> Any:
         if not isinstance(source, Path | str):

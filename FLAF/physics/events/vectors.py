@@ -4,7 +4,7 @@ Importing `vector` takes time that most analyses need not spend, so this module 
 first use.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import awkward as ak
@@ -53,9 +53,8 @@ def delegated(attribute: Any) -> Any:
     """Adapt a `vector` attribute: a value is returned, and a method made to take our objects."""
     if not callable(attribute):
         return adopted(attribute)
-    method: Callable[..., Any] = attribute
     return lambda *args, **options: adopted(
-        method(*map(_converted, args), **{key: _converted(one) for key, one in options.items()})
+        attribute(*map(_converted, args), **{key: _converted(one) for key, one in options.items()})
     )
 
 

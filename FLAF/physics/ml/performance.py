@@ -11,11 +11,10 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 from scipy.special import kolmogorov
 
+from FLAF.physics.kernels.lists import Floats
 from FLAF.physics.plots.figure import cms_style, draw_heading, save
 from FLAF.physics.plots.markup import literal
 from FLAF.physics.plots.settings import Heading
-
-Floats = NDArray[np.float64]
 
 _COLOURS = {"Background": "#3f90da", "Signal": "#bd1f01"}
 _MARGINS = {"left": 0.14, "right": 0.96, "bottom": 0.11, "top": 0.92}

@@ -93,8 +93,8 @@ class FoldSample:
 def sample_fold(settings: TrainSettings, fold: int, files: Iterable[LabelledFile]) -> FoldSample:
     """Sample the nominal events that pass the cuts and the selection, one file at a time."""
     nothing = np.empty((0, len(settings.score.features)), np.float32)
-    sides = [[_Reservoir(settings.max_events) for _ in range(2)] for _ in range(2)]
-    for reservoir in (*sides[0], *sides[1]):
+    reservoirs = [[_Reservoir(settings.max_events) for _ in range(2)] for _ in range(2)]
+    for reservoir in (*reservoirs[0], *reservoirs[1]):
         reservoir.add(np.empty(0), nothing, np.empty(0), np.empty(0, np.int32))
     codes: dict[str, int] = {}
     for file in files:
@@ -111,12 +111,12 @@ def sample_fold(settings: TrainSettings, fold: int, files: Iterable[LabelledFile
             wanted &= evaluate_cut(file.selection, chunk.column, len(chunk))
             held_out = fold_of(hashes, settings.score.folds) == fold
             chance = (mix(hashes ^ salt) + 1.0) / 2.0**64
-            for side, rows in zip(sides, (wanted & ~held_out, wanted & held_out), strict=True):
-                side[file.is_signal].add(
+            for pair, rows in zip(reservoirs, (wanted & ~held_out, wanted & held_out), strict=True):
+                pair[file.is_signal].add(
                     np.abs(weights[rows]) / chance[rows],
                     found.matrix[rows],
                     weights[rows],
                     np.full(rows.sum(), code, np.int32),
                 )
-    training, held = ((side[0].events(), side[1].events()) for side in sides)
+    training, held = ((pair[0].events(), pair[1].events()) for pair in reservoirs)
     return FoldSample(training, held, tuple(codes))

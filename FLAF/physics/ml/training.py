@@ -58,9 +58,8 @@ def train_fold(
             ScoredEvents(scores_of(pipeline, events.matrix), events.weights)
             for events in (*sample.training, *sample.held_out)
         ]
-    return TrainedFold(
-        pipeline, Performance((scored[0], scored[1]), (scored[2], scored[3])), counts
-    )
+    performance = Performance(training=(scored[0], scored[1]), held_out=(scored[2], scored[3]))
+    return TrainedFold(pipeline, performance, counts)
 
 
 def training_weights(

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from posixpath import normpath
 from typing import Any, Self
 
 from FLAF.errors import AnalysisError, suggest
@@ -98,18 +97,9 @@ class ProducerContext:
         )
         self.counters: Counter[str] = Counter()
         self.absent_triggers: set[str] = set()
-        self._files = files
+        self.files = files
 
     def advice_on_quotes(self) -> list[str]:
         """Return a hint to drop the quotes, for up to five quoted numbers that were read."""
         read = [*self.config.quoted.values(), *self.dataset.metadata.quoted.values()]
         return [text.advice for text in read[-5:]]
-
-    def file(self, name: str | Path) -> Path:
-        key = normpath(name)
-        if key not in self._files:
-            raise AnalysisError(
-                f"events.file({str(name)!r}): that is not among the analysis's files."
-                f"{suggest(key, self._files)} Give its path from the analysis folder."
-            )
-        return self._files[key]

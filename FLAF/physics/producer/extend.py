@@ -68,9 +68,8 @@ def extend(
     """
     program = ProducerProgram(load_producer(settings.definition).rules, (), settings.is_data)
     with open_tuples(sources) as tuples, ExitStack() as stack:
-        names = ([SELECTED] if program.cuts else []) + (
-            [WEIGHT] if program.weights or weigher else []
-        )
+        names = [SELECTED] if program.cuts else []
+        names += [WEIGHT] if program.weights or weigher else []
         names += [rule.name for rule in program.columns]
         output = TupleOutput(target, names, stack, level=ZSTD_LEVEL if weigher else None)
         context = ProducerContext(settings, tuples.name, files)
@@ -229,12 +228,12 @@ class _Extension:
         self, nominal: SelectedEvents, chunk: Chunk, followed: Sequence[Variation]
     ) -> dict[str, Array]:
         """Return the tuple's weight times the producer's, under each weight variation of either."""
-        ours, index = nominal.weights, nominal.events.index
-        theirs = set(variations_of(self._tuples.layout.weight_variations))
-        theirs -= {one.name for one in followed}
-        varied = {name: chunk.weight(name).take(index) * ours.product for name in theirs}
+        of_producer, index = nominal.weights, nominal.events.index
+        of_tuple = set(variations_of(self._tuples.layout.weight_variations))
+        of_tuple -= {one.name for one in followed}
+        varied = {name: chunk.weight(name).take(index) * of_producer.product for name in of_tuple}
         stored = chunk.weight().take(index)
-        varied |= {name: stored * product for name, product in ours.varied.items()}
+        varied |= {name: stored * product for name, product in of_producer.varied.items()}
         return {name: finite(product, self._context) for name, product in varied.items()}
 
     def _refuse_taken_names(self, names: Sequence[str]) -> None:

@@ -32,7 +32,7 @@ class ProducerProgram:
 
     def __init__(self, rules: Sequence[Rule], filters: Sequence[Rule], is_data: bool) -> None:
         self.declared = list(rules)
-        self._filters = len(filters)
+        self._filter_count = len(filters)
         self._rules = [
             rule
             for rule in (*filters, *rules)
@@ -77,7 +77,7 @@ class ProducerProgram:
     def before_cuts(self, names: Iterable[str], reader: str) -> list[Rule]:
         """Return the defines and columns among `names`, which `reader` needs for every event."""
         rules = [self.named[name] for name in names if name in self.named]
-        for rule in (rule for rule in rules if self.cuts_above[rule] > self._filters):
+        for rule in (rule for rule in rules if self.cuts_above[rule] > self._filter_count):
             raise AnalysisError(
                 f"{reader} needs {rule} for all events, but it stands below a cut. Move "
                 f"{rule.name!r} above the first cut."
@@ -89,7 +89,7 @@ class ProducerProgram:
         rule = self.named.get(name)
         if rule is None or not self._is_above(rule, reader):
             return None
-        if self.cuts_above[rule] > self._filters and _precedes_cuts(reader):
+        if self.cuts_above[rule] > self._filter_count and _precedes_cuts(reader):
             raise AnalysisError(
                 f"{reader} sees events before the cuts, so it cannot use {rule}, which stands "
                 f"below one. Move {name!r} above the first cut."

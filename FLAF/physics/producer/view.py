@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import reduce
 from operator import getitem, or_
 from pathlib import Path
+from posixpath import normpath
 from typing import Any, Protocol, TypeVar, cast
 
 import awkward as ak
@@ -236,7 +237,7 @@ class Events:
         )
         state = np.zeros(len(self), np.uint64)
         for part in ids:
-            state = random.mixed(state + np.asarray(part).astype(np.uint64) + random.STEP)
+            state = random.mix(state + np.asarray(part).astype(np.uint64))
         return state
 
     @property
@@ -245,9 +246,8 @@ class Events:
         call = self._call
         if call.evaluation.catalogue.is_tuple:
             raise AnalysisError("A tuple has no events.uncorrected. Store what you need of it.")
-        return Events(
-            FunctionCall(call.evaluation.uncorrected(), call.rule, call.rows, call.counting)
-        )
+        evaluation = call.evaluation.uncorrected()
+        return Events(FunctionCall(evaluation, call.rule, call.rows, call.counting))
 
     def shift_sign(self, name: str) -> Array:
         """Return for each event +1 under the shift `<name>Up`, -1 under `<name>Down`, else 0."""
@@ -267,7 +267,13 @@ class Events:
         Args:
             name: The file's path from the analysis folder, such as "data/sf.json.gz".
         """
-        return self._call.evaluation.context.file(name)
+        files, key = self._call.evaluation.context.files, normpath(name)
+        if key not in files:
+            raise AnalysisError(
+                f"events.file({str(name)!r}): that is not among the analysis's files."
+                f"{suggest(key, files)} Give its path from the analysis folder."
+            )
+        return files[key]
 
     def count(self, label: str, amount: Any) -> None:
         """Add to a counter in the input file's summary. Reruns under shifts add nothing.
