@@ -11,7 +11,7 @@ class InputFileTask(BuiltInTask):
 
 
 class AnaTupleCostProbeTask(BuiltInTask):
-    """Measures each dataset's seconds per event, for packing jobs."""
+    """Measures each dataset's seconds per event, to decide how many files a job gets."""
 
 
 class AnaTupleFileTask(BuiltInTask):
@@ -19,7 +19,7 @@ class AnaTupleFileTask(BuiltInTask):
 
 
 class AnaTupleFileListBuilderTask(BuiltInTask):
-    """Lists the groups in which each dataset's tuples are merged."""
+    """Decides which of a dataset's per-file tuples go into each merged file."""
 
 
 class AnaTupleFileListTask(BuiltInTask):
@@ -27,7 +27,7 @@ class AnaTupleFileListTask(BuiltInTask):
 
 
 class AnaTupleMergeTask(BuiltInTask):
-    """Merges each group of tuples, without the duplicates."""
+    """Merges the per-file tuples into larger files, and drops duplicate data events."""
 
 
 def __getattr__(name: str) -> Any:

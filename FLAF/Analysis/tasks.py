@@ -9,7 +9,7 @@ from FLAF.lawbridge.builtin import StepTask as StepTask
 
 
 class ClassifierTrainTask(BuiltInTask):
-    """Trains each fold of each classifier."""
+    """Trains each classifier, once for each cross-validation fold."""
 
 
 class AnalysisCacheTask(BuiltInTask):

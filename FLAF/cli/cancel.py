@@ -1,4 +1,4 @@
-"""`flaf cancel`."""
+"""`flaf cancel`: removes the batch jobs of a version from the queue."""
 
 from argparse import ArgumentParser, Namespace
 

@@ -1,4 +1,4 @@
-"""`flaf check`."""
+"""`flaf check`: looks for faults in the configuration, the analysis code and the batch site."""
 
 from argparse import ArgumentParser, Namespace
 from textwrap import indent

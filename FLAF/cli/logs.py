@@ -1,4 +1,4 @@
-"""`flaf logs`."""
+"""`flaf logs`: lists the attempts to make each unit, sums up failures, and shows a job's log."""
 
 import time
 from argparse import ArgumentParser, Namespace

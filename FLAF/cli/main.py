@@ -77,10 +77,9 @@ class Parser(argparse.ArgumentParser):
     """Raises UsageError with one line, where argparse would print its usage and exit."""
 
     def read(self, arguments: Sequence[str]) -> argparse.Namespace:
-        """Parse the command line.
+        """Parses the arguments. An unknown one raises UsageError, unless `args.passes_on(args)`.
 
-        If a command's `passes_on(args)` is true, it gets the arguments as typed in `args.typed`,
-        and the unknown ones in `args.passed_on`.
+        In that case the unknown ones are put in `args.passed_on`, and all of them in `args.typed`.
         """
         args, unknown = self.parse_known_args(arguments)
         if "passes_on" in args and args.passes_on(args):

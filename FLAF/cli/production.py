@@ -1,4 +1,4 @@
-"""The options that say which production a command is about. They are those of `law run`."""
+"""The options, shared with `law run`, that say which production a `flaf` command is about."""
 
 import sys
 from argparse import ArgumentParser, Namespace
@@ -18,7 +18,7 @@ SELECTIONS = ("dataset", "process", "variables")
 
 
 def add_version_arguments(parser: ArgumentParser, *, guess: bool = True) -> None:
-    """Add --era, --version and --test. With `guess`, the first two may be left out.
+    """Add --era, --version and --test. With `guess`, --era and --version may be left out.
 
     A command that deletes something must not guess.
     """
@@ -38,8 +38,8 @@ def add_plan_arguments(parser: ArgumentParser, *, guess: bool = True, select: bo
 def read_version(args: Namespace) -> tuple[Workspace, tuple[str, ...]]:
     """Return the version's workspace and eras, without loading a config that may be broken.
 
-    The eras are those of --era, or else those with work, which may no longer be configured. A
-    version without work has all the eras in use.
+    The eras come from --era. The default is the eras in which the version has been run, even if
+    they are no longer configured, or for a new version all the eras that the analysis uses.
     """
     # Users' own workflows need no configuration, and keep their records in the current folder.
     root = working_root() if known_versions(working_root()) else find_analysis()
@@ -59,26 +59,25 @@ def read_version(args: Namespace) -> tuple[Workspace, tuple[str, ...]]:
 
 
 def read_request(args: Namespace) -> tuple[Workspace, tuple[str, ...], Request]:
-    """Returns what `read_version` does, and a request for the eras that are still configured."""
+    """Returns the workspace and eras of `read_version`, and a request for the configured eras."""
     workspace, eras = read_version(args)
     planned = args.era or configured(workspace.root, eras)
     return workspace, eras, Request.from_options(args, planned, workspace.version)
 
 
 def read_plan(args: Namespace) -> Plan:
-    """Returns a read-only plan for the parsed options."""
     *_, request = read_request(args)
     return Plan(find_analysis(), request, read_only=True)
 
 
 def read_config_options(root: Path, args: Namespace) -> tuple[tuple[str, ...], Overrides]:
-    """Returns the eras of --era or else all in use, and what the `CONFIG_OPTIONS` override."""
+    """Returns the eras (by default all in use), and the overrides from --model and the like."""
     overrides = Request.from_options(args, (), "").overrides
     return args.era or eras_in_use(root, overrides), overrides
 
 
 def configured(root: Path, eras: tuple[str, ...]) -> tuple[str, ...]:
-    """Returns those of `eras` that are configured, or else all the eras in use."""
+    """Returns the `eras` that are still configured, or if none is, all that the analysis uses."""
     known = known_eras(root)
     return tuple(era for era in eras if era in known) or eras_in_use(root)
 

@@ -1,4 +1,4 @@
-"""`flaf report`."""
+"""`flaf report`: writes one HTML page with a version's results, failures and timing."""
 
 import time
 from argparse import ArgumentParser, Namespace

@@ -50,7 +50,7 @@ def run(args: Namespace) -> int:
 
 
 def _law_task(name: str) -> list[str]:
-    """Returns the words by which `law run` knows a built-in task or a YAML step."""
+    """Returns the arguments of `law run` that name a built-in task or a YAML step."""
     tasks = built_in_tasks()
     if name in tasks or name in tasks.values():
         return [tasks.get(name, name)]

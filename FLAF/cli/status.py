@@ -1,4 +1,4 @@
-"""`flaf status`."""
+"""`flaf status`: counts the fresh, stale, missing and running units of each task and era."""
 
 import json
 import time
@@ -38,13 +38,13 @@ def run(args: Namespace) -> int:
     return int(bool(status.faults))
 
 
-def _rows(status: Status, unknown: str | None) -> list[tuple[Any, ...]]:
-    """Returns the `_COLUMNS` of each stage. One that is not planned has `unknown` outputs."""
+def _rows(status: Status, placeholder: str | None) -> list[tuple[Any, ...]]:
+    """Returns a row per step and era. An unplanned one has `placeholder` for its output counts."""
     return [
         (
             row.step,
             row.era,
-            *(row.counts[key] if row.planned else unknown for key in STORED),
+            *(row.counts[key] if row.planned else placeholder for key in STORED),
             *(row.counts[key] for key in IN_JOBS),
         )
         for row in status.rows

@@ -1,4 +1,4 @@
-"""`flaf why`."""
+"""`flaf why`: says which units a run would make, and which change is the cause."""
 
 from argparse import ArgumentParser, Namespace
 from collections import Counter

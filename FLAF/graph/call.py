@@ -44,7 +44,7 @@ class Call:
     result: Path
     log: Path
     folder: Path
-    #: The process that follows the run.
+    #: The process id of the driver.
     driver: int
     #: The top-level names of the modules whose functions and classes the task can reach.
     packages: frozenset[str]

@@ -46,7 +46,7 @@ class TaskGraphCli:
 
     @staticmethod
     def process_graph(task_graph: TaskGraph, **arguments: Any) -> bool:
-        """Run the parsed `arguments` on the graph. On failure, print why and return False."""
+        """Run the parsed `arguments` on `task_graph`. On failure, print why and return False."""
         try:
             return _process(task_graph, arguments)
         except FlafError as error:
@@ -107,7 +107,7 @@ def absolutize_path_args(
 def apply_work_dir_defaults(args: dict[str, Any]) -> None:
     """Create the folder `args["work_dir"]`, by default `<output without extensions>_work`.
 
-    The tasks' status and logs go there, unless `args` gives them folders of their own.
+    Changes the parsed `args` in place: the tasks' status and log folders default to that folder.
     """
     if not args.get("work_dir"):
         output = Path(args["output"])
@@ -121,7 +121,7 @@ def apply_work_dir_defaults(args: dict[str, Any]) -> None:
 
 
 def maybe_remove_work_dir(args: dict[str, Any], *, result: bool) -> None:
-    """Remove `args["work_dir"]` after a whole run whose `result` was True.
+    """Remove `args["work_dir"]` if all tasks were run, and `result` says that they succeeded.
 
     It stays if it existed before, holds the output, or `keep_work_dir` or `keep_parts` is set.
     """

@@ -43,7 +43,18 @@ class TaskFailed(AnalysisError):
 
 @dataclass(frozen=True)
 class GraphOptions:
-    """How to run a task graph. Each field is also an option of the script's command line."""
+    """How to run a task graph. Each field is also an option of the script's command line.
+
+    Args:
+        jobs: The most tasks at once (default: 1), or on a batch system the most jobs.
+        workflow, site_config: The back end, such as "htcondor", and a YAML file of its settings.
+        task_status_dir, task_log_dir: The folders for results and job records, and for logs.
+        force: Run the tasks that are done too.
+        keep_going: After a failure, go on with the tasks that do not need the failed one.
+        fork_tasks: Give each task a process of its own.
+        tasks_per_job, n_cpus, max_runtime: A batch job's number of tasks, cores and hours.
+        ignore_submission: First remove the jobs of an earlier run, and do not wait for them.
+    """
 
     jobs: int | None = option("tasks at once, or batch jobs at once", "integer", short="-j")
     workflow: str = "local"
@@ -99,9 +110,9 @@ def execute(
 def run_graph(
     graph: TaskGraph, options: GraphOptions | None = None, display: Callable[[], Display] = Display
 ) -> bool:
-    """Run the graph as `execute` does, and return whether all tasks are done.
+    """Run the graph as `execute` does, with the same arguments. Return whether all tasks are done.
 
-    A failure is raised, or with `keep_going` printed.
+    The first failure is raised. With `options.keep_going`, failures are printed instead.
     """
     options = options or GraphOptions()
     errors = failures(graph, options, display)
@@ -114,7 +125,7 @@ def run_graph(
 def failures(
     graph: TaskGraph, options: GraphOptions, display: Callable[[], Display]
 ) -> dict[Task, Exception]:
-    """Runs the graph without loading any result."""
+    """Runs the graph, and returns the error of each task that failed. No result is loaded."""
     outcomes = _outcomes(options.plan(graph), options, display)
     return {task: error for task, error in outcomes if error is not None}
 
@@ -129,12 +140,12 @@ def print_failures(errors: dict[Task, Exception]) -> None:
 def assignment_of(plan: GraphPlan, options: GraphOptions) -> Assignment:
     section = _site_sections(options.site_config)
     scheduling, driver = section("scheduling", Scheduling), section("driver", DriverSettings)
-    # Outside a batch system a job costs little, and a task of its own is yielded as it ends.
+    # Off a batch system a job is cheap, so each task gets its own and is reported once it ends.
     usual = None if options.workflow in BATCH_BACKENDS and not options.fork_tasks else 1
     per_job = usual if options.tasks_per_job is None else options.tasks_per_job
     seconds = options.max_runtime and options.max_runtime * HOUR
     chosen = read_options(StepOptions, options, tasks_per_job=per_job, max_runtime=seconds)
-    # A half-full job is sent at once: the tasks that could fill it often need those in it.
+    # Do not wait to fill a job: the tasks that could join it often depend on those already in it.
     policy = replace(step_policy(chosen, scheduling, driver), fill_wait=0.0)
     setup = StepSetup(policy, chosen.job, plan.store)
     cap = options.jobs or scheduling.parallel_jobs or sys.maxsize
@@ -192,13 +203,20 @@ class TaskState(NamedTuple):
     """How far a task has come, and the path of its log."""
 
     state: Literal["done", "pending", "submitted", "error"]
-    #: Why it has to run, or its error.
+    #: Why the task has to run, which job has it, or its error. Empty if it is done.
     reason: str
     log: str
 
 
 def task_states(graph: TaskGraph, options: GraphOptions | None = None) -> dict[Task, TaskState]:
-    """Return the `TaskState` of each task of `graph`, in the order added, without running any."""
+    """Say how far each task has come, without running any.
+
+    Args:
+        graph, options: The tasks, and the options of their run, which name the status folder.
+
+    Returns:
+        The `TaskState` of each task, in the order in which the tasks were added.
+    """
     plan = (options or GraphOptions()).plan(graph)
     workspace, listings = plan.records.workspace, plan.records.listings
     verdicts = listings.judge(list(plan.units.values()))
@@ -222,7 +240,14 @@ def task_states(graph: TaskGraph, options: GraphOptions | None = None) -> dict[T
 
 
 def task_results(graph: TaskGraph, options: GraphOptions | None = None) -> dict[Task, Any]:
-    """Return the stored result of each task of `graph` that is done."""
+    """Load the stored results, without running any task.
+
+    Args:
+        graph, options: The tasks, and the options of their run, which name the status folder.
+
+    Returns:
+        What each task's function returned. Tasks that are not done are left out.
+    """
     plan = (options or GraphOptions()).plan(graph)
     verdicts = plan.records.listings.judge(list(plan.units.values()))
     done = (task for task in graph.tasks if verdicts[plan.units[task].id].done)

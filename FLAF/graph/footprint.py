@@ -51,7 +51,7 @@ class Footprint:
     """The digest of a value, and the parts of the user's code that the value can reach."""
 
     digest: str = ""
-    #: Why an equal digest would not prove an equal value.
+    #: Why the digest could miss a change, if it could. Such a task is run every time.
     untracked: str = ""
     #: The user's modules that another process has to import, with their files.
     modules: dict[str, str] = field(default_factory=dict)
@@ -85,7 +85,7 @@ class _Hasher:
 
     def __init__(self, footprint: Footprint, seen: dict[int, tuple[int, object]]) -> None:
         self._footprint = footprint
-        #: Holds each object, so that its id is not used again.
+        #: By id, each object met and its number. Keeping the object stops its id being reused.
         self._seen = seen
         self._hash = hashlib.sha256()
 
@@ -212,7 +212,7 @@ class _Hasher:
             self._add_member(home, "", name, value)
 
     def _add_import(self, statement: Import, scope: dict[str, Any]) -> None:
-        """Follow an import inside a function, by making it now, unless it is of installed code."""
+        """Import now, and hash, what a function imports in its body. Installed code is skipped."""
         try:
             if not statement.level:
                 spec = find_spec(statement.name.partition(".")[0])
@@ -253,7 +253,7 @@ def _is_output_stream(stream: io.IOBase) -> bool:
 
 
 class CodeSummary(NamedTuple):
-    #: Plain values that hold no line number, comment or docstring.
+    #: The instructions and signature as plain values, without line numbers, comments or docstrings.
     shape: tuple[Any, ...]
     #: Each global name with the attributes that directly follow it: `lib.fit` is ("lib", "fit").
     globals: tuple[tuple[str, ...], ...]

@@ -1,7 +1,7 @@
-"""Pickles of functions, arguments and results.
+"""Pickles the functions, arguments and results of a task graph.
 
-The script's functions go by value, since no worker runs the script. Its classes go by name, so that
-a result of an earlier run is an instance of today's class.
+The script's functions are pickled with their code, since no worker runs the script. Its classes are
+pickled by name, so that a result of an earlier run is an instance of the class as it is now.
 """
 
 import io
@@ -19,7 +19,7 @@ from FLAF.errors import FormatError
 RESULT_FORMAT = 1
 _HEADER = f"FLAF task result, format {RESULT_FORMAT}\n".encode()
 
-#: In a process that did not run the script, its classes as they were sent.
+#: On a worker, which did not run the script: the script's classes that it was sent, by name.
 adopted_classes: dict[str, type] = {}
 
 

@@ -47,10 +47,10 @@ class GraphPlan:
         self.records = RunRecords(_StatusFolder(Path.cwd(), str(status_folder.resolve())))
         self.units: dict[Task, Unit] = {}
         self.calls: dict[Task, Call] = {}
-        #: Why a task can never count as done.
+        #: For each task whose changes FLAF cannot detect, the reason. Such a task runs every time.
         self.untracked: dict[Task, str] = {}
         self._results = self.records.workspace.data / "results"
-        #: Files are named relative to it, so that a copy of a project never touches the original's.
+        #: Receipts name files relative to this, so a copied project never touches the original's.
         self.store = Place((str(self._results),))
         self._logs = log_folder.absolute()
         self._writers = graph.writers()

@@ -18,7 +18,7 @@ from FLAF.errors import AnalysisError
 from FLAF.graph.footprint import Footprint, footprint_of
 from FLAF.graph.pickling import adopted_classes, dumps, look_up
 
-#: Equal in the process that built the graph and in those forked from it.
+#: Identifies this run of the script. Processes that are forked from it have the same value.
 _PROGRAM = uuid.uuid4().hex
 #: What this process has already been given by `restore`.
 _restored: set[object] = set()
@@ -37,9 +37,9 @@ class ScriptState:
     search_path: tuple[str, ...]
     #: The digest of the source of each of the user's modules, by its file.
     sources: Mapping[str, str]
-    #: The script's classes.
+    #: A pickle of the classes that the script defines, by name.
     classes: bytes
-    #: The digest and the pickle of the data in those modules, which the script may have set.
+    #: The digest and pickle of each variable in the user's modules, which the script may have set.
     data: Mapping[tuple[str, str, str], tuple[str, bytes]]
 
 
@@ -53,7 +53,6 @@ class PickleCache:
         self._search_path = search_path.absolute()
 
     def pack(self, value: object) -> PickledValue:
-        """Return a value's pickle with its footprint. Errors of pickling are passed on."""
         if id(value) not in self._packed:
             self._packed[id(value)] = value, PickledValue(footprint_of(value), dumps(value))
         return self._packed[id(value)][1]

@@ -26,17 +26,23 @@ class Task:
 
 @dataclass(frozen=True)
 class TaskDesc:
-    """The description of a task, as `TaskGraph.make_task` returns it."""
+    """The description of a task, as `TaskGraph.make_task` returns it.
+
+    Args:
+        task: The task's handle.
+        func, args, kwargs: The function to call, and its arguments.
+        deps: The tasks to wait for, including those among the arguments.
+        input_files, output_files: The paths that the task reads, and that it writes.
+        intermediate_output_files: Outputs that may be deleted until a later task needs them.
+    """
 
     task: Task
     func: Callable[..., Any]
     args: list[Any]
     kwargs: dict[str, Any]
-    #: The tasks in `deps`, and those among the arguments.
     deps: list[Task]
     input_files: list[str]
     output_files: list[str]
-    #: Outputs whose absence causes no rerun until a task that depends on this one has to run.
     intermediate_output_files: list[str]
 
     @property
@@ -141,7 +147,7 @@ class TaskGraph:
         return replace(desc, input_files=[*map(os.fspath, self.input_files), *desc.input_files])
 
     def prune(self, tasks_to_keep: Iterable[Task | str]) -> None:
-        """Keeps only these tasks and all that they depend on."""
+        """Removes all tasks but `tasks_to_keep` (handles or ids) and all that they depend on."""
         queue = [self._known(Task(t) if isinstance(t, str) else t) for t in tasks_to_keep]
         upstream, kept = self.dependencies(), set()
         while queue:
@@ -211,8 +217,7 @@ def with_results(value: Any, result_of: Callable[[Task], Any]) -> Any:
 class _Link:
     """A call in a chain, after the first.
 
-    It is no list, so that `with_results` leaves the tasks among its arguments for the chain to fill
-    in.
+    It is a class and no list, so `with_results` skips it, and `_chain` fills in its arguments.
     """
 
     func: Callable[..., Any]

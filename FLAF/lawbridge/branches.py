@@ -19,11 +19,11 @@ _DERIVED = ("task_id", "param_kwargs", "_Task__hash")
 
 
 class CheapBranches(law.BaseWorkflow):
-    """A workflow whose branches and selections are copies of it, wherever that is safe."""
+    """A workflow that makes the tasks of its branches by copying itself, where that is safe."""
 
     exclude_index = True
 
-    #: The workflow with all its branches, in a copy that was made from it.
+    #: In a copy: the original workflow, which has all the branches.
     _whole: Self | None = None
     #: Whether `FLAF.eager` has marked this requirement.
     is_eager = False
@@ -101,7 +101,7 @@ class CheapBranches(law.BaseWorkflow):
     def _repr_flags(self) -> list[str]:
         return [*super()._repr_flags(), *["eager"] * self.is_eager]
 
-    # luigi sets these on every instance. A copy works them out if it is ever asked.
+    # luigi sets these two in `__init__`, which a copy skips. So a copy computes them on first use.
 
     @cached_property
     def param_kwargs(self) -> dict[str, Any]:

@@ -70,7 +70,7 @@ class BuiltInTask(EngineWorkflow):
             return {number: unit.id for number, unit in self.units(self.plan).items()}
 
     def get_branch_map(self, **_: Any) -> "dict[int, UnitId]":
-        """Returns the selected branches directly, since law would expand every range to select."""
+        """Returns the selected branches. law's own method would list every number in each range."""
         return self.create_branch_map()
 
     def upstream_steps(self) -> Iterable[str]:
@@ -79,7 +79,7 @@ class BuiltInTask(EngineWorkflow):
         return STEPS[self.step_name].upstream
 
     def workflow_requires(self) -> Any:
-        """Returns the upstream tasks; for a selection, exactly the branches that it needs."""
+        """Returns the upstream tasks. With --branches, they have only the needed branches."""
         from FLAF.engine.core.graph import closure
         from FLAF.steps.planning.branching import as_ranges
 
@@ -167,7 +167,7 @@ class StepTask(BuiltInTask):
 
 
 class AnalysisTask(BuiltInTask):
-    """Makes the plots, the tables, the limits if there is a `statistics` section, and all steps."""
+    """Makes the plots, the tables, any configured limits and fits, and all YAML steps."""
 
     step_name = EVERYTHING
 
@@ -185,7 +185,7 @@ class AnalysisTask(BuiltInTask):
 
     def task_of(self, step: str, origin: BuiltInTask, **parameters: Any) -> Any:
         if step in _last_steps(self.plan):
-            # These hold for the task that is asked for, and are not passed upstream.
+            # These options reach only the task that is asked for. Here the final steps count as it.
             parameters |= {"no_poll": origin.no_poll, "tasks_per_job": origin.tasks_per_job}
         return super().task_of(step, origin, **parameters)
 

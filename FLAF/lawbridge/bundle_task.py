@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class BundleTask(BuiltInTask):
-    """Builds each flavour's bundle. A bundle is named after its content, and has no receipt."""
+    """Builds a bundle for each entry of `bundles`. It is named by its content, with no receipt."""
 
     flavour = Option("only these flavours of `bundles`", "names", (), significant=True)
 

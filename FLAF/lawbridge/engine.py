@@ -38,8 +38,8 @@ escape_what_cannot_be_shown()
 tune_for_planning()
 atexit.register(drop_closed_output)  # before Python's last flush, which would complain
 
-#: A stack of callbacks, one for each call of the user's code that is under way. The innermost is
-#: told of each FLAF task whose outputs that code asks for, and raises if it may not have them.
+#: One callback for each call of the user's code that is under way, the innermost last. When that
+#: code asks for a FLAF task's outputs, the last callback gets the task, and may raise to forbid it.
 output_watchers: "list[Callable[[EngineWorkflow], None]]" = []
 
 
@@ -116,7 +116,7 @@ class EngineWorkflow(RunParameters, CheapBranches):
         return []
 
     def process_resources(self) -> dict[str, int]:
-        """Makes two tasks of one `law run` take turns if they share an era, and so a lease."""
+        """Makes luigi run tasks in turn if they share an era, as only one can hold its lease."""
         own = {f"flaf:{self.version}:{era}": 1 for era in self.era}
         return {**super().process_resources(), **own}
 
@@ -155,7 +155,7 @@ class EngineWorkflow(RunParameters, CheapBranches):
     def assignment(
         self, *, read_only: bool = False, say: Callable[[str], None] = print, tidy: bool = False
     ) -> "Assignment":
-        """Plan a run. With `tidy`, results that are no longer configured are moved away."""
+        """Plan the driver's work. With `tidy`, results no longer configured are moved away."""
         from FLAF.steps.launch import assign
         from FLAF.steps.outdated import set_outdated_aside
 
@@ -177,13 +177,13 @@ class UserWorkflow(EngineWorkflow):
     exclude_index = True
 
     def branch_cost(self) -> float | None:
-        """Return this branch's expected run time in seconds, by which jobs are packed."""
+        """Return this branch's expected run time in seconds, which decides how many a job gets."""
         return None
 
     def eager_branch_dependencies(self) -> Mapping[int, Mapping[str, Any]] | None:
         """Return `{branch: {key in workflow_requires(): the branches that it needs}}`, or None.
 
-        This is quicker than calling `requires()` for each branch.
+        Override this for a large workflow: FLAF then plans without each branch's `requires()`.
         """
         return None
 

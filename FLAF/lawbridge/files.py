@@ -45,7 +45,7 @@ def target(address: Address | Sequence[Address], **options: Any) -> FileTarget:
 
 
 def directory_target(address: Address | Sequence[Address], **options: Any) -> DirectoryTarget:
-    """Returns a target for a folder. The arguments are those of `target`."""
+    """Return a law target for the folder at `address`. The arguments are as for `target`."""
     return DirectoryTarget(Place(_resolved(address)), **options)
 
 

@@ -81,7 +81,7 @@ class Option(law.Parameter):
 
 
 class RunParameters(law.BaseWorkflow):
-    """The parameters of `FLAF.registry.options`, and those that only law's tasks have."""
+    """Gives a law task a parameter for each option in `FLAF.registry.options`, and a few more."""
 
     vars().update(
         (name, Option(spec.help, spec.kind, spec.default, significant=name in PRODUCTION))

@@ -35,7 +35,7 @@ def all_done(records: RunRecords, units: Sequence[Unit]) -> bool:
 
 
 def _is_still_fresh(records: RunRecords, unit: Unit) -> bool:
-    """Checks one unit by its files' sizes, which spares a folder listing for each branch."""
+    """Confirms by file sizes that a fresh unit is still so, without listing its folder again."""
     verdict = records.listings.judge([unit])[unit.id]
     if verdict.state is not Freshness.FRESH or unit.is_barrier:
         return False
@@ -90,7 +90,7 @@ class RemoteOutput(UnitTarget, FileTarget):
 
 
 def targets_of(records: RunRecords, unit: Unit) -> Any:
-    """One target, or a list for a unit with several outputs."""
+    """Returns the law target of a unit's output, or a list of targets if it has several."""
     places = records.listings.verdict(unit).outputs if unit.anchor else unit.outputs
     targets = [_target(records, unit, place) for place in places or [unit.receipt_base]]
     return targets[0] if len(targets) == 1 else targets

@@ -6,7 +6,7 @@ from typing import NamedTuple
 class BackendType(NamedTuple):
     """How to make a back end. Its name is the value of --workflow, and its config section."""
 
-    #: The class or function that makes it, as "module:name". `open_backend` shows the arguments.
+    #: The class or function that makes it, as "module:name". See `open_backend` for its arguments.
     factory: str
     #: "module:Class" of the dataclass that its section is read as.
     site: str = ""

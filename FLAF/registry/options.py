@@ -24,7 +24,7 @@ class RunOption(NamedTuple):
     help: str
     kind: OptionKind = "text"
     default: Any = None
-    #: Its spelling with underscores, where that is not the name of its field.
+    #: The option's name on the command line, with underscores, if it differs from the field's name.
     name: str = ""
     short: str = ""
     metavar: str | None = None
@@ -98,7 +98,7 @@ class StepOptions:
 
 @dataclass(frozen=True)
 class Choices:
-    """The options that hold for a whole run. None leaves one to the configuration."""
+    """The options that hold for a whole run. One that is None comes from the configuration."""
 
     #: Local jobs at once. luigi declares this option itself.
     workers: int = 1
@@ -139,7 +139,7 @@ OPTIONS = PRODUCTION | options_of(StepOptions, JobOptions, Choices)
 
 
 def read_options(record: type[T], given: object, **others: Any) -> T:
-    """Makes a record of options from a law task or from parsed arguments, and from `others`.
+    """Fills the dataclass `record` from `given`, a law task or parsed arguments, and from `others`.
 
     An attribute of `given` that is absent or None leaves the default.
     """

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 
 class Scope(Enum):
-    """What a step's planner is called for, and so its arguments after the plan."""
+    """How often a step's planner is called, and which arguments it gets after the plan."""
 
     #: (era, dataset), for each dataset of the model.
     DATASET = auto()
@@ -31,8 +31,8 @@ class Step:
     scope: Scope
     #: The steps that its units may need, for law's tree of requirements.
     upstream: tuple[str, ...] = ()
-    #: What it writes below `<fs>/<version>`, all in one top folder, for `Plan.folder` and for YAML
-    #: steps. A step without outputs there writes to `data/<version>`, on the submit host.
+    #: Patterns of its files below `<fs>/<version>`, all in one top folder, for `Plan.folder` and
+    #: YAML steps. A step with none writes to `data/<version>`, on the submit host.
     outputs: tuple[str, ...] = ()
     #: The field of the global settings that gives its `<fs>`.
     storage: str = "fs_default"
@@ -45,7 +45,7 @@ class Step:
     applies: Callable[["Plan", str], bool] = lambda plan, era: True
     #: Whether it works on the variables listed in global.yaml, or on those that --variables chose.
     variables: Literal["listed", "chosen"] | None = None
-    #: Whether AnalysisTask asks for it.
+    #: Whether it makes an end result, which AnalysisTask asks for.
     final: bool = False
     #: Whether it applies the blinding, so that a stale output may show data that are now blinded.
     blinds: bool = False
@@ -53,9 +53,9 @@ class Step:
     whole_folders: bool = False
     #: Whether removing a file from a dataset makes it stale, although no remaining input changes.
     follows_input_list: bool = False
-    #: What `flaf why` names as the cause when a part of the fingerprint changes, unless a settings
-    #: field's annotation says it. The keys are those of `Unit.parts`: "input" is the unit's
-    #: identity, and "settings" a value that is no dataclass. "setting" stands for any field.
+    #: For each part of the fingerprint, the cause that `flaf why` names when that part changes. A
+    #: settings field's own annotation wins. The keys are as in `Unit.parts`: "input" is the unit's
+    #: identity, "setting" is any field of the settings, and "settings" those that are no dataclass.
     origins: Mapping[str, str] = field(default_factory=dict)
 
     @property
@@ -73,7 +73,7 @@ def _makes_own_tuples(plan: "Plan", era: str) -> bool:
 
 
 def _has_statistics(plan: "Plan", era: str) -> bool:
-    """Whether `statistics` is set. A model needs every process, so a selection has none."""
+    """Whether `statistics` is set and applies: a fit needs all datasets and processes."""
     sections = (plan.config(one).values.get("statistics") for one in era.split("+"))
     return not plan.selection and any(sections)
 

@@ -1,4 +1,4 @@
-"""What the driver asks of a back end. All of them run the same worker on the same manifest."""
+"""The interface of a back end. Each runs the same worker on a manifest, a job's list of work."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ from FLAF.registry.options import JobOptions
 WORKER = "FLAF.engine.runner.worker"
 FAILED_EXIT_CODE = 60
 
-#: The same in a running process: takes the manifest and the log's path, returns the exit code.
+#: Runs a job in this process: takes the manifest and the log's path, returns the exit code.
 Worker = Callable[[Manifest, Path], int]
 
 
@@ -59,10 +59,10 @@ class Backend(Protocol):
     """Submits, queries and cancels jobs. A batch back end must work from `Job` records alone."""
 
     def submit(self, requests: Sequence[JobRequest]) -> dict[str, str]:
-        """Submits jobs of one step and era, and returns their ids by token.
+        """Submits jobs of one step and era. Maps each token (FLAF's name for a job) to its job id.
 
-        BackendUnavailable means that they may be queued, and `query` must then find them by their
-        tokens. Any other FlafError means that none is: if it is transient, they are sent again.
+        After BackendUnavailable the jobs may be queued, and `query` must find them by their tokens.
+        After any other FlafError none is queued. If that error is transient, they are sent again.
         """
 
     def query(self, jobs: Sequence[Job]) -> dict[str, JobStatus]:
@@ -71,16 +71,16 @@ class Backend(Protocol):
     def cancel(self, jobs: Sequence[Job]) -> None:
         """Asks for these jobs and no others to be removed. Raises BackendUnavailable.
 
-        Jobs that have a group are asked for only with all other live jobs of that group.
+        If a job is in a group, such as a CRAB task, `jobs` has all the live jobs of that group.
         """
 
     def collect(self, job: Job) -> JobLog:
         """The log of a job that has ended or is absent. May be called again, and never raises."""
 
     def release(self, jobs: Sequence[Job]) -> None:
-        """The driver is done with these jobs: frees what they held, but not their logs.
+        """Frees what jobs held, except their logs, once the driver is done with them. Never raises.
 
-        A job whose submission was given up must be unable to run afterwards. Never raises.
+        A job whose submission was given up must be unable to run afterwards.
         """
 
     def close(self) -> None:

@@ -26,7 +26,7 @@ class DriverHooks(NamedTuple):
 
 
 class LocalJobs:
-    """The status and the log of jobs that this process runs. A job's id is its token."""
+    """Keeps the status and log of jobs that end with the driver. A job's id is its token."""
 
     def __init__(self, workspace: Workspace, worker: Worker, wake: Callable[[], None]) -> None:
         self._workspace = workspace

@@ -26,7 +26,7 @@ CLEAN_UP_SECONDS = 2.0
 def open_local(workspace: Workspace, site: None, hooks: DriverHooks) -> Backend:
     """Makes the back end of --workflow local. A single worker needs no process of its own."""
     choices = hooks.choices
-    # Beside other back ends even one local job gets a process, so that polling goes on.
+    # With other back ends in the run, even one local job needs a process, or it blocks polling.
     if hooks.only_local and choices.workers == 1 and not choices.fork_tasks:
         return SequentialBackend(workspace, hooks.worker, hooks.wake)
     return PoolBackend(workspace, hooks.worker, hooks.wake, reuse=not choices.fork_tasks)
@@ -39,7 +39,7 @@ class _Child:
 
 
 class PoolBackend(LocalJobs):
-    """Starts a child for each job that finds none idle; the driver's cap bounds their number."""
+    """Runs each job in an idle child process, or a new one. The driver limits the jobs at once."""
 
     def __init__(
         self, workspace: Workspace, worker: Worker, wake: Callable[[], None], *, reuse: bool = True
@@ -118,8 +118,8 @@ def _end(children: Sequence[_Child]) -> None:
 
 
 def serve(connection: Connection, worker: Worker, driver: int) -> None:
-    """Runs in a child process each job that it is sent, until its parent `driver` is gone."""
-    # In its own process group it misses Ctrl-C. The driver gets that, and ends the whole group.
+    """A child's main loop: runs each job that it is sent, until the process `driver` is gone."""
+    # In a group of its own, the child gets no Ctrl-C. The driver does, and ends the whole group.
     os.setpgid(0, 0)
     threading.Thread(target=_die_with, args=(driver,), daemon=True).start()
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)

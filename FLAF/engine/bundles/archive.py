@@ -40,7 +40,7 @@ def write_archive(
                 _add(tar, member)
                 if bytecode and (compiled := _bytecode(member)):
                     _add(tar, compiled)
-                # The archive is named after the listing, so its content must still match that.
+                # The archive's name is a hash of the files as listed, so none may have changed.
                 if member.is_file and _has_changed(member):
                     raise StorageError(f"{member.source} changed while it was being packed.")
         blocks.finish()

@@ -25,7 +25,7 @@ class ChecksummedFile(NamedTuple):
     unpacked_size: int = 0
 
 
-#: The bundles of a step's jobs in an era, published by the time it returns.
+#: A function of (step, era) that puts the bundles for those jobs on storage, and returns them.
 Bundles = Callable[[str, str], Sequence[ChecksummedFile]]
 
 
@@ -34,7 +34,7 @@ def checksum_file(archive: Place) -> Place:
 
 
 def find(place: Place) -> ChecksummedFile | None:
-    """Return the archive, if it was published whole and still has its size."""
+    """Return the archive at `place`, or None unless it was stored whole and still has its size."""
     storage, record = open_storage(place.roots), checksum_file(place)
     if storage.size(record.path) is None:
         return None

@@ -1,4 +1,4 @@
-"""The Python environment in use, as members of an archive that runs wherever it is unpacked."""
+"""Lists the files of the Python environment in use, for an archive that runs in any folder."""
 
 import importlib.util
 import os
@@ -47,9 +47,9 @@ class Environment:
 
 
 def environment_members(environment: Environment, analysis: Path) -> list[Member]:
-    """List a virtual environment with all packages but FLAF, editable ones included.
+    """List the files of a virtual environment with all packages but FLAF, editable ones included.
 
-    Only a system's or CVMFS's interpreter is left out. bootstrap.sh completes pyvenv.cfg.
+    The interpreter is packed too, unless it is in /usr or CVMFS. bootstrap.sh completes pyvenv.cfg.
     """
     members = [
         *_own_files(environment),
@@ -60,7 +60,7 @@ def environment_members(environment: Environment, analysis: Path) -> list[Member
 
 
 def environment_stamp(member: Member) -> str:
-    """Return a file's stamp without ctime, which changes whenever an installer hard-links it."""
+    """Return a text that changes with the file. It omits ctime, which a new hard link changes."""
     assert member.info
     if member.name.endswith(".dist-info/RECORD"):
         return Path(member.source).read_text("utf-8")

@@ -1,4 +1,4 @@
-"""The `bundles:` section of global.yaml."""
+"""The `bundles:` section of global.yaml. Each entry, a flavour, says what one archive holds."""
 
 import re
 from dataclasses import dataclass
@@ -7,8 +7,8 @@ from typing import Literal
 
 from FLAF.errors import ConfigError
 
-#: The patterns that mean the framework and the environment in use, wherever they are installed.
-#: They are also where a job finds the two among its unpacked bundles.
+#: These two patterns stand for FLAF and for the Python environment, wherever those are installed.
+#: They are also the paths at which a job finds the two, once it has unpacked its bundles.
 FRAMEWORK_PATTERN = "FLAF"
 ENVIRONMENT = "soft/flaf_env"
 
@@ -17,19 +17,19 @@ Compression = Literal["bz2", "gz", "zst"]
 
 @dataclass(frozen=True)
 class Flavour:
-    """One archive's worth of files."""
+    """One entry of `bundles`: which files go into an archive, and how it is packed."""
 
     #: Paths or globs, from the analysis folder. They may hold {era} and {version}.
     patterns: tuple[str, ...]
-    #: Whether the name follows the files' content, or only their sizes and times.
+    #: Whether the hash in the archive's name is of the files' content, or of their sizes and times.
     hashed: bool = False
     #: Tasks whose outputs it packs, each as `module` and `class`.
     task_requires: tuple[dict[str, str], ...] = ()
     compression: Compression = "bz2"
 
 
-#: Every job gets the analysis code as a snapshot anyway. gzip, because each job unpacks the
-#: environment, and because some machines lack zstd.
+#: The analysis code is not here, as every job gets a snapshot of it. The environment uses gzip,
+#: which is quick for each job to unpack, and which unlike zstd all machines have.
 DEFAULT_FLAVOURS = {
     "core": Flavour((FRAMEWORK_PATTERN,), hashed=True),
     "soft": Flavour((ENVIRONMENT,), compression="gz"),

@@ -1,4 +1,4 @@
-"""Lists the files of an archive, names it after them, and keeps credentials out of it."""
+"""Lists and hashes the members (entries) of an archive, and keeps credentials out of it."""
 
 import hashlib
 import os
@@ -22,7 +22,7 @@ _SECRET_NAMES = re.compile(r"x509up_u.*|bt_u\d.*|.*\.proxy|userkey\.pem|rucio\.c
 
 
 class Member(NamedTuple):
-    """A folder, a link, a file on disk, or a file made up for the archive."""
+    """An entry of an archive: a folder, a link, a file on disk, or a file made from `data`."""
 
     #: The path in the archive.
     name: str
@@ -109,7 +109,7 @@ def relink(members: list[Member], packed: Iterable[Member], analysis: Path) -> l
 
 
 def listing_stamp(member: Member) -> str:
-    """Return a stamp that changes whenever the file is written, even if its mtime is restored."""
+    """Return a text that changes whenever the file is written, even if its mtime is restored."""
     assert member.info
     return f"{member.info.st_size} {member.info.st_mtime_ns} {member.info.st_ctime_ns}"
 

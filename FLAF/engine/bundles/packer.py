@@ -82,7 +82,7 @@ class Packer:
         return {**flavours, name: Flavour((FRAMEWORK_PATTERN,), hashed=True)}
 
     def bundles(self, flavours: Mapping[str, Flavour], era: str) -> dict[str, Bundle]:
-        """Return the bundles that are unpacked together, and so may link to each other."""
+        """Return each flavour's bundle. A job unpacks them together, so links may join them."""
         key = repr((flavours, era))
         if key not in self._bundles:
             listed = {name: self._list(name, flavour, era) for name, flavour in flavours.items()}
@@ -119,9 +119,9 @@ class Packer:
         place = bundle_folder(store, era).join(bundle.file_name)
 
         def write(target: Path) -> int:
-            twin = self._published.get(bundle.file_name)
-            if twin and copy_intact(twin, target):
-                return twin.unpacked_size
+            earlier = self._published.get(bundle.file_name)
+            if earlier and copy_intact(earlier, target):
+                return earlier.unpacked_size
             self._report(f"Packing {place}")
             return write_archive(bundle.members, target, bundle.compression)
 
@@ -132,7 +132,7 @@ class Packer:
         return expand_patterns(name, flavour, era, self._workspace.prefix)
 
     def _environment_paths(self) -> list[str]:
-        """Return the paths by which a pattern may name the environment, which is packed apart."""
+        """Return the paths that stand for the Python environment when a pattern matches them."""
         prefix, root = self._environment.prefix, self._workspace.root.resolve()
         inside = prefix.is_relative_to(root) and prefix != root
         return [ENVIRONMENT, *([str(prefix.relative_to(root))] if inside else [])]

@@ -1,4 +1,4 @@
-"""Publishes what bundle jobs need from `data/<version>`, in folders named after the content."""
+"""Uploads what jobs without a shared disk need of `data/<version>`, to folders named by a hash."""
 
 import hashlib
 import os
@@ -31,7 +31,7 @@ class WorkerFiles:
     def ship_host_files(
         self, manifests: Sequence[Manifest], folder: Place
     ) -> list[list[ChecksummedFile]]:
-        """Publish, for each manifest, the archives with its `host_files` and its reads."""
+        """Upload and return each job's archives: snapshot, inputs and the files its code reads."""
         digests = DigestCache(self._data / "worker_file_digests.json")
 
         @cache
@@ -69,9 +69,9 @@ class WorkerFiles:
 
 
 def _copies(expected: SubmitHost, host: Host, top: str) -> list[Member]:
-    """Returns the files that the code is known to read, and empty ones for those it only lists."""
+    """Returns the files that the analysis code is known to read. Those only listed are empty."""
     members: dict[str, Member] = {}
-    # Files come after folders, and so take the place of the empty ones.
+    # Folder listings go first, so that a file that is also read replaces its empty stand-in.
     for name in sorted(expected.states, key=lambda name: not path_of(name)[1]):
         path, pattern = path_of(name)
         if not path or expected.states[name] == ABSENT or path.startswith("/cvmfs/"):
@@ -88,7 +88,7 @@ def _copies(expected: SubmitHost, host: Host, top: str) -> list[Member]:
 
 
 def _may_be_shipped(source: str, analysis: str) -> bool:
-    """Tell whether a file may go to shared storage. Hidden or private ones from outside may not."""
+    """Tell whether a file may be uploaded. A hidden or private one outside the analysis may not."""
     if not os.path.isfile(source) or not is_own(source):
         return False
     info = os.stat(source)

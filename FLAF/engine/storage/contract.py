@@ -18,7 +18,7 @@ class Listing:
 
 
 def closing_source(source: Path | BinaryIO) -> AbstractContextManager[Path | BinaryIO]:
-    """Close what `Storage.open` returned after the block: a server limits the open files."""
+    """Wrap the result of `Storage.open` for a `with` that closes it: servers limit open files."""
     return nullcontext(source) if isinstance(source, Path) else source
 
 
@@ -47,7 +47,7 @@ class Storage(Protocol):
         """Write a file atomically, and create its folders as needed."""
 
     def publish(self, source: Path, path: str, *, may_move: bool = False) -> None:
-        """Do as `write` does, from a local file. With `may_move`, that file may be gone after."""
+        """Store a local file atomically. With `may_move`, `source` may be moved and not copied."""
 
     def remove(self, path: str) -> None:
         """Removes a file, if it is there."""

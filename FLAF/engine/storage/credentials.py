@@ -19,7 +19,7 @@ from urllib.parse import urlsplit
 from FLAF.engine.storage.contract import needing_extra, split_url
 from FLAF.errors import UsageError
 
-#: The exit code of the probe when a server turns it away.
+#: The exit code of `remote/probe.py` when a server refuses its credentials.
 DENIED = 77
 NEW_PROXY = "voms-proxy-init -voms cms -valid 192:00"
 
@@ -51,10 +51,10 @@ class JobCredentials:
 
 
 def job_credentials(needed_roots: Iterable[str], runtime_seconds: float) -> JobCredentials:
-    """Return what jobs need to use these resolved roots or URLs for `runtime_seconds`.
+    """Return the credentials that jobs need to use these storage addresses for `runtime_seconds`.
 
-    Raises UsageError if a server turns away a client that has only those credentials that outlast
-    the wait in the queue and the runtime. A server that asks for none, or is down, raises nothing.
+    Raises UsageError if a server needs a credential, and none lasts through the wait in the queue
+    and the runtime. A server that asks for none, or is down, raises nothing.
     """
     environment = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
     guarded = {split_url(root)[0]: root for root in needed_roots if not root.startswith(_PLAIN)}

@@ -112,7 +112,7 @@ class LocalStorage:
 
 
 def _moved(source: Path, new: Path) -> bool:
-    """Move `source` onto a new file, if it has the group and permissions that the folder gives."""
+    """Move `source` to `new` if it has the owner and permissions of a new file there. Say if so."""
 
     def properties(path: Path) -> object:
         info = path.lstat()
@@ -129,7 +129,7 @@ def _moved(source: Path, new: Path) -> bool:
 
 
 class _Sizes(Mapping[str, int]):
-    """Asks for a size only when it is wanted: a poll needs few of a large folder's."""
+    """The sizes of a folder's files, each looked up on first use, since a poll needs only a few."""
 
     def __init__(self, folder: str, names: list[str]) -> None:
         self._folder = folder

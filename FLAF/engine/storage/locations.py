@@ -1,4 +1,4 @@
-"""Resolves and opens the storage roots that a setting names, and acts on a `Place` in them."""
+"""Turns storage settings into absolute paths or URLs (roots), and reads and writes files there."""
 
 import os
 import re
@@ -57,15 +57,15 @@ def expand(text: str) -> str:
 def resolve_roots(
     roots: Sequence[str], analysis: Path, *, refresh: bool = False, save: bool = True
 ) -> tuple[str, ...]:
-    """Return absolute paths or URLs for roots as the configuration spells them.
+    """Return the absolute path or URL of each storage address in the configuration.
 
-    Rucio's answer for `SITE:/path` is kept in the analysis, if `save`, until `refresh`.
+    Rucio resolves `SITE:/path`. With `save` its answer is cached, and with `refresh` asked anew.
     """
     return tuple(_resolve(expand(root), analysis, refresh, save) for root in roots)
 
 
 def place_of(address: str) -> Place:
-    """Return a resolved path or URL as a place under the top folder of its machine."""
+    """Return an absolute path or URL as a `Place` whose root is `/` on its machine."""
     if is_local(address):
         return Place(("/",), address.lstrip("/"))
     server, path = split_url(address)
@@ -106,8 +106,8 @@ def remove_file(place: Place) -> None:
 
 def _resolve(root: str, analysis: Path, refresh: bool, save: bool) -> str:
     if site := _SITE.fullmatch(root):
-        kept = analysis / "data" / ".sites.json"
-        root = rucio.site_url(site[1], site[2], kept, refresh=refresh, save=save)
+        site_cache = analysis / "data" / ".sites.json"
+        root = rucio.site_url(site[1], site[2], site_cache, refresh=refresh, save=save)
     url = _URL.fullmatch(root)
     if url is None:
         return str(analysis / root)

@@ -21,7 +21,7 @@ from FLAF.errors import FormatError, StorageError, StorageUnavailable
 T = TypeVar("T")
 
 _NOTE = ".v1.flaf-written"
-#: A mirror that is down is skipped for this many backoff periods, so that it slows few calls.
+#: A mirror that is down is skipped for this many times FLAF_STORAGE_BACKOFF, so it slows few calls.
 _SKIP_PERIODS = 15
 
 _log = logging.getLogger(__name__)
@@ -42,9 +42,8 @@ class Mirrors:
             name = note[1:].removesuffix(_NOTE)
             sizes = {r: found.sizes[name] for r, found in listings.items() if name in found.sizes}
             if len(set(sizes.values())) > 1:
-                newest[name] = sizes[
-                    self._newest_first(list(sizes), posixpath.join(folder, name))[0]
-                ]
+                root = self._newest_first(list(sizes), posixpath.join(folder, name))[0]
+                newest[name] = sizes[root]
         return Listing(ChainMap(newest, *tables), outage)
 
     def size(self, path: str) -> int | None:
@@ -54,7 +53,7 @@ class Mirrors:
         return self._holders(path)[0].read(path)
 
     def open(self, path: str, adler32: str | None = None) -> Path | BinaryIO:
-        # Not every mirror has checksums, so each must say whether it has a newer one.
+        # Not every mirror gives checksums, so all must answer: any of them may have a newer copy.
         return self._holders(path, need_all=True)[0].open(path, adler32)
 
     def fetch(self, path: str, scratch: Path, adler32: str | None = None) -> Path:

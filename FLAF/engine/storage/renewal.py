@@ -42,7 +42,7 @@ def find_ticket() -> KerberosTicket | None:
 
 
 class CredentialKeeper:
-    """Keeps credentials alive as far as that needs no password. `say` gets each warning once."""
+    """Renews the credentials that need no password for it. `say` shows each warning, once."""
 
     def __init__(self, say: Callable[[str], None]) -> None:
         self._say = say
@@ -104,9 +104,7 @@ class CredentialKeeper:
 def keeping_credentials(say: Callable[[str], None], *, at_once: bool) -> Iterator[None]:
     """Check the credentials every five minutes, in a thread, since a local job may block for hours.
 
-    Args:
-        say: Shows a warning.
-        at_once: Check at the start too. A short run on one machine need not hear of a proxy.
+    `say` shows warnings. `at_once` checks at the start too, which a short local run does not need.
     """
     keeper, ended = CredentialKeeper(say), threading.Event()
 

@@ -1,1 +1,1 @@
-"""Users' own law workflows, planned as units of the one engine."""
+"""Turns users' own law workflows into units, which FLAF's driver runs like any others."""

@@ -18,7 +18,7 @@ from FLAF.lawbridge.workflows.places import leaves, local_path, place_of
 
 
 def json_values(value: Any, texts: list[str]) -> Any:
-    """Return branch data as JSON values, and add the strings in it to `texts`."""
+    """Return branch data as JSON values. Its strings, which may name files, go in `texts` too."""
     return canonical(value, texts, _array_or_target)
 
 

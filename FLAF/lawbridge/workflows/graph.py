@@ -36,10 +36,10 @@ class WorkflowGraph:
         #: By step, the first task that asked for it, whose options it runs with.
         self._tasks: dict[str, EngineWorkflow] = {}
         self._items: dict[WorkflowStage, Deferred] = {}
-        #: The branches whose needs are being planned.
+        #: The branches whose requirements are being planned. Meeting one again means a cycle.
         self._linking: set[tuple[WorkflowStage, int]] = set()
         self._owners: Owners = {}
-        #: The output folders; and for each folder above an output, one such output.
+        #: The outputs that are folders. `_parents` maps each folder above an output to that output.
         self._folders: set[str] = set()
         self._parents: dict[str, str] = {}
 
@@ -59,7 +59,7 @@ class WorkflowGraph:
         self._tasks.setdefault(str(getattr(task, "step_name", task.task_family)), task)
 
     def options_of(self, step: str) -> StepOptions:
-        """Returns the options of a step's own task, or else of a built-in one downstream."""
+        """Returns a step's options, from its own task or else from a built-in task downstream."""
         if step in self._tasks:
             return self._tasks[step].step_options()
         others = [item for item in self._tasks.items() if not isinstance(item[1], UserWorkflow)]
@@ -100,7 +100,7 @@ class WorkflowGraph:
         return dict(zip(numbers, self.pick(task.whole_workflow, numbers), strict=True))
 
     def _link(self, stage: WorkflowStage, number: int) -> Unit:
-        """Makes the unit of a branch, after the units that it needs."""
+        """Makes the unit of a branch, after making the units that it needs."""
         if number not in stage.layout.outputs:
             raise KeyError(number)
         if (stage, number) in self._linking:
@@ -137,7 +137,7 @@ class WorkflowGraph:
         return self._barriers[task]
 
     def _gate(self, task: EngineWorkflow) -> Unit:
-        """Return a unit that only waits for a task's branches, and enters no fingerprint."""
+        """Return a gate: a unit that makes others wait for a task, and changes no fingerprint."""
         if task not in self._gates:
             self._gates[task] = Unit(_name("the end of", task), None, fingerprint="gate")
         return self._gates[task]

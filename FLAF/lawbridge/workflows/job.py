@@ -27,7 +27,7 @@ class WorkflowSettings:
     task: str
     #: The global settings that the code can read, by "<key>" or over several eras "<era>: <key>".
     config: dict[str, Any]
-    #: For a class in an installed package, which is not frozen.
+    #: The digest of the code, if the class is in an installed package and so in no snapshot.
     installed_code: str = ""
 
     always_fingerprinted = "installed_code"
@@ -68,7 +68,7 @@ def run_branch(context: Context, settings: WorkflowSettings) -> None:
         write_receipt(Receipt(spec.id, spec.fingerprint, {}, (), 0, 0, None), output.place)
 
 
-# The branches of one job share these. A later run has a new item, and so loads them anew.
+# Cached for the branches of one job. A later run has another `WorkflowItem`, and so loads anew.
 
 
 @lru_cache(maxsize=8)
@@ -83,7 +83,7 @@ def _workflow(cls: Any, item: WorkflowItem) -> Any:
 
 @contextmanager
 def _as_running(item: BranchItem) -> Iterator[RunningBranch]:
-    """Makes all workflows answer from `item` within the block, and plan nothing."""
+    """Within the block, makes workflows take their data and inputs from `item`, and never plan."""
     running = RunningBranch.current = RunningBranch(item)
     output_watchers.append(lambda task: running.refuse(f"the output of {task}"))
     try:
@@ -95,19 +95,16 @@ def _as_running(item: BranchItem) -> Iterator[RunningBranch]:
 
 @contextmanager
 def _unregistered(snapshot: Path | None) -> Iterator[None]:
-    """Hide the classes from luigi's registry, which refuses two classes of one name."""
+    """Unregister the task classes loaded from `snapshot`: luigi refuses two of one name."""
     classes = luigi.task_register.Register._reg
     before = len(classes)
     try:
         yield
     finally:
-        classes[before:] = [
-            cls
-            for cls in classes[before:]
-            if not getattr(sys.modules.get(cls.__module__), "__file__", "").startswith(
-                f"{snapshot}/"
-            )
-        ]
+        for cls in classes[before:]:
+            file = getattr(sys.modules.get(cls.__module__), "__file__", "")
+            if file.startswith(f"{snapshot}/"):
+                classes.remove(cls)
 
 
 def _link_files(context: Context, item: BranchItem) -> list[Path]:

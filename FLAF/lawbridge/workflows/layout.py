@@ -1,4 +1,4 @@
-"""Plans a workflow: its request, branches and outputs. Each of its methods is called once."""
+"""Works out the branches and outputs of a user's workflow, and caches what its methods return."""
 
 import inspect
 import sys
@@ -69,7 +69,7 @@ def request_of(task: Any) -> Request:
 
 
 def can_share_run(first: Request, second: Request) -> bool:
-    """Says whether two requests differ only in their selections, and so share their units."""
+    """Says whether two requests differ at most in their eras, datasets, processes and variables."""
     selections: dict[str, Any] = dict.fromkeys(("eras", "datasets", "processes", "variables"), ())
     return replace(first, **selections) == replace(second, **selections)
 
@@ -110,9 +110,9 @@ def unwrapped(task: UserWorkflow, method: str) -> Any:
 
 
 class user_method:
-    """Surrounds a call of the user's planning code, and reports an error with the user's lines.
+    """A `with` block around a call of the user's method. It reports errors with the user's lines.
 
-    `watcher` is told of each FLAF task whose outputs that code asks for.
+    `watcher` is called with each FLAF task whose outputs that method asks for.
     """
 
     def __init__(
@@ -135,7 +135,7 @@ class user_method:
 
 
 class BranchLayout:
-    """The branches and outputs of a whole workflow. Asking may raise PendingRequirements."""
+    """The branches and outputs of a workflow. Its properties may raise PendingRequirements."""
 
     def __init__(self, task: UserWorkflow) -> None:
         self.task = task
@@ -155,7 +155,6 @@ class BranchLayout:
 
     @cached_property
     def plan(self) -> Plan:
-        """The read-only plan of this workflow."""
         return shared_plan(WorkflowPlan, self.root, self.request)
 
     @cached_property
@@ -244,7 +243,7 @@ def tasks_in(structure: Any) -> list[Any]:
 
 
 def select_branches(branches: Mapping[int, Any], task: EngineWorkflow) -> Mapping[int, Any]:
-    """Returns the part of `branches` that a workflow, a selection or a branch stands for."""
+    """Returns the entries of `branches` that the task's --branch or --branches selects, or all."""
     if not (ranges := selected_ranges(task)):
         return branches
     if all(len(part) == 1 and part[0] in branches for part in ranges):

@@ -43,7 +43,7 @@ def _call_on_unit(branch: UserWorkflow, method: str, *args: Any, **options: Any)
 
 
 def _unplanned(method: str, waiting: PendingRequirements) -> Any:
-    """Answers a method of a target whose workflow cannot be planned yet."""
+    """Stands in for `exists`, `remove` or `status_text` while a workflow cannot be planned."""
     if method == "remove":
         with ending_command():
             raise waiting

@@ -15,8 +15,6 @@ from FLAF.lawbridge.files import DirectoryTarget, FileTarget
 
 
 class BranchOutput(NamedTuple):
-    """One output of a branch."""
-
     place: Place
     is_folder: bool
     optional: bool
@@ -59,7 +57,7 @@ def anchored(outputs: Any, root: Path) -> Any:
 
 
 def declared(outputs: Any) -> tuple[BranchOutput, ...]:
-    """Returns where the targets lie that a branch's `output()` has returned."""
+    """Returns the storage location of each target that a branch's `output()` has returned."""
     if _kind(outputs) is law.LocalTarget and not outputs.is_tmp:  # the usual case, quickly
         folder, _, name = str(local_path(outputs)).rpartition("/")
         place = Place(_interned((folder or "/",)), name)

@@ -1,4 +1,4 @@
-"""The code of a workflow class, and what its jobs can read."""
+"""Finds the code of a user's workflow class, and the global settings that this code can read."""
 
 import sys
 from collections.abc import Callable
@@ -13,7 +13,7 @@ from FLAF.errors import UsageError
 from FLAF.lawbridge.workflows.job import WorkflowSettings
 from FLAF.steps.planning.plan import Plan
 
-#: No job runs these. What they return is fingerprinted, so what they read need not be.
+#: Methods that only planning calls. Their results are fingerprinted, so their reads need not be.
 PLANNING = frozenset(
     {
         *("create_branch_map", "requires", "workflow_requires", "output"),
@@ -45,7 +45,7 @@ class TaskCode:
                 f"`flaf run {module}.{cls.__name__}`."
             )
         self._program: Program = plan.records.library.module(path, top, PLANNING)
-        #: The attribute names that its jobs can use, on whatever object.
+        #: Every attribute name and string in the code that a job can run: all it might look up.
         self.reads = frozenset().union(*(s.attributes | s.strings for s in self._program.sources))
 
     def visible(self, plan: Plan, era: str) -> dict[str, Any]:

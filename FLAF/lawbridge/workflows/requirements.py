@@ -19,9 +19,7 @@ from FLAF.lawbridge.workflows.layout import (
 
 
 class BranchNeeds(NamedTuple):
-    """What one branch requires."""
-
-    #: By whole workflow, the numbers of the branches that are named one by one.
+    #: For each required workflow, the numbers of the particular branches that are needed.
     named: Mapping[EngineWorkflow, Sequence[int]]
     #: Workflows, or selections of them, that are needed entirely.
     entire: Sequence[EngineWorkflow]
@@ -40,14 +38,14 @@ def requirements_of(task: UserWorkflow) -> "Requirements":
 
 
 class Requirements:
-    """What a whole workflow requires, and what each of its branches does."""
+    """The requirements of a workflow as a whole, and of each of its branches."""
 
     def __init__(self, layout: BranchLayout) -> None:
         self.layout = layout
         tasks = tasks_in(layout.requirements)
-        #: Those of `workflow_requires()`, which hold for every branch.
+        #: The tasks in `workflow_requires()` that FLAF makes in this run, for all branches.
         self.workflows: list[EngineWorkflow] = [task for task in tasks if layout.in_graph(task)]
-        #: Each of those with its whole workflow and whether it is eager, which are slow to ask for.
+        #: Each of `workflows` with its `whole_workflow` and `is_eager`, which are slow to look up.
         self.wholes = [(task, task.whole_workflow, task.is_eager) for task in self.workflows]
         self.ordinary = [task for task in tasks if not layout.in_graph(task)]
         self._has_requires = type(layout.task).requires is not UserWorkflow.requires
@@ -80,7 +78,6 @@ class Requirements:
         return self._needs[number]
 
     def required_by(self, number: int) -> Any:
-        """What the branch's `requires()` returns."""
         branch = self.layout.task.with_branches(number)
         with user_method(branch, "requires"):
             required = unwrapped(branch, "requires")()
@@ -89,7 +86,7 @@ class Requirements:
         return required
 
     def classify(self, required: Any) -> BranchNeeds:
-        """Sorts the tasks that a `requires()` has returned by how they are waited for."""
+        """Sorts what `requires()` returned into branches, whole workflows and ordinary tasks."""
         named: dict[EngineWorkflow, list[int]] = {}
         entire, ordinary = [], []
         last, numbers = None, []
@@ -123,7 +120,7 @@ class Requirements:
 
 
 def numbers_of(task: EngineWorkflow) -> Iterable[int]:
-    """The branches that a workflow, a selection or a single branch stands for."""
+    """Returns the numbers of the branches that a task selects, which by default are all."""
     if isinstance(task, UserWorkflow):
         return select_branches(layout_of(task).branch_map, task).keys()
     return select_branches(task.whole_workflow.units(task.plan), task).keys()

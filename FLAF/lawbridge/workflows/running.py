@@ -1,4 +1,4 @@
-"""What the branch of a workflow is told in its job, and how its task answers from that."""
+"""The data that a workflow's branch is sent in its job, and how its task reads that data."""
 
 import copy
 import pickle
@@ -20,9 +20,9 @@ if TYPE_CHECKING:
 class WorkflowItem:
     """What all branches of a workflow are given in their jobs."""
 
-    #: The parameters, the branch map and the inputs of the workflow; None for what is never read.
+    #: A pickle of the parameters, branch map and inputs. The last two are None if never read.
     payload: bytes
-    #: By era, the settings that are in the fingerprint; and the names of all settings.
+    #: By era, the global settings in the fingerprint. `keys` names all settings, read or not.
     configs: Mapping[str, Mapping[str, Any]]
     keys: frozenset[str]
     root: str
@@ -42,14 +42,14 @@ class BranchItem:
 
     workflow: WorkflowItem
     number: int
-    #: The branch's data, outputs and inputs, and its share of the eager requirements.
+    #: A pickle of the branch's data, outputs, inputs, and inputs from `FLAF.eager` requirements.
     payload: bytes
     outputs: "tuple[BranchOutput, ...]"
     #: The receipts of the files that are about to be replaced.
     old_receipts: "tuple[Place, ...]"
     #: The files that the branch data and the parameters name.
     files: tuple[str, ...]
-    #: Where those files, its inputs and its outputs lie. The fingerprint covers them already.
+    #: The paths of `files`, the inputs and the outputs. The fingerprint covers them already.
     paths: frozenset[str]
 
 
@@ -72,7 +72,7 @@ class RunningBranch:
         )
 
     def of(self, task: Any, what: str) -> Self:
-        """Returns itself if `task` is the running one. During its `__init__`, any task passes."""
+        """Returns self. Raises for any task but the running one, once that has been constructed."""
         if self.task is not None and task is not self.task:
             self.refuse(f"the {what} of {task}")
         return self

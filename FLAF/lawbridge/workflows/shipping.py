@@ -26,7 +26,7 @@ from FLAF.lawbridge.workflows.requirements import BranchNeeds, numbers_of
 from FLAF.lawbridge.workflows.running import BranchItem, WorkflowItem
 from FLAF.lawbridge.workflows.stage import WorkflowStage
 
-#: Every job is told of the required files. Beyond this many, it is told of their folders.
+#: A job is sent the paths of the required files. Beyond this many, it is sent their folders.
 _MAX_PATHS = 2000
 
 

@@ -1,4 +1,4 @@
-"""The branches of one workflow as units."""
+"""Makes a unit, with its fingerprint, for each branch of one user's workflow."""
 
 import json
 import math
@@ -46,7 +46,6 @@ class WorkflowStage:
         return f"branch {numbers[-last]} of {self.task}"
 
     def make_unit(self, number: int, needs: list[Unit], item: Deferred) -> Unit:
-        """Makes the unit of a branch, given the units that it needs."""
         outputs, contents = self.layout.outputs[number], []
         if ordinary := self.requirements.of(number).ordinary:
             require_complete(ordinary)
@@ -112,7 +111,7 @@ class WorkflowStage:
         return digest_text("\0".join(parts))
 
     def files_among(self, texts: Iterable[str]) -> dict[str, str]:
-        """The digests of the local files that some strings name, other than outputs."""
+        """Maps each of `texts` that is the path of a local file, and no output, to its digest."""
         found = {}
         for text in texts:
             path = os.path.normpath(os.path.join(self._prefix, text))
@@ -147,7 +146,6 @@ class WorkflowStage:
 
     @cached_property
     def _shared_identity(self) -> str:
-        """The part of the identity that all branches share."""
         with user_method(self.task, "create_branch_map"):
             whole_map = json_values(self.layout.branch_map, []) if self.reads_map else None
         contents = [self._content(task) for task in self.requirements.ordinary]
@@ -163,7 +161,7 @@ class WorkflowStage:
         recipe = self.code.recipe(self.plan, self._is_output)
         if recipe.code is None:
             return recipe
-        # The outputs of a workflow need not lie under a version, and so neither do its records.
+        # A workflow's outputs may be outside any version, so the records of its reads are too.
         store = Place(self.plan.store(self.era).roots)
         return self.plan.records.reads.tracked(recipe, store, self._significant)
 

@@ -28,7 +28,7 @@ _RESERVED = ("assignment", "choices", "collection", "drive", "eras", "plan", "re
 
 
 def eager(task: T) -> T:
-    """Mark a requirement so that each branch waits only for those of its branches that it needs.
+    """Mark a required workflow, so that a branch can start once the branches it needs are done.
 
     Args:
         task: A task in `workflow_requires()`. One that FLAF does not run is waited for as a whole.
@@ -90,7 +90,7 @@ class Workflow(UserWorkflow):
         return self.plan.config(era or self._only_era())
 
     def store_target(self, *parts: object) -> "FileTarget":
-        """Return a target for the file `<fs_default>/<version>/<parts>`."""
+        """Return a target for `<fs_default>/<version>/<parts>`, the `parts` joined by slashes."""
         from FLAF.lawbridge.files import FileTarget
 
         return FileTarget(self._in_store(parts))
@@ -127,7 +127,7 @@ class Workflow(UserWorkflow):
     # What law and luigi call
 
     def __getattribute__(self, name: str, proxy: bool | None = None) -> Any:
-        """Gives law the engine's stand-ins. Only the branch that a job runs keeps its own."""
+        """Swaps in FLAF's `run`, `complete` and `output`, except on the branch that a job runs."""
         if name not in _STAND_INS and name != "requires":
             return object.__getattribute__(self, name)
         if not self._proxy_attribute_task_init:

@@ -23,7 +23,7 @@ def clear(output: BranchOutput) -> None:
 
 
 def written_files(output: BranchOutput) -> list[Place]:
-    """Return the further files for the receipt: optional outputs, and the content of folders."""
+    """Return the files whose names only a run reveals: an optional output, or a folder's files."""
     place = output.place
     if not output.is_folder:
         there = output.optional and size_of(place) is not None

@@ -42,7 +42,7 @@ _SCHEMES = ("root://", "roots://", "davs://", "https://")
 
 
 class Orphans(NamedTuple):
-    """Live jobs that no file in `data` records."""
+    """Queued or running jobs that FLAF has no record of, as after `data/` was deleted."""
 
     #: Such as "3 jobs".
     what: str
@@ -59,17 +59,17 @@ class BatchBackend(ABC, Generic[Site]):
         self._staging = Staging(workspace, bundles)
         #: Jobs that have ended for good, so that the system's history is asked about each once.
         self._ended: dict[str, JobStatus] = {}
-        #: The steps and eras that are known to have no unrecorded jobs.
+        #: The steps and eras for which the queue was searched for orphans, and had none.
         self._without_orphans: set[tuple[str, str]] = set()
 
     @property
     def grouping(self) -> Grouping | None:
-        """How jobs are grouped, on a system that makes one group of each submission."""
+        """The limits of a group, on a system that joins each submission's jobs, as CRAB does."""
         return None
 
     @property
     def least_memory_mb(self) -> int:
-        """The memory that every job gets, from the site's `memory_mb`. Retries go up from it."""
+        """The least memory that a job asks for: the site's `memory_mb`. Retries may raise it."""
         return getattr(self._site, "memory_mb", None) or 0
 
     @property
@@ -85,10 +85,7 @@ class BatchBackend(ABC, Generic[Site]):
         return digest_text(json.dumps(given, sort_keys=True))
 
     def check_site(self) -> str:
-        """Contacts the system for `flaf check`, and says what is in order, or raises a FlafError.
-
-        A back end that has no such check returns "".
-        """
+        """Tests the system for `flaf check`. Returns what is in order, or raises a FlafError."""
         return ""
 
     def check(self, policy: StepPolicy, options: JobOptions, store: Place) -> None:
@@ -104,7 +101,7 @@ class BatchBackend(ABC, Generic[Site]):
     def _preparing(self, jobs: Sequence[Job]) -> Iterator[None]:
         """Wraps the work before a submission, and removes the jobs' files if that fails.
 
-        It first makes sure that the stage has no live job whose record was deleted.
+        It first makes sure that the queue has no job of this step and era whose record was deleted.
         """
         try:
             self._refuse_orphans(jobs[0].step, jobs[0].era)
@@ -116,11 +113,11 @@ class BatchBackend(ABC, Generic[Site]):
             raise
 
     def _refuse_orphans(self, step: str, era: str) -> None:
-        """Raises if a stage has live jobs with no record, since it is unknown what they make."""
+        """Raises if this step and era have orphans, whose work new jobs might repeat."""
         if (step, era) in self._without_orphans:
             return
         workspace = self._workspace
-        # The history has the submissions that were given up. They may arrive late, but cannot run.
+        # Submissions that were given up are no orphans: even if they arrive late, they cannot run.
         known = {job.token for job in read_history(workspace, step, era, failed_or=()).jobs}
         for job in read_jobs(workspace, [(step, era)]):
             known.update((job.token, job.group))

@@ -22,7 +22,7 @@ from FLAF.engine.storage.locations import is_local
 #: What bootstrap.sh exits with if the worker could not be started, and at the runtime limit.
 BOOTSTRAP_EXIT_CODE = 61
 RUNTIME_EXIT_CODE = 62
-#: Its exit code when the batch system evicts, holds or removes the job.
+#: What bootstrap.sh exits with when the batch system evicts, holds or removes the job.
 STOPPED_EXIT_CODE = 143
 
 _THREAD_VARIABLES = (
@@ -68,7 +68,7 @@ def exit_status(job_id: str, code: int, stopped_at: float | None = None) -> JobS
 
 
 class Downloads(NamedTuple):
-    """What a bundle job fetches from storage."""
+    """The files that a job fetches from storage when it cannot see the analysis folder."""
 
     bundles: Sequence[ChecksummedFile]
     host_files: Sequence[ChecksummedFile]
@@ -89,7 +89,7 @@ def job_script(
 ) -> str:
     """Return the settings that bootstrap.sh reads for a job, as a bash script.
 
-    `token_file` is a path, a name beside the script, or empty.
+    `token_file` locates the bearer token: a path, a name beside the script, or "" for none.
     """
     values = {
         "runtime": str(max(1, math.ceil(request.job.runtime))),

@@ -1,4 +1,4 @@
-"""The folder that holds a job's files from its submission until the driver is done with it."""
+"""Staging: each batch job has a folder with its files, from submission until it is collected."""
 
 import errno
 import json
@@ -53,9 +53,9 @@ class StagedJob:
     #: The scheduler that the job was sent to, where a batch system has several.
     scheduler: str
     spooled: bool
-    #: The bundles and worker files that the job fetches.
+    #: The files that the job fetches from storage: bundles, code snapshot, inputs and manifest.
     uses: tuple[Place, ...]
-    #: The space that they take on the worker.
+    #: The disk space that the fetched files take on the worker, packed and unpacked.
     disk_bytes: int
 
 
@@ -77,7 +77,7 @@ class Staging:
         scheduler: str = "",
         token_file: str = "",
     ) -> list[StagedJob]:
-        """Writes the files of jobs of one step and era, and publishes what they will fetch."""
+        """Writes the folders of jobs of one step and era, and uploads what the jobs will fetch."""
         bootstrap = _read_bootstrap()
         job, options, store = requests[0].job, requests[0].options, requests[0].store
         logs = log_folder(self._workspace, store, job.step, job.era, options.bundle)
@@ -107,7 +107,7 @@ class Staging:
         return records
 
     def record(self, job: Job) -> StagedJob | None:
-        """Reads a job's record: None if it was never staged or is released. May raise OSError."""
+        """Reads a job's record, or returns None if the job has no folder. May raise OSError."""
         return _read_record(self.folder(job) / _RECORD)
 
     def output(self, job: Job) -> str:
@@ -124,7 +124,7 @@ class Staging:
     def collect(self, job: Job) -> JobLog:
         """Return the log, completed from the batch system's copy if that has more. Never raises.
 
-        A bundle that the job found damaged is withdrawn, so that it is built again.
+        If the job found a bundle damaged, the bundle is marked to be built again.
         """
         log = _complete_log(self._log_places(job), self.output(job))
         record = self._record_if_readable(job)
@@ -217,7 +217,7 @@ def _complete_log(places: list[Place], output: str) -> JobLog:
 
 
 def files_in_use(workspace: Workspace) -> Iterator[Place]:
-    """The bundles and worker files of all jobs that have not been released."""
+    """Yields the files on storage that jobs may still fetch, and that must not be deleted."""
     for path in workspace.data.glob(f"*/*/{_STAGED}/*/{_RECORD}"):
         if record := _read_record(path):
             yield from record.uses

@@ -1,4 +1,4 @@
-"""Jobs on the CMS grid. Each group of jobs is one CRAB task."""
+"""Jobs on the CMS grid. The jobs of one submission, a group, form one CRAB task."""
 
 import math
 import shutil
@@ -47,9 +47,9 @@ _JOB_ID = "crab_id.txt"
 _DAY = 24 * HOUR
 #: CRAB removes a task's jobs on its 30th day.
 _TASK_LIFETIME = 32 * _DAY
-#: A task that is to be killed is asked about at least this often.
+#: The longest time between status queries for a task that is to be killed.
 _KILL_POLL_SECONDS = 30.0
-#: A task's first job summary usually comes within minutes.
+#: Warn if a task lists no jobs after this long. Its first list usually comes within minutes.
 _NO_SUMMARY_SECONDS = 2 * HOUR
 
 
@@ -68,10 +68,10 @@ class CrabBackend(BatchBackend[CrabSite]):
         #: The names of each request's tasks. The client repeats a request whose reply was lost,
         #: so there may be more than one.
         self._tasks: dict[str, list[str]] = {}
-        #: By task name, each with the time at which it was asked for.
+        #: The last status of each task, by its name, with the time of the query.
         self._statuses: dict[str, tuple[float, CrabTaskStatus]] = {}
         self._to_kill: set[str] = set()
-        #: By task name, the jobs that failed in it and whose output has not been asked for.
+        #: By task name and token, the failed jobs whose output has not yet been fetched from CRAB.
         self._failed: dict[str, dict[str, Job]] = defaultdict(dict)
 
     @property
@@ -116,7 +116,7 @@ class CrabBackend(BatchBackend[CrabSite]):
             if job.token not in statuses and time.time() - job.submitted_at > _TASK_LIFETIME:
                 statuses[job.token] = JobStatus(JobState.ENDED, job.job_id, reason=reason)
         groups = _by_request([job for job in jobs if job.token not in statuses])
-        # This comes before the listing, which is complete only for a client that has ended.
+        # Check this first: while `crab submit` is running, `crab tasks` may not list its task yet.
         for request in [name for name, own in groups.items() if self._is_being_submitted(own)]:
             statuses |= {job.token: JobStatus(JobState.IDLE) for job in groups.pop(request)}
         self._find_tasks(groups)
@@ -136,7 +136,7 @@ class CrabBackend(BatchBackend[CrabSite]):
     def collect(self, job: Job) -> JobLog:
         task = next((task for task, jobs in self._failed.items() if job.token in jobs), None)
         if task and not self._staging.logged_status(job):
-            # A job that CRAB removed has stored no log. One call fetches CRAB's copies of all such.
+            # A job that CRAB removed stored no log. Fetch CRAB's copies for the whole task at once.
             failed = {one.job_id.rpartition(".")[2]: one for one in self._failed.pop(task).values()}
             with suppress(FlafError, OSError):
                 for number, output in self._client.outputs(task, list(failed)).items():
@@ -165,7 +165,7 @@ class CrabBackend(BatchBackend[CrabSite]):
         for task in sorted(self._client.task_names(math.ceil(_TASK_LIFETIME / _DAY))):
             if not (group := group_of(task)).startswith(prefix) or group in known:
                 continue
-            # A finished task is listed for weeks, and each question takes seconds.
+            # A finished task is listed for weeks and each query takes seconds, so note its end.
             note = self._workspace.job_folder(step, era) / f".{task.replace(':', '_')}.ended"
             if note.exists():
                 continue
@@ -178,7 +178,7 @@ class CrabBackend(BatchBackend[CrabSite]):
         return Orphans(counted(len(alive), "CRAB task"), "; ".join(map(kill_command, alive)))
 
     def _prepare(self, requests: Sequence[JobRequest], ids: dict[str, str]) -> Path:
-        """Stages the jobs, and returns the configuration of their task in a folder of its own."""
+        """Writes the jobs' files, and returns the path of their task's new CRAB configuration."""
         self._check_client()
         refusals.require_remote_files(requests)
         requests = [
@@ -222,7 +222,7 @@ class CrabBackend(BatchBackend[CrabSite]):
             raise BackendUnavailable(f"Cannot tell if a submission has ended: {error}.") from None
 
     def _find_tasks(self, groups: dict[str, list[Job]]) -> None:
-        """Looks up the tasks of the requests that are not known yet, in one listing."""
+        """Finds the CRAB task names for the request names that have none yet, in one query."""
         if unknown := groups.keys() - self._tasks.keys():
             age = time.time() - min(groups[request][0].submitted_at for request in unknown)
             names = sorted(self._client.task_names(math.ceil(age / _DAY) + 1))
@@ -255,7 +255,7 @@ class CrabBackend(BatchBackend[CrabSite]):
         return statuses
 
     def _status(self, task: str) -> CrabTaskStatus:
-        """Returns a task's status. CRAB renews it only every few minutes, so an answer is kept."""
+        """Returns a task's status, cached, since CRAB updates it only every few minutes."""
         keep = self._site.status_minutes * 60
         if task in self._to_kill:
             keep = min(keep, _KILL_POLL_SECONDS)
@@ -265,7 +265,7 @@ class CrabBackend(BatchBackend[CrabSite]):
         return self._statuses[task][1]
 
     def _kill(self, task: str) -> None:
-        """Sends a kill if the server would take one now. A second kill would start all over."""
+        """Kills a task if the server accepts that now. A second request would restart the kill."""
         self._to_kill.add(task)
         status = self._status(task)
         if status.can_be_killed and not status.is_over:

@@ -1,4 +1,4 @@
-"""Runs the `crab` command in its own environment, and checks what it needs."""
+"""Runs the `crab` command in a CMSSW environment, and checks the credentials that it needs."""
 
 import hashlib
 import re
@@ -22,7 +22,7 @@ from FLAF.text import one_line
 COMMAND_SECONDS = 300.0
 #: A submission that takes longer is ended. The client alone may wait ten minutes for its upload.
 SUBMIT_SECONDS = 1800.0
-#: The server wants 5 days when it takes up a task, which may be some time after the submission.
+#: The days that the MyProxy credential must last. The server wants 5, and may check late.
 MYPROXY_DAYS = 6
 
 _NO_CLIENT = 97
@@ -69,10 +69,9 @@ class CrabClient:
             )
 
     def submit(self, config: Path, marker: Path) -> None:
-        """Submits a task.
+        """Submits a task. Raises BackendUnavailable if it is unknown whether one was made.
 
-        The folder of `config` and the file `marker` are removed when the client ends, even if the
-        driver is gone by then. Raises BackendUnavailable unless it is sure that no task was made.
+        `marker` and the folder of `config` are removed when `crab` ends, even without the driver.
         """
         remove = shlex.join(["rm", "-rf", "--", str(config.parent), str(marker)])
         command = ["crab", "submit", "-c", config.name, "--proxy", _proxy()]

@@ -16,7 +16,7 @@ from FLAF.engine.storage.locations import is_local
 from FLAF.engine.usercode import variables
 from FLAF.errors import ConfigError, UsageError
 
-#: The key to the variables of a CRAB job. It is no secret, so they must not be either.
+#: Encrypts the environment variables of CRAB jobs. Anyone can decrypt them, so none may be secret.
 PUBLIC_KEY = "public"
 
 
@@ -59,7 +59,7 @@ def require_remote(place: Place) -> None:
 
 
 def require_remote_files(requests: Sequence[JobRequest]) -> None:
-    """Raises if a job would read or write on this host, other than in files that it is sent."""
+    """Raises if a job needs this host's disks, except for the files in `data` that it is sent."""
     for request in requests:
         for spec in request.manifest.specs:
             inputs = (place for source in spec.inputs for place in source.outputs)
@@ -76,7 +76,7 @@ def require_remote_files(requests: Sequence[JobRequest]) -> None:
 
 
 def with_public_variables(requests: Sequence[JobRequest], site: CrabSite) -> list[JobRequest]:
-    """Returns the requests with their variables under PUBLIC_KEY. Raises if one may be a secret.
+    """Re-encrypts the jobs' environment variables with PUBLIC_KEY. Raises if one may be a secret.
 
     Other CMS members can read a task's sandbox and arguments, and often the storage too. So the
     driver's own key, which also guards the jobs of other back ends, never goes to CRAB.

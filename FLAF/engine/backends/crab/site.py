@@ -15,7 +15,7 @@ _SITE_PATTERN = r"(T[0-3]?(_[A-Za-z0-9_]*)?)?\*[A-Za-z0-9_*]*"
 class CrabSite:
     """The `crab` section. Idle jobs are sent again if a field changes, unless it has repr=False."""
 
-    #: Nothing is written there, but the CRAB server requires it.
+    #: A site at which the user may write. FLAF stores nothing there, but CRAB requires one.
     storage_site: str | None = None
     whitelist: tuple[str, ...] = ()
     blacklist: tuple[str, ...] = ()
@@ -31,7 +31,7 @@ class CrabSite:
     allow_system_python: bool = field(default=False, repr=False)
     #: How long an answer of `crab status` is used.
     status_minutes: float = field(default=5.0, repr=False)
-    #: How long ready units wait for others to join their task.
+    #: How long work that is ready waits for more, so that all of it goes in one CRAB task.
     wave_minutes: float = field(default=20.0, repr=False)
 
     def __post_init__(self) -> None:

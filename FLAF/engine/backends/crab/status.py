@@ -74,7 +74,7 @@ class CrabTaskStatus:
 
     @property
     def can_be_killed(self) -> bool:
-        """Whether the server takes a kill. It does not while it works on the task or a kill."""
+        """Whether the server accepts a kill: not while it is submitting or killing the task."""
         return self.server in ("SUBMITTED", "KILLFAILED", "RESUBMITFAILED", "FAILED")
 
     def job_status(self, job_id: str) -> JobStatus:

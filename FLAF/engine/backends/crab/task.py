@@ -68,7 +68,7 @@ def request_name(job: Job) -> str:
 
 
 def group_of(task: str) -> str:
-    """Returns the group that a task's name ends in, if FLAF has submitted it."""
+    """Returns the `Job.group` of a task that FLAF has submitted: the end of the task's name."""
     return task.rpartition("_")[2]
 
 
@@ -89,9 +89,9 @@ def max_memory_mb(n_cpus: int) -> int:
 def write_task(
     folder: Path, first: Job, staged: Sequence[Path], n_cpus: int, site: CrabSite
 ) -> Path:
-    """Writes a task's files, and returns the configuration for `crab submit` to read in `folder`.
+    """Writes a task's files in `folder`, and returns the configuration file for `crab submit`.
 
-    `staged` has the folders of the jobs 1, 2, ..., which all have the limits of the `first`.
+    `staged` has the folders of jobs 1, 2, ... All get the runtime and memory of the job `first`.
     """
     for number, source in enumerate(staged, start=1):
         (folder / _JOBS / str(number)).mkdir(parents=True)

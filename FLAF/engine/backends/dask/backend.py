@@ -26,7 +26,7 @@ from FLAF.engine.records.workspace import Workspace
 from FLAF.errors import ConfigError
 from FLAF.text import one_line
 
-#: For a finished job's status to arrive, and for workers to say that they have stopped jobs.
+#: How long to wait for a finished job's result, and for workers to confirm that jobs have stopped.
 _GATHER_SECONDS = 10
 _STOP_SECONDS = 60
 #: How often the scheduler is asked whether it has workers.
@@ -40,7 +40,6 @@ _NO_WORKERS = (
 
 
 def open_dask(workspace: Workspace, site: DaskSite, hooks: DriverHooks) -> "DaskBackend":
-    """Makes the back end of --workflow dask."""
     connect = partial(open_client, site, hooks.choices.workers)
     reuse = not hooks.choices.fork_tasks
     wait = _QUEUE_SECONDS if site.cluster else 0.0
@@ -76,7 +75,7 @@ class DaskBackend(LocalJobs):
         )
         self._connection = ExitStack()
         self._client: Any = None
-        #: Whether a scheduler has answered before, so that a failure to connect is temporary.
+        #: Whether a working connection has broken. A failure to reconnect then counts as temporary.
         self._was_lost = False
         self._futures: dict[str, Any] = {}
         #: The keys of tasks that a worker has taken up. Dask's own thread adds to it.
@@ -98,7 +97,7 @@ class DaskBackend(LocalJobs):
                     host_job, self._run, spec, str(log), key=key, priority=request.options.priority
                 )
             except Exception as error:
-                # The task may have been sent. With no future, Dask drops it; this waits for that.
+                # The task may have been sent. Dask drops one without a future: wait until it has.
                 with suppress(BackendUnavailable):
                     self._stop([], [key])
                 self.set_status(job.token, _lost("Dask did not take the job", error))
@@ -187,10 +186,7 @@ class DaskBackend(LocalJobs):
         self._finish(token, status)
 
     def _stop(self, futures: list[Any], keys: Sequence[str] = (), dismiss: bool = False) -> None:
-        """Stop jobs, and wait until they write no more.
-
-        A disconnected scheduler stops them itself.
-        """
+        """Stops jobs, and waits until they write no more. A lost scheduler stops them itself."""
         if self._client.status != "running":
             return
         keys = [*keys, *(future.key for future in futures)]
@@ -211,5 +207,4 @@ class DaskBackend(LocalJobs):
 
 
 def _lost(what: str, error: Exception) -> JobStatus:
-    said = one_line(error)
-    return JobStatus(JobState.ENDED, reason=f"{what}: {type(error).__name__}: {said}")
+    return JobStatus(JobState.ENDED, reason=f"{what}: {type(error).__name__}: {one_line(error)}")

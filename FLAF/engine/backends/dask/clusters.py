@@ -44,7 +44,7 @@ class DaskSite:
 
     #: The address of a running scheduler.
     scheduler: str | None = None
-    #: The one of `clusters` to start.
+    #: The name of the entry in `clusters` to start.
     cluster: str | None = None
     clusters: dict[str, NamedCluster] = field(default_factory=dict)
 
@@ -136,7 +136,7 @@ def _batch_cluster(name: str, named: NamedCluster, workers: int) -> Iterator[Any
 
 
 async def _submit_workers(cluster: Any, count: int) -> None:
-    """Raises if the batch system refuses them. `scale` alone would log that, and nothing run."""
+    """Submits the workers, and raises if they are refused. `scale` alone would only log that."""
     cluster.scale(count)
     await cluster
 

@@ -38,7 +38,7 @@ serve(connection, connection.recv(), int(sys.argv[2]))
 class DriverSession:
     """What a worker needs to run jobs with the driver's software, whatever its own is."""
 
-    #: Unique. Also the topic on which the starts of jobs are announced.
+    #: Identifies the run. Workers announce each job's start under this Dask event topic.
     name: str
     python: str
     search_path: tuple[str, ...]
@@ -47,7 +47,7 @@ class DriverSession:
     worker: bytes
     #: Whether a process may run several jobs, one after the other.
     reuse: bool
-    #: Decrypts the variables in the manifests.
+    #: Decrypts the environment variables in the jobs' manifests.
     key: str = variables.KEY
 
 
@@ -63,14 +63,14 @@ _lock = threading.Lock()
 _idle: dict[_HostedProcess, threading.Timer] = {}
 #: By the key of each running task, the event that tells it to stop.
 _running: dict[str, threading.Event] = {}
-#: A stopped task may start on a thread before the scheduler's cancellation arrives.
+#: The keys of stopped tasks, which may still start before the scheduler's cancellation arrives.
 _refused: deque[str] = deque(maxlen=20_000)
 
 
 def host_job(run: DriverSession, spec: bytes, log: str) -> JobStatus:
-    """The Dask task. `spec` is the pickled manifest and log path.
+    """Runs one job as a Dask task. `spec` is the pickled manifest and log path.
 
-    When it returns, the job writes no more. It ends the job if no client wants the task any longer.
+    The job is ended if the task is cancelled. Once this returns, the job writes no more.
     """
     from distributed import Status, get_worker
 
@@ -93,7 +93,7 @@ def host_job(run: DriverSession, spec: bytes, log: str) -> JobStatus:
 
 
 async def stop_jobs(keys: list[str], dismissed_run: str = "") -> None:
-    """For `Client.run`, after the tasks were cancelled: returns once they write no more."""
+    """Stops these tasks' jobs and waits for that. Also ends `dismissed_run`'s idle processes."""
     _refused.extend(keys)
     for stop in filter(None, map(_running.get, keys)):
         stop.set()

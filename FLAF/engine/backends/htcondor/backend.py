@@ -41,7 +41,7 @@ class HTCondorBackend(BatchBackend[CondorSite]):
         self, workspace: Workspace, site: CondorSite, bundles: Bundles | None = None
     ) -> None:
         super().__init__(workspace, site, bundles)
-        #: Jobs that have ended and wait in the queue with their output.
+        #: By token, the jobs that have ended and stay in the queue until their output is fetched.
         self._spooled: dict[str, Job] = {}
         self._matches = MatchChecker()
 
@@ -59,11 +59,10 @@ class HTCondorBackend(BatchBackend[CondorSite]):
             schedd = self._schedd()
             description = self._prepare(requests, schedd)
         reply = schedd.submit(description, requests[0].options.spool, self._workspace.data)
+        ranges = re.findall(r"^(\d+)\.(\d+) - \d+\.(\d+)", reply.output, re.M)
         ids = [
             f"{cluster}.{proc}@{schedd.name}"
-            for cluster, first, last in re.findall(
-                r"^(\d+)\.(\d+) - \d+\.(\d+)", reply.output, re.M
-            )
+            for cluster, first, last in ranges
             for proc in range(int(first), int(last) + 1)
         ]
         if reply.code or len(ids) != len(jobs):
@@ -82,7 +81,7 @@ class HTCondorBackend(BatchBackend[CondorSite]):
 
     def collect(self, job: Job) -> JobLog:
         if job.token in self._spooled and not self._has_whole_log(job):
-            # One transfer for all that need it: when storage is down, that is every job.
+            # Fetch the output of all such jobs at once: when storage is down, every job needs it.
             waiting, self._spooled = list(self._spooled.values()), {}
             with suppress(FlafError):
                 for schedd, own in self._by_schedd(waiting).items():
@@ -157,7 +156,7 @@ class HTCondorBackend(BatchBackend[CondorSite]):
                     self._spooled[job.token] = job
         if gone := [job for job in jobs if job.token not in queued]:
             past = {}
-            # The queue shows that they have ended. The history is asked only for the reason.
+            # A job that left the queue has ended. The history only adds how, so it may fail.
             with suppress(BackendUnavailable):
                 past = {ad.get("FlafToken"): ad for ad in schedd.history(gone)}
             for job in gone:
@@ -179,7 +178,7 @@ class HTCondorBackend(BatchBackend[CondorSite]):
             self._spooled.pop(job.token, None)
 
     def _by_schedd(self, jobs: Sequence[Job]) -> dict[Schedd, list[Job]]:
-        """Each job with the schedd that it was sent to, which may not be this host's default."""
+        """Groups jobs by the schedd that they were sent to, which may not be the default one."""
         by_name = defaultdict(list)
         for job in jobs:
             name = self._scheduler_of(job, "schedd")

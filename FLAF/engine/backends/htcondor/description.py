@@ -24,8 +24,6 @@ _SCRATCH_KB = 1_000_000
 
 
 class SubmitExtras(NamedTuple):
-    """The credentials and the disk space that a submission asks for."""
-
     proxy: Path | None = None
     #: Whether each job's folder has a link named TOKEN.
     token: bool = False
@@ -128,8 +126,8 @@ def _folder_commands(staged: Path, data: Path, spool: bool) -> dict[str, str]:
         raise UsageError(f"HTCondor cannot work in {str(staged)!r}: rename it to be on one line.")
     if re.fullmatch(r"[\w/.+@-]+", str(staged), re.ASCII):
         return {"initialdir": f"{staged}/$(flaf_token)"}
-    # initialdir has no quoting. The commands that read it run in `data`, and reach it through
-    # this alias; the schedd, which reads the files of a job that is not spooled, gets the text.
+    # initialdir cannot quote odd characters. HTCondor's commands run in `data`, so /proc/self/cwd
+    # stands for it. The schedd itself reads the files of unspooled jobs, and needs the real path.
     commands = {"initialdir": f"/proc/self/cwd/{staged.relative_to(data)}/$(flaf_token)"}
     if not spool:
         commands["MY.Iwd"] = f'strcat({text_value(str(staged))}, "/$(flaf_token)")'

@@ -12,13 +12,13 @@ from FLAF.engine.backends.contract import BackendUnavailable
 from FLAF.engine.backends.htcondor.schedd import COMPLAINT, IDLE, QUERY_SECONDS, Ad, Schedd
 from FLAF.engine.core.jobs import Cause, Job, JobStatus
 
-#: A job is looked at once it has been idle for this long.
+#: The seconds that a job must be idle before FLAF asks why.
 IDLE_SECONDS = 20
 #: How long to remember that a kind of job fits some machine, and that it fits none.
 _FITS_SECONDS, _FITS_NONE_SECONDS = 1800, 60
-#: The most machines whose policy is tried on a job. That needs their whole ads.
+#: The most machines whose START expression is tested on a job. Each needs its whole ClassAd.
 _SAMPLE = 100
-#: Jobs are compared with a slot's total of these, since the free share changes with its load.
+#: A job's request for these is compared with a slot's total, not with what is free at the moment.
 _RESOURCES = ("memory", "cpus", "disk", "gpus")
 _KEYWORDS = ("true", "false", "undefined", "error", "is", "isnt")
 _TEXT = r'"(?:[^"\\]|\\.)*"'
@@ -27,7 +27,7 @@ _ADVICE = "Check --n-cpus, request_memory_mb, and the `htcondor` section of glob
 
 
 class MatchChecker:
-    """Explains idle jobs. It asks the pool about one job of each kind, and seldom."""
+    """Finds out why jobs stay idle. Jobs with the same requirements share one cached answer."""
 
     def __init__(self) -> None:
         #: By kind of job: until when the finding holds, its cause, and its reason.
@@ -66,7 +66,7 @@ def _why_idle(job: Mapping[str, str]) -> tuple[Cause | None, str]:
 def _refusal_by_policy(fitting: str, job: Mapping[str, str]) -> str:
     """Returns a reason if the machines that fit a job all refuse it by their START expression.
 
-    That stops no run, since a policy may depend on the time of day or on a machine's load.
+    The run goes on all the same, since START may depend on the time of day or on a machine's load.
     """
     import classad2
 

@@ -1,4 +1,4 @@
-"""A schedd's commands, and what the ClassAds of its jobs mean for the driver."""
+"""Runs commands on a schedd, HTCondor's job queue, and reads each job's status from its ClassAd."""
 
 import json
 import os
@@ -38,7 +38,6 @@ _MEMORY = re.compile(r"memory|ResidentSetSize", re.I)
 
 
 def default_schedd() -> str:
-    """The name of the schedd that this host's commands talk to."""
     reply = run_command(["condor_q", "-totals", "-constraint", "false"], QUERY_SECONDS)
     found = re.search(r"^-- Schedd: (\S+) :", reply.output, re.M)
     if reply.code or not found:

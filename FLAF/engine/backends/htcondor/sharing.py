@@ -1,4 +1,4 @@
-"""Folders for the jobs of a driver that runs as root, which HTCondor runs as another user."""
+"""Makes folders writable for jobs that root submits, since HTCondor runs them as another user."""
 
 import os
 import stat
@@ -26,11 +26,11 @@ def written_folders(requests: Sequence[JobRequest], logs: Place) -> set[tuple[Pa
 
 
 def share_folders(folders: Iterable[tuple[Path, Path]], analysis: Path) -> None:
-    """Lets the jobs write in each folder, given with its storage root. Only root needs this.
+    """Lets the jobs write in each folder, given as (storage root, folder). Only root needs this.
 
-    The folders that root owns on the way there take the owner and mode of a parent in which others
-    may write: the analysis folder, else the storage root or the folder above it. So nobody gains
-    access who did not have it to that parent. No link is followed.
+    It finds a parent that others may write in: the analysis folder, else the storage root or the
+    folder above that. Root's folders from there down get that parent's owner and mode, so nobody
+    gains access who had none to the parent. No link is followed.
     """
     if os.geteuid() != _ROOT_UID:
         return
@@ -50,13 +50,14 @@ def share_folders(folders: Iterable[tuple[Path, Path]], analysis: Path) -> None:
             raise UsageError(f"Cannot let the jobs write in {folder}: {error}.") from None
 
 
-def _others_may_write(folder: Path, named: bool) -> bool:
-    """`named` says that the user chose this folder, as the analysis or as a storage root."""
+def _others_may_write(folder: Path, chosen_by_user: bool) -> bool:
+    """Says whether a user other than root may write in the folder."""
     if not folder.is_dir():
         return False
     info = folder.stat()
-    # That everyone may write in /tmp says nothing about what root keeps there.
-    if info.st_mode & stat.S_ISVTX and not named:
+    # A folder like /tmp is open to all, but root's files in it are not meant to be. It counts only
+    # if the user chose it, as the analysis folder or as a storage root.
+    if info.st_mode & stat.S_ISVTX and not chosen_by_user:
         return False
     by_group = info.st_gid != _ROOT_GID and info.st_mode & stat.S_IWGRP
     return bool(info.st_uid != _ROOT_UID or by_group or info.st_mode & stat.S_IWOTH)

@@ -28,7 +28,7 @@ class CondorSite:
     environment: dict[str, int | float | str] = field(default_factory=dict)
     #: Further commands in HTCondor's submit language, macros and expressions included.
     submit: dict[str, bool | int | float | str] = field(default_factory=dict)
-    #: The attribute that tells the pool a job's runtime in seconds, if any. This one is CERN's.
+    #: The attribute that tells the pool a job's runtime in seconds, if any. The default is CERN's.
     runtime_attribute: str | None = "MaxRuntime"
     #: Whether jobs get the Kerberos ticket. By default, if the pool is set up to pass it on.
     send_credential: bool | None = None

@@ -25,7 +25,7 @@ from FLAF.text import counted
 
 _NO_ANSWER = re.compile(r"timed? ?out|unable to contact|communication|zero bytes|socket", re.I)
 _QUEUE_FULL = re.compile(r"(Max|Grp)Submit|temporarily", re.I)
-#: Each node has its own.
+#: Folders that each node has its own of, so that a job cannot see the submit host's files there.
 _UNSHARED = ("/tmp/", "/var/tmp/", "/run/", "/dev/shm/")
 _DAY = 86400.0
 
@@ -42,7 +42,7 @@ class SlurmBackend(BatchBackend[SlurmSite]):
         ids: dict[str, str] = {}
         with self._preparing(jobs):
             self._stage(requests)
-        # Not as an array: each job has its own limits, and its token.
+        # One sbatch per job and no job array, since each job has its own limits and name.
         for request in requests:
             reply = cluster.sbatch(request, self._staging.folder(request.job), self._site)
             found = re.search(r"^(\d+)(;\S+)?$", reply.output, re.M)
@@ -76,7 +76,7 @@ class SlurmBackend(BatchBackend[SlurmSite]):
     def release(self, jobs: Sequence[Job]) -> None:
         with suppress(FlafError):
             self.cancel([job for job in jobs if job.token not in self._ended])
-        # A submission that is still on its way then has nothing to run.
+        # Without its files, a job whose submission is still on its way has nothing to run.
         self._unstage(jobs)
 
     def _orphans(self, step: str, era: str, known: Collection[str]) -> Orphans | None:

@@ -78,7 +78,7 @@ def _run(*command: str) -> CommandResult:
 
 
 def job_name(job: Job) -> str:
-    """Returns a job's name, which holds its token: both squeue and sacct always keep it."""
+    """Returns a job's name in Slurm. It holds the token, as squeue and sacct always show names."""
     return f"{re.sub(r'[^A-Za-z0-9_-]', '_', job.step)[:60]}.{job.token}"
 
 

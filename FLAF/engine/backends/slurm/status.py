@@ -20,12 +20,12 @@ _ENDINGS = {
     "DEADLINE": ("It missed its deadline.", None),
 }
 _ON_HOLD = re.compile(r"[\w ]*[Hh]eld|JobHold")
-#: Reasons to wait that no retry would mend. Limits per user or group pass by themselves.
+#: Slurm's reasons for a job that can never start. Limits per user or group clear, so are not here.
 _NEVER = re.compile(
     r"Partition(TimeLimit|NodeLimit|Config)|BadConstraints|Invalid"
     r"|DependencyNeverSatisfied|\w+NotAllowed|(QOS|Assoc)Max\w*Per(Job|Node)|QOSMin"
 )
-#: Reasons to wait that may pass, but that the user should hear of.
+#: Slurm's reasons for a pending job that may clear, but that the user should hear of.
 _UNAVAILABLE = re.compile(r"Partition(Down|Inactive)|ReqNodeNotAvail|NodeDown|Nodes required")
 _TOO_LONG = re.compile("TimeLimit|WallDuration|PartitionConfig")
 _MAX_HOURS = " If it asks for too much time, set slurm.max_hours to the site's limit."

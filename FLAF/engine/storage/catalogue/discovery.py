@@ -36,10 +36,10 @@ from FLAF.text import some
 
 #: A read-only command uses the saved answers if a dataset names more remote files than this.
 _MAX_NAMED_FILES = 20
-#: The time of an unchanged answer is renewed only this often, so that most runs write nothing.
+#: A saved answer that is confirmed gets a new date only this often, so most runs write nothing.
 _RENEWAL_SECONDS = 3600
 
-#: Why an earlier answer is used, each as the end of a sentence.
+#: The endings of the message that tells the user why a saved list of files is used.
 FROM_RUCIO = "--refresh-inputs asks Rucio again."
 NOT_VALIDATED = "DBS did not answer, so invalid files may be among them."
 NOT_ASKED = "A run asks their server again."
@@ -61,34 +61,34 @@ def discover(
     Args:
         source: Where the files are.
         analysis: The folder that relative paths start at.
-        memory: The file that keeps the last answers. Rucio's are used again, and so are those of a
-            server that is down.
-        refresh: Use no earlier answer.
-        save: Whether `memory` may be written.
+        memory: The file that holds the last search, a `SavedSearch`. Its file lists are used again
+            for DAS names, and for a server that is down.
+        refresh: Use no saved file list.
+        save: Whether the file `memory` may be written.
         what: Names the dataset in messages.
-        servers: Shared by the datasets of one command. It is told of each earlier answer used.
+        servers: Shared by the datasets of one command. Each use of a saved list is noted in it.
 
     Returns:
-        The files, sorted by key and each once. A file that is named outright is returned even if
-        it cannot be read, so that only its own unit fails.
+        The files, sorted by key and each once. A file that is named without a pattern is returned
+        even if it cannot be read, so that only its own unit fails.
     """
     try:
         before = load_search(memory, refresh=refresh)
-        run = _Discovery(source, analysis, before, refresh, save, servers or ServerStatus())
-        files = run.files()
+        search = _Discovery(source, analysis, before, refresh, save, servers or ServerStatus())
+        files = search.files()
     except FlafError as error:
         raise type(error)(f"{what}: {error}") from None
-    for reason, asked in run.remembered.items():
-        run.servers.remembered.setdefault(reason, {})[what] = asked
-    if invalid := sorted({name for names in run.after.invalid.values() for name in names}):
-        run.servers.invalid[what] = invalid
-    if save and run.after != before:
-        save_search(memory, run.after)
+    for reason, asked in search.remembered.items():
+        search.servers.remembered.setdefault(reason, {})[what] = asked
+    if invalid := sorted({name for names in search.after.invalid.values() for name in names}):
+        search.servers.invalid[what] = invalid
+    if save and search.after != before:
+        save_search(memory, search.after)
     return files
 
 
 class _Discovery:
-    """One search. `before` is what the last search saved, and `after` what this one will save."""
+    """One search for a dataset's files. `before` is the last search, and `after` will be saved."""
 
     def __init__(
         self,
@@ -118,11 +118,11 @@ class _Discovery:
         #: The identities of files that an unchanged entry no longer has, by name.
         self.vanished: dict[str, str] = {}
         self.unmatched: list[str] = []
-        #: Per entry, the replicas of each file that servers are still to be asked about.
+        #: Per entry (a path, glob or folder in the config), the files to identify on servers.
         self.to_ask: dict[str, dict[str, tuple[str, ...]]] = {}
-        #: The entries among those that name one file.
+        #: The entries in `to_ask` that name one file, without a pattern.
         self.named: list[str] = []
-        #: By reason, the time of the oldest earlier answer that was used.
+        #: For each reason to use a saved file list, the date of the oldest list that was used.
         self.remembered: dict[str, float] = {}
 
     def files(self) -> list[InputFile]:
@@ -143,10 +143,9 @@ class _Discovery:
         if on_tape := [file.name for file in files if not file.replicas]:
             raise InputError(
                 f"Rucio has no disk replica of {len(on_tape)} of its {len(files)} files, which "
-                f"are on tape only or lost: {some(sorted(on_tape), 10)}. "
-                "Ask for a copy on disk with a Rucio "
-                "rule, and run again when it is there. Data needs every valid file; of "
-                "simulation, dropFiles may leave some out."
+                f"are on tape only or lost: {some(sorted(on_tape), 10)}. Ask for a copy on disk "
+                "with a Rucio rule, and run again when it is there. Data needs every valid file; "
+                "of simulation, dropFiles may leave some out."
             )
         return files
 
@@ -202,7 +201,7 @@ class _Discovery:
     def _replicas(
         self, label: str, searches: Sequence[FileSearch], roots: Sequence[str]
     ) -> dict[str, tuple[str, ...]]:
-        """Return the files of all mirrors together, since any one may be incomplete."""
+        """Map each matching file to its addresses. Lists all mirrors, as any may lack files."""
         if not any(search.levels for search in searches):
             return {searches[0].start: tuple(roots)}
         if not all(search.levels for search in searches):
@@ -251,7 +250,7 @@ class _Discovery:
                 self._use_answer(entry, files)
 
     def _saved(self, entry: str) -> list[ListedFile]:
-        """Return the earlier answer for a remote entry, unless it has a file that was not read."""
+        """Return the saved files of a remote entry, or none if any of them was unreadable then."""
         saved = self.before.remote.get(entry, [])
         return saved if all(file.identity != UNREAD for file in saved) else []
 
@@ -272,15 +271,14 @@ class _Discovery:
         self.found += files
 
     def _use_saved_or_raise(self, entry: str, error: StorageUnavailable) -> None:
-        """Use the earlier answer of a server that is down: later steps need no input file."""
+        """Use the saved files of a server that is down, since later steps read no input file."""
         if not self._saved(entry):
             raise error
         urls = (url for url in json.loads(entry)[1:] if not is_local(url))
         hosts = " or ".join(dict.fromkeys(split_url(url)[0] for url in urls))
         denied = "refuses access; check your proxy or token"
-        self._use_saved(
-            entry, f"{hosts} {denied if isinstance(error, AccessDenied) else 'did not answer'}."
-        )
+        fault = denied if isinstance(error, AccessDenied) else "did not answer"
+        self._use_saved(entry, f"{hosts} {fault}.")
 
     def _refuse_vanished(self) -> None:
         if not self.vanished:

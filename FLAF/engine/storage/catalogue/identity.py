@@ -1,4 +1,4 @@
-"""Identifies an input file without reading all of it. A local one is read only if it changed."""
+"""Gives an input file an identity: a text that changes with its content, and needs no full read."""
 
 import errno
 import hashlib
@@ -54,7 +54,7 @@ def identify_local(
 ) -> tuple[ListedFile, str]:
     """Identify a file by its first readable replica. Also return "<identity> <stamp>", to be saved.
 
-    `earlier` has those texts by file name. A file whose stamp is unchanged is not read again.
+    `earlier` has those texts by file name. A file is read only if its `file_stamp` has changed.
     """
     known = earlier.get(name, "")
     identity, _, known_stamp = known.partition(" ")

@@ -1,4 +1,4 @@
-"""Gives each distinct file of a dataset a unique key."""
+"""Drops a dataset's duplicate files, and gives each file a key: a unique, safe short name."""
 
 import re
 from collections import Counter
@@ -52,7 +52,7 @@ def _distinct(found: Sequence[ListedFile]) -> list[ListedFile]:
 
 
 def _without_copies_of_checksummed(files: list[ListedFile]) -> list[ListedFile]:
-    """Drop local copies of files on a server, by name and size: their identities differ."""
+    """Drop each file that has no checksum, but the name and size of one that has: it is a copy."""
     originals = {_name_and_size(file) for file in files if checksum_in(file.identity)}
     if not originals:
         return files

@@ -16,7 +16,7 @@ from FLAF.engine.storage.remote.server import AccessDenied, Stat
 from FLAF.engine.storage.remote.storage import RemoteStorage
 from FLAF.errors import ConfigError, StorageError, StorageUnavailable
 
-#: An XRootD server answers many more checksum queries at once with a wait of 30 seconds.
+#: With many more checksum queries at once, an XRootD server makes the client wait 30 seconds.
 PARALLEL_QUERIES = 8
 #: Servers give times in whole seconds, by their own clocks. A file that is newer than this many
 #: seconds could change again unnoticed, so it is identified again by the next run.
@@ -29,7 +29,7 @@ class ServerStatus:
 
     #: The servers that did not answer, so that the command waits for each only once.
     unavailable: dict[tuple[str, ...], StorageUnavailable] = field(default_factory=dict)
-    #: Where an earlier answer was used: by reason and dataset, when that answer was given.
+    #: By reason and dataset, the date of each saved file list that was used in place of a new one.
     remembered: dict[str, dict[str, float]] = field(default_factory=dict)
     #: By dataset, the files that are left out because DBS does not list them as valid.
     invalid: dict[str, list[str]] = field(default_factory=dict)
@@ -58,13 +58,13 @@ class RemoteIdentifier:
     """Identifies remote files, and asks for a checksum only where size or time have changed."""
 
     def __init__(self, servers: ServerStatus, known: Mapping[str, str], stamps: Mapping[str, str]):
-        """`known` has the earlier identities by file name, and `stamps` when they were valid."""
+        """`known` and `stamps` have each file's saved identity and `_stamp`, by file name."""
         self._servers, self._known, self._stamps = servers, known, stamps
         #: What listings have said of files, by URL.
         self.listed: dict[str, Stat] = {}
         #: The stamps to keep for the next run, by file name.
         self.stamps: dict[str, str] = {}
-        #: A file without a stamp is taken as known if it is older than this and has the same size.
+        #: A file older than this time keeps its saved identity without a stamp, if its size agrees.
         self.trusted_until = 0.0
 
     def identify(
@@ -82,7 +82,7 @@ class RemoteIdentifier:
         return answers
 
     def _is_unchanged(self, name: str, replicas: tuple[str, ...], stat: Stat) -> bool:
-        """Compare a file's state with its stamp, and keep the stamp if they agree."""
+        """Say whether a file's saved identity still holds. If so, keep its stamp to be saved."""
         known, stamp = self._known.get(name, UNREAD), _stamp(replicas, stat)
         if known == UNREAD or not stamp or size_in(known) != stat.size:
             return False
@@ -116,7 +116,7 @@ class RemoteIdentifier:
 
 
 def _stamp(replicas: tuple[str, ...], stat: Stat) -> str:
-    """Return a text that changes whenever the file does, or "" if the server has none."""
+    """Return a text that changes with the file, or "" if its time is unknown or too recent."""
     if not 0 < stat.modified < time.time() - _SETTLED_SECONDS:
         return ""
     # A new mirror may call for another kind of identity.

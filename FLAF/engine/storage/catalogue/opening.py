@@ -13,7 +13,7 @@ from FLAF.engine.storage.remote.server import FileAbsent
 from FLAF.engine.storage.remote.storage import RemoteStorage
 from FLAF.errors import InputError, StorageError, StorageUnavailable
 
-#: Servers that failed this process. They are tried last, so that a job waits for each only once.
+#: Servers that gave this process an error. They are tried last, so a job waits for each only once.
 _failed: set[tuple[str, ...]] = set()
 
 

@@ -14,7 +14,7 @@ from FLAF.errors import ConfigError, StorageUnavailable
 _WILDCARD = re.compile(r"[*?]|\[.+\]")
 _MAX_DEPTH = 40
 
-#: The test of a name at one level of folders. None stands for any number of levels.
+#: Tests a name against one part of a pattern, between slashes. None is `**`: any depth of folders.
 Level = Callable[[str], object] | None
 
 
@@ -58,9 +58,9 @@ def folder_search(folder: str, pattern: str) -> FileSearch:
 
 
 def matches_below(root: str, levels: Sequence[Level], listed: dict[str, Stat]) -> list[str]:
-    """Return the paths, relative to a resolved root, of the files that pass all levels.
+    """Return the paths, relative to the folder `root`, of the files that match the `levels`.
 
-    `listed` gains what a server says of each entry that it lists, by URL.
+    The size and time that a server reports for each entry are added to `listed`, by URL.
     """
     return list(dict.fromkeys(_walk(root, "", levels, listed)))
 

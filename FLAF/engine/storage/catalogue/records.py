@@ -22,7 +22,7 @@ class InputFolder:
 
 @dataclass(frozen=True)
 class InputSource:
-    """A dataset as the configuration spells it. Its files are those of all entries together."""
+    """Where the configuration says a dataset's files are. It has the files of all entries."""
 
     #: Per entry, the mirrors of one path, glob or URL.
     files: tuple[tuple[str, ...], ...] = ()
@@ -56,7 +56,7 @@ class InputFile(NamedTuple):
     #: In bytes; 0 if the file could not be read.
     size: int
     events: int | None
-    #: Follows the content, not the address or the time of the last change.
+    #: A text that changes with the file's content, but not with its address or modification time.
     identity: str
 
 
@@ -66,9 +66,9 @@ class SavedSearch:
 
     #: Per entry and file name, "<identity> <inode, size, mtime and ctime when it was taken>".
     local: dict[str, dict[str, str]] = field(default_factory=dict)
-    #: Per entry, the answer of a server or of Rucio.
+    #: Per entry, the files that a server or Rucio listed.
     remote: dict[str, list[ListedFile]] = field(default_factory=dict)
-    #: Per entry, when that answer was given, in seconds since 1970.
+    #: Per entry, when they were listed, in seconds since 1970.
     asked: dict[str, float] = field(default_factory=dict)
     #: Per remote file, its state on the server when it was identified. FLAF 0.1.0 kept none.
     stamps: dict[str, str] | None = field(default_factory=dict)
@@ -77,7 +77,7 @@ class SavedSearch:
 
 
 def load_search(path: Path, *, refresh: bool) -> SavedSearch:
-    """Return the last discovery, or an empty one if the file is absent or to be replaced."""
+    """Return the saved search, or an empty one if the file is absent, or damaged with `refresh`."""
     try:
         stored = json.loads(path.read_bytes())
         if stored["version"] > _VERSION:
@@ -97,6 +97,6 @@ def load_search(path: Path, *, refresh: bool) -> SavedSearch:
         raise FormatError(f"{path} is damaged. Run with --refresh-inputs to rebuild it.") from None
 
 
-def save_search(path: Path, memory: SavedSearch) -> None:
-    stored = {"version": _VERSION, **vars(memory)}
+def save_search(path: Path, search: SavedSearch) -> None:
+    stored = {"version": _VERSION, **vars(search)}
     write_atomically(path, json.dumps(stored).encode())

@@ -116,7 +116,7 @@ class RemoteFile(io.RawIOBase):
 
 
 def cut(ranges: Sequence[Range], spans: Sequence[Range], blocks: Sequence[bytes]) -> list[bytes]:
-    """Cut the bytes of each range from the blocks of the sorted spans that cover them."""
+    """Return the bytes of each range. `blocks` has the bytes of the sorted, covering `spans`."""
     starts = [start for start, _ in spans]
     parts = []
     for start, stop in ranges:

@@ -1,4 +1,4 @@
-"""HTTP requests with grid credentials, and what their failures say about a file."""
+"""Sends HTTP requests with grid credentials, and turns their failures into storage errors."""
 
 import os
 import ssl

@@ -1,4 +1,4 @@
-"""Reads a file over HTTP, in ranges or whole, and behind a redirector only from the right copy."""
+"""Reads a file over HTTP, in ranges or whole. Behind a redirector, the checksum picks the copy."""
 
 import os
 import re
@@ -79,14 +79,14 @@ class HttpFile:
 class RedirectedFile(HttpFile):
     """A file behind a redirector, read only from the servers whose copy has a given checksum.
 
-    The redirector passes each request to any server with a copy, at an address that may be good
-    for that request only. So all requests go through it, and one that lands wrong is repeated.
+    The redirector sends each request to any server with a copy, by an address that may work only
+    once. So every request goes through it, and is repeated if it reaches a wrong copy.
     """
 
     def __init__(self, http: Http, path: str, adler32: str) -> None:
         super().__init__(http, path, self._stat_of_copy)
         self._adler32 = adler32
-        #: By server. Each is asked seldom, since it may have to read the whole file to answer.
+        #: The checksum of each server's copy. It is cached, as it may cost the server a full read.
         self._checksums: dict[bytes, str | None] = {}
 
     @contextmanager

@@ -1,4 +1,4 @@
-"""What a protocol must offer, its errors, and how long and how often FLAF tries a request."""
+"""The interface that XRootD and WebDAV both implement, with its errors, timeouts and retries."""
 
 import random
 from collections.abc import Callable, Sequence
@@ -10,7 +10,7 @@ from FLAF.errors import StorageError, StorageUnavailable
 
 T = TypeVar("T")
 
-#: The pauses in which a redirector can hear from its servers that a file has come or gone.
+#: The pauses between tries, while a redirector learns that a file has been added or removed.
 CATCH_UP_SECONDS = 0.01, 0.05, 0.2, 0.5
 #: The first byte, and the one after the last.
 Range = tuple[int, int]
@@ -63,7 +63,7 @@ class ServerFile(Protocol):
 
 
 class Server(Protocol):
-    """Each call is one attempt, and takes an absolute path.
+    """A connection to a server. Each method takes an absolute path, and tries only once.
 
     Every method raises FileAbsent for a missing path, and StorageUnavailable without an answer.
     """

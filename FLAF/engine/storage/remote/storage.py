@@ -1,4 +1,4 @@
-"""Storage on one server: retries, checked transfers and whole writes, over any protocol."""
+"""Storage on one server, over any protocol, with retries, checked transfers and atomic writes."""
 
 import io
 import os
@@ -40,10 +40,10 @@ class RemoteStorage:
         self._address, self._folder = split_url(root)
 
     def entries(self, folder: str, strict: bool = True) -> dict[str, Stat]:
-        """Return the state of each entry by name. A folder that does not exist has none.
+        """Return the size and time of each entry by name. A folder that does not exist has none.
 
-        With `strict`, a listing that may lack entries is an error. That is for inputs: one that is
-        left out would go unnoticed, unlike a missing output.
+        With `strict`, a listing that may be incomplete is an error. Inputs need that: a missing
+        input file would go unnoticed, whereas a missing output is made again.
         """
         return _unless_absent(lambda: self._server.entries(self._path(folder), strict)) or {}
 

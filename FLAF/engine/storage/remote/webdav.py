@@ -23,9 +23,9 @@ _PROPERTIES = (
     b'<?xml version="1.0"?><propfind xmlns="DAV:">'
     b"<prop><getcontentlength/><resourcetype/><getlastmodified/><getetag/></prop></propfind>"
 )
-#: What servers that do not know WebDAV say to it.
+#: The HTTP statuses with which a server that lacks WebDAV answers a WebDAV request.
 _NO_WEBDAV = (400, 403, 405, 501)
-#: What shows that a server, such as XRootD 5, lists names as they are and not as URLs.
+#: A listed name with such a character was not URL-escaped by its server, as with XRootD 5.
 _UNESCAPED = re.compile(r'[^!-~]|["#<>]')
 _MAX_COPIES = 64
 _FURTHER_LISTINGS = 8
@@ -76,7 +76,7 @@ class WebDav:
         )
 
     def _refuse_separate_disks(self, folder: str, host: bytes, files: set[str]) -> None:
-        """Compare with another data server, since a redirector lists the folder of only one."""
+        """Raise if another data server has only other files: a redirector lists just one server."""
         for _ in range(_FURTHER_LISTINGS):
             other, entries = self._list(folder)
             if other == host or not _files(entries):
@@ -167,7 +167,7 @@ class WebDav:
     def _properties(
         self, path: str, depth: str, accept: Sequence[int]
     ) -> tuple[bytes, list[tuple[str, Stat]]]:
-        """Return who answered, and each entry's path and state: none without WebDAV."""
+        """Return the host redirected to, and each entry's path and `Stat` (none without WebDAV)."""
         verb = "look at" if depth == "0" else "list"
         headers = {"Depth": depth, "Content-Type": "application/xml"}
         body = io.BytesIO(_PROPERTIES)
