@@ -21,7 +21,7 @@ def prepend(*folders: str | Path) -> None:
 def extended(top: Path, first: list[str], last: list[str]) -> Iterator[None]:
     """Searches `first`, then `top`, then the usual folders and then `last` within the block.
 
-    Folders that the block adds are taken off again, and are put in `first` or `last`.
+    Folders that the block adds are removed at its end, and saved in `first` or `last` for reuse.
     """
     usual = sys.path[:]
     sys.path[:] = [*first, str(top), *usual, *last]

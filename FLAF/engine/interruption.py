@@ -1,7 +1,7 @@
 """Turns signals into a KeyboardInterrupt that cannot get lost.
 
-Python drops an exception that is raised in a finaliser, and a bare `except:` catches it. So the
-signal is repeated until it takes effect, and a unit that has gone on must not publish its outputs.
+Python drops an exception raised in `__del__`, and a bare `except:` swallows one. So the signal is
+repeated until it takes effect, and a worker calls `raise_if_interrupted` before it publishes.
 """
 
 import signal

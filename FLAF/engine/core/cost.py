@@ -34,20 +34,20 @@ class CostEstimate(NamedTuple):
 
 @dataclass
 class CostRate:
-    """What is known of one step on one dataset, when run by the recipe with this digest."""
+    """The measured speed of one step on one dataset. `recipe` is the digest of what was run."""
 
     recipe: str
     units: int = 0
     seconds: float = 0.0
     size: float = 0.0
     probed: float | None = None
-    #: Seconds per size that a unit had reached when its job ran out of time.
+    #: A lower bound on the seconds per `Unit.size`, from jobs that ran out of time.
     at_least: float = 0.0
 
     def per_size(self, overhead: float) -> float | None:
         if not self.units:
             return self.probed
-        # Units that took less than the assumed overhead still say that size costs something.
+        # At least a tenth of the time is put down to size, in case `overhead` is set too high.
         return max(self.seconds - self.units * overhead, 0.1 * self.seconds) / self.size
 
 
@@ -104,7 +104,7 @@ class CostModel:
         return self._rate(unit.id.step, unit.id.era, unit.id.dataset, unit.recipe.digest)
 
     def _rate(self, step: str, era: str, dataset: str, recipe: str) -> CostRate:
-        """Returns the rate to add a measurement to. One measured with other code is replaced."""
+        """Returns the dataset's rate for updating. It starts afresh if the recipe has changed."""
         self._typical.clear()
         rates = self.rates.setdefault((step, era), {})
         if dataset not in rates or rates[dataset].recipe != recipe:
@@ -112,7 +112,7 @@ class CostModel:
         return rates[dataset]
 
     def _typical_rate(self, step: str, era: str, overhead: float) -> float | None:
-        """Guesses the slowest rate of the other datasets, since a low guess costs a job."""
+        """Returns the slowest rate of any dataset, since too low a guess makes a job time out."""
         if (step, era, overhead) not in self._typical:
             rates = self.rates.get((step, era), {}).values()
             known = [value for rate in rates if (value := rate.per_size(overhead)) is not None]

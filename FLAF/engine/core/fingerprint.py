@@ -1,8 +1,8 @@
-"""Digests of plain values, the same on every machine and Python version.
+"""Hashes plain values, with the same result on every machine and Python version.
 
-A field of a settings dataclass is left out while it has its default, so that adding one makes
-nobody's outputs stale. Release 0.1.0 counted every field. A class names those of its fields that
-had a default then in `always_fingerprinted`, which keeps that release's outputs fresh.
+A field of a settings dataclass is left out while it has its default, so that adding a field makes
+no output stale. Release 0.1.0 hashed every field. To keep that release's outputs fresh, a class
+lists in `always_fingerprinted` the fields that already had a default in 0.1.0.
 """
 
 import dataclasses
@@ -26,7 +26,7 @@ def digest(value: object) -> str:
 
 
 def field_digests(settings: object) -> dict[str, str]:
-    """One digest per field, and per key of a field named `config`, so that a change has a name."""
+    """Hashes each field and each key of `config` apart, so `flaf why` can name what changed."""
     if not dataclasses.is_dataclass(settings):
         return {} if settings is None else {"settings": digest(settings)}
     parts: dict[str, str] = {}
@@ -69,10 +69,10 @@ def _refuse(value: object) -> None:
 def canonical(
     value: Any, texts: list[str] | None = None, other: Callable[[Any], Any] = _refuse
 ) -> Any:
-    """Returns a value as JSON values that are equal only if the values are.
+    """Converts a value to JSON data for hashing. Values that differ give data that differ.
 
-    `texts` is given for data of the user's, and receives the strings and paths in it. Every field
-    of the user's dataclasses counts. `other` turns a value of an unknown type into a known one.
+    For the user's own data, pass a list as `texts`: the strings and paths are appended to it, and
+    no dataclass field is left out. `other` converts a value of an unknown type to a known type.
     """
     if type(value) in _NUMBERS or (type(value) is str and texts is None):
         return value

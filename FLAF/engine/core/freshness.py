@@ -21,7 +21,7 @@ class Freshness(StrEnum):
     FRESH = "fresh"
     MISSING = "missing"
     STALE = "stale"
-    #: An intermediate that was deleted, and whose consumers are all fresh.
+    #: An intermediate output that was deleted after use. The units made from it are all fresh.
     CONSUMED = "consumed"
     #: Storage did not answer. This never causes a submission.
     UNKNOWN = "unknown"
@@ -35,7 +35,7 @@ _new = tuple.__new__
 
 
 class ReceiptName(NamedTuple):
-    """What a receipt's file name says: its unit, the fingerprint and the outputs' total size."""
+    """A receipt's file name, parsed. `base` names the unit, and `size` sums its outputs' bytes."""
 
     base: str
     fingerprint: str
@@ -52,7 +52,7 @@ class Verdict(NamedTuple):
     reason: str = ""
     #: The unit's receipts that are on storage, current or not.
     receipts: Sequence[ReceiptName] = ()
-    #: For a fresh unit the valid receipt comes first, and these are its outputs.
+    #: The outputs of a fresh unit. Its valid receipt is then the first of `receipts`.
     outputs: Sequence[Place] = ()
 
     @property
@@ -70,7 +70,7 @@ class FolderListing:
         outage: str = "",
         earlier: FolderListing | None = None,
     ) -> None:
-        """An `earlier` listing of the same folder spares reading its receipts' names again."""
+        """`earlier` is a previous listing of this folder; its parsed receipt names are reused."""
         self.sizes = sizes
         self.outage = outage
         self.receipts: dict[str, list[ReceiptName]] = {}
@@ -84,7 +84,7 @@ class FolderListing:
 
 
 class StorageView(Protocol):
-    """What is known of storage."""
+    """The listings and receipts that freshness is judged from. `ListingCache` provides them."""
 
     def folder(self, place: Place) -> FolderListing: ...
 
@@ -118,7 +118,7 @@ def _judge(unit: Unit, view: StorageView) -> Verdict:
     receipts = home.receipts.get(name, [])
     if not receipts:
         return _not_fresh(home, Freshness.MISSING, "never made", receipts)
-    # Receipts of two fingerprints cannot both be true, and nothing says which one is.
+    # Any receipt of another fingerprint makes the unit stale: the outputs may belong to that one.
     for receipt in receipts:
         if receipt.fingerprint != unit.fingerprint:
             return _not_fresh(home, Freshness.STALE, _CHANGED, receipts)
@@ -147,7 +147,7 @@ def _judge(unit: Unit, view: StorageView) -> Verdict:
 def _not_fresh(
     folder: FolderListing, state: Freshness, why: str, receipts: list[ReceiptName]
 ) -> Verdict:
-    """Returns a verdict against a unit, which an incomplete listing cannot prove."""
+    """Returns the verdict `state`, or UNKNOWN if the folder's listing may be incomplete."""
     if folder.outage:
         return Verdict(Freshness.UNKNOWN, folder.outage, receipts)
     return Verdict(state, why, receipts)
@@ -199,10 +199,10 @@ def find_backlog(
     in_flight: Mapping[UnitId, str] | None = None,
     force: bool = False,
 ) -> Backlog:
-    """Walks upstream from the targets, and stops at every fresh unit.
+    """Finds the units that must run, walking upstream from the targets as far as the fresh units.
 
-    `order` is the targets' closure. `in_flight` has the fingerprints that live jobs are making.
-    With `force` the targets run even if they are fresh; what is upstream of them does not.
+    `order` has the targets and all units upstream, upstream first. `in_flight` maps units in live
+    jobs to the fingerprints being made. `force` reruns fresh targets, but no fresh upstream unit.
     """
     verdicts: dict[UnitId, Verdict] = {}
     wanted: set[UnitId] = set()

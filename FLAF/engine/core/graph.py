@@ -25,7 +25,7 @@ class UnitId(NamedTuple):
 
 
 class Place(NamedTuple):
-    """A file or folder on storage: a relative path under the first of some mirrors that has it."""
+    """A file or folder on storage. `path` is looked for under each of the mirrors in `roots`."""
 
     roots: tuple[str, ...]
     path: str = ""
@@ -49,9 +49,9 @@ class Place(NamedTuple):
 class Code:
     """The analyst's modules and auxiliary files that a unit runs with."""
 
-    #: Digests by the name that the analyst knows a file by. Those of modules ignore comments.
+    #: A hash of each file, by the analyst's name for it. A module's hash ignores comments.
     digests: Mapping[str, str]
-    #: The frozen copy: its name, and where in it each auxiliary file lies.
+    #: The name of the frozen copy that jobs run, and each auxiliary file's path in that copy.
     snapshot: str
     files: Mapping[str, str]
     #: The folders outside the analysis from which modules were copied.
@@ -60,14 +60,14 @@ class Code:
 
 @dataclass(frozen=True)
 class Reads:
-    """Points at the records of the files, variables and packages that a recipe's code has read."""
+    """Says where it is recorded which files, variables and packages a recipe's code has read."""
 
     folder: Place
-    #: What the recipe's records in that folder are named after.
+    #: The start of the file names of this recipe's records in `folder`.
     key: str
-    #: The reads that are no longer as recorded, each with its present state.
+    #: The present state of each file, variable or package that differs from its record.
     changed: Mapping[str, str]
-    #: Equal for the recipes that run the same code, whose jobs are told of each other's reads.
+    #: Identifies the analyst's code. A job is told the reads of all recipes with the same code.
     code: str
     #: The folders outside the analysis from which modules were copied.
     folders: tuple[str, ...]
@@ -79,7 +79,7 @@ class Recipe:
 
     #: "module:function", called on the worker as function(context, settings).
     action: str
-    #: Raised by hand when a change to the action changes its outputs.
+    #: Increase it by hand when a change to the action changes the outputs.
     revision: int
     settings: object = None
     code: Code | None = None
@@ -87,12 +87,12 @@ class Recipe:
     guess: float = 1.0
     #: Whether the action writes its outputs itself, at their final places.
     in_place: bool = False
-    #: An earlier step whose units have the same measure of size, and the share of its measured
-    #: time per size that this one is thought to take.
+    #: For guessing costs: an earlier step with the same kind of `Unit.size`, and the fraction of
+    #: that step's measured time which this one is expected to take.
     share_of: tuple[str, float] | None = None
     reads: Reads | None = None
-    #: "module:function" that copies a deleted input back out of this recipe's outputs. The facts
-    #: say under "holds" which inputs that works for. See `runner/backups.py`.
+    #: "module:function" that copies a deleted input back out of this recipe's outputs. The
+    #: receipt's facts list such inputs under "holds". See `runner/backups.py`.
     restore: str | None = None
     parts: dict[str, str] = field(init=False)
     digest: str = field(init=False)
@@ -107,7 +107,7 @@ class Recipe:
 
 
 class Deferred(NamedTuple):
-    """An item that is expensive to make, and so is made only when its unit is put in a job."""
+    """Stands for a `Unit.item` that is expensive to build. `make` builds it at submission."""
 
     make: Callable[[Unit], object]
 
@@ -129,14 +129,14 @@ class Unit:
     size: float = 1.0
     #: Units to wait for, whether they succeed or not. They do not enter the fingerprint.
     after: Sequence[Unit] = ()
-    #: What the receipt is named after, if not the first output. Such a unit may publish outputs
-    #: that are not known in advance; they are read from its receipt.
+    #: The path that the receipt is named after, in place of the first output. A unit with an anchor
+    #: may write outputs that are not known in advance; its receipt then lists them.
     anchor: Place | None = None
     #: Outputs that may be deleted while all `consumers` are fresh.
     intermediates: tuple[Place, ...] = ()
     consumers: Callable[[], Sequence[Unit]] | None = None
-    #: For a unit that reads only parts of its needs' outputs: a digest of all that those parts are
-    #: made from. It enters the fingerprint in place of the needs.
+    #: For a unit that reads only parts of its inputs: a hash of all that those parts depend on. The
+    #: fingerprint then uses this hash, and not the fingerprints of `needs`.
     lineage: str = ""
     fingerprint: str = ""
 
@@ -180,7 +180,7 @@ def borrowed(name: UnitId, outputs: tuple[Place, ...], fingerprint: str, size: f
 
 
 def closure(targets: Iterable[Unit]) -> dict[UnitId, Unit]:
-    """The targets and everything upstream of them, each after all that it waits for."""
+    """Returns the targets and all units upstream of them, with upstream units first."""
     found: dict[UnitId, Unit] = {}
     stack = [(unit, False) for unit in reversed(list(targets))]
     while stack:

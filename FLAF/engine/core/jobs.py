@@ -1,4 +1,4 @@
-"""Jobs, and what back ends and workers say of them."""
+"""The record of a job, its status in the batch system, and the outcome of each of its units."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -38,7 +38,7 @@ class Cause(StrEnum):
     STORAGE = "storage"
     ANALYSIS = "analysis or input"
     EXCEPTION = "exception"
-    #: The worker asks to be sent something that the analyst's code reads.
+    #: The analyst's code reads a file, variable or package that the job has yet to be sent.
     UNKNOWN_READ = "a read that the job was not given"
 
 
@@ -50,12 +50,12 @@ class Attempt(NamedTuple):
     memory_failures: int = 0
     #: The runtime limit of the first attempt, which retries multiply.
     first_runtime: float = 0.0
-    #: Whether it copies the unit's deleted outputs out of a later unit's, and computes nothing.
+    #: Whether this attempt only copies the deleted outputs back out of a later unit's outputs.
     restores: bool = False
 
 
 class ProbeResult(NamedTuple):
-    """What a probe measured for another step's units of the same era and dataset."""
+    """The speed of `step` on one dataset, as measured by a probe: a short trial on a few events."""
 
     step: str
     recipe: str
@@ -115,9 +115,9 @@ def status_of_copies(copies: Sequence[JobStatus]) -> JobStatus:
 
 @dataclass(eq=False)
 class Job:
-    """Units of one step and one era, as the job file records them before they are submitted."""
+    """Units of one step and era that run together. A job is saved before it is submitted."""
 
-    #: Unique, and attached to the job, so that it is found even if its id never came back.
+    #: FLAF's own unique name for the job. It finds the job in the queue if no id ever came back.
     token: str
     backend: str
     step: str
@@ -130,16 +130,16 @@ class Job:
     memory_mb: int | None
     submitted_at: float
     job_id: str = ""
-    #: Deadlines count from these, and so outlive the driver.
+    #: Timeouts count from these times, which are saved so that a restart does not reset them.
     held_since: float | None = None
     ended_at: float | None = None
-    #: Since when storage has not said whether the ended job's outputs are there.
+    #: Since when storage has been failing to answer whether the ended job's outputs exist.
     silent_since: float | None = None
     #: Why the driver removed the job, if it did.
     cause: Cause | None = None
     reason: str = ""
-    #: Names the jobs that were submitted as one, where the back end has such groups. They have
-    #: the same runtime and memory, and can only be removed together.
+    #: Shared by the jobs of one submission on a back end such as CRAB, and otherwise empty. The
+    #: jobs of a group have the same runtime and memory, and can only be removed together.
     group: str = ""
     #: A digest of the site settings that the job was sent with; empty if that is not known.
     site: str = ""
@@ -154,7 +154,7 @@ class Job:
         return self.step, self.era, self.backend
 
     def makes(self, unit: Unit) -> bool:
-        """Whether the job was sent one of its units with the fingerprint that it has now."""
+        """Whether this job makes `unit` with the unit's current fingerprint, not an older one."""
         return self.units[unit.id].fingerprint == unit.fingerprint
 
     @property

@@ -23,11 +23,11 @@ class ReadyUnits:
         self._policy = policy
         self._costs = costs
         self._new: list[Unit] = []
-        # Ascending by cost, in step with each other.
+        # The sorted units and their padded costs, both in ascending order of cost.
         self._units: list[Unit] = []
         self._padded: list[float] = []
         self._total = 0.0
-        #: One unit per dataset, with its cost when sorted. It shows when the estimates have moved.
+        #: One unit per dataset with its cost at the last sort, to notice when estimates change.
         self._samples: dict[str, tuple[Unit, float]] = {}
         self._target = policy.target
         if policy.max_runtime is not None:

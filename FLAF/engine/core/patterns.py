@@ -31,7 +31,7 @@ class _Characters(NamedTuple):
 
 
 class _Piece(NamedTuple, Generic[T]):
-    """One character of a name or one name of a path; if it repeats, any number of them."""
+    """A piece of a pattern. It matches one character or one name, or any number if `repeats`."""
 
     what: T
     repeats: bool = False
@@ -160,7 +160,7 @@ def _shared_name(first: _Name, second: _Name) -> str | None:
 
 
 def _shared_character(first: _Characters, second: _Characters, leading: bool) -> str | None:
-    # If the sets share a character, one is at or beside the end of a range, or beside "./".
+    # It is enough to try the ranges' ends, their neighbours, and the neighbours of "." and "/".
     ends = [end for span in first.ranges + second.ranges for end in span]
     beside = [chr(ord(end) + step) for end in ends for step in (1, -1)]
     for character in ("x", *ends, *beside, "-", "0"):
@@ -175,7 +175,7 @@ def _common(
     second: Sequence[_Piece[T]],
     meet: Callable[[T, T, bool], str | None],
 ) -> tuple[str, ...] | None:
-    """Finds a non-empty sequence that both match, by a search over pairs of positions."""
+    """Finds a non-empty sequence that both patterns match. `meet` finds an item for two pieces."""
     queue: deque[tuple[int, int, tuple[str, ...]]] = deque([(0, 0, ())])
     seen = set()
     while queue:

@@ -60,14 +60,14 @@ class Timeouts:
     output_grace: float = 30.0
     #: For a held job to be released by the site or the user.
     hold_grace: float = 60.0
-    #: For a machine to appear that could take a job which no present one can.
+    #: For a suitable machine to appear, when none in the pool can run a job.
     match_grace: float = 300.0
     #: For storage, a batch system or the software tree to answer again.
     outage_limit: float = 1800.0
 
 
 def lost_outputs_message(step: str, era: str, lost: int, jobs: int) -> str:
-    """Returns why to stop if so many finished jobs lack outputs that storage may be at fault."""
+    """Returns a message if so many jobs lost their outputs that storage is suspect, else ''."""
     if lost < 2 or lost <= 0.1 * jobs:
         return ""
     return (

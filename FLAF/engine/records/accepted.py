@@ -1,7 +1,7 @@
-"""Stale units that the user chose to keep.
+"""Records the stale units that the user chose to keep with --accept-stale.
 
-Such a unit goes on under the fingerprint that it was made with, so no receipt is ever relabelled
-and what was built on it stays fresh.
+Such a unit keeps the fingerprint that it was made with, so no receipt is ever relabelled, and
+the units made from it stay fresh.
 """
 
 from collections.abc import Iterable, Mapping
@@ -24,13 +24,13 @@ class AcceptedUnits:
         self.applied: dict[UnitId, str] = {}
 
     def apply(self, units: Iterable[Unit]) -> None:
-        """Give accepted units their old fingerprints. Call it before planning what needs them."""
+        """Give accepted units their old fingerprints. Call it before planning later steps."""
         for unit in units:
             if unit.id not in self.applied and (kept := self.kept(unit)):
                 self.applied[unit.id], unit.fingerprint = unit.fingerprint, kept
 
     def kept(self, unit: Unit) -> str | None:
-        """Return the fingerprint that `apply` would give a unit, if it would change it."""
+        """Return the old fingerprint of an accepted stale unit, or None for any other unit."""
         return self._of(unit.id.era).get(unit.fingerprint)
 
     def record(self, kept: Mapping[Unit, str]) -> None:

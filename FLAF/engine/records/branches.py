@@ -1,4 +1,4 @@
-"""law's branch numbers: aliases of unit identities, in a table that only ever grows."""
+"""Gives each unit a permanent law branch number, from a table that only ever grows."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -20,7 +20,7 @@ class BranchTable:
         self._workspace = workspace
         self._tables: dict[tuple[str, str], _Table] = {}
         self._saved: dict[tuple[str, str], int] = {}
-        #: The numbers that users' own branch maps give. They are saved only to be shown.
+        #: The numbers from the branch maps of users' workflows. They are saved only for display.
         self.given: dict[UnitId, int] = {}
 
     def number(self, unit: UnitId) -> int:

@@ -23,7 +23,7 @@ _ADVICE = "It can be deleted."
 
 class UnitRecord(NamedTuple):
     fingerprint: str
-    #: "done", the cause of a failure, or "" for a unit that never started or was not followed.
+    #: "done", the cause of a failure, or "" if the unit never started or its result is unknown.
     result: str
     message: str
     started_at: float | None
@@ -82,8 +82,8 @@ def read_history(
 ) -> History:
     """Read the ended jobs of a step and era.
 
-    With `failed_or`, the jobs list only those units and the ones that have ever failed, which is
-    much quicker for a large production.
+    With `failed_or`, each job lists only the units in `failed_or` and the units that have ever
+    failed. That is much quicker for a large production.
     """
     path = _path(workspace, step, era)
     entries = []
@@ -119,7 +119,7 @@ def read_history(
                 if failed_or is None or (row[0], row[1]) in wanted
             }
             entry["units"] = units
-            # A driver killed before it saved its job file leaves the next to record the job again.
+            # A job is in the history twice if its driver was killed before saving the job file.
             job = jobs.setdefault(entry["token"], JobRecord(**entry))
             made_by |= {name: job for name, unit in units.items() if unit.result == "done"}
     return History(list(jobs.values()), made_by, retries)

@@ -1,4 +1,4 @@
-"""The jobs in flight: one atomic file per step, era and back end, keyed by unit identity."""
+"""Reads and writes job files. Each lists the jobs in flight of one step, era and back end."""
 
 import json
 from collections.abc import Iterable, Sequence
@@ -21,7 +21,7 @@ _ADVICE = (
 )
 
 _json = json.JSONEncoder(separators=(",", ":")).encode
-#: A job's units never change, and are nearly all of a file that is rewritten at most polls.
+#: Caches each job's units as JSON. They never change, and are most of an often rewritten file.
 _units_as_json: WeakKeyDictionary[Job, str] = WeakKeyDictionary()
 
 
@@ -56,7 +56,7 @@ def read_jobs(workspace: Workspace, stages: Iterable[tuple[str, str]] | None = N
 
 
 def require_own(workspace: Workspace, jobs: Sequence[Job]) -> None:
-    """Raise if the jobs belong to the folder that this one was copied from. A move is fine."""
+    """Raise if the job files were copied from another folder, which still lists these jobs."""
     tokens = [f'"{job.token}"'.encode() for job in jobs]
     for step, era, backend in sorted({job.job_file for job in jobs}):
         path = workspace.job_folder(step, era) / f"{backend}{_SUFFIX}"

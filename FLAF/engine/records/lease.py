@@ -1,7 +1,7 @@
-"""One driver per version and era, across all hosts that share the analysis folder.
+"""The lease: a lock that lets only one driver, on any host, run a version and era at a time.
 
 File locks do not reach across hosts on every network file system, so a lease is a numbered file.
-The highest number holds, and only one driver can create the next.
+The file with the highest number names the holder, and only one driver can create the next.
 """
 
 import json
@@ -33,7 +33,7 @@ class LeaseHolder(NamedTuple):
     shown_pid: int
     pid: int
     started: float
-    #: Equal for processes that can see each other's ids.
+    #: The PID namespace. Only a process in the same one can check whether `pid` is alive.
     pid_space: str
 
     def __str__(self) -> str:
@@ -41,7 +41,7 @@ class LeaseHolder(NamedTuple):
 
 
 class Lease:
-    """Held inside a `with` block, which raises RunStopped if another driver is alive."""
+    """Locks the eras within a `with` block. Raises RunStopped if a live driver holds one."""
 
     def __init__(self, workspace: Workspace, eras: Iterable[str]) -> None:
         self._workspace = workspace
@@ -98,7 +98,7 @@ class Lease:
     def _beat(self) -> None:
         while not self._released.wait(_HEARTBEAT_SECONDS):
             for path in self._held:
-                with suppress(OSError):  # `verify` finds out what matters
+                with suppress(OSError):  # `verify` notices if the lease is lost
                     os.utime(path)
 
 
@@ -161,7 +161,7 @@ def _living(path: Path, now: float) -> LeaseHolder | None:
 
 
 def _started(pid: int) -> float | None:
-    """Return a process's start, or None if it is dead. Time since boot survives clock changes."""
+    """Return a process's start since boot, which survives clock changes, or None if it is dead."""
     try:
         process = psutil.Process(pid)
         dead = process.status() == psutil.STATUS_ZOMBIE

@@ -11,11 +11,11 @@ from FLAF.errors import FormatError, StorageError
 
 
 class ListingCache:
-    """What is known of storage. A folder is listed once, until it is asked for `afresh`."""
+    """Judges units from folder listings. A folder is listed only once, unless `afresh` is set."""
 
     def __init__(self) -> None:
         self._folders: dict[Place, FolderListing] = {}
-        #: While units are judged, the outputs that their receipts list.
+        #: During `judge`, maps the receipts that were read in advance to the outputs they list.
         self._read_ahead: dict[Place, Sequence[Place]] = {}
         self.verdicts: dict[UnitId, Verdict] = {}
 
@@ -59,7 +59,7 @@ class ListingCache:
         return _outputs_in(receipt) if known is None else known
 
     def receipts(self, unit: Unit) -> list[Place]:
-        """A unit's receipts on storage; that of a fresh unit comes first."""
+        """Returns a unit's receipts on storage. If the unit is fresh, the valid one is first."""
         return [unit.receipt_base.folder.join(str(name)) for name in self.verdict(unit).receipts]
 
     def remove(self, unit: Unit) -> None:
@@ -71,7 +71,7 @@ class ListingCache:
         self.verdicts[unit.id] = Verdict(Freshness.MISSING, "removed")
 
     def _receipts_of_anchored(self, units: Sequence[Unit]) -> dict[Place, Sequence[Place]]:
-        """Read at once the receipts of units whose outputs only a receipt can tell."""
+        """Reads in parallel the receipts of units with an `anchor`, to learn their outputs."""
         places = [
             unit.anchor.folder.join(str(name))
             for unit in units

@@ -1,4 +1,4 @@
-"""All that a job needs to know, resolved at submission. A worker never rebuilds the graph."""
+"""The manifest, which tells a job all that it needs, so that a worker never rebuilds the graph."""
 
 import pickle
 from collections.abc import Mapping
@@ -28,10 +28,10 @@ class SubmitHost:
 
     #: Equal for the jobs of one run.
     run: str
-    #: Tells whether a job runs in the driver's process or in one forked from it.
+    #: Identifies the driver's process, so that a job can tell if it runs there or in a fork of it.
     process: str
     home: str
-    #: The state of each read that is known so far.
+    #: The submit host's state of each file, variable and package that the code is known to read.
     states: Mapping[str, str]
     #: The names of all variables that are set, and the encrypted values of those that are read.
     set_variables: frozenset[str]
@@ -56,7 +56,7 @@ class UnitSpec:
     old_receipts: tuple[Place, ...]
     snapshot: str | None
     files: Mapping[str, str]
-    #: Both are None for a unit whose reads are not observed.
+    #: Where the code's reads are recorded, and what they must match. None if they are not observed.
     reads: Reads | None = None
     expected: SubmitHost | None = None
 
@@ -71,7 +71,7 @@ class Manifest:
     threads: int = 1
     #: The packages that FLAF requires. Each receipt records their versions.
     dependencies: tuple[str, ...] = ()
-    #: Whether `data` is a worker's folder of copies.
+    #: Whether `data` is a bundle job's folder of copies, and not the folder on the submit host.
     is_copied: bool = False
 
     def host_files(self) -> list[str]:

@@ -1,4 +1,4 @@
-"""A receipt's content: what made a unit's outputs, and what they were when it was written."""
+"""Reads and writes receipts: small files beside a unit's outputs that say what made them."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -25,11 +25,11 @@ class Receipt:
     outputs: tuple[PublishedFile, ...]
     seconds: float
     finished_at: float
-    #: What the unit tells downstream units without their opening its outputs.
+    #: What the action returned. Downstream units read it here, without opening the outputs.
     facts: Any
     #: The versions of Python, FLAF and its dependencies on the worker. Release 0.1.0 wrote none.
     software: Mapping[str, str] = field(default_factory=dict)
-    #: The key of the records of what the analyst's code has read, if it was observed.
+    #: `Reads.key`, which names the records of what the code has read. Empty if not observed.
     reads: str = ""
     #: Whether it was read from another folder than it was written to.
     moved: bool = False

@@ -1,4 +1,4 @@
-"""Where one version of an analysis keeps its bookkeeping, and the versioned JSON of that."""
+"""The folders in which one version of an analysis keeps its records, and their JSON encoding."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -40,7 +40,7 @@ class Workspace:
         return self.data / step / era
 
     def token_prefix(self, step: str, era: str) -> str:
-        """Return how the tokens of a stage's jobs begin. It does not depend on any record."""
+        """Return the start of every job token of this step and era. It needs no stored file."""
         return f"{digest_text(repr((self._real_root, self.prefix, step, era)))[:8]}-"
 
     @cached_property

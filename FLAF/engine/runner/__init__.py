@@ -1,1 +1,1 @@
-"""The driver's shell, the worker, and what a run shows."""
+"""Runs units: the driver that schedules the jobs, the worker that runs them, and the display."""

@@ -27,7 +27,7 @@ BackendMaker = Callable[[str, Callable[[], None]], Backend]
 class StepSetup(NamedTuple):
     policy: StepPolicy
     options: JobOptions
-    #: `<fs_default>/<version>` of the era.
+    #: Where the era's outputs go: `<fs_default>/<version>`.
     store: Place
 
 
@@ -42,12 +42,12 @@ class RunOptions(Choices):
     stale_limit_hours: float = 100.0
     #: The steps whose intermediate outputs are deleted once all their consumers are fresh.
     dispose: frozenset[str] = frozenset()
-    #: Each (step, era, dataset) among those whose outputs stay all the same.
+    #: Each (step, era, dataset) whose intermediates are kept although its step is in `dispose`.
     keep: frozenset[tuple[str, str, str]] = frozenset()
 
 
 class RunRecords:
-    """What is read from a workspace on demand, and shared by all who plan a run."""
+    """The stored records of one version, read on demand and shared by the planning and the run."""
 
     def __init__(self, workspace: Workspace) -> None:
         self.workspace = workspace
@@ -64,17 +64,17 @@ class Assignment:
 
     records: RunRecords
     targets: Sequence[Unit]
-    #: By step and era. Asked only for those that have work.
+    #: Returns the settings of a step and era. It is called only for stages that have work.
     setup: Callable[[str, str], StepSetup]
     backend: BackendMaker
     options: RunOptions = field(default_factory=RunOptions)
     #: The next three are called with the units that are about to run.
-    #: Returns units whose outputs they replace under other names. These are removed at the start.
+    #: Returns old units that the new ones replace under other names. They are removed at the start.
     superseded: Callable[[Sequence[Unit]], Sequence[Unit]] = lambda todo: ()
-    #: Raises if they are sure to fail. Its second argument shows the user a message.
+    #: Raises if the units are sure to fail. Its second argument shows the user a message.
     preflight: Callable[[Sequence[Unit], Callable[[str], None]], None] = lambda todo, say: None
-    #: Returns the units of an earlier grouping of files that they replace. Each is removed only
-    #: when a unit of its step, era and dataset is submitted.
+    #: Returns old units that grouped the same files differently, and so are replaced. Each is
+    #: removed only when a unit of its step, era and dataset is submitted.
     surplus: Callable[[Sequence[Unit]], Sequence[Unit]] = lambda todo: ()
 
     @cached_property
@@ -101,7 +101,7 @@ def open_backend(
     choices: Choices | None = None,
     only_local: bool = False,
 ) -> Backend:
-    """Makes a back end from its record. `section(key, schema)` reads the site's settings.
+    """Makes the back end `name`. `section(key, schema)` reads its site settings from the config.
 
     A batch system's factory is called with (workspace, site, bundles), and any other with
     (workspace, site, hooks).

@@ -23,16 +23,16 @@ class Backup(NamedTuple):
     """The action, item and inputs that restore a unit's deleted outputs."""
 
     action: str
-    #: What the holder's facts have under the unit's fingerprint, such as a range of rows.
+    #: Where the unit lies within the later unit's outputs, such as a range of rows.
     item: object
-    #: The unit that holds the outputs, and then the deleted unit itself, for its facts.
+    #: The later unit that holds the outputs, and the deleted unit, whose receipt is still read.
     inputs: tuple[InputRef, InputRef]
 
 
 def find_backups(assignment: Assignment, backlog: Backlog) -> dict[UnitId, Backup]:
-    """Return the backups of the deleted units that this run needs. `--force` trusts none."""
+    """Return the backups of the deleted units that this run needs. With --force none is used."""
     listings, backups = assignment.records.listings, {}
-    # The merged file that holds a unit may be of an earlier grouping, so its folder is searched.
+    # The files may have been grouped differently at the merge, so the whole folder is searched.
     deleted: dict[tuple[Place, str], list[Unit]] = {}
     for unit in () if assignment.options.force else backlog.todo:
         verdict = backlog.verdicts.get(unit.id)
@@ -54,7 +54,7 @@ def find_backups(assignment: Assignment, backlog: Backlog) -> dict[UnitId, Backu
 def _holders(
     listings: ListingCache, folders: Iterable[Place]
 ) -> dict[tuple[Place, str], tuple[InputRef, object]]:
-    """Return, by folder and fingerprint, the intact output that holds a unit, and where in it."""
+    """Map (folder, a unit's fingerprint) to the intact output that holds the unit, and where."""
     places = [
         folder.join(str(names[0]))
         for folder in folders
@@ -83,7 +83,7 @@ def _readable(place: Place) -> Receipt | None:
 
 
 def with_backups_spared(todo: list[Unit], backups: Mapping[UnitId, Backup]) -> list[Unit]:
-    """Return `todo`, with the units that may replace a backup made to wait until it is used."""
+    """Return `todo` with added waits, so that no backup is overwritten before it has been used."""
     if not backups:
         return todo
     restored: dict[Place, list[Unit]] = {}

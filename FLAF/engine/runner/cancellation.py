@@ -19,7 +19,7 @@ _WAIT_SECONDS = 600.0
 
 
 def cancel_jobs(workspace: Workspace, jobs: Sequence[Job], backend: BackendMaker) -> int:
-    """Returns how many of the jobs were still alive. The caller holds their eras' leases."""
+    """Cancels the jobs, and returns how many were alive. The caller holds their eras' leases."""
     require_own(workspace, jobs)
     alive = 0
     for name in sorted({job.backend for job in jobs}):

@@ -16,17 +16,17 @@ INPUT, UPSTREAM = LINEAGE = ("input", "upstream units")
 
 
 class Changes:
-    """Compares units with their receipts, and opens as few of those as it can.
+    """Finds what has changed in stale units, and opens as few receipts as it can.
 
-    Similar units have usually changed in the same way. So it applies what one receipt says to the
-    next unit, and checks that against the fingerprint in the name of that unit's receipt.
+    Similar units have usually changed in the same way. So the changes found in one receipt are
+    tried on the next unit, and are right if they give the fingerprint in its receipt's file name.
     """
 
     def __init__(self, listings: ListingCache) -> None:
         self._listings = listings
-        #: For each recipe, the earlier ones by digest, with the parts that differ.
+        #: For each recipe, the digests of its older versions, each with the parts that differ.
         self._earlier: dict[Recipe, dict[str, list[str]]] = {}
-        #: For each present identity, the earlier one. A dataset's merges all have the same.
+        #: Maps a present `Unit.identity` to the older one. All merges of a dataset share one.
         self._identities: dict[str, str] = {}
 
     def of(self, unit: Unit) -> list[str]:

@@ -123,7 +123,7 @@ def _pick(places: tuple[Place, ...], output: int | str) -> Place:
 
 
 class _AuxiliaryFiles(Mapping[str, Path]):
-    """Lists the frozen files. Asking for any other file by name counts as reading it."""
+    """Maps names to the snapshot's files. Looking up any other file counts as reading it."""
 
     def __init__(self, context: Context) -> None:
         self._context = context
@@ -148,7 +148,7 @@ class _AuxiliaryFiles(Mapping[str, Path]):
 
 
 class Scratch:
-    """Hands out scratch folders. An empty one is reused, since removing it can outlast a unit."""
+    """Gives each unit a scratch folder. An unused one is reused, since removing it is slow."""
 
     def __init__(self) -> None:
         self._folder: TemporaryDirectory[str] | None = None

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 #: The table's head and foot, and some room for names that fold.
 _FRAME_LINES = 8
-#: For how many units the same message is shown as it comes.
+#: A note that many units repeat is shown for this many of them, and summarised for the rest.
 _SAID_IN_FULL = 3
 _COUNTS = ("running", "idle", "waiting", "failed", "blocked")
 
@@ -45,7 +45,7 @@ class ProgressRow(NamedTuple):
 
 
 class RepeatedNotes:
-    """Holds back a note that several units of a stage have left, each with its own name in it."""
+    """Holds back a note that many units of a stage repeat with only the dataset's name changed."""
 
     def __init__(self) -> None:
         #: By step, era and note, the names of the units that left it.

@@ -32,7 +32,7 @@ def readers_of(
 ) -> dict[UnitId, list[TrackedUnit]]:
     """Return, for each unit that this run may delete, the units that still have to read it.
 
-    These may be more than its `consumers`: a declared step, or a forced unit that looks fresh.
+    Besides its `consumers`, these may be units of a YAML step, or fresh units that --force reruns.
     """
     readers: dict[UnitId, list[TrackedUnit]] = {}
     for work in works if assignment.options.dispose else ():
@@ -62,7 +62,7 @@ def dispose(
 
 
 def remove_outputs(records: RunRecords, units: Sequence[Unit]) -> None:
-    """Removes units' outputs for the user. It spares other productions and running ones."""
+    """Removes the units' outputs, except another production's. Raises if a driver is running."""
     own = [unit for unit in units if unit.recipe]
     with Lease(records.workspace, {unit.id.era for unit in own}):
         require_known(records.listings.judge(own, afresh=True).values())
@@ -77,7 +77,7 @@ def replaced(
     todo: Iterable[Unit],
     is_rewritten: Callable[[Place], bool],
 ) -> Iterator[Place]:
-    """Yield the receipt bases in `folders` of other units whose outputs `todo` will rewrite."""
+    """Yield the `receipt_base` of each other unit in `folders` whose outputs `todo` rewrites."""
     own = {unit.receipt_base for unit in todo}
     for folder in folders:
         for base, receipts in listings.folder(folder).receipts.items():

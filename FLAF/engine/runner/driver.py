@@ -58,7 +58,7 @@ class Workload:
 
 @dataclass
 class Run:
-    """Iterate over it to run it: it yields each unit that is done, has failed or is blocked.
+    """One run of the driver. Iterating runs it, and yields each unit once done, failed or blocked.
 
     `plan` makes the assignment. It is called again if accepting stale units changes the graph.
     """
@@ -66,7 +66,7 @@ class Run:
     plan: Callable[[], Assignment]
     display: Callable[[], Display] = open_display
     assignment: Assignment = field(init=False)
-    #: The units that had to be made, as far as they have come.
+    #: The units that this run had to make, each with its progress.
     works: Mapping[UnitId, TrackedUnit] = field(default_factory=dict)
     #: Why the run ended early, if it did.
     stopped: str = ""
@@ -118,7 +118,7 @@ class Run:
         return bool(left.own_jobs or left.backlog.todo or disposable(assignment, units))
 
     def _start(self, display: Display) -> tuple[State, dict[UnitId, Backup]]:
-        """Runs the safeguards, writes what jobs rely on, and returns the machine's first state."""
+        """Runs the safety checks, writes the files that jobs need, and returns the first state."""
         if self.assignment.options.ignore_submission:
             _forget(self.assignment, display)
         left, backups = self._settle_stale_units()
@@ -160,7 +160,7 @@ class Run:
         return state, backups
 
     def _settle_stale_units(self) -> tuple[Workload, dict[UnitId, Backup]]:
-        """Plans again until it is settled which stale units are accepted and which are redone."""
+        """Applies the limit on stale work and --accept-stale, planning anew after each change."""
         may_accept = self.assignment.options.accept_stale
         while True:
             assignment, records = self.assignment, self.assignment.records
@@ -275,7 +275,7 @@ def _carry_reads_over(assignment: Assignment, kept: Iterable[Unit]) -> None:
 
 
 def _prepare(assignment: Assignment, backlog: Backlog) -> None:
-    """Writes what the jobs will rely on, and clears the traces of a dead driver's local jobs."""
+    """Saves branch numbers and code snapshots, and clears replaced outputs and dead local jobs."""
     records = assignment.records
     records.branches.save(name for name, unit in assignment.units.items() if unit.recipe)
     recipes = {unit.recipe for unit in backlog.todo}

@@ -25,20 +25,20 @@ from FLAF.engine.usercode.reads import Host
 
 @dataclass
 class _LoadedCode:
-    """One snapshot's code as this process has it. It is kept, so that it is imported only once."""
+    """The modules that this process has imported from one snapshot, kept for the next unit."""
 
     so_far: ProcessReads
     #: The folders that the code has put before and after the process's own search path.
     folders: tuple[list[str], list[str]] = field(default_factory=lambda: ([], []))
     modules: dict[str, ModuleType] = field(default_factory=dict)
-    #: The run and the recipe of the last unit, and the reads that are on record for that recipe.
+    #: The last unit's `SubmitHost.run` and `Reads.key`, and the reads recorded under that key.
     run: str = ""
     key: str = ""
     recorded: set[str] = field(default_factory=set)
 
 
 _loaded: dict[str, _LoadedCode] = {}
-#: By run, what installed packages have read for the analyst. Nothing can unload those.
+#: For each run, what installed packages have read. They stay loaded, and so may have cached it.
 _of_packages: dict[str, dict[str, dict[str, str]]] = {}
 _digests = DigestCache(Path(os.devnull))
 
@@ -59,7 +59,7 @@ def isolated(context: Context, manifest: Manifest) -> AbstractContextManager[Non
 
 @contextmanager
 def _inside(snapshot: Path, context: Context, manifest: Manifest) -> Iterator[None]:
-    """Swaps the process's own copies of the analyst's modules for those of the snapshot."""
+    """Runs the block in the snapshot, whose modules replace any that the process had imported."""
     loaded = _reusable(str(snapshot), context.spec)
     hidden = _unload(filter(_is_own, _imported_as(snapshot)))
     usual, before = sys.path[:], set(sys.modules)
@@ -87,7 +87,7 @@ def _inside(snapshot: Path, context: Context, manifest: Manifest) -> Iterator[No
 
 
 def _reusable(code: str, spec: UnitSpec) -> _LoadedCode:
-    """Returns the loaded code, or a fresh start if it may hold what it read for another recipe."""
+    """Returns the loaded modules, or none if they may cache a read of another run or recipe."""
     run, key = (spec.expected.run, spec.reads.key) if spec.expected and spec.reads else ("", "")
     loaded = _loaded.get(code)
     if (
@@ -167,7 +167,7 @@ def _sent_values(expected: SubmitHost) -> dict[str, str]:
 
 @lru_cache(maxsize=8)
 def _environment(expected: SubmitHost, in_bundle: bool) -> dict[str, str]:
-    """Returns the variables as they are before the code has set any."""
+    """Returns the job's environment variables, as they are before the code has set any."""
     return {
         **os.environ,
         **_sent_values(expected),
@@ -177,7 +177,7 @@ def _environment(expected: SubmitHost, in_bundle: bool) -> dict[str, str]:
 
 @contextmanager
 def _variables(expected: SubmitHost, so_far: ProcessReads) -> Iterator[None]:
-    """Sets the driver's values of the variables that the code reads, and those that it has set."""
+    """Within the block, sets the variables that the driver sent, and those the code set earlier."""
     values = _sent_values(expected)
     so_far.replaced = {name: os.environ.get(name) for name in {*values, *so_far.assigned}}
     _assign({**values, **so_far.assigned})
@@ -196,7 +196,7 @@ def _assign(values: Mapping[str, str | None]) -> None:
 
 
 def _imported_as(snapshot: Path) -> list[str]:
-    """Returns the modules in memory that have the names of the snapshot's."""
+    """Returns the imported modules whose names clash with modules in the snapshot."""
     tops = {name.partition(".")[0] for name in os.listdir(snapshot)} - {"FLAF"}
     names = [name for name in tops if name in sys.modules]
     packages = tuple(f"{name}." for name in names if hasattr(sys.modules[name], "__path__"))

@@ -17,7 +17,7 @@ from FLAF.errors import AnalysisError, FormatError, StorageError
 
 
 def is_published(spec: UnitSpec) -> bool:
-    """Whether an earlier start of the same job, since evicted, finished this unit."""
+    """Whether this job has already finished the unit, before it was evicted and restarted."""
     total = 0
     for place in spec.outputs:
         size = size_of(place)
@@ -41,7 +41,7 @@ def verify_inputs(spec: UnitSpec) -> None:
 
 
 def withdraw(spec: UnitSpec, keeping: Mapping[Place, Path]) -> None:
-    """Removes the old receipts, and the outputs of theirs that are not about to be replaced."""
+    """Removes the old receipts, and the outputs that they list except for those in `keeping`."""
     receipts = [receipt for receipt in spec.old_receipts if size_of(receipt) is not None]
     if not receipts and size_of(next(iter(keeping), spec.receipt_base)) is not None:
         # Another writer, such as a second analysis on this store, has been here since submission.

@@ -85,7 +85,7 @@ def count_lost(
     histories: Mapping[Stage, History],
     live: Sequence[Job],
 ) -> dict[Stage, EarlierJobs]:
-    """Raises if too many of the batch jobs that earlier runs saw finish now lack outputs."""
+    """Counts earlier runs' finished jobs, and those that lost outputs. Raises if too many did."""
     held = {name for job in live for name in job.units}
     counts = {}
     for stage, history in histories.items():
@@ -106,7 +106,7 @@ def count_lost(
 
 
 def _edited_upstream(costliest: list[Unit], redone: list[Unit], changes: Changes) -> list[Unit]:
-    """If `costliest` are stale only through earlier units, returns those whose code was edited."""
+    """If the inputs of all `costliest` have changed, returns upstream units with edited code."""
     if any(set(changes.of(unit) or LINEAGE).isdisjoint(LINEAGE) for unit in costliest):
         return []
     earlier = closure(costliest)

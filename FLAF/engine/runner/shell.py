@@ -1,4 +1,4 @@
-"""Performs the machine's actions, such as writing manifests, and feeds their answers back."""
+"""Does the I/O of the scheduling state machine: performs each action, and reports its result."""
 
 import threading
 import time
@@ -64,7 +64,7 @@ class Shell:
             self._surplus.setdefault(unit.id[:3], []).append(unit)
 
     def rounds(self) -> Generator[None, None, None]:
-        """Yields after each round until the run is over, and always ends local jobs."""
+        """Runs the state machine, and yields after each round. Local jobs end when it stops."""
         try:
             while True:
                 self._woken.clear()
@@ -78,7 +78,7 @@ class Shell:
                 backend.close()
 
     def dispatch(self, event: m.Event) -> None:
-        """Performs the actions that an event causes. A message that it repeats is shown once."""
+        """Hands an event to the machine and performs the actions, showing each message once."""
         said = set()
         for action in handle(self._state, event):
             if isinstance(action, m.ShowMessage):
@@ -112,12 +112,12 @@ class Shell:
         return None
 
     def _retrying(self, write: Callable[[], None]) -> None:
-        """Retries a write to the analysis folder, which an expired token may hide for a while."""
+        """Retries `write` while the analysis folder is unreachable, as when AFS tokens expire."""
         timeouts, since = self._state.timeouts, None
         while True:
             try:
                 if since is not None:
-                    self._lease.verify()  # it had no heartbeat meanwhile
+                    self._lease.verify()  # the lease may have expired meanwhile
                 write()
                 return
             except StorageUnavailable as error:

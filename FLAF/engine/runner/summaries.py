@@ -93,7 +93,7 @@ def conclude(run: Run, *, tolerance: float = 0.0, acceptance: float = 1.0) -> st
 
 
 def failure_summary(works: Iterable[TrackedUnit]) -> list[str]:
-    """Failures by cause and message, and what they block."""
+    """Returns lines that list the failed units by cause and message, and the units they block."""
     causes: dict[str, dict[str, list[TrackedUnit]]] = {}
     #: By the step that failed: each blocked unit, and the failed unit that it needs.
     blocked: dict[str, dict[UnitId, UnitId]] = {}

@@ -52,14 +52,14 @@ def run_job(manifest: Manifest, log: TextIO) -> int:
 
 
 def run_logged(manifest: Manifest, log: Path) -> int:
-    """For back ends that run jobs in a process of their own: appends to a log file."""
+    """Runs a job and appends its log to a file, for back ends that start no job script."""
     log.parent.mkdir(parents=True, exist_ok=True)
     with log.open("a", errors="backslashreplace") as file:
         return run_job(manifest, file)
 
 
 def run_unit(spec: UnitSpec, manifest: Manifest, started: Outcome, scratch: Scratch) -> Outcome:
-    """Run one unit. Its exceptions are passed on."""
+    """Runs one unit, publishes its outputs and writes its receipt. Exceptions are passed on."""
     if publication.is_published(spec):
         return replace(started, skipped=True)
     snapshot = _snapshot(manifest.data, spec.snapshot) if spec.snapshot else None

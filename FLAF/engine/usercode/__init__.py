@@ -1,1 +1,1 @@
-"""The analyst's code: what it imports and names, its fingerprint, and its frozen copies."""
+"""Fingerprints and freezes the analyst's code, and observes what it reads while it runs."""

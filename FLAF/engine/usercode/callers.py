@@ -14,7 +14,7 @@ from FLAF.engine.usercode.observer import Observer, Reader
 from FLAF.engine.usercode.packages import FRAMEWORK_FOLDER, in_site_packages, is_own
 
 _ANALYST, _PYTHON, _IMPORT, _PACKAGE, _FLAF = range(5)
-#: The parts of FLAF that read a file for the analyst: the targets of workflows.
+#: FLAF's modules behind a workflow's law targets. Their reads count as the analyst's.
 _TARGETS = ("lawbridge/files.py", "engine/storage/local.py", "engine/storage/mirrors.py")
 #: Python's modules and functions that read files and variables only for their own use.
 _FOR_THEMSELVES = {
@@ -32,15 +32,16 @@ _thread = _Thread()
 _kinds: dict[str, int] = {}
 #: The observer of the unit that is running, if there is one.
 _running: list[Observer] = []
-#: The threads that the analyst's code has started. `pool.map(np.load, files)` runs none of it.
+#: Threads that the analyst started. In `pool.map(np.load, files)`, no stack frame would show it.
 analysts_threads: WeakSet[threading.Thread] = WeakSet()
 
 
 @contextmanager
 def untracked() -> Iterator[None]:
-    """Keeps the files, variables and packages that the block uses out of the fingerprint.
+    """Keeps the files, variables and packages that a `with` block reads out of the fingerprint.
 
-    Use it for what cannot change a result, such as a cache or a password. Jobs are not given them.
+    Use it for reads that cannot change a result, such as a cache or a password. What is read in the
+    block is not sent to batch jobs. It takes no arguments, and also works as a decorator.
     """
     before, _thread.paused = _thread.paused, True
     try:
@@ -60,17 +61,16 @@ def reporting_to(observer: Observer) -> Iterator[None]:
 
 
 def running() -> Observer | None:
-    """Returns the observer, unless there is none or this thread is not to be watched just now."""
+    """Returns the running unit's observer, or None if there is none or within `untracked`."""
     return _running[-1] if _running and not _thread.paused else None
 
 
 def is_analysts(frame: FrameType) -> bool:
-    """Whether a frame runs the analyst's code."""
     return _kind(frame) == _ANALYST
 
 
 def analysts_frame() -> FrameType | None:
-    """Returns the frame of the analyst's code that made the present call, unless FLAF made it."""
+    """Returns the nearest stack frame of the analyst's code, or None if FLAF's code is nearer."""
     frame: FrameType | None = sys._getframe(1)
     while frame and _kind(frame) not in (_ANALYST, _FLAF):
         frame = frame.f_back
@@ -115,9 +115,9 @@ def _kind(frame: FrameType) -> int:
 
 
 def reader(*, of_modules: bool = False) -> Reader | None:
-    """Returns on whose behalf the present call is made, or None if not on the analyst's.
+    """Returns who makes the present read, or None if it is not made for the analyst's code.
 
-    With `of_modules`, the question is whether the analyst's own code imports a module.
+    With `of_modules` the read is an import, which does not count if an installed package makes it.
     """
     frame: FrameType | None = sys._getframe(1)
     package, importing = "", False

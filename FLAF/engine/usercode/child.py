@@ -1,6 +1,6 @@
-"""Observes the Python processes that a command starts.
+"""Observes what is read by the Python processes that a YAML step's command starts.
 
-Such a process only lists what it reads. The unit's own observer goes through that list afterwards.
+Such a process only logs its reads to a file. The unit's observer replays that log afterwards.
 """
 
 import json
@@ -23,7 +23,7 @@ _stack = ExitStack()
 
 
 def python_script(folder: Path, observer: Observer) -> str:
-    """Returns a shell script that runs this Python, and lists what it reads in `folder`."""
+    """Returns a shell script that runs this Python so that its reads are logged in `folder`."""
     # Python imports `sitecustomize` when it starts. A script is used since a link to Python
     # would lose the virtual environment.
     start = f"{__name__}.start({str(folder)!r}, {observer.host.dependencies!r})"
@@ -33,7 +33,7 @@ def python_script(folder: Path, observer: Observer) -> str:
 
 
 def start(folder: str, dependencies: tuple[str, ...]) -> None:
-    """Lists in `folder` all that the analyst's code reads in this process from now on."""
+    """Starts to log in `folder` all that the analyst's code reads in this process."""
     # Another Python that this one starts may not have FLAF.
     os.environ["PYTHONPATH"] = os.environ["PYTHONPATH"].removeprefix(f"{folder}:")
     observer = _ChildObserver(f"{folder}/{_LIST}", dependencies)
@@ -41,7 +41,7 @@ def start(folder: str, dependencies: tuple[str, ...]) -> None:
 
 
 def replay(folder: Path, observer: Observer) -> None:
-    """Tells `observer` of the reads that are listed in `folder`."""
+    """Tells `observer` of the reads that child processes have logged in `folder`."""
     listed = (folder / _LIST).read_text().splitlines() if (folder / _LIST).exists() else []
     calls = [json.loads(line) for line in dict.fromkeys(listed)]
     for method, *arguments in sorted(calls, key=lambda call: call[0] != "written"):

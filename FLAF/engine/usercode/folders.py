@@ -10,32 +10,30 @@ from typing import NamedTuple
 from FLAF.engine.usercode.packages import is_own
 from FLAF.engine.usercode.reads import copied_path
 
-#: These folders describe the machine, and never count.
+#: Files in these folders describe the machine, and are never recorded as reads.
 _MACHINE = re.compile(r"/(proc|sys|etc|run/user|dev(?!/shm/))/")
-#: These only count where the code reads them itself, and not through a package.
+#: Files in these folders are recorded if the analyst's code reads them, but not if a package does.
 _SYSTEM = ("/usr/", "/lib/", "/lib64/", "/bin/", "/sbin/", "/System/", "/Library/")
 
 
 class UnitFolders(NamedTuple):
-    """The folders that a unit runs with."""
-
     #: The analysis, which in a bundle job is the folder of the unpacked bundles.
     analysis: str
     snapshot: str
-    #: The frozen files, by the names that the analyst knows them by.
+    #: Maps the analyst's name for each auxiliary file to the file's path in the snapshot.
     frozen: Mapping[str, str]
-    #: All that the unit is given to write in, and within it the working folder of a workflow.
+    #: The unit's temporary folder, and its subfolder in which a workflow's branch runs.
     scratch: str
     work: str
     #: In a bundle job, the copies of what the code is known to read. Otherwise empty.
     copies: str
-    #: By variable that the code has read, the folder that it names. It grows as the code runs.
+    #: Maps each variable that the code has read to the folder it names. It grows as the code runs.
     of_variables: dict[str, str]
-    #: By the target of a link that the code has resolved, the name of the link. It grows too.
+    #: Maps the target of each link that the code has resolved to the link's name. It grows too.
     of_links: dict[str, str]
 
     def in_frozen_copy(self, given: str, full: str) -> str | None:
-        """Returns the path from the analysis, if the code has reached it from its frozen copy."""
+        """Returns the original's path if `given` starts in a copy of the analysis, else None."""
         snapshot, work, copies = self.snapshot, self.work, self.copies
         if copies and is_in(full, copies):
             return copied_path(os.path.relpath(full, copies))
@@ -47,7 +45,7 @@ class UnitFolders(NamedTuple):
         return None
 
     def is_local(self, full: str, path: str, pattern: str) -> bool:
-        """Whether the path is found in the frozen copy or the working folder, as it is."""
+        """Whether the snapshot or the working folder can serve this read without redirection."""
         in_work = is_in(full, self.work)
         if not (in_work or is_in(full, self.snapshot)) or not os.path.lexists(full):
             return False

@@ -166,7 +166,7 @@ def _fspath(real: Callable[[Any], Any], path: Any) -> Any:
 def _environment_patches() -> list[Patch]:
     kind: Any = type(os.environ)
     get, iterate, put, remove = kind.__getitem__, kind.__iter__, kind.__setitem__, kind.__delitem__
-    #: The line of the analyst's code that last went through all variables.
+    #: The analyst's line that last looped over `os.environ`. Its look-ups are not recorded singly.
     iterated_at: list[object] = [None]
 
     def line() -> object:
@@ -217,7 +217,7 @@ def _written(observer: Observer, *paths: Any) -> None:
 
 
 def _moved(observer: Observer, *details: Any) -> None:
-    """Report the paths of an audit event as written, unless they start at a folder descriptor."""
+    """Report a removal or a rename as a write, unless its paths are relative to a `dir_fd`."""
     if details[-1] == -1:
         _written(observer, *details)
 
@@ -245,7 +245,7 @@ _EVENTS: dict[str, Callable[..., Any]] = {
     "os.mkdir": _folder_made,
     **dict.fromkeys(("os.remove", "os.rename", "os.rmdir"), _moved),
     **dict.fromkeys(("subprocess.Popen", "os.system"), note_start),
-    # What is read through a link in the unit's own folders would pass for its own file.
+    # A new link's target counts as read, since reads through the link look like the unit's own.
     "os.symlink": lambda _, target, *link: os.path.isabs(target) and located(target, handed=True),
     "sqlite3.connect": _connected,
     "urllib.Request": _addressed,

@@ -1,4 +1,4 @@
-"""Follows the analyst's imports in a unit: of modules that were not frozen, and of packages."""
+"""Observes a unit's imports of installed packages, and of modules that its snapshot lacks."""
 
 import builtins
 import importlib
@@ -38,9 +38,9 @@ def module_location(module: ModuleType | None) -> str:
 class Importer:
     """An import hook for one unit.
 
-    `usual` is the search path that the process had before the unit. A unit that runs in a snapshot
-    also gives `hide`, which takes a package that the process had imported for itself out of
-    `sys.modules`, so that the unit imports it anew. Only then are unfrozen modules searched for.
+    `usual` is the search path that the process had before the unit. `hide` is given only for a unit
+    that runs in a snapshot: it drops a package from `sys.modules`, so that the unit imports it
+    anew. Only for such a unit does `find_spec` search for modules that the snapshot lacks.
     """
 
     def __init__(self, usual: Sequence[str], hide: Callable[[str], None] | None = None) -> None:
@@ -48,7 +48,6 @@ class Importer:
         self._done: set[str] = set()
 
     def patches(self) -> list[Patch]:
-        """Returns what to replace to see all imports."""
         return [
             *([(sys, "meta_path", [self, *sys.meta_path])] if self._hide else []),
             (builtins, "__import__", self._import),
@@ -58,7 +57,7 @@ class Importer:
         ]
 
     def find_spec(self, name: str, path: Sequence[str] | None, _: Any = None) -> ModuleSpec | None:
-        """Finds a module in the folders that the code has added, and notes where it is not."""
+        """Finds a module that the snapshot lacks, and records each path it tries as a read."""
         observer = callers.running()
         if not observer or _is_standard(name) or not (who := callers.reader(of_modules=True)):
             return None
@@ -149,7 +148,7 @@ def _is_standard(name: str) -> bool:
 
 
 def _candidates(observer: Observer, stem: str, who: Reader) -> dict[str, str]:
-    """Returns where each file that could be the module lies. A job asks for all of them at once."""
+    """Locates each file that could be the module. A job asks the driver for all in one go."""
     found = {}
     for ending in _ENDINGS:
         with suppress(UnknownRead):

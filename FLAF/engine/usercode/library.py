@@ -39,13 +39,13 @@ class Program:
         return {key: config[key] for key in sorted(config) if key in named}
 
     def visible_metadata(self, metadata: Mapping[str, Any]) -> dict[str, Any]:
-        """A dataset's own keys, unless the code never looks at `events.dataset`."""
+        """Return the dataset's metadata, or nothing if the code never uses `events.dataset`."""
         looks = any("dataset" in source.attributes | source.strings for source in self.sources)
         return dict(sorted(metadata.items())) if looks else {}
 
 
 class CodeLibrary:
-    """Reads each module once, so that an edit cannot come between its digest and its snapshot."""
+    """Fingerprints and freezes code. Each module is read once, so that both see the same text."""
 
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
@@ -64,12 +64,12 @@ class CodeLibrary:
         return self._programs[definition]
 
     def module(self, path: Path, top: Path, planning: frozenset[str]) -> Program:
-        """A module that Python imports from the folder `top`. See `parse` for `planning`."""
+        """Like `program`, for a module imported from the folder `top`. `parse` has `planning`."""
         modules = imported_modules(path, top, self._read)
         return Program(modules, tuple(self._read(file, planning) for file in modules.values()))
 
     def entry(self, definition: str) -> str:
-        """Where the file lies in its snapshot."""
+        """Return the path of the Python file `definition` within its snapshot."""
         path = Path(os.path.normpath(self._workspace.root / definition))
         return next(name for name, file in self.program(definition).modules.items() if file == path)
 
@@ -84,8 +84,8 @@ class CodeLibrary:
     ) -> Code:
         """Return the digests and the snapshot of some Python files, their imports and `files`.
 
-        With `named`, it includes the files named by that code or by a string in `values`, such as
-        the settings. `is_output` leaves out those that a step writes, given an absolute path.
+        With `named`, files whose names appear in that code or in the strings of `values` are added.
+        `is_output` is asked with each one's absolute path, to leave out the files that steps write.
         """
         programs = [d if isinstance(d, Program) else self.program(d) for d in definitions]
         modules = {name: path for program in programs for name, path in program.modules.items()}

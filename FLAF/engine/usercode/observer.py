@@ -1,4 +1,4 @@
-"""Notes what one unit's code reads, checks it against the fingerprint, and finds it in a job."""
+"""Records what a unit's code reads, checks that it has not changed, and redirects paths in jobs."""
 
 import json
 import os
@@ -25,13 +25,13 @@ from FLAF.errors import AnalysisError
 
 _OF_CHILDREN = "reads.jsonl"
 _NO_INPUT = re.compile("://|__pycache__")
-#: Variables that name a folder which may be moved, each with how a read's path in it starts.
+#: Maps the variables whose folder may be moved to the prefix that paths in that folder get.
 _MOVABLE = {variables.CORRECTIONS_PATH: f"${variables.CORRECTIONS_PATH}/", "ANALYSIS_PATH": ""}
 _UNTRACKED = "If no result depends on it, put the read under `with FLAF.untracked():`."
 
 
 class UnknownRead(AnalysisError):
-    """The code reads something that only the driver can see. The unit is sent again with it."""
+    """The job lacks something that the code reads. The driver sends the unit again with it."""
 
 
 class Reader(NamedTuple):
@@ -52,19 +52,19 @@ class ProcessReads:
     """What the modules of one snapshot have read in this process, and may have kept in memory."""
 
     states: dict[str, str] = field(default_factory=dict)
-    #: Whether a function has read something, so that what it keeps may be for one dataset only.
+    #: Whether something was read after import time, and so may be cached for one dataset only.
     by_functions: bool = False
     #: The variables that the code has read and that name a folder, with that folder.
     folders: dict[str, str] = field(default_factory=dict)
-    #: By target, the names of the links that the code has resolved.
+    #: Maps the target of each link that the code has resolved to the link's name.
     links: dict[str, str] = field(default_factory=dict)
-    #: The folders of the `_MOVABLE` variables that the code has read, by how paths in them start.
+    #: Maps the prefix of each `_MOVABLE` variable that the code has read to the variable's folder.
     movable: dict[str, str] = field(default_factory=dict)
     #: The variables that the code has set itself; None for one that it has removed.
     assigned: dict[str, str | None] = field(default_factory=dict)
-    #: The values that the unit's variables are to get back at its end.
+    #: The variables' values from before the unit, which are put back at its end.
     replaced: dict[str, str | None] = field(default_factory=dict)
-    #: By installed package, the files that it has read. It stays loaded from step to step.
+    #: What each installed package has read. It stays loaded, and may cache that from step to step.
     of_packages: dict[str, dict[str, str]] = field(default_factory=dict)
 
 
@@ -80,12 +80,12 @@ class Observer:
         self._is_remote = expected.process != digest(variables.KEY)
         #: This unit's reads, each with its state and, for a file or folder, where it is.
         self._reads: dict[str, tuple[str, str | None]] = {}
-        #: Paths that are no inputs: the unit wrote them, or the fingerprint has them already.
+        #: Paths that are not recorded: those that the unit wrote, and those given to `cover`.
         self._written: set[str] = set()
         self._covered: list[frozenset[str]] = []
         #: Files handed to compiled code or to a program, which may write them as well as read them.
         self._handed_over: set[str] = set()
-        #: The reads for which the driver has to be asked.
+        #: The names of the reads that this job lacks, and asks the driver for.
         self.unknown: list[str] = []
         #: The first error about a read. It is raised again at the end, in case it was caught.
         self.fault: AnalysisError | None = None
@@ -95,7 +95,7 @@ class Observer:
         self.follows_files = True
 
     def cover(self, paths: frozenset[str]) -> None:
-        """Leaves out these files and folders, such as the unit's own inputs and outputs."""
+        """Ignores reads of these files and folders, such as the unit's own inputs and outputs."""
         self._covered.append(paths)
 
     def written(self, path: str) -> None:
@@ -137,7 +137,7 @@ class Observer:
         if handed:
             self._handed_over.add(name)
         self._note(name, reader, location)
-        # The code may have built this path from a folder beside it, and the two can move together.
+        # The path may have been built as in "$ANALYSIS_PATH/../x", so it is recorded that way too.
         for start, folder in self.so_far.movable.items() if path[0] == "/" and not handed else ():
             if is_in(full, os.path.dirname(folder)):
                 beside = start + os.path.relpath(full, folder)
@@ -193,7 +193,7 @@ class Observer:
         self._note(name, Reader(on_import=True), None)
 
     def finish(self) -> None:
-        """Raises if what the unit has read means that its result may not match the fingerprint."""
+        """Raises if the unit's reads could not be tracked, or have changed while it ran."""
         self.take_in_children()
         if self.fault:
             raise self.fault
@@ -215,7 +215,7 @@ class Observer:
         self.so_far.states |= {name: state for name, (state, _) in self._reads.items()}
 
     def _changed(self) -> list[str]:
-        """Returns the files that changed after they were read, and forgets those the unit wrote."""
+        """Returns the reads that changed meanwhile. Drops any that a program may have written."""
         changed = []
         for name, (state, location) in list(self._reads.items()):
             if location is not None and self.host.state(name, location) != state:

@@ -1,4 +1,4 @@
-"""Installed packages: which code belongs to one, and what tells that one has changed."""
+"""Tells installed packages from the analyst's own code, and fingerprints them."""
 
 import os
 import platform
@@ -142,7 +142,7 @@ def record_file(top: str, location: str) -> str | None:
 def package_digest(top: str, location: str, direct: tuple[str, ...], digests: DigestCache) -> str:
     """Returns a digest of the versions of an installed package and of the packages it requires.
 
-    FLAF's dependencies, of which `direct` names the direct ones, are left out.
+    FLAF's own dependencies, which are `direct` and all that these require, are left out.
 
     The content counts too if there is no version, or if the package was built from a folder or a
     repository, where the version often stays the same from one edit to the next.

@@ -1,4 +1,4 @@
-"""Where to look for the files that code names, from the strings and paths in it."""
+"""Guesses which files the analyst's code reads, as globs built from the strings in that code."""
 
 import os
 import re
@@ -23,7 +23,7 @@ _LISTINGS = frozenset({"listdir", "scandir", "iterdir", "walk"})
 def spelt_out(
     bases: set[Path], sources: Sequence[Source], era: str, values: Sequence[str]
 ) -> Iterator[Search]:
-    """Yield the paths that one expression builds, from one of `bases` or a named folder."""
+    """Yield a search for each file path that a single expression in the code builds."""
     folders = bases | _named_folders(bases, sources, values)
     for pattern in _patterns(sources, era, values):
         if _FILE_LIKE.fullmatch(rest := _OPEN_START.sub("", pattern)):
@@ -33,9 +33,9 @@ def spelt_out(
 def pieced_together(
     bases: set[Path], sources: Sequence[Source], era: str, values: Sequence[str]
 ) -> Iterator[Search]:
-    """Yield the paths whose folder and name are separate strings, and the files of named folders.
+    """Yield searches for paths whose folder and name are separate strings, and for whole folders.
 
-    Code that asks whether such a file exists, or lists it, would not notice its absence.
+    If such a file were not copied, code that tests for it or lists it would silently miss it.
     """
     calls = frozenset().union(*(source.calls for source in sources))
     patterns = _patterns(sources, era, values)

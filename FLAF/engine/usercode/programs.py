@@ -1,4 +1,4 @@
-"""Records what can be seen of the reads of a program that the analyst's code starts."""
+"""Records the files and variables on the command line of a program that the analyst starts."""
 
 import os
 import re
@@ -41,7 +41,7 @@ def note_start(observer: Observer, *details: Any) -> None:
 
 
 class EnvironmentCopy(dict[str, str]):
-    """What `os.environ.copy()` returns. It is made for a program, but the code may read it too."""
+    """What `os.environ.copy()` returns in a unit. Looking up a variable counts as reading it."""
 
     def _note(self, name: object) -> None:
         observer = running()
@@ -59,6 +59,5 @@ class EnvironmentCopy(dict[str, str]):
         return super().__contains__(name)
 
     def get(self, name: str, default: Any = None) -> Any:
-        """Return a variable's value, or `default` if it is not set."""
         self._note(name)
         return super().get(name, default)

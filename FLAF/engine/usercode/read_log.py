@@ -1,11 +1,11 @@
-"""What the analyst's code was seen to read, and how that enters a fingerprint.
+"""Records the files, variables and packages that the analyst's code reads, for the fingerprint.
 
-Reads are only known once a unit has run, and its fingerprint is needed before. So a worker
-records each read with its state, in a folder beside the outputs, and that first state is what the
-plain fingerprint stands for. A read enters the fingerprint only while it is in another state. Thus
-finding a new read redoes nothing, and a changed one makes the step and all after it stale.
+A fingerprint is needed before a unit runs, but its reads are known only afterwards. So a worker
+stores each read with its state, such as a file's hash, in a folder beside the outputs. A read is
+added to the fingerprint only while its state differs from the stored one. Thus finding a new read
+redoes nothing, and a changed one makes the step and all later steps stale.
 
-Records are only ever added. If two of them disagree, the read counts as changed in any state.
+Records are only ever added. If two of them disagree, the read always counts as changed.
 """
 
 import os
@@ -43,7 +43,7 @@ def write_record(reads: Reads, record: Record) -> None:
 
 
 class ReadLog:
-    """The driver's view of the records. It looks at each read once, and keeps that state."""
+    """The driver's access to the records. It finds each read's present state once per run."""
 
     def __init__(self, workspace: Workspace, digests: DigestCache) -> None:
         self._workspace = workspace
@@ -62,8 +62,8 @@ class ReadLog:
     def tracked(self, recipe: Recipe, store: Place, scope: object = None) -> Recipe:
         """Returns `recipe` with its changed reads in the fingerprint.
 
-        The records are kept under `store`. Units of one recipe that differ in `scope`, which must
-        be in their fingerprints, have separate records.
+        The records are kept under `store`. Units of one recipe get separate records if they differ
+        in `scope`, which must then be part of their fingerprints too.
         """
         key = recipe.digest if scope is None else digest([recipe.digest, scope])
         code, folders = (recipe.code.snapshot, recipe.code.folders) if recipe.code else (key, ())
@@ -83,7 +83,7 @@ class ReadLog:
         return {name for record in self._records(reads.folder, reads.key) for name in record}
 
     def expect(self, reads: Reads, names: Iterable[str]) -> dict[str, str]:
-        """Makes sure that the jobs of a recipe are told of `names`, and returns their states."""
+        """Returns the present states of the reads `names`, which later jobs are then sent too."""
         states, wanted = self._states[reads.code], set(names)
         if new := wanted - states.keys():
             folders = (str(self._workspace.root), *reads.folders)
@@ -109,7 +109,7 @@ class ReadLog:
         return self._expected[reads.code]
 
     def carry_over(self, reads: Reads, old_key: str) -> None:
-        """Records the reads of an earlier recipe for a new one, which is to keep its outputs."""
+        """Records an older recipe's reads for the new one, whose stale outputs were accepted."""
         if names := self.names(replace(reads, key=old_key)) - self.names(reads):
             write_record(reads, self.expect(reads, names))
 

@@ -37,7 +37,7 @@ def path_of(name: str) -> tuple[str, str]:
 
 
 def variable_of(name: str) -> str:
-    """Returns the variable that a read is of, or that its path starts with. It may be empty."""
+    """Returns X for a read named "environment variable X" or "file $X/a", and otherwise ''."""
     path = path_of(name)[0]
     if path.startswith("$"):
         return path[1:].partition("/")[0]
@@ -56,7 +56,7 @@ def copied_path(name: str) -> str:
 
 @dataclass(frozen=True)
 class Host:
-    """Finds out the state of any read, as one machine sees it."""
+    """Finds the present state of a file, folder, variable or package on this machine."""
 
     #: Where a relative path is looked for: the analysis, then the folders of modules outside it.
     folders: tuple[str, ...]

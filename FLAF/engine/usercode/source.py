@@ -25,9 +25,9 @@ _PLACEHOLDER = re.compile(r"\{[^{}]*\}|%[sd]")
 class Source:
     """What can be told of a module from its text."""
 
-    #: Of the syntax tree, so comments, docstrings and formatting do not count.
+    #: A hash of the syntax tree, so comments, docstrings and formatting do not count.
     digest: str
-    #: (level, dotted name) of all that may be a module, wherever in the file it is imported.
+    #: (number of leading dots, dotted name) of everything that is imported anywhere in the file.
     #: `*` stands for a part of a name that the code computes.
     imports: tuple[tuple[int, str], ...]
     strings: frozenset[str]
@@ -36,7 +36,7 @@ class Source:
     calls: frozenset[str]
     #: Globs for the paths that the code builds from pieces.
     patterns: frozenset[str]
-    #: Whether it uses `.config` other than by a key spelt out on the spot.
+    #: Whether the code uses `.config` other than with a literal key, and so may read any key.
     reads_any_key: bool
 
 
@@ -44,7 +44,7 @@ class Source:
 def parse(content: bytes, name: str, planning: frozenset[str] = frozenset()) -> Source:
     """Return a module's digest, imports and strings, without running it.
 
-    `planning` names methods that no job runs: they count for the digest and imports only.
+    `planning` names methods that no job runs. They count for the digest and the imports only.
     """
     try:
         tree = ast.parse(content, name)
@@ -99,7 +99,7 @@ def _imports(node: ast.AST) -> list[tuple[int, str]]:
         prefix = f"{node.module}." if node.module else ""
         return [(node.level, prefix + alias.name) for alias in node.names]
     if isinstance(node, ast.Call) and _called(node) in ("import_module", "__import__"):
-        # Code that tries a module per era or dataset would take one left behind for absent.
+        # A computed name becomes a glob. A module left out of the snapshot would seem not to exist.
         names = (re.sub(f"[*{ERA}]+", "*", _pattern(argument)) for argument in node.args[:1])
         return [
             (len(name) - len(dotted), dotted)
@@ -175,7 +175,7 @@ def imported_modules(start: Path, root: Path, read: Callable[[Path], Source]) ->
 
 
 def _files(folder: Path, dotted: str) -> Iterator[Path]:
-    """The modules along a dotted name, whose last part may be no module at all."""
+    """Yields the analyst's files for `a`, `a.b` and so on in a dotted name, where they exist."""
     for name in accumulate(dotted.split("."), os.path.join):
         for pattern in (f"{name}/__init__.py", f"{name}.py"):
             for candidate in (folder / file for file in iglob(pattern, root_dir=folder)):

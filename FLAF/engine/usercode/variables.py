@@ -1,4 +1,4 @@
-"""Environment variables that the analyst's code reads. No value is ever written down as it is."""
+"""Hashes and encrypts the environment variables that the code reads. No plain value is stored."""
 
 import hashlib
 import json
@@ -10,7 +10,7 @@ from functools import cache
 
 #: The variable in which the batch system hands a job the key to the values in its manifest.
 KEY_VARIABLE = "FLAF_VARIABLES_KEY"
-#: The same in a driver and in the processes that are forked from it.
+#: The encryption key. It is new for each driver, and shared with the processes forked from it.
 KEY = secrets.token_hex(16)
 
 #: These describe the host, the session or the job, and differ between runs of the same analysis.
@@ -20,18 +20,18 @@ _OF_THE_HOST = re.compile(
     rf"|_|SHLVL|FLAF_DATA|FLAF_NO_INSTALL|{KEY_VARIABLE}"
     r"|(LC_|XDG_|SSH_|CONDA_|KRB5|X509_|BEARER_TOKEN|_CONDOR_|SLURM_|LAW_)\w*"
 )
-#: Only whether it is set counts, so that the folder can move. The files read from it count.
+#: This variable's value is not fingerprinted, so its folder can move. The files read there are.
 CORRECTIONS_PATH = "CORRECTIONS_PATH"
 
 
 def is_of_the_host(name: str) -> bool:
-    """Whether a variable is one that never makes anything stale."""
+    """Whether a variable describes the machine or the session, and so never makes a unit stale."""
     return _OF_THE_HOST.fullmatch(name) is not None
 
 
 @cache
 def value_digest(name: str, value: str) -> str:
-    """Returns a digest made as that of a password is, so that trying values against it is slow."""
+    """Hashes a value slowly, as for a password, so that it is hard to guess from the hash."""
     if name == CORRECTIONS_PATH:
         return "set"
     salt = os.fsencode(f"FLAF variable {name}")

@@ -1,4 +1,4 @@
-"""Decides from storage what an ended job achieved, and what is tried again."""
+"""Checks the outputs of ended jobs, and decides which units are done, failed or to be retried."""
 
 from collections import Counter
 
@@ -18,12 +18,12 @@ from FLAF.engine.core.machine.state import FINAL, Phase, State, TrackedJob, Trac
 from FLAF.engine.core.policy import lost_outputs_message
 
 _MAX_RETRY_DELAY = 600.0
-#: Code that reads a file of a new name each time would otherwise be resent for ever.
+#: Limits the resends for UNKNOWN_READ, which would never end if the code read a new file each time.
 _MAX_REQUESTS = 30
 
 
 def checked(state: State, event: Checked) -> list[Action]:
-    """Settles the units of ended jobs, now that storage has been listed."""
+    """Decides from the new listings of storage what became of each unit of the ended jobs."""
     jobs = [state.jobs[job.token] for job in event.jobs]
     _stop_if_outputs_were_lost(state, jobs, event)
     if state.stopped:
@@ -59,9 +59,9 @@ def _ended(tracked: TrackedJob) -> EndedJob:
 
 
 def _note_refusal(state: State, tracked: TrackedJob) -> list[Action]:
-    """Ends the run after a refusal, unless the user may have fixed its cause since the submission.
+    """Ends the run after a job was refused, unless the user may have fixed the cause since.
 
-    An earlier driver's job is therefore sent once more, if this driver stays to see the result.
+    So an earlier run's job is sent once more if this driver polls, or has other site settings.
     """
     job, stage = tracked.job, state.stages.get(tracked.job.stage)
     message = f"Jobs of {job.step} {job.era} cannot run. {tracked.refusal}"

@@ -1,4 +1,4 @@
-"""The machine's one entry point."""
+"""The entry point of the scheduling state machine, which passes each event to its handler."""
 
 from FLAF.engine.core.machine import confirmation, polling, submission
 from FLAF.engine.core.machine import messages as m
@@ -6,10 +6,10 @@ from FLAF.engine.core.machine.state import State
 
 
 def handle(state: State, event: m.Event) -> list[m.Action]:
-    """Updates the state, and returns what to do about it.
+    """Updates `state` with an event, and returns the actions for `runner/shell.py` to perform.
 
-    The shell performs the actions in order, handles each one's answer at once, and sends the next
-    Tick when none is left. A Tick starts a round: poll, check storage, then submit.
+    The shell performs them in order, feeds each one's answer back at once, and sends the next Tick
+    when none is left. A Tick starts a round: poll, check storage, then submit.
     """
     match event:
         case m.Tick():

@@ -30,10 +30,10 @@ class SubmitFailed:
     now: float
     jobs: Sequence[Job]
     message: str
-    #: Whether the jobs may be queued all the same.
+    #: Whether the jobs may have reached the queue despite the error.
     uncertain: bool
     transient: bool
-    #: Set if fewer jobs might have fitted: in one submission, or in the user's part of the queue.
+    #: Which limit on the number of jobs was hit, if any: per submission, or per user in the queue.
     limit: Literal["submission", "queue"] | None = None
 
 
@@ -42,7 +42,7 @@ class Polled:
     now: float
     backend: str
     statuses: Mapping[str, JobStatus]
-    #: When the query was sent. An absent job was absent then, however late the answer came.
+    #: When the query was sent. A grace period is measured to this time, not to a slow answer.
     asked_at: float
 
 
@@ -58,7 +58,7 @@ class Checked:
     now: float
     jobs: Sequence[Job]
     verdicts: Mapping[UnitId, Verdict]
-    #: When the listings began. A missing file was missing then, however long they took.
+    #: When the listings began. A grace period is measured to this time, not to their end.
     asked_at: float
 
 
@@ -124,14 +124,14 @@ class EndedJob:
     status: JobStatus
     done: Sequence[UnitId]
     failed: Mapping[UnitId, Failure]
-    #: The next attempt of each unit that has failed before and is to run again. No job file has
-    #: it until that attempt is submitted.
+    #: The next attempt of each unit that is to be retried. The history keeps it, since no job file
+    #: has the unit until that attempt is submitted.
     retries: Mapping[UnitId, Attempt] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Retire:
-    """Add these jobs to the history, and let the back ends release them."""
+    """Add these jobs to the history, and let the back ends clean up after them."""
 
     jobs: Sequence[EndedJob]
 

@@ -1,4 +1,4 @@
-"""Follows jobs in their queues until they can write no more."""
+"""Polls the back ends, follows each job until it has ended, and removes unwanted jobs."""
 
 from collections.abc import Callable
 
@@ -70,7 +70,7 @@ def _in_whole_groups(
 
 
 def _should_be_replaced(state: State, tracked: TrackedJob) -> bool:
-    """Says whether a job waits with settings that this run would not give it."""
+    """Whether a job is not running, and was submitted with site settings that have changed."""
     if tracked.status.state is JobState.RUNNING or tracked.shared or not tracked.works:
         return False
     return state.has_other_settings(tracked.job)

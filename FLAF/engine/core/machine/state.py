@@ -1,4 +1,4 @@
-"""What the driver knows, and the moves of a unit from one phase to the next."""
+"""The driver's state during a run, and how a unit moves from one phase to the next."""
 
 from __future__ import annotations
 
@@ -36,18 +36,18 @@ FINAL = (Phase.DONE, Phase.FAILED, Phase.BLOCKED)
 
 @dataclass(eq=False, slots=True)
 class TrackedUnit:
-    """A unit that this run has to make."""
+    """A unit that this run has to make, with its progress so far."""
 
     unit: Unit
     attempt: Attempt
     phase: Phase = Phase.WAITING
     waits_for: int = 0
-    #: The length of the longest chain of work before it.
+    #: The length of the longest chain of units that have to be made before this one.
     depth: int = 0
-    #: Each with whether it needs this unit's outputs, or only comes after it.
+    #: The units that wait for this one, each with True if it also reads this one's outputs.
     dependents: list[tuple[TrackedUnit, bool]] = field(default_factory=list)
     failure: Failure | None = None
-    #: How often a worker has asked to be sent something that the unit's code reads.
+    #: How often the unit was resent because its job lacked something that the code reads.
     requests: int = 0
     #: The upstream unit that failed for good.
     blocked_by: UnitId | None = None
@@ -61,19 +61,19 @@ class TrackedJob:
     batch: bool
     #: The units whose outcome in this job is still open.
     works: list[TrackedUnit]
-    #: It also holds units that this run knows nothing of, and so cannot confirm.
+    #: Whether the job also holds units outside this run, whose outputs this run cannot check.
     shared: bool = False
-    #: An earlier driver submitted it, and this one has not yet seen it in the queue.
+    #: Whether an earlier driver submitted the job, and this driver has not yet polled it.
     unpolled: bool = False
-    #: It had already exited with 0 when this driver first heard of it.
+    #: Whether an earlier driver's job had already exited with 0 when it was first polled.
     found_finished: bool = False
-    #: Its units that needed no more work when it was adopted. Only their log is still read.
+    #: The units of an earlier driver's job that this run need not make. Only their log is read.
     made: list[Unit] = field(default_factory=list)
     #: A job counts as queued until its back end has been asked.
     status: JobStatus = field(default_factory=lambda: JobStatus(JobState.IDLE))
     done: list[UnitId] = field(default_factory=list)
     failed: dict[UnitId, Failure] = field(default_factory=dict)
-    #: An earlier driver submitted it.
+    #: Whether an earlier driver submitted the job.
     adopted: bool = False
 
     @property
@@ -94,20 +94,18 @@ class StageState:
     ready: ReadyUnits
     counts: Counter[Phase] = field(default_factory=Counter)
     ready_since: float | None = None
-    #: For the rate and the time left: since when it runs, and how much of it is done.
+    #: For the display: when the first job was submitted, and the total and finished `Unit.size`.
     started_at: float | None = None
     size: float = 0.0
     size_done: float = 0.0
     events: int = 0
-    #: Jobs that earlier drivers ran, and those of them whose outputs are not on storage.
+    #: How many jobs earlier drivers ran, and how many of these have lost their outputs.
     earlier_jobs: int = 0
     lost_jobs: int = 0
 
 
 @dataclass(eq=False)
 class BackendState:
-    """The driver's state for one back end."""
-
     batch: bool
     cap: int
     #: None for a back end that takes each job by itself.
@@ -120,7 +118,7 @@ class BackendState:
     submission_size: int = 500
     #: Jobs per round, once the back end has refused some as too many. Each success raises it.
     allowance: int | None = None
-    #: The last round sent fewer jobs than may fit, so even a driver that does not poll goes on.
+    #: Whether `allowance` has held jobs back. Then even a driver that does not poll goes on.
     has_more: bool = False
     next_poll: float = 0.0
     next_submit: float = 0.0
@@ -142,9 +140,9 @@ class State:
     branch_of: Callable[[UnitId], int]
     timeouts: Timeouts = field(default_factory=Timeouts)
     keep_going: bool = True
-    #: How the tokens of a step and era begin. It finds live jobs whose records were deleted.
+    #: Gives the start of all job tokens of a step and era, to find jobs whose record was deleted.
     token_prefix: Callable[[str, str], str] = lambda step, era: ""
-    #: Units whose earlier outputs are fresh, so that only the worker can say if they were remade.
+    #: Units that --force reruns. Their old outputs look fresh, so only the log can show success.
     forced: Collection[UnitId] = ()
     #: Units whose first attempt restores their deleted outputs. A retry makes them as usual.
     restorable: Collection[UnitId] = ()
@@ -165,7 +163,7 @@ class State:
     stopped: str = ""
     #: Nothing more is submitted, and live jobs are seen to their end.
     draining: bool = False
-    #: Why jobs were refused. It stops the run once they have all left the job files.
+    #: Why the back end refused jobs. The run stops once no refused job is left in the job files.
     refusal: str = ""
     #: The messages that are shown only once in a run, and have been.
     said: set[str] = field(default_factory=set)
@@ -235,12 +233,12 @@ class State:
         work.phase = phase
 
     def reconsider(self, work: TrackedUnit) -> None:
-        """Makes a unit that is in no job ready, waiting or blocked, by its upstream units."""
+        """Moves a unit that is in no job to ready, waiting or blocked, as its inputs dictate."""
         if final := self._advance(work):
             self.settle(work, final)
 
     def _advance(self, work: TrackedUnit) -> Phase | None:
-        """Makes a unit waiting or ready, or else returns the final phase that it is to get."""
+        """Moves a unit to waiting or ready. If it is to end instead, returns its final phase."""
         if work.blocked_by:
             return Phase.BLOCKED
         if work.waits_for:
@@ -289,7 +287,7 @@ class State:
             )
 
     def touch(self, job: Job) -> None:
-        """Marks a job's file as out of date."""
+        """Marks the file that records this job as needing to be saved."""
         self.unsaved.add(job.job_file)
 
     def saves(self) -> list[Save]:
@@ -304,7 +302,6 @@ class State:
         return [Save(*key, jobs) for key, jobs in files.items()]
 
     def awaited(self, tracked: TrackedJob) -> bool:
-        """Whether the driver waits for this job."""
         return bool(tracked.works) and self.stages[tracked.job.stage].policy.poll
 
     @property

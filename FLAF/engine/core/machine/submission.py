@@ -1,4 +1,4 @@
-"""Turns ready units into jobs, and takes the answers to their submission."""
+"""Packs ready units into jobs, and handles the back end's answer to each submission."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ from FLAF.engine.core.packing import memory_limit, runtime_limit
 
 #: The phases from which a unit may yet become ready.
 _MAY_BECOME_READY = (Phase.WAITING, Phase.BACKOFF, *IN_A_JOB)
-#: The share of the cap on jobs that must be free before the next wave of groups.
+#: A back end with groups, such as CRAB, gets more jobs only once this share of its cap is free.
 _FREE_SHARE = 0.2
 
 
@@ -76,7 +76,7 @@ def submit_ready(state: State, now: float) -> list[Submit]:
 
 
 def _is_wave_due(backend: BackendState, stage: StageState, room: int, waited: float) -> bool:
-    """Says whether a stage's ready units should go now, while other work is still under way."""
+    """Whether to submit a stage's ready units now, and not wait to send a larger group later."""
     if backend.grouping is None or not stage.policy.poll:
         return True
     if room < _FREE_SHARE * backend.cap:
@@ -136,7 +136,6 @@ def submitted(state: State, event: Submitted) -> list[Action]:
 
 
 def note_accepted(state: State, tracked: TrackedJob, job_id: str) -> None:
-    """Notes that the back end has accepted a job."""
     tracked.job.job_id = job_id
     state.backends[tracked.job.backend].refusing_since = None
     if tracked.batch:
