@@ -1,4 +1,8 @@
-"""Units and what they depend on. A unit points at its upstream units, so there is no cycle."""
+"""Units and what they depend on. A unit points at its upstream units, so there is no cycle.
+
+A unit is the smallest piece of work, such as one step on one input file. Its fingerprint is a hash
+of its code, settings and inputs: an output is stale if it was made with another fingerprint.
+"""
 
 from __future__ import annotations
 

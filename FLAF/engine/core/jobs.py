@@ -82,6 +82,7 @@ class Outcome:
 
     @property
     def succeeded(self) -> bool:
+        """Whether the unit ended without an error. It is true for a skipped unit too."""
         return self.seconds is not None and not self.cause
 
 

@@ -9,7 +9,7 @@ from FLAF.engine.storage.local import write_atomically
 from FLAF.errors import RunStopped
 
 BRANCHES_FORMAT = 1
-_OURS, _GIVEN = "branches.table", "given_branches.table"
+_TABLE_FILE, _GIVEN_FILE = "branches.table", "given_branches.table"
 _Table = dict[tuple[str, ...], int]
 
 
@@ -51,12 +51,12 @@ class BranchTable:
         for unit, number in self.given.items():
             given.setdefault(unit[:2], {})[unit[2:]] = number
         for stage, table in given.items():
-            path = self._path(stage).with_name(_GIVEN)
+            path = self._path(stage).with_name(_GIVEN_FILE)
             rows = [(*name, number) for name, number in (_read_given(path) | table).items()]
             write_atomically(path, encode(BRANCHES_FORMAT, {"units": rows}))
 
     def _path(self, stage: tuple[str, str]) -> Path:
-        return self._workspace.job_folder(*stage) / _OURS
+        return self._workspace.job_folder(*stage) / _TABLE_FILE
 
 
 def saved_numbers(workspace: Workspace, stages: Iterable[tuple[str, str]]) -> dict[UnitId, int]:
@@ -64,7 +64,7 @@ def saved_numbers(workspace: Workspace, stages: Iterable[tuple[str, str]]) -> di
     numbers: dict[UnitId, int] = {}
     for stage in stages:
         folder = workspace.job_folder(*stage)
-        table = _read(folder / _OURS) | _read_given(folder / _GIVEN)
+        table = _read(folder / _TABLE_FILE) | _read_given(folder / _GIVEN_FILE)
         numbers |= {UnitId(*stage, *name): number for name, number in table.items()}
     return numbers
 

@@ -54,10 +54,10 @@ def read_receipt(place: Place) -> Receipt:
     advice = "Delete it to redo its unit."
     with decoded(data, RECEIPT_FORMAT, f"The receipt {place}", advice) as found:
         here = place.folder.path
-        home = found.get("folder", here)
+        origin = found.get("folder", here)
         outputs = tuple(
             PublishedFile(
-                Place(tuple(out.get("roots", place.roots)), _moved(out["path"], home, here)),
+                Place(tuple(out.get("roots", place.roots)), _moved(out["path"], origin, here)),
                 out["size"],
                 out["adler32"],
             )
@@ -73,15 +73,15 @@ def read_receipt(place: Place) -> Receipt:
             found["facts"],
             found.get("software", {}),
             found.get("reads", ""),
-            home != here,
+            origin != here,
         )
 
 
-def _moved(path: str, home: str, here: str) -> str:
+def _moved(path: str, origin: str, here: str) -> str:
     """Point a copied receipt at the copied outputs, so that a rerun never removes the originals."""
-    if home == here:
+    if origin == here:
         return path
-    old, new, parts = (list(filter(None, text.split("/"))) for text in (home, here, path))
+    old, new, parts = (list(filter(None, text.split("/"))) for text in (origin, here, path))
     while old and new and old[-1] == new[-1]:
         del old[-1], new[-1]
     return "/".join(new + parts[len(old) :]) if parts[: len(old)] == old else path

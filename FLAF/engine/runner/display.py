@@ -101,7 +101,7 @@ class Display:
         running: Counter[Stage] = Counter()
         for tracked in state.jobs.values():
             if not tracked.batch or tracked.status.state not in (JobState.IDLE, JobState.HELD):
-                running[tracked.job.stage] += len(tracked.works)
+                running[tracked.job.stage] += len(tracked.open_units)
         for key, stage in state.stages.items():
             counts, size_done = stage.counts, stage.size_done
             left = sum(count for phase, count in counts.items() if phase not in FINAL)

@@ -28,17 +28,17 @@ def disposable(assignment: Assignment, units: Iterable[Unit]) -> list[Unit]:
 
 
 def readers_of(
-    assignment: Assignment, works: Iterable[TrackedUnit]
+    assignment: Assignment, tracked_units: Iterable[TrackedUnit]
 ) -> dict[UnitId, list[TrackedUnit]]:
     """Return, for each unit that this run may delete, the units that still have to read it.
 
     Besides its `consumers`, these may be units of a YAML step, or fresh units that --force reruns.
     """
     readers: dict[UnitId, list[TrackedUnit]] = {}
-    for work in works if assignment.options.dispose else ():
-        for need in work.unit.needs:
+    for tracked_unit in tracked_units if assignment.options.dispose else ():
+        for need in tracked_unit.unit.needs:
             if need.intermediates:
-                readers.setdefault(need.id, []).append(work)
+                readers.setdefault(need.id, []).append(tracked_unit)
     return readers
 
 
@@ -49,7 +49,7 @@ def dispose(
     say: Callable[[str], None],
 ) -> None:
     """Delete the intermediate outputs that no unit still has to read. Their receipts stay."""
-    read = (u for u in units if all(work.phase is Phase.DONE for work in readers.get(u.id, ())))
+    read = (u for u in units if all(one.phase is Phase.DONE for one in readers.get(u.id, ())))
     spent = disposable(assignment, read)
     record_removal(assignment.records.workspace, (unit.id for unit in spent))
     try:

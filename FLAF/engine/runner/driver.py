@@ -1,4 +1,7 @@
-"""Drives one run: finds the work, checks that it is safe to start, and loops until it is done."""
+"""Drives one run: finds the work, checks that it is safe to start, and loops until it is done.
+
+The driver is the process on the submit host that submits the jobs and follows them.
+"""
 
 import time
 import uuid
@@ -41,6 +44,7 @@ class Workload:
     """The units that a run still has to make, and the batch jobs that earlier runs have left."""
 
     def __init__(self, assignment: Assignment) -> None:
+        """Raises RunStopped if storage is down, or job files or borrowed inputs are unusable."""
         self._assignment = assignment
         self.own_jobs, self.other_jobs = _batch_jobs(assignment)
         self.backlog = backlog_of(assignment, self.own_jobs)
@@ -96,7 +100,7 @@ class Run:
                     state.stopped, self.interrupted = "Interrupted.", True
                 finally:
                     self.stopped = state.stopped
-                    self.live_jobs = sum(t.batch and bool(t.works) for t in state.jobs.values())
+                    self.live_jobs = sum(1 for t in state.jobs.values() if t.batch and t.open_units)
                 self._check_reads()
 
     def _check_reads(self) -> None:
@@ -113,17 +117,17 @@ class Run:
 
     def _has_work(self) -> bool:
         """Checks for work without the lease, so that a run with nothing to do changes nothing."""
-        assignment, left = self.assignment, Workload(self.assignment)
+        assignment, workload = self.assignment, Workload(self.assignment)
         units = assignment.units.values()
-        return bool(left.own_jobs or left.backlog.todo or disposable(assignment, units))
+        return bool(workload.own_jobs or workload.backlog.todo or disposable(assignment, units))
 
     def _start(self, display: Display) -> tuple[State, dict[UnitId, Backup]]:
         """Runs the safety checks, writes the files that jobs need, and returns the first state."""
         if self.assignment.options.ignore_submission:
             _forget(self.assignment, display)
-        left, backups = self._settle_stale_units()
+        workload, backups = self._settle_stale_units()
         self._mention_accepted(display)
-        assignment, backlog, policies = self.assignment, left.backlog, left.policies
+        assignment, backlog, policies = self.assignment, workload.backlog, workload.policies
         records, options = assignment.records, assignment.options
 
         histories = {
@@ -131,10 +135,10 @@ class Run:
             for stage, policy in policies.items()
             if policy.batch and not options.ignore_submission
         }
-        earlier = count_lost(assignment, backlog, histories, left.own_jobs)
+        earlier = count_lost(assignment, backlog, histories, workload.own_jobs)
         refuse_to_replace_foreign(assignment, backlog)
         require_writable(backlog)
-        names = {p.backend for p in policies.values()} | {job.backend for job in left.own_jobs}
+        names = {p.backend for p in policies.values()} | {job.backend for job in workload.own_jobs}
         backends = {name: _backend_state(assignment, name, policies) for name in sorted(names)}
         assignment.preflight(backlog.todo, display.say)
         _prepare(assignment, backlog)
@@ -142,18 +146,18 @@ class Run:
             started_at=time.time(),
             run_id=uuid.uuid4().hex[:12],
             backends=backends,
-            costs=left.costs,
+            costs=workload.costs,
             branch_of=records.branches.number,
             timeouts=options.timeouts,
             keep_going=options.keep_going,
             token_prefix=records.workspace.token_prefix,
             forced=backlog.forced,
             restorable=backups,
-            other_jobs=left.other_jobs,
+            other_jobs=workload.other_jobs,
         )
         retries = {name: a for one in histories.values() for name, a in one.retries.items()}
         todo = with_backups_spared(backlog.todo, backups)
-        state.load(todo, policies, left.own_jobs, assignment.units, retries)
+        state.load(todo, policies, workload.own_jobs, assignment.units, retries)
         for stage, counted in earlier.items():
             state.stages[stage].earlier_jobs += counted.finished
             state.stages[stage].lost_jobs = counted.lost
@@ -165,8 +169,8 @@ class Run:
         while True:
             assignment, records = self.assignment, self.assignment.records
             records.listings.forget()  # another driver may have worked until the lease was taken
-            left = Workload(assignment)
-            backlog, policies, costs = left.backlog, left.policies, left.costs
+            workload = Workload(assignment)
+            backlog, policies, costs = workload.backlog, workload.policies, workload.costs
             options = replace(assignment.options, accept_stale=may_accept)
             backups = find_backups(assignment, backlog)
             if lapsed := [unit.id for unit in backlog.todo if unit.id in records.accepted.applied]:
@@ -177,7 +181,7 @@ class Run:
                 records.accepted.record(kept)
                 may_accept = False
             else:
-                return left, backups
+                return workload, backups
             self.assignment = self.plan()
 
     def _follow(self, shell: Shell, state: State, display: Display) -> Iterator[TrackedUnit]:
@@ -188,11 +192,11 @@ class Run:
         with closing(shell.rounds()) as rounds:
             for _ in rounds:
                 news, seen = state.settled[seen:], len(state.settled)
-                done = (work.unit for work in news if work.phase is Phase.DONE)
+                done = (one.unit for one in news if one.phase is Phase.DONE)
                 used = (need for unit in done for need in unit.needs)
                 dispose(assignment, used, readers, display.say)
                 display.update(state)
-                yield from (work for work in news if not work.unit.is_barrier)
+                yield from (one for one in news if not one.unit.is_barrier)
 
     def _mention_accepted(self, display: Display) -> None:
         records = self.assignment.records

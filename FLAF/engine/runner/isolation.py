@@ -10,7 +10,6 @@ from pathlib import Path
 from types import ModuleType
 
 from FLAF import search_path
-from FLAF.engine.core.graph import Reads
 from FLAF.engine.records.manifest import READS, Manifest, SubmitHost, UnitSpec
 from FLAF.engine.runner.context import Context
 from FLAF.engine.storage.digests import DigestCache
@@ -106,12 +105,12 @@ def _reusable(code: str, spec: UnitSpec) -> _LoadedCode:
 def _observed(
     context: Context, manifest: Manifest, loaded: _LoadedCode, importer: Importer
 ) -> Iterator[None]:
-    reads, expected = context.spec.reads, context.spec.expected
-    if reads is None or expected is None:
+    reads, submit_host = context.spec.reads, context.spec.expected
+    if reads is None or submit_host is None:
         yield
         return
-    observer = context.observer = _observer(context, manifest, reads, expected, loaded.so_far)
-    with _variables(expected, loaded.so_far):
+    observer = context.observer = _observer(context, manifest, loaded.so_far)
+    with _variables(submit_host, loaded.so_far):
         try:
             with hooks.observing(observer, importer.patches()):
                 yield
@@ -131,16 +130,16 @@ def _observed(
         loaded.recorded |= new
 
 
-def _observer(
-    context: Context, manifest: Manifest, reads: Reads, expected: SubmitHost, so_far: ProcessReads
-) -> Observer:
+def _observer(context: Context, manifest: Manifest, so_far: ProcessReads) -> Observer:
+    reads, submit_host = context.spec.reads, context.spec.expected
+    assert reads is not None and submit_host is not None
     snapshot, spec = str(context.snapshot or context.scratch), context.spec
     # A bundle job sees nothing of the submit host but its bundles, and the copies that it is sent.
     in_bundle = manifest.is_copied
     analysis = os.environ.get("ANALYSIS_PATH", "") if in_bundle else manifest.analysis
     host = Host(
         (analysis or manifest.analysis, *reads.folders),
-        _environment(expected, in_bundle),
+        _environment(submit_host, in_bundle),
         manifest.dependencies,
         _digests,
     )
@@ -154,31 +153,28 @@ def _observer(
         so_far.folders,
         so_far.links,
     )
-    return Observer(host, expected, folders, so_far)
+    return Observer(host, submit_host, folders, so_far)
 
 
 @lru_cache(maxsize=8)
-def _sent_values(expected: SubmitHost) -> dict[str, str]:
-    values = variables.decrypt(expected.values) if expected.values else {}
+def _sent_values(submit_host: SubmitHost) -> dict[str, str]:
+    values = variables.decrypt(submit_host.values) if submit_host.values else {}
     if variables.CORRECTIONS_PATH in os.environ:  # a site may have the folder in another place
         values.pop(variables.CORRECTIONS_PATH, None)
     return values
 
 
 @lru_cache(maxsize=8)
-def _environment(expected: SubmitHost, in_bundle: bool) -> dict[str, str]:
+def _environment(submit_host: SubmitHost, in_bundle: bool) -> dict[str, str]:
     """Returns the job's environment variables, as they are before the code has set any."""
-    return {
-        **os.environ,
-        **_sent_values(expected),
-        **({} if in_bundle else {"HOME": expected.home}),
-    }
+    home = {} if in_bundle else {"HOME": submit_host.home}
+    return {**os.environ, **_sent_values(submit_host), **home}
 
 
 @contextmanager
-def _variables(expected: SubmitHost, so_far: ProcessReads) -> Iterator[None]:
+def _variables(submit_host: SubmitHost, so_far: ProcessReads) -> Iterator[None]:
     """Within the block, sets the variables that the driver sent, and those the code set earlier."""
-    values = _sent_values(expected)
+    values = _sent_values(submit_host)
     so_far.replaced = {name: os.environ.get(name) for name in {*values, *so_far.assigned}}
     _assign({**values, **so_far.assigned})
     try:

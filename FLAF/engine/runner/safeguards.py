@@ -86,7 +86,7 @@ def count_lost(
     live: Sequence[Job],
 ) -> dict[Stage, EarlierJobs]:
     """Counts earlier runs' finished jobs, and those that lost outputs. Raises if too many did."""
-    held = {name for job in live for name in job.units}
+    in_jobs = {name for job in live for name in job.units}
     counts = {}
     for stage, history in histories.items():
         finished = {j.token for j in history.made_by.values() if j.backend in BATCH_BACKENDS}
@@ -94,7 +94,7 @@ def count_lost(
             job.token
             for name, job in history.made_by.items()
             if name in backlog.verdicts
-            and name not in held
+            and name not in in_jobs
             and backlog.verdicts[name].state is Freshness.MISSING
             and job.units[name].fingerprint == assignment.units[name].fingerprint
         }

@@ -220,5 +220,5 @@ def spec_of(unit: Unit, listings: ListingCache, reads: ReadLog | None = None) ->
         snapshot=recipe.code.snapshot if recipe.code else None,
         files=recipe.code.files if recipe.code else {},
         reads=recipe.reads,
-        expected=reads.expected(recipe.reads) if reads and recipe.reads else None,
+        expected=reads.submit_host(recipe.reads) if reads and recipe.reads else None,
     )

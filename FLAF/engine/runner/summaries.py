@@ -20,12 +20,12 @@ _MESSAGES_PER_CAUSE = 5
 
 def forecast(assignment: Assignment) -> str:
     """Returns the table of --dry-run: the jobs that each stage would submit, and their cost."""
-    left = Workload(assignment)
-    live, policies, costs = left.own_jobs, left.policies, left.costs
-    held = {name for job in live for name in job.units}
+    workload = Workload(assignment)
+    live, policies, costs = workload.own_jobs, workload.policies, workload.costs
+    in_jobs = {name for job in live for name in job.units}
     stages: dict[Stage, list[Unit]] = {}
-    for unit in left.backlog.todo:
-        if unit.recipe and unit.id not in held:
+    for unit in workload.backlog.todo:
+        if unit.recipe and unit.id not in in_jobs:
             stages.setdefault(unit.id[:2], []).append(unit)
 
     rows, all_jobs, all_hours = [_HEAD], 0, 0.0
@@ -47,7 +47,7 @@ def forecast(assignment: Assignment) -> str:
     lines = aligned(rows) if stages else []
     lines.append(f"{all_jobs} jobs would be submitted, for about {all_hours:.3g} CPU hours.")
     if live:
-        lines.append(f"{len(live)} jobs of an earlier run hold {len(held)} further units.")
+        lines.append(f"{len(live)} jobs of an earlier run hold {len(in_jobs)} further units.")
     return "\n".join(lines)
 
 
@@ -85,36 +85,36 @@ def conclude(run: Run, *, tolerance: float = 0.0, acceptance: float = 1.0) -> st
         outputs = (listings.verdict(u).outputs if u.anchor else u.outputs[:1] for u in targets)
         folders = {str(place.folder) for places in outputs for place in places}
         lines += [f"The results are in {_common_folder(folders)}"] if folders else []
-    failed = any(work.phase is Phase.FAILED for work in run.works.values())
+    failed = any(one.phase is Phase.FAILED for one in run.works.values())
     cut_short = pending and failed and not run.assignment.options.keep_going
     if run.stopped or cut_short or not excused:
         raise RunStopped("\n".join(lines))
     return "\n".join(lines)
 
 
-def failure_summary(works: Iterable[TrackedUnit]) -> list[str]:
+def failure_summary(tracked_units: Iterable[TrackedUnit]) -> list[str]:
     """Returns lines that list the failed units by cause and message, and the units they block."""
     causes: dict[str, dict[str, list[TrackedUnit]]] = {}
     #: By the step that failed: each blocked unit, and the failed unit that it needs.
     blocked: dict[str, dict[UnitId, UnitId]] = {}
-    for work in works:
-        if work.phase is Phase.FAILED and work.failure:
-            messages = causes.setdefault(work.failure.cause, {})
-            messages.setdefault(work.failure.message, []).append(work)
-        elif work.phase is Phase.BLOCKED and work.blocked_by and not work.unit.is_barrier:
-            blocked.setdefault(work.blocked_by.step, {})[work.unit.id] = work.blocked_by
+    for tracked in tracked_units:
+        if tracked.phase is Phase.FAILED and tracked.failure:
+            messages = causes.setdefault(tracked.failure.cause, {})
+            messages.setdefault(tracked.failure.message, []).append(tracked)
+        elif tracked.phase is Phase.BLOCKED and tracked.blocked_by and not tracked.unit.is_barrier:
+            blocked.setdefault(tracked.blocked_by.step, {})[tracked.unit.id] = tracked.blocked_by
 
     lines = []
     for cause, messages in causes.items():
         count = sum(map(len, messages.values()))
         lines.append(f"Failed ({cause}): {counted(count, 'unit')}")
         for message, failed in list(messages.items())[:_MESSAGES_PER_CAUSE]:
-            lines += [f"  {_some(work.unit.id for work in failed)}:", indent(message, "    ")]
+            lines += [f"  {_some(one.unit.id for one in failed)}:", indent(message, "    ")]
             if (failure := failed[0].failure) and failure.log:
                 lines.append(f"    Log: {failure.log}")
         if len(messages) > _MESSAGES_PER_CAUSE:
             lines.append(f"  `flaf logs` has {len(messages) - _MESSAGES_PER_CAUSE} more messages.")
-    lines += [f"Blocked: {_some(held)}, by {_some(held.values())}" for held in blocked.values()]
+    lines += [f"Blocked: {_some(ids)}, by {_some(ids.values())}" for ids in blocked.values()]
     return lines
 
 

@@ -52,7 +52,7 @@ def run_job(manifest: Manifest, log: TextIO) -> int:
 
 
 def run_logged(manifest: Manifest, log: Path) -> int:
-    """Runs a job and appends its log to a file, for back ends that start no job script."""
+    """Runs a job and appends its log to a file, for back ends that are no batch system."""
     log.parent.mkdir(parents=True, exist_ok=True)
     with log.open("a", errors="backslashreplace") as file:
         return run_job(manifest, file)

@@ -64,7 +64,7 @@ class CodeLibrary:
         return self._programs[definition]
 
     def module(self, path: Path, top: Path, planning: frozenset[str]) -> Program:
-        """Like `program`, for a module imported from the folder `top`. `parse` has `planning`."""
+        """Like `program`, for a module imported from the folder `top`. See also `parse`."""
         modules = imported_modules(path, top, self._read)
         return Program(modules, tuple(self._read(file, planning) for file in modules.values()))
 

@@ -72,12 +72,13 @@ class Observer:
     """Follows one unit. The hooks call it for each read that the analyst's code makes."""
 
     def __init__(
-        self, host: Host, expected: SubmitHost, folders: UnitFolders, so_far: ProcessReads
+        self, host: Host, submit_host: SubmitHost, folders: UnitFolders, so_far: ProcessReads
     ) -> None:
+        # `host` is the machine that runs the unit. `so_far` is shared by the units of a process.
         self.host, self.folders, self.so_far = host, folders, so_far
-        self._expected = expected
+        self._submit_host = submit_host
         self._pid = os.getpid()
-        self._is_remote = expected.process != digest(variables.KEY)
+        self._is_remote = submit_host.process != digest(variables.KEY)
         #: This unit's reads, each with its state and, for a file or folder, where it is.
         self._reads: dict[str, tuple[str, str | None]] = {}
         #: Paths that are not recorded: those that the unit wrote, and those given to `cover`.
@@ -169,8 +170,8 @@ class Observer:
             self.so_far.movable[_MOVABLE[name]] = os.path.normpath(value)
         if of_the_host or reader.package:
             return
-        is_set = name in self._expected.set_variables or name in os.environ
-        if self._is_remote and is_set and VARIABLE + name not in self._expected.states:
+        is_set = name in self._submit_host.set_variables or name in os.environ
+        if self._is_remote and is_set and VARIABLE + name not in self._submit_host.states:
             self._ask_driver(VARIABLE + name)
         self._note(VARIABLE + name, reader, None)
 
@@ -188,7 +189,7 @@ class Observer:
         name = PACKAGE + top
         if name in self.so_far.states:
             return
-        if self.folders.copies and not found and name not in self._expected.states:
+        if self.folders.copies and not found and name not in self._submit_host.states:
             self._ask_driver(name)
         self._note(name, Reader(on_import=True), None)
 
@@ -232,7 +233,7 @@ class Observer:
         state = self.host.state(name, location)
         if self.so_far.states.get(name, state) != state:
             self._refuse(name, "has changed since the run started. Run again.")
-        if self._expected.states.get(name, state) != state:
+        if self._submit_host.states.get(name, state) != state:
             self._refuse(name, self._difference(name, state))
         self._reads[name] = (state, location)
         self.so_far.by_functions |= not reader.on_import
@@ -259,7 +260,7 @@ class Observer:
         if not self._is_remote:
             return "has changed since the run started. Run again."
         variable = name.removeprefix(VARIABLE)
-        if name.startswith(VARIABLE) and self._expected.states[name] == ABSENT:
+        if name.startswith(VARIABLE) and self._submit_host.states[name] == ABSENT:
             return f"is set in the job only. Add `export {variable}=...` before you start the run."
         if name.startswith(VARIABLE):
             return (
@@ -304,7 +305,7 @@ class Observer:
         location = self.host.locate(path) if named is None or path[0] == "$" else named
         if not self.folders.copies:
             return location
-        if name in self._expected.states:
+        if name in self._submit_host.states:
             copy = os.path.normpath(f"{self.folders.copies}/{copy_name(path)}")
             return copy if os.path.lexists(copy) else location
         # A bundle holds only part of a folder, and the worker's home is not the user's.

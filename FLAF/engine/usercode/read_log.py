@@ -54,7 +54,7 @@ class ReadLog:
         self._listed: dict[Place, dict[str, set[str]]] = {}
         #: By `Reads.code`, the state of every read that the code is known to make.
         self._states: dict[str, dict[str, str]] = defaultdict(dict)
-        self._expected: dict[str, SubmitHost] = {}
+        self._submit_hosts: dict[str, SubmitHost] = {}
         self._unsaved = False
         #: Whether storage has failed to list the records, so that some may be unknown.
         self.is_incomplete = False
@@ -89,16 +89,16 @@ class ReadLog:
             folders = (str(self._workspace.root), *reads.folders)
             host = Host(folders, self._environment, dependencies(), self._digests)
             states |= {name: host.state(name) for name in sorted(new)}
-            self._expected.pop(reads.code, None)
+            self._submit_hosts.pop(reads.code, None)
         return {name: states[name] for name in wanted}
 
-    def expected(self, reads: Reads) -> SubmitHost:
+    def submit_host(self, reads: Reads) -> SubmitHost:
         """Returns what a job of a recipe is told about the submit host."""
-        if reads.code not in self._expected:
+        if reads.code not in self._submit_hosts:
             states = dict(self._states[reads.code])
             read = {variable_of(name) for name in states} - {"HOME"}
             values = {name: self._environment[name] for name in read & self._environment.keys()}
-            self._expected[reads.code] = SubmitHost(
+            self._submit_hosts[reads.code] = SubmitHost(
                 run=self._run,
                 process=digest(variables.KEY),
                 home=self._environment.get("HOME", ""),
@@ -106,7 +106,7 @@ class ReadLog:
                 set_variables=frozenset(self._environment),
                 values=variables.encrypt(values) if values else b"",
             )
-        return self._expected[reads.code]
+        return self._submit_hosts[reads.code]
 
     def carry_over(self, reads: Reads, old_key: str) -> None:
         """Records an older recipe's reads for the new one, whose stale outputs were accepted."""

@@ -32,7 +32,7 @@ def checked(state: State, event: Checked) -> list[Action]:
     retired = []
     for tracked in jobs:
         actions += _take_successes(state, tracked, event)
-        verdicts = (event.verdicts[work.unit.id] for work in tracked.works)
+        verdicts = (event.verdicts[one.unit.id] for one in tracked.open_units)
         if unknown := next((v for v in verdicts if v.state is Freshness.UNKNOWN), None):
             actions += _wait_for_storage(state, tracked.job, unknown.reason, event.now)
             continue
@@ -51,9 +51,9 @@ def checked(state: State, event: Checked) -> list[Action]:
 
 def _ended(tracked: TrackedJob) -> EndedJob:
     retries = {
-        work.unit.id: work.attempt
-        for work in tracked.works
-        if tracked.batch and work.attempt.failures and work.phase not in FINAL
+        one.unit.id: one.attempt
+        for one in tracked.open_units
+        if tracked.batch and one.attempt.failures and one.phase not in FINAL
     }
     return EndedJob(tracked.job, tracked.status, tracked.done, tracked.failed, retries)
 
@@ -87,7 +87,7 @@ def _all_failures_logged(tracked: TrackedJob) -> bool:
 
     It is false for a job that also holds units outside this run, whose outputs may yet appear.
     """
-    outcomes = (tracked.status.outcomes.get(work.unit.id) for work in tracked.works)
+    outcomes = (tracked.status.outcomes.get(one.unit.id) for one in tracked.open_units)
     return not tracked.shared and all(outcome and outcome.cause for outcome in outcomes)
 
 
@@ -98,9 +98,9 @@ def _stop_if_outputs_were_lost(state: State, jobs: list[TrackedJob], event: Chec
         if tracked.found_finished
         and _past_grace(state, tracked, event.asked_at)
         and any(
-            event.verdicts[work.unit.id].state in (Freshness.MISSING, Freshness.STALE)
-            and tracked.job.makes(work.unit)
-            for work in tracked.works
+            event.verdicts[one.unit.id].state in (Freshness.MISSING, Freshness.STALE)
+            and tracked.job.makes(one.unit)
+            for one in tracked.open_units
         )
     )
     for key, count in lost.items():
@@ -111,18 +111,18 @@ def _stop_if_outputs_were_lost(state: State, jobs: list[TrackedJob], event: Chec
 
 def _take_successes(state: State, tracked: TrackedJob, event: Checked) -> list[Action]:
     actions: list[Action] = []
-    for work in tracked.works:
-        outcome = tracked.status.outcomes.get(work.unit.id)
+    for tracked_unit in tracked.open_units:
+        outcome = tracked.status.outcomes.get(tracked_unit.unit.id)
         # `consumed` is not enough: the unit was run because something has to read its outputs.
-        fresh = event.verdicts[work.unit.id].state is Freshness.FRESH
-        if fresh and (work.unit.id not in state.forced or (outcome and outcome.succeeded)):
-            tracked.done.append(work.unit.id)
-            state.settle(work, Phase.DONE)
-            stage = state.stage_of(work)
-            stage.size_done += work.unit.size
+        fresh = event.verdicts[tracked_unit.unit.id].state is Freshness.FRESH
+        if fresh and (tracked_unit.unit.id not in state.forced or (outcome and outcome.succeeded)):
+            tracked.done.append(tracked_unit.unit.id)
+            state.settle(tracked_unit, Phase.DONE)
+            stage = state.stage_of(tracked_unit)
+            stage.size_done += tracked_unit.unit.size
             stage.events += outcome.events if outcome else 0
-            actions += _take_measurements(state, tracked, work.unit)
-    tracked.works = [work for work in tracked.works if work.phase is not Phase.DONE]
+            actions += _take_measurements(state, tracked, tracked_unit.unit)
+    tracked.open_units = [one for one in tracked.open_units if one.phase is not Phase.DONE]
     return actions
 
 
@@ -138,15 +138,16 @@ def _wait_for_storage(state: State, job: Job, error: str, now: float) -> list[Ac
 def _release(state: State, tracked: TrackedJob, now: float) -> list[Action]:
     """Forgets the job, and retries or gives up the units that it left undone."""
     actions: list[Action] = []
-    for work in tracked.works:
-        outcome = tracked.status.outcomes.get(work.unit.id)
-        if outcome and outcome.cause is Cause.UNKNOWN_READ and work.requests < _MAX_REQUESTS:
-            work.requests += 1
-            state.reconsider(work)
-        elif _is_at_fault(tracked, work, outcome):
-            actions += _fail(state, tracked, work, outcome, now)
+    for tracked_unit in tracked.open_units:
+        outcome = tracked.status.outcomes.get(tracked_unit.unit.id)
+        lacked_a_read = outcome and outcome.cause is Cause.UNKNOWN_READ
+        if lacked_a_read and tracked_unit.requests < _MAX_REQUESTS:
+            tracked_unit.requests += 1
+            state.reconsider(tracked_unit)
+        elif _is_at_fault(tracked, tracked_unit, outcome):
+            actions += _fail(state, tracked, tracked_unit, now)
         else:
-            state.reconsider(work)
+            state.reconsider(tracked_unit)
     for unit in tracked.made:
         actions += _take_measurements(state, tracked, unit)
     del state.jobs[tracked.job.token]
@@ -154,12 +155,12 @@ def _release(state: State, tracked: TrackedJob, now: float) -> list[Action]:
     return actions
 
 
-def _is_at_fault(tracked: TrackedJob, work: TrackedUnit, outcome: Outcome | None) -> bool:
+def _is_at_fault(tracked: TrackedJob, tracked_unit: TrackedUnit, outcome: Outcome | None) -> bool:
     """Whether the attempt counts against the unit's retries: it does if the unit started.
 
     If a job dies before any unit has started, it counts for all of them, so that every run ends.
     """
-    if not tracked.job.job_id or not tracked.job.makes(work.unit):
+    if not tracked.job.job_id or not tracked.job.makes(tracked_unit.unit):
         return False
     if tracked.refusal or tracked.job.reason == REPLACED:
         return False
@@ -168,7 +169,7 @@ def _is_at_fault(tracked: TrackedJob, work: TrackedUnit, outcome: Outcome | None
 
 
 def _take_measurements(state: State, tracked: TrackedJob, unit: Unit) -> list[Action]:
-    """Adds a finished unit's runtime to the cost model, and shows the notes that it left."""
+    """Adds a finished unit's runtime to the cost model, and shows the unit's notes to the user."""
     outcome = tracked.status.outcomes.get(unit.id)
     if outcome is None or outcome.seconds is None or outcome.cause or outcome.skipped:
         return []
@@ -179,38 +180,36 @@ def _take_measurements(state: State, tracked: TrackedJob, unit: Unit) -> list[Ac
     return [ShowMessage(note, unit.id) for note in outcome.notes]
 
 
-def _fail(
-    state: State, tracked: TrackedJob, work: TrackedUnit, outcome: Outcome | None, now: float
-) -> list[Action]:
+def _fail(state: State, tracked: TrackedJob, tracked_unit: TrackedUnit, now: float) -> list[Action]:
     """Counts a failed attempt, and then schedules a retry or gives the unit up."""
-    failure = work.failure = tracked.failed[work.unit.id] = _diagnose(tracked, outcome)
+    job, unit = tracked.job, tracked_unit.unit
+    outcome = tracked.status.outcomes.get(unit.id)
+    failure = tracked_unit.failure = tracked.failed[unit.id] = _diagnose(tracked, outcome)
     if failure.cause is Cause.RUNTIME and outcome and outcome.seconds is None:
         ran = (tracked.status.stopped_at or now) - outcome.started_at
-        state.costs.timed_out(work.unit, min(ran, tracked.job.runtime))
-    work.attempt = work.attempt._replace(
-        failures=work.attempt.failures + 1,
-        memory_failures=work.attempt.memory_failures + (failure.cause is Cause.MEMORY),
+        state.costs.timed_out(unit, min(ran, job.runtime))
+    attempt = tracked_unit.attempt = tracked_unit.attempt._replace(
+        failures=tracked_unit.attempt.failures + 1,
+        memory_failures=tracked_unit.attempt.memory_failures + (failure.cause is Cause.MEMORY),
         restores=False,
     )
 
-    policy = state.stage_of(work).policy
+    policy = state.stage_of(tracked_unit).policy
     # On a batch system an exception may be due to the node. Locally it would only recur.
     hopeless = failure.cause in (Cause.ANALYSIS, Cause.UNKNOWN_READ) or (
         failure.cause is Cause.EXCEPTION and not tracked.batch
     )
-    was_restoring = tracked.job.units[work.unit.id].restores
-    if not was_restoring and (hopeless or work.attempt.failures > policy.retries):
-        state.settle(work, Phase.FAILED)
+    was_restoring = job.units[unit.id].restores
+    if not was_restoring and (hopeless or attempt.failures > policy.retries):
+        state.settle(tracked_unit, Phase.FAILED)
         state.draining |= not state.keep_going
         return []
-    delay = min(policy.retry_delay * 2 ** min(work.attempt.failures - 1, 16), _MAX_RETRY_DELAY)
+    delay = min(policy.retry_delay * 2 ** min(attempt.failures - 1, 16), _MAX_RETRY_DELAY)
     waits = policy.poll and (tracked.batch or failure.cause is Cause.STORAGE)
-    state.move(work, Phase.BACKOFF)
-    state.backoff.append((now + delay * waits, work))
-    job = tracked.job
-    return [
-        ShowMessage(f"{job.step} {job.era}: job {job.job_id} will be retried ({failure.cause}).")
-    ]
+    state.move(tracked_unit, Phase.BACKOFF)
+    state.backoff.append((now + delay * waits, tracked_unit))
+    message = f"{job.step} {job.era}: job {job.job_id} will be retried ({failure.cause})."
+    return [ShowMessage(message)]
 
 
 def _diagnose(tracked: TrackedJob, outcome: Outcome | None) -> Failure:

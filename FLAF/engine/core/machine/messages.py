@@ -131,7 +131,7 @@ class EndedJob:
 
 @dataclass(frozen=True)
 class Retire:
-    """Add these jobs to the history, and let the back ends clean up after them."""
+    """Add these jobs to the history, and let the back ends free all but their logs."""
 
     jobs: Sequence[EndedJob]
 

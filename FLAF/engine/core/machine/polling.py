@@ -71,7 +71,7 @@ def _in_whole_groups(
 
 def _should_be_replaced(state: State, tracked: TrackedJob) -> bool:
     """Whether a job is not running, and was submitted with site settings that have changed."""
-    if tracked.status.state is JobState.RUNNING or tracked.shared or not tracked.works:
+    if tracked.status.state is JobState.RUNNING or tracked.shared or not tracked.open_units:
         return False
     return state.has_other_settings(tracked.job)
 
@@ -86,8 +86,8 @@ def _note_ended(state: State, tracked: TrackedJob, status: JobStatus, event: Pol
         job.ended_at = event.now
         if tracked.batch:
             state.touch(job)
-    for work in tracked.works:
-        state.move(work, Phase.CONFIRMING)
+    for tracked_unit in tracked.open_units:
+        state.move(tracked_unit, Phase.CONFIRMING)
 
 
 def _note_alive(state: State, tracked: TrackedJob, status: JobStatus, now: float) -> list[Action]:
@@ -97,8 +97,8 @@ def _note_alive(state: State, tracked: TrackedJob, status: JobStatus, now: float
     if job.ended_at is not None:
         job.ended_at = None
         state.touch(job)
-        for work in tracked.works:
-            state.move(work, Phase.ACTIVE)
+        for tracked_unit in tracked.open_units:
+            state.move(tracked_unit, Phase.ACTIVE)
     if job.reason:
         return []
     if _is_outdated(tracked):
@@ -127,14 +127,14 @@ def _note_alive(state: State, tracked: TrackedJob, status: JobStatus, now: float
 
 
 def _is_outdated(tracked: TrackedJob) -> bool:
-    return len(tracked.works) == len(tracked.job.units) and all(
-        not tracked.job.makes(work.unit) for work in tracked.works
+    return len(tracked.open_units) == len(tracked.job.units) and all(
+        not tracked.job.makes(one.unit) for one in tracked.open_units
     )
 
 
 def _check_ended(state: State, backend: str) -> list[Action]:
     ended = [t for t in state.jobs.values() if t.job.backend == backend and t.status.state.is_over]
-    units = [work.unit for tracked in ended for work in tracked.works]
+    units = [one.unit for tracked in ended for one in tracked.open_units]
     return [Check([tracked.job for tracked in ended], units)] if ended else []
 
 
@@ -143,9 +143,8 @@ def poll_failed(state: State, event: PollFailed) -> list[Action]:
     backend = state.backends[event.backend]
     if backend.unreachable_since is None:
         backend.unreachable_since = event.now
-        return [
-            ShowMessage(f"{event.backend} did not answer, and will be asked again. {event.message}")
-        ]
+        message = f"{event.backend} did not answer, and will be asked again. {event.message}"
+        return [ShowMessage(message)]
     state.stop_if_unreachable(event.backend, event.now - backend.unreachable_since, event.message)
     return []
 

@@ -60,7 +60,7 @@ class TrackedJob:
     job: Job
     batch: bool
     #: The units whose outcome in this job is still open.
-    works: list[TrackedUnit]
+    open_units: list[TrackedUnit]
     #: Whether the job also holds units outside this run, whose outputs this run cannot check.
     shared: bool = False
     #: Whether an earlier driver submitted the job, and this driver has not yet polled it.
@@ -148,6 +148,7 @@ class State:
     restorable: Collection[UnitId] = ()
     #: Recorded jobs that this run has no part in. They are neither removed nor forgotten.
     other_jobs: Sequence[Job] = ()
+    #: The units that this run has to make.
     works: dict[UnitId, TrackedUnit] = field(default_factory=dict)
     #: Upstream stages first.
     stages: dict[Stage, StageState] = field(default_factory=dict)
@@ -182,14 +183,14 @@ class State:
         """
         step_depths: dict[str, int] = {}
         for unit in todo:
-            work = self.works[unit.id] = TrackedUnit(unit, Attempt(unit.fingerprint))
+            tracked_unit = self.works[unit.id] = TrackedUnit(unit, Attempt(unit.fingerprint))
             for earlier, needed in ((unit.needs, True), (unit.after, False)):
                 for other in earlier:
                     if upstream := self.works.get(other.id):
-                        upstream.dependents.append((work, needed))
-                        work.waits_for += 1
-                        work.depth = max(work.depth, upstream.depth + 1)
-            step_depths[unit.id.step] = max(step_depths.get(unit.id.step, 0), work.depth)
+                        upstream.dependents.append((tracked_unit, needed))
+                        tracked_unit.waits_for += 1
+                        tracked_unit.depth = max(tracked_unit.depth, upstream.depth + 1)
+            step_depths[unit.id.step] = max(step_depths.get(unit.id.step, 0), tracked_unit.depth)
             if not unit.is_barrier:
                 key = unit.id[:2]
                 if key not in self.stages:
@@ -203,65 +204,65 @@ class State:
                 self.works[name].attempt = attempt
         for job in jobs:
             self._adopt(job, units)
-        for work in [work for work in self.works.values() if not work.waits_for]:
-            if work.phase is Phase.WAITING:
-                self.reconsider(work)
+        for tracked_unit in [one for one in self.works.values() if not one.waits_for]:
+            if tracked_unit.phase is Phase.WAITING:
+                self.reconsider(tracked_unit)
 
     def _adopt(self, job: Job, units: Mapping[UnitId, Unit]) -> None:
-        works = [self.works[name] for name in job.units if name in self.works]
+        open_units = [self.works[name] for name in job.units if name in self.works]
         shared = any(name not in units for name in job.units)
         idle = (units[name] for name in job.units if name in units and name not in self.works)
         made = [unit for unit in idle if unit.recipe and job.makes(unit)]
         self.jobs[job.token] = TrackedJob(
-            job, True, works, shared, unpolled=True, made=made, adopted=True
+            job, True, open_units, shared, unpolled=True, made=made, adopted=True
         )
         if stage := self.stages.get(job.stage):
             stage.earlier_jobs += 1
-        for work in works:
-            if job.makes(work.unit):
-                work.attempt = job.units[work.unit.id]
-            self.move(work, Phase.ACTIVE if job.job_id else Phase.SUBMITTING)
+        for tracked_unit in open_units:
+            if job.makes(tracked_unit.unit):
+                tracked_unit.attempt = job.units[tracked_unit.unit.id]
+            self.move(tracked_unit, Phase.ACTIVE if job.job_id else Phase.SUBMITTING)
 
-    def stage_of(self, work: TrackedUnit) -> StageState:
-        return self.stages[work.unit.id[:2]]
+    def stage_of(self, tracked_unit: TrackedUnit) -> StageState:
+        return self.stages[tracked_unit.unit.id[:2]]
 
-    def move(self, work: TrackedUnit, phase: Phase) -> None:
-        if not work.unit.is_barrier:
-            counts = self.stage_of(work).counts
-            counts[work.phase] -= 1
+    def move(self, tracked_unit: TrackedUnit, phase: Phase) -> None:
+        if not tracked_unit.unit.is_barrier:
+            counts = self.stage_of(tracked_unit).counts
+            counts[tracked_unit.phase] -= 1
             counts[phase] += 1
-        work.phase = phase
+        tracked_unit.phase = phase
 
-    def reconsider(self, work: TrackedUnit) -> None:
+    def reconsider(self, tracked_unit: TrackedUnit) -> None:
         """Moves a unit that is in no job to ready, waiting or blocked, as its inputs dictate."""
-        if final := self._advance(work):
-            self.settle(work, final)
+        if final := self._advance(tracked_unit):
+            self.settle(tracked_unit, final)
 
-    def _advance(self, work: TrackedUnit) -> Phase | None:
+    def _advance(self, tracked_unit: TrackedUnit) -> Phase | None:
         """Moves a unit to waiting or ready. If it is to end instead, returns its final phase."""
-        if work.blocked_by:
+        if tracked_unit.blocked_by:
             return Phase.BLOCKED
-        if work.waits_for:
-            self.move(work, Phase.WAITING)
-        elif work.unit.is_barrier:
+        if tracked_unit.waits_for:
+            self.move(tracked_unit, Phase.WAITING)
+        elif tracked_unit.unit.is_barrier:
             return Phase.DONE
         else:
-            self.move(work, Phase.READY)
-            self.stage_of(work).ready.add(work.unit)
+            self.move(tracked_unit, Phase.READY)
+            self.stage_of(tracked_unit).ready.add(tracked_unit.unit)
         return None
 
-    def settle(self, work: TrackedUnit, final: Phase) -> None:
+    def settle(self, tracked_unit: TrackedUnit, final: Phase) -> None:
         """Gives a unit its final phase, and releases or blocks what waited for it."""
-        self.move(work, final)
-        settled = [work]
+        self.move(tracked_unit, final)
+        settled = [tracked_unit]
         while settled:
-            work = settled.pop()
-            self.settled.append(work)
-            for dependent, needed in work.dependents:
+            upstream = settled.pop()
+            self.settled.append(upstream)
+            for dependent, needed in upstream.dependents:
                 dependent.waits_for -= 1
-                if needed and work.phase is not Phase.DONE and not dependent.blocked_by:
-                    failed = work.phase is Phase.FAILED
-                    dependent.blocked_by = work.unit.id if failed else work.blocked_by
+                if needed and upstream.phase is not Phase.DONE and not dependent.blocked_by:
+                    failed = upstream.phase is Phase.FAILED
+                    dependent.blocked_by = upstream.unit.id if failed else upstream.blocked_by
                 may_move = dependent.blocked_by or not dependent.waits_for
                 is_waiting = dependent.phase is Phase.WAITING
                 if is_waiting and may_move and (phase := self._advance(dependent)):
@@ -302,7 +303,7 @@ class State:
         return [Save(*key, jobs) for key, jobs in files.items()]
 
     def awaited(self, tracked: TrackedJob) -> bool:
-        return bool(tracked.works) and self.stages[tracked.job.stage].policy.poll
+        return bool(tracked.open_units) and self.stages[tracked.job.stage].policy.poll
 
     @property
     def finished(self) -> bool:
@@ -320,15 +321,16 @@ class State:
 
     def check_invariants(self) -> None:
         """Raises AssertionError if the state contradicts itself."""
-        held = Counter(work for tracked in self.jobs.values() for work in tracked.works)
+        job_count = Counter(one for tracked in self.jobs.values() for one in tracked.open_units)
         phases: dict[Stage, Counter[Phase]] = {key: Counter() for key in self.stages}
-        for work in self.works.values():
-            assert held[work] == (work.phase in IN_A_JOB), f"{work.unit.id} is in {held[work]} jobs"
-            if work.phase is Phase.READY:
-                needs = [self.works.get(need.id) for need in work.unit.needs]
+        for tracked_unit in self.works.values():
+            unit, phase, jobs = tracked_unit.unit, tracked_unit.phase, job_count[tracked_unit]
+            assert jobs == (phase in IN_A_JOB), f"{unit.id} is in {jobs} jobs"
+            if phase is Phase.READY:
+                needs = [self.works.get(need.id) for need in unit.needs]
                 assert all(need is None or need.phase is Phase.DONE for need in needs)
-            if not work.unit.is_barrier:
-                phases[work.unit.id[:2]][work.phase] += 1
+            if not unit.is_barrier:
+                phases[unit.id[:2]][phase] += 1
         limits = {(t.job.group, t.job.runtime, t.job.memory_mb) for t in self.jobs.values()}
         groups = [group for group, *_ in limits if group]
         assert len(groups) == len(set(groups)), "the jobs of a group differ in their limits"

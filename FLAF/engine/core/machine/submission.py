@@ -24,10 +24,10 @@ _FREE_SHARE = 0.2
 
 def submit_ready(state: State, now: float) -> list[Submit]:
     """Packs ready units into jobs. The caller saves their tokens before they are submitted."""
-    due = [work for at, work in state.backoff if at <= now]
-    state.backoff = [(at, work) for at, work in state.backoff if at > now]
-    for work in due:
-        state.reconsider(work)
+    due = [one for at, one in state.backoff if at <= now]
+    state.backoff = [(at, one) for at, one in state.backoff if at > now]
+    for tracked_unit in due:
+        state.reconsider(tracked_unit)
     for backend in state.backends.values():
         backend.has_more = False
     if state.stopped or state.draining:
@@ -95,15 +95,17 @@ def _make_group(jobs: Sequence[Job]) -> None:
 
 def _new_job(state: State, stage: StageState, units: Sequence[Unit], now: float) -> Job:
     step, era = units[0].id[:2]
-    works = [state.works[unit.id] for unit in units]
+    open_units = [state.works[unit.id] for unit in units]
     estimates = [state.costs.estimate(unit, stage.policy) for unit in units]
-    attempts = [work.attempt for work in works]
+    attempts = [one.attempt for one in open_units]
     runtime = runtime_limit(list(zip(estimates, attempts, strict=True)), stage.policy)
-    for work in works:
-        if not work.attempt.failures:
-            restores = work.unit.id in state.restorable
-            work.attempt = work.attempt._replace(first_runtime=runtime, restores=restores)
-        state.move(work, Phase.SUBMITTING)
+    for tracked_unit in open_units:
+        if not tracked_unit.attempt.failures:
+            restores = tracked_unit.unit.id in state.restorable
+            tracked_unit.attempt = tracked_unit.attempt._replace(
+                first_runtime=runtime, restores=restores
+            )
+        state.move(tracked_unit, Phase.SUBMITTING)
     stage.started_at = now if stage.started_at is None else stage.started_at
     branches = [state.branch_of(unit.id) for unit in units]
     backend = state.backends[stage.policy.backend]
@@ -113,7 +115,7 @@ def _new_job(state: State, stage: StageState, units: Sequence[Unit], now: float)
         backend=stage.policy.backend,
         step=step,
         era=era,
-        units={work.unit.id: work.attempt for work in works},
+        units={one.unit.id: one.attempt for one in open_units},
         label=f"{min(branches)}To{max(branches) + 1}",
         estimate=sum(estimate.seconds for estimate in estimates),
         runtime=runtime,
@@ -121,7 +123,7 @@ def _new_job(state: State, stage: StageState, units: Sequence[Unit], now: float)
         submitted_at=now,
         site=backend.site,
     )
-    state.jobs[job.token] = TrackedJob(job, stage.policy.batch, works)
+    state.jobs[job.token] = TrackedJob(job, stage.policy.batch, open_units)
     state.touch(job)
     return job
 
@@ -140,8 +142,8 @@ def note_accepted(state: State, tracked: TrackedJob, job_id: str) -> None:
     state.backends[tracked.job.backend].refusing_since = None
     if tracked.batch:
         state.touch(tracked.job)
-    for work in tracked.works:
-        state.move(work, Phase.ACTIVE)
+    for tracked_unit in tracked.open_units:
+        state.move(tracked_unit, Phase.ACTIVE)
 
 
 def submit_failed(state: State, event: SubmitFailed) -> list[Action]:
@@ -153,8 +155,8 @@ def submit_failed(state: State, event: SubmitFailed) -> list[Action]:
         if event.uncertain:
             job.submitted_at = event.now  # the grace counts from the end of a slow call
         else:
-            for work in state.jobs.pop(job.token).works:
-                state.reconsider(work)
+            for tracked_unit in state.jobs.pop(job.token).open_units:
+                state.reconsider(tracked_unit)
 
     if event.limit and len(event.jobs) > 1:
         # Half as many are tried at once, until some fit.
@@ -177,11 +179,8 @@ def submit_failed(state: State, event: SubmitFailed) -> list[Action]:
     elif event.limit:
         return state.say_once(f"Further jobs are sent as others end. {event.message}")
     else:
-        return [
-            ShowMessage(
-                f"{first.step} {first.era}: submission will be tried again. {event.message}"
-            )
-        ]
+        message = f"{first.step} {first.era}: submission will be tried again. {event.message}"
+        return [ShowMessage(message)]
     return []
 
 
