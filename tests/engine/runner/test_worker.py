@@ -77,8 +77,8 @@ def test_a_job_killed_while_publishing_leaves_nothing_mislabelled(
     run(manifest(old))
     real = getattr(LocalStorage, step)
 
-    def then_die(*arguments):
-        real(*arguments)
+    def then_die(*arguments, **named):
+        real(*arguments, **named)
         raise KeyboardInterrupt
 
     monkeypatch.setattr(LocalStorage, step, then_die)
@@ -150,7 +150,7 @@ def test_the_receipts_of_many_inputs_on_a_server_are_asked_for_side_by_side(unit
         together.wait()
         return None if place.name == "2" else 1
 
-    monkeypatch.setattr(publication, "_size", size)
+    monkeypatch.setattr(publication, "size_of", size)
     places = (Place(("root://localhost//store",), str(n)) for n in range(4))
     inputs = tuple(InputRef(UnitId("step", "A", "", p.name), p, ()) for p in places)
     with pytest.raises(StorageError, match="step A 2 was removed"):
