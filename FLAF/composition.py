@@ -1,6 +1,6 @@
 """The records that say how a process's histograms are made from those of datasets.
 
-The configuration gives them, and the filling and merging of histograms follow them.
+`FLAF.config` builds these records. The code that fills and merges histograms reads them.
 """
 
 from dataclasses import dataclass, field
@@ -13,7 +13,7 @@ Symmetry = Literal["up", "down", "average"]
 
 @dataclass(frozen=True)
 class Subsample:
-    """The events of a dataset that pass `selection`, a cut in canonical spelling. "" keeps all."""
+    """The events of a dataset that pass the cut `selection`. An empty cut keeps all events."""
 
     dataset: str
     selection: str = ""
@@ -21,7 +21,7 @@ class Subsample:
 
 @dataclass(frozen=True)
 class Alternative:
-    """A systematic whose Up and Down are other samples. A side without samples is the nominal."""
+    """A systematic whose Up and Down come from other samples. An empty side equals the nominal."""
 
     name: str
     replaces: tuple[Subsample, ...]
@@ -32,18 +32,18 @@ class Alternative:
 
 @dataclass(frozen=True)
 class EventFactor:
-    """A further weight per event, such as a fake factor, as canonical expressions."""
+    """An extra weight per event, such as a fake factor, given as an expression of columns."""
 
     expression: str
     #: The categories in which it is applied.
     categories: tuple[str, ...]
-    #: By systematic, the expressions that take its place for Up and for Down.
+    #: For each systematic, the two expressions that replace `expression` for Up and for Down.
     systematics: dict[str, tuple[str, str]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class TransferRatio:
-    """The ratio of two categories' yields, each of data less the subtracted simulation."""
+    """A transfer factor: the ratio of two categories' yields of data minus simulation."""
 
     numerator: str
     denominator: str
@@ -53,7 +53,7 @@ class TransferRatio:
 
 @dataclass(frozen=True)
 class Extrapolation:
-    """Where the background of one category is measured, and what it is then multiplied by."""
+    """The control region in which a background is measured, and the transfer factor from there."""
 
     measured_in: str
     transfer: float | TransferRatio = 1.0
@@ -72,10 +72,10 @@ class DataDriven:
 
     data: tuple[str, ...]
     subtracted: tuple[str, ...]
-    #: By the category that is predicted.
+    #: For each predicted category, where the background is measured and how it is scaled.
     extrapolations: dict[str, Extrapolation]
     factor: EventFactor | None = None
-    #: By the name of a systematic of the factor.
+    #: How each systematic of `factor` is symmetrised, if it is.
     symmetries: dict[str, Symmetry] = field(default_factory=dict)
 
 

@@ -29,13 +29,13 @@ class BlindingRule:
     ranges: Mapping[str, Ranges]
     #: The categories in which the variable says `blind: false`.
     unblinded: frozenset[str] = frozenset()
-    #: Whether no bin is narrower than 1, so that the values may all be whole numbers.
+    #: Whether the variable may take only whole numbers. That is assumed if no bin is below 1 wide.
     may_be_integer: bool = True
 
 
 @dataclass(frozen=True, eq=False)
 class _BlindedRange:
-    """One range of one variable, with the condition for its events in each category."""
+    """One blinded range of a variable. `events` has the cut that selects it in each category."""
 
     rule: BlindingRule
     span: tuple[float, float]
@@ -65,8 +65,8 @@ class Blinding:
     def hidden(self, rule: BlindingRule, category: str) -> Ranges:
         """Return the ranges in which the variable of `rule` shows no data in `category`."""
         if rule.ranges and rule.name not in self.variables:
-            # The variable only matches a pattern, so the blinding of the others has not allowed for
-            # its ranges.
+            # The variable is unlisted and gets its entry from a name pattern. Other variables do
+            # not hide what its ranges would require, so it may show no data at all.
             return _EVERYTHING
         own, present = rule.ranges.get(category, ()), self._ranges_in(category)
         if not present:
@@ -81,7 +81,7 @@ class Blinding:
         return merged_ranges((*own, *same, *implied))
 
     def protecting(self, variable: str, category: str) -> Ranges:
-        """Return a variable's blinded ranges that alone keep another's blinded count unknown.
+        """Return the variable's blinded ranges that also hide another variable's blinded count.
 
         If one of them holds no events, the variable's visible bins add up to the category's total.
         """
@@ -97,8 +97,8 @@ class Blinding:
     ) -> tuple[Ranges, Ranges]:
         """Return the ranges along x and along y in which a two-dimensional variable shows no data.
 
-        It shows data beside blinded events only if the ranges of one axis hold them all. With two
-        blinded variables, the plot of one less the map's visible part would count blinded events.
+        If a category has blinded events, it shows data only if one axis is the only blinded
+        variable. Otherwise a 1D plot minus the visible part of the 2D one would count such events.
         """
         if category in rule.ranges or any(a.ranges and a.name not in self.variables for a in axes):
             return _EVERYTHING, ()
@@ -191,7 +191,7 @@ class Blinding:
 
 
 def _within(rule: BlindingRule, low: float, high: float) -> Condition:
-    """Return the condition for a range. That from -inf to inf includes NaN values too."""
+    """Return the cut that selects a range. The range from -inf to inf includes NaN values too."""
     if (low, high) == _EVERYTHING[0]:
         return Condition()
     return between(rule.expression, (low, 0), (high, int(high == inf)))

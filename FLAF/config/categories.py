@@ -16,12 +16,12 @@ MAX_CATEGORIES = 10_000
 @dataclass(frozen=True)
 class Category:
     cut: str
-    #: What histograms.yaml may call it, most specific first: its name, category and region.
+    #: The names by which histograms.yaml can refer to it: its full name, category and region.
     labels: tuple[str, ...]
 
 
 class Categories:
-    """The listed categories, or else all defined ones, or else just `inclusive`, in each region."""
+    """An era's categories in each region: those listed, or else all defined, or `inclusive`."""
 
     def __init__(self, layers: LayeredEntries) -> None:
         self._values = layers.values

@@ -1,4 +1,4 @@
-"""Cross sections and branching ratios, which may be arithmetic over each other."""
+"""Cross sections and branching ratios. Each is a number, or a formula that may use others."""
 
 import math
 import operator
@@ -42,8 +42,8 @@ class _CrossSectionEntry:
 class CrossSections:
     """The cross sections by name. Each is resolved on first use, so unused ones cannot fail.
 
-    The `entries` of a stitching file extend the `common` ones. Such an entry hides a common one of
-    the same name, but not from the other common entries.
+    A stitching file adds its `entries` to the `common` ones of `crossSectionsFile`. If both have a
+    name, the stitching file uses its own entry, and the common entries still use theirs.
     """
 
     def __init__(self, entries: LayeredEntries, common: "CrossSections | None" = None) -> None:
@@ -63,7 +63,7 @@ class CrossSections:
         return value
 
     def value(self, written: float | str, place: ConfigPlace, chain: tuple[str, ...] = ()) -> float:
-        """Work out a name, a number or arithmetic that was found at `place`."""
+        """Return the value of a name, a number or a formula that is written at `place`."""
         text = str(written).strip()
         if isinstance(written, str) and text in self._names:
             return self._entry(text, place, chain)

@@ -103,7 +103,7 @@ def read_dataset(
 def _source(
     name: str, entry: _DatasetEntry, place: ConfigPlace, version: str | None, settings: Settings
 ) -> tuple[dict[str, Any], tuple[str, ...]]:
-    """Return the fields of `Dataset` that locate the files, and the keys that gave them."""
+    """Return the fields of `Dataset` that locate the files, and the YAML keys that were used."""
     if entry.files is not None:
         if not entry.files or not all(mirrors and all(mirrors) for mirrors in entry.files):
             raise (place / "files").error("expected paths, globs or URLs, found an empty one.")

@@ -64,8 +64,8 @@ def load_era(root: Path, era: str, overrides: Overrides | None = None) -> "EraCo
 def eras_in_use(root: Path, overrides: Overrides | None = None) -> tuple[str, ...]:
     """Return the eras that a command covers if it is given none.
 
-    FLAF/config describes eras for many analyses. One of those is left out if this analysis has no
-    folder for it, and it does not load. If that leaves none, all are returned, with their faults.
+    FLAF/config describes eras for many analyses. Such an era is left out if it has no folder under
+    config/ and fails to load. If no era is left, all are returned, so that their errors are shown.
     """
 
     def is_used(era: str) -> bool:
@@ -90,7 +90,7 @@ class EraConfig:
         self.root = root
         self.era = era
         self.settings = settings
-        #: All merged global keys as written, and the analyst's own among them.
+        #: All global settings as written. `own_keys` are those that FLAF itself does not define.
         self.values: dict[str, Any] = layers.values
         self.own_keys: dict[str, Any] = own_keys(layers)
         #: The model's processes by name, in its order: backgrounds, signals, data.
@@ -101,7 +101,7 @@ class EraConfig:
         self._model = model
 
     def existing(self, key: str, file: str) -> str:
-        """Return the path of `file`, which the global setting `key` names. It must exist."""
+        """Return `file`, which the global setting `key` names. Raise if it does not exist."""
         path = self.root / file
         if not os.path.exists(path):
             beside = [Path(file).with_name(other.name) for other in path.parent.glob("*")]
@@ -174,7 +174,7 @@ class EraConfig:
         return with_parameters(written, parameters, self.place("statistics") / "channels")
 
     def fitted_as(self, written: str) -> list[str]:
-        """Return the variables that an entry of `statistics.channels` means, over all signals."""
+        """Expand an entry of `statistics.channels` into the variables that the signals fit."""
         if "${" not in written:
             return [written]
         signals = [n for n, p in self.processes.items() if p.kind == "signal" and p.datasets]
@@ -225,7 +225,7 @@ class EraConfig:
 
     @cached_property
     def estimates(self) -> dict[str, DataDriven]:
-        """The backgrounds from data by name. One that would show blinded data is an error."""
+        """The data-driven backgrounds by name. Raises if one would reveal blinded data."""
         written = self._model.from_data
         found = self._estimates.resolve(written, self.settings.fills_variations) if written else {}
         for name, estimate in found.items():
@@ -233,7 +233,7 @@ class EraConfig:
         return found
 
     def needed_by(self, process: str) -> list[str]:
-        """Return a process of the model and, if it is from data, those that it is made from."""
+        """Return `process` and, if it is data-driven, the processes that it is estimated from."""
         if not self.processes[process].from_data:
             return [process]
         return [process, *self.estimates[process].data, *self.estimates[process].subtracted]
@@ -245,7 +245,7 @@ class EraConfig:
 
     @cached_property
     def process_expressions(self) -> dict[ConfigPlace, str]:
-        """Each selection and each weight of an estimate in processes.yaml, by its place."""
+        """The selections and `from_data` weights in processes.yaml, by where they are written."""
         written: dict[ConfigPlace, object] = dict(self._model.selections)
         for one in self._model.from_data.values():
             estimate = one.entry.from_data
@@ -265,7 +265,7 @@ class EraConfig:
         refuse_empty_globals(self._layers, "anaTupleDef")
 
     def check(self) -> None:
-        """Resolve all that the model uses, and raise the first error. Sections are not checked."""
+        """Resolve all that the model uses, and raise the first error. It reads no `section`."""
         if any(dataset.has_cross_section for dataset in self.datasets.values()):
             _ = self.luminosity
         self._check_cross_sections()

@@ -1,4 +1,4 @@
-"""Resolves `from_data` into categories, and refuses regions in which nothing can be measured."""
+"""Reads `from_data` of data-driven backgrounds, and refuses unusable control regions."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -31,7 +31,7 @@ class Estimates:
     def resolve(
         self, written: Mapping[str, ProcessDefinition], variations: bool
     ) -> dict[str, DataDriven]:
-        """Return each estimate by name. Without `variations` its weight has no systematics."""
+        """Return the data-driven backgrounds by name. `variations` adds their systematics."""
         entries = {name: entry for name, one in written.items() if (entry := one.entry.from_data)}
         found = {name: self._estimate(written[name], entries[name], variations) for name in entries}
         for name, one in found.items():
@@ -46,7 +46,7 @@ class Estimates:
         return found
 
     def notes(self, estimate: DataDriven, place: ConfigPlace) -> list[Note]:
-        """Name the categories without the estimate that lie within or around one that has it."""
+        """Warn of categories that lack the estimate, but contain or lie in one that has it."""
         cuts = {name: parse(category.cut) for name, category in self.categories.items()}
         predicted = [cuts[name] for name in estimate.extrapolations]
         used = {*_measured_in(estimate), *estimate.extrapolations}
@@ -160,7 +160,7 @@ class Estimates:
         return found
 
     def _counterpart(self, predicted: str, name: str, place: ConfigPlace) -> str:
-        """Return the category of this name, or the region's counterpart of `predicted`."""
+        """Return `name` if it is a category. For a region, return `predicted` in that region."""
         found = self._named(name, place)
         return name if found == [name] else f"{name}_{self.categories[predicted].labels[1]}"
 

@@ -14,7 +14,7 @@ SETTINGS = {getattr(one.type, "__metadata__", [one.name])[0]: one.name for one i
 
 CATEGORY_KEYS = ("categories", "category_definition", "custom_regions")
 
-#: The schema of each section, in the notation of `Step.sections`. `EraConfig.section` reads them.
+#: The type of each section as "module:Class". A final "{}" means a mapping of such entries.
 SECTIONS = {
     "anaTuple_scheduling": "FLAF.steps.planning.scheduling:Scheduling",
     "bundles": "FLAF.engine.bundles.flavours:Flavour{}",
@@ -25,7 +25,7 @@ SECTIONS = {
 
 FRAMEWORK_KEYS = (*SETTINGS, *CATEGORY_KEYS, *SECTIONS)
 
-#: CMS FLAF acts on these. Here they are the analyst's own, and each run says what to do instead.
+#: Keys that CMS FLAF acts on and this FLAF ignores, each with the advice that a run prints.
 CMS_FLAF_KEYS = {
     "corrections": "Apply corrections in the producer",
     "triggerFile": "Select triggers in the producer",
@@ -34,6 +34,5 @@ CMS_FLAF_KEYS = {
 
 
 def section_schema(key: str) -> Any:
-    """Import and return the type that the section `key` of global.yaml is read as."""
     entry = resolve_name(SECTIONS[key].removesuffix("{}"))
     return GenericAlias(dict, (str, entry)) if SECTIONS[key].endswith("{}") else entry

@@ -19,7 +19,7 @@ _PIECES = re.compile(r"""'[^']*'|"[^"]*"|.""", re.DOTALL)
 
 @dataclass
 class LayeredEntries:
-    """Top-level entries, each taken whole from the last file that has it."""
+    """The top-level entries of several files. A later file's entry replaces an earlier one."""
 
     #: The file that messages name for an entry that no file has.
     default_file: str

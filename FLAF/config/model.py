@@ -24,7 +24,7 @@ class _ModelEntry:
 def chosen_model(
     root: Path, era: str, layers: LayeredEntries, name: str
 ) -> tuple[str, LayeredEntries]:
-    """Return the name of the model, which may be left out if it is the only one, and all models."""
+    """Return the chosen model's name, and all models. `name` may be "" if there is only one."""
     models = read_layers(root, era, "phys_models.yaml", defer=True)
     if not name and len(models.values) == 1:
         return next(iter(models.values)), models
@@ -90,7 +90,7 @@ def _with_reused(
 ) -> EraEntries:
     """Return the era's entries, completed from the era that `reuse_mc_from_era` names.
 
-    That era's entries replace the common ones, and this era's own replace both.
+    The other era's entries override those common to all eras, and this era's own override both.
     """
     other, place = settings.reuse_mc_from_era or "", layers.place("reuse_mc_from_era")
     others = [name for name in known_eras(root) if name != era]
@@ -100,7 +100,7 @@ def _with_reused(
     if (further := its_layers.values.get("reuse_mc_from_era")) not in (None, "", other):
         raise place.error(f"{other} itself reuses {further}. Name the era that has the samples.")
 
-    def over(own: LayeredEntries, name: str) -> LayeredEntries:
+    def overlaid(own: LayeredEntries, name: str) -> LayeredEntries:
         merged = read_layers(root, other, name, defer=True)
         kept = [
             key for key in own.values if key not in merged.values or _is_of(own.files[key], era)
@@ -111,9 +111,9 @@ def _with_reused(
         merged.faults.update({key: own.faults[key] for key in kept if key in own.faults})
         return merged
 
-    both = over(datasets, "datasets.yaml")
+    both = overlaid(datasets, "datasets.yaml")
     return EraEntries(
-        ProcessDefinitions(over(processes, "processes.yaml"), both.values),
+        ProcessDefinitions(overlaid(processes, "processes.yaml"), both.values),
         both,
         settings,
         frozenset(name for name, file in both.files.items() if not _is_of(file, era)),

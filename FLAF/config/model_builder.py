@@ -28,7 +28,7 @@ class PhysicsModel:
     members: dict[str, list[Subsample]] = field(default_factory=dict)
     #: By dataset, then by selection, the process that takes those events. "" selects all.
     owners: dict[str, dict[str, str]] = field(default_factory=dict)
-    #: By dataset, why it cannot be weighted.
+    #: The error to raise for each dataset whose cross section might count twice.
     weighting_faults: dict[str, str] = field(default_factory=dict)
     #: The processes that have `from_data`, by name.
     from_data: dict[str, ProcessDefinition] = field(default_factory=dict)
@@ -39,7 +39,7 @@ class PhysicsModel:
 
 @dataclass(frozen=True)
 class EraEntries:
-    """The process and dataset entries that one kind of process may use in an era."""
+    """The entries of processes.yaml and datasets.yaml for an era's data, or for its simulation."""
 
     processes: ProcessDefinitions
     datasets: LayeredEntries
@@ -81,15 +81,15 @@ class ModelBuilder:
         for one, listing in contents.subsamples.items():
             declared[one.dataset] = self._declare(one.dataset, listing.place, name, kind)
             self._claim(one, name, listing.place)
-        head = self._join(declared, collector.stitchings, place)
+        main_of = self._join(declared, collector.stitchings, place)
         subsamples: dict[Subsample, None] = {}
         for one, listing in contents.subsamples.items():
-            joined = replace(one, dataset=head[one.dataset])
+            joined = replace(one, dataset=main_of[one.dataset])
             subsamples[joined] = None
             for label in listing.under:
                 model.members[label].append(joined)
         alternatives = tuple(
-            self._alternative(one, where, head, name, kind)
+            self._alternative(one, where, main_of, name, kind)
             for one, where in contents.alternatives.items()
         )
         if definition.entry.from_data:
@@ -115,25 +115,25 @@ class ModelBuilder:
         self,
         written: Alternative,
         place: ConfigPlace,
-        head: dict[str, str],
+        main_of: dict[str, str],
         process: str,
         kind: Kind,
     ) -> Alternative:
-        """Declare an alternative's datasets. `head` is the result of `_join` for the process."""
+        """Add a systematic's alternative samples. `main_of` maps extensions to main datasets."""
         for side in (written.up, written.down):
             declared = {
                 one.dataset: self._declare(one.dataset, place, process, kind, is_alternative=True)
                 for one in side
             }
-            head = head | self._join(declared, [], place)
+            main_of = main_of | self._join(declared, [], place)
             for one in side:
                 # Several systematics may use the same alternative events.
                 if one.selection not in self.model.owners.get(one.dataset, ()):
                     self._claim(one, process, place)
-        return with_subsamples(written, lambda one: replace(one, dataset=head[one.dataset]))
+        return with_subsamples(written, lambda one: replace(one, dataset=main_of[one.dataset]))
 
     def _claim(self, subsample: Subsample, process: str, place: ConfigPlace) -> None:
-        """Refuse a dataset that is listed twice, unless selections divide it."""
+        """Assign a subsample to a process. A dataset may recur only with different selections."""
         owners = self.model.owners.setdefault(subsample.dataset, {})
         for selection, owner in owners.items():
             if not (selection and subsample.selection) or selection == subsample.selection:
@@ -177,7 +177,7 @@ class ModelBuilder:
     def _join(
         self, declared: dict[str, DeclaredDataset], stitchings: list[Stitching], place: ConfigPlace
     ) -> dict[str, str]:
-        """Add datasets to the model, and return the name of the one that each is joined to."""
+        """Add datasets to the model, and map each to its main dataset (itself, if no extension)."""
         stitched = {name: group for group in stitchings for name in group.datasets}
         if len(stitched) != sum(len(group.datasets) for group in stitchings):
             names = ", ".join(group.name for group in stitchings)
@@ -189,13 +189,13 @@ class ModelBuilder:
         else:
             joined = join_extensions(declared, set(stitched))
             self._refuse_shared_inputs(joined, declared)
-        head = {
+        main_of = {
             n: one.name for one in joined.datasets.values() for n in (one.name, *one.extensions)
         }
         for name in declared:
             group = stitched.get(name)
             how = (
-                {*joined.datasets[head[name]].extensions},
+                {*joined.datasets[main_of[name]].extensions},
                 group and (group.file, {*group.datasets}),
             )
             if self._weighted_as.setdefault(name, how) != how:
@@ -207,7 +207,7 @@ class ModelBuilder:
         self.model.datasets.update(joined.datasets)
         self.model.weighting_faults.update(joined.weighting_faults)
         self.model.notes += joined.notes
-        return head
+        return main_of
 
     def _refuse_shared_inputs(
         self, joined: JoinedDatasets, declared: dict[str, DeclaredDataset]

@@ -35,7 +35,7 @@ class UpDownEntry:
 
     @property
     def symmetry(self) -> Symmetry | None:
-        """A side that stands alone is mirrored, unless `symmetrize` is false."""
+        """How to symmetrise. An Up or Down given alone is mirrored, unless `symmetrize: false`."""
         if None not in (self.up, self.down) or self.symmetrize is False:
             return symmetry_of(self.symmetrize)
         return "down" if self.up is None else "up"
@@ -47,7 +47,6 @@ class UpDownEntry:
 
 
 def symmetry_of(written: Symmetrize) -> Symmetry | None:
-    """Return what the value of a `symmetrize` key asks for."""
     if isinstance(written, str):
         return written
     return "average" if written else None
@@ -55,8 +54,6 @@ def symmetry_of(written: Symmetrize) -> Symmetry | None:
 
 @dataclass(frozen=True)
 class FromDataEntry:
-    """The value of `from_data`."""
-
     regions: dict[str, str]
     transfer: Transfer | dict[str, Transfer] = 1.0
     weight: str | float | None = None
@@ -306,7 +303,7 @@ def _sides_at(sides: UpDownEntry, parameters: dict[str, str], place: ConfigPlace
 def with_parameters(
     text: str, parameters: dict[str, str], place: ConfigPlace, strict: bool = True
 ) -> str:
-    """Replace each ${NAME} in a text. A label is not `strict`, because `${b}` is also LaTeX."""
+    """Fill in each ${NAME}. Unless `strict`, an unknown one stays: `${b}` may be LaTeX."""
 
     def fill(match: re.Match[str]) -> str:
         if match[1] not in parameters and (strict or suggest(match[1], parameters)):

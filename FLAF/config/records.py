@@ -12,9 +12,9 @@ Kind = Literal["data", "background", "signal"]
 Normalization = Literal["runs", "events", "rescaled", "shared_runs", "runs_per_file", "embedded"]
 Texts = tuple[str, ...]
 
-#: The names that phys_models.yaml and nEventsPerFile have for the kinds, in the model's order.
+#: The kind of process that each key of phys_models.yaml and nEventsPerFile means, in model order.
 KINDS: dict[str, Kind] = {"backgrounds": "background", "signals": "signal", "data": "data"}
-#: The settings that say where outputs go. The others default to the first.
+#: The settings that say where outputs go. Any that is unset takes the value of `fs_default`.
 OUTPUT_STORES = ("fs_default", "fs_ana_tuple", "fs_ana_cache_tuple", "fs_hist_tuple", "fs_plots")
 
 
@@ -31,13 +31,13 @@ class Overrides:
 class Settings:
     """The global settings. A field is annotated with its key in global.yaml, if the two differ.
 
-    Each `fs_*` is a tuple of mirrors.
+    Each `fs_*` is a tuple of mirrors: paths or URLs that hold the same files.
     """
 
     phys_model: str = ""
     luminosity: float | None = None  # 1/pb; `EraConfig.luminosity` raises if it is unset
     energy: float | None = None  # TeV
-    golden_json: Annotated[str, "lumiFile"] = ""
+    golden_json: Annotated[str, "lumiFile"] = ""  # as written, so maybe "none"; use `lumi_file`
     met_flags: Annotated[Texts, "MET_flags"] = ()
     cross_section_files: Annotated[Texts, "crossSectionsFile"] = ()
     nano_version: str | None = None
@@ -47,7 +47,7 @@ class Settings:
     tree_name: Annotated[str, "treeName"] = "Events"
     merged_events: Annotated[
         int | dict[Literal["data", "signals", "backgrounds"], int], "nEventsPerFile"
-    ] = field(default_factory=dict)
+    ] = field(default_factory=dict)  # as written; `events_per_file` has it by kind of process
     ana_tuple_def: Annotated[str | None, "anaTupleDef"] = None
     hist_tuple_def: Annotated[str | None, "histTupleDef"] = None
     variables: Texts = ()
@@ -81,7 +81,7 @@ class Settings:
 
     @property
     def events_per_file(self) -> dict[Kind, int]:
-        """The number of input events per merged file, for the kinds that set it."""
+        """The input events per merged file, for each kind of process that has it configured."""
         if isinstance(self.merged_events, int):
             return dict.fromkeys(KINDS.values(), self.merged_events)
         return {KINDS[key]: events for key, events in self.merged_events.items()}
@@ -113,7 +113,7 @@ class Dataset:
     files: tuple[tuple[str, ...], ...] = ()  # per entry, the mirrors of a path, glob or URL
     directories: tuple[Directory, ...] = ()
     das_names: tuple[str, ...] = ()
-    drop_files: tuple[str, ...] = ()  # shell patterns; never on data
+    drop_files: tuple[str, ...] = ()  # shell patterns of files to skip; not for data
     normalization: Normalization | None = None
     gen_model: str | None = None  # its point of a signal scan, or "all"
     allow_repeats: bool = False  # whether its files may hold events twice, or another dataset's
@@ -141,15 +141,15 @@ class Dataset:
 @dataclass(frozen=True)
 class StitchingBin:
     name: str
-    selection: str  # canonical cut over input branches
+    selection: str  # a cut on NanoAOD branches, in the spelling of `Expression.text`
 
 
 @dataclass(frozen=True)
 class Stitching:
-    """Overlapping datasets that share out each bin's cross section.
+    """Datasets that overlap in phase space, and together share the cross section of each bin.
 
-    The values are in `EraConfig.bin_cross_sections`, so that changing one leaves this record, and
-    the tuples that depend on it, as they are.
+    The cross sections are not stored here but in `EraConfig.bin_cross_sections`, so that changing
+    one does not make the tuples stale.
     """
 
     name: str  # the process or sub-process that declares it
@@ -196,7 +196,7 @@ class Variable:
     """A histogrammed quantity, as one category shows it."""
 
     name: str
-    expression: str  # canonical
+    expression: str  # in the spelling of `Expression.text`
     edges: tuple[float, ...]  # what is filled
     rebin_edges: tuple[float, ...]  # what is shown and fitted: exact members of `edges`
     x_title: str
@@ -206,19 +206,18 @@ class Variable:
     max_y_sf: float | None = None
     divide_by_bin_width: bool = False
     blind: tuple[tuple[float, float], ...] = ()  # sorted and disjoint; (-inf, inf) hides all
-    categories: tuple[str, ...] | None = None  # those that it is filled in; None for all
-    plot_categories: tuple[str, ...] = ()  # those of them that it is drawn in
+    categories: tuple[str, ...] | None = None  # where it is filled; None for all
+    plot_categories: tuple[str, ...] = ()  # where it is also drawn
     systematics: bool = True
-    #: By name, the categories of the numerator and of the denominator.
+    #: For each efficiency plot, the categories of its numerator and its denominator.
     efficiencies: dict[str, tuple[str, str]] = field(default_factory=dict)
-    #: For two dimensions: the names of the two variables, and the second as a variable of its own.
+    #: For a two-dimensional variable: the names of its x and y variables, and the y axis.
     var_list: tuple[str, ...] = ()
     y: "Variable | None" = None
     log_z: bool = False
 
     @property
     def expressions(self) -> tuple[str, ...]:
-        """The expression of each dimension."""
         return (self.expression,) if self.y is None else (self.expression, self.y.expression)
 
 
@@ -226,8 +225,8 @@ class Variable:
 class NormSystematic:
     """A weight variation. Histograms are `<process>_<name>Up` and `<process>_<name>Down`.
 
-    The expressions are canonical, with `{scale}` as Up, Down and Central. All three are None for
-    an entry that only names or restricts the producer's weight variation `key`.
+    `up`, `down` and `nominal` are its expression with `{scale}` set to Up, Down and Central. They
+    are None if the entry only renames or restricts the producer's weight variation `key`.
     """
 
     key: str
@@ -256,7 +255,7 @@ class ShapeSystematic:
 class Systematics:
     norm: tuple[NormSystematic, ...] = ()
     shape: tuple[ShapeSystematic, ...] = ()
-    #: By a systematic's name in histograms.
+    #: How each systematic is symmetrised, if it is, by its name in histograms.
     symmetries: dict[str, Symmetry] = field(default_factory=dict)
 
 

@@ -53,14 +53,11 @@ class _StitchingFile:
 def read_bins(root: Path, file: str, values: Mapping[str, Any]) -> tuple[StitchingBin, ...]:
     """Return the bins of a stitching file, with its `variables` written out in their selections.
 
-    Args:
-        root: The analysis folder.
-        file: The file's path from there.
-        values: The global settings, for placeholders.
+    `values` are the global settings, which fill in placeholders.
     """
     content, defined = load_file(root / file, _StitchingFile, file), dict[str, Expression]()
     for variable in content.variables:
-        # C++ that is no expression here leaves its name for the producer to define.
+        # A variable whose C++ cannot be parsed stays a plain name, which the producer must define.
         with suppress(ConfigError):
             expression = read_expression(variable.expression, values, ConfigPlace(file))
             defined[variable.name] = expression.substitute(defined.get)
@@ -79,10 +76,7 @@ def read_bins(root: Path, file: str, values: Mapping[str, Any]) -> tuple[Stitchi
 def bin_cross_sections(root: Path, file: str, common: CrossSections) -> dict[str, float]:
     """Return the cross section of each bin in pb, checked against the total and then scaled.
 
-    Args:
-        root: The analysis folder.
-        file: The stitching file's path from there.
-        common: The entries of `crossSectionsFile`.
+    `common` holds the entries of `crossSectionsFile`, which the stitching file may refer to.
     """
     content, values = load_file(root / file, _StitchingFile, file), {}
     known = CrossSections(

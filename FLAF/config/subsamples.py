@@ -1,4 +1,4 @@
-"""Collects the datasets under a process, with the selections and alternatives on the way."""
+"""Collects the datasets, selections and alternative samples of a process and its sub-processes."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -35,17 +35,14 @@ class ProcessContents:
 class SubsampleCollector:
     """Walks through one process of the model and its sub-processes.
 
-    Args:
-        root: The analysis folder.
-        values: The global settings, for placeholders.
-        definitions: The entries of processes.yaml.
+    `values` are the global settings, which fill in placeholders.
     """
 
     def __init__(
         self, root: Path, values: Mapping[str, Any], definitions: ProcessDefinitions
     ) -> None:
         self._root, self._values, self._definitions = root, values, definitions
-        #: By the name of each process and sub-process that was visited.
+        #: The definition and contents of each process and sub-process visited so far, by name.
         self.visited: dict[str, tuple[ProcessDefinition, ProcessContents]] = {}
         self.stitchings: list[Stitching] = []
         self.notes: list[Note] = []

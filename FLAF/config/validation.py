@@ -84,7 +84,7 @@ def validate_known(
 
 
 def check_references(name: str, chain: tuple[str, ...], kind: str, place: ConfigPlace) -> None:
-    """Refuse a definition that uses itself. `chain` has the definitions that led to `name`."""
+    """Refuse circular or too deep definitions. `chain` has the definitions that led to `name`."""
     if name in chain:
         cycle = " -> ".join((*chain[chain.index(name) :], name))
         raise place.error(f"these {kind} are defined by each other: {cycle}.")

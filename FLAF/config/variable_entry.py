@@ -1,4 +1,4 @@
-"""The keys of one entry of plot/histograms.yaml, and those of them that name categories."""
+"""Reads one entry of plot/histograms.yaml, and checks the categories that it names."""
 
 import math
 from collections.abc import Collection

@@ -83,7 +83,6 @@ class Variables:
         ]
 
     def blinding_rule(self, name: str) -> BlindingRule:
-        """Return what the entry of the variable `name` says about blinding."""
         if name not in self._rules:
             read = self._entry(name)
             expression = parse(read.variable.expression)
@@ -271,7 +270,7 @@ def _matches(pattern: str, name: str) -> bool:
 def _applying(
     written: Any, labels: tuple[str, ...], place: ConfigPlace
 ) -> Iterator[tuple[Any, ConfigPlace]]:
-    """Yield what a mapping by category or region holds for these labels, best fit first."""
+    """Yield the values that a setting by category or region gives `labels`, most specific first."""
     if not isinstance(written, dict):
         yield written, place
         return

@@ -43,7 +43,7 @@ _MANGLED = re.compile(
 )
 _NO_KEY, _MERGE = object(), object()
 
-#: By name: the value, and its size and depth with aliases expanded.
+#: Each YAML anchor by name: its value, and that value's size and depth with aliases expanded.
 Anchors = dict[str, tuple[Any, int, int]]
 
 
@@ -115,7 +115,7 @@ def parse_yaml(
 
 
 @dataclass(slots=True)
-class _Open:
+class _OpenContainer:
     """A list or mapping that is still being parsed."""
 
     value: Any
@@ -133,8 +133,8 @@ class _Builder:
         self._shown = shown
         self._anchors = anchors
         self._faults = faults
-        self._open: list[_Open] = []
-        self._size = 0  # 64 bytes a value, and its text beyond that
+        self._open: list[_OpenContainer] = []
+        self._size = 0  # in bytes; each value counts as its length, but as at least 64
 
     def take(self, event: Any) -> None:
         kind = type(event)
@@ -145,7 +145,7 @@ class _Builder:
             if len(self._open) >= MAX_NESTING:
                 raise self._error(event, f"nested more than {MAX_NESTING} deep.")
             empty: Any = {} if kind is yaml.MappingStartEvent else []
-            self._open.append(_Open(empty, event.anchor, self._size))
+            self._open.append(_OpenContainer(empty, event.anchor, self._size))
             self._size += 64
         elif kind is yaml.MappingEndEvent or kind is yaml.SequenceEndEvent:
             done = self._open.pop()
@@ -218,7 +218,7 @@ class _Builder:
             top.value[top.key] = value
             top.key = _NO_KEY
 
-    def _start_entry(self, top: _Open, key: Any, event: Any) -> None:
+    def _start_entry(self, top: _OpenContainer, key: Any, event: Any) -> None:
         if isinstance(key, list | dict):
             raise self._error(event, "a key must be a name. If this is a value, put it in quotes.")
         top.key = key = str(key) if len(self._open) == 1 and key is not _MERGE else key

@@ -56,8 +56,10 @@ _COMPARE: dict[str, Callable[..., Any]] = {
 
 
 class _Value(NamedTuple):
-    """`data` is bool, int64, float64, or uint64 if it needs the top bit. Floats mark what is
-    unknown with NaN, the other types with `gaps`."""
+    """An intermediate result. Unknown rows are NaN in floats, and true in `gaps` for other types.
+
+    `data` is bool, int64 or float64, or uint64 if a value is 2^63 or more.
+    """
 
     data: Array
     gaps: Array | None = None

@@ -1,7 +1,7 @@
 """Decides from their text whether cuts can all pass for one event.
 
-A cut is read as comparisons of terms with numbers, joined by and, or and not. Nothing is assumed
-about how two different terms are related, so "they cannot" is always right, and "they can" means
+A cut is read as comparisons of terms (such as `pt` or `a + b`) with numbers, joined by and, or and
+not. Different terms count as unrelated. So the answer "no" is always right, while "yes" means only
 that the text does not rule it out. A NaN passes no comparison, so it needs no special case.
 """
 
@@ -29,7 +29,7 @@ _MAX_ALTERNATIVES = 300
 
 @dataclass(frozen=True)
 class Condition:
-    """A cut in logical form: each term has an allowed value, and one of each choice holds."""
+    """A cut that passes if each term is in `allowed`, and one option of each of `choices` holds."""
 
     allowed: Mapping[Expression, Intervals] = field(default_factory=dict)
     choices: tuple[tuple["Condition", ...], ...] = ()
@@ -65,7 +65,7 @@ class Condition:
 
 @lru_cache(maxsize=4096)
 def condition_of(cut: Expression, passes: bool = True) -> Condition:
-    """Return the condition under which `cut` is true or, without `passes`, false."""
+    """Return the condition under which `cut` is true, or false if `passes` is False."""
     if cut.op == "!":
         return condition_of(cut.args[0], not passes)
     if cut.op == "literal":

@@ -1,4 +1,4 @@
-"""Parses cuts and formulas in C++ or Python spelling, and refuses text whose meaning differs."""
+"""Parses cuts and formulas in C++ or Python spelling. Text that the two read differently fails."""
 
 import math
 import re

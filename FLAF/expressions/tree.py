@@ -25,9 +25,9 @@ _TRUTHS = COMPARISONS | {"&&", "||", "!", "isnan", "isinf", "isfinite"}
 
 @dataclass(frozen=True, eq=False)
 class Expression:
-    """`op` is "literal", "name", "neg", "[]", "?:", an operator or a function. Made by `parse`."""
+    """A node of a parsed expression. `op` is an operator, a function, "literal" or "name"."""
 
-    op: str
+    op: str  # "neg" is unary minus, "[]" an element of a list, "?:" the conditional
     args: tuple["Expression", ...] = ()
     value: str | bool | int | float = ""
     depth: int = 1

@@ -1,4 +1,4 @@
-"""Gathers all that a report says. It reads, and changes nothing."""
+"""Gathers the content of a report. It only reads, and changes nothing."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -66,10 +66,10 @@ def _changes(stages: Stages) -> dict[str, AffectedUnits]:
     verdict = stages.plan.records.listings.verdict
     stale = {unit: None for unit in stages.all_units() if verdict(unit).state is Freshness.STALE}
     found = {}
-    for reason, effects in reasons_to_run(stages.plan, list(stale))[1].items():
+    for reason, affected in reasons_to_run(stages.plan, list(stale))[1].items():
         direct, downstream = (
             [unit for unit in units if unit in stale]
-            for units in (effects.direct, effects.downstream)
+            for units in (affected.direct, affected.downstream)
         )
         if direct or downstream:
             found[reason] = AffectedUnits(direct, downstream)

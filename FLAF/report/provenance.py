@@ -56,7 +56,7 @@ class DroppedFiles(NamedTuple):
 
 @dataclass
 class Provenance:
-    """The fields with a default stay empty if the analysis cannot be planned."""
+    """What a production was made from. Fields with defaults stay empty if planning fails."""
 
     software: dict[str, str]
     git: GitState | None
@@ -69,7 +69,7 @@ class Provenance:
     dropped: list[DroppedFiles] = field(default_factory=list)
     #: The stale units that --accept-stale kept.
     accepted: list[UnitId] = field(default_factory=list)
-    #: By step, then by part of the fingerprint: the digests that its units have.
+    #: For each step, the hashes of each ingredient of its fingerprints (a file, a setting, ...).
     parts: dict[str, dict[str, set[str]]] = field(default_factory=dict)
     remarks: list[str] = field(default_factory=list)
 
@@ -96,7 +96,7 @@ def find_provenance(root: Path, request: Request, stages: Stages) -> Provenance:
 
 
 def _made_with(plan: Plan, stages: Stages) -> dict[str, dict[str, list[str]]]:
-    """Read the receipts of the first and the last unit that each step has made in each era."""
+    """Return `Provenance.made_with`, from the first and last finished unit of each step and era."""
     listings = plan.records.listings
     found: dict[str, dict[str, list[str]]] = {}
     for (step, era), units in stages.units.items():
@@ -153,7 +153,7 @@ def _inputs(plan: Plan, era: str, dataset: Dataset) -> DatasetInputs:
 
 
 def _all_dropped(plan: Plan, stages: Stages) -> Iterator[DroppedFiles]:
-    """List the dropped files. For tuples of another version, only its patterns are known."""
+    """List the files that `dropFiles` left out. For borrowed tuples, list just the patterns."""
     borrowed = plan.request.ana_tuple_version is not None
     source = MERGED_TUPLES if borrowed else INPUT_FILES
     for era in (era for step, era in stages.units if step == source):

@@ -46,12 +46,14 @@ class Period(NamedTuple):
 
     start: float
     end: float
+    #: Where the period starts on the chart, and how wide it is, in time bins.
     first: float
     slots: float
 
 
 class Timeline(NamedTuple):
     periods: list[Period]
+    #: The rows of the chart: one for each step and era that has had jobs.
     lanes: list[StageActivity]
 
 
@@ -63,7 +65,7 @@ class RuntimeAccuracy(NamedTuple):
     predicted: float
     actual: float
     median_ratio: float
-    #: Jobs by cell of (predicted, actual). Both axes run between these powers of ten.
+    #: Job counts in a 2D histogram of (predicted, actual). Its log axes span the `decades`.
     cells: Counter[tuple[int, int]]
     decades: tuple[int, int]
 
@@ -112,7 +114,7 @@ def _span(job: JobRecord) -> Span:
 
 
 def _periods(spans: Sequence[Span]) -> list[Period]:
-    """Split sorted spans into periods at the longest pauses, which would fill the chart."""
+    """Split the jobs' sorted times at the longest pauses, which would otherwise fill the chart."""
     if not spans:
         return []
     reached = list(accumulate((end for _, end in spans), max))

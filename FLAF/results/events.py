@@ -31,7 +31,7 @@ def read_events(
     unblind: bool,
     allow_stale: bool,
 ) -> ak.Array:
-    """Return the events that `Results.tuples` describes."""
+    """Do the work of `Results.tuples`, which describes the arguments and the result."""
     if era not in plan.eras:
         raise UsageError("tuples() reads one era at a time. Join them with ak.concatenate.")
     config = plan.config(era)
@@ -73,7 +73,7 @@ def read_events(
 
 
 def _stored_variation(config: EraConfig, subsample: Subsample, shift: str | None) -> str:
-    """Return a variation's name in the tuples. weights.yaml may rename it or leave it out."""
+    """Return the tuples' name for `shift`, which weights.yaml may rename, or NOMINAL if unused."""
     if not shift or config.datasets[subsample.dataset].is_data:
         return NOMINAL
     norm, shape = config.systematics.norm, config.systematics.shape
@@ -87,7 +87,7 @@ def _stored_variation(config: EraConfig, subsample: Subsample, shift: str | None
 def _selected_rows(
     tuples: Tuples, names: Sequence[str], variation: str, selection: str
 ) -> list[ak.Array]:
-    """Read the selected rows in parts. Each is packed, which frees the rows that fail."""
+    """Read the selected rows chunk by chunk. Packing a chunk frees the rows that were cut."""
     parts = []
     for chunk in tuples.chunks():
         rows = ak.Array({name: chunk.column(name, variation) for name in names})

@@ -114,6 +114,9 @@ class Results:
             columns: The columns to read.
             shift: A variation, which rows, columns and weights all follow. By default the nominal.
             unblind: Needed to read data if the analysis blinds anything.
+
+        Returns:
+            An array with one record per event, whose fields are `columns` and `weight`.
         """
         plan, era = self._plan(era)
         return read_events(plan, era, sample, _names(columns), shift, unblind, self.allow_stale)
@@ -129,7 +132,7 @@ class Results:
         as_plotted: bool = False,
         unblind: bool = False,
     ) -> dict[str, dict[str, hist.Hist]]:  # type: ignore[type-arg]
-        """Return a variable's histograms by category, then by process.
+        """Return a variable's merged histograms.
 
         Args:
             era: One era, or several to add up.
@@ -139,14 +142,16 @@ class Results:
             processes: Those to load; by default all.
             as_plotted: Whether to apply `x_rebin` and `overflow`.
             unblind: Whether to show all data. Otherwise data is NaN in the blinded bins.
+
+        Returns:
+            The histograms as `result[category][process]`.
         """
         plan, era = self._plan(era)
         wanted, found = _names(processes), {}
         with self._merged_files(plan, era, variable, wanted, shift) as files:
             known = presentation.categories_of(plan, era, variable)
-            for category in (
-                _require_names(variable, "category", _names(categories), known) or known
-            ):
+            chosen = _require_names(variable, "category", _names(categories), known)
+            for category in chosen or known:
                 view = presentation.view_of(plan, era, variable, category)
                 view = replace(view, blind=(), y_blind=(), protecting=()) if unblind else view
                 eras = files.read(None if view.protecting else wanted or None, [category])
@@ -179,6 +184,9 @@ class Results:
             processes: One process, or several to add up.
             shift: A variation, such as "pileupUp". By default the nominal.
             unblind: Whether to show all data. Otherwise it is NaN in the blinded bins.
+
+        Returns:
+            The efficiency in each bin, with the ends of its central 68% interval.
         """
         plan, era = self._plan(era)
         pair, names = (numerator, denominator), _names(processes)
@@ -191,29 +199,47 @@ class Results:
                     "so it has no efficiency. Leave it out."
                 )
         with self._merged_files(plan, era, variable, names, shift) as files:
-            _require_names(
-                variable, "category", pair, presentation.categories_of(plan, era, variable)
-            )
+            known = presentation.categories_of(plan, era, variable)
+            _require_names(variable, "category", pair, known)
             view = presentation.common_view(plan, era, variable, pair)
             view = replace(view, blind=(), protecting=()) if unblind else view
-            both = CategoryPair.of(
-                files.read(None if view.protecting else names, pair), *pair, view
-            )
-        _require_names(
-            variable, "variation", [shift] if shift else [], both.numerator.known_variations()
-        )
+            eras = files.read(None if view.protecting else names, pair)
+            both = CategoryPair.of(eras, numerator, denominator, view)
+        variations = both.numerator.known_variations()
+        _require_names(variable, "variation", [shift] if shift else [], variations)
         return both.efficiency(names, shift or "")
 
     def yields(self, era: Names) -> Table:
-        """Return the yields of some eras as `rows[process][category]`; None where blinded."""
+        """Return the table of event yields.
+
+        Args:
+            era: One era, or several that were run together.
+
+        Returns:
+            A table with cells `rows[process][category]`. A blinded cell's `value` is None.
+        """
         return self._table(era, "yields")
 
     def cutflow(self, era: Names) -> Table:
-        """Return the cutflow of some eras as `rows[cut][process]`; None where blinded."""
+        """Return the table of the yields after each cut.
+
+        Args:
+            era: One era, or several that were run together.
+
+        Returns:
+            A table with cells `rows[cut][process]`. A blinded cell's `value` is None.
+        """
         return self._table(era, "cutflow")
 
     def limits(self, era: Names = ()) -> dict[str, dict[str, Any]]:
-        """Return the content of limit.json by signal, by default for all eras together."""
+        """Return the upper limits on the strength of each signal.
+
+        Args:
+            era: The era or eras that the limits were computed for. By default all opened eras.
+
+        Returns:
+            The content of each signal's limit.json, by the signal's name.
+        """
         plan, era = self._plan(era or self.request.eras)
         *units, _summary = plan.units(LIMITS, era)
         refuse_old_pdf(plan, closure(units).values())
@@ -221,7 +247,14 @@ class Results:
         return {unit.id.key: reading.read_json(plan, unit) for unit in units}
 
     def fits(self, era: Names = ()) -> dict[str, dict[str, Any]]:
-        """Return the content of fit.json by signal, by default for all eras together."""
+        """Return the fit results of each signal.
+
+        Args:
+            era: The era or eras that were fitted together. By default all opened eras.
+
+        Returns:
+            The content of each signal's fit.json, by the signal's name.
+        """
         plan, era = self._plan(era or self.request.eras)
         units = [u for u in plan.units(FITS, era) if u.outputs[0].name == fits.RESULTS]
         refuse_old_pdf(plan, closure(units).values())
@@ -232,7 +265,7 @@ class Results:
     def _merged_files(
         self, plan: Plan, era: str, variable: str, processes: Sequence[str], shift: str | None
     ) -> Iterator[EraFiles]:
-        """Open a variable's merged files, if they are current and have these processes."""
+        """Open a variable's merged files. Raise if they are not current or lack a process."""
         try:
             units = summing.needs(plan, era, variable)
             apart = histograms.dataset_mergers(plan, era, variable)
@@ -261,7 +294,7 @@ class Results:
         return reading.read_table(plan, unit, stem)
 
     def _plan(self, era: Names) -> tuple[Plan, str]:
-        """Make a new plan, since the analysis may have been edited, and join the eras' names."""
+        """Return a new plan, since the analysis may have been edited, and the eras as "A+B"."""
         eras, known = _eras(era), self.request.eras
         for name in eras or ("",):
             if name not in known:

@@ -1,4 +1,4 @@
-"""Each attempt at a unit, ended or in flight, and where its log is."""
+"""Lists each attempt to make a unit, in jobs that have ended or are queued or running."""
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -18,16 +18,16 @@ from FLAF.registry.backends import BATCH_BACKENDS
 from FLAF.status.queue import LiveJob
 
 DONE = "done"
-#: Its job was removed, or ended before the unit started.
+#: The result of an attempt whose job was removed, or ended before the unit started.
 UNFINISHED = "unfinished"
-#: Its job ended while no driver was running.
+#: The result of an attempt whose job ended while no driver was running.
 UNCOLLECTED = "ended"
 
 
 class UnitAttempt(NamedTuple):
     unit: UnitId
     fingerprint: str
-    #: The job's id, or its token if it has none.
+    #: The batch system's id of the job or, if it has none, FLAF's own name for it (its token).
     job: str
     submitted_at: float
     #: DONE, UNFINISHED, the state of a job in flight, or the cause of a failure.

@@ -37,7 +37,7 @@ P = ParamSpec("P")
 #: Each message, with the eras or datasets that it holds for.
 Messages = dict[str, list[str]]
 
-#: More messages than this that differ only in names, paths and numbers have one cause.
+#: If more messages than this differ only in names, paths and numbers, only the first is shown.
 _MAX_SIMILAR = 5
 _DETAILS = re.compile(r" Did you mean.*|'[^']*'|\S*/\S*|(?<!line )\b\d[\d,.]*")
 
@@ -49,8 +49,6 @@ _MOST_WORKERS = 8
 
 @dataclass
 class CheckResult:
-    """The messages of one check of an analysis."""
-
     faults: Messages = field(default_factory=dict)
     #: Errors in a trial that may not occur with all events.
     warnings: Messages = field(default_factory=dict)
@@ -74,16 +72,15 @@ class CheckResult:
 
 
 def add_message(messages: Messages, message: str, where: str) -> None:
-    """Record that `message` holds for the era or dataset `where`."""
     if where not in messages.setdefault(message, []):
         messages[message].append(where)
 
 
 def by_cause(messages: Messages, samples: Collection[str]) -> Messages:
-    """Let the first of many similar messages stand for them all.
+    """Replace each large group of similar messages by its first, and a count of the others.
 
     `samples` are the names of the datasets and processes. Messages are similar if they differ only
-    in those, and in quoted names, paths and numbers. A few similar messages all stay.
+    in such names, quoted text, paths and numbers.
     """
     names = "|".join(map(re.escape, sorted(samples, key=len, reverse=True))) or "(?!)"
     sample = re.compile(rf"(?<![\w/-])(?:{names})(?![\w-])")
@@ -213,8 +210,8 @@ def _run_trials(
         return run_share(samples)
     shares = [samples[first::workers] for first in range(min(workers, len(samples)))]
     with ProcessPoolExecutor(len(shares), multiprocessing.get_context("spawn")) as pool:
-        trials = [tried for share in pool.map(run_share, shares) for tried in share]
-    return sorted(trials, key=lambda tried: samples.index(tried.sample))
+        trials = [trial for share in pool.map(run_share, shares) for trial in share]
+    return sorted(trials, key=lambda trial: samples.index(trial.sample))
 
 
 def _run_share(
@@ -226,18 +223,18 @@ def _run_share(
 
 def _add_trials(trials: Sequence[TrialResult], result: CheckResult) -> None:
     static, alike = set(result.faults), dict[str, str]()
-    for tried in trials:
-        era, dataset, file, _ = tried.sample
+    for trial in trials:
+        era, dataset, file, _ = trial.sample
         where = f"{dataset} {era}"
-        for fault in tried.expressions:
+        for fault in trial.expressions:
             add_message(result.faults, fault.message, where)
-        if tried.failure and (message := tried.failure.message) not in static:
+        if trial.failure and (message := trial.failure.message) not in static:
             # One fault in the code reads a little differently for each dataset.
-            gist = message.replace(file.name, "") if file and tried.analysis_failed else message
+            gist = message.replace(file.name, "") if file and trial.analysis_failed else message
             gist = gist.partition(" Did you mean")[0]
             gist = re.sub(rf"{re.escape(dataset)}|{re.escape(era)}|(?<!line )\b\d+", "", gist)
-            first = alike.setdefault(gist, message) if tried.analysis_failed else message
-            certain = tried.analysis_failed or tried.input_failed
+            first = alike.setdefault(gist, message) if trial.analysis_failed else message
+            certain = trial.analysis_failed or trial.input_failed
             add_message(result.faults if certain else result.warnings, first, where)
 
 
@@ -246,9 +243,9 @@ def _check_later_steps(
 ) -> None:
     """Apply the checks of merging and of datacards to the histograms that the trials have filled.
 
-    Those steps need every dataset, so no trial runs them. `complete` says that all were tried.
+    Those steps need every dataset, so no trial runs them. `complete` says that all were trial.
     """
-    filled = [(tried.sample, tried.filled) for tried in trials if tried.filled]
+    filled = [(trial.sample, trial.filled) for trial in trials if trial.filled]
     if not filled:
         return
     of_dataset = {(sample.era, sample.dataset): found.systematics for sample, found in filled}

@@ -32,7 +32,7 @@ def version_folders(plan: Plan) -> list[Place]:
 
 
 def address(place: Place) -> str:
-    """Return a text that is the same for all spellings of a place."""
+    """Return a place's path or URL, normalised so that two spellings of it compare equal."""
     text = str(place)
     return os.path.normpath(text) if is_local(text) else text
 

@@ -31,7 +31,7 @@ from FLAF.steps.outdated import OUTDATED
 from FLAF.steps.planning import bundles
 from FLAF.steps.planning.plan import Plan, split_eras
 
-#: Up to this size a file is compared with its receipt by content too. People edit small files.
+#: Files up to this size also have their checksum compared, since people edit small files.
 _CHECKSUM_BYTES = 16 << 20
 _WORKER_FILES = (MANIFEST, "snapshot.tar.gz", "inputs.tar.gz", "reads.tar.gz")
 _FOREIGN = "Outputs that this folder has no record of making"
@@ -44,7 +44,7 @@ class LeftoverKind(Enum):
     UNUSED = auto()
     #: The next run would remake it. Undoing the change, or --accept-stale, would make it current.
     STALE = auto()
-    #: Other options than the given ones may use it.
+    #: A run with other options, such as another --model, may still use it.
     OTHERS = auto()
     #: It cannot be judged, and is never removed.
     KEPT = auto()
@@ -128,7 +128,7 @@ class _StepOutputs:
     def _receipts_to_read(
         self, listed: dict[Place, dict[Place, FolderListing]]
     ) -> Iterator[tuple[Place, Place, Place]]:
-        """Yield each receipt of no current unit, with its top folder and first output."""
+        """Yield (version folder, first output, receipt) for receipts that match no current unit."""
         for top, folders in listed.items():
             for home, folder in folders.items():
                 for base, names in folder.receipts.items():
@@ -181,7 +181,7 @@ class _StepOutputs:
             # A payload of that name may be in another configuration.
             is_named = key.startswith("only_") or step == PAYLOADS
             if (step, era) in self._own_stages and not is_moved and not is_named:
-                # Until then, the version may have been made with other options than the given ones.
+                # While replacements are missing, these may be good outputs of other options.
                 if (step, era, dataset) in self._unfinished:
                     return LeftoverKind.STALE, "Outputs whose replacements have not been made yet"
                 return LeftoverKind.UNUSED, "Outputs of input files and groups that are gone"
@@ -225,7 +225,7 @@ def _behind_a_link(place: Place) -> bool:
 def _bundles_and_worker_files(
     plan: Plan, folders: dict[Place, FolderListing]
 ) -> Iterator[Leftover]:
-    """Yield the unused bundles and worker files. Only those with FLAF's marker file count."""
+    """Yield the bundles and worker files that no job uses. Only FLAF's own files are considered."""
     in_use = set(files_in_use(plan.workspace))
     for home, folder in folders.items():
         for store in {plan.store(era) for era in plan.eras}:
@@ -266,7 +266,8 @@ def _snapshots(plan: Plan, stages: Stages) -> Iterator[Leftover]:
     names = {path.name for path in folder.glob("[0-9a-f]" * 16) if not path.is_symlink()}
     recipes = {unit.recipe for unit in stages.all_units()}
     names -= {recipe.code.snapshot for recipe in recipes if recipe and recipe.code}
-    # Loading a manifest may import the analyst's code. A job without one here has its own copy.
+    # Search the bytes of each job's manifest, since loading it may import the analyst's code.
+    # A job whose manifest is not here has its own copy of the snapshot.
     for manifest in plan.workspace.data.glob(f"*/*/*/*/{MANIFEST}") if names else ():
         content = manifest.read_bytes()
         names = {name for name in names if name.encode() not in content}

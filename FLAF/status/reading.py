@@ -64,8 +64,8 @@ def require_current(
 
 def reasons_by_unit(reasons: Mapping[str, AffectedUnits]) -> dict[UnitId, list[str]]:
     found: dict[UnitId, list[str]] = {}
-    for reason, effects in reasons.items():
-        for unit in (*effects.direct, *effects.downstream):
+    for reason, affected in reasons.items():
+        for unit in (*affected.direct, *affected.downstream):
             found.setdefault(unit.id, []).append(reason)
     return found
 
@@ -79,7 +79,7 @@ def blinded_variables(plan: Plan, era: str) -> list[str]:
 def may_unblind(plan: Plan, unit: Unit) -> bool:
     """Tell whether a plot, table or limit may show data that the analysis now hides.
 
-    That is so if it is stale, or was kept by --accept-stale, and the analysis blinds anything.
+    It may if the analysis blinds anything, and the result is stale or was kept by --accept-stale.
     """
     outdated = plan.records.listings.verdict(unit).state is Freshness.STALE or any(
         one.id in plan.records.accepted.applied for one in _blinding_units([unit])
@@ -103,7 +103,7 @@ def _is_blind_limit(plan: Plan, unit: Unit) -> bool:
 
 
 def _blinding_units(units: Iterable[Unit]) -> list[Unit]:
-    """Return the units that blind as they write, and those of that kind that they are made from."""
+    """Return the plots, tables, cards, limits and fits among `units` and their inputs."""
     own = [unit for unit in units if unit.id.step in _BLINDED_WHEN_WRITTEN]
     return own + [above for unit in own for above in _blinding_units(unit.needs)]
 
@@ -123,7 +123,7 @@ def confirm_unchanged(plan: Plan, units: Sequence[Unit]) -> None:
 
 
 def read_table(plan: Plan, unit: Unit, stem: str) -> Table:
-    """Read the table of a unit of YieldTableTask. It is blinded, as it was written."""
+    """Read one table of YieldTableTask. Blinded cells were already emptied when it was written."""
     place = next(place for place in unit.outputs if place.name == f"{stem}.json")
     advice = f"Delete it, and run {TABLES} again."
     with decoded(read_output(plan, unit, place), TABLE_FORMAT, place, advice) as document:

@@ -29,7 +29,7 @@ _OF_WORKFLOW = {
 
 @dataclass
 class AffectedUnits:
-    """The units that one reason makes run."""
+    """The units that have to run for one reason, such as one edited file."""
 
     direct: list[Unit] = field(default_factory=list)
     #: The units that run only because one of their inputs does.
@@ -44,7 +44,7 @@ def reasons_to_run(plan: Plan, targets: Sequence[Unit]) -> tuple[int, dict[str, 
     order = (unit for some in [targets] for unit in closure(some).values())  # only if any must run
     backlog = find_backlog(targets, order, listings.judge, in_flight)
     changes, reasons = _changed_parts(listings, backlog), dict[str, AffectedUnits]()
-    #: For each unit, the reasons that also change what is made from it.
+    #: For each unit, the reasons that it passes on to the units that are made from it.
     passed_on: dict[UnitId, list[str]] = {}
     for unit in backlog.todo:
         inherited = _unique(r for need in unit.needs for r in passed_on.get(need.id, ()))
@@ -56,8 +56,8 @@ def reasons_to_run(plan: Plan, targets: Sequence[Unit]) -> tuple[int, dict[str, 
         if not inherited and unit.id.step in _FOLLOW_THE_CATALOGUE:
             lists = {UnitId(INPUT_FILES, *one.id[1:3]) for one in (unit, *unit.needs)}
             inherited = _unique(r for name in sorted(lists) for r in passed_on.get(name, ()))
-        # A change of its input is explained by its needs, unless the unit that groups the inputs
-        # has changed.
+        # A changed input is blamed on the units upstream, unless the input files were regrouped,
+        # which shows as a change in a unit that this one only waits for (`after`).
         rearranged = any(other.id in passed_on for other in unit.after)
         follows = inherited or (UPSTREAM in changed and not rearranged)
         blamed = [UPSTREAM if part == INPUT and follows else part for part in changed]
@@ -89,9 +89,8 @@ def _changed_parts(listings: ListingCache, backlog: Backlog) -> dict[Unit, list[
     with ThreadPoolExecutor(_PARALLEL_READS) as pool:
         for wave in ({unit.id[:3]: unit for unit in stale}.values(), stale):
             units = [unit for unit in wave if unit not in found]
-            for part in pool.map(
-                compare, (units[n::_PARALLEL_READS] for n in range(_PARALLEL_READS))
-            ):
+            shares = (units[n::_PARALLEL_READS] for n in range(_PARALLEL_READS))
+            for part in pool.map(compare, shares):
                 found |= part
     return found
 
@@ -129,7 +128,7 @@ def _unique(texts: Iterable[str]) -> list[str]:
 
 
 def _phrases(parts: Sequence[str], unit: Unit) -> list[str]:
-    """Return the file or key behind each changed part. `parts` are names from `Unit.parts`."""
+    """Name the file or config key behind each changed part of a fingerprint (`Unit.parts`)."""
     # If a whole record was added or removed, do not list each of its fields too.
     named = (part for part in parts if f"setting {part.rpartition(' of ')[2]}" not in parts)
     return _unique(_phrase(part, unit) for part in named)

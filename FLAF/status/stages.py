@@ -20,7 +20,7 @@ Stage = tuple[str, str]
 class Stages:
     """The units of each step in each era."""
 
-    #: Upstream first.
+    #: In the order of the workflow: each step comes after those that it needs.
     units: dict[Stage, list[Unit]] = field(default_factory=dict)
     #: Why a step could not be planned. The steps that need it get the same message.
     faults: dict[Stage, str] = field(default_factory=dict)
@@ -44,7 +44,7 @@ def plan_stages(plan: Plan) -> Stages:
         for era in plan.scopes(step):
             if not _is_configured(plan, step, era):
                 continue
-            # Planning it would meet the same fault again, which may take a server's timeout.
+            # If an earlier step failed to plan, do not repeat that: it may cost a server's timeout.
             if inherited := next(_upstream_faults(stages, step, era), None):
                 stages.faults[step, era] = inherited
             else:

@@ -19,7 +19,7 @@ from FLAF.status.stages import Stage, Stages, plan_stages
 from FLAF.status.versions import stages_of
 from FLAF.steps.planning.plan import Plan, Request
 
-#: The columns of the status table, each a number of units: states on storage, then of jobs.
+#: The columns of the status table. They count units by the state of their outputs, or their jobs.
 STORED = ("fresh", "stale", "missing", "unknown")
 IN_JOBS = ("running", "idle", "held", "failed")
 
@@ -47,7 +47,7 @@ class Status:
     faults: dict[str, list[Stage]] = field(default_factory=dict)
     #: The storage and batch systems that did not answer.
     unanswered: list[str] = field(default_factory=list)
-    #: What the rows were counted from: the units, and all attempts at them, oldest first.
+    #: The planned units and all attempts to make them (oldest first), from which `rows` is counted.
     stages: Stages = field(default_factory=Stages)
     attempts: list[UnitAttempt] = field(default_factory=list)
     #: The last attempts of the units that count as failed.
@@ -57,7 +57,7 @@ class Status:
 def status_of(
     root: Path, request: Request, job_eras: Collection[str], now: float, *, every_unit: bool = True
 ) -> Status:
-    """Count each stage's units by state. `job_eras` also has the eras of users' workflows."""
+    """Count the units of each step and era by state. Jobs are looked for in `job_eras`."""
     workspace = Workspace(root, request.version, request.test)
     queue = read_queue(workspace, job_eras, now)
     status = Status(drivers=queue.drivers, unanswered=queue.unanswered)
@@ -88,19 +88,19 @@ def status_of(
         counts.update({"fresh": len(units) - counts.total()})
         last = attempts.pop(stage, {})
         for unit in units if last else ():
-            if not (tried := last.get(unit.id)):
+            if not (latest := last.get(unit.id)):
                 continue
             verdict = verdicts[unit.id]
-            if still_fails(tried, unit, verdict):
-                status.failures.append(tried)
+            if still_fails(latest, unit, verdict):
+                status.failures.append(latest)
                 counts["failed"] += 1
-            elif not (tried.failed or (verdict.done and tried.fingerprint == unit.fingerprint)):
-                counts[tried.result] += 1
+            elif not (latest.failed or (verdict.done and latest.fingerprint == unit.fingerprint)):
+                counts[latest.result] += 1
         status.rows.append(StatusRow(*stage, True, counts))
     for stage, last in attempts.items():
         # Without a plan for a unit, its last attempt is all that is known.
         counts = Counter("failed" if one.failed else one.result for one in last.values())
-        # A built-in stage outside this request, such as other combined eras, counts while it runs.
+        # A built-in step for other eras than those asked for is shown only while it has jobs.
         is_outside = stage[0] in STEPS and not status.faults
         status.failures += [one for one in last.values() if one.failed and not is_outside]
         if any(counts[key] for key in IN_JOBS[: 3 if is_outside else 4]) or stage[0] not in STEPS:

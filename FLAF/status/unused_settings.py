@@ -22,15 +22,15 @@ _DEPTH = 4
 
 
 def notes(plan: Plan, trials: Sequence[TrialResult]) -> Iterator[tuple[str, str]]:
-    """Yield each note with its era. `trials` are the trials of all datasets, or empty."""
+    """Yield (message, era) for each unused setting. `trials` covers all datasets, or is empty."""
     root = plan.workspace.root
     named = {*_named_in_code(root), *_named_in_config(root)}
     for era in plan.eras:
-        config, own = plan.config(era), [tried for tried in trials if tried.sample.era == era]
+        config, own = plan.config(era), [trial for trial in trials if trial.sample.era == era]
         texts = [*map(str, config.notes()), *_unread_keys(config, named)]
         with suppress(FlafError):
             texts += _unused_titles(plan, era)
-        if own and not any(tried.failure for tried in own):
+        if own and not any(trial.failure for trial in own):
             with suppress(FlafError):
                 texts += _unused_systematics(config, own)
         yield from ((text, era) for text in texts)
@@ -91,8 +91,8 @@ def _unused_systematics(config: EraConfig, trials: Sequence[TrialResult]) -> Ite
     if not config.settings.compute_unc_variations:
         return
     changed: dict[str, set[bool | None]] = {}
-    for tried in trials:
-        for name, changes in tried.variations.items():
+    for trial in trials:
+        for name, changes in trial.variations.items():
             changed.setdefault(name, set()).add(changes)
     entries = read_layers(config.root, config.era, "weights.yaml")
     listed = [("norm", one.key) for one in config.systematics.norm if one.datasets]

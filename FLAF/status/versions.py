@@ -26,7 +26,7 @@ def eras_with_work(workspace: Workspace) -> tuple[str, ...]:
 
 
 def stages_of(workspace: Workspace, eras: Collection[str]) -> list[tuple[str, str]]:
-    """Each (step, era) that has had jobs. Combined eras count if one of them is among `eras`."""
+    """List each (step, era) that has had jobs. "A+B" counts if A or B is among `eras`."""
     return [
         (step, era)
         for step, era in recorded_stages(workspace)

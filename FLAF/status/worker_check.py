@@ -47,7 +47,7 @@ def try_writing(root: str) -> str:
 
 
 def report(context: Context, settings: None) -> None:
-    """Write one [ok, text] for each storage root and input file in the unit's item."""
+    """Run the checks on the worker, and write their findings as a JSON list of [ok, text]."""
     stores, files = context.item
     writes = (partial(try_writing, root) for root in stores)
     reads = (partial(_try_reading, file) for file in files)

@@ -55,7 +55,7 @@ class Training:
 
 
 def plan_trainings(plan: Plan, era: str) -> list[Unit]:
-    """Return a unit for each fold. Its eras are those of the training, not those of the run."""
+    """Return a unit for each fold of each classifier, under the eras that it is trained on."""
     if plan.request.ana_cache_version is not None:
         return []
     found: dict[tuple[str, str], Classifier] = {}
@@ -97,7 +97,7 @@ def _folds(plan: Plan, classifier: Classifier) -> list[Unit]:
             section.max_events,
         ),
         tuple(samples),
-        # Not the configured label, since a change of wording must not retrain.
+        # The plots do not use `plots.label`, since rewording that must not retrain the model.
         Heading("Simulation", toys=toys),
         plan.once("scikit-learn", lambda: version("scikit-learn")),
     )

@@ -62,7 +62,7 @@ def _unit(plan: Plan, era: str, name: str, datasets: Sequence[str]) -> Unit:
 
 
 def summary_of(file_list: Input, dataset: str) -> Summary:
-    """Return a dataset's summary, for the action of a unit that needs the dataset's file list."""
+    """Return a dataset's event counts and sums of weights from its file list, on the worker."""
     return Summary.from_dict(file_list.facts[dataset])
 
 

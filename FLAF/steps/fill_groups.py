@@ -2,9 +2,9 @@
 
 At first all listed variables are one group. A variable that is added or rebinned later joins a new
 group, so that the others are not filled again. When the tuples or the categories change, no group
-is current, and all variables are one group again.
+is current, and all variables are one group again. A group's files are `<stem>_<number>.npz`.
 
-The groups are found from receipts, and so are the same from any analysis folder. Those of the
+The groups are found from receipts, and so are the same from any analysis folder. The receipts of
 merged files name their groups too, so that deleting the split files makes nothing stale.
 """
 
@@ -40,7 +40,7 @@ class _MergedGroup(NamedTuple):
 
 
 def origins_of(splits: Iterable[Unit]) -> list[dict[str, Any]]:
-    """Describe the groups of a merger's inputs, for it to keep in its facts as `origins`."""
+    """Describe the groups that split files belong to, as `origins` for a merged file's receipt."""
     found: dict[tuple[str, int], dict[str, Any]] = {}
     for unit in splits:
         stem, _, chunk = unit.id.key.rpartition("_")
@@ -114,7 +114,7 @@ class FillGroups:
 
         recipe = filling.fill_recipe(plan, era, dataset, group)
         tuples = plan.units(HIST_TUPLES, era, dataset.name)
-        # An event counts as 1 if it has 20 variables. Its weights and cuts cost as much as 4 more.
+        # The cost per event, scaled to 1 for 20 variables. Weights and cuts count as 4 variables.
         work = (4 + len(group)) / 24
         units = []
         for index, first in enumerate(range(0, len(tuples), _TUPLES_PER_UNIT)):
@@ -172,7 +172,7 @@ class FillGroups:
         return self._assign(variable)
 
     def _is_current(self, stem: str, group: Group, stored: Collection[str]) -> bool:
-        """Tell whether any of the units that a group would have now is among the stored ones."""
+        """Tell whether any unit that would now fill the group has a fingerprint in `stored`."""
         if (stem, id(group)) not in self._fingerprints:
             units, accepted = self._planned(stem, group), self._plan.records.accepted
             own = {one for unit in units for one in (unit.fingerprint, accepted.kept(unit))}
@@ -202,7 +202,7 @@ class FillGroups:
         if (receipt := _receipt_at(self._folder.join(str(receipts[0])))) is None:
             return {}
         if "variables" in receipt.facts:
-            group = _described(self._plan, receipt.facts["variables"])
+            group = _group_from_receipt(self._plan, receipt.facts["variables"])
         else:
             guesses = _groups_of_0_1(self._plan, self._era, self._listed)
             group = guesses.get(receipt.parts["setting variables"], {})
@@ -224,7 +224,9 @@ def _merged_groups(
     names = listings.folder(file.folder).receipts.get(file.name, [])
     receipts = filter(None, (_receipt_at(file.folder.join(str(name))) for name in names))
     return [
-        _MergedGroup(one["stem"], _described(plan, one["variables"]), set(one["fingerprints"]))
+        _MergedGroup(
+            one["stem"], _group_from_receipt(plan, one["variables"]), set(one["fingerprints"])
+        )
         for receipt in receipts
         for one in receipt.facts.get("origins", ())
     ]
@@ -232,12 +234,12 @@ def _merged_groups(
 
 @per_plan
 def _configured(plan: Plan, era: str, variables: frozenset[str]) -> Group:
-    """Return configured variables as a group, which is one object for all datasets."""
+    """Return these variables with their present binning. All datasets get the same object."""
     return {name: axis_of(plan, era, name) for name in sorted(variables)}
 
 
-def _described(plan: Plan, stored: dict[str, Any]) -> Group:
-    """Return the group that a receipt describes. Equal groups are one object."""
+def _group_from_receipt(plan: Plan, stored: dict[str, Any]) -> Group:
+    """Rebuild a group from the `variables` in a receipt. Equal groups share one object."""
     return plan.once(
         ("stored group", digest(stored)),
         lambda: {name: Axis.from_dict(stored[name]) for name in sorted(stored)},
@@ -248,7 +250,7 @@ def _described(plan: Plan, stored: dict[str, Any]) -> Group:
 def _groups_of_0_1(plan: Plan, era: str, listed: tuple[str, ...]) -> dict[str, Group]:
     """Guess the groups of release 0.1, which stored only a digest of their variables.
 
-    They are the listed variables without the last few, or without any one.
+    The guesses, keyed by digest, are the listed variables without the last few, or without any one.
     """
     cuts = range(len(listed))
     earlier = [listed[:at] for at in cuts] + [listed[:at] + listed[at + 1 :] for at in cuts]
@@ -257,7 +259,7 @@ def _groups_of_0_1(plan: Plan, era: str, listed: tuple[str, ...]) -> dict[str, G
 
 
 def _receipt_at(place: Place) -> Receipt | None:
-    """Return None for a damaged receipt, and for one that a running job has just withdrawn."""
+    """Read a receipt. Return None if it is damaged, or a running job has just removed it."""
     try:
         return read_receipt(place)
     except FormatError:

@@ -1,4 +1,4 @@
-"""What is filled into split histograms, each for part of a dataset and a group of variables."""
+"""Fills split files. Each holds one group of variables, for a part of one dataset."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -29,7 +29,7 @@ from FLAF.steps.planning.plan import Plan, per_plan
 #: A variable with one bin, filled for the event yields if no listed one has all categories and
 #: systematics. No configured variable's name starts with a dot.
 EVENT_COUNT = ".events"
-#: The folder of its merged file, and of other files that only the yield tables read.
+#: The folder of EVENT_COUNT's merged file, and of other files that only the yield tables read.
 YIELD_PARTS = "Yields_split"
 
 # A producer's systematics are known only once it has run, so costs assume at least this many.
@@ -48,7 +48,7 @@ class FillItem(NamedTuple):
 
 @per_plan
 def axis_of(plan: Plan, era: str, name: str) -> Axis:
-    """Return what is filled for a variable in one era."""
+    """Return a variable's expression and bins, and the categories and variations to fill."""
     if name == EVENT_COUNT:
         return Axis("0", (0.0, 1.0))
     config = plan.config(era)
@@ -100,14 +100,12 @@ def fill_settings(config: EraConfig, dataset: Dataset, variables: Group) -> Fill
 
 
 def merged_file(store: Place, era: str, variable: str) -> Place:
-    """Return where a variable's merged file lies in `store`."""
     if variable == EVENT_COUNT:
         return store.join(YIELD_PARTS, era, "events.root")
     return store.join(STEPS[MERGED_HISTOGRAMS].folder, era, variable, f"{variable}.root")
 
 
 def fill_recipe(plan: Plan, era: str, dataset: Dataset, group: Group) -> Recipe:
-    """Return the recipe that fills a group of variables for one dataset."""
     config = plan.config(era)
     settings = fill_settings(config, dataset, group)
     guess = 1e-6 + 2e-7 * (variation_count(config) if dataset.is_varied else 1)
@@ -161,7 +159,7 @@ def unselected_notes(splits: Iterable[Input]) -> list[str]:
 
 
 def sections_of(inputs: Iterable[Input], fact: str) -> dict[str, list[list[int]]]:
-    """Join the luminosity sections that each input gives under the name `fact`."""
+    """Return the union of the luminosity sections that the inputs' receipts hold under `fact`."""
     return lumi.to_json(lumi.union(lumi.from_json(one.facts[fact]) for one in inputs))
 
 

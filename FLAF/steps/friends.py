@@ -1,4 +1,4 @@
-"""The payload producers and classifiers that an era configures, and what each of them reads."""
+"""An era's friends (the payloads and classifier scores added to AnaTuples) and what each reads."""
 
 import re
 from collections.abc import Iterable
@@ -25,7 +25,7 @@ class PayloadSection:
     definition: str | None = None
     dependencies: tuple[str, ...] = ()
     sums: dict[str, str] = field(default_factory=dict)
-    #: The bins of the sums: edges by expression.
+    #: The expressions in whose bins the `sums` are taken, each with its bin edges.
     by: dict[str, tuple[float, ...]] = field(default_factory=dict)
 
 
@@ -33,7 +33,7 @@ class PayloadSection:
 class Classifier:
     section: ClassifierSection
     score: ScoreSettings
-    #: The eras that it is trained on, as one: "A+B".
+    #: The eras that it is trained on, joined as in "A+B".
     era: str
 
 

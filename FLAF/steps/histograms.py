@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from FLAF.physics.histograms.results import Histograms
 
 
-#: The prefix of the key of a merger by dataset. No variable's name starts with a dot.
+#: Starts the key of a unit that merges by dataset, not by process. No variable starts with a dot.
 BY_DATASET = ".by_dataset."
 
 
@@ -126,7 +126,7 @@ def mergers(plan: Plan, era: str, variable: str) -> list[Unit]:
 
 
 def dataset_mergers(plan: Plan, era: str, variable: str) -> list[Unit]:
-    """Return a merger by dataset for each era that shares only part of a process with another."""
+    """Return units that keep datasets apart, for eras that share some of a process's datasets."""
     return [_dataset_merger(plan, one, variable) for one in sharing.partly_shared(plan, era)]
 
 
@@ -179,11 +179,11 @@ def _plain(process_of: dict[str, str]) -> Composition:
 
 @per_plan
 def fingerprint_of(plan: Plan, merger: Unit, names: frozenset[str]) -> str:
-    """Return a fingerprint of some processes in a merged file, which no other process enters.
+    """Return a fingerprint that covers only the processes `names` in a merged file.
 
-    It is that of a merger with only their datasets. A name that the era lacks is skipped.
+    It is computed as if only their datasets were merged. A name that the era lacks is skipped.
     """
-    # A stale file that was accepted is not what the present settings describe.
+    # A file kept by --accept-stale was not made with the present settings, so use its own.
     if merger.id in plan.records.accepted.applied:
         return merger.fingerprint
     assert merger.recipe and isinstance(merger.recipe.settings, Merger)
@@ -257,7 +257,7 @@ def merge_variable(context: Context, settings: Merger) -> dict[str, Any]:
     composition = _composition(settings)
     merged = merge(settings.histograms, composition, sources, axis)
     write_merged(map(counted, merged), context.output())
-    # The merger by process reports the same.
+    # A merger by dataset stays silent, since the merger by process gives the same notes.
     reports = not context.unit.key.startswith(BY_DATASET)
     context.notes += filling.unselected_notes(context.inputs) if reports else []
     if nans and reports:

@@ -27,8 +27,8 @@ from FLAF.text import some
 
 #: Typical of NanoAOD. It gives the number of events of a file that the catalogue has no count for.
 BYTES_PER_EVENT = 1500
-#: The default `nEventsPerFile`. With sixty shifts a tuple takes 4 kB per input event, so
-#: simulation with variations has a smaller one.
+#: The defaults of `nEventsPerFile`. Simulation with variations gets the smaller one, since with
+#: sixty shifts a tuple takes 4 kB per input event.
 EVENTS_PER_FILE = 10_000_000
 VARIED_EVENTS_PER_FILE = 2_000_000
 
@@ -137,7 +137,7 @@ def merge_groups(plan: Plan, era: str, name: str) -> list[list[InputFile]]:
 
 
 def _groups_so_far(plan: Plan, era: str, dataset: Dataset) -> int | None:
-    """Return how many groups an earlier run gave the dataset, by its list or else its receipts."""
+    """Return into how many files an earlier run merged the dataset, or None if none did."""
     with suppress(FileNotFoundError, ValueError):
         listed = plan.workspace.job_folder(MERGE_GROUPS, era) / f"{dataset.name}.json"
         return len(json.loads(listed.read_bytes()))
@@ -202,17 +202,13 @@ class _SimulatedFiles:
 
 
 def refuse_copies(plan: Plan, era: str, dataset: Dataset, files: Mapping[str, str]) -> None:
-    """Stop if a file is in a dataset twice, or in another that this plan has looked at.
+    """Stop if a file is in a dataset twice, or also in another that this plan has seen in the era.
 
-    Args:
-        plan: Keeps the files seen so far.
-        era: The dataset's era. Eras may share simulation.
-        dataset: The dataset to add.
-        files: The identity of each of its files, by key.
+    `files` gives the identity of each file, by its key. Different eras may share simulation.
     """
     if dataset.is_data or dataset.allow_repeats:
         return
-    # The key of each file: by its own marks, and by those that a copy of it would have.
+    # Both map a mark to a file's key: the file's own marks, and the marks that a copy would have.
     own: dict[str, str] = {}
     of_copies: dict[str, str] = {}
     for key, identity in files.items():

@@ -1,4 +1,4 @@
-"""Checks a run's options, and joins them with the plan into the driver's assignment."""
+"""Checks a run's options, and builds the `Assignment`: all that the driver needs for the run."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -24,7 +24,7 @@ from FLAF.steps.trial.preflight import try_before_submitting
 def assign(
     plan: Plan, targets: Sequence[Unit], options: Callable[[str], StepOptions], choices: Choices
 ) -> Assignment:
-    """Returns the driver's assignment for `targets`. `options` gives each step's options."""
+    """Returns what the driver needs to make `targets`. `options` gives each step's options."""
     setup = cache(partial(_setup, plan, options))
     stages: dict[tuple[str, str], list[Unit]] = {}
     for unit in closure(targets).values():
@@ -62,7 +62,6 @@ def assign(
 
 
 def log_folders(plan: Plan, stages: Sequence[tuple[str, str]], chosen: StepOptions) -> list[str]:
-    """Return where the jobs of each (step, era) write their logs."""
     folders = []
     for step, era in stages:
         policy, job, store = _setup(plan, lambda _: chosen, step, era)
@@ -103,7 +102,7 @@ def _run_options(plan: Plan, choices: Choices) -> RunOptions:
 
 
 def _await_probes(plan: Plan, era: str, units: list[Unit], setup: StepSetup) -> None:
-    """Makes each dataset whose cost is still a guess wait for a probe that measures it."""
+    """Makes each dataset whose run time is still a guess wait for a short job that measures it."""
     if plan.request.test or not sections(plan.config(era))[0].probe_enabled:
         return
     costs = replace(read_costs(plan.workspace, [era]), timeouts={})

@@ -41,8 +41,8 @@ def plan_merges(plan: Plan, era: str, dataset: Dataset) -> list[Unit]:
     whole = {"files": len(sizes), "of": digest_text(f"{sizes} {file_list[0].fingerprint}")}
     origin = {
         "whole": whole,
-        "counting": _counting(plan, era, dataset),
-        "preferred": _preferred(plan, era, dataset),
+        "counting": _weight_sum_settings(plan, era, dataset),
+        "preferred": _preferred_datasets(plan, era, dataset),
         "dropped": dataset.drop_files,
     }
     remaining = iter(tuples)
@@ -86,7 +86,7 @@ def _inputs_in(facts: list[Any]) -> dict[str, str]:
     return {key: identity for fact in facts for key, identity in fact["inputs"].items()}
 
 
-def _counting(plan: Plan, era: str, dataset: Dataset) -> dict[str, Any]:
+def _weight_sum_settings(plan: Plan, era: str, dataset: Dataset) -> dict[str, Any]:
     """Return the settings that a dataset's weights were summed with, and must be used with."""
     config = plan.config(era)
     stitching = config.stitching(dataset.name)
@@ -98,14 +98,14 @@ def _counting(plan: Plan, era: str, dataset: Dataset) -> dict[str, Any]:
     }
 
 
-def _preferred(plan: Plan, era: str, dataset: Dataset) -> list[str]:
-    """Return the datasets of data that keep an event if this one has it too."""
+def _preferred_datasets(plan: Plan, era: str, dataset: Dataset) -> list[str]:
+    """Return the data datasets that take precedence over this one for a duplicate event."""
     names = file_lists.data_in_order(plan, era)
     return names[: names.index(dataset.name)] if dataset.is_data else []
 
 
 def _borrowed(plan: Plan, era: str, dataset: Dataset, folder: Place) -> list[Unit]:
-    """Return another version's merged tuples, each with the facts of its receipt as its item."""
+    """Return another version's merged tuples. Each unit's `item` is what its receipt records."""
     units = borrow(plan, UnitId(MERGED_TUPLES, era, dataset.name), folder, "--anaTuple-version")
     facts = plan.facts(units)
     if any(fact["whole"] != {**facts[0]["whole"], "files": len(units)} for fact in facts):
@@ -113,14 +113,14 @@ def _borrowed(plan: Plan, era: str, dataset: Dataset, folder: Place) -> list[Uni
             f"--anaTuple-version: the files in {folder} are not one whole production of "
             f"{dataset.name}. It is unfinished, or is being redone."
         )
-    for key, own in _counting(plan, era, dataset).items():
+    for key, own in _weight_sum_settings(plan, era, dataset).items():
         if (made := facts[0]["counting"].get(key)) != own:
             raise UsageError(
                 f"--anaTuple-version: the files in {folder} were made with {key}: {made}, and "
                 f"this run has {own}, so its weights would be wrong. Use the same setting, or "
                 "make your own AnaTuples."
             )
-    _check_duplicates(dataset.name, _preferred(plan, era, dataset), facts)
+    _check_duplicates(dataset.name, _preferred_datasets(plan, era, dataset), facts)
     refuse_copies(plan, era, dataset, _inputs_in(facts))
     remark_on_dropped(plan, era, dataset.name, facts[0]["dropped"])
     for unit, fact in zip(units, facts, strict=True):
@@ -173,7 +173,7 @@ def _held(tuples: list[Input]) -> dict[str, tuple[int, int]]:
 
 
 def restore_tuple(context: Context, settings: object) -> Any:
-    """Copy a deleted per-file tuple out of a merged one, and return the facts that it had."""
+    """Copy a deleted per-file tuple out of a merged one, and return its old receipt's facts."""
     from FLAF.physics.tuples.columns import without_rows
     from FLAF.physics.tuples.reader import Chunk, open_tuples
     from FLAF.physics.tuples.writer import TupleWriter

@@ -1,8 +1,8 @@
 """Finds the tuples of FLAF 0.1.0 that are wrong, so that all others can stay fresh.
 
-That release did not look at what `dataset_checks` needs. So the first run after an upgrade opens
+That release did not make the checks in `dataset_checks`. So the first run after an upgrade opens
 one input file of each finished dataset, or all of a skim, and applies today's checks, once.
-Tuples in which only the `pdf` variation is wrong stay fresh too, but nothing may use it.
+Tuples in which only the `pdf` variation is wrong stay fresh, but using that variation is refused.
 """
 
 import json
@@ -95,10 +95,10 @@ def _read_result(path: Path) -> dict[str, Any]:
 
 
 def refuse_old_pdf(plan: Plan, units: Iterable[Unit], variation: str | None = None) -> None:
-    """Stop if any of `units` is a histogram of the `pdf` variation of 0.1.0, filled or not.
+    """Stop if any of `units` fills, or would fill, the wrong `pdf` variation of 0.1.0.
 
     Pass all units that a result is made from. The tuples may be the plan's own or borrowed.
-    With a `variation`, as the histograms name it, stop only if that is the wrong one.
+    If `variation` is given, by its name in histograms, stop only if it is the wrong one.
     """
     fills: dict[tuple[str, str], tuple[FillSettings, dict[Unit, None]]] = {}
     for unit in units:
@@ -141,10 +141,10 @@ def _refusals(plan: Plan, tuples: Iterable[Unit]) -> Iterator[tuple[str, ConfigE
 def _old_pdf_in(plan: Plan, merged: tuple[Unit, ...]) -> list[str]:
     """Return the variations that are the `pdf` of 0.1.0 in a dataset's tuples, if they are made."""
     _, era, dataset, _ = merged[0].id
-    calls = _calls_lhe_pdf(plan, era)
-    # Borrowed tuples have no inputs. They, and accepted ones, may come from other code.
+    uses_lhe_pdf = _calls_lhe_pdf(plan, era)
+    # The producer's code says nothing about borrowed or --accept-stale tuples, so check those.
     if per_file := [need for unit in merged for need in unit.needs if need.id.step == TUPLES]:
-        may_call = calls or plan.records.accepted.applied
+        may_call = uses_lhe_pdf or plan.records.accepted.applied
         if not may_call or not _read_result(_result_file(plan, era, dataset)).get(
             "has_old_tuples", True
         ):
@@ -158,26 +158,25 @@ def _old_pdf_in(plan: Plan, merged: tuple[Unit, ...]) -> list[str]:
         stored += [unit for unit in per_file if verdicts[unit.id].state is Freshness.FRESH]
 
     path = _result_file(plan, era, f"pdf/{dataset}")
-    state = digest([calls, [unit.fingerprint for unit in stored]])
+    state = digest([uses_lhe_pdf, [unit.fingerprint for unit in stored]])
     if (found := _read_result(path)).get("of") != state:
-        layouts = ask_each(_layout_of, [u.outputs[0] for u in _may_be_old(plan, stored, calls)])
-        names = {name for layout in layouts for name in _per_event_pdf(layout, calls)}
+        layouts = ask_each(
+            _layout_of, [u.outputs[0] for u in _may_be_old(plan, stored, uses_lhe_pdf)]
+        )
+        names = {name for layout in layouts for name in _per_event_pdf(layout, uses_lhe_pdf)}
         found = {"of": state, "names": sorted(names)}
         if not plan.read_only:
             write_atomically(path, json.dumps(found).encode())
     return list(found["names"])
 
 
-def _may_be_old(plan: Plan, stored: list[Unit], calls: bool) -> list[Unit]:
-    """Return the tuples to open, since they may be from 0.1.0 or merged from such tuples.
-
-    `calls` says whether the producer calls `lhe_pdf`.
-    """
+def _may_be_old(plan: Plan, stored: list[Unit], uses_lhe_pdf: bool) -> list[Unit]:
+    """Return the tuples to open, since they may be from 0.1.0 or merged from such tuples."""
     listings = plan.records.listings
     merged = [unit for unit in stored if unit.id.step == MERGED_TUPLES]
     per_file = (unit for unit in stored if unit.id.step == TUPLES)
     old = next((unit for unit in per_file if _is_old(listings.receipts(unit)[0])), None)
-    if merged and not calls:
+    if merged and not uses_lhe_pdf:
         _, era, dataset, _ = merged[0].id
         folder = plan.folder(TUPLES, era, dataset, version=plan.request.ana_tuple_version)
         names = list(listings.folder(folder).receipts.values())[:1]
@@ -187,7 +186,7 @@ def _may_be_old(plan: Plan, stored: list[Unit], calls: bool) -> list[Unit]:
 
 
 def _is_old(receipt: Place) -> bool:
-    # Every later release notes the models of a signal scan, even if there are none.
+    # Only receipts of 0.1.0 lack "models", the list of the points of a signal scan.
     return "models" not in read_receipt(receipt).facts
 
 
@@ -201,10 +200,10 @@ def _layout_of(place: Place) -> Layout:
         return tuples.layout
 
 
-def _per_event_pdf(layout: Layout, calls: bool) -> list[str]:
+def _per_event_pdf(layout: Layout, uses_lhe_pdf: bool) -> list[str]:
     """Find the old `pdf`, which has an Up and a Down where today's `lhe_pdf` gives members.
 
-    A producer that `calls` `lhe_pdf` may have renamed the variation. Otherwise it is recognised
+    A producer that calls `lhe_pdf` may have renamed the variation. Otherwise it is recognised
     only by the names `pdf` and `alphaS` together, since the analyst may have a `pdf` of their own.
     """
     sets = (set_of(name) for name in layout.weight_variations)
@@ -213,8 +212,8 @@ def _per_event_pdf(layout: Layout, calls: bool) -> list[str]:
     if with_members:
         return [name for name in plain if name in with_members]
     if "pdf" in plain:
-        return ["pdf"] if calls or "alphaS" in plain else []
-    return list(filter(_PDF.match, plain)) if calls else []
+        return ["pdf"] if uses_lhe_pdf or "alphaS" in plain else []
+    return list(filter(_PDF.match, plain)) if uses_lhe_pdf else []
 
 
 def _calls_lhe_pdf(plan: Plan, era: str) -> bool:
@@ -232,7 +231,7 @@ def _remark_on_pdf(plan: Plan, tuples: Sequence[Unit]) -> None:
     era, listings = tuples[0].id.era, plan.records.listings
     assert tuples[0].recipe
     varied = cast(TupleSettings, tuples[0].recipe.settings).variations
-    # One dataset is enough to tell, which spares the receipts of the others.
+    # Warn for only one dataset, so that the receipts of the others need not be read.
     warned = plan.once(("old pdf", era), list[str])
     if warned or not varied or not _calls_lhe_pdf(plan, era):
         return

@@ -49,8 +49,8 @@ def set_outdated_aside(plan: Plan, units: Collection[Unit]) -> list[str]:
     """Move away the outdated results of a run's eras, and of eras that are no longer configured.
 
     Args:
-        plan: The run's plan. One for a selection moves nothing.
-        units: All units of the run. One that makes only tuples moves nothing.
+        plan: The run's plan. Nothing is moved in a run with --dataset, --process or --variables.
+        units: All units of the run. Nothing is moved if the run makes only tuples.
 
     Returns:
         What to tell the user.
@@ -112,7 +112,7 @@ def _of_built_in_steps(plan: Plan, units: Collection[Unit]) -> list[_Result]:
 
 
 def _without_overrides(plan: Plan) -> set[tuple[UnitId, str]]:
-    """Return the units that the YAML files ask for, which an override for one run does not drop."""
+    """Return the units that a run without --model and other overrides would make. They stay."""
     if plan.request.overrides != Overrides():
         request = replace(plan.request, overrides=Overrides(), refresh_inputs=False)
         with suppress(FlafError):
@@ -203,7 +203,7 @@ def _is_gone(plan: Plan, era: str) -> bool:
 def _results_in(
     plan: Plan, store: Place, folder: Place, skipped: Collection[Place | None]
 ) -> Iterator[_Result]:
-    """The receipts in and below a folder, without those of selections."""
+    """Yield the results in and below a folder, except those under `partial/` or in `skipped`."""
     listing = plan.records.listings.folder(folder)
     for base, names in listing.receipts.items():
         for name in () if folder.join(base) in skipped else names:

@@ -21,7 +21,7 @@ from FLAF.steps import file_lists, places, weighing
 from FLAF.steps.friends import PayloadSection, configured_friends
 from FLAF.steps.planning.plan import Plan, borrow, per_plan
 
-#: The units of one payload or score, by merged file: that of its columns, then that of its sums.
+#: For each merged AnaTuple, the units that write one payload's or score's columns, then its sums.
 Cache = dict[str, list[Unit]]
 
 
@@ -42,7 +42,7 @@ class PayloadSettings:
 class SumSettings:
     expressions: Annotated[dict[str, str], "`sums` in `payload_producers`"]
     by: Annotated[tuple[tuple[str, tuple[float, ...]], ...], "`by` in `payload_producers`"]
-    #: Given only if an expression uses the final weight, so that a cross section redoes no other.
+    #: Set only if an expression uses the final weight, so a new cross section redoes no other sum.
     weights: Annotated[
         WeighSettings | None, "a cross section, `luminosity` or `genWeight_sign_only`"
     ] = None
@@ -111,9 +111,8 @@ def _own(plan: Plan, era: str, dataset: Dataset, name: str, folder: Place) -> Ca
     files, read = [], friends.read_by(name)
     for merged in plan.units(MERGED_TUPLES, era, dataset.name):
         sources = [merged, *friends_of(plan, era, dataset, merged, read)]
-        made = (
-            [unit(merged.id.key, ".root", recipe, sources + models, merged.size)] if recipe else []
-        )
+        needs = sources + models
+        made = [unit(merged.id.key, ".root", recipe, needs, merged.size)] if recipe else []
         cache[merged.id.key] = made
         files.append([*sources, *made])
     if files and section.sums:
@@ -144,7 +143,7 @@ def _payload_recipe(
 
 def _borrowed(plan: Plan, era: str, dataset: Dataset, name: str, folder: Place) -> Cache:
     option = "--anaCache-version"
-    # Every payload has files of the same names, which `borrow` takes as keys.
+    # All payloads use the same file names, so the payload's name must be part of the unit's id.
     lent = borrow(plan, UnitId(PAYLOADS, era, f"{dataset.name}/{name}"), folder, option)
     found = {unit.id.key: unit for unit in lent}
     section = configured_friends(plan, era).payloads.get(name)

@@ -13,14 +13,14 @@ from FLAF.expressions.syntax import parse
 from FLAF.physics.ml.settings import ScoreSettings
 from FLAF.steps.planning.plan import Plan, per_plan
 
-#: By column.
+#: For each column, the config files and keys that name it.
 Places = Mapping[str, Sequence[ConfigPlace]]
 
 
 def require_known(
     names: Iterable[str], known: Collection[str], kind: str, place: ConfigPlace
 ) -> None:
-    """Raise ConfigError for the first of the `names` at this place that is not `known`."""
+    """Raise ConfigError at `place` for the first of `names` that is not `known`."""
     for name in names:
         if name not in known:
             raise place.error(f"there is no {kind} {name!r}.{suggest(name, known)}")
@@ -39,7 +39,7 @@ def of_histograms(plan: Plan, era: str, variables: tuple[str, ...]) -> Places:
 
 
 def of_variable(plan: Plan, era: str, name: str) -> ConfigPlace:
-    """Locate a variable's columns: in its `expression`, or else where its name is listed."""
+    """Return where a variable's `expression` is written or, without one, where it is listed."""
     config = plan.config(era)
     if place := config.expression_place(name):
         return place

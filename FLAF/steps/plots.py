@@ -108,7 +108,7 @@ def _unit(
 ) -> Unit:
     """Return a unit that draws one plot for each category, or else one efficiency.
 
-    It reads no signal that it does not draw, and so is not redone for one.
+    Signals that it does not draw are not in its fingerprint, so changing them does not redraw it.
     """
     stems = [key] if efficiency else [f"{key}_{category}" for category in settings.views]
     action = "draw_curve" if efficiency else "draw_variable"

@@ -17,7 +17,7 @@ _ENERGY_OF_RUN = {"Run2": 13.0, "Run3": 13.6}
 
 
 def configs_of(plan: Plan, era: str) -> list[EraConfig]:
-    """Return the configurations of these eras, apart from any that a selection leaves empty."""
+    """Return the config of each era in "A+B", except eras with no selected dataset."""
     return [plan.config(one) for one in split_eras(era) if selected_processes(plan, one)]
 
 
@@ -111,7 +111,7 @@ def heading_of(plan: Plan, era: str) -> Heading:
 
 @per_plan
 def has_toys(plan: Plan, era: str) -> bool:
-    """Whether one of these eras is toys, or reuses the simulation of one that is."""
+    """Whether one of these eras sets `simulated_toys`, or reuses simulation from one that does."""
     configs = [plan.config(one) for one in split_eras(era)]
     reused = {dataset.reused_from for config in configs for dataset in config.datasets.values()}
     layers = (read_globals(plan.workspace.root, one, Overrides()) for one in reused if one)

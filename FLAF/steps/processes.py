@@ -40,7 +40,7 @@ def selected_processes(plan: Plan, era: str) -> dict[str, Process]:
 
 @per_plan
 def parts_of(plan: Plan, era: str) -> dict[Part, tuple[Subsample, ...]]:
-    """Return an era's nominal subsamples by part, which is one dataset of one process."""
+    """Return an era's nominal subsamples, grouped by `Part`: one dataset of one process."""
     parts: dict[Part, tuple[Subsample, ...]] = {}
     for process in selected_processes(plan, era).values():
         for one in process.subsamples:
@@ -71,7 +71,7 @@ def composition_of(plan: Plan, era: str, categories: tuple[str, ...] | None) -> 
 
 
 def composition_by_dataset(plan: Plan, era: str, categories: tuple[str, ...] | None) -> Composition:
-    """Like `composition_of`, but with each part as a process, and data only for the estimates."""
+    """Like `composition_of`, but keep datasets apart. Data is left out if no estimate needs it."""
     whole, parts = composition_of(plan, era, categories), parts_of(plan, era)
 
     def names(processes: tuple[str, ...]) -> tuple[str, ...]:

@@ -1,4 +1,4 @@
-"""Finds what the eras of a sum have in common.
+"""Finds the input files and simulated events that eras share, before they are added up.
 
 Shared simulated events correlate their statistical errors, and shared data would count twice.
 """
@@ -111,7 +111,7 @@ def _files(plan: Plan, era: str, kind: Literal["data", "simulation"]) -> _FileIn
 
 
 def _may_share_events(plan: Plan, overlap: Overlap) -> bool:
-    """Tell whether two parts may share events. Disjoint selections of one sample do not."""
+    """Tell whether two processes may take the same events of a sample, given their selections."""
     parts = overlap.first, overlap.second
     first, second = ({one.selection for one in parts_of(plan, p.era)[p]} for p in parts)
     dividing = (plan.config(part.era).selections(part.dataset) for part in parts)

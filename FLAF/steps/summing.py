@@ -36,7 +36,7 @@ def inputs(
     processes: Collection[str],
     categories: Sequence[str],
 ) -> "Eras":
-    """Load a variable's histograms, in the action of a unit that has `needs`.
+    """Load a variable's histograms on the worker, for a unit that depends on `needs(...)`.
 
     `overlaps` are the simulated events that the eras share. A process or a category that an era
     lacks is skipped there.
@@ -70,7 +70,7 @@ def opened(
     merged: Iterable[tuple[UnitId, Path | BinaryIO, Mapping[str, Any]]],
     overlaps: tuple[Overlap, ...],
 ) -> Iterator["EraFiles"]:
-    """Open the outputs of `needs`, each given with its unit's name and facts, and close them after.
+    """Open the merged files from `needs`, given as (unit id, file, facts of its receipt).
 
     Raises ConfigError if the eras share data.
     """

@@ -32,7 +32,7 @@ _SECONDS_PER_SHIFT = 1e-5
 
 class TupleItem(NamedTuple):
     file: InputFile
-    #: No result depends on it, so it is in no fingerprint.
+    #: The events to read at a time. No result depends on that, so it is in no fingerprint.
     chunk_events: int | None
 
 
@@ -61,7 +61,7 @@ def _recipe(plan: Plan, era: str, dataset: Dataset) -> Recipe:
     settings = replace(
         definition.settings,
         tree=config.settings.tree_name,
-        # These two settings only relax the file list's checks, and so redo no tuple.
+        # `runs_per_file` and `genModel: all` only relax later checks, so they must not redo tuples.
         normalization="runs" if dataset.normalization == "runs_per_file" else dataset.normalization,
         gen_model=None if dataset.gen_model == ALL_MODELS else dataset.gen_model,
         golden=None if dataset.has_cross_section else certified(plan, era),
@@ -125,7 +125,8 @@ def _consumers(plan: Plan, era: str, dataset: str, group: int) -> list[Unit]:
 
 
 def make_tuple(context: Context, settings: TupleSettings) -> dict[str, Any]:
-    # After the first file, `long_lived` would keep the garbage of the file before.
+    # The first import makes many lasting objects, which `long_lived` hides from quick garbage
+    # collections. For a worker's later files it is off: it would hide the last file's garbage too.
     with without_collecting(long_lived="uproot" not in sys.modules):
         from FLAF.physics.producer.produce import produce
 

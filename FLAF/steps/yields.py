@@ -53,8 +53,6 @@ _SECONDS_FOR_ONE_UNIT = 20
 
 @dataclass(frozen=True)
 class CutflowSample:
-    """One dataset of one era, as the cutflow needs it."""
-
     era: str
     process: str
     weights: WeighSettings
@@ -68,7 +66,7 @@ class CutflowSample:
 
 @dataclass(frozen=True)
 class IntegralSettings:
-    """Decides the tables that are read from merged histograms: event yields, and integrals."""
+    """The settings of the tables that are made from merged histograms: yields and integrals."""
 
     #: By variable, then by category.
     views: Annotated[
@@ -85,7 +83,7 @@ class IntegralSettings:
 
 @dataclass(frozen=True, kw_only=True)
 class YieldSettings(IntegralSettings):
-    """Decides all tables of an era."""
+    """The settings of all tables of an era, including the cutflow and luminosity sections."""
 
     samples: Annotated[
         tuple[CutflowSample, ...],
@@ -164,7 +162,7 @@ def plan_tables(plan: Plan, era: str) -> list[Unit]:
 
 
 def _plan_integrals(plan: Plan, era: str, settings: IntegralSettings) -> tuple[list[Unit], float]:
-    """Return the units that the era's unit reads, and the seconds of work that are left for it."""
+    """Return the inputs of the unit that writes the tables, and its seconds of integrating."""
     merged = {name: summing.needs(plan, era, name) for name in settings.views}
     seconds = {
         name: len(views) * histograms.histogram_count(plan, era, name) * _SECONDS_PER_HISTOGRAM
@@ -177,10 +175,8 @@ def _plan_integrals(plan: Plan, era: str, settings: IntegralSettings) -> tuple[l
         counting = name if name == settings.counting else ""
         own = replace(settings, views={name: views}, counting=counting)
         recipe = Recipe(f"{__name__}:integrate_variable", 1, own)
-        identity, outputs = (
-            UnitId(TABLES, era, plan.selection, name),
-            (folder.join(f"{name}.json"),),
-        )
+        identity = UnitId(TABLES, era, plan.selection, name)
+        outputs = (folder.join(f"{name}.json"),)
         units.append(Unit(identity, recipe, outputs, merged[name], size=1 + seconds[name]))
     plan.records.accepted.apply(units)
     cells = sum(map(len, settings.views.values())) * len(settings.roles)
@@ -301,7 +297,7 @@ def _cutflow(
 
 
 def _sections(context: Context, settings: YieldSettings, notes: tuple[str, ...]) -> Table:
-    """Writes the two JSON files, and returns the table that sums them up."""
+    """Writes the processed and the missing luminosity sections as JSON, and returns their table."""
     data = {s.weights.dataset: s for s in settings.samples if settings.roles[s.process] == "data"}
     datasets = {
         name: file_lists.summary_of(_lists(context, sample)[0], name).lumis

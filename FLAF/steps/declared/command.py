@@ -27,7 +27,7 @@ _LINES_SHOWN = 10
 
 @dataclass(frozen=True)
 class Command:
-    """The declaration as it is fingerprinted, with its placeholders."""
+    """A step's entry in steps.yaml, with placeholders unfilled. It enters the fingerprint."""
 
     run: str
     inputs: tuple[str, ...]
@@ -44,7 +44,7 @@ class InputPatterns(NamedTuple):
 
 @dataclass(frozen=True)
 class StepInvocation:
-    """One unit's command and patterns, filled in."""
+    """One unit's command and file patterns, with the placeholders filled in."""
 
     command: str
     #: In the order of the unit's `needs`.
@@ -112,9 +112,9 @@ def _stage_inputs(context: Context, invocation: StepInvocation, folder: Path) ->
 
 @contextmanager
 def _observed(command: str, programs: Path, observer: Observer | None) -> Iterator[str]:
-    """Record the variables and absolute paths in a command, and what its Python scripts read.
+    """Record the environment variables and files that a command and its Python scripts read.
 
-    Yields the script that the command runs when it calls `python`.
+    Yields the text of a wrapper script, which the command runs when it calls `python`.
     """
     assert observer is not None
     programs.mkdir()

@@ -24,7 +24,7 @@ class _UpstreamUnit(NamedTuple):
     unit: Unit
     #: The folder that its patterns start from.
     store: str
-    #: Whether --dataset or --process changes what it writes.
+    #: Whether a selection, such as --dataset, changes what it writes.
     partial: bool
 
 
@@ -48,7 +48,7 @@ def declared_units(plan: Plan, step: str) -> list[Unit]:
 
 
 def replaced_units(plan: Plan, todo: Sequence[Unit]) -> list[Unit]:
-    """Return the units of earlier declarations whose files these units will overwrite."""
+    """Return the units of earlier versions of steps.yaml whose files `todo` will overwrite."""
     invocations = {unit: unit.item for unit in todo if isinstance(unit.item, StepInvocation)}
     index = PatternIndex(
         (f"{invocation.store.path}/{pattern}", invocation.store.roots)
@@ -86,7 +86,7 @@ def _planned(plan: Plan, writer: Writer) -> _UpstreamUnit:
         needs=[producer.unit for producer in producers],
         item=StepInvocation(fill(step.run, writer.values), sources, inputs, store, outputs),
         identity=digest([writer.values, [producer.unit.id for producer in producers]]),
-        # Not named after the eras: a run over other eras replaces this receipt with its outputs.
+        # The receipt is not named after the eras, so a run over other eras replaces it too.
         anchor=plan.store(writer.era).join(
             RECEIPTS, f"{writer.step}.{digest([label, sorted(outputs)])}"
         ),

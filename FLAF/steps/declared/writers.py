@@ -32,7 +32,7 @@ _RESERVED = {
 
 
 class Writer(NamedTuple):
-    """A step with values for its placeholders: one unit of a YAML step, or some built-in units."""
+    """A step for one era, dataset and variable: one unit of a YAML step, or some built-in units."""
 
     step: str
     era: str
@@ -89,7 +89,7 @@ class Writers:
         return self._found[pattern]
 
     def of_step(self, step: str, reader: Writer) -> list[Writer]:
-        """Returns a needed step's writers that have the reader's era, dataset and variable."""
+        """Returns the writers of `step` that match the reader's era, dataset and variable."""
         shared = self.steps[reader.step].placeholders & self._placeholders(step)
         return sorted(
             writer
@@ -108,7 +108,7 @@ class Writers:
         if step in self.steps:
             return self.steps[step].placeholders
         names = placeholders_in(" ".join(OUTPUTS[step]))
-        # A step for the eras together serves each of them.
+        # A step that runs once for the combined eras matches a reader of any era.
         return names if self._plan.eras[0] in self._plan.scopes(step) else names - {"era"}
 
     def _writers(self, step: str, era: str, placeholders: set[str]) -> Iterator[Writer]:
@@ -167,7 +167,6 @@ class Writers:
                         )
 
     def _upstream(self, name: str) -> list[str]:
-        """Return the steps that a YAML step may read from."""
         step = self.steps[name]
         found = dict.fromkeys(step.needs)
         for reader in self.outputs[name]:

@@ -75,13 +75,13 @@ def _packer(plan: Plan) -> Packer:
 
 
 def _together_with(plan: Plan, era: str, name: str) -> dict[str, Flavour]:
-    """Return the flavours that every job with this one also has, so it may link to their files."""
+    """Return the flavours that every job with flavour `name` gets, which it may link into."""
     steps = _producers(plan, era, name)
     return _made_by(plan, era, steps.union(*map(_upstream, steps)))
 
 
 def _made_by(plan: Plan, era: str, steps: set[str]) -> dict[str, Flavour]:
-    """Return the flavours that hold the outputs of no step but these."""
+    """Return the flavours that can be packed once `steps` are done: they need no other step."""
     every = flavours(plan, era).items()
     return {name: flavour for name, flavour in every if _producers(plan, era, name) <= steps}
 
@@ -108,7 +108,7 @@ def _producers(plan: Plan, era: str, name: str) -> set[str]:
     data = ["data", *plan.workspace.prefix.split("/")]
     for pattern in expand_patterns(name, flavour, era, plan.workspace.prefix):
         parts = pattern.partition("/**")[0].split("/")
-        # Only a pattern that names the version looks for outputs: `data` may hold calibrations.
+        # Only patterns under `data/<version>` pack outputs. The rest of `data` may be calibrations.
         if parts[: len(data)] == data:
             wanted = parts[len(data)] if len(parts) > len(data) else "*"
             steps |= {s for s in STEPS if STEPS[s].on_submit_host and fnmatchcase(s, wanted)}

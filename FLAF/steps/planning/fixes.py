@@ -1,8 +1,8 @@
 """The fixes of FLAF that change a producer's results, and which producers each one affects.
 
-A fingerprint covers the analyst's code, and not FLAF's. So a fix that changes results is listed
-here with a test of that code and of the files that it names. The tuples of an affected producer get
-a new revision, and are made again. All others stay fresh.
+A fingerprint covers the analyst's code, and not FLAF's. So each fix that changes results has a
+function here, which tells from a producer's code and files whether it is affected. If so, its
+tuples get a new revision and are made again. All other tuples stay fresh.
 """
 
 import ast
@@ -61,9 +61,9 @@ class ProducerCode:
         return [path.read_bytes() for path in self.modules]
 
 
-def _probes_triggers(usage: ProducerCode) -> bool:
+def _probes_triggers(producer: ProducerCode) -> bool:
     """0.1.0 said yes whenever `hasattr` and its like asked if a trigger exists."""
-    for node in usage.nodes(rb"[gh]..attr|except") if usage.reads_nanoaod else ():
+    for node in producer.nodes(rb"[gh]..attr|except") if producer.reads_nanoaod else ():
         match node:
             case ast.Call(func=ast.Name(id="hasattr"), args=[_, _] as asked):
                 pass
@@ -79,42 +79,40 @@ def _probes_triggers(usage: ProducerCode) -> bool:
     return False
 
 
-def _calibrates_run3_jets(usage: ProducerCode) -> bool:
+def _calibrates_run3_jets(producer: ProducerCode) -> bool:
     """0.1.0 lacked JME's rules for smearing in Run 3, and for the residual in the data of 2024."""
-    years = rb"24" if usage.is_data else rb"2[2-9]"
-    tag = rb'"(?:Spring|Summer|Fall|Autumn|Winter)(?:%b(?!UL)|\d\dPrompt%b)\w*_AK\d' % (
-        years,
-        years,
-    )
-    return usage.uses("calibrate_jets") and usage.corrections_match(tag, _HEAD_BYTES)
+    years = rb"24" if producer.is_data else rb"2[2-9]"
+    season = rb"(?:Spring|Summer|Fall|Autumn|Winter)"
+    tag = rb'"%b(?:%b(?!UL)|\d\dPrompt%b)\w*_AK\d' % (season, years, years)
+    return producer.uses("calibrate_jets") and producer.corrections_match(tag, _HEAD_BYTES)
 
 
-def _may_clamp_runs(usage: ProducerCode) -> bool:
+def _may_clamp_runs(producer: ProducerCode) -> bool:
     """With `clamp=True`, 0.1.0 gave an unknown run the corrections of the nearest one."""
     run_input = rb'(?i)"name":\s*"run_?(?:number|nb)?"'
-    return usage.is_data and usage.uses("clamp") and usage.corrections_match(run_input)
+    return producer.is_data and producer.uses("clamp") and producer.corrections_match(run_input)
 
 
-def _misspells_a_variation(usage: ProducerCode) -> bool:
-    """0.1.0 took a category's default for a variation that the file does not list."""
-    for node in usage.nodes(rb"variations"):
+def _misspells_a_variation(producer: ProducerCode) -> bool:
+    """0.1.0 used a correction's `default` for a variation that its JSON file does not list."""
+    for node in producer.nodes(rb"variations"):
         match node:
             case ast.keyword("variations", ast.Tuple([_, *varied]) | ast.List([_, *varied])):
                 keys = (str(one.value) for one in varied if isinstance(one, ast.Constant))
                 patterns = (rb'"key":\s*"%b"' % re.escape(key.encode()) for key in keys)
-                if not all(map(usage.corrections_match, patterns)):
-                    return usage.corrections_match(rb'"default":(?!\s*null)')
+                if not all(map(producer.corrections_match, patterns)):
+                    return producer.corrections_match(rb'"default":(?!\s*null)')
     return False
 
 
-def _varies_pdf_later(usage: ProducerCode) -> bool:
+def _varies_pdf_later(producer: ProducerCode) -> bool:
     """0.1.0 had a wrong `lhe_pdf`. For the AnaTuples, which are expensive, see `old_tuples`."""
-    return not usage.reads_nanoaod and not usage.is_data and usage.uses("lhe_pdf")
+    return not producer.reads_nanoaod and not producer.is_data and producer.uses("lhe_pdf")
 
 
-def _reads_the_weight(usage: ProducerCode) -> bool:
+def _reads_the_weight(producer: ProducerCode) -> bool:
     """In 0.1.0, a function of the tuple's `weight` did not follow that weight's variations."""
-    nodes = [] if usage.reads_nanoaod or usage.is_data else list(usage.nodes(rb"weight"))
+    nodes = [] if producer.reads_nanoaod or producer.is_data else list(producer.nodes(rb"weight"))
     # `producer.weight` is always called or used as a decorator.
     called = {getattr(node, "func", None) for node in nodes}
     called.update(one for node in nodes for one in getattr(node, "decorator_list", ()))

@@ -38,11 +38,11 @@ class Request:
     version: str
     test: int | None = None
     overrides: Overrides = field(default_factory=Overrides)
-    #: Selections; empty for all.
+    #: The values of --dataset, --process and --variables. Empty means all.
     datasets: tuple[str, ...] = ()
     processes: tuple[str, ...] = ()
     variables: tuple[str, ...] = ()
-    #: Other productions, to be read as they are.
+    #: Other versions whose AnaTuples, or payloads and scores, are read and never remade.
     ana_tuple_version: str | None = None
     ana_cache_version: str | None = None
     refresh_inputs: bool = False
@@ -70,7 +70,7 @@ class Request:
 
 @dataclass(frozen=True)
 class ProducerFile:
-    """A file with a Producer, as it is for one dataset."""
+    """The settings, code and revision with which a file's Producer runs on one dataset."""
 
     #: What every step gives a Producer. The per-file tuples add settings of their own.
     settings: TupleSettings
@@ -115,7 +115,7 @@ class Plan:
 
     @property
     def combined_era(self) -> str:
-        """All the run's eras as one, whatever their order on the command line."""
+        """The run's eras joined as "A+B", in sorted order."""
         return "+".join(sorted(self.eras))
 
     def store(self, era: str, setting: str = "fs_default", version: str | None = None) -> Place:
@@ -147,7 +147,9 @@ class Plan:
     def folder(self, step: str, era: str, *names: str, version: str | None = None) -> Place:
         """Return a built-in step's output folder for an era, or the path `names` within it.
 
-        `version` names another production, whose outputs this one reads.
+        With --dataset or --process, merged histograms, plots and tables go under `partial/`.
+        `version` names another production to read from. It is ignored for those three steps, and
+        for the steps that run on the submit host and write to `data/`.
         """
         record = STEPS[step]
         if record.on_submit_host:
@@ -178,10 +180,10 @@ class Plan:
             lambda: library.code([file], era, (visible, metadata)),
         )
         files = tuple(self.workspace.root / name for name in code.files)
-        usage = ProducerCode(
+        producer = ProducerCode(
             tuple(program.modules.values()), files, dataset.is_data, key == "anaTupleDef"
         )
-        revision = self.once(("revision", usage), usage.revision)
+        revision = self.once(("revision", producer), producer.revision)
         varied = dataset.is_varied and config.settings.compute_unc_variations
         settings = TupleSettings(
             library.entry(file), era, dataset.name, dataset.is_data, metadata, visible, varied
@@ -189,16 +191,16 @@ class Plan:
         return ProducerFile(settings, code, revision)
 
     def tracked(self, step: str, era: str, recipe: Recipe) -> Recipe:
-        """Return a built-in step's recipe with the record of what the analyst's code reads."""
+        """Return `recipe`, set up to record and fingerprint what the analyst's code reads."""
         return self.records.reads.tracked(recipe, self.store(era, STEPS[step].storage))
 
     def facts(self, units: Iterable[Unit]) -> list[Any]:
-        """Return what the actions of finished units returned, as their receipts have it."""
+        """Return the facts of finished units: the small results that their receipts store."""
         receipts = [self.records.listings.receipts(unit)[0] for unit in units]
         return ask_each(lambda place: read_receipt(place).facts, receipts)
 
     def units(self, step: str, era: str, dataset: str | None = None) -> list[Unit]:
-        """A step's units for one scope. Steps of Scope.DATASET take any dataset of the model."""
+        """Return a step's units for an era and, if the step runs per dataset, for `dataset`."""
 
         def planned() -> list[Unit]:
             scope = () if dataset is None else (self.config(era).datasets[dataset],)
@@ -266,7 +268,7 @@ def _check_names(kind: str, names: Sequence[str], known: Sequence[str]) -> None:
 
 
 def borrow(plan: Plan, name: UnitId, folder: Place, option: str) -> list[Unit]:
-    """Return another production's files that have a receipt, as finished units by file stem."""
+    """Return a finished unit for each of another production's files in `folder`."""
     listings = plan.records.listings
     listed = listings.folder(folder)
     if listed.outage:

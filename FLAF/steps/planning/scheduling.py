@@ -46,7 +46,7 @@ class DriverSettings:
 
     stale_limit_hours: float = 100.0
     fill_wait_sec: float = 300.0
-    #: For the trial on a few events before jobs are sent, per era. 0 leaves it out.
+    #: The time limit, per era, of the trial on a few events before jobs are sent. 0 skips it.
     trial_limit_sec: float = 120.0
     retry_delay_sec: float = StepPolicy.retry_delay
     submit_grace_sec: float = Timeouts.submit_grace
@@ -59,7 +59,7 @@ class DriverSettings:
         require_minimum(self, 0, *(field.name for field in fields(self)))
 
     def run_options(self, choices: Choices, **others: Any) -> RunOptions:
-        """Completes the command line's choices with these settings and with `others`."""
+        """Returns the driver's options, from the command line, these settings and `others`."""
         timeouts = Timeouts(
             first_poll=min(Timeouts.first_poll, choices.poll_interval),
             poll_interval=choices.poll_interval,
@@ -103,6 +103,5 @@ def step_policy(
 
 
 def sections(config: EraConfig) -> tuple[Scheduling, DriverSettings]:
-    return config.section("anaTuple_scheduling", Scheduling), config.section(
-        "driver", DriverSettings
-    )
+    scheduling = config.section("anaTuple_scheduling", Scheduling)
+    return scheduling, config.section("driver", DriverSettings)

@@ -28,7 +28,7 @@ from FLAF.steps.statistics.section import WHERE, is_blind, present, section_of, 
 if TYPE_CHECKING:
     from FLAF.physics.statistics.fitting.likelihood import Likelihood
 
-#: A card's size as a unit is one second, and this much for each of its templates.
+#: Writing a card is estimated to take one second, plus this much for each of its templates.
 SECONDS_PER_TEMPLATE = 1e-4
 
 #: Each category with the variable that is fitted in it.
@@ -38,7 +38,6 @@ _CARD_FILES = ("datacard.txt", "shapes.root", "workspace.json")
 
 
 def plan_cards(plan: Plan, era: str) -> list[Unit]:
-    """Returns a unit for the card of each signal."""
     if plan.selection:
         raise UsageError(
             "A datacard needs every process of the model, so --dataset and --process do not "
@@ -200,7 +199,7 @@ def _channels(
 
 
 def _overlaps_by_signal(plan: Plan, era: str) -> dict[str, list[Overlap]]:
-    """Returns the shared simulation by signal. That among backgrounds is under the name ""."""
+    """Returns the simulation that eras share, by signal. The key "" has that of backgrounds."""
     found = defaultdict[str, list[Overlap]](list)
     for one in sharing.overlaps(plan, era):
         processes = (plan.config(p.era).processes[p.process] for p in (one.first, one.second))

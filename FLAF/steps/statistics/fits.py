@@ -30,8 +30,6 @@ _SECONDS_PER_SHARE = 120
 
 @dataclass(frozen=True)
 class FitPlan:
-    """What the unit of a fit computes."""
-
     settings: FitSettings
     #: For each pre-fit and post-fit plot, the channels that are added up in it.
     sums: Annotated[dict[str, tuple[str, ...]], "`statistics.channels`"]
@@ -39,15 +37,12 @@ class FitPlan:
 
 @dataclass(frozen=True)
 class FitFigures:
-    """How the figures of a fit look."""
-
     heading: Heading
     #: The settings of the pre-fit and post-fit plots, by category or channel.
     stacks: Annotated[dict[str, PlotSettings], "plot/histograms.yaml, or a process's style"]
 
 
 def plan_fits(plan: Plan, era: str) -> list[Unit]:
-    """Returns the units of each fitted signal."""
     section = section_of(plan, era).fit or FitSection()
     chosen = [c for c in plan.units(DATACARDS, era) if c.id.key in (section.signals or [c.id.key])]
     return [unit for card in chosen for unit in _units(plan, era, section, card)]
@@ -120,7 +115,7 @@ def _seconds(plan: Plan, era: str, model: CardSettings, settings: FitSettings, c
 
 
 def _stack(plan: Plan, era: str, channel: ChannelSettings, signal: str) -> PlotSettings:
-    """Returns the settings of a variable's plots, with all processes of the card and no others."""
+    """Returns the settings of a pre-fit or post-fit plot, which shows just the card's processes."""
     variable, category = channel.variable, channel.category
     usual = plots.settings_of(plan, era, variable, [category])
     styles = tuple(
@@ -142,7 +137,6 @@ def _log_progress(title: str, done: int, count: int) -> None:
 
 
 def fit_share(context: Context, settings: FitSettings) -> None:
-    """Writes one share of the impacts and toys."""
     from FLAF.physics.statistics.fitting.results import best_fit, compute_share
 
     fit = best_fit(cards.likelihood_of(context.inputs[0]), settings)
@@ -182,7 +176,6 @@ def write_fit(context: Context, plan: FitPlan) -> None:
 
 
 def draw_fit(context: Context, settings: FitFigures) -> None:
-    """Draws the figures of a fit."""
     from FLAF.physics.statistics.plots.fits import FIGURES, plot_prediction
 
     results = json.loads(context.inputs[0].path(RESULTS).read_bytes())

@@ -36,9 +36,7 @@ class ScanPoints:
 
 @dataclass(frozen=True)
 class LimitSummary:
-    """What the tables and figures of all signals show."""
-
-    #: By signal.
+    #: The label of each signal.
     titles: Annotated[dict[str, str], "the signals, or their names in processes.yaml"]
     confidence_level: float
     heading: Heading

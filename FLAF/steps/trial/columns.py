@@ -28,7 +28,7 @@ class TrialHistograms(NamedTuple):
     per_object: tuple[str, ...]
     #: The pairs of fitted categories that share events.
     shared: tuple[tuple[str, str], ...]
-    #: The efficiencies, as variable, numerator and denominator, with events in the numerator only.
+    #: (variable, numerator, denominator) of each efficiency with events outside its denominator.
     uncontained: tuple[tuple[str, str, str], ...]
 
 

@@ -29,9 +29,9 @@ from FLAF.steps.trial.running import Fault, TrialInput, TrialResult, Trials
 
 _FORMAT = 1
 _STEPS = (TUPLES, PAYLOADS, HIST_TUPLES, SPLIT_HISTOGRAMS)
-#: A local run of fewer events than this meets a fault almost as soon as a trial would.
+#: A local run of fewer events than this gets no trial, as it would fail almost as soon itself.
 _LONG_LOCAL_RUN = 5_000_000
-#: How many datasets are tried, of data and of simulation, until one gets through.
+#: At most this many datasets of data, and of simulation, are tried until one passes.
 _CANDIDATES = 3
 
 
@@ -44,7 +44,6 @@ class _TrialRequest(NamedTuple):
 
 
 def sample_of(plan: Plan, era: str, dataset: str) -> TrialInput:
-    """Return the input to try a dataset with."""
     if plan.request.ana_tuple_version:
         return TrialInput(era, dataset, None)
     own = plan.config(era).datasets[dataset]
@@ -79,10 +78,10 @@ def try_before_submitting(
         say(f"The trial on a few events crashed or took over {seconds} s. The run goes on.")
         return
 
-    # Tell the first jobs which files and variables their code reads, so none has to be rerun.
-    for reads, names in (one for group in results for tried in group for one in tried.reads):
+    # Tell the first jobs which files and environment variables the code reads, to avoid reruns.
+    for reads, names in (one for group in results for trial in group for one in trial.reads):
         plan.records.reads.expect(reads, names)
-    # Stale tuples that were accepted need not have the columns of the present code.
+    # Tuples kept by --accept-stale may have other columns than the trial's, so then only warn.
     fatal_steps = set() if plan.records.accepted.applied else {step for step, _ in stages}
     fatal_steps |= {PAYLOADS for unit in todo if unit.id.step == TRAINING}
     faults = list(dict.fromkeys(fault for group in results for fault in _faults(group)))
@@ -94,10 +93,10 @@ def try_before_submitting(
     for fault in faults:
         say(f"{fault.step} will fail, by a trial on a few events. {fault.message}")
     unsure = [last for *_, last in results if last.failure and not last.analysis_failed]
-    for tried in unsure:
-        assert tried.failure is not None
-        name = f"{tried.sample.dataset} {tried.sample.era}"
-        say(f"{name} could not be tried here, and the run goes on. {tried.failure.message}")
+    for trial in unsure:
+        assert trial.failure is not None
+        name = f"{trial.sample.dataset} {trial.sample.era}"
+        say(f"{name} could not be tried here, and the run goes on. {trial.failure.message}")
     if not unsure and not faults:
         recipes = sorted(passed | {unit.recipe.digest for unit in units if unit.recipe})
         write_atomically(_record(plan), encode(_FORMAT, {"recipes": recipes}))
@@ -122,8 +121,8 @@ def _groups(plan: Plan, era: str, units: Sequence[Unit]) -> Iterator[list[TrialI
 
 def _faults(group: Sequence[TrialResult]) -> Iterator[Fault]:
     """Yield a group's errors. Code that fails for only some datasets is left to their jobs."""
-    yield from (fault for tried in group for fault in tried.expressions)
-    if all(tried.analysis_failed for tried in group) and group[0].failure:
+    yield from (fault for trial in group for fault in trial.expressions)
+    if all(trial.analysis_failed for trial in group) and group[0].failure:
         yield group[0].failure
 
 
@@ -159,7 +158,7 @@ def _in_a_child(spec: _TrialRequest) -> list[list[TrialResult]] | None:
 
 
 def serve() -> None:
-    """Run the trials. This is the main function of the child process."""
+    """Run the trials, as the main function of the child process."""
     folder = Path(sys.argv[1])
     spec: _TrialRequest = pickle.load(sys.stdin.buffer)
     signal.alarm(spec.seconds + 1)  # it must end even if the driver has been killed

@@ -49,22 +49,20 @@ _STEPS = (TUPLES, MERGED_TUPLES, PAYLOADS, HIST_TUPLES)
 class TrialInput(NamedTuple):
     era: str
     dataset: str
-    #: None where the tuples are those of another version.
+    #: The NanoAOD file to read, or None if the tuples are borrowed from another version.
     file: InputFile | None
     #: Whether the dataset has no other file.
     whole: bool = False
 
 
 class Fault(NamedTuple):
-    #: The step that it would stop.
+    #: The step that would fail in a real run.
     step: str
     message: str
 
 
 @dataclass
 class TrialResult:
-    """The result of a trial on one dataset."""
-
     sample: TrialInput
     #: The errors in configured expressions, such as a misspelt column.
     expressions: list[Fault] = field(default_factory=list)
@@ -75,7 +73,7 @@ class TrialResult:
     input_failed: bool = False
     #: Whether each shift and weight variation changed anything; None if no event can tell.
     variations: dict[str, bool | None] = field(default_factory=dict)
-    #: For each step, the names of what its code was seen to read.
+    #: For each step, the files, folders and environment variables that its code was seen to read.
     reads: list[tuple[Reads, set[str]]] = field(default_factory=list)
     #: None if the trial did not get as far as histograms.
     filled: columns.TrialHistograms | None = None
@@ -100,29 +98,29 @@ class Trials:
         self._configs: dict[str, EraConfig] = {}
 
     def run(self, sample: TrialInput) -> TrialResult:
-        tried, step, done = TrialResult(sample), TUPLES, set[Unit]()
+        result, step, done = TrialResult(sample), TUPLES, set[Unit]()
         try:
             plan = self._plan(sample)
-            # `step` follows the work, since a failure is reported for the step that met it.
+            # Keep `step` up to date, so that a failure is reported for the step in which it occurs.
             for step in _STEPS if sample.file else _STEPS[1:]:
                 for unit in closure(plan.units(step, sample.era, sample.dataset)).values():
                     if unit.recipe and unit not in done:
                         step = unit.id.step
-                        _run(plan, unit, tried)
+                        _run(plan, unit, result)
                         done.add(unit)
             made = plan.units(HIST_TUPLES, sample.era, sample.dataset)[0]
             step, sources = SPLIT_HISTOGRAMS, _paths(plan, hist_tuples.files_of(made))
             faults = columns.histogram_faults(plan, sample.era, sources)
-            tried.expressions += [Fault(step, message) for message in faults]
-            tried.variations = columns.variations_in(sources)
+            result.expressions += [Fault(step, message) for message in faults]
+            result.variations = columns.variations_in(sources)
             if not faults:
                 try:
-                    tried.filled = columns.fill_variations(plan, *sample[:2], sources)
+                    result.filled = columns.fill_variations(plan, *sample[:2], sources)
                 except ConfigError as error:
-                    tried.expressions.append(Fault(step, str(error)))
+                    result.expressions.append(Fault(step, str(error)))
         except (Exception, SystemExit) as error:
-            _blame(tried, step, error)
-        return tried
+            _blame(result, step, error)
+        return result
 
     def _plan(self, sample: TrialInput) -> Plan:
         if sample.era not in self._configs:
@@ -131,12 +129,12 @@ class Trials:
                 config.check()  # once for all its copies; a step that meets a fault reports it
             self._configs[sample.era] = config
         request = replace(self._request, eras=(sample.era,))
-        plan = _OneFile(self._configs[sample.era], request, self._workspace, sample)
+        plan = _OneFilePlan(self._configs[sample.era], request, self._workspace, sample)
         plan.records.library = self._library
         return plan
 
 
-class _OneFile(Plan):
+class _OneFilePlan(Plan):
     """A plan with one dataset of one file, in which no classifier needs training."""
 
     def __init__(
@@ -158,12 +156,12 @@ class _OneFile(Plan):
     def units(self, step: str, era: str, dataset: str | None = None) -> list[Unit]:
         if step == TRAINING:
             return []
-        # Any dataset that it is stitched with is replaced by this one.
+        # The trial has only one dataset, which also stands in for those stitched with it.
         units = super().units(step, era, dataset and self._dataset)
         return [min(units, key=lambda unit: unit.size)] if step == MERGED_TUPLES else units
 
 
-def _run(plan: Plan, unit: Unit, tried: TrialResult) -> None:
+def _run(plan: Plan, unit: Unit, result: TrialResult) -> None:
     assert unit.recipe is not None
     workspace, listings = plan.workspace, plan.records.listings
     if unit.recipe.code:
@@ -171,7 +169,7 @@ def _run(plan: Plan, unit: Unit, tried: TrialResult) -> None:
     spec = spec_of(unit, listings, plan.records.reads)
     if isinstance(score := spec.settings, ScoreSettings):
         faults = columns.classifier_faults(plan, unit.id.era, score, _paths(plan, unit.needs))
-        tried.expressions += [Fault(PAYLOADS, message) for message in faults]
+        result.expressions += [Fault(PAYLOADS, message) for message in faults]
         usable = replace(score, features=("0",), selection="true") if faults else score
         spec = replace(spec, action=f"{__name__}:score_untrained", settings=usable)
     manifest = Manifest(str(workspace.root), str(workspace.data), (spec,), 1, dependencies())
@@ -180,7 +178,7 @@ def _run(plan: Plan, unit: Unit, tried: TrialResult) -> None:
     listings.judge([unit], afresh=True)
     if unit.recipe.reads:
         plan.records.reads.refresh([unit.recipe])
-        tried.reads.append((unit.recipe.reads, plan.records.reads.names(unit.recipe.reads)))
+        result.reads.append((unit.recipe.reads, plan.records.reads.names(unit.recipe.reads)))
 
 
 def _paths(plan: Plan, units: Sequence[Unit]) -> list[Path]:
@@ -188,19 +186,19 @@ def _paths(plan: Plan, units: Sequence[Unit]) -> list[Path]:
     return [open_storage(p.roots).fetch(p.path, plan.workspace.data) for p in places]
 
 
-def _blame(tried: TrialResult, step: str, error: BaseException) -> None:
+def _blame(result: TrialResult, step: str, error: BaseException) -> None:
     """Record a failure, and whether it lies with the analysis or with the input."""
     typed = "".join(traceback.format_exception_only(error)).strip()
-    tried.failure = Fault(step, str(error) if isinstance(error, FlafError) else typed)
+    result.failure = Fault(step, str(error) if isinstance(error, FlafError) else typed)
     if _lacks_a_branch(error):
-        tried.analysis_failed = True
+        result.analysis_failed = True
     elif isinstance(error, InputError):
         # Later steps check a whole dataset, but see only a few events of one file here.
-        tried.input_failed = step == TUPLES or (step == FILE_LISTS and tried.sample.whole)
+        result.input_failed = step == TUPLES or (step == FILE_LISTS and result.sample.whole)
     elif isinstance(error, OSError | UsageError) or getattr(error, "transient", False):
-        tried.input_failed = True
+        result.input_failed = True
     else:
-        tried.analysis_failed = True
+        result.analysis_failed = True
 
 
 def _lacks_a_branch(error: BaseException | None) -> bool:
