@@ -62,7 +62,8 @@ def read_events(
             places = (file.outputs[0] for file in files)
             opened = (closing_source(open_file(p)) for p in places)
             tuples = stack.enter_context(open_tuples(list(map(stack.enter_context, opened))))
-            parts += _selected_rows(tuples, names, variation, subsample.selection)
+            own_variation = variation if variation in tuples.variations else NOMINAL
+            parts += _selected_rows(tuples, names, own_variation, subsample.selection)
             stored.update(tuples.layout.variations)
     wanted = {_stored_variation(config, one, shift) for one in subsamples} - {NOMINAL}
     if wanted - stored:

@@ -126,3 +126,15 @@ def test_members_are_combined_after_datasets_eras_and_bins_are_added(tmp_path, m
     rises.append(max(0, *(by_loop("LHEPdfWeight", n, *everything) - nominal for n in (31, 32))))
     cell = results.yields(["E", "F"]).rows["B"]["inclusive"]
     assert (cell.value, cell.syst_up) == pytest.approx((nominal, math.hypot(*rises)), rel=1e-5)
+
+
+def test_a_dataset_without_a_variation_gives_its_nominal_events_to_its_process(tmp_path):
+    analysis = analysis_with(tmp_path, "hessian", preserve=False)
+    analysis.edit("producer.py", "e.dataset == 'S'", "e.dataset != 'one'")
+    made_by(analysis, "HistTupleProducerTask", "E")
+    results = FLAF.open_results(version="v1", analysis=tmp_path)
+    events = results.tuples("E", "B", "x", shift="pdf.hessian30.7")
+    one, two = SAMPLES.values()
+    varied = DATASETS["one"] * one["LHEPdfWeight"][one["x"] > 0.1, 7].sum()
+    nominal = DATASETS["two"] * (two["x"] > 0.1).sum()
+    assert ak.sum(events.weight) == pytest.approx((varied + nominal) / EVENTS, rel=1e-5)

@@ -78,6 +78,11 @@ class Tuples:
             for variation in (NOMINAL, *self.variations_of(column))
         )
 
+    @cached_property
+    def variations(self) -> frozenset[str]:
+        """The nominal and every variation of these files, also those that change no column."""
+        return frozenset((NOMINAL, *self.layout.variations)).union(*self._variations.values())
+
     def resolve(self, column: str, variation: str = NOMINAL) -> str:
         """Return `<column>__<variation>` if the variation changes the column, else `column`."""
         if variation in self._variations.get(column, ()):
@@ -168,8 +173,17 @@ class Chunk:
 
         Returns:
             A numpy array, or an awkward array if the column holds lists.
+
+        Raises:
+            AnalysisError: If a tuple of simulation has no such variation. Data gives its nominal.
         """
-        name, variation = split_name(self._tuples.resolve(name, variation))
+        tuples = self._tuples
+        if len(self) and not tuples.layout.is_data and variation not in tuples.variations:
+            raise AnalysisError(
+                f"There is no variation {variation!r} in {tuples.name}."
+                f"{suggest(variation, tuples.variations)} `tuples.variations` has the names."
+            )
+        name, variation = split_name(tuples.resolve(name, variation))
         if variation == NOMINAL:
             if name not in self._nominal:
                 self._nominal[name] = self._tuples.read(name, self.start, self.stop)

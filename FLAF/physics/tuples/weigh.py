@@ -169,7 +169,9 @@ def _make_finite(weights: VariedColumn, tuples: Tuples, chunk: Chunk, dataset: s
     for variation, values in zip(
         (NOMINAL, *weights.names), (weights.nominal, *table.T), strict=True
     ):
-        name, bad, users = varied_name(WEIGHT, variation), ~np.isfinite(values), [variation]
+        name, bad = varied_name(WEIGHT, variation), ~np.isfinite(values)
+        # A variation that weights.yaml adds has the nominal's rows.
+        users = [variation if variation in tuples.variations else NOMINAL]
         if variation == NOMINAL:
             users += [other for other in tuples.layout.variations if other not in weights.names]
         for row in np.flatnonzero(bad & np.any([chunk.selected(v) for v in users], axis=0))[:1]:

@@ -21,7 +21,8 @@ from FLAF.physics.tuples.reader import open_tuples
 from FLAF.physics.tuples.writer import TupleWriter
 from FLAF.steps.merging import restore_tuple
 
-VARIATIONS = ["aUp", "aDown", "bUp", "pdf.hessian10.2", "pdf.hessian10.10"]
+WEIGHTS = ("b", "pdf.hessian10.2", "pdf.hessian10.10")
+VARIATIONS = ["aUp", "aDown", "bUp", *WEIGHTS[1:]]
 IDS = {"run": "u4", "luminosityBlock": "u4", "event": "u8"}
 TYPES = ["bool", "i1", "u1", "i4", "u4", "i8", "u8", "f4", "f8"]
 
@@ -58,7 +59,7 @@ def arrays_of(rows, types, lists):
 
 
 def write_version_one(path, arrays):
-    layout = {"is_data": False, "shifts": ["a"], "weight_variations": [], "normalised": False}
+    layout = {"is_data": False, "shifts": ["a"], "weight_variations": WEIGHTS, "normalised": False}
     checksums = {name: zlib.crc32(arrays[name].astype("<u8").tobytes()) for name in IDS}
     with uproot.recreate(path) as file:
         types = {name: ak.Array(array).type.content for name, array in arrays.items()}
@@ -72,7 +73,9 @@ def write_version_one(path, arrays):
 def write_in_chunks(random, path, arrays):
     rows = len(arrays["event"])
     cuts = sorted(random.randint(0, rows) for _ in range(random.randint(0, 3)))
-    with TupleWriter(path, Layout(False, ("a", "b")), level=random.choice([None, 1])) as writer:
+    with TupleWriter(
+        path, Layout(False, ("a",), WEIGHTS), level=random.choice([None, 1])
+    ) as writer:
         for start, stop in pairwise([0, *cuts, rows]):
             names = random.sample(list(arrays), len(arrays)) if start else arrays
             writer.write({name: arrays[name][start:stop] for name in names})

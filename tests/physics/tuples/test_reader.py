@@ -1,4 +1,5 @@
 import json
+from functools import partial
 
 import numpy as np
 import pytest
@@ -22,6 +23,29 @@ def test_a_variation_falls_back_to_the_nominal(make_tuple):
         assert chunk.column("x", "jesDown") is chunk.column("x")
         assert chunk.selected("jesUp").tolist() == [False, True]
         assert chunk.selected("jesDown").tolist() == [True, False]
+
+
+@pytest.mark.parametrize("misspelt", ["jesUP", "jes", "jes_up", "jseUp"])
+def test_a_misspelt_variation_does_not_give_the_nominal(make_tuple, misspelt):
+    path = make_tuple(SHIFTED, x=[1], x__jesUp=[3], selected=[True], weight=[2.0])
+    with open_tuples([path]) as tuples:
+        (chunk,) = tuples.chunks()
+        assert tuples.variations == {"nominal", "jesUp", "jesDown"}
+        for read in (partial(chunk.column, "x"), chunk.selected, chunk.weight):
+            with pytest.raises(AnalysisError, match=f"no variation '{misspelt}'.*mean 'jesUp'"):
+                read(misspelt)
+
+
+def test_data_gives_its_nominal_under_any_variation(make_tuple):
+    with open_tuples([make_tuple(Layout(is_data=True), x=[1, 2])]) as tuples:
+        (chunk,) = tuples.chunks()
+        assert chunk.column("x", "jesUp").tolist() == [1, 2]
+
+
+def test_a_tuple_without_rows_has_nothing_under_any_variation(make_tuple):
+    with open_tuples([make_tuple(SHIFTED, x=np.zeros(0))]) as tuples:
+        (chunk,) = tuples.chunks()
+        assert chunk.column("x", "pileupUp").tolist() == []
 
 
 def test_a_replaced_column_loses_the_variations_of_its_old_values(make_tuple, read_all):

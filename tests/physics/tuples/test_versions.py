@@ -6,6 +6,7 @@ import zlib
 
 import awkward as ak
 import numpy as np
+import pytest
 import uproot
 
 from FLAF.physics.tuples.layout import Layout
@@ -69,6 +70,8 @@ def test_the_manual_reads_a_shifted_column_with_plain_uproot(make_tuple, tmp_pat
     page, names = (DOCS / "tuple-format.md").read_text(), {}
     exec(re.search(r"```python\n(import json\n\nimport uproot.*?)```", page, re.S)[1], names)
     assert names["mass"].tolist() == [91, 93]
+    with pytest.raises(AssertionError, match="No column of this file has muon_scaleUP"):
+        names["read"]("m_mumu", "muon_scaleUP")
     tree = names["file"]["Events"]
     given = {
         "ak": ak,
