@@ -325,6 +325,18 @@ def test_a_hist_tuple_of_the_first_release_is_redone_if_it_read_the_weight(tiny,
     assert bool(tiny.make("HistTupleProducerTask")) == redone
 
 
+def test_a_misspelt_shift_in_a_hist_tuple_does_not_switch_its_systematic_off(tiny):
+    tiny.nano("a")
+    tiny.configure(S=("a", {}))
+    tiny.write("config/user_custom.yaml", "histTupleDef: later.py")
+    code = "producer.shift('x', name='tes')(lambda e, sign: e.x + 0.1 * sign)\n"
+    code += "producer.weight(lambda e: 1 + 0.5 * e.shift_sign('tse'), name='sf')"
+    tiny.write("later.py", f"from FLAF import Producer\nproducer = Producer()\n{code}")
+    tiny.refuses("no shift 'tse'")
+    tiny.edit("later.py", "'tse'", "'tes'")
+    assert tiny.yields() == {"S": 100, "S_tesUp": 150, "S_tesDown": 50}
+
+
 def test_a_file_that_is_replaced_on_a_server_is_made_again(tiny, webdav):
     for name in ("S", "T"):
         tiny.nano(name)

@@ -72,6 +72,9 @@ def extend(
         names += [WEIGHT] if program.weights or weigher else []
         names += [rule.name for rule in program.columns]
         output = TupleOutput(target, names, stack, level=ZSTD_LEVEL if weigher else None)
+        # Payloads always have `variations`, so for them only the AnaTuple can tell.
+        varied = settings.variations if weigher else bool(tuples.files[0].record.layout.variations)
+        program.knows_all_shifts = varied and not settings.is_data
         context = ProducerContext(settings, tuples.name, files)
         extension = _Extension(program, context, tuples)
         start, longest = 0, chunk_events or min(tuples.chunk_rows(), CHUNK_ROWS)
@@ -178,8 +181,7 @@ class _Extension:
                 f"{context.settings.definition}: {rule} needs the events before any cut, so it "
                 "belongs in the anaTupleDef. Here, a column replaces the tuple's of the same name."
             )
-        own = program.shift_names or []
-        program.shift_names = [*tuples.layout.shifts, *own] if tuples.layout.shifts else None
+        program.shift_names = [*tuples.layout.shifts, *program.shift_names]
         self._refuse_taken_names(self._own_shifts)
         program.check_targets(self._catalogue, varied)
 
@@ -227,7 +229,7 @@ class _Extension:
     def _varied_weights(
         self, nominal: SelectedEvents, chunk: Chunk, followed: Sequence[Variation]
     ) -> dict[str, Array]:
-        """Return the tuple's weight times the producer's, under each weight variation of either."""
+        """Return the tuple's weight times the producer's, for weight variations not `followed`."""
         of_producer, index = nominal.weights, nominal.events.index
         of_tuple = set(variations_of(self._tuples.layout.weight_variations))
         of_tuple -= {one.name for one in followed}

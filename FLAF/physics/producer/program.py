@@ -45,8 +45,9 @@ class ProducerProgram:
         #: On data, the weights whose code tests `events.is_data`. They must give 1 there.
         self.weights_on_data = self._of("weight") if is_data else []
         self.shifts = self._of("shift")
-        #: The names that `events.shift_sign` accepts. None, for a tuple without shifts, allows all.
-        self.shift_names: list[str] | None = [r.name for r in rules if r.kind == "shift"]
+        self.shift_names = [rule.name for rule in rules if rule.kind == "shift"]
+        #: False for a tuple made without variations, which does not name its producer's shifts.
+        self.knows_all_shifts = True
         self.corrections = self._of("correct")
         self.replaced = {branch for rule in rules for branch in rule.targets}
         self.preserving = [rule for rule in self.weights if rule.preserve_normalization]

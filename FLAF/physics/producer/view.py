@@ -253,7 +253,7 @@ class Events:
         """Return for each event +1 under the shift `<name>Up`, -1 under `<name>Down`, else 0."""
         call = self._call
         known = call.evaluation.program.shift_names
-        if known is not None and name not in known:
+        if call.evaluation.program.knows_all_shifts and name not in known:
             raise AnalysisError(f"There is no shift {name!r}.{suggest(name, known)}")
         call.reads.add(WHICH_SHIFT)
         if WHICH_SHIFT not in call.evaluation.changes:  # as in `events.uncorrected`
@@ -334,7 +334,7 @@ class Events:
 
 def shifts_of(events: Events) -> list[str]:
     """Return the names of the shifts that the function may run under."""
-    return events._call.evaluation.program.shift_names or []
+    return events._call.evaluation.program.shift_names
 
 
 def times_repeated(events: Any) -> int:

@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 import uproot
 
+from FLAF.errors import AnalysisError
+
 ANALYSIS = """
 @producer.cut
 def triggered(events):
@@ -239,3 +241,11 @@ def test_the_uncorrected_events_are_under_no_shift(run):
     """)
     assert result.under("sign", "metUp") == [1] * 60
     assert result.under("none", "metUp") == [0] * 60
+
+
+def test_a_payload_refuses_a_misspelt_shift_unless_its_tuple_was_made_without_variations(run):
+    first = 'producer.weight(lambda e: Varied(1.0, up=2.0, down=0.5), name="pileup")'
+    later = 'producer.column(lambda e: e.shift_sign("mte"), name="sign")'
+    with pytest.raises(AnalysisError, match="no shift 'mte'"):
+        run(later, over=[run(first)])
+    assert run(later, over=[run(first, variations=False)]).under("sign") == [0] * 60
