@@ -303,7 +303,7 @@ def _sides_at(sides: UpDownEntry, parameters: dict[str, str], place: ConfigPlace
 def with_parameters(
     text: str, parameters: dict[str, str], place: ConfigPlace, strict: bool = True
 ) -> str:
-    """Fill in each ${NAME}. Unless `strict`, an unknown one stays: `${b}` may be LaTeX."""
+    """Fill in each ${NAME}. Unless `strict`, one unlike any parameter stays: it may be LaTeX."""
 
     def fill(match: re.Match[str]) -> str:
         if match[1] not in parameters and (strict or suggest(match[1], parameters)):

@@ -243,7 +243,7 @@ def _check_later_steps(
 ) -> None:
     """Apply the checks of merging and of datacards to the histograms that the trials have filled.
 
-    Those steps need every dataset, so no trial runs them. `complete` says that all were trial.
+    Those steps need every dataset, so no trial runs them. `complete` says that all were tried.
     """
     filled = [(trial.sample, trial.filled) for trial in trials if trial.filled]
     if not filled:

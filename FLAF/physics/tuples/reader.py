@@ -175,7 +175,7 @@ class Chunk:
             A numpy array, or an awkward array if the column holds lists.
 
         Raises:
-            AnalysisError: If a tuple of simulation has no such variation. Data gives its nominal.
+            AnalysisError: If simulated rows have no such variation. Data gives its nominal.
         """
         tuples = self._tuples
         if len(self) and not tuples.layout.is_data and variation not in tuples.variations:

@@ -64,14 +64,18 @@ def test_an_old_tuple_takes_a_new_friend(new_path, make_tuple):
 def test_the_manual_reads_a_shifted_column_with_plain_uproot(make_tuple, tmp_path, monkeypatch):
     lists = {"j": [[1], [2], []], "j__aDown": [[], [3, 4], [5]], "j__aUp": [[6, 7], [], [8]]}
     shifted = {"m_mumu__muon_scaleUp": [91, 92, 93], "m_mumu__muon_scaleDown": [1, 2, 3]}
-    path = make_tuple(m_mumu=[0, 0, 0], selected=[True, False, True], **shifted, **lists)
+    layout = Layout(False, ("a", "muon_scale", "idle"), ("pdf.hessian2.1",))
+    path = make_tuple(layout, m_mumu=[0, 0, 0], selected=[True, False, True], **shifted, **lists)
     path.rename(tmp_path / "anaTuple.root")
     monkeypatch.chdir(tmp_path)
     page, names = (DOCS / "tuple-format.md").read_text(), {}
     exec(re.search(r"```python\n(import json\n\nimport uproot.*?)```", page, re.S)[1], names)
     assert names["mass"].tolist() == [91, 93]
-    with pytest.raises(AssertionError, match="No column of this file has muon_scaleUP"):
-        names["read"]("m_mumu", "muon_scaleUP")
+    for unchanged in ("nominal", "idleDown", "pdf.hessian2.1"):
+        assert names["read"]("m_mumu", unchanged).tolist() == [0, 0, 0]
+    for misspelt in ("muon_scaleUP", "muon_scale"):
+        with pytest.raises(AssertionError, match=f"no variation {misspelt}"):
+            names["read"]("m_mumu", misspelt)
     tree = names["file"]["Events"]
     given = {
         "ak": ak,
