@@ -374,6 +374,8 @@ def test_states_that_one_machine_cannot_quickly_show(state, exit, reason, expect
     [
         ("slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 12:17 DUE TO TIME LIMIT ***", "runtime"),
         ("slurmstepd: error: Detected 1 oom-kill event(s) in StepId=7.batch.", "memory"),
+        ("slurmstepd: error: Exceeded job memory limit", "memory"),
+        ("slurmstepd: error: StepId=7.batch exceeded memory limit (3 > 1), being killed", "memory"),
         ("slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 12:17 ***\nmemory limit", None),
     ],
 )

@@ -31,7 +31,10 @@ _TOO_LONG = re.compile("TimeLimit|WallDuration|PartitionConfig")
 _MAX_HOURS = " If it asks for too much time, set slurm.max_hours to the site's limit."
 #: What Slurm writes in a job's output when it ends the job at a limit.
 _COMPLAINTS = {
-    "OUT_OF_MEMORY": re.compile(r"error: (Detected \d+ oom.kill|Exceeded \w+ memory limit)"),
+    "OUT_OF_MEMORY": re.compile(
+        r"error: (Detected \d+ oom.kill|Exceeded \w+ memory limit)"
+        r"|error: (Job|Step).* exceeded memory limit"
+    ),
     "TIMEOUT": re.compile(r"error: \*\*\* JOB .* DUE TO TIME LIMIT"),
 }
 
