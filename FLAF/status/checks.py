@@ -19,6 +19,7 @@ from FLAF.physics.plots.colours import root_colour
 from FLAF.physics.plots.settings import Style
 from FLAF.physics.statistics import checks as card_checks
 from FLAF.physics.statistics.settings import CardSettings, ChannelSettings
+from FLAF.physics.tuples.layout import variations_of
 from FLAF.registry.steps import TRAINING, TUPLES
 from FLAF.status import unused_settings
 from FLAF.status.stages import Stages, plan_stages
@@ -292,5 +293,4 @@ def _check_histogram_names(era: str, systematics: card_checks.Systematics) -> No
     owners: dict[str, str] = {}
     for (own_era, process), names in systematics.items():
         if own_era == era:
-            varied = (name + way for name in names for way in ("Up", "Down"))
-            claim_names(process, ["", *varied], owners)
+            claim_names(process, ["", *variations_of(names)], owners)

@@ -3,18 +3,16 @@
 import os
 import re
 from collections.abc import Collection, Iterator
-from concurrent.futures import ThreadPoolExecutor
 
 from FLAF.config.records import OUTPUT_STORES
 from FLAF.engine.core.freshness import FolderListing
 from FLAF.engine.core.graph import Place
 from FLAF.engine.records.manifest import SNAPSHOTS
 from FLAF.engine.storage.local import TEMPORARY_SUFFIX
-from FLAF.engine.storage.locations import is_local, list_folder
+from FLAF.engine.storage.locations import ask_each, is_local, list_folder
 from FLAF.errors import StorageUnavailable
 from FLAF.steps.planning.plan import Plan, split_eras
 
-_PARALLEL_LISTINGS = 16
 #: A test run is a version of its own, inside another's folder.
 _TEST_RUN = re.compile(r"test_\d+")
 
@@ -43,22 +41,21 @@ def folders_under(top: Place, other_eras: Collection[str]) -> Iterator[tuple[Pla
     Raises if a listing fails.
     """
     level = [top]
-    with ThreadPoolExecutor(_PARALLEL_LISTINGS) as pool:
-        while level:
-            listed = list(zip(level, pool.map(_listed, level), strict=True))
-            yield from listed
-            level = [
-                place.join(name)
-                for place, folder in listed
-                if place != top.join(SNAPSHOTS)
-                for name in folder.sizes
-                if not (place == top and _TEST_RUN.fullmatch(name))
-                and not name.endswith((TEMPORARY_SUFFIX, ".flaf-receipt"))
-                and not any(era in other_eras for era in split_eras(name))
-                # A folder is listed with size 0. So is an empty file, whose own listing is empty.
-                and folder.sizes.get(name) == 0
-                and not is_link(place.join(name))
-            ]
+    while level:
+        listed = list(zip(level, ask_each(_listed, level), strict=True))
+        yield from listed
+        level = [
+            place.join(name)
+            for place, folder in listed
+            if place != top.join(SNAPSHOTS)
+            for name in folder.sizes
+            if not (place == top and _TEST_RUN.fullmatch(name))
+            and not name.endswith((TEMPORARY_SUFFIX, ".flaf-receipt"))
+            and not any(era in other_eras for era in split_eras(name))
+            # A folder is listed with size 0. So is an empty file, whose own listing is empty.
+            and folder.sizes.get(name) == 0
+            and not is_link(place.join(name))
+        ]
 
 
 def is_link(place: Place) -> bool:

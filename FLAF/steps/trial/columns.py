@@ -13,6 +13,7 @@ from FLAF.expressions.syntax import parse
 from FLAF.physics.histograms.settings import Axis, FillSettings
 from FLAF.physics.ml.settings import ScoreSettings
 from FLAF.physics.statistics.settings import StatisticsSection
+from FLAF.physics.tuples.layout import names_of, systematic_of, variations_of
 from FLAF.steps import filling, places
 from FLAF.steps.planning.plan import Plan
 
@@ -57,7 +58,7 @@ def fill_variations(plan: Plan, era: str, dataset: str, sources: Sequence[Path])
     some = next(iter(filled.values()))
     (process,) = some.processes
     return TrialHistograms(
-        tuple(name[:-2] for name in some.variations(process) if name.endswith("Up")),
+        names_of(some.variations(process)),
         tuple(name for name, one in filled.items() if one.per_object),
         tuple(pair for pair in permutations(channels, 2) if some.shared_events(*pair)),
         tuple(
@@ -126,7 +127,6 @@ def variations_in(sources: Sequence[Path]) -> dict[str, bool | None]:
     """Tell for each variation whether it changes a value, or None if no row was selected."""
     import awkward as ak
 
-    from FLAF.physics.tuples.layout import systematic_of, variations_of
     from FLAF.physics.tuples.reader import open_tuples
 
     found: dict[str, bool | None] = {}
