@@ -5,8 +5,11 @@ import re
 import shutil
 import subprocess
 import sys
+from inspect import isclass, ismodule, signature
 from pathlib import Path
+from pkgutil import resolve_name
 
+import law
 import pytest
 
 import FLAF
@@ -69,6 +72,31 @@ def test_the_public_names_stay():
 def test_the_api_reference_has_every_public_name():
     entries = re.findall(r"^::: \S+\.(\w+)$", (CHECKOUT / "docs/api.md").read_text(), re.MULTILINE)
     assert set(FLAF.__all__) <= set(entries)
+
+
+def documented_callables():
+    """The functions, classes and methods whose signatures the API reference shows."""
+    page = (CHECKOUT / "docs/api.md").read_text()
+    for name, options in re.findall(r"^::: (\S+)\n(?:    options: (.*))?", page, re.MULTILINE):
+        entry, listed = resolve_name(name), re.search(r"members: \[(.*?)\]", options)
+        for one in [getattr(entry, n) for n in entry.__all__] if ismodule(entry) else [entry]:
+            if "merge_init_into_class: false" not in options:
+                yield one
+            names = re.findall(r"\w+", listed[1]) if listed else vars(one)
+            members = (getattr(one, n) for n in names if not n.startswith("_"))
+            yield from filter(callable, members)
+
+
+def test_each_public_docstring_names_the_arguments():
+    lacking = {}
+    for one in documented_callables():
+        if isclass(one) and issubclass(one, Exception | law.Task):
+            continue  # their arguments are a message, or luigi's parameters
+        text = f"{one.__doc__} {one.__init__.__doc__ if isclass(one) else ''}"
+        absent = set(signature(one).parameters) - {"self", *re.findall(r"\w+", text)}
+        if absent or not one.__doc__:
+            lacking[one.__qualname__] = absent
+    assert lacking == {}
 
 
 def test_the_list_of_quick_tests_names_files_that_exist():

@@ -25,7 +25,7 @@ from FLAF.graph.pickling import read_result
 from FLAF.graph.planning import ERA, STEP, GraphPlan
 from FLAF.graph.tasks import Task, TaskGraph
 from FLAF.registry.backends import BATCH_BACKENDS, SITES
-from FLAF.registry.options import Choices, StepOptions, option, read_options
+from FLAF.registry.options import Choices, JobOptions, StepOptions, option, read_options
 from FLAF.status.attempts import UNFINISHED, attempts_of, latest, still_fails
 from FLAF.steps.planning.scheduling import DriverSettings, Scheduling, step_policy
 
@@ -57,19 +57,26 @@ class GraphOptions:
     """
 
     jobs: int | None = option("tasks at once, or batch jobs at once", "integer", short="-j")
-    workflow: str = "local"
+    workflow: str = StepOptions.workflow
     site_config: _Path | None = option("YAML settings for the back end", short="-c", metavar="FILE")
     task_status_dir: _Path = option(
-        "default: .task-progress", default=".task-progress", short="-d", metavar="DIR"
+        "results and job records; default: .task-progress",
+        default=".task-progress",
+        short="-d",
+        metavar="DIR",
     )
-    task_log_dir: _Path = option("default: .task-log", default=".task-log", metavar="DIR")
+    task_log_dir: _Path = option(
+        "a log for each task; default: .task-log", default=".task-log", metavar="DIR"
+    )
+    # A field without `option` is declared in the registry. `force` and `max_runtime` are not, since
+    # here the one covers upstream tasks too, and the other is a number of hours.
     force: bool = option("run the tasks that are done too", "flag", False)
-    keep_going: bool = False
-    fork_tasks: bool = False
-    tasks_per_job: int | None = None
-    n_cpus: int = 1
-    max_runtime: float | None = option("of a batch job", "number", metavar="HOURS")
-    ignore_submission: bool = False
+    keep_going: bool = False  # unlike under law
+    fork_tasks: bool = Choices.fork_tasks
+    tasks_per_job: int | None = StepOptions.tasks_per_job
+    n_cpus: int = JobOptions.n_cpus
+    max_runtime: float | None = option("a batch job's runtime limit", "number", metavar="HOURS")
+    ignore_submission: bool = Choices.ignore_submission
 
     def __post_init__(self) -> None:
         if self.jobs is not None and self.jobs < 1:
@@ -79,11 +86,12 @@ class GraphOptions:
 
     @classmethod
     def from_arguments(cls, arguments: dict[str, Any]) -> "GraphOptions":
-        """Makes the options from parsed arguments. An argument that is None keeps its default."""
+        """Return the options that the parsed `arguments` give. None leaves an option's default."""
         given = {one.name: arguments.get(one.name) for one in fields(cls)}
         return cls(**{name: value for name, value in given.items() if value is not None})
 
     def plan(self, graph: TaskGraph) -> GraphPlan:
+        """Return the engine's units for `graph`, with their records in these options' folders."""
         return GraphPlan(graph, Path(self.task_status_dir), Path(self.task_log_dir))
 
 
@@ -110,9 +118,14 @@ def execute(
 def run_graph(
     graph: TaskGraph, options: GraphOptions | None = None, display: Callable[[], Display] = Display
 ) -> bool:
-    """Run the graph as `execute` does, with the same arguments. Return whether all tasks are done.
+    """Run the tasks that are not done, and raise the first failure.
 
-    The first failure is raised. With `options.keep_going`, failures are printed instead.
+    Args:
+        graph, options, display: As for `execute`. With `options.keep_going`, failures are printed
+            and not raised.
+
+    Returns:
+        Whether all tasks are done.
     """
     options = options or GraphOptions()
     errors = failures(graph, options, display)
@@ -200,10 +213,15 @@ def _error(work: TrackedUnit, call: Call) -> Exception:
 
 
 class TaskState(NamedTuple):
-    """How far a task has come, and the path of its log."""
+    """How far a task has come.
+
+    Args:
+        state: "done", "pending", "submitted" or "error".
+        reason: Why the task has to run, which job has it, or its error. Empty if it is done.
+        log: The path of the task's log.
+    """
 
     state: Literal["done", "pending", "submitted", "error"]
-    #: Why the task has to run, which job has it, or its error. Empty if it is done.
     reason: str
     log: str
 

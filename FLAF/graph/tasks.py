@@ -19,7 +19,7 @@ class GraphError(UsageError, ValueError):
 
 @dataclass(frozen=True)
 class Task:
-    """A handle of a task. Among another task's arguments, it stands for this task's result."""
+    """A handle of the task `task_id`. Among another task's arguments, it stands for the result."""
 
     task_id: str
 
@@ -114,15 +114,21 @@ class TaskGraph:
         )
 
     def create_task(self, task_id: str, func: Callable[..., Any], **description: Any) -> Task:
-        """Adds a task and returns its handle. The arguments are those of `make_task`."""
+        """Add a task and return its handle.
+
+        Args:
+            task_id: A name that no other task of the graph has.
+            func: The function to call.
+            description: The other arguments of `make_task`, such as `args` and `output_files`.
+        """
         return self.add_task(self.make_task(task_id, func, **description))
 
     def add_task(self, task_desc: TaskDesc) -> Task:
-        """Add a task that `make_task` or `chain_tasks` described, and return its handle."""
+        """Add the `task_desc` from `make_task` or `chain_tasks`, and return the task's handle."""
         return self.add_tasks([task_desc])[0]
 
     def add_tasks(self, task_descs: Iterable[TaskDesc]) -> list[Task]:
-        """Add several tasks and return their handles. If an id is taken, none is added."""
+        """Add all `task_descs` and return their handles. If an id is taken, none is added."""
         added: dict[Task, TaskDesc] = {}
         for desc in task_descs:
             if desc.task in self._descs or desc.task in added:
@@ -133,21 +139,24 @@ class TaskGraph:
 
     @property
     def tasks(self) -> Sequence[Task]:
+        """The handles of all tasks, in the order in which they were added."""
         return list(self._descs)
 
     def empty(self) -> bool:
+        """Return whether the graph has no task."""
         return not self._descs
 
     def has_task(self, task: Task) -> bool:
+        """Return whether the handle `task` belongs to a task of this graph."""
         return task in self._descs
 
     def get_task_desc(self, task: Task) -> TaskDesc:
-        """Returns a task's description, with the graph's `input_files` before its own."""
+        """Return the description of `task`, with the graph's `input_files` before its own."""
         desc = self._descs[self._known(task)]
         return replace(desc, input_files=[*map(os.fspath, self.input_files), *desc.input_files])
 
     def prune(self, tasks_to_keep: Iterable[Task | str]) -> None:
-        """Removes all tasks but `tasks_to_keep` (handles or ids) and all that they depend on."""
+        """Remove all tasks but `tasks_to_keep` (handles or ids) and all that they depend on."""
         queue = [self._known(Task(t) if isinstance(t, str) else t) for t in tasks_to_keep]
         upstream, kept = self.dependencies(), set()
         while queue:

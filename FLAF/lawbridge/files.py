@@ -45,7 +45,7 @@ def target(address: Address | Sequence[Address], **options: Any) -> FileTarget:
 
 
 def directory_target(address: Address | Sequence[Address], **options: Any) -> DirectoryTarget:
-    """Return a law target for the folder at `address`. The arguments are as for `target`."""
+    """Return a law target for the folder at `address`. It and `options` are as for `target`."""
     return DirectoryTarget(Place(_resolved(address)), **options)
 
 

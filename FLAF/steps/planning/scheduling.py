@@ -18,15 +18,15 @@ _LOCAL_JOB_UNITS = 500
 class Scheduling:
     """The section `anaTuple_scheduling`. Its last three keys are for AnaTupleFileTask alone."""
 
-    target_job_hours: float = 6.0
-    max_units_per_job: int = 50
-    runtime_safety: float = 2.5
-    parallel_jobs: int = 2000
+    target_job_hours: float = StepPolicy.target / HOUR
+    max_units_per_job: int = StepPolicy.max_units
+    runtime_safety: float = StepPolicy.runtime_safety
+    parallel_jobs: int = RunOptions.parallel_jobs
     probe_enabled: bool = True
     probe_events: int = 5000
-    retry_runtime_factor: float = 1.5
-    retry_memory_factor: float = 1.25
-    retry_max_factor: float = 3.0
+    retry_runtime_factor: float = StepPolicy.retry_runtime_factor
+    retry_memory_factor: float = StepPolicy.retry_memory_factor
+    retry_max_factor: float = StepPolicy.retry_max_factor
     overhead_sec: float = 10.0
     default_sec_per_event: float | None = None
     request_memory_mb: int | None = None
@@ -44,7 +44,7 @@ class Scheduling:
 class DriverSettings:
     """The section `driver`."""
 
-    stale_limit_hours: float = 100.0
+    stale_limit_hours: float = RunOptions.stale_limit_hours
     fill_wait_sec: float = 300.0
     #: The time limit, per era, of the trial on a few events before jobs are sent. 0 skips it.
     trial_limit_sec: float = 120.0
