@@ -15,7 +15,7 @@ _INTERRUPTED = "Interrupted."
 _OUTPUT_CLOSED = "Stopped, because the output was closed. Run the same command again to resume."
 
 
-class Reported(Exception):
+class AlreadyReported(Exception):
     """Fails a task whose error the user has already been shown."""
 
 
@@ -46,7 +46,7 @@ def failing_task() -> Iterator[None]:
         start_no_further_task()
         message = _INTERRUPTED if isinstance(error, KeyboardInterrupt) else _OUTPUT_CLOSED
     _show(message)
-    raise Reported(message) from None
+    raise AlreadyReported(message) from None
 
 
 def start_no_further_task() -> None:
@@ -60,7 +60,7 @@ def is_worth_logging(record: logging.LogRecord) -> bool:
     """Filters out luigi's traceback of an error that was shown already, or of a closed output."""
     error = record.exc_info[1] if record.exc_info else None
     output_closed = isinstance(error, BrokenPipeError) and drop_closed_output()
-    return not (output_closed or isinstance(error, Reported))
+    return not (output_closed or isinstance(error, AlreadyReported))
 
 
 @luigi.Task.event_handler(luigi.Event.PROCESS_FAILURE)  # type: ignore[untyped-decorator]

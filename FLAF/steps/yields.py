@@ -24,7 +24,7 @@ from FLAF.physics.tables.formats import (
     as_text,
     from_json,
 )
-from FLAF.physics.tables.sections import coverage
+from FLAF.physics.tables.lumi_coverage import coverage
 from FLAF.physics.tuples import lumi
 from FLAF.physics.tuples.normalisation import CutYield, Factors, normalised_cutflow, shortfall
 from FLAF.physics.tuples.settings import WeighSettings

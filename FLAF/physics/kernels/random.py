@@ -6,7 +6,8 @@ from numpy.typing import NDArray
 from FLAF.physics.kernels.lists import Floats, Index
 
 Seeds = NDArray[np.uint64]
-#: What SplitMix64 adds to its state for each number.
+#: 2**64 over the golden ratio. SplitMix64 adds it for each number, and a product with it is a quick
+#: hash. Stored models and event samples rely on its value.
 STEP = np.uint64(0x9E3779B97F4A7C15)
 
 

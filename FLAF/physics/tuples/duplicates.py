@@ -17,6 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from FLAF.errors import FormatError, InputError
+from FLAF.physics.kernels.random import STEP
 from FLAF.physics.tuples import golden
 from FLAF.physics.tuples.layout import EVENT_IDS, check_version
 from FLAF.physics.tuples.reader import Source, open_tuples
@@ -26,7 +27,6 @@ INDEX = "index.json"
 
 BUFFER_ROWS = 2**20
 PARTS = 256
-_SCRAMBLE = np.uint64(0x9E3779B97F4A7C15)
 
 # One line per event: run and section, event number, and position among all rows of the era.
 Ids = NDArray[np.uint64]
@@ -144,7 +144,7 @@ class _HashPartitions:
     def _spill(self) -> None:
         ids = np.concatenate(self._pending)
         self._pending, self._rows, self._spilled = [], 0, True
-        hashes = (ids[:, 0] * _SCRAMBLE + ids[:, 1]) * _SCRAMBLE
+        hashes = (ids[:, 0] * STEP + ids[:, 1]) * STEP
         part = (hashes >> np.uint64(56)).astype(np.uint8)
         ids = ids.take(np.argsort(part, kind="stable"), axis=0)
         ends = np.cumsum(np.bincount(part, minlength=PARTS))

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from FLAF.physics.kernels.random import STEP
 from FLAF.physics.tuples.dataset_checks import NOT_GENERATED
 from FLAF.physics.tuples.root_file import branches_of
 from FLAF.physics.tuples.summary import short_digest
@@ -24,7 +25,6 @@ _SUBSTITUTES = 2
 _GENERATED = ("Gen", "LHE")
 #: How many events are picked.
 _SIZE = 16
-_SCRAMBLE = np.uint64(0x9E3779B97F4A7C15)
 _digest = partial(short_digest, length=12)
 
 
@@ -43,7 +43,7 @@ class EventSample:
         if self._compared is None:
             self._compared = _to_compare(self._tree, read)
         values = [np.asarray(read(name)) for name in self._compared]
-        ranks = ids["event"] * _SCRAMBLE
+        ranks = ids["event"] * STEP
         limit = ~np.uint64()
         if len(self._picked) == _SIZE:
             limit = np.uint64(self._picked[-1][0])

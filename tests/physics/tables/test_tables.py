@@ -6,7 +6,7 @@ import pytest
 from FLAF.physics.histograms.settings import Part, View
 from FLAF.physics.tables import formats
 from FLAF.physics.tables.formats import BLINDED, Cell, Table
-from FLAF.physics.tables.sections import coverage
+from FLAF.physics.tables.lumi_coverage import coverage
 from FLAF.physics.tables.yields import TOTAL, cutflow, event_yields, histogram_yields
 from FLAF.physics.tuples.normalisation import CutYield
 from tests.physics.histograms.samples import histograms, sums
