@@ -34,6 +34,8 @@ class Step:
     #: Patterns of its files below `<fs>/<version>`, all in one top folder, for `Plan.folder` and
     #: YAML steps. A step with none writes to `data/<version>`, on the submit host.
     outputs: tuple[str, ...] = ()
+    #: A second top folder, for files that only FLAF's steps read. No YAML step may write there.
+    side_folder: str = ""
     #: The field of the global settings that gives its `<fs>`.
     storage: str = "fs_default"
     #: Its law class is in `FLAF.<package>.tasks`.
@@ -210,6 +212,7 @@ STEPS = {
         Scope.ERA,
         (SPLIT_HISTOGRAMS,),
         ("Hists_merged/{era}/{variable}/{variable}.root",),
+        side_folder="Hists_by_dataset",
         variables="chosen",
     ),
     PLOTS: Step(
@@ -229,6 +232,7 @@ STEPS = {
         Scope.ERA_AND_COMBINED,
         (MERGED_HISTOGRAMS,),
         ("Yields/{era}/*",),
+        side_folder="Yields_split",
         variables="listed",
         final=True,
         blinds=True,

@@ -21,6 +21,7 @@ from FLAF.registry.steps import (
     MERGED_TUPLES,
     SPLIT_HISTOGRAMS,
     STEPS,
+    TABLES,
 )
 from FLAF.steps import places, processes
 from FLAF.steps.payloads import by_merged_file
@@ -29,8 +30,6 @@ from FLAF.steps.planning.plan import Plan, per_plan
 #: A variable with one bin, filled for the event yields if no listed one has all categories and
 #: systematics. No configured variable's name starts with a dot.
 EVENT_COUNT = ".events"
-#: The folder of EVENT_COUNT's merged file, and of other files that only the yield tables read.
-YIELD_PARTS = "Yields_split"
 
 # A producer's systematics are known only once it has run, so costs assume at least this many.
 _ASSUMED_SYSTEMATICS = 50
@@ -101,7 +100,7 @@ def fill_settings(config: EraConfig, dataset: Dataset, variables: Group) -> Fill
 
 def merged_file(store: Place, era: str, variable: str) -> Place:
     if variable == EVENT_COUNT:
-        return store.join(YIELD_PARTS, era, "events.root")
+        return store.join(STEPS[TABLES].side_folder, era, "events.root")
     return store.join(STEPS[MERGED_HISTOGRAMS].folder, era, variable, f"{variable}.root")
 
 

@@ -14,7 +14,7 @@ from FLAF.engine.runner.context import Context, Input
 from FLAF.engine.storage.contract import closing_source
 from FLAF.errors import ConfigError
 from FLAF.physics.histograms.settings import Axis, Composition, MergeSettings
-from FLAF.registry.steps import MERGED_HISTOGRAMS
+from FLAF.registry.steps import MERGED_HISTOGRAMS, STEPS
 from FLAF.steps import filling, processes, sharing
 from FLAF.steps.fill_groups import FillGroups, origins_of
 from FLAF.steps.planning.plan import Plan, per_plan, split_eras
@@ -134,8 +134,8 @@ def dataset_mergers(plan: Plan, era: str, variable: str) -> list[Unit]:
 def _dataset_merger(plan: Plan, era: str, variable: str) -> Unit:
     parts = processes.composition_by_dataset(plan, era, filling.shown_in(plan, era, variable))
     settings = _settings(MergeSettings(variable), parts, ())
-    output = plan.merged_store(era).join("Hists_by_dataset", era, f"{variable}.root")
-    return _merging(plan, era, BY_DATASET + variable, settings, output)
+    folder = plan.merged_store(era).join(STEPS[MERGED_HISTOGRAMS].side_folder, era)
+    return _merging(plan, era, BY_DATASET + variable, settings, folder.join(f"{variable}.root"))
 
 
 @per_plan

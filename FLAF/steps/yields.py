@@ -28,7 +28,7 @@ from FLAF.physics.tables.lumi_coverage import coverage
 from FLAF.physics.tuples import lumi
 from FLAF.physics.tuples.normalisation import CutYield, Factors, normalised_cutflow, shortfall
 from FLAF.physics.tuples.settings import WeighSettings
-from FLAF.registry.steps import FILE_LISTS, SPLIT_HISTOGRAMS, TABLES
+from FLAF.registry.steps import FILE_LISTS, SPLIT_HISTOGRAMS, STEPS, TABLES
 from FLAF.steps import (
     file_lists,
     filling,
@@ -170,7 +170,7 @@ def _plan_integrals(plan: Plan, era: str, settings: IntegralSettings) -> tuple[l
     }
     if len(merged) == 1 or sum(seconds.values()) <= _SECONDS_FOR_ONE_UNIT:
         return [unit for units in merged.values() for unit in units], sum(seconds.values())
-    folder, units = plan.merged_store(era).join(filling.YIELD_PARTS, era), []
+    folder, units = plan.merged_store(era).join(STEPS[TABLES].side_folder, era), []
     for name, views in settings.views.items():
         counting = name if name == settings.counting else ""
         own = replace(settings, views={name: views}, counting=counting)

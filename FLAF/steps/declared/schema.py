@@ -8,7 +8,7 @@ from pathlib import Path
 from FLAF.config.validation import ConfigPlace, load_file
 from FLAF.engine.core.patterns import fault_in
 from FLAF.errors import suggest
-from FLAF.registry.steps import OUTPUTS, STEPS
+from FLAF.registry.steps import OUTPUTS, built_in_tasks
 
 FILE = "config/steps.yaml"
 PLACEHOLDERS = ("era", "dataset", "variable")
@@ -16,7 +16,10 @@ PLACEHOLDERS = ("era", "dataset", "variable")
 _PLACEHOLDER = re.compile(rf"(?<!\$)\{{({'|'.join(PLACEHOLDERS)})\}}")
 _AFTER_SHELL_VARIABLE = re.compile(rf"\$([A-Za-z_]\w*){_PLACEHOLDER.pattern}")
 #: A step's name is also that of its folder in `data/<version>`.
-_TAKEN = re.compile(r"BundleTask|StepTask|accepted|leases|snapshots|digests\.json|test_\d+")
+_TAKEN = re.compile(
+    r"accepted|leases|snapshots|test_\d+|(digests|bundle_digests|reads|tried)\.json"
+    r"|unlisted_variables\.txt"
+)
 
 
 @dataclass(frozen=True)
@@ -64,7 +67,7 @@ def read_steps(root: Path) -> dict[str, DeclaredStep]:
     }
     for name, step in steps.items():
         place = place_of(name)
-        if place.name("step", name) in STEPS or _TAKEN.fullmatch(name):
+        if place.name("step", name) in built_in_tasks() or _TAKEN.fullmatch(name):
             raise place.error("FLAF uses this name itself. Choose another.")
         _check_patterns(step, place)
         _check_command(step, place / "run")

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from FLAF.config.analysis import check_name, known_eras
 from FLAF.engine.core.patterns import PatternIndex
 from FLAF.errors import suggest
-from FLAF.registry.steps import OUTPUTS
+from FLAF.registry.steps import OUTPUTS, STEPS
 from FLAF.steps.declared.schema import (
     PLACEHOLDERS,
     DeclaredStep,
@@ -23,6 +23,7 @@ from FLAF.steps.planning.plan import Plan, per_plan, split_eras
 #: What FLAF keeps below `<fs>/<version>` besides the outputs of its steps.
 _RESERVED = {
     "partial/**": "the results of selections",
+    "outdated/[0-9]*/**": "results that are no longer asked for",
     "test_[0-9]*/**": "test runs",
     "bundles/**": "bundles",
     "logs/**": "the logs of jobs",
@@ -138,6 +139,7 @@ class Writers:
         """Raises if two steps could write one file, also in eras that are not part of this run."""
         claims = [(pattern, f"FLAF, for {use},") for pattern, use in _RESERVED.items()]
         claims += [(_widened(one), name) for name, all_ in OUTPUTS.items() for one in all_]
+        claims += [(f"{s.side_folder}/**", name) for name, s in STEPS.items() if s.side_folder]
         own = {
             writer: patterns
             for name in self.steps

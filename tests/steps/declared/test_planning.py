@@ -238,6 +238,9 @@ def test_a_forced_unit_that_fails_is_a_failure(dimuon, monkeypatch):
         ({"a": step("x/{era}.txt"), "b": step("x/Run3*")}, "b .* a Run3_2022 .* x/Run3_2022.txt"),
         ({"a": step("x/*{variable}*")}, "m_mumu and a .* mu1_pt could both write"),
         ({"a": step("partial/x")}, "results of selections"),
+        ({"a": step("Yields_split/{era}/m_mumu.json")}, "and YieldTableTask could both write"),
+        ({"a": step("Hists_by_dataset/{era}/*.root")}, "and HistMergerTask could both write"),
+        ({"a": step("outdated/*/a")}, "results that are no longer asked for"),
         ({"a": step("a", inputs="b"), "b": step("b", needs="a")}, "cycle.*a -> b -> a"),
         ({"a": step("x/a", inputs="x/*")}, "cycle.*a -> a"),
         ({"a": step("a", inputs="Hist_merged/*/*/*.root")}, "nothing produces.*'Hists_merged/"),
@@ -255,6 +258,8 @@ def test_a_forced_unit_that_fails_is_a_failure(dimuon, monkeypatch):
         ({"a": step("a", input="b")}, "Did you mean 'inputs'"),
         ({"a": step([])}, "at least one"),
         ({"HistPlotTask": step("a")}, "uses this name"),
+        ({"AnalysisTask": step("a")}, "uses this name"),
+        ({"reads.json": step("a")}, "uses this name"),
     ],
 )
 def test_a_wrong_declaration_is_refused_before_anything_runs(dimuon, steps, words):
