@@ -59,6 +59,15 @@ class RunStopped(FlafError):
     """The run cannot go on safely, or ended with work undone."""
 
 
+def check_version(found: int, known: int, what: object) -> None:
+    """Raise a FormatError if `what` is stored in a newer format than this release knows."""
+    if found > known:
+        raise FormatError(
+            f"{what} comes from a newer release: it has format {found}, and this one reads up to "
+            f"{known}. Upgrade FLAF."
+        )
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """Return a sentence that names the nearest matches, with a leading space, or "" if none."""
     by_case = {name.lower(): name for name in known}

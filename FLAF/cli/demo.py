@@ -9,7 +9,7 @@ from pathlib import Path
 
 from FLAF.cli.init import EXAMPLE_ERAS, add_toys, copy_example
 from FLAF.errors import UsageError
-from FLAF.registry.options import add_options
+from FLAF.registry.options import StepOptions, add_options
 from FLAF.registry.steps import EVERYTHING, FITS, LIMITS, PLOTS, STEPS, TABLES
 
 HELP = "run the example analysis on toy events, to its plots and limit"
@@ -44,7 +44,7 @@ def run(args: Namespace) -> int:
     root = prepare_folder(args.folder)
     add_toys(root)
     command = ["run", EVERYTHING, "--era", EXAMPLE_ERAS, "--version", VERSION]
-    command += ["--workflow", args.workflow or "local", "--workers", str(args.workers)]
+    command += ["--workflow", args.workflow or StepOptions.workflow, "--workers", str(args.workers)]
     print(f"In {root}: flaf {' '.join(command)}", flush=True)
     with _analysis(root):
         code = main(command)

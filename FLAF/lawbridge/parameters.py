@@ -81,7 +81,7 @@ class Option(law.Parameter):
 
 
 class RunParameters(law.BaseWorkflow):
-    """Gives a law task a parameter for each option in `FLAF.registry.options`, and a few more."""
+    """Gives a law task a parameter for each option in `FLAF.registry.options`, and law's own."""
 
     vars().update(
         (name, Option(spec.help, spec.kind, spec.default, significant=name in PRODUCTION))
@@ -98,11 +98,6 @@ class RunParameters(law.BaseWorkflow):
     )
     tolerance = Option(f"branches that may fail, {_SHARE}: 0", "number", 0.0)
     acceptance = Option(f"branches that must succeed, {_SHARE}: 1", "number", 1.0)
-    refresh_inputs = Option("use no earlier answer about the input files", "flag", False)
-    dry_run = Option("print the jobs that would be submitted, and change nothing", "flag", False)
-    cancel_jobs = Option(
-        "remove the batch jobs of this task and of those upstream of it", "flag", False
-    )
 
     #: law's option, which has no effect here: a job never runs its requirements.
     pilot = None

@@ -14,12 +14,14 @@ class BackendType(NamedTuple):
     batch: bool = False
     #: Whether its jobs get all that they need from storage: the bundles, and their manifest.
     remote: bool = False
+    #: Whether its jobs run beside the driver, at most --workers at once.
+    local: bool = False
 
 
 _HOME = "FLAF.engine.backends"
 
 BACKENDS = {
-    "local": BackendType(f"{_HOME}.pool:open_local"),
+    "local": BackendType(f"{_HOME}.pool:open_local", local=True),
     "htcondor": BackendType(
         f"{_HOME}.htcondor.backend:HTCondorBackend", f"{_HOME}.htcondor.site:CondorSite", batch=True
     ),

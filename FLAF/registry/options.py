@@ -52,6 +52,20 @@ PRODUCTION = {
 }
 
 
+#: The flags that a law task acts on itself, before the driver starts or in its place.
+ACTIONS = {
+    "refresh_inputs": RunOption(
+        "look up the input files again, with no cached list", "flag", False
+    ),
+    "dry_run": RunOption(
+        "print the jobs that would be submitted, and change nothing", "flag", False
+    ),
+    "cancel_jobs": RunOption(
+        "remove the batch jobs of this task and of those upstream of it", "flag", False
+    ),
+}
+
+
 @dataclass(frozen=True)
 class JobOptions:
     """The options of one step that a back end acts on."""
@@ -135,7 +149,7 @@ def options_of(*records: Any) -> dict[str, RunOption]:
     return {spec.name or name: spec for name, spec in declared if spec}
 
 
-OPTIONS = PRODUCTION | options_of(StepOptions, JobOptions, Choices)
+OPTIONS = PRODUCTION | ACTIONS | options_of(StepOptions, JobOptions, Choices)
 
 
 def read_options(record: type[T], given: object, **others: Any) -> T:

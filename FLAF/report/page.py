@@ -3,7 +3,6 @@
 import re
 import time
 from collections import Counter
-from math import floor, log10
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from rich.filesize import decimal
@@ -62,5 +61,4 @@ def _moment(epoch: float) -> str:
 
 def rounded(cell: Cell, number: float) -> str:
     """Format one of a cell's numbers, rounded to two digits of the larger uncertainty."""
-    scale = max(cell.stat or 0, cell.syst_up or 0, cell.syst_down or 0)
-    return f"{number:z,.{max(0, 1 - floor(log10(scale))) if scale else 0}f}"
+    return f"{number:z,.{cell.decimals}f}"

@@ -27,6 +27,7 @@ from FLAF.registry.steps import PAYLOADS, PROBE, STEPS, Scope
 from FLAF.status.inventory import address, folders_under, is_link, version_folders
 from FLAF.status.stages import Stages, plan_stages
 from FLAF.status.versions import eras_with_work
+from FLAF.steps.fill_groups import ONE_VARIABLE
 from FLAF.steps.outdated import OUTDATED
 from FLAF.steps.planning import bundles
 from FLAF.steps.planning.plan import Plan, split_eras
@@ -179,7 +180,7 @@ class _StepOutputs:
                 )
             is_moved = receipt.unit in self._verdicts
             # A payload of that name may be in another configuration.
-            is_named = key.startswith("only_") or step == PAYLOADS
+            is_named = key.startswith(ONE_VARIABLE) or step == PAYLOADS
             if (step, era) in self._own_stages and not is_moved and not is_named:
                 # While replacements are missing, these may be good outputs of other options.
                 if (step, era, dataset) in self._unfinished:

@@ -21,7 +21,8 @@ from FLAF.steps.planning.plan import Plan, Request
 
 #: The columns of the status table. They count units by the state of their outputs, or their jobs.
 STORED = ("fresh", "stale", "missing", "unknown")
-IN_JOBS = ("running", "idle", "held", "failed")
+_IN_QUEUE = ("running", "idle", "held")
+IN_JOBS = (*_IN_QUEUE, "failed")
 
 
 @dataclass(frozen=True)
@@ -103,7 +104,8 @@ def status_of(
         # A built-in step for other eras than those asked for is shown only while it has jobs.
         is_outside = stage[0] in STEPS and not status.faults
         status.failures += [one for one in last.values() if one.failed and not is_outside]
-        if any(counts[key] for key in IN_JOBS[: 3 if is_outside else 4]) or stage[0] not in STEPS:
+        shown = _IN_QUEUE if is_outside else IN_JOBS
+        if any(counts[key] for key in shown) or stage[0] not in STEPS:
             status.rows.append(StatusRow(*stage, False, counts))
     return status
 

@@ -28,6 +28,8 @@ from FLAF.steps.planning.plan import Plan, per_plan
 
 # The start of the file names of the first group.
 _FIRST = "hists"
+#: Starts the name of a file that holds a single variable.
+ONE_VARIABLE = "only_"
 _TUPLES_PER_UNIT = 8
 
 
@@ -271,4 +273,4 @@ def _receipt_at(place: Place) -> Receipt | None:
 
 
 def _stem_of(group: Group) -> str:
-    return f"only_{min(group)}" if len(group) == 1 else f"{_FIRST}_{digest(group)[:8]}"
+    return ONE_VARIABLE + min(group) if len(group) == 1 else f"{_FIRST}_{digest(group)[:8]}"

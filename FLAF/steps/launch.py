@@ -11,6 +11,7 @@ from FLAF.engine.records.history import read_costs
 from FLAF.engine.runner.assignment import Assignment, RunOptions, StepSetup, open_backend
 from FLAF.engine.storage.locations import list_folder, open_storage
 from FLAF.errors import ConfigError, UsageError, suggest
+from FLAF.registry.backends import BACKENDS
 from FLAF.registry.options import Choices, StepOptions
 from FLAF.registry.steps import PROBE, SPLIT_HISTOGRAMS, STEPS, TUPLES
 from FLAF.steps.declared.planning import replaced_units
@@ -47,7 +48,7 @@ def assign(
         plan.config(plan.eras[0]).section,  # a run has one site: that of its first era
         bundles=bundles.bundles_for_jobs(plan),
         choices=choices,
-        only_local=all(setup(*stage).policy.backend == "local" for stage in stages),
+        only_local=all(BACKENDS[setup(*stage).policy.backend].local for stage in stages),
     )
     return Assignment(
         plan.records,

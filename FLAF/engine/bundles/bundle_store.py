@@ -11,7 +11,7 @@ from typing import NamedTuple
 from FLAF.engine.core.graph import Place
 from FLAF.engine.storage.digests import sha256_of
 from FLAF.engine.storage.locations import open_storage
-from FLAF.errors import FormatError, StorageError
+from FLAF.errors import FormatError, StorageError, check_version
 
 _FORMAT = 1
 
@@ -42,8 +42,7 @@ def find(place: Place) -> ChecksummedFile | None:
         values = json.loads(storage.read(record.path))
     except ValueError:
         return None
-    if values["format"] > _FORMAT:
-        raise FormatError(f"{record} comes from a newer release of FLAF. Upgrade to go on.")
+    check_version(values["format"], _FORMAT, record)
     if storage.size(place.path) != values["size"]:
         return None
     return ChecksummedFile(place, values["sha256"], values["size"], values["unpacked_size"])

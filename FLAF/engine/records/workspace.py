@@ -10,7 +10,7 @@ from typing import Any
 
 from FLAF.engine.core.fingerprint import digest_text
 from FLAF.engine.core.graph import Place
-from FLAF.errors import FormatError
+from FLAF.errors import FormatError, check_version
 
 
 @dataclass(frozen=True)
@@ -59,11 +59,7 @@ def decoded(
     """Yield a parsed document. An error in the block is reported as a damaged file."""
     try:
         document = data if isinstance(data, dict) else json.loads(data)
-        if document[key] > version:
-            raise FormatError(
-                f"{what} has format {document[key]}, and this FLAF reads up to {version}. "
-                "Upgrade FLAF."
-            )
+        check_version(document[key], version, what)
         yield document
     except (ValueError, KeyError, TypeError, AttributeError, IndexError) as error:
         raise FormatError(f"{what} is damaged ({error!r}). {advice}") from None

@@ -37,7 +37,7 @@ from FLAF.engine.runner.safeguards import (
 from FLAF.engine.runner.shell import Shell
 from FLAF.engine.storage.renewal import keeping_credentials
 from FLAF.errors import StorageError
-from FLAF.registry.backends import BATCH_BACKENDS
+from FLAF.registry.backends import BACKENDS, BATCH_BACKENDS
 
 
 class Workload:
@@ -212,8 +212,8 @@ def _backend_state(
 ) -> BackendState:
     """Returns a back end's state. Raises if the back end is sure to refuse a stage's jobs."""
     options = assignment.options
-    cap = options.workers if name == "local" else options.parallel_jobs
-    state = BackendState(name in BATCH_BACKENDS, cap)
+    cap = options.workers if BACKENDS[name].local else options.parallel_jobs
+    state = BackendState(BACKENDS[name].batch, cap)
     stages = [stage for stage, policy in policies.items() if policy.backend == name]
     if state.batch and stages:
         with closing(assignment.backend(name, lambda: None)) as backend:

@@ -15,10 +15,9 @@ from sklearn.base import BaseEstimator, is_classifier
 from sklearn.pipeline import Pipeline
 from sklearn.utils import all_estimators
 
-from FLAF.errors import ConfigError, FormatError, suggest
+from FLAF.errors import ConfigError, FormatError, check_version, suggest
 from FLAF.physics.ml.features import Matrix
 from FLAF.physics.ml.settings import Estimator, TrainSettings
-from FLAF.physics.tuples.layout import check_version
 
 MODEL_STEP = "model"
 

@@ -41,6 +41,12 @@ class Cell:
     syst_down: float | None = None
     events: int | None = None  # unweighted
 
+    @property
+    def decimals(self) -> int:
+        """How many decimals give the largest uncertainty two digits."""
+        scale = max(self.stat or 0, self.syst_up or 0, self.syst_down or 0)
+        return max(0, 1 - floor(log10(scale))) if scale else 0
+
 
 BLINDED = Cell()
 
@@ -201,12 +207,9 @@ def _typeset(cell: Cell) -> str:
 
 
 def _written(cell: Cell, symmetric: str, asymmetric: str) -> str:
-    """Format a cell with as many decimals as give its largest uncertainty two digits."""
     if cell.value is None:
         return "blinded"
-    scale = max(cell.stat or 0, cell.syst_up or 0, cell.syst_down or 0)
-    decimals = max(0, 1 - floor(log10(scale))) if scale else 0
-    value, stat, up, down = (f"{number or 0:z.{decimals}f}" for number in astuple(cell)[:4])
+    value, stat, up, down = (f"{number or 0:z.{cell.decimals}f}" for number in astuple(cell)[:4])
     return (
         value
         + ("" if cell.stat is None else symmetric.format(stat))

@@ -16,10 +16,10 @@ from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
 import numpy as np
 from numpy.typing import NDArray
 
-from FLAF.errors import FormatError, InputError
+from FLAF.errors import FormatError, InputError, check_version
 from FLAF.physics.kernels.random import STEP
 from FLAF.physics.tuples import golden
-from FLAF.physics.tuples.layout import EVENT_IDS, check_version
+from FLAF.physics.tuples.layout import EVENT_IDS
 from FLAF.physics.tuples.reader import Source, open_tuples
 
 FORMAT_VERSION = 1

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from typing import NamedTuple
 
-from FLAF.errors import FormatError
+from FLAF.errors import FormatError, check_version
 
 # Version 1 had a branch for each variation of each column.
 FORMAT_VERSION = 2
@@ -152,12 +152,3 @@ class TupleRecord:
             )
         except (ValueError, KeyError, TypeError) as error:
             raise FormatError(f"{where}: its {RECORD} record is damaged. Remove it.") from error
-
-
-def check_version(found: int, known: int, where: str) -> None:
-    """Refuse a file whose format is newer than this release knows."""
-    if found > known:
-        raise FormatError(
-            f"{where} has format version {found}, and this release reads up to {known}. "
-            "Upgrade FLAF."
-        )

@@ -7,8 +7,9 @@ from dataclasses import asdict, dataclass, field
 from math import fsum
 from typing import Any
 
+from FLAF.errors import check_version
 from FLAF.physics.tuples import lumi
-from FLAF.physics.tuples.layout import NOMINAL, check_version
+from FLAF.physics.tuples.layout import NOMINAL
 
 FORMAT_VERSION = 1
 

@@ -21,6 +21,7 @@ from FLAF.engine.records.workspace import decoded, encode
 from FLAF.engine.runner.assignment import StepSetup
 from FLAF.engine.storage.local import write_atomically
 from FLAF.errors import FormatError, RunStopped
+from FLAF.registry.backends import BACKENDS
 from FLAF.registry.steps import HIST_TUPLES, PAYLOADS, SPLIT_HISTOGRAMS, TRAINING, TUPLES
 from FLAF.steps.inputs import input_files, largest_file
 from FLAF.steps.planning.plan import Plan, Request
@@ -28,6 +29,7 @@ from FLAF.steps.planning.scheduling import sections
 from FLAF.steps.trial.running import Fault, TrialInput, TrialResult, Trials
 
 _FORMAT = 1
+#: A run gets a trial only if it has work in one of these steps.
 _STEPS = (TUPLES, PAYLOADS, HIST_TUPLES, SPLIT_HISTOGRAMS)
 #: A local run of fewer events than this gets no trial, as it would fail almost as soon itself.
 _LONG_LOCAL_RUN = 5_000_000
@@ -63,8 +65,8 @@ def try_before_submitting(
     """
     units = [unit for unit in todo if unit.recipe and unit.id.step in _STEPS]
     stages = {unit.id[:2] for unit in units}
-    remote = any(setup(*stage).policy.backend != "local" for stage in stages)
-    if not remote and sum(u.size for u in units if u.id.step == TUPLES) < _LONG_LOCAL_RUN:
+    is_local = all(BACKENDS[setup(*stage).policy.backend].local for stage in stages)
+    if is_local and sum(u.size for u in units if u.id.step == TUPLES) < _LONG_LOCAL_RUN:
         return
     passed = _passed(plan)
     units = [unit for unit in units if unit.recipe and unit.recipe.digest not in passed]

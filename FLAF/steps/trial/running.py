@@ -43,6 +43,7 @@ from FLAF.steps.trial import columns
 
 EVENTS = 200
 
+#: The steps whose units a trial runs, in this order.
 _STEPS = (TUPLES, MERGED_TUPLES, PAYLOADS, HIST_TUPLES)
 
 

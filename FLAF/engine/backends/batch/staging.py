@@ -27,7 +27,7 @@ from FLAF.engine.core.graph import Place
 from FLAF.engine.core.jobs import Job, JobStatus
 from FLAF.engine.records.workspace import Workspace
 from FLAF.engine.storage.locations import is_local, read_file, remove_file, write_file
-from FLAF.errors import FormatError, StorageError, UsageError
+from FLAF.errors import FormatError, StorageError, UsageError, check_version
 
 #: The files of a staged job. `bash BOOTSTRAP JOB_ID` runs it, from here or from a copy of them.
 BOOTSTRAP, SCRIPT, MANIFEST = "bootstrap.sh", "job.sh", "manifest.pickle"
@@ -228,8 +228,7 @@ def _read_record(path: Path) -> StagedJob | None:
         values = json.loads(path.read_bytes())
     except (FileNotFoundError, ValueError):
         return None  # a job is submitted only after its record is complete
-    if values.pop("format") > _FORMAT:
-        raise FormatError(f"{path} comes from a newer release of FLAF. Upgrade to go on.")
+    check_version(values.pop("format"), _FORMAT, path)
     logs, *uses = (Place(tuple(roots), name) for roots, name in (values["logs"], *values["uses"]))
     return StagedJob(**values | {"logs": logs, "uses": tuple(uses)})
 

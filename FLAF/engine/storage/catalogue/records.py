@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from FLAF.engine.storage.local import write_atomically
-from FLAF.errors import FormatError
+from FLAF.errors import FormatError, check_version
 
 _VERSION = 1
 
@@ -80,8 +80,7 @@ def load_search(path: Path, *, refresh: bool) -> SavedSearch:
     """Return the saved search, or an empty one if the file is absent, or damaged with `refresh`."""
     try:
         stored = json.loads(path.read_bytes())
-        if stored["version"] > _VERSION:
-            raise FormatError(f"{path} was written by a newer release of FLAF. Upgrade FLAF.")
+        check_version(stored["version"], _VERSION, path)
         remote = {
             entry: [ListedFile(name, tuple(replicas), *rest) for name, replicas, *rest in files]
             for entry, files in stored["remote"].items()

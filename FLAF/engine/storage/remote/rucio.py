@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from FLAF.engine.storage.contract import needing_extra
 from FLAF.engine.storage.local import write_atomically
 from FLAF.engine.storage.remote.server import AccessDenied, retried, timeout
-from FLAF.errors import ConfigError, FormatError, InputError, StorageUnavailable
+from FLAF.errors import ConfigError, FormatError, InputError, StorageUnavailable, check_version
 from FLAF.text import one_line
 
 T = TypeVar("T")
@@ -77,8 +77,7 @@ def _site_folder(client: Any, site: str, folder: str) -> str:
 def _load_sites(cache: Path) -> dict[str, str]:
     try:
         stored = json.loads(cache.read_bytes())
-        if stored["version"] > _SITES_VERSION:
-            raise FormatError(f"{cache} was written by a newer release of FLAF. Upgrade FLAF.")
+        check_version(stored["version"], _SITES_VERSION, cache)
         return dict(stored["sites"])
     except FileNotFoundError:
         return {}
