@@ -46,7 +46,7 @@ class Estimates:
         return found
 
     def notes(self, estimate: DataDriven, place: ConfigPlace) -> list[Note]:
-        """Warn of categories that lack the estimate, but contain or lie in one that has it."""
+        """Warn of categories without this background that contain, or lie within, one with it."""
         cuts = {name: parse(category.cut) for name, category in self.categories.items()}
         predicted = [cuts[name] for name in estimate.extrapolations]
         used = {*_measured_in(estimate), *estimate.extrapolations}
@@ -58,7 +58,7 @@ class Estimates:
         ]
         text = (
             f"it is zero in {', '.join(lacking[:5])}{' and others' * (len(lacking) > 5)}, though "
-            "events there are also where it is predicted. Add them to regions."
+            "those categories share events with one in which it is estimated. Add them to regions."
         )
         return [(place / "from_data").note(text, important=True)] if lacking else []
 

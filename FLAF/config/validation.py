@@ -112,7 +112,7 @@ def misspelling_of(key: str, known: tuple[str, ...]) -> str | None:
 
 
 def convert(value: Any, schema: Any, place: ConfigPlace) -> Any:
-    """Do as `validate` does, also for a schema that is no class, such as `float | None`."""
+    """Convert `value` like `validate`, but accept any type as schema, such as `float | None`."""
     if schema in _WANTED:
         return _single(value, schema, place)
     if schema is Any or schema is object:

@@ -15,7 +15,7 @@ from FLAF.physics.ml.settings import Estimator, TrainSettings
 from FLAF.physics.plots.settings import Heading
 from FLAF.physics.tuples.settings import WeighSettings
 from FLAF.registry.steps import MERGED_TUPLES, TRAINING
-from FLAF.steps import places
+from FLAF.steps import config_places
 from FLAF.steps.friends import Classifier, configured_friends
 from FLAF.steps.payloads import by_merged_file, friends_of
 from FLAF.steps.planning.plan import Plan, split_eras
@@ -103,7 +103,7 @@ def _folds(plan: Plan, classifier: Classifier) -> list[Unit]:
     )
     recipe = Recipe(f"{__name__}:train", 1, training, guess=2e-5)
     folder = plan.folder(TRAINING, classifier.era, name)
-    written = places.of_classifier(plan, classifier.era, classifier.score)
+    written = config_places.of_classifier(plan, classifier.era, classifier.score)
     needs = [*files, *dict.fromkeys(lists)]
     return [
         Unit(
@@ -158,7 +158,7 @@ def train(context: Context, settings: Training) -> dict[str, Any]:
     from FLAF.physics.ml.training import train_fold
 
     (fold, written), name = context.item, settings.classifier.score.name
-    with places.naming(written):
+    with config_places.naming(written):
         trained = train_fold(settings.classifier, fold, _files(context, settings), context.threads)
     write_model(trained.pipeline, context.output("model"))
     plots, title = [context.output(file) for file in _PLOTS], f"{name}, fold {fold}"

@@ -22,7 +22,7 @@ from FLAF.engine.storage.locations import size_of
 from FLAF.errors import FormatError, StorageError
 from FLAF.physics.histograms.settings import Axis, FillSettings
 from FLAF.registry.steps import HIST_TUPLES, SPLIT_HISTOGRAMS
-from FLAF.steps import filling, hist_tuples, places
+from FLAF.steps import config_places, filling, hist_tuples
 from FLAF.steps.filling import FillItem, Group, axis_of
 from FLAF.steps.planning.plan import Plan, per_plan
 
@@ -112,7 +112,7 @@ class FillGroups:
 
         def item(_: Unit) -> FillItem:
             names = tuple(name for name in in_use() if name != filling.EVENT_COUNT)
-            return FillItem(dataset.is_data, places.of_histograms(plan, era, names))
+            return FillItem(dataset.is_data, config_places.of_histograms(plan, era, names))
 
         recipe = filling.fill_recipe(plan, era, dataset, group)
         tuples = plan.units(HIST_TUPLES, era, dataset.name)

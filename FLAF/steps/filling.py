@@ -23,7 +23,7 @@ from FLAF.registry.steps import (
     STEPS,
     TABLES,
 )
-from FLAF.steps import places, processes
+from FLAF.steps import config_places, processes
 from FLAF.steps.payloads import by_merged_file
 from FLAF.steps.planning.plan import Plan, per_plan
 
@@ -42,7 +42,7 @@ Group = dict[str, Axis]
 
 class FillItem(NamedTuple):
     is_data: bool
-    places: places.Places
+    places: config_places.ColumnPlaces
 
 
 @per_plan
@@ -127,7 +127,7 @@ def fill_chunk(context: Context, settings: FillSettings) -> dict[str, Any]:
     item: FillItem = context.item
     inputs = partial(_with_friends, context.inputs)
     filling = DatasetFill(context.unit.dataset, settings, inputs, _MAX_SUM_BYTES)
-    with places.naming(item.places):
+    with config_places.naming(item.places):
         write_split(filling.histograms(), context.output())
     count, sumw, sumw2 = filling.totals.pop("")
     context.events = count

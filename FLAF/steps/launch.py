@@ -58,7 +58,7 @@ def assign(
         _run_options(plan, choices),
         superseded=partial(replaced_units, plan),
         preflight=partial(try_before_submitting, plan, setup),
-        surplus=partial(_surplus, plan),
+        regrouped=partial(_regrouped, plan),
     )
 
 
@@ -120,7 +120,7 @@ def _come_after(units: Sequence[Unit], earlier: Unit) -> None:
         unit.after = (*unit.after, earlier)
 
 
-def _surplus(plan: Plan, todo: Sequence[Unit]) -> list[Unit]:
+def _regrouped(plan: Plan, todo: Sequence[Unit]) -> list[Unit]:
     """Return the files that an earlier grouping of inputs left in the folders of these units."""
     leftovers = []
     steps = {name for name, step in STEPS.items() if step.whole_folders}

@@ -17,7 +17,7 @@ from FLAF.physics.ml.settings import ScoreSettings
 from FLAF.physics.tuples.normalisation import FINAL_WEIGHT
 from FLAF.physics.tuples.settings import TupleSettings, WeighSettings
 from FLAF.registry.steps import FILE_LISTS, HIST_TUPLES, MERGED_TUPLES, PAYLOADS, TRAINING, TUPLES
-from FLAF.steps import file_lists, places, weighing
+from FLAF.steps import config_places, file_lists, weighing
 from FLAF.steps.friends import PayloadSection, configured_friends
 from FLAF.steps.planning.plan import Plan, borrow, per_plan
 
@@ -51,7 +51,7 @@ class SumSettings:
 class CacheItem(NamedTuple):
     #: The fingerprints of its tuple and its models, for a run with --anaCache-version to check.
     origin: dict[str, str]
-    places: places.Places
+    places: config_places.ColumnPlaces
 
 
 def friends_of(
@@ -75,11 +75,11 @@ def plan_cache(plan: Plan, era: str, dataset: Dataset) -> list[Unit]:
 def _cache(plan: Plan, era: str, dataset: str, name: str) -> Cache:
     version = plan.request.ana_cache_version
     folder = plan.folder(PAYLOADS, era, dataset, name, version=version)
-    make = _own if version is None else _borrowed
+    make = _plan_own if version is None else _plan_borrowed
     return make(plan, era, plan.config(era).datasets[dataset], name, folder)
 
 
-def _own(plan: Plan, era: str, dataset: Dataset, name: str, folder: Place) -> Cache:
+def _plan_own(plan: Plan, era: str, dataset: Dataset, name: str, folder: Place) -> Cache:
     """Plan a payload or a score. `sums` are added over all files, and then stored in each."""
     friends = configured_friends(plan, era)
     payload = PayloadName(name, tuple(n for n in friends.names if n.startswith(f"{name}_")))
@@ -93,11 +93,11 @@ def _own(plan: Plan, era: str, dataset: Dataset, name: str, folder: Place) -> Ca
         models = [
             u for u in trained if (u.id.era, u.id.key.split(".")[0]) == (classifier.era, name)
         ]
-        written = places.of_classifier(plan, era, classifier.score)
+        written = config_places.of_classifier(plan, era, classifier.score)
     else:
         script = section.definition
         recipe = _payload_recipe(plan, era, dataset, payload, script) if script else None
-        written = places.of_sums(plan, era, name, section.sums, section.by)
+        written = config_places.of_sums(plan, era, name, section.sums, section.by)
 
     def unit(stem: str, suffix: str, recipe: Recipe, needs: list[Unit], size: float) -> Unit:
         origin = {"tuple": needs[0].fingerprint, "models": digest([m.fingerprint for m in models])}
@@ -141,7 +141,7 @@ def _payload_recipe(
     return plan.tracked(PAYLOADS, era, recipe)
 
 
-def _borrowed(plan: Plan, era: str, dataset: Dataset, name: str, folder: Place) -> Cache:
+def _plan_borrowed(plan: Plan, era: str, dataset: Dataset, name: str, folder: Place) -> Cache:
     option = "--anaCache-version"
     # All payloads use the same file names, so the payload's name must be part of the unit's id.
     lent = borrow(plan, UnitId(PAYLOADS, era, f"{dataset.name}/{name}"), folder, option)
@@ -204,7 +204,7 @@ def make_scores(context: Context, settings: ScoreSettings) -> Any:
 
     models = [read_model(fold.path()) for fold in context.inputs_of(TRAINING)]
     sources = [source.source() for source in by_merged_file(context.inputs)[0]]
-    with places.naming(context.item.places):
+    with config_places.naming(context.item.places):
         context.events = write_scores(settings, models, sources, context.output(), context.threads)
     return context.item.origin
 
@@ -220,7 +220,7 @@ def add_sums(context: Context, settings: SumSettings) -> dict[str, Any]:
     files: Iterator[list[Path | BinaryIO]] = (
         [source.source() for source in file] for file in by_merged_file(context.inputs)
     )
-    with places.naming(context.item.places):
+    with config_places.naming(context.item.places):
         sums = dataset_sums(settings.expressions, files, settings.by, weigher)
     facts = {"version": 1, "sums": sums, "by": settings.by}
     context.output().write_text(json.dumps(facts, indent=1))

@@ -6,7 +6,7 @@ from dataclasses import replace
 from FLAF.config.validation import ConfigPlace
 from FLAF.physics.plots.settings import PlotSettings, PlotsSection, Style
 from FLAF.steps import presentation
-from FLAF.steps.places import require_known
+from FLAF.steps.config_places import require_known
 from FLAF.steps.planning.plan import Plan, per_plan
 
 

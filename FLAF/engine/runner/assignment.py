@@ -75,7 +75,7 @@ class Assignment:
     preflight: Callable[[Sequence[Unit], Callable[[str], None]], None] = lambda todo, say: None
     #: Returns old units that grouped the same files differently, and so are replaced. Each is
     #: removed only when a unit of its step, era and dataset is submitted.
-    surplus: Callable[[Sequence[Unit]], Sequence[Unit]] = lambda todo: ()
+    regrouped: Callable[[Sequence[Unit]], Sequence[Unit]] = lambda todo: ()
 
     @cached_property
     def units(self) -> dict[UnitId, Unit]:

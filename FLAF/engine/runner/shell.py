@@ -57,11 +57,11 @@ class Shell:
         self._say = display.say
         self._backends: dict[str, Backend] = {}
         self._woken = threading.Event()
-        surplus = assignment.surplus([work.unit for work in state.works.values()])
-        assignment.records.listings.judge(surplus)  # now, while storage is known to have answered
-        self._surplus: dict[tuple[str, str, str], list[Unit]] = {}
-        for unit in surplus:
-            self._surplus.setdefault(unit.id[:3], []).append(unit)
+        regrouped = assignment.regrouped([work.unit for work in state.works.values()])
+        assignment.records.listings.judge(regrouped)  # now, while storage is known to have answered
+        self._regrouped: dict[tuple[str, str, str], list[Unit]] = {}
+        for unit in regrouped:
+            self._regrouped.setdefault(unit.id[:3], []).append(unit)
 
     def rounds(self) -> Generator[None, None, None]:
         """Runs the state machine, and yields after each round. Local jobs end when it stops."""
@@ -143,7 +143,7 @@ class Shell:
         assignment = self._assignment
         _, options, store = assignment.setup(*jobs[0].stage)
         try:
-            self._remove_surplus(jobs)
+            self._remove_regrouped(jobs)
             units = (assignment.units[name] for job in jobs for name in job.units)
             assignment.records.reads.refresh(unit.recipe for unit in units)
             requests = [
@@ -167,12 +167,12 @@ class Shell:
         root, data = str(self._workspace.root), str(self._workspace.data)
         return Manifest(root, data, specs, threads, dependencies())
 
-    def _remove_surplus(self, jobs: Sequence[Job]) -> None:
-        for scope in self._surplus.keys() & {name[:3] for job in jobs for name in job.units}:
-            record_removal(self._workspace, (unit.id for unit in self._surplus[scope]))
-            for unit in self._surplus[scope]:
+    def _remove_regrouped(self, jobs: Sequence[Job]) -> None:
+        for scope in self._regrouped.keys() & {name[:3] for job in jobs for name in job.units}:
+            record_removal(self._workspace, (unit.id for unit in self._regrouped[scope]))
+            for unit in self._regrouped[scope]:
                 self._assignment.records.listings.remove(unit)
-            del self._surplus[scope]
+            del self._regrouped[scope]
 
     def _query(self, action: m.Query) -> m.Event:
         backend = self._backend(action.backend)

@@ -45,7 +45,8 @@ def forecast(assignment: Assignment) -> str:
         all_jobs, all_hours = all_jobs + len(groups), all_hours + hours
 
     lines = aligned(rows) if stages else []
-    lines.append(f"{all_jobs} jobs would be submitted, for about {all_hours:.3g} CPU hours.")
+    jobs = counted(all_jobs, "job")
+    lines.append(f"{jobs} would be submitted, for about {all_hours:.3g} CPU hours.")
     if live:
         lines.append(f"{len(live)} jobs of an earlier run hold {len(in_jobs)} further units.")
     return "\n".join(lines)

@@ -156,7 +156,7 @@ def _size(path: str) -> int | None:
     except (FileNotFoundError, NotADirectoryError):
         return None
     except OSError as error:
-        raise StorageUnavailable(f"Cannot look at {path}: {error.strerror}.") from None
+        raise StorageUnavailable(f"Cannot access {path}: {error.strerror}.") from None
     return 0 if stat.S_ISDIR(info.st_mode) else info.st_size
 
 

@@ -44,7 +44,7 @@ class UnitFolders(NamedTuple):
             return os.path.relpath(full, snapshot)
         return None
 
-    def is_local(self, full: str, path: str, pattern: str) -> bool:
+    def needs_no_redirect(self, full: str, path: str, pattern: str) -> bool:
         """Whether the snapshot or the working folder can serve this read without redirection."""
         in_work = is_in(full, self.work)
         if not (in_work or is_in(full, self.snapshot)) or not os.path.lexists(full):
@@ -55,7 +55,7 @@ class UnitFolders(NamedTuple):
         made = (entry.is_file(follow_symlinks=False) for entry in os.scandir(full))
         return in_work and (path == "." or any(list(made)))
 
-    def is_of_the_machine(self, full: str, by_package: bool) -> bool:
+    def is_system_path(self, full: str, by_package: bool) -> bool:
         """Whether a path belongs to the machine, the job or a library, and so is no input."""
         if _MACHINE.match(f"{full}/") or is_in(full, self.scratch):
             return True
@@ -72,7 +72,7 @@ class UnitFolders(NamedTuple):
         return not is_own(full) and not full.endswith(".dist-info/RECORD")
 
     def name(self, full: str) -> str:
-        """Returns an absolute path relative to the analysis or to a variable, where it can."""
+        """Returns a path relative to the analysis folder or a $VARIABLE, if it lies under one."""
         starts = {target: f"{link}/" for target, link in self.of_links.items()}
         starts |= {folder: f"${name}/" for name, folder in self.of_variables.items()}
         starts[self.analysis] = ""

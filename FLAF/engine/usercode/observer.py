@@ -122,7 +122,7 @@ class Observer:
             # The folder of an output changes as the other units write theirs.
             holds = any(full in folders_of(paths, not pattern) for paths in self._covered)
             for_itself = bool(reader.package) and not reader.was_given
-            if holds or self.folders.is_of_the_machine(full, for_itself):
+            if holds or self.folders.is_system_path(full, for_itself):
                 return given
             path = self.folders.name(full)
             if reader.package_loads and path[0] != "$" and not os.path.isfile(full):
@@ -130,7 +130,9 @@ class Observer:
         frozen = self.folders.frozen.get(path) or self.folders.frozen.get(full)
         if frozen and not pattern:
             return given if handed and os.path.exists(full) else frozen
-        if in_copy and ((handed and in_work) or self.folders.is_local(full, path, pattern)):
+        if in_copy and (
+            (handed and in_work) or self.folders.needs_no_redirect(full, path, pattern)
+        ):
             return given
 
         name = f"{FOLDER}{path}{MATCHING}{pattern}" if pattern else FILE + path
@@ -156,7 +158,7 @@ class Observer:
         if full == target or self.folders.in_frozen_copy(given, full) is not None:
             return
         is_temporary = not self._written.isdisjoint(with_parents(full))
-        if not is_temporary and not self.folders.is_of_the_machine(full, by_package=False):
+        if not is_temporary and not self.folders.is_system_path(full, by_package=False):
             self.so_far.links[target] = self.folders.name(full)
 
     def variable(self, name: str, reader: Reader) -> None:

@@ -42,7 +42,7 @@ def file_digest(path: str, digests: DigestCache) -> str | None:
     except OSError as error:
         if len(max(path.split("/"), key=len).encode()) > 255 or len(path) > 4000:
             return None  # the string is not a valid path
-        raise InputError(f"Cannot look at {path}: {error.strerror}.") from None
+        raise InputError(f"Cannot access {path}: {error.strerror}.") from None
     if not stat.S_ISREG(info.st_mode):
         return None
     if info.st_size > MAX_HASHED_BYTES:

@@ -72,7 +72,10 @@ class RunningBranch:
         )
 
     def of(self, task: Any, what: str) -> Self:
-        """Returns self. Raises for any task but the running one, once that has been constructed."""
+        """Returns self after checking that `task` is the running branch.
+
+        The check is skipped while that branch is being constructed.
+        """
         if self.task is not None and task is not self.task:
             self.refuse(f"the {what} of {task}")
         return self

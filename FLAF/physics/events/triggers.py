@@ -31,8 +31,8 @@ def require_plain_read(name: str, caller: FrameType, *, as_item: bool = False) -
     """
     if not _is_plain_read(caller.f_code, caller.f_lasti, as_item):
         raise MissingBranch(
-            f"This file has no {name}. Ask with `{name!r} in events`, or read "
-            f"events[{name!r}] outside a `try`, where a path that the file lacks is false."
+            f"This file has no {name}. Test for it with `{name!r} in events`. Or read "
+            f"events[{name!r}] outside a `try`: a missing trigger path then counts as false."
         )
 
 

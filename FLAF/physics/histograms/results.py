@@ -57,7 +57,10 @@ class Sums:
 
     @cached_property
     def combined(self) -> "Sums":
-        """The sums with each set of members as one Up and Down. Add and rebin before using it."""
+        """The sums with each PDF or scale set reduced to one Up and one Down.
+
+        Add and rebin first, since the reduction is not linear.
+        """
         names = combined_names(self.variations)
         if names == self.variations:
             return self

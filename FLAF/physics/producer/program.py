@@ -76,7 +76,10 @@ class ProducerProgram:
                     raise MissingBranch(f"{rule} cannot apply: {catalogue.missing(branch)}")
 
     def before_cuts(self, names: Iterable[str], reader: str) -> list[Rule]:
-        """Return the defines and columns among `names`, which `reader` needs for every event."""
+        """Return the defines and columns among `names`.
+
+        Raises if one is below a cut, since `reader` needs it for all events.
+        """
         rules = [self.named[name] for name in names if name in self.named]
         for rule in (rule for rule in rules if self.cuts_above[rule] > self._filter_count):
             raise AnalysisError(

@@ -138,7 +138,9 @@ def _refuse_measuring_category(config: EraConfig, category: str) -> None:
                 raise checks.data_used_twice(name, used, category)
 
 
-def _near_estimates(plan: Plan, eras: tuple[str, ...], category: str) -> tuple[str, ...]:
+def _overlapping_control_regions(
+    plan: Plan, eras: tuple[str, ...], category: str
+) -> tuple[str, ...]:
     """Return the control regions of backgrounds from data that may overlap a fitted category.
 
     The category's own control regions are left out, since merging has compared it with those.
@@ -191,7 +193,7 @@ def _channels(
             presentation.view_of(plan, "+".join(eras), variable, category),
             of_kind(eras, "background"),
             of_kind(eras, "data"),
-            _near_estimates(plan, eras, category),
+            _overlapping_control_regions(plan, eras, category),
         )
         for eras in groups
         for category, variable in fitted

@@ -6,7 +6,7 @@ from FLAF.config.validation import ConfigPlace
 from FLAF.errors import ConfigError
 from FLAF.physics.statistics.settings import ChannelSettings, StatisticsSection
 from FLAF.steps import presentation
-from FLAF.steps.places import require_known
+from FLAF.steps.config_places import require_known
 from FLAF.steps.planning.plan import Plan, split_eras
 
 WHERE = ConfigPlace("global.yaml", ("statistics",))

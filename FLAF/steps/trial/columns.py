@@ -14,7 +14,7 @@ from FLAF.physics.histograms.settings import Axis, FillSettings
 from FLAF.physics.ml.settings import ScoreSettings
 from FLAF.physics.statistics.settings import StatisticsSection
 from FLAF.physics.tuples.layout import names_of, systematic_of, variations_of
-from FLAF.steps import filling, places
+from FLAF.steps import config_places, filling
 from FLAF.steps.planning.plan import Plan
 
 _ANY_BINS = (0.0, 1.0)
@@ -79,7 +79,7 @@ def _fill_subsamples(plan: Plan, era: str, dataset: str, sources: Sequence[Path]
         try:
             list(DatasetFill(dataset, settings, lambda: [sources]).histograms())
         except MissingColumn as error:
-            place = places.of_histograms(plan, era, ())[error.column][0]
+            place = config_places.of_histograms(plan, era, ())[error.column][0]
             raise ConfigError(_absent(place, error.column, _columns(sources)[1])) from None
 
 
@@ -94,7 +94,10 @@ def histogram_faults(plan: Plan, era: str, sources: Sequence[Path]) -> list[str]
             texts = config.variable(name).expressions
             # Try two dimensions as their sum: it reads the same columns, of the same lengths.
             text = " + ".join(f"({one})" for one in texts) if len(texts) > 1 else texts[0]
-            absent, place = sorted(parse(text).names - stored), places.of_variable(plan, era, name)
+            absent, place = (
+                sorted(parse(text).names - stored),
+                config_places.of_variable(plan, era, name),
+            )
             faults += [_absent(place, one, shown) for one in absent]
             if not absent:
                 fills.append((place, (text, "true")))
@@ -118,7 +121,7 @@ def classifier_faults(
     plan: Plan, era: str, score: ScoreSettings, sources: Sequence[Path]
 ) -> list[str]:
     stored, shown = _columns(sources)
-    written = places.of_classifier(plan, era, score)
+    written = config_places.of_classifier(plan, era, score)
     absent = sorted(written.keys() - stored)
     return [_absent(place, name, shown) for name in absent for place in written[name]]
 

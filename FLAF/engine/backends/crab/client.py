@@ -95,7 +95,9 @@ class CrabClient:
         try:
             status = CrabTaskStatus.parse(reply.output)
         except ValueError:
-            raise BackendUnavailable(f"The answer of crab status on {task} breaks off.") from None
+            raise BackendUnavailable(
+                f"The output of crab status on {task} is incomplete."
+            ) from None
         if not status.server or (reply.code and not status.is_over):
             raise BackendUnavailable(f"crab status failed for {task}: {_tail(reply)}")
         return status

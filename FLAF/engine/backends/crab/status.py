@@ -38,7 +38,7 @@ class CrabTaskStatus:
 
     @staticmethod
     def parse(output: str) -> "CrabTaskStatus":
-        """Reads the client's prose and its line of JSON. Raises ValueError if that breaks off."""
+        """Reads the client's prose and its line of JSON. Raises ValueError if it is incomplete."""
         text = _COLOURS.sub("", output)
 
         def state(where: str) -> str:

@@ -107,7 +107,7 @@ class Schedd:
         try:
             ads: list[Ad] = json.loads(output.strip() or "[]", strict=False)
         except ValueError:
-            raise BackendUnavailable(f"The answer of {command} breaks off.") from None
+            raise BackendUnavailable(f"The output of {command} is incomplete.") from None
         return ads
 
     def _run(

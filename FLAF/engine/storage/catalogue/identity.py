@@ -73,7 +73,7 @@ def identify_local(
             forbidden = True
         except OSError as error:
             if error.errno not in _ABSENT:
-                raise StorageUnavailable(f"Cannot look at {path}: {error.strerror}.") from None
+                raise StorageUnavailable(f"Cannot access {path}: {error.strerror}.") from None
         else:
             inode = (info.st_dev, info.st_ino)
             return ListedFile(name, replicas, info.st_size, None, identity, inode), known

@@ -72,7 +72,7 @@ class WebDav:
                 return
         raise StorageError(
             f"Cannot list {self._http.address}{folder}: over WebDAV a redirector shows the files "
-            "of only one of its servers, and no other showed the same. Use the root:// address."
+            "of only one of its servers, so the list may be incomplete. Use the root:// address."
         )
 
     def _refuse_separate_disks(self, folder: str, host: bytes, files: set[str]) -> None:

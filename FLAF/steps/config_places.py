@@ -14,7 +14,7 @@ from FLAF.physics.ml.settings import ScoreSettings
 from FLAF.steps.planning.plan import Plan, per_plan
 
 #: For each column, the config files and keys that name it.
-Places = Mapping[str, Sequence[ConfigPlace]]
+ColumnPlaces = Mapping[str, Sequence[ConfigPlace]]
 
 
 def require_known(
@@ -27,7 +27,7 @@ def require_known(
 
 
 @per_plan
-def of_histograms(plan: Plan, era: str, variables: tuple[str, ...]) -> Places:
+def of_histograms(plan: Plan, era: str, variables: tuple[str, ...]) -> ColumnPlaces:
     config = plan.config(era)
     written = (
         (of_variable(plan, era, name), text)
@@ -48,7 +48,7 @@ def of_variable(plan: Plan, era: str, name: str) -> ConfigPlace:
     return config.place("variables" if name in config.settings.variables else "statistics")
 
 
-def of_classifier(plan: Plan, era: str, score: ScoreSettings) -> Places:
+def of_classifier(plan: Plan, era: str, score: ScoreSettings) -> ColumnPlaces:
     place = plan.config(era).place("classifiers") / score.name
     features = ((place / "features", text) for text in score.features)
     return _by_column([*features, (place / "selection", score.selection)])
@@ -56,13 +56,13 @@ def of_classifier(plan: Plan, era: str, score: ScoreSettings) -> Places:
 
 def of_sums(
     plan: Plan, era: str, payload: str, sums: Mapping[str, str], by: Iterable[str]
-) -> Places:
+) -> ColumnPlaces:
     place = plan.config(era).place("payload_producers") / payload
     written = [(place / "sums" / key, text) for key, text in sums.items()]
     return _by_column([*written, *((place / "by", text) for text in by)])
 
 
-def _by_column(written: Iterable[tuple[ConfigPlace, str]]) -> Places:
+def _by_column(written: Iterable[tuple[ConfigPlace, str]]) -> ColumnPlaces:
     places: dict[str, dict[ConfigPlace, None]] = {}
     for place, text in written:
         for column in parse(text).names:
@@ -71,7 +71,7 @@ def _by_column(written: Iterable[tuple[ConfigPlace, str]]) -> Places:
 
 
 @contextmanager
-def naming(places: Places) -> Iterator[None]:
+def naming(places: ColumnPlaces) -> Iterator[None]:
     """Put the file and key before the message about a missing column. It runs on the worker."""
     try:
         yield
