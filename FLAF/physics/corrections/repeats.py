@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from FLAF.physics.kernels.lists import Array, Index
-from FLAF.physics.kernels.random import STEP
+from FLAF.physics.kernels.random import HASH_MULTIPLIER
 
 # With more edges than this, comparing an input with each of them gains nothing.
 MOST_EDGES = 64
@@ -34,7 +34,7 @@ def distinct_points(
     hashes = np.zeros(len(own), np.uint64)
     for key in keys:
         hashes += key
-        hashes *= STEP
+        hashes *= HASH_MULTIPLIER
     # Each point is compared with the last one that falls into the same slot of a hash table.
     bits = max(len(own).bit_length() - 1, 1)
     slots = (hashes >> np.uint64(64 - bits)).view(np.int64)

@@ -6,9 +6,9 @@ from numpy.typing import NDArray
 from FLAF.physics.kernels.lists import Floats, Index
 
 Seeds = NDArray[np.uint64]
-#: 2**64 over the golden ratio. SplitMix64 adds it for each number, and a product with it is a quick
-#: hash. Stored models and event samples rely on its value.
-STEP = np.uint64(0x9E3779B97F4A7C15)
+#: 2**64 over the golden ratio. A product with it is a quick hash, and SplitMix64 adds it for each
+#: number. Stored models and event samples rely on its value.
+HASH_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 
 def mixed(state: Seeds) -> Seeds:
@@ -20,12 +20,12 @@ def mixed(state: Seeds) -> Seeds:
 
 def mix(values: Seeds) -> Seeds:
     """Hash each number with one step of SplitMix64. Stored models rely on these values."""
-    return mixed(values + STEP)
+    return mixed(values + HASH_MULTIPLIER)
 
 
 def uniform_numbers(seeds: Seeds, positions: Index) -> Floats:
     """Return the numbers in [0, 1) at `positions` of the SplitMix64 streams from `seeds`."""
-    state = seeds + positions.astype(np.uint64) * STEP
+    state = seeds + positions.astype(np.uint64) * HASH_MULTIPLIER
     return np.asarray((mixed(state) >> np.uint64(11)) * 2.0**-53)
 
 

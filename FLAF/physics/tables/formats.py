@@ -209,7 +209,8 @@ def _typeset(cell: Cell) -> str:
 def _written(cell: Cell, symmetric: str, asymmetric: str) -> str:
     if cell.value is None:
         return "blinded"
-    value, stat, up, down = (f"{number or 0:z.{cell.decimals}f}" for number in astuple(cell)[:4])
+    decimals = cell.decimals
+    value, stat, up, down = (f"{number or 0:z.{decimals}f}" for number in astuple(cell)[:4])
     return (
         value
         + ("" if cell.stat is None else symmetric.format(stat))

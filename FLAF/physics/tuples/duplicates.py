@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from FLAF.errors import FormatError, InputError, check_version
-from FLAF.physics.kernels.random import STEP
+from FLAF.physics.kernels.random import HASH_MULTIPLIER
 from FLAF.physics.tuples import golden
 from FLAF.physics.tuples.layout import EVENT_IDS
 from FLAF.physics.tuples.reader import Source, open_tuples
@@ -144,7 +144,7 @@ class _HashPartitions:
     def _spill(self) -> None:
         ids = np.concatenate(self._pending)
         self._pending, self._rows, self._spilled = [], 0, True
-        hashes = (ids[:, 0] * STEP + ids[:, 1]) * STEP
+        hashes = (ids[:, 0] * HASH_MULTIPLIER + ids[:, 1]) * HASH_MULTIPLIER
         part = (hashes >> np.uint64(56)).astype(np.uint8)
         ids = ids.take(np.argsort(part, kind="stable"), axis=0)
         ends = np.cumsum(np.bincount(part, minlength=PARTS))

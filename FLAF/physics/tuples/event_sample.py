@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from FLAF.physics.kernels.random import STEP
+from FLAF.physics.kernels.random import HASH_MULTIPLIER
 from FLAF.physics.tuples.dataset_checks import NOT_GENERATED
 from FLAF.physics.tuples.root_file import branches_of
 from FLAF.physics.tuples.summary import short_digest
@@ -43,7 +43,7 @@ class EventSample:
         if self._compared is None:
             self._compared = _to_compare(self._tree, read)
         values = [np.asarray(read(name)) for name in self._compared]
-        ranks = ids["event"] * STEP
+        ranks = ids["event"] * HASH_MULTIPLIER
         limit = ~np.uint64()
         if len(self._picked) == _SIZE:
             limit = np.uint64(self._picked[-1][0])
